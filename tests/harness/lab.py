@@ -1,0 +1,166 @@
+"""One running lab: its hosts, its daemons and its API. See tests/lab/lab."""
+
+import itertools
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+from harness.api import HUB_ADDRESS, Api
+from harness.network import Network
+from harness.wait import until
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+LAB_SCRIPT = REPOSITORY / "tests/lab/lab"
+LAB_HOME = Path(os.environ.get("LAB_HOME", "/var/tmp/k8slab/labs"))
+LOSSY_PORT = 6444
+Result = subprocess.CompletedProcess[str]
+_serials = itertools.count()
+
+
+def name_prefix() -> str:
+    """What the name of each lab of this test run starts with."""
+    return os.environ.get("LAB_NAME", "test") + "-"
+
+
+def run(*command: str | Path, stdin: str = "", check: bool = True, env: dict[str, str] | None = None) -> Result:
+    result = subprocess.run(
+        command, input=stdin, env=os.environ | (env or {}), capture_output=True, text=True, timeout=400, check=False
+    )
+    assert not check or result.returncode == 0, f"{command} exited {result.returncode}: {result.stdout}{result.stderr}"
+    return result
+
+
+class Host:
+    """The hub or a node."""
+
+    def __init__(self, lab: "Lab", name: str) -> None:
+        self.lab, self.name = lab, name
+        self.network = Network(Path(f"/run/netns/lab-{lab.name}-{name}"))
+        number = 1 if name == "hub" else 10 + int(name[1:])
+        self.address, self.address6 = f"10.77.0.{number}", f"fd77::{number}"
+        self._enter = ["hub"] if name == "hub" else ["node", name]
+
+    def run(self, *command: str | Path, stdin: str = "", check: bool = True) -> Result:
+        return self.lab.command(*self._enter, *command, stdin=stdin, check=check)
+
+    def shell(self, script: str) -> str:
+        return self.run("bash", "-euo", "pipefail", "-c", script).stdout
+
+    def who_answers(self, port: int, protocol: str = "TCP", source_port: int = 0) -> str | None:
+        """Who gets traffic that comes from outside to this port of the host's IPv4 address."""
+        return self.lab.hub.network.who_answers(self.address, port, protocol, source_port)
+
+    def spawn(self, *command: str | Path) -> "Process":
+        """Start a daemon on this host. It ends with the lab at the latest."""
+        log = self.lab.state / f"spawned-{os.getpid()}-{next(_serials)}.log"
+        pid = self.run("sh", "-c", 'setsid "$@" >"$0" 2>&1 </dev/null & echo $!', log, *command).stdout
+        return Process(self, int(pid), log)
+
+    def serve(self, name: str, port: int, protocol: str = "TCP", address: str = "0.0.0.0") -> "Process":
+        """Start a host process called `name`, which answers with that name."""
+        program = self.lab.state / f"daemon-{os.getpid()}-{next(_serials)}" / name
+        program.parent.mkdir()
+        program.symlink_to(self.lab.state / "answer")
+        process = self.spawn(program, name, f"{protocol.lower()}/{address}/{port}")
+        until(lambda: f"pid={process.pid}," in self.run("ss", "-Hlntup", f"sport = {port}").stdout, f"{name} to listen")
+        return process
+
+
+class Process:
+    """A daemon on a host. As a context manager it is stopped on the way out."""
+
+    def __init__(self, host: Host, pid: int, log: Path) -> None:
+        self.host, self.pid, self.log = host, pid, log
+        self._stopped = False
+
+    def stop(self, signal: str = "KILL") -> None:
+        if not self._stopped:
+            self._stopped = True
+            self.host.run("kill", f"-{signal}", str(self.pid), check=False)
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+class Lab:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.state = LAB_HOME / name
+        self.kubeconfig = self.state / "admin.conf"
+        self.hub = Host(self, "hub")
+
+    def command(self, *args: str | Path, stdin: str = "", check: bool = True) -> Result:
+        """Run tests/lab/lab: `lab.command("freeze", "n1/containerd")`."""
+        return run(LAB_SCRIPT, *args, stdin=stdin, check=check, env={"LAB_NAME": self.name})
+
+    def up(self, nodes: int, **settings: str) -> None:
+        run(LAB_SCRIPT, "up", str(nodes), env={"LAB_NAME": self.name, **settings})
+
+    def down(self) -> None:
+        if logs := os.environ.get("LAB_LOGS"):
+            for log in [*self.state.glob("*.log"), *self.state.glob("n*/*.log"), *self.state.glob("n*/log/pods/*/*/*")]:
+                copy = Path(logs) / log.relative_to(LAB_HOME)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(log, copy)
+        self.command("down")
+
+    def node(self, name: str) -> Host:
+        return Host(self, name)
+
+    @cached_property
+    def api(self) -> Api:
+        return Api(self.hub.network, self.state)
+
+    def kubectl(self, *args: str | Path, stdin: str = "", check: bool = True) -> Result:
+        return self.command("kubectl", *args, stdin=stdin, check=check)
+
+    def start_lossy_watch(self) -> None:
+        """Start tests/lab/lossy_watch.py. lossy-scheduler.conf and lossy-admin.conf in `state` go through it."""
+        if not (self.state / "lossy-watch.pid").exists():
+            self.command("start", "lossy-watch")
+        until(lambda: self.lossy_fault("skew?0"), "lossy-watch to listen")
+
+    def lossy_fault(self, fault: str) -> bool:
+        """Switch on `expire`, `throttle?SECONDS` or `skew?SECONDS`."""
+        reply = self.hub.network.request(HUB_ADDRESS, LOSSY_PORT, f"/lab/{fault}", "POST", tls=self.api.tls)
+        assert reply.status == 200, reply.text
+        return True
+
+    def restart_scheduler(self, *flags: str, lossy: bool = False) -> None:
+        """Give the scheduler a fresh cache, and return once it is filled."""
+        if lossy:
+            self.start_lossy_watch()
+            flags += (f"--kubeconfig={self.state}/lossy-scheduler.conf",)
+        self.command("restart", "scheduler", *flags)
+        # A scheduler places no pod before its cache is full, so its verdict on one is the signal.
+        nowhere = {"nodeSelector": {"lab/nowhere": ""}, "containers": [{"name": "app", "image": "none"}]}
+        canary = {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "canary-"}, "spec": nowhere}
+        name = self.api.create(canary, "default")["metadata"]["name"]
+        until(lambda: self.api.read("pods", name, "default")["status"].get("conditions"), "the scheduler to start")
+        self.api.delete("pods", name, "default", force=True)
+
+
+@contextmanager
+def running_lab(label: str, nodes: int = 2, **settings: str) -> Iterator[Lab]:
+    """A lab of the caller's own. `settings` are the lab's variables, such as DUAL_STACK="1"."""
+    lab = Lab(f"{name_prefix()}{label}-{os.getpid()}")
+    try:
+        lab.up(nodes, **settings)
+        yield lab
+    finally:
+        lab.down()
+
+
+def take_all_down() -> None:
+    for state in LAB_HOME.glob(f"{name_prefix()}*"):
+        if state.is_dir():
+            Lab(state.name).down()
+        else:
+            state.unlink()

@@ -1,0 +1,31 @@
+"""Waiting for a condition to come true, or to stay true."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+POLL_SECONDS = 0.5
+
+
+def until(condition: Callable[[], T | None], what: str, within: float = 90) -> T:
+    """Poll until `condition` gives something true, and return that. A failed assertion or connection is "not yet"."""
+    deadline = time.monotonic() + within
+    while True:
+        try:
+            if value := condition():
+                return value
+            last = repr(value)
+        except (AssertionError, OSError) as error:
+            last = str(error)
+        assert time.monotonic() < deadline, f"waited {within:.0f} s for {what}; last saw: {last}"
+        time.sleep(POLL_SECONDS)
+
+
+def throughout(seconds: float, check: Callable[[], object]) -> None:
+    """Run `check`, which asserts, again and again for `seconds`."""
+    deadline = time.monotonic() + seconds
+    check()
+    while time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS)
+        check()
