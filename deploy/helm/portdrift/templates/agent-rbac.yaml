@@ -1,0 +1,26 @@
+{{- $name := include "portdrift.agent" . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "portdrift.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "portdrift.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [portdrift.dev]
+    resources: [portreports]
+    verbs: [get, list, watch, create]
+  - apiGroups: [portdrift.dev]
+    resources: [portreports/status]
+    verbs: [update, patch]
+  # The Node owns its report, and an owner reference needs the UID.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+---
+{{ include "portdrift.binding" (dict "root" . "name" $name "account" $name) }}

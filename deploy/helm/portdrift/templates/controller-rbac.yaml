@@ -1,0 +1,73 @@
+{{- $name := include "portdrift.controller" . }}
+{{- $state := include "portdrift.fullname" . -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "portdrift.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "portdrift.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, services, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments]
+    verbs: [get, list, watch]
+  # A scan request is a patch of the spec. The status is out of reach.
+  - apiGroups: [portdrift.dev]
+    resources: [portreports]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - nonResourceURLs: [/version]
+    verbs: [get]
+---
+{{ include "portdrift.binding" (dict "root" . "name" $name "account" $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "portdrift.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $state }}]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $state }}-state]
+    verbs: [get, patch]
+  # RBAC cannot limit `create` by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+---
+{{ include "portdrift.binding" (dict "root" . "name" $name "account" $name "namespace" .Release.Namespace) }}
+{{- range $namespace := list "kube-node-lease" "kube-system" }}
+---
+# Leases tell whether a kubelet or the scheduler is alive.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $state }}-leases
+  namespace: {{ $namespace }}
+  labels: {{- include "portdrift.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+{{ include "portdrift.binding" (dict "root" $ "name" (printf "%s-leases" $state) "account" $name "namespace" $namespace) }}
+{{- end }}
