@@ -1,0 +1,33 @@
+//! The vocabulary of portdrift and its wire types. Nothing here does I/O.
+//!
+//! An agent describes its node in a [`Scan`], which travels in a [`PortReport`]. The audit answers with
+//! the documents in [`drift`], [`ports`] and [`why`].
+
+pub mod drift;
+pub mod ports;
+pub mod why;
+
+mod delivery;
+mod finding;
+mod mapping;
+mod port;
+mod report;
+mod sandbox;
+mod scan;
+mod socket;
+mod source;
+mod text;
+
+pub use delivery::{Delivery, Hook};
+pub use finding::{Confidence, Evidence, Finding, Kind, PodRef, PortRef, Severity, View};
+pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
+pub use port::{Family, Port, Protocol};
+pub use report::{PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};
+pub use sandbox::{CniNetwork, PortMapping, Runtime, Sandbox};
+pub use scan::{EphemeralPorts, Inspection, Link, PortRange, Scan, UdpFlow};
+pub use socket::{Process, Socket, SocketState};
+pub use source::{Source, SourceName, SourceState};
+pub use text::printable;
+
+/// The `apiVersion` of every document that portdrift writes.
+pub const API_VERSION: &str = "portdrift.dev/v1";

@@ -1,0 +1,62 @@
+//! The `PortReport` resource, through which an agent and the controller talk.
+
+use jiff::Timestamp;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Port, Scan};
+
+/// The newest `status.format` that this release writes and reads.
+pub const REPORT_FORMAT: u32 = 1;
+
+/// What the controller wants from a node's agent.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "portdrift.dev", version = "v1", kind = "PortReport", status = "PortReportStatus")]
+#[kube(doc = "The ports really in use on one node, as its portdrift agent reads them.")]
+#[kube(printcolumn(name = "Listeners", type_ = "integer", json_path = ".status.listenerCount"))]
+#[kube(printcolumn(name = "Mappings", type_ = "integer", json_path = ".status.mappingCount"))]
+#[kube(printcolumn(name = "Runtime", type_ = "string", json_path = ".status.runtime.name"))]
+#[kube(printcolumn(name = "Unread", type_ = "string", json_path = ".status.unread"))]
+#[kube(printcolumn(name = "Truncated", type_ = "boolean", json_path = ".status.truncated"))]
+#[kube(printcolumn(name = "Written", type_ = "date", json_path = ".status.writtenAt"))]
+#[serde(rename_all = "camelCase")]
+pub struct PortReportSpec {
+    /// Asks for a fresh scan. The answer is the status whose `observedGeneration` has caught up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scan_request: Option<ScanRequest>,
+}
+
+/// A request for a fresh scan.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ScanRequest {
+    /// Any new value, so that asking the same again is a change.
+    pub nonce: String,
+    /// The ports in question. They are inspected once, and survive truncation until the next request.
+    #[serde(default)]
+    pub ports: Vec<Port>,
+}
+
+/// What the agent last read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PortReportStatus {
+    /// The version of this format. A reader treats a newer one as a coverage gap.
+    pub format: u32,
+    /// The agent's release.
+    pub agent_version: String,
+    /// The report's generation when this scan began.
+    pub observed_generation: i64,
+    /// By the node's clock, and so only for display.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub written_at: Option<Timestamp>,
+    /// How many listeners there were before truncation.
+    pub listener_count: u32,
+    /// How many mappings there were before truncation.
+    pub mapping_count: u32,
+    /// The failed sources, joined by commas, for `kubectl get`.
+    pub unread: String,
+    /// The node's ports.
+    #[serde(flatten)]
+    pub scan: Scan,
+}

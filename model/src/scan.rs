@@ -1,0 +1,151 @@
+//! Everything that an agent read from its node at one time.
+
+use std::net::{IpAddr, SocketAddr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{CniNetwork, Mapping, Port, Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded};
+
+/// One node's ports. Lists are sorted, so an unchanged node gives an equal scan.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Scan {
+    /// How reading each source went. An empty list below means "none" only if its source is not failed.
+    pub sources: Vec<Source>,
+    /// Listening sockets, and TCP sockets that are only bound.
+    pub listeners: Vec<Socket>,
+    /// Translations of this node's ports, whether or not packets reach them.
+    pub mappings: Vec<Mapping>,
+    /// NAT rules that could matter and were not understood.
+    pub undecoded: Vec<Undecoded>,
+    /// Ready sandboxes.
+    pub sandboxes: Vec<Sandbox>,
+    /// The node's own links, without those of pods.
+    pub links: Vec<Link>,
+    /// The container runtime.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<Runtime>,
+    /// The CNI network.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cni: Option<CniNetwork>,
+    /// The ports that outgoing connections are given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ephemeral: Option<EphemeralPorts>,
+    /// The costly dumps that the last scan request asked for. One is dropped when its port's listeners or
+    /// mappings change.
+    pub inspections: Vec<Inspection>,
+    /// Entries were left out to fit the size cap. Only the ports in `complete` are then told in full.
+    pub truncated: bool,
+    /// In a truncated scan, the ports whose listeners, mappings and sandboxes are all here.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub complete: Vec<Port>,
+}
+
+/// A network link.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Link {
+    /// Such as `eth0`.
+    pub name: String,
+    /// Lower case, with colons.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mac: Option<String>,
+    /// Without IPv6 link-local and temporary ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<IpAddr>,
+}
+
+/// The kernel's pool of source ports.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct EphemeralPorts {
+    /// `net.ipv4.ip_local_port_range`.
+    pub range: PortRange,
+    /// `net.ipv4.ip_local_reserved_ports`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reserved: Vec<PortRange>,
+}
+
+/// Port numbers from `first` to `last`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+pub struct PortRange {
+    pub first: u16,
+    pub last: u16,
+}
+
+/// What the costly dumps showed of one port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Inspection {
+    /// The port in question.
+    pub port: Port,
+    /// Outgoing connections that have it as their source port.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Socket>,
+    /// Tracked UDP flows to it on an address of the node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flows: Vec<UdpFlow>,
+}
+
+/// Tracked UDP flows that share a destination and a receiver.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UdpFlow {
+    /// The node's address that the senders write to.
+    pub destination: IpAddr,
+    /// Where their packets really go: `destination` itself when they are not translated.
+    pub receiver: SocketAddr,
+    /// The sender that was heard last.
+    pub sender: SocketAddr,
+    /// How many senders there are.
+    pub senders: u32,
+    /// Seconds since `sender`'s last packet. A flow that nobody uses hurts nobody.
+    pub idle_seconds: u32,
+}
+
+impl PortRange {
+    /// Whether `number` lies in the range.
+    pub fn contains(self, number: u16) -> bool {
+        (self.first..=self.last).contains(&number)
+    }
+}
+
+impl EphemeralPorts {
+    /// Whether the kernel may give `number` to an outgoing connection.
+    pub fn hands_out(&self, number: u16) -> bool {
+        self.range.contains(number) && !self.reserved.iter().any(|reserved| reserved.contains(number))
+    }
+}
+
+impl Scan {
+    /// How reading `name` went. A source that is not listed counts as failed.
+    pub fn state(&self, name: SourceName) -> SourceState {
+        self.sources.iter().find(|source| source.name == name).map_or(SourceState::Failed, |source| source.state)
+    }
+
+    /// Whether `name` was read in full.
+    pub fn read(&self, name: SourceName) -> bool {
+        self.state(name) == SourceState::Ok
+    }
+
+    /// Whether truncation left everything about `port` in place.
+    pub fn kept(&self, port: Port) -> bool {
+        !self.truncated || self.complete.contains(&port)
+    }
+
+    /// Whether `mappings` is the whole truth about `port`.
+    pub fn knows_mappings(&self, port: Port) -> bool {
+        self.kept(port)
+            && SourceName::DATAPATHS.iter().all(|&name| self.state(name) != SourceState::Failed)
+            && !self.undecoded.iter().any(|rule| rule.port.is_none_or(|affected| affected == port))
+    }
+
+    /// Every address of the node.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + '_ {
+        self.links.iter().flat_map(|link| link.addresses.iter().copied())
+    }
+
+    /// The costly dumps for `port`, if they are current.
+    pub fn inspection(&self, port: Port) -> Option<&Inspection> {
+        self.inspections.iter().find(|inspection| inspection.port == port)
+    }
+}

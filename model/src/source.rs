@@ -1,0 +1,63 @@
+//! Where an agent's facts come from, and whether it could read them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+/// One thing that an agent reads.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum SourceName {
+    /// TCP, UDP and SCTP sockets.
+    Sockets,
+    /// The process behind each socket.
+    Owners,
+    /// Links and their addresses.
+    Links,
+    /// The NAT tables of iptables-nft.
+    IptablesNft,
+    /// The NAT tables of legacy iptables.
+    IptablesLegacy,
+    /// Native nftables NAT chains.
+    Nftables,
+    /// Cilium's service table.
+    Cilium,
+    /// The container runtime's sandboxes.
+    Runtime,
+    /// The CNI configuration.
+    Cni,
+    /// Tracked UDP flows.
+    Conntrack,
+    /// The ephemeral port range.
+    Sysctl,
+}
+
+impl SourceName {
+    /// The sources that yield mappings. "No rule" is known only when none of them failed.
+    pub const DATAPATHS: [Self; 4] = [Self::IptablesNft, Self::IptablesLegacy, Self::Nftables, Self::Cilium];
+}
+
+/// How reading a source went.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum SourceState {
+    /// Read in full.
+    Ok,
+    /// The node has no such thing.
+    Absent,
+    /// It may exist, and could not be read.
+    Failed,
+}
+
+/// The outcome of reading one source.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+pub struct Source {
+    pub name: SourceName,
+    pub state: SourceState,
+    /// Why it is absent or failed, and the way out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}

@@ -1,0 +1,105 @@
+//! The document of `/why/{namespace}/{pod}` and `why -o json`.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use crate::PodRef;
+
+/// Where a pod fits, and whether the scheduler agrees.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Why {
+    /// Always `portdrift.dev/v1`.
+    pub api_version: String,
+    /// The pod.
+    pub pod: PodRef,
+    /// The conclusion, for programs.
+    pub verdict: Verdict,
+    /// The conclusion, for people.
+    pub conclusion: String,
+    /// What to change, or the evidence against the scheduler.
+    pub advice: Vec<String>,
+    /// The scheduler's last refusal.
+    pub scheduler_message: Option<String>,
+    /// Scheduling gates. They hold the pod back, and do not change `fits`.
+    pub gates: Vec<String>,
+    /// What could refuse the pod and is not modelled.
+    pub not_checked: Vec<String>,
+    /// What probe pods found in the scheduler's cache.
+    pub probe: Vec<String>,
+    /// The nodes, gathered by their reasons, largest group first.
+    pub groups: Vec<Group>,
+    /// Each node's verdict.
+    pub nodes: Vec<NodeVerdict>,
+}
+
+/// The conclusion about a pod.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Verdict {
+    /// No node fits, as the scheduler says.
+    SchedulerRight,
+    /// The scheduler refuses what the cluster allows.
+    SchedulerWrong,
+    /// The refusal does not match the cluster, and may only be old.
+    MessageOld,
+    /// The refusal rests on something that is not modelled.
+    NotChecked,
+    /// Not tried yet, and some node fits.
+    Fits,
+    /// Not tried yet, and no node fits.
+    FitsNowhere,
+    /// Held back by scheduling gates.
+    Gated,
+    /// Already on a node.
+    Bound,
+}
+
+/// A scheduler plugin that can refuse a node, in the order in which they run.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+pub enum Filter {
+    NodeUnschedulable,
+    NodeName,
+    TaintToleration,
+    NodeAffinity,
+    NodePorts,
+    NodeResourcesFit,
+    PodTopologySpread,
+    InterPodAffinity,
+}
+
+/// Whether a pod fits on one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeVerdict {
+    /// The node.
+    pub node: String,
+    /// No modelled filter refuses it.
+    pub fits: bool,
+    /// Every reason, in the scheduler's order.
+    pub reasons: Vec<Reason>,
+    /// What the node's kernel holds on the pod's host ports.
+    pub kernel: Vec<String>,
+}
+
+/// One reason for which a node is refused.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reason {
+    /// The plugin.
+    pub filter: Filter,
+    /// The scheduler's own words for it.
+    pub message: String,
+    /// The cause on this node.
+    pub detail: String,
+}
+
+/// Nodes that are refused for the same reasons.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Group {
+    /// How many nodes.
+    pub count: usize,
+    /// The first few of them.
+    pub nodes: Vec<String>,
+    /// The reasons on the first node. Empty where the pod fits.
+    pub reasons: Vec<Reason>,
+}
