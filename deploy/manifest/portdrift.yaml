@@ -1,0 +1,1356 @@
+# Generated from the chart by deploy/generate. Do not edit. For Kubernetes 1.30 and later.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: portdrift
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: portdrift-controller
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: portdrift
+      app.kubernetes.io/instance: "portdrift"
+      app.kubernetes.io/component: controller
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9090, protocol: TCP}]
+    - ports: [{port: 8080, protocol: TCP}]
+      from:
+        - podSelector: {}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: portdrift-controller
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  # A broken auditor must not block a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: portdrift
+      app.kubernetes.io/instance: "portdrift"
+      app.kubernetes.io/component: controller
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: portdrift-agent
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: portdrift-controller
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: portdrift-ignore
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+data:
+  ignore.yaml: |
+    ignore: []
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/instance: portdrift
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/version: 0.1.0
+  name: portreports.portdrift.dev
+spec:
+  group: portdrift.dev
+  names:
+    kind: PortReport
+    plural: portreports
+    singular: portreport
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.listenerCount
+      name: Listeners
+      type: integer
+    - jsonPath: .status.mappingCount
+      name: Mappings
+      type: integer
+    - jsonPath: .status.runtime.name
+      name: Runtime
+      type: string
+    - jsonPath: .status.unread
+      name: Unread
+      type: string
+    - jsonPath: .status.truncated
+      name: Truncated
+      type: boolean
+    - jsonPath: .status.writtenAt
+      name: Written
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: The ports really in use on one node, as its portdrift agent reads
+          them.
+        properties:
+          spec:
+            description: What the controller wants from a node's agent.
+            properties:
+              scanRequest:
+                description: Asks for a fresh scan. The answer is the status whose
+                  `observedGeneration` has caught up.
+                nullable: true
+                properties:
+                  nonce:
+                    description: Any new value, so that asking the same again is a
+                      change.
+                    type: string
+                  ports:
+                    default: []
+                    description: The ports in question. They are inspected once, and
+                      survive truncation until the next request.
+                    items:
+                      description: A port number and its protocol, written `8080/TCP`.
+                      properties:
+                        number:
+                          format: uint16
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        protocol:
+                          description: A transport protocol, spelt as in a pod spec.
+                          enum:
+                          - TCP
+                          - UDP
+                          - SCTP
+                          type: string
+                      required:
+                      - number
+                      - protocol
+                      type: object
+                    type: array
+                required:
+                - nonce
+                type: object
+            type: object
+          status:
+            description: What the agent last read.
+            nullable: true
+            properties:
+              agentVersion:
+                default: ""
+                description: The agent's release.
+                type: string
+              cni:
+                description: The CNI network.
+                nullable: true
+                properties:
+                  name:
+                    description: The network's name.
+                    type: string
+                  plugins:
+                    description: The `type` of each plugin in its chain.
+                    items:
+                      type: string
+                    type: array
+                  portMappings:
+                    description: Whether a plugin of the chain has the `portMappings`
+                      capability, without which it is given no hostPort.
+                    type: boolean
+                required:
+                - name
+                - plugins
+                - portMappings
+                type: object
+              complete:
+                description: In a truncated scan, the ports whose listeners, mappings
+                  and sandboxes are all here.
+                items:
+                  description: A port number and its protocol, written `8080/TCP`.
+                  properties:
+                    number:
+                      format: uint16
+                      maximum: 65535
+                      minimum: 0
+                      type: integer
+                    protocol:
+                      description: A transport protocol, spelt as in a pod spec.
+                      enum:
+                      - TCP
+                      - UDP
+                      - SCTP
+                      type: string
+                  required:
+                  - number
+                  - protocol
+                  type: object
+                type: array
+              ephemeral:
+                description: The ports that outgoing connections are given.
+                nullable: true
+                properties:
+                  range:
+                    description: '`net.ipv4.ip_local_port_range`.'
+                    properties:
+                      first:
+                        format: uint16
+                        maximum: 65535
+                        minimum: 0
+                        type: integer
+                      last:
+                        format: uint16
+                        maximum: 65535
+                        minimum: 0
+                        type: integer
+                    required:
+                    - first
+                    - last
+                    type: object
+                  reserved:
+                    description: '`net.ipv4.ip_local_reserved_ports`.'
+                    items:
+                      description: Port numbers from `first` to `last`, both included.
+                      properties:
+                        first:
+                          format: uint16
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        last:
+                          format: uint16
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                      required:
+                      - first
+                      - last
+                      type: object
+                    type: array
+                required:
+                - range
+                type: object
+              format:
+                default: 0
+                description: The version of this format. A reader treats a newer one
+                  as a coverage gap.
+                format: uint32
+                minimum: 0
+                type: integer
+              inspections:
+                default: []
+                description: |-
+                  The costly dumps that the last scan request asked for. One is dropped when its port's listeners or
+                  mappings change.
+                items:
+                  description: What the costly dumps showed of one port.
+                  properties:
+                    connections:
+                      description: Outgoing connections that have it as their source
+                        port.
+                      items:
+                        description: A socket that occupies a local port.
+                        properties:
+                          address:
+                            description: The local address. An IPv4-mapped one is
+                              given as IPv4.
+                            format: ip
+                            type: string
+                          device:
+                            description: The link that it is tied to with `SO_BINDTODEVICE`.
+                            nullable: true
+                            type: string
+                          dualStack:
+                            description: Bound to `::` without `IPV6_V6ONLY`, so it
+                              holds the IPv4 port too.
+                            type: boolean
+                          port:
+                            description: The local port.
+                            properties:
+                              number:
+                                format: uint16
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              protocol:
+                                description: A transport protocol, spelt as in a pod
+                                  spec.
+                                enum:
+                                - TCP
+                                - UDP
+                                - SCTP
+                                type: string
+                            required:
+                            - number
+                            - protocol
+                            type: object
+                          process:
+                            description: Missing when the owner could not be identified.
+                            nullable: true
+                            properties:
+                              containerId:
+                                description: The id of its container, without the
+                                  runtime's prefix.
+                                nullable: true
+                                type: string
+                              name:
+                                description: The kernel's short name for it. The process
+                                  chooses this text.
+                                type: string
+                              pid:
+                                description: Its id on the node.
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                              podUid:
+                                description: 'The UID of its pod as the node knows
+                                  it: for a static pod, the config hash.'
+                                nullable: true
+                                type: string
+                              unit:
+                                description: The systemd unit of a host process.
+                                nullable: true
+                                type: string
+                            required:
+                            - name
+                            - pid
+                            type: object
+                          state:
+                            description: Whether it takes traffic, or only blocks
+                              `bind`.
+                            enum:
+                            - listening
+                            - bound
+                            - connected
+                            type: string
+                        required:
+                        - address
+                        - port
+                        - state
+                        type: object
+                      type: array
+                    flows:
+                      description: Tracked UDP flows to it on an address of the node.
+                      items:
+                        description: Tracked UDP flows that share a destination and
+                          a receiver.
+                        properties:
+                          destination:
+                            description: The node's address that the senders write
+                              to.
+                            format: ip
+                            type: string
+                          idleSeconds:
+                            description: Seconds since `sender`'s last packet. A flow
+                              that nobody uses hurts nobody.
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                          receiver:
+                            description: 'Where their packets really go: `destination`
+                              itself when they are not translated.'
+                            type: string
+                          sender:
+                            description: The sender that was heard last.
+                            type: string
+                          senders:
+                            description: How many senders there are.
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                        required:
+                        - destination
+                        - idleSeconds
+                        - receiver
+                        - sender
+                        - senders
+                        type: object
+                      type: array
+                    port:
+                      description: The port in question.
+                      properties:
+                        number:
+                          format: uint16
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        protocol:
+                          description: A transport protocol, spelt as in a pod spec.
+                          enum:
+                          - TCP
+                          - UDP
+                          - SCTP
+                          type: string
+                      required:
+                      - number
+                      - protocol
+                      type: object
+                  required:
+                  - port
+                  type: object
+                type: array
+              links:
+                default: []
+                description: The node's own links, without those of pods.
+                items:
+                  description: A network link.
+                  properties:
+                    addresses:
+                      description: Without IPv6 link-local and temporary ones.
+                      items:
+                        format: ip
+                        type: string
+                      type: array
+                    mac:
+                      description: Lower case, with colons.
+                      nullable: true
+                      type: string
+                    name:
+                      description: Such as `eth0`.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              listenerCount:
+                default: 0
+                description: How many listeners there were before truncation.
+                format: uint32
+                minimum: 0
+                type: integer
+              listeners:
+                default: []
+                description: Listening sockets, and TCP sockets that are only bound.
+                items:
+                  description: A socket that occupies a local port.
+                  properties:
+                    address:
+                      description: The local address. An IPv4-mapped one is given
+                        as IPv4.
+                      format: ip
+                      type: string
+                    device:
+                      description: The link that it is tied to with `SO_BINDTODEVICE`.
+                      nullable: true
+                      type: string
+                    dualStack:
+                      description: Bound to `::` without `IPV6_V6ONLY`, so it holds
+                        the IPv4 port too.
+                      type: boolean
+                    port:
+                      description: The local port.
+                      properties:
+                        number:
+                          format: uint16
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        protocol:
+                          description: A transport protocol, spelt as in a pod spec.
+                          enum:
+                          - TCP
+                          - UDP
+                          - SCTP
+                          type: string
+                      required:
+                      - number
+                      - protocol
+                      type: object
+                    process:
+                      description: Missing when the owner could not be identified.
+                      nullable: true
+                      properties:
+                        containerId:
+                          description: The id of its container, without the runtime's
+                            prefix.
+                          nullable: true
+                          type: string
+                        name:
+                          description: The kernel's short name for it. The process
+                            chooses this text.
+                          type: string
+                        pid:
+                          description: Its id on the node.
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                        podUid:
+                          description: 'The UID of its pod as the node knows it: for
+                            a static pod, the config hash.'
+                          nullable: true
+                          type: string
+                        unit:
+                          description: The systemd unit of a host process.
+                          nullable: true
+                          type: string
+                      required:
+                      - name
+                      - pid
+                      type: object
+                    state:
+                      description: Whether it takes traffic, or only blocks `bind`.
+                      enum:
+                      - listening
+                      - bound
+                      - connected
+                      type: string
+                  required:
+                  - address
+                  - port
+                  - state
+                  type: object
+                type: array
+              mappingCount:
+                default: 0
+                description: How many mappings there were before truncation.
+                format: uint32
+                minimum: 0
+                type: integer
+              mappings:
+                default: []
+                description: Translations of this node's ports, whether or not packets
+                  reach them.
+                items:
+                  description: A rule that sends traffic for one of the node's ports
+                    elsewhere.
+                  properties:
+                    address:
+                      description: The address that it applies to. `0.0.0.0` or `::`
+                        is every local address of that family.
+                      format: ip
+                      type: string
+                    datapath:
+                      description: What implements it.
+                      enum:
+                      - iptables-nft
+                      - iptables-legacy
+                      - nftables
+                      - cilium
+                      type: string
+                    location:
+                      description: Where to look for it, such as `nat/CNI-HOSTPORT-DNAT`.
+                      type: string
+                    origin:
+                      description: Who it says it is for.
+                      oneOf:
+                      - required:
+                        - hostPort
+                      - required:
+                        - nodePort
+                      - required:
+                        - externalIp
+                      - required:
+                        - other
+                      properties:
+                        externalIp:
+                          description: A Service's external or load balancer IP that
+                            is an address of this node.
+                          properties:
+                            service:
+                              description: '`namespace/name`, where the rule names
+                                it.'
+                              nullable: true
+                              type: string
+                          type: object
+                        hostPort:
+                          description: A pod's hostPort.
+                          properties:
+                            network:
+                              description: The CNI network. Podman and nerdctl write
+                                the same rules under networks of their own.
+                              nullable: true
+                              type: string
+                            pod:
+                              description: '`namespace/name`, or Cilium''s bare name.'
+                              nullable: true
+                              type: string
+                            podUid:
+                              description: The pod's UID.
+                              nullable: true
+                              type: string
+                            sandbox:
+                              description: The sandbox's id. The agent fills it in
+                                from a hash when a ready sandbox has that hash.
+                              nullable: true
+                              type: string
+                            sandboxHash:
+                              description: A hash of the sandbox's id that belongs
+                                to no ready sandbox that the agent knows.
+                              nullable: true
+                              type: string
+                          type: object
+                        nodePort:
+                          description: A Service's NodePort.
+                          properties:
+                            service:
+                              description: '`namespace/name`, where the rule names
+                                it.'
+                              nullable: true
+                              type: string
+                          type: object
+                        other:
+                          description: 'A mapping that Kubernetes did not ask for:
+                            Docker''s, Antrea''s or an administrator''s.'
+                          properties:
+                            name:
+                              description: Who made it, or the chain that it stands
+                                in.
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      type: object
+                    output:
+                      description: Its turn for packets from the node itself. Missing
+                        when none reach it.
+                      nullable: true
+                      properties:
+                        chain:
+                          description: Tells base chains apart. The order of two with
+                            one priority cannot be read.
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                        priority:
+                          description: The priority of its base chain. Lower goes
+                            first.
+                          format: int32
+                          type: integer
+                        rank:
+                          description: Its order under that base chain. Lower goes
+                            first.
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                      required:
+                      - chain
+                      - priority
+                      - rank
+                      type: object
+                    port:
+                      description: The port on the node.
+                      properties:
+                        number:
+                          format: uint16
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        protocol:
+                          description: A transport protocol, spelt as in a pod spec.
+                          enum:
+                          - TCP
+                          - UDP
+                          - SCTP
+                          type: string
+                      required:
+                      - number
+                      - protocol
+                      type: object
+                    prerouting:
+                      description: Its turn for packets from outside. Missing when
+                        none reach it.
+                      nullable: true
+                      properties:
+                        chain:
+                          description: Tells base chains apart. The order of two with
+                            one priority cannot be read.
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                        priority:
+                          description: The priority of its base chain. Lower goes
+                            first.
+                          format: int32
+                          type: integer
+                        rank:
+                          description: Its order under that base chain. Lower goes
+                            first.
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                      required:
+                      - chain
+                      - priority
+                      - rank
+                      type: object
+                    removal:
+                      description: For a hostPort, the arguments that make [`Mapping::program`]
+                        delete it.
+                      items:
+                        type: string
+                      type: array
+                    skipsLoopback:
+                      description: It leaves out loopback addresses, though `address`
+                        is a wildcard.
+                      type: boolean
+                    target:
+                      description: Where the traffic goes. Missing for a Service,
+                        whose endpoints change too often to report.
+                      nullable: true
+                      type: string
+                  required:
+                  - address
+                  - datapath
+                  - location
+                  - origin
+                  - port
+                  type: object
+                type: array
+              observedGeneration:
+                default: 0
+                description: The report's generation when this scan began.
+                format: int64
+                type: integer
+              runtime:
+                description: The container runtime.
+                nullable: true
+                properties:
+                  name:
+                    description: Such as `containerd` or `cri-o`.
+                    type: string
+                  socket:
+                    description: The path of its socket on the node.
+                    type: string
+                  version:
+                    description: Its own version.
+                    type: string
+                required:
+                - name
+                - socket
+                - version
+                type: object
+              sandboxes:
+                default: []
+                description: Ready sandboxes.
+                items:
+                  description: A ready pod sandbox.
+                  properties:
+                    addresses:
+                      description: Its own addresses.
+                      items:
+                        format: ip
+                        type: string
+                      type: array
+                    hostNetwork:
+                      description: It shares the node's network.
+                      type: boolean
+                    id:
+                      description: The runtime's id for it.
+                      type: string
+                    isStatic:
+                      description: The kubelet started it from a file or URL, so the
+                        API server need not know it.
+                      type: boolean
+                    name:
+                      description: The pod's name.
+                      type: string
+                    namespace:
+                      description: The pod's namespace.
+                      type: string
+                    ports:
+                      description: 'The host ports that the kubelet asked for: intent,
+                        not rules.'
+                      items:
+                        description: A host port that the kubelet asked the runtime
+                          for.
+                        properties:
+                          address:
+                            description: The `hostIP`, where one was given.
+                            format: ip
+                            nullable: true
+                            type: string
+                          containerPort:
+                            description: The port in the pod.
+                            format: uint16
+                            maximum: 65535
+                            minimum: 0
+                            type: integer
+                          port:
+                            description: The port on the node.
+                            properties:
+                              number:
+                                format: uint16
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              protocol:
+                                description: A transport protocol, spelt as in a pod
+                                  spec.
+                                enum:
+                                - TCP
+                                - UDP
+                                - SCTP
+                                type: string
+                            required:
+                            - number
+                            - protocol
+                            type: object
+                        required:
+                        - containerPort
+                        - port
+                        type: object
+                      type: array
+                    uid:
+                      description: 'The pod''s UID as the node knows it: for a static
+                        pod, the config hash.'
+                      type: string
+                  required:
+                  - id
+                  - name
+                  - namespace
+                  - uid
+                  type: object
+                type: array
+              sources:
+                default: []
+                description: How reading each source went. An empty list below means
+                  "none" only if its source is not failed.
+                items:
+                  description: The outcome of reading one source.
+                  properties:
+                    name:
+                      description: One thing that an agent reads.
+                      enum:
+                      - sockets
+                      - owners
+                      - links
+                      - iptables-nft
+                      - iptables-legacy
+                      - nftables
+                      - cilium
+                      - runtime
+                      - cni
+                      - conntrack
+                      - sysctl
+                      type: string
+                    reason:
+                      description: Why it is absent or failed, and the way out.
+                      nullable: true
+                      type: string
+                    state:
+                      description: How reading a source went.
+                      enum:
+                      - ok
+                      - absent
+                      - failed
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
+              truncated:
+                default: false
+                description: Entries were left out to fit the size cap. Only the ports
+                  in `complete` are then told in full.
+                type: boolean
+              undecoded:
+                default: []
+                description: NAT rules that could matter and were not understood.
+                items:
+                  description: A NAT rule that may take or divert a local port's traffic,
+                    and that the agent does not understand.
+                  properties:
+                    datapath:
+                      description: What implements it.
+                      enum:
+                      - iptables-nft
+                      - iptables-legacy
+                      - nftables
+                      - cilium
+                      type: string
+                    detail:
+                      description: Where it stands, and what about it is not understood.
+                      type: string
+                    port:
+                      description: The one port that it can affect. Missing when it
+                        could be any.
+                      nullable: true
+                      properties:
+                        number:
+                          format: uint16
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        protocol:
+                          description: A transport protocol, spelt as in a pod spec.
+                          enum:
+                          - TCP
+                          - UDP
+                          - SCTP
+                          type: string
+                      required:
+                      - number
+                      - protocol
+                      type: object
+                  required:
+                  - datapath
+                  - detail
+                  type: object
+                type: array
+              unread:
+                default: ""
+                description: The failed sources, joined by commas, for `kubectl get`.
+                type: string
+              writtenAt:
+                description: By the node's clock, and so only for display.
+                format: date-time
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: PortReport
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: portdrift-agent
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [portdrift.dev]
+    resources: [portreports]
+    verbs: [get, list, watch, create]
+  - apiGroups: [portdrift.dev]
+    resources: [portreports/status]
+    verbs: [update, patch]
+  # The Node owns its report, and an owner reference needs the UID.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: portdrift-controller
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, services, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments]
+    verbs: [get, list, watch]
+  # A scan request is a patch of the spec. The status is out of reach.
+  - apiGroups: [portdrift.dev]
+    resources: [portreports]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - nonResourceURLs: [/version]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: portdrift-agent
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: portdrift-agent}
+subjects:
+  - {kind: ServiceAccount, name: portdrift-agent, namespace: "portdrift"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: portdrift-controller
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: portdrift-controller}
+subjects:
+  - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: portdrift-controller
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [portdrift]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [portdrift-state]
+    verbs: [get, patch]
+  # RBAC cannot limit `create` by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+---
+# Leases tell whether a kubelet or the scheduler is alive.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: portdrift-leases
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+# Leases tell whether a kubelet or the scheduler is alive.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: portdrift-leases
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: portdrift-controller
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-controller}
+subjects:
+  - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: portdrift-leases
+  namespace: "kube-node-lease"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-leases}
+subjects:
+  - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: portdrift-leases
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-leases}
+subjects:
+  - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: portdrift
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: controller
+spec:
+  selector:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/component: controller
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+    - {name: metrics, port: 9090, targetPort: metrics}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: portdrift-agent
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: portdrift
+      app.kubernetes.io/instance: "portdrift"
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+    type: RollingUpdate
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: portdrift
+        app.kubernetes.io/instance: "portdrift"
+        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: portdrift-agent
+      hostNetwork: true
+      hostPID: true
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - operator: Exists
+      containers:
+        - name: agent
+          image: "localhost/portdrift:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - agent
+            - --interval=5s
+            # Unlike a hostPath, this outlives a runtime's restart and creates nothing on the node.
+            - --host-root=/proc/1/root
+            - --alive-file=/run/portdrift/alive
+            - --log-format=text
+            - --log-level=info
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          # An exec probe costs more than a scan, so only the first is frequent.
+          startupProbe:
+            exec: {command: [/portdrift, alive, --file=/run/portdrift/alive, --published]}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 300
+          readinessProbe:
+            exec: {command: [/portdrift, alive, --file=/run/portdrift/alive, --published]}
+            periodSeconds: 15
+            timeoutSeconds: 10
+          livenessProbe:
+            exec: {command: [/portdrift, alive, --file=/run/portdrift/alive]}
+            periodSeconds: 60
+            timeoutSeconds: 10
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 5m
+              memory: 24Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # Added capabilities take effect only for root.
+            runAsUser: 0
+            runAsGroup: 0
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH]
+            seccompProfile: {type: RuntimeDefault}
+            appArmorProfile:
+              type: Unconfined
+          volumeMounts:
+            - {name: alive, mountPath: /run/portdrift}
+      volumes:
+        - name: alive
+          emptyDir: {medium: Memory, sizeLimit: 1Mi}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: portdrift-controller
+  namespace: "portdrift"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/component: controller
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: portdrift
+      app.kubernetes.io/instance: "portdrift"
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: portdrift
+        app.kubernetes.io/instance: "portdrift"
+        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/component: controller
+      annotations:
+        # The rules are read at start, so a change must roll the pods.
+        checksum/ignore: "f21512142fdaed3887d6ad3759bee80525630857e7710004ad86f12c41f686cf"
+        kubectl.kubernetes.io/default-container: controller
+    spec:
+      serviceAccountName: portdrift-controller
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: portdrift
+              app.kubernetes.io/instance: "portdrift"
+              app.kubernetes.io/component: controller
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: controller
+          image: "localhost/portdrift:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - controller
+            - --grace=30s
+            - --ignore-file=/etc/portdrift/ignore.yaml
+            - --state-name=portdrift
+            - --owner-deployment=portdrift-controller
+            - --log-format=text
+            - --log-level=info
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - {name: http, containerPort: 8080}
+            - {name: metrics, containerPort: 9090}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 10
+          livenessProbe:
+            httpGet: {path: /livez, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: ignore, mountPath: /etc/portdrift, readOnly: true}
+      volumes:
+        - name: ignore
+          configMap: {name: portdrift-ignore}
+---
+# RBAC cannot say "only the report of the node that you run on".
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: portdrift-agent
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [portdrift.dev]
+        apiVersions: ["*"]
+        resources: [portreports, portreports/status]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: is-agent
+      expression: request.userInfo.username == "system:serviceaccount:portdrift:portdrift-agent"
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
+  validations:
+    - expression: object.metadata.name == variables.node
+      reason: Forbidden
+      message: an agent may write only the report of its own node, with its pod's token
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: portdrift-agent
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: portdrift-agent
+  validationActions: [Deny]
