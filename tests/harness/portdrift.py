@@ -15,6 +15,8 @@ NAMESPACE = "portdrift"
 HTTP_PORT, METRICS_PORT = 8080, 9090
 DEFAULT_GRACE, SHORT_GRACE = 30, 5
 SCAN_INTERVAL = 5
+# Scenarios that break a whole node pick another one.
+CONTROLLER_ON_N1 = ("--set-json", 'controller.nodeSelector={"kubernetes.io/hostname": "n1"}')
 
 
 def binary() -> Path:
@@ -32,6 +34,18 @@ def cli_json(host: Host, *args: str | Path) -> Object:
     result = cli(host, *args, "-o", "json")
     assert result.returncode in (0, 1), result.stderr
     return dict(json.loads(result.stdout))
+
+
+def apply_remedy(node: Host, finding: Object) -> None:
+    """Run the printed remedy as an operator would: in a root shell on the node that also has kubectl."""
+    commands = [line for line in finding["remedy"].splitlines() if line.strip() and not line.startswith("#")]
+    assert commands, f"the remedy has no command: {finding['remedy']}"
+    node.run("env", f"KUBECONFIG={node.lab.kubeconfig}", "KUBECACHEDIR=/run/kubectl", "sh", "-ec", finding["remedy"])
+
+
+def told(finding: Object) -> str:
+    """All that a finding says in words."""
+    return "\n".join([finding["summary"], *(each["detail"] for each in finding["evidence"]), finding["remedy"]])
 
 
 class Portdrift:
@@ -59,6 +73,12 @@ class Portdrift:
     def pods(self, component: str, node: str | None = None) -> list[Object]:
         labels = f"app.kubernetes.io/name=portdrift,app.kubernetes.io/component={component}"
         return self.lab.api.items("pods", NAMESPACE, labels, f"spec.nodeName={node}" if node else "")
+
+    def signal(self, pod: Object, signal: str) -> None:
+        """Send a signal to the process of an agent's or a controller's pod."""
+        container = pod["status"]["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+        node = self.lab.node(pod["spec"]["nodeName"])
+        node.run("ctr", "-n", "k8s.io", "tasks", "kill", "--signal", f"SIG{signal}", container)
 
     def route_through_lossy_watch(self, workload: str) -> None:
         """Point `deployment` or `daemonset` at lossy-watch. It keeps its own service account."""

@@ -1,0 +1,113 @@
+"""The node with the planted fault fails, or its agent does."""
+
+from datetime import datetime
+
+import pytest
+
+from harness.wait import until
+from harness.witness import HEALTHY_PORT
+
+# Moves every rule of portmap's chain about, in transactions that each leave a healthy node.
+CHURN = """
+filler=$(seq -f '-I CNI-HOSTPORT-DNAT -p tcp --dport %g -j RETURN' 20000 21500)
+while sleep 0.05; do
+    printf '*nat\\n%s\\nCOMMIT\\n' "$filler" "${filler//-I/-D}" | iptables-restore --wait --noflush
+    echo changed
+done
+"""
+
+
+def test_the_report_is_deleted(lab, witness):
+    old = lab.api.read("portreports", "n2")["metadata"]["uid"]
+
+    lab.api.delete("portreports", "n2")
+
+    witness.recovers()
+    assert lab.api.read("portreports", "n2")["metadata"]["uid"] != old
+
+
+def test_the_runtime_hangs_and_is_restarted(lab, portdrift, witness):
+    lab.command("freeze", "n2/containerd")
+    try:
+        until(lambda: "runtime" in portdrift.gaps("n2"), "a gap for the runtime", within=45)
+        witness.watches()
+    finally:
+        lab.command("restart", "n2/containerd")
+
+    witness.recovers()
+    assert portdrift.gaps("n2") == {}
+
+
+def test_the_agent_is_killed(portdrift, witness):
+    [agent] = portdrift.pods("agent", "n2")
+
+    portdrift.signal(agent, "KILL")
+
+    witness.recovers("AgentSilent")
+    assert portdrift.pods("agent", "n2")[0]["status"]["containerStatuses"][0]["restartCount"] > 0
+
+
+def test_rules_change_during_the_dumps(n2, witness):
+    with n2.spawn("bash", "-ec", CHURN) as churn:
+        witness.watches(20)
+        assert n2.who_answers(HEALTHY_PORT) == "web"
+
+    assert churn.log.read_text().count("changed") > 5
+    witness.recovers()
+
+
+@pytest.mark.full
+def test_the_agent_hangs_while_a_fault_waits_to_be_confirmed(lab, portdrift, witness):
+    [agent] = portdrift.pods("agent", "n2")
+    calico = "projectcalico.org/IPv4Address"
+
+    portdrift.signal(agent, "STOP")
+    lab.api.patch("nodes", "n2", {"metadata": {"annotations": {calico: "10.77.0.99/24"}}})
+    try:
+        silent = portdrift.finds("AgentSilent", within=120, node="n2")
+        assert portdrift.alarms() == [silent], "an old report confirms nothing"
+    finally:
+        lab.api.patch("nodes", "n2", {"metadata": {"annotations": {calico: None}}})
+        portdrift.signal(agent, "CONT")
+
+    witness.recovers("AgentSilent")
+
+
+@pytest.mark.full
+def test_the_node_is_cut_off(lab, n2, witness):
+    lab.hub.run("ip", "link", "set", "vn2", "nomaster")
+    try:
+        assert n2.who_answers(HEALTHY_PORT) is None
+        witness.watches(75, "AgentSilent")
+    finally:
+        lab.hub.run("ip", "link", "set", "vn2", "master", "br0")
+
+    witness.recovers("AgentSilent", within=180)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("offset", [3600, -3600])
+def test_the_nodes_clock_is_an_hour_off(lab, portdrift, witness, offset):
+    """Namespaces share the wall clock, so the timestamps are shifted on their way to the API server."""
+    portdrift.route_through_lossy_watch("daemonset")
+    lab.lossy_fault(f"skew?{offset}")
+    try:
+        witness.recovers("AgentSilent")
+        written = lab.api.read("portreports", "n2")["status"]["writtenAt"]
+        skew = datetime.fromisoformat(f"{written[:19]}+00:00").timestamp() - datetime.now().timestamp()
+        assert abs(skew - offset) < 300
+        witness.watches()
+    finally:
+        lab.lossy_fault("skew?0")
+
+
+def test_the_node_is_deleted_and_comes_back_under_its_name(lab, witness):
+    lab.api.delete("nodes", "n2")
+    lab.command("restart", "n2/kubelet")
+    node = until(lambda: lab.api.get("nodes", "n2"), "the kubelet to register again")
+
+    def owner():
+        return lab.api.read("portreports", "n2")["metadata"]["ownerReferences"][0]["uid"]
+
+    until(lambda: owner() == node["metadata"]["uid"], "a report that the new Node owns")
+    witness.recovers("AgentSilent")

@@ -1,0 +1,69 @@
+"""A planted fault beside healthy pods. Whatever else breaks, /drift must show that fault and no other."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from harness.api import Object
+from harness.manifests import host_network_pod, pod
+from harness.namespace import Namespace
+from harness.portdrift import SCAN_INTERVAL, Portdrift
+from harness.wait import throughout, until
+
+PLANTED_PORT, HEALTHY_PORT, HEALTHY_HOST_NETWORK_PORT = 8000, 8001, 8002
+
+
+@dataclass
+class Witness:
+    portdrift: Portdrift
+    shop: Namespace
+    finding: Object
+
+    def sees_nothing_false(self, *allowed_kinds: str) -> None:
+        """/drift may be down, or lack the planted finding. It must not show another."""
+        try:
+            alarms = self.portdrift.alarms()
+        except (AssertionError, OSError):
+            return
+        false = [each for each in alarms if each["id"] != self.finding["id"] and each["kind"] not in allowed_kinds]
+        if false:
+            raise FalseAlarm(false)
+
+    def watches(self, seconds: float | None = None, *allowed_kinds: str) -> None:
+        """By default for longer than a finding takes to show."""
+        seconds = seconds or self.portdrift.grace + 2 * SCAN_INTERVAL
+        throughout(seconds, lambda: self.sees_nothing_false(*allowed_kinds))
+
+    def recovers(self, *allowed_kinds: str, within: float = 120) -> None:
+        """The planted finding is there alone, under its id, and a new fault is still found."""
+
+        def is_as_before() -> bool:
+            self.sees_nothing_false(*allowed_kinds)
+            drift = self.portdrift.drift()
+            assert [each["id"] for each in self.portdrift.alarms()] == [self.finding["id"]], drift
+            assert drift["coverage"]["audited"] == drift["coverage"]["nodes"], drift
+            return True
+
+        until(is_as_before, "the planted finding alone, on a cluster that is audited in full", within)
+        # A controller that went deaf would pass so far.
+        with self.portdrift.lab.node(self.finding["node"]).serve("latecomer", HEALTHY_PORT):
+            fresh = self.portdrift.finds("ListenerShadowed", within, port=HEALTHY_PORT)
+        self.portdrift.clears(fresh)
+        until(is_as_before, "the planted finding alone", within)
+
+
+class FalseAlarm(Exception):
+    """Not an AssertionError, so that no wait takes it for "not yet"."""
+
+
+@contextmanager
+def planted_fault(portdrift: Portdrift, node: str) -> Iterator[Witness]:
+    host, shop = portdrift.lab.node(node), Namespace(portdrift.lab)
+    shop.create(pod("balancer", node, PLANTED_PORT))
+    shop.create(pod("web", node, HEALTHY_PORT))
+    shop.create(host_network_pod("ingress", node, HEALTHY_HOST_NETWORK_PORT))
+    with host.serve("nginx", PLANTED_PORT):
+        for app in ("balancer", "web", "ingress"):
+            shop.ready_pod(app)
+        assert host.who_answers(PLANTED_PORT) == "balancer"
+        yield Witness(portdrift, shop, portdrift.finds("ListenerShadowed", port=PLANTED_PORT))

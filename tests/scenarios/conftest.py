@@ -1,0 +1,72 @@
+"""Scenarios run side by side on one dual-stack cluster, each with its own namespace and port.
+
+n1 and n2 are shared. A scenario that breaks a whole node borrows a `spare` one, and mends it.
+"""
+
+import fcntl
+import itertools
+import os
+import time
+
+import pytest
+
+from harness.namespace import Namespace
+from harness.portdrift import CONTROLLER_ON_N1, Portdrift
+
+SPARE_NODES = ["n3", "n4", "n5"]
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+SERIALS = itertools.count()
+
+
+@pytest.fixture
+def lab(shared_lab):
+    def prepare(lab):
+        Portdrift(lab).install(*CONTROLLER_ON_N1)
+
+    return shared_lab("nodes", prepare, nodes=2 + len(SPARE_NODES), DUAL_STACK="1")
+
+
+@pytest.fixture
+def portdrift(lab):
+    return Portdrift(lab)
+
+
+@pytest.fixture
+def shop(lab):
+    with Namespace(lab) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def n1(lab):
+    return lab.node("n1")
+
+
+@pytest.fixture
+def n2(lab):
+    return lab.node("n2")
+
+
+@pytest.fixture
+def spare(lab, portdrift):
+    for name in itertools.cycle(SPARE_NODES):
+        with open(lab.state / f"{name}.lock", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.3)
+                continue
+            yield lab.node(name)
+            return
+
+
+@pytest.fixture
+def port():
+    """A port that no other scenario uses."""
+    return 10000 + 100 * WORKER + next(SERIALS)
+
+
+@pytest.fixture
+def node_port(port):
+    """The same, in the range of NodePorts."""
+    return port + 20000

@@ -1,0 +1,132 @@
+"""`check`, `scan` and `snapshot`, first with nothing installed and then with the chart."""
+
+import json
+import shutil
+
+import pytest
+
+from harness.lab import running_lab
+from harness.manifests import pod
+from harness.portdrift import Portdrift, binary, cli, cli_json
+from harness.portmap import PortmapRules
+from harness.wait import until
+
+NO_CLUSTER = ("env", "-u", "KUBECONFIG", "-u", "KUBERNETES_SERVICE_HOST", "HOME=/nonexistent")
+NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+CLEAN, DRIFT, COULD_NOT_RUN = 0, 1, 2
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with running_lab("check", nodes=1) as lab:
+        shutil.copy(binary(), lab.state / "portdrift")  # where a user without rights can run it
+        yield lab
+
+
+def alone(node, *args, user=()):
+    return node.run(*NO_CLUSTER, *user, node.lab.state / "portdrift", *args, check=False)
+
+
+def alarms(result):
+    return [finding for finding in json.loads(result.stdout)["findings"] if finding["severity"] != "info"]
+
+
+def test_scan_lists_listeners_with_owners_and_mappings_with_targets(shop, n1, port):
+    web = shop.start(pod("web", "n1", port))
+    with n1.serve("sshd", 22) as sshd:
+        scan = json.loads(alone(n1, "scan", "-o", "json").stdout)
+        table = alone(n1, "scan").stdout
+
+    owners = [(each["process"]["name"], each["process"]["pid"]) for each in scan["listeners"] if "process" in each]
+    assert ("sshd", sshd.pid) in owners
+    assert f"{web['status']['podIP']}:80" in [mapping.get("target") for mapping in scan["mappings"]]
+    assert [source for source in scan["sources"] if source["state"] == "failed"] == []
+    assert "sshd" in table and str(port) in table
+
+
+def test_with_no_cluster_check_audits_the_machine_and_says_what_it_could_not_see(shop, n1, port):
+    shop.start(pod("balancer", "n1", port))
+    clean = alone(n1, "check", "-o", "json")
+    assert (clean.returncode, alarms(clean)) == (CLEAN, [])
+    assert "api" in [gap["source"] for gap in json.loads(clean.stdout)["coverage"]["gaps"]]
+    assert alone(n1, "check", "--require-coverage").returncode != CLEAN
+
+    with n1.serve("nginx", port):
+        assert n1.who_answers(port) == "balancer"
+        drifted = alone(n1, "check", "-o", "json")
+
+    assert drifted.returncode == DRIFT
+    assert [(each["kind"], each["process"]) for each in alarms(drifted)] == [("ListenerShadowed", "nginx")]
+
+
+def test_without_root_check_gives_what_it_can_and_names_what_needs_root(shop, n1, port):
+    shop.start(pod("web", "n1", port))
+
+    checked = alone(n1, "check", "-o", "json", user=NOBODY)
+    scanned = alone(n1, "scan", "-o", "json", user=NOBODY)
+
+    assert (checked.returncode, alarms(checked)) == (CLEAN, [])
+    assert any("root" in gap["reason"] for gap in json.loads(checked.stdout)["coverage"]["gaps"])
+    assert "10250" in json.dumps(json.loads(scanned.stdout)["listeners"]), "the kubelet's port needs no root"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda _: "clusters: [", "kubeconfig"),
+        (lambda text: text.replace("current-context: lab", "current-context: gone"), "gone"),
+        (lambda text: text.replace(":6443", ":6445"), "refused"),
+        (lambda text: text.replace("admin.key", "lost.key"), "lost.key"),
+    ],
+    ids=["not-yaml", "no-such-context", "unreachable", "no-key"],
+)
+def test_a_bad_kubeconfig_is_an_error_that_names_the_cause(lab, tmp_path, change, cause):
+    (tmp_path / "config").write_text(change(lab.kubeconfig.read_text()))
+
+    by_flag = cli(lab.hub, "check", "--kubeconfig", tmp_path / "config")
+    by_variable = lab.hub.run("env", f"KUBECONFIG={tmp_path}/config", binary(), "check", check=False)
+
+    for result in (by_flag, by_variable):
+        assert (result.returncode, result.stdout) == (COULD_NOT_RUN, "")
+        assert cause in result.stderr
+
+
+def test_a_kubeconfig_that_is_named_and_missing_is_an_error(lab):
+    result = lab.hub.run("env", "KUBECONFIG=/nonexistent/config", binary(), "check", check=False)
+
+    assert result.returncode == COULD_NOT_RUN
+    assert "/nonexistent/config" in result.stderr
+
+
+def test_check_scans_this_machine_as_a_node_with_nothing_installed(lab, shop, n1, port):
+    command = ("check", "--node", "n1", "--kubeconfig", lab.kubeconfig, "--grace", "2s", "-o", "json")
+    shop.start(pod("web", "n1", port))
+    assert alone(n1, *command).returncode == CLEAN
+
+    PortmapRules.of(n1, port).remove()
+    assert n1.who_answers(port) is None
+
+    def drift():
+        result = alone(n1, *command)
+        return result if result.returncode == DRIFT else None
+
+    [finding] = alarms(until(drift, "check to fail", within=30))
+    assert (finding["kind"], finding["pod"]["name"]) == ("MissingMapping", "web")
+    shop.delete_pod("web")
+
+
+def test_with_the_chart_check_confirms_what_drift_shows_and_a_snapshot_suspects_it(lab, shop, n1, port, tmp_path):
+    portdrift = Portdrift(lab).install()
+    assert cli(lab.hub, "check", "--grace", "2s").returncode == CLEAN
+
+    with n1.serve("nginx", port):
+        shop.start(pod("balancer", "n1", port))
+        served = portdrift.finds("ListenerShadowed", port=port)
+
+        checked = cli(lab.hub, "check", "--grace", "2s", "-o", "json")
+        (tmp_path / "snapshot").write_text(cli(lab.hub, "snapshot").stdout)
+
+    assert checked.returncode == DRIFT
+    assert [(each["id"], each["confidence"]) for each in alarms(checked)] == [(served["id"], "confirmed")]
+    offline = cli_json(lab.hub, "check", "--from", tmp_path / "snapshot", "--grace", "2s")["findings"]
+    assert (served["id"], "suspected") in [(each["id"], each["confidence"]) for each in offline]

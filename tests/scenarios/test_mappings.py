@@ -1,0 +1,166 @@
+"""hostPort rules that outlive their pod, or that traffic does not reach."""
+
+import json
+
+from harness.manifests import pod
+from harness.portdrift import apply_remedy, told
+from harness.portmap import PortmapRules, without_portmap
+from harness.wait import until
+
+
+def test_a_leaked_rule_that_hurts_nobody_is_a_warning(shop, n2, port, portdrift):
+    shop.start(pod("old", "n2", port))
+    rules = PortmapRules.of(n2, port)
+    shop.delete_pod("old")
+    rules.restore()
+
+    finding = portdrift.finds("LeakedMapping", port=port)
+    assert (finding["severity"], finding["pod"]) == ("warning", None)
+
+    apply_remedy(n2, finding)
+    portdrift.clears(finding)
+
+
+def test_a_leaked_rule_delivers_to_a_stranger(shop, n2, port, portdrift):
+    old = shop.start(pod("old", "n2", port))
+    stranger = shop.start(pod("payroll", "n2"))
+    rules = PortmapRules.of(n2, port)
+    shop.delete_pod("old")
+
+    # As if the address had been given out again.
+    rules.chain = [rule.replace(old["status"]["podIP"], stranger["status"]["podIP"]) for rule in rules.chain]
+    rules.restore()
+    assert n2.who_answers(port) == "payroll"
+
+    finding = portdrift.finds("LeakedMapping", port=port)
+    assert finding["severity"] == "critical"
+    assert f"{shop.name}/payroll" in told(finding)
+
+    apply_remedy(n2, finding)
+    assert n2.who_answers(port) is None
+    portdrift.clears(finding)
+
+
+def test_only_the_ipv6_rule_leaks(lab, shop, n2, port, portdrift):
+    shop.start(pod("old", "n2", port))
+    rules = PortmapRules.of(n2, port, "ip6tables")
+    shop.delete_pod("old")
+
+    rules.restore()
+    shop.start(pod("web", "n2", port))
+    assert (n2.who_answers(port), lab.hub.network.who_answers(n2.address6, port)) == ("web", None)
+
+    finding = portdrift.finds("LeakedMapping", port=port, severity="critical")
+    assert finding["port"]["address"] == "::"
+
+    apply_remedy(n2, finding)
+    assert lab.hub.network.who_answers(n2.address6, port) == "web"
+    portdrift.clears(finding)
+
+
+def test_only_the_ipv6_rule_is_missing(lab, shop, n2, port, portdrift):
+    shop.start(pod("web", "n2", port))
+    rules = PortmapRules.of(n2, port, "ip6tables")
+
+    rules.remove()
+    assert (n2.who_answers(port), lab.hub.network.who_answers(n2.address6, port)) == ("web", None)
+
+    finding = portdrift.finds("MissingMapping", port=port)
+
+    rules.restore()
+    portdrift.clears(finding)
+
+
+def test_host_ports_on_one_address_are_quiet(lab, shop, n2, port, portdrift):
+    shop.create(pod("four", "n2", port, protocol="UDP", host_ip="0.0.0.0"))
+    shop.create(pod("six", "n2", port, host_ip=n2.address6))
+    shop.create(pod("local", "n2", port, host_ip="127.0.0.1"))
+    shop.create(pod("outer", "n2", port, host_ip=n2.address))
+    for app in ("four", "six", "local", "outer"):
+        shop.ready_pod(app)
+    assert (n2.who_answers(port), n2.who_answers(port, "UDP")) == ("outer", "four")
+    assert lab.hub.network.who_answers(n2.address6, port) == "six"
+    assert n2.network.who_answers("127.0.0.1", port) == "local"
+
+    portdrift.stays_quiet(port=port)
+
+
+def test_an_earlier_rule_keeps_traffic_from_the_host_port(shop, n2, port, portdrift):
+    shop.start(pod("web", "n2", port))
+    exemption = f"PREROUTING -p tcp --dport {port} -j ACCEPT"
+
+    n2.shell(f"iptables -w -t nat -I {exemption}")
+    assert n2.who_answers(port) is None
+
+    finding = portdrift.finds("MissingMapping", port=port)
+
+    n2.shell(f"iptables -w -t nat -D {exemption}")
+    assert n2.who_answers(port) == "web"
+    portdrift.clears(finding)
+
+
+def test_a_firewall_reload_flushes_the_nat_table(shop, spare, port, portdrift):
+    """kubernetes/kubernetes#93091"""
+    shop.start(pod("web", spare.name, port))
+
+    spare.shell("iptables -w -t nat -F; iptables -w -t nat -X")
+    assert spare.who_answers(port) is None
+
+    finding = portdrift.finds("MissingMapping", port=port)
+    assert "flush" in told(finding)
+
+    spare.lab.command("restart", f"{spare.name}/proxy")
+    shop.delete_pod("web")
+    shop.start(pod("web", spare.name, port))
+    assert spare.who_answers(port) == "web"
+    portdrift.clears(finding)
+
+
+def test_portmap_is_not_in_the_cni_chain(shop, spare, port, portdrift):
+    """kubernetes/kubernetes#23920"""
+    with without_portmap(spare):
+        shop.start(pod("web", spare.name, port))
+        assert spare.who_answers(port) is None
+
+        finding = portdrift.finds("MissingMapping", port=port)
+        assert "portmap" in finding["summary"] + str(finding["evidence"])
+        assert "10-lab.conflist" in told(finding)
+        shop.delete_pod("web")
+
+    shop.start(pod("web", spare.name, port))
+    assert spare.who_answers(port) == "web"
+    portdrift.clears(finding)
+
+
+def test_a_rule_that_cannot_be_decoded_is_a_gap_and_no_finding(shop, spare, port, portdrift):
+    web = shop.start(pod("web", spare.name, port))
+    target = f"{web['status']['podIP']}:80"
+    odd = f"PREROUTING -p tcp -m u32 --u32 '0>>22&0x3C@0&0xFFFF={port}' -j DNAT --to-destination {target}"
+    spare.shell(f"iptables -w -t nat -I {odd}")
+    try:
+        PortmapRules.of(spare, port).remove()
+        assert spare.who_answers(port) == "web"
+
+        until(lambda: "u32" in str(portdrift.gaps(spare.name)), "a gap that names the match", within=30)
+        portdrift.stays_quiet(port=port)
+        shop.delete_pod("web")
+    finally:
+        spare.shell(f"iptables -w -t nat -D {odd}")
+
+
+def test_a_static_pod_is_matched_with_its_mirror(shop, n2, port, portdrift):
+    manifest, path = pod("static", None, port), f"/etc/kubernetes/manifests/{shop.name}.json"
+    manifest["metadata"]["namespace"] = shop.name
+    n2.run("tee", path, stdin=json.dumps(manifest))
+    try:
+        shop.ready_pod("static")
+        assert n2.who_answers(port) == "static-n2"
+        portdrift.stays_quiet(port=port)
+        assert portdrift.findings(namespace=shop.name) == []
+
+        PortmapRules.of(n2, port).remove()
+        finding = portdrift.finds("MissingMapping", port=port)
+        assert finding["pod"] == {"namespace": shop.name, "name": "static-n2"}
+    finally:
+        n2.run("rm", path)
+    portdrift.clears(finding)

@@ -1,0 +1,30 @@
+"""Who has this port, and where is it free?"""
+
+from harness.manifests import pod
+from harness.portdrift import cli, cli_json
+from harness.wait import until
+
+
+def test_the_route_and_the_command_show_each_view_of_a_port(lab, shop, n1, n2, port, portdrift):
+    def holders(document):
+        [use] = document["ports"]
+        return {node: holder for holder in use["holders"] for node in holder["nodes"]}, use["freeOn"]
+
+    def served():
+        held, free = holders(portdrift.document(f"/ports?port={port}"))
+        assert held.keys() == {"n1", "n2"} and held["n1"]["kernel"] and held["n1"]["runtime"], held
+        return held, free
+
+    web = shop.start(pod("web", "n1", port))
+    with n2.serve("haproxy", port):
+        from_route = until(served, "both holders at /ports", within=30)
+        from_command = holders(cli_json(lab.hub, "ports", str(port)))
+        table = cli(lab.hub, "ports", str(port)).stdout
+
+    for held, free in (from_route, from_command):
+        assert all("web" in str(held["n1"][view]) for view in ("api", "scheduler", "runtime"))
+        assert web["status"]["podIP"] in str(held["n1"]["kernel"])
+        assert "haproxy" in str(held["n2"]["kernel"])
+        assert held["n2"]["api"] == held["n2"]["scheduler"] == []
+        assert free and not {"n1", "n2"} & set(free)
+    assert "web" in table and "haproxy" in table

@@ -1,0 +1,88 @@
+"""What must raise no alarm on default settings. The cluster is this file's own, so all of /drift is checked."""
+
+import pytest
+
+from harness.lab import running_lab
+from harness.manifests import host_network_pod, pod, service, workload
+from harness.namespace import is_ready
+from harness.portdrift import DEFAULT_GRACE, Portdrift
+from harness.wait import throughout, until
+
+LONGER_THAN_GRACE = DEFAULT_GRACE + 15
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with running_lab("quiet") as lab:
+        Portdrift(lab, DEFAULT_GRACE).install()
+        yield lab
+
+
+@pytest.fixture
+def portdrift(lab):
+    return Portdrift(lab, DEFAULT_GRACE)
+
+
+def test_a_healthy_cluster(shop, n1, n2, portdrift):
+    """k3s-io/k3s#1414: a hostPort works though nothing on the node listens on it."""
+    shop.start(pod("web", "n1", 8080))
+    shop.start(pod("dns", "n1", 5353, protocol="UDP"))
+    shop.start(host_network_pod("ingress", "n2", 8443))
+    shop.create(service("web", "web", 80, node_port=30080))
+    assert (n1.who_answers(8080), n1.who_answers(5353, "UDP"), n2.who_answers(8443)) == ("web", "dns", "ingress")
+    assert n1.run("ss", "-Hltn", "sport = 8080").stdout == ""
+    until(lambda: n2.who_answers(30080) == "web", "the NodePort to work")
+
+    with n1.serve("sshd", 22):
+        portdrift.stays_quiet()
+
+    assert portdrift.drift()["coverage"] == {"nodes": 2, "audited": 2, "gaps": [], "totalGaps": 0}
+
+
+def test_rollouts(shop, n1, portdrift):
+    shop.start(workload("DaemonSet", host_network_pod("exporter", None, 9100)))
+    shop.start(workload("Deployment", pod("web", None, 8081)))
+    first = until(lambda: n1.who_answers(9100), "the first exporter")
+
+    for _ in range(3):
+        shop.roll("daemonsets", "exporter")
+        shop.roll("deployments", "web")
+        portdrift.stays_quiet(LONGER_THAN_GRACE / 3)
+
+    until(lambda: n1.who_answers(9100) not in (None, first), "a new exporter")
+
+
+def test_a_pod_waits_for_a_port_that_really_is_taken(shop, portdrift):
+    """kubernetes/kubernetes#108665: once it is bound, its past refusals mean nothing."""
+    shop.start(pod("holder", "n1", 8082))
+    shop.create(pod("web", "n1", 8082))
+    assert "didn't have free ports" in shop.refusal("web")
+
+    def blames_only_the_holder():
+        assert {finding["kind"] for finding in portdrift.alarms()} <= {"PortsExhausted"}
+
+    throughout(LONGER_THAN_GRACE, blames_only_the_holder)
+
+    shop.delete_pod("holder")
+    assert is_ready(shop.ready_pod("web"))
+    assert any("free ports" in event["message"] for event in shop.api.items("events", shop.name))
+    until(lambda: not portdrift.alarms(), "the wait to be over", within=30)
+    portdrift.stays_quiet(10)
+
+
+def test_a_scheduler_message_that_is_merely_old(lab, shop, portdrift):
+    anywhere = [{"operator": "Exists"}]
+    labels = {"kubernetes.io/hostname": "edge"}
+    lab.api.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "edge", "labels": labels}})
+    shop.create(pod("holder", None, 8083, nodeName="edge", tolerations=anywhere))
+    shop.create(pod("web", "edge", 8083, tolerations=anywhere))
+    until(lambda: "didn't have free ports" in shop.refusal("web"), "a refusal over ports")
+
+    # The pod garbage collector would delete the holder, which wakes the waiting pod.
+    lab.command("freeze", "controllers")
+    try:
+        lab.api.delete("nodes", "edge")
+        portdrift.stays_quiet()
+        assert "0/3 nodes are available: 1 node(s) didn't have free ports" in shop.refusal("web")
+    finally:
+        lab.command("thaw", "controllers")

@@ -1,0 +1,92 @@
+"""NodePorts and external IPs, under both of kube-proxy's modes."""
+
+import pytest
+
+from harness.manifests import pod, service
+from harness.portdrift import Portdrift, told
+from harness.wait import until
+
+
+@pytest.fixture(params=["iptables", "nftables"])
+def proxy_mode(request):
+    return request.param
+
+
+@pytest.fixture
+def lab(shared_lab, proxy_mode):
+    def prepare(lab):
+        Portdrift(lab).install()
+
+    # Legacy iptables under the nftables mode puts a node's rules in both back ends.
+    settings = {"IPTABLES": "legacy"} if proxy_mode == "nftables" else {}
+    return shared_lab(f"proxy-{proxy_mode}", prepare, nodes=1, PROXY_MODE=proxy_mode, **settings)
+
+
+def test_a_node_port_takes_a_host_daemons_traffic(shop, n1, node_port, portdrift):
+    """kubernetes/kubernetes#76892"""
+    shop.start(pod("web", "n1"))
+    with n1.serve("kube-apiserver", node_port):
+        shop.create(service("web", "web", 80, node_port))
+        until(lambda: n1.who_answers(node_port) == "web", "the NodePort to take over")
+
+        finding = portdrift.finds("ListenerShadowed", port=node_port)
+        assert finding["process"] == "kube-apiserver"
+        assert f"{shop.name}/web" in told(finding)
+
+        shop.api.delete("services", "web", shop.name)
+        until(lambda: n1.who_answers(node_port) == "kube-apiserver", "the daemon to get its port back")
+        portdrift.clears(finding)
+
+
+def test_an_external_ip_is_the_nodes_own(shop, n1, portdrift):
+    """k0sproject/k0s#4661"""
+    shop.start(pod("git", "n1"))
+    with n1.serve("sshd", 22):
+        shop.create(service("git", "git", 22, externalIPs=[n1.address]))
+        until(lambda: n1.who_answers(22) == "git", "the Service to take over")
+
+        finding = portdrift.finds("ListenerShadowed", port=22)
+        assert finding["process"] == "sshd"
+        assert f"{shop.name}/git" in told(finding)
+
+        shop.api.patch("services", "git", {"spec": {"externalIPs": ["10.77.0.200"]}}, shop.name)
+        until(lambda: n1.who_answers(22) == "sshd", "sshd to get its port back")
+        portdrift.clears(finding)
+        portdrift.stays_quiet(port=22)
+
+
+def test_a_host_port_is_also_a_node_port(shop, n1, node_port, portdrift):
+    shop.start(pod("game", "n1", node_port))
+    shop.start(pod("web", "n1"))
+    shop.create(service("web", "web", 80, node_port))
+
+    finding = portdrift.finds("PortClaimedTwice", port=node_port)
+    assert finding["severity"] == "critical"
+    assert f"{shop.name}/web" in told(finding) and f"{shop.name}/game" in told(finding)
+    assert n1.who_answers(node_port) in ("web", "game")
+
+    shop.api.delete("services", "web", shop.name)
+    until(lambda: n1.who_answers(node_port) == "game", "the pod to have its port")
+    portdrift.clears(finding)
+
+
+@pytest.mark.parametrize("holder", ["ovnkube", "kube-proxy"])
+def test_a_placeholder_socket_under_a_node_port_is_quiet(shop, n1, node_port, portdrift, holder):
+    shop.start(pod("web", "n1"))
+    with n1.serve(holder, node_port):
+        shop.create(service("web", "web", 80, node_port))
+        until(lambda: n1.who_answers(node_port) == "web", "the NodePort to work")
+
+        portdrift.stays_quiet(port=node_port)
+
+
+def test_a_k3s_load_balancer_and_its_own_pod_are_quiet(lab, shop, n1, port, portdrift):
+    shop.start(pod("traefik", "n1"))
+    shop.create(service("traefik", "traefik", port, type="LoadBalancer", allocateLoadBalancerNodePorts=False))
+    owner = {"svccontroller.k3s.cattle.io/svcname": "traefik", "svccontroller.k3s.cattle.io/svcnamespace": shop.name}
+    shop.start(pod("svclb-traefik", "n1", port, labels=owner))
+    status = {"loadBalancer": {"ingress": [{"ip": n1.address, "ipMode": "VIP"}]}}
+    lab.api.patch("services", "traefik/status", {"status": status}, shop.name)
+    until(lambda: n1.who_answers(port), "the load balancer to answer")
+
+    portdrift.stays_quiet(port=port)
