@@ -21,7 +21,7 @@ mod text;
 pub use delivery::{Delivery, Hook};
 pub use finding::{Confidence, Evidence, Finding, Kind, PodRef, PortRef, Severity, View};
 pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
-pub use port::{Family, Port, Protocol};
+pub use port::{Family, Port, PortPattern, Protocol};
 pub use report::{PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};
 pub use sandbox::{CniNetwork, PortMapping, Runtime, Sandbox};
 pub use scan::{EphemeralPorts, Inspection, Link, PortRange, Scan, UdpFlow};

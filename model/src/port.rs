@@ -7,8 +7,22 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
 /// A transport protocol, spelt as in a pod spec.
-#[derive(Clone, Copy, Debug, Default, Display, EnumString, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    Display,
+    EnumString,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
 #[serde(rename_all = "UPPERCASE")]
 #[strum(serialize_all = "UPPERCASE", ascii_case_insensitive)]
 #[allow(missing_docs)]
@@ -68,13 +82,30 @@ impl fmt::Display for Port {
     }
 }
 
-/// Reads `8080/TCP`.
-impl FromStr for Port {
+/// A port as people ask for it: `8080` for any protocol, or `53/UDP`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct PortPattern {
+    pub number: u16,
+    pub protocol: Option<Protocol>,
+}
+
+impl PortPattern {
+    /// Whether `port` is meant.
+    pub fn matches(self, port: Port) -> bool {
+        self.number == port.number && self.protocol.is_none_or(|protocol| protocol == port.protocol)
+    }
+}
+
+impl FromStr for PortPattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.split_once('/')
-            .and_then(|(number, protocol)| Some(Self { number: number.parse().ok()?, protocol: protocol.parse().ok()? }))
-            .ok_or_else(|| format!("{text:?} is not a port such as 8080/TCP"))
+        let (number, protocol) =
+            text.split_once('/').map_or((text, None), |(number, protocol)| (number, Some(protocol)));
+        match (number.parse(), protocol.map(str::parse).transpose()) {
+            (Ok(number @ 1..), Ok(protocol)) => Ok(Self { number, protocol }),
+            _ => Err(format!("{text:?} is not a port such as 8080 or 53/UDP")),
+        }
     }
 }

@@ -1,0 +1,124 @@
+//! All pods, indexed by node. One change costs the same however large the cluster is.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    hash::Hash,
+    sync::Arc,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use portdrift_model::PodRef;
+
+use super::{Needs, Pod, WorkloadName};
+use crate::object::Labels;
+
+#[derive(Debug, Default)]
+pub(crate) struct Pods {
+    bound: HashMap<Box<str>, Vec<Pod>>,
+    unbound: BTreeMap<PodRef, Pod>,
+    /// Nodes that have had a pod with anti-affinity, which every other pod must be held against.
+    repelling: BTreeSet<Box<str>>,
+    /// By UID, until when a deleted pod may still run. A forced deletion does not wait for the kubelet.
+    departed: HashMap<Box<str>, Timestamp>,
+    workloads: Shared<WorkloadName>,
+    labels: Shared<Labels>,
+    needs: Shared<Needs>,
+}
+
+/// Keeps one copy of each value.
+#[derive(Debug, Default)]
+struct Shared<T>(HashSet<Arc<T>>);
+
+impl<T: Eq + Hash> Shared<T> {
+    fn share(&mut self, value: &mut Arc<T>) {
+        match self.0.get(value) {
+            Some(known) => *value = Arc::clone(known),
+            None => _ = self.0.insert(Arc::clone(value)),
+        }
+    }
+
+    fn forget_unused(&mut self) {
+        self.0.retain(|value| Arc::strong_count(value) > 1);
+    }
+}
+
+impl Pods {
+    pub fn on(&self, node: &str) -> &[Pod] {
+        self.bound.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn active_on(&self, node: &str) -> impl Iterator<Item = &Pod> + Clone + use<'_> {
+        self.on(node).iter().filter(|pod| pod.is_active())
+    }
+
+    pub fn unbound(&self) -> impl Iterator<Item = &Pod> {
+        self.unbound.values()
+    }
+
+    pub fn find_unbound(&self, pod: &PodRef) -> Option<&Pod> {
+        self.unbound.get(pod)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Pod> {
+        self.bound.values().flatten().chain(self.unbound())
+    }
+
+    pub fn repelling(&self) -> impl Iterator<Item = &Pod> {
+        self.repelling.iter().flat_map(|node| self.active_on(node)).filter(|pod| !pod.needs.anti_affinity.is_empty())
+    }
+
+    pub fn is_departing(&self, uid: &str, now: Timestamp) -> bool {
+        self.departed.get(uid).is_some_and(|&until| now <= until)
+    }
+
+    pub fn has_departed(&self, uid: &str) -> bool {
+        self.departed.contains_key(uid)
+    }
+
+    pub fn insert(&mut self, mut pod: Pod, now: Timestamp) {
+        self.workloads.share(&mut pod.workload);
+        self.labels.share(&mut pod.labels);
+        self.needs.share(&mut pod.needs);
+        if let Some(before) = self.unbound.remove(&pod.reference()).filter(|before| before.uid == pod.uid) {
+            pod.date_refusal(&before, now);
+        }
+        let Some(node) = pod.node.clone() else {
+            self.unbound.insert(pod.reference(), pod);
+            return;
+        };
+        if !pod.needs.anti_affinity.is_empty() {
+            self.repelling.insert(node.clone());
+        }
+        let neighbours = self.bound.entry(node).or_default();
+        match neighbours.binary_search_by(|known| (known.namespace(), &known.name).cmp(&(pod.namespace(), &pod.name))) {
+            Ok(index) => neighbours[index] = pod,
+            Err(index) => {
+                neighbours.reserve_exact(1);
+                neighbours.insert(index, pod);
+            }
+        }
+    }
+
+    pub fn remove_unbound(&mut self, pod: &Pod) {
+        self.unbound.remove(&pod.reference());
+    }
+
+    pub fn remove(&mut self, pod: &Pod, now: Timestamp) {
+        self.remove_unbound(pod);
+        if let Some(neighbours) = pod.node.as_ref().and_then(|node| self.bound.get_mut(node)) {
+            neighbours.retain(|known| !known.is_named(pod.namespace(), &pod.name));
+        }
+        let allowance = SignedDuration::from_secs(pod.needs.termination_seconds.clamp(0, 86_400));
+        self.departed.insert(pod.uid.clone(), now + allowance);
+    }
+
+    pub fn tidy(&mut self, now: Timestamp) {
+        self.departed.retain(|_, until| now.duration_since(*until) < SignedDuration::from_mins(1));
+        self.bound.retain(|_, pods| !pods.is_empty());
+        let repels = |pods: &Vec<Pod>| pods.iter().any(|pod| !pod.needs.anti_affinity.is_empty());
+        self.repelling.retain(|node| self.bound.get(node).is_some_and(repels));
+        self.workloads.forget_unused();
+        self.labels.forget_unused();
+        self.needs.forget_unused();
+    }
+}

@@ -1,0 +1,97 @@
+//! Accepted drift: the rules of an ignore file, and the pod annotation.
+
+use jiff::{Timestamp, civil::Date, tz::Offset};
+use portdrift_model::{Finding, Kind, PortRange};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    Cluster,
+    object::{Labels, has_all},
+};
+
+/// On a pod, accepts findings that hurt it: kinds joined by commas, or `*`.
+pub(crate) const IGNORE_ANNOTATION: &str = "portdrift.dev/ignore";
+
+/// The content of an ignore file.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct IgnoreRules {
+    #[serde(default)]
+    ignore: Option<Vec<Rule>>,
+}
+
+/// Accepts the findings that meet all its conditions.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Rule {
+    kind: Option<Kind>,
+    namespace: Option<String>,
+    node_selector: Option<Labels>,
+    ports: Option<Ports>,
+    process: Option<String>,
+    reason: String,
+    /// The last day on which it applies, in UTC.
+    expires: Option<Date>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+struct Ports(PortRange);
+
+impl TryFrom<Value> for Ports {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let (first, last) = text.split_once('-').unwrap_or((&text, &text));
+        match (first.trim().parse(), last.trim().parse()) {
+            (Ok(first), Ok(last)) if 0 < first && first <= last => Ok(Self(PortRange { first, last })),
+            _ => Err(format!("{value} is not a port such as 9000 or a range such as 9000-9100")),
+        }
+    }
+}
+
+impl IgnoreRules {
+    /// Why `finding` is accepted, if it is.
+    pub fn reason(&self, cluster: &Cluster, finding: &Finding, now: Timestamp) -> Option<String> {
+        let today = Offset::UTC.to_datetime(now).date();
+        let node = finding.node.as_ref().and_then(|name| cluster.nodes.get(name));
+        let applies = |rule: &&Rule| {
+            rule.expires.is_none_or(|last_day| today <= last_day)
+                && rule.kind.is_none_or(|kind| kind == finding.kind)
+                && rule
+                    .namespace
+                    .as_ref()
+                    .is_none_or(|wanted| finding.pod.as_ref().is_some_and(|pod| pod.namespace == *wanted))
+                && rule
+                    .node_selector
+                    .as_ref()
+                    .is_none_or(|wanted| node.is_some_and(|node| has_all(&node.labels, wanted)))
+                && rule
+                    .ports
+                    .is_none_or(|Ports(range)| finding.port.as_ref().is_some_and(|port| range.contains(port.number)))
+                && rule
+                    .process
+                    .as_ref()
+                    .is_none_or(|wanted| finding.process.as_ref().is_some_and(|name| is_named(name, wanted)))
+        };
+        self.ignore.iter().flatten().find(applies).map(|rule| rule.reason.clone()).or_else(|| {
+            let pod = cluster.pod(finding.pod.as_ref()?, finding.node.as_deref())?;
+            let mut kinds = pod.ignored_kinds()?.split(',').map(str::trim);
+            kinds
+                .any(|kind| kind == "*" || kind.parse() == Ok(finding.kind))
+                .then(|| format!("the annotation {IGNORE_ANNOTATION} of {pod}"))
+        })
+    }
+}
+
+/// The kernel keeps 15 bytes of a process's name, and people write the whole one.
+fn is_named(process: &str, wanted: &str) -> bool {
+    process == wanted || (process.len() == 15 && wanted.starts_with(process))
+}
+
+/// The words in an ignore annotation that name no kind.
+pub(crate) fn misspelt_kinds(annotation: &str) -> impl Iterator<Item = &str> {
+    annotation.split(',').map(str::trim).filter(|kind| *kind != "*" && kind.parse::<Kind>().is_err())
+}

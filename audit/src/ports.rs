@@ -1,0 +1,155 @@
+//! Who holds which host port, in each view.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use portdrift_model::{
+    API_VERSION, Port, PortPattern, SourceName,
+    ports::{Holding, PortUse, Ports},
+};
+
+use crate::{
+    Cluster,
+    cluster::{Node, Pod},
+    node_view::{NodeView, Owner, Standing, describe_mapping},
+    probe::Ghost,
+    rules::agent_silent,
+};
+
+/// Lists every port by workload, or the `asked` port pod by pod, and where it is free.
+pub fn ports(cluster: &Cluster, asked: Option<PortPattern>, now: Timestamp) -> Ports {
+    let mut uses: BTreeMap<Port, BTreeMap<Holding, Vec<String>>> = BTreeMap::new();
+    // A port that nobody holds is still an answer. Port 0 stands for all in asking whether a node was read.
+    let sample = asked.map_or(Port::tcp(0), |it| Port { number: it.number, protocol: it.protocol.unwrap_or_default() });
+    uses.extend(asked.map(|_| (sample, BTreeMap::new())));
+    let (mut read_nodes, mut unread_nodes) = (Vec::new(), Vec::new());
+    for node in cluster.nodes.values() {
+        let is_heard = agent_silent::check(cluster, node, now).is_none() && !agent_silent::is_deaf(cluster, node, now);
+        let view = cluster.scan(&node.name).filter(|_| is_heard).map(|scan| NodeView::new(cluster, node, scan, now));
+        let mut sheet = Sheet { asked, rows: BTreeMap::new() };
+        sheet.add_declared(cluster, node);
+        view.iter().for_each(|view| sheet.add_scanned(view));
+        for (port, holding) in sheet.rows {
+            uses.entry(port).or_default().entry(holding).or_default().push(node.name.clone());
+        }
+        let is_read = view.is_some_and(|view| view.scan.read(SourceName::Sockets) && view.scan.knows_mappings(sample));
+        if is_read { &mut read_nodes } else { &mut unread_nodes }.push(node.name.clone());
+    }
+    let ports = uses.into_iter().map(|(port, holdings)| {
+        let held: std::collections::HashSet<_> = holdings.values().flatten().collect();
+        let free_on = asked.map(|_| read_nodes.iter().filter(|node| !held.contains(node)).cloned().collect());
+        PortUse {
+            port,
+            free_on,
+            holders: holdings.into_iter().map(|(holding, nodes)| Holding { nodes, ..holding }).collect(),
+        }
+    });
+    Ports { api_version: API_VERSION.to_owned(), generated_at: now, ports: ports.collect(), unread_nodes }
+}
+
+/// One node's ports. For all ports it leaves out what differs between replicas, so that nodes fall together.
+struct Sheet {
+    asked: Option<PortPattern>,
+    rows: BTreeMap<Port, Holding>,
+}
+
+impl Sheet {
+    /// Adds a line to one view of `port`. The first holder that is named heads the row.
+    fn note(
+        &mut self,
+        port: Port,
+        holder: impl FnOnce() -> String,
+        view: fn(&mut Holding) -> &mut Vec<String>,
+        line: impl FnOnce(bool) -> String,
+    ) {
+        if self.asked.is_none_or(|asked| asked.matches(port)) {
+            let lines =
+                view(self.rows.entry(port).or_insert_with(|| Holding { workload: holder(), ..Holding::default() }));
+            let line = portdrift_model::printable(&line(self.asked.is_some()));
+            if !lines.contains(&line) {
+                lines.push(line);
+            }
+        }
+    }
+
+    fn add_declared(&mut self, cluster: &Cluster, node: &Node) {
+        for pod in cluster.pods.active_on(&node.name).filter(|_| cluster.has_api) {
+            for declared in &pod.needs.ports {
+                let (holder, how) =
+                    (|| pod.workload.to_string(), if pod.needs.host_network { "hostNetwork" } else { "hostPort" });
+                self.note(
+                    declared.port,
+                    holder,
+                    |row| &mut row.api,
+                    |exact| if exact { format!("{how} of {pod}") } else { how.to_owned() },
+                );
+                let is_counted = !declared.of_sidecar || cluster.version().counts_sidecar_ports();
+                self.note(
+                    declared.port,
+                    holder,
+                    |row| &mut row.scheduler,
+                    |_| if is_counted { "counted" } else { "not counted" }.to_owned(),
+                );
+            }
+        }
+        for (name, service) in &cluster.services {
+            for port in &service.node_ports {
+                self.note(*port, || format!("Service {name}"), |row| &mut row.api, |_| format!("NodePort of {name}"));
+            }
+        }
+        for ghost in cluster.probes.values().flat_map(|result| &result.ghosts) {
+            if let Ghost::Port { port, .. } = ghost
+                && ghost.node() == Some(&node.name)
+            {
+                self.note(
+                    *port,
+                    || "nobody".to_owned(),
+                    |row| &mut row.scheduler,
+                    |_| "held in its cache, as a probe showed".to_owned(),
+                );
+            }
+        }
+    }
+
+    fn add_scanned(&mut self, view: &NodeView<'_>) {
+        let workload = |pod: &Pod| pod.workload.to_string();
+        for sandbox in &view.scan.sandboxes {
+            for asked in &sandbox.ports {
+                let name = || format!("sandbox of {}/{}", sandbox.namespace, sandbox.name);
+                let holder = || view.pod_with_uid(&sandbox.uid).map_or_else(name, workload);
+                self.note(
+                    asked.port,
+                    holder,
+                    |row| &mut row.runtime,
+                    |exact| if exact { name() } else { "sandbox".to_owned() },
+                );
+            }
+        }
+        for socket in &view.scan.listeners {
+            let process = socket.process.as_ref().map_or("an unknown process", |process| &process.name);
+            let holder = || {
+                if let Owner::Pod(pod) = view.owner(socket) {
+                    workload(pod)
+                } else {
+                    portdrift_model::printable(&format!("host: {process}"))
+                }
+            };
+            let line =
+                |exact| if exact { view.describe_socket(socket) } else { format!("{process} is {}", socket.state) };
+            self.note(socket.port, holder, |row| &mut row.kernel, line);
+        }
+        for mapping in &view.scan.mappings {
+            let (holder, remark) = match view.standing(mapping) {
+                Standing::Pod(pod) => (workload(pod), ""),
+                Standing::Service(Some(service)) => (format!("Service {}/{}", service.namespace, service.name), ""),
+                Standing::Service(None) => ("a Service".to_owned(), ""),
+                Standing::Leaked => ("nobody".to_owned(), " (leaked)"),
+                Standing::Foreign => ("outside Kubernetes".to_owned(), " (outside Kubernetes)"),
+                Standing::Sandbox(_) | Standing::Leaving | Standing::Unknown => ("an unknown pod".to_owned(), ""),
+            };
+            let line =
+                |exact| if exact { describe_mapping(mapping) } else { format!("{} rule", mapping.datapath) } + remark;
+            self.note(mapping.port, || holder, |row| &mut row.kernel, line);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! `MissingMapping`: a running pod's hostPort has no rule that traffic reaches.
+//!
+//! Traffic comes from outside through PREROUTING, or for a loopback `hostIP` through OUTPUT. Where another pod's or
+//! a Service's rule takes it, that rule is the cause, and another finding tells it.
+
+use std::net::IpAddr;
+
+use portdrift_model::{Family, Hook, Kind, Mapping, Origin, Severity, SourceName, View};
+
+use crate::{
+    Outcome, Suspicion,
+    cluster::{HostPort, Pod},
+    node_view::{NodeView, Standing, describe_mapping},
+    remedy::{Remedy, delete_pod, say},
+    words::short_id,
+};
+
+/// CNI plugins that are known to leave hostPorts to portmap. Any other might implement them in a way of its own.
+const WITHOUT_HOST_PORTS: &[&str] = &[
+    "antrea",
+    "aws-cni",
+    "bandwidth",
+    "bridge",
+    "calico",
+    "egress-cni",
+    "egress-v4-cni",
+    "firewall",
+    "flannel",
+    "host-device",
+    "ipvlan",
+    "istio-cni",
+    "linkerd-cni",
+    "loopback",
+    "macvlan",
+    "ptp",
+    "sbr",
+    "tuning",
+    "vlan",
+];
+
+pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+    let has_network =
+        |pod: &&Pod| !pod.addresses.is_empty() && (!view.knows_sandboxes || view.sandbox_of(pod).is_some());
+    for pod in view.pods().filter(|pod| pod.is_serving() && !pod.needs.host_network).filter(has_network) {
+        for declared in pod.served_ports().filter(|declared| view.scan.knows_mappings(declared.port)) {
+            // A dual-stack pod on a node with one family has no clients of the other.
+            for address in pod.served_addresses(declared).filter(|&address| view.destinations(address).next().is_some())
+            {
+                check_port(view, pod, declared, address, out);
+            }
+        }
+    }
+}
+
+fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: IpAddr, out: &mut Outcome) {
+    let (port, hook) = (declared.port, Hook::toward(address));
+    let delivery = view.scan.deliver(hook, address, port);
+    if delivery.mappings().iter().any(|taker| !matches!(view.standing(taker), Standing::Foreign)) {
+        return;
+    }
+    let is_own = |mapping: &&'a Mapping| {
+        mapping.port == port
+            && mapping.covers(address)
+            && matches!(view.standing(mapping), Standing::Pod(owner) if owner.uid == pod.uid)
+    };
+    let recreate =
+        |remedy: Remedy| remedy.say("Rules are written only when a pod starts, so recreate it:").run(delete_pod(pod));
+    let (cause, kernel, remedy) = match (delivery.mappings().first(), view.scan.mappings.iter().find(is_own)) {
+        (Some(taker), _) => (
+            "a rule from outside Kubernetes takes the port first".to_owned(),
+            describe_mapping(taker),
+            say("Remove the rule that the evidence names, or stop the container that published the port."),
+        ),
+        (None, Some(own)) => {
+            let entry = if hook == Hook::Output { "OUTPUT" } else { "PREROUTING" };
+            let cause = format!("its rule is there, but the jump from {entry} is gone or an earlier rule ends the way");
+            (cause, format!("packets from {entry} do not get to {}", own.location), recreate(Remedy::default()))
+        }
+        (None, None) => match likely_cause(view, declared) {
+            Some((cause, first)) => {
+                (cause, format!("no {} rule translates {port}", Family::of(address)), recreate(first))
+            }
+            None => {
+                let reason = format!(
+                    "no rule for {port} of {pod} was found, but its network may implement hostPorts in a way that cannot be read"
+                );
+                return out.gap(Some(view.name()), SourceName::Cni, &reason);
+            }
+        },
+    };
+    let asked = view.sandbox_of(pod).filter(|sandbox| sandbox.ports.iter().any(|asked| asked.port == port));
+    let summary = format!("{pod} gets no traffic on {port}: {cause}");
+    out.raise(
+        Suspicion::new(Kind::MissingMapping, Severity::Critical, &[&view.name(), &port, &pod.uid], summary)
+            .node(view.name())
+            .port(port, address)
+            .hurting(Some(pod))
+            .seen(View::Api, view.cluster.has_api.then(|| format!("{pod} is running and declares hostPort {declared}")))
+            .seen(
+                View::Runtime,
+                asked.map(|sandbox| format!("sandbox {} was started with {port}", short_id(&sandbox.id))),
+            )
+            .but(View::Kernel, kernel)
+            .remedy(remedy),
+    );
+}
+
+/// Why there is no rule, and what to do before recreating the pod. `None` without positive evidence that a rule
+/// should be visible.
+fn likely_cause(view: &NodeView<'_>, declared: &HostPort) -> Option<(String, Remedy)> {
+    let scan = view.scan;
+    let others_have_rules = scan.mappings.iter().any(|mapping| matches!(mapping.origin, Origin::HostPort(_)));
+    let is_crio = scan.runtime.as_ref().is_some_and(|runtime| runtime.name == "cri-o");
+    let has_portmap = scan.cni.as_ref().is_some_and(|cni| cni.plugins.iter().any(|plugin| plugin == "portmap"));
+    let add_portmap = || {
+        say(
+            r#"Have the node's CNI configuration end with {"type": "portmap", "capabilities": {"portMappings": true}}."#,
+        )
+    };
+    match &scan.cni {
+        _ if scan.read(SourceName::Cilium) && !has_portmap && !is_crio => Some(match declared.port.number {
+            30_000..=32_767 => (
+                "Cilium ignores hostPorts in the NodePort range".to_owned(),
+                say("Choose a hostPort outside 30000-32767."),
+            ),
+            _ => (
+                "Cilium has no HostPort entry for it".to_owned(),
+                say("Cilium serves hostPorts only with kubeProxyReplacement=true, or with portmap chained."),
+            ),
+        }),
+        Some(cni) if has_portmap && !cni.port_mappings && !is_crio => Some((
+            "portmap lacks the portMappings capability in the node's CNI configuration".to_owned(),
+            add_portmap(),
+        )),
+        Some(cni)
+            if !is_crio
+                && cni.plugins.iter().all(|plugin| WITHOUT_HOST_PORTS.contains(&plugin.as_str()))
+                && !cni.plugins.is_empty() =>
+        {
+            Some((format!("portmap is not in the node's CNI chain ({})", cni.plugins.join(", ")), add_portmap()))
+        }
+        _ if others_have_rules => {
+            Some(("its rule was removed, while those of other pods remain".to_owned(), Remedy::default()))
+        }
+        _ if has_portmap || is_crio => Some((
+            "the node has no hostPort rule left, as after a firewall reload that flushed the NAT table".to_owned(),
+            say("Find what flushes NAT rules on the node: firewalld, or `flush ruleset` in nftables.service."),
+        )),
+        _ => None,
+    }
+}

@@ -1,0 +1,69 @@
+//! `OrphanSandbox`: the runtime runs a pod that the API server does not know.
+//!
+//! It is critical when a live pod wants one of its ports. A static pod needs no mirror to be legitimate.
+
+use portdrift_model::{Family, Kind, Sandbox, Severity, View};
+
+use crate::{
+    Outcome, Suspicion,
+    node_view::NodeView,
+    remedy::{Remedy, command},
+    words::{short_id, some_of},
+};
+
+pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+    let is_orphan = |sandbox: &&Sandbox| {
+        !sandbox.is_static
+            && view.pod_with_uid(&sandbox.uid).is_none()
+            && !view.cluster.pods.is_departing(&sandbox.uid, view.now)
+    };
+    for sandbox in view.scan.sandboxes.iter().filter(|_| view.knows_sandboxes).filter(is_orphan) {
+        let its_sockets = view.scan.listeners.iter().filter(|socket| {
+            socket.process.as_ref().is_some_and(|process| process.pod_uid.as_ref() == Some(&sandbox.uid))
+        });
+        let is_squatter = |port| {
+            let mut raised = out.suspicions.iter().map(|suspicion| &suspicion.finding);
+            raised.any(|finding| {
+                finding.kind == Kind::PortSquatted && finding.port.as_ref().is_some_and(|it| it.port() == port)
+            })
+        };
+        // One cause is one finding, and that one's remedy stops this sandbox.
+        if its_sockets.clone().any(|socket| is_squatter(socket.port)) {
+            continue;
+        }
+        let mapped = sandbox.ports.iter().filter(|_| !sandbox.host_network);
+        let held: Vec<_> = (mapped.map(|asked| (asked.port, asked.address.unwrap_or(Family::IPv4.wildcard()))))
+            .chain(its_sockets.map(|socket| (socket.port, socket.address)))
+            .collect();
+        let contested = held
+            .iter()
+            .find_map(|held| Some((held, view.pods().find(|pod| pod.deadline.is_none() && pod.declares(held.0))?)));
+
+        let name = format!("{}/{}", sandbox.namespace, sandbox.name);
+        let (severity, harm) = match contested {
+            Some(((port, _), pod)) => (Severity::Critical, format!("; it holds {port}, which {pod} needs")),
+            None => (Severity::Warning, String::new()),
+        };
+        let ports = if held.is_empty() {
+            String::new()
+        } else {
+            format!(" and holds {}", some_of(held.iter().map(|held| held.0)))
+        };
+        let remove = ["stopp", "rmp"].map(|verb| command(["crictl", verb, &sandbox.id]));
+        let summary = format!("{name} still runs, though the API server has no such pod{harm}");
+        let mut suspicion = Suspicion::new(Kind::OrphanSandbox, severity, &[&view.name(), &sandbox.id], summary)
+            .node(view.name())
+            .hurting(contested.map(|(_, pod)| pod))
+            .seen(View::Api, format!("no pod on {} has the UID {}", view.name(), sandbox.uid))
+            .but(View::Runtime, format!("sandbox {} of {name} is ready{ports}", short_id(&sandbox.id)))
+            .remedy(
+                Remedy::default()
+                    .on_node(view.name(), "Remove the sandbox", remove)
+                    .say("If more appear, see why the kubelet does not clean up."),
+            );
+        if let Some(&(port, address)) = contested.map(|(held, _)| held).or(held.first()) {
+            suspicion = suspicion.port(port, address);
+        }
+        out.raise(suspicion);
+    }
+}

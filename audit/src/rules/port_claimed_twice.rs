@@ -1,0 +1,98 @@
+//! `PortClaimedTwice`: two pods, or a pod and a Service, hold one port on a node.
+//!
+//! The scheduler lets this happen because it ignores Services, and does not know that `::` is a wildcard.
+
+use std::net::IpAddr;
+
+use portdrift_model::{Delivery, Hook, Kind, Port, Severity, SourceName, View};
+
+use crate::{
+    Outcome, Suspicion,
+    cluster::Pod,
+    node_view::{NodeView, Owner, Standing, describe_mapping},
+    remedy::{Remedy, command, delete_pod, say},
+};
+
+pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+    for pod in view.pods().filter(|pod| pod.is_serving()) {
+        for declared in pod.served_ports().filter(|declared| view.scan.knows_mappings(declared.port)) {
+            for address in pod.served_addresses(declared).flat_map(|address| view.destinations(address)) {
+                check_address(view, pod, declared.port, address, out);
+            }
+        }
+    }
+}
+
+/// Raises the finding if someone else with a claim gets the traffic that `pod` expects at `address`.
+fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr, out: &mut Outcome) {
+    let is_rival = |other: &Pod| other.uid != pod.uid && other.is_serving() && other.declares(port);
+    let against_pod = |other: &Pod| {
+        let remedy =
+            say("Give one of the two another port, or the same hostIP so that the scheduler keeps them apart. Then:");
+        (format!("pod {other}"), Some(other.since), remedy.run(delete_pod(pod)))
+    };
+    let delivery = view.scan.deliver(Hook::toward(address), address, port);
+    let mut rivals = Vec::<((String, _, Remedy), String)>::new();
+    for mapping in delivery.mappings() {
+        let rival = match view.standing(mapping) {
+            Standing::Pod(other) if is_rival(other) => against_pod(other),
+            Standing::Sandbox(other) if other.is_static => (
+                format!("static pod {}/{}", other.namespace, other.name),
+                None,
+                say("Change the port in the static pod's manifest on the node."),
+            ),
+            Standing::Service(Some(service)) if !service.is_served_by(pod) && !service.selector.is_empty() => {
+                let edit = command(["kubectl", "-n", &service.namespace, "edit", "service", &service.name]);
+                (
+                    format!("Service {}/{}", service.namespace, service.name),
+                    None,
+                    say("Give the pod or the Service another port:").run(edit),
+                )
+            }
+            _ => continue,
+        };
+        rivals.push((rival, describe_mapping(mapping)));
+    }
+    // Two hostNetwork pods can share a port, with SO_REUSEPORT or on addresses of their own.
+    let has_socket = || {
+        view.scan.listeners.iter().any(|socket| {
+            socket.port == port && !matches!(view.owner(socket), Owner::Pod(owner) if owner.uid != pod.uid)
+        })
+    };
+    if let Delivery::Listener(socket) = delivery
+        && let Owner::Pod(other) = view.owner(socket)
+        && pod.needs.host_network
+        && is_rival(other)
+        && view.scan.read(SourceName::Sockets)
+        && !has_socket()
+    {
+        rivals.push((against_pod(other), view.describe_socket(socket)));
+    }
+
+    for ((rival, since, remedy), kernel) in rivals {
+        let outcome = match delivery {
+            Delivery::Ambiguous(_) => {
+                "which of them gets the traffic is ambiguous, as their tables have one priority".to_owned()
+            }
+            _ => format!("{pod} gets none of the traffic to {address}"),
+        };
+        let mut pair = [format!("pod {pod}"), rival.clone()];
+        pair.sort();
+        let summary = format!("{pod} and {rival} both hold {port}; {outcome}");
+        out.raise(
+            Suspicion::new(
+                Kind::PortClaimedTwice,
+                Severity::Critical,
+                &[&view.name(), &port, &pair[0], &pair[1]],
+                summary,
+            )
+            .node(view.name())
+            .port(port, address)
+            .hurting(Some(pod))
+            .not_before(since)
+            .but(View::Api, format!("{pod} declares {port} on {}, and so does {rival}", view.name()))
+            .seen(View::Kernel, kernel)
+            .remedy(remedy),
+        );
+    }
+}

@@ -1,0 +1,116 @@
+//! `PortSquatted`: a hostNetwork pod has no socket on its port, and someone else's socket, in any state, blocks it.
+
+use portdrift_model::{Kind, Severity, Socket, SocketState, SourceName, View};
+
+use crate::{
+    Outcome, Suspicion,
+    cluster::{HostPort, Pod},
+    node_view::{NodeView, Owner},
+    remedy::{Remedy, command, delete_pod, say},
+};
+
+pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+    if !view.scan.read(SourceName::Sockets) {
+        return;
+    }
+    for pod in view.pods().filter(|pod| pod.is_serving() && pod.needs.host_network) {
+        for declared in pod.served_ports().filter(|declared| view.scan.kept(declared.port)) {
+            check_port(view, pod, declared, out);
+        }
+    }
+}
+
+fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &mut Outcome) {
+    let port = declared.port;
+    let is_own = |socket: &'a Socket| matches!(view.owner(socket), Owner::Pod(owner) if owner.uid == pod.uid);
+    let listeners = view.scan.listeners.iter().filter(|socket| socket.port == port);
+    if listeners.clone().any(is_own) {
+        return;
+    }
+    let Some(address) = pod.served_addresses(declared).next() else { return };
+    // A pod need not say which address it binds. One that is seen to choose, or is known to, lives beside others.
+    let chooses_address = pod.workload.name.replace('-', "").contains("nodelocaldns")
+        || view
+            .scan
+            .listeners
+            .iter()
+            .any(|socket| socket.port.number == port.number && !socket.address.is_unspecified() && is_own(socket));
+    let blocks = |socket: &&Socket| socket.holds(address) && (socket.address.is_unspecified() || !chooses_address);
+
+    let mut blocker = listeners.clone().find(blocks);
+    if blocker.is_none() {
+        let inspection = view.scan.inspection(port);
+        blocker = inspection
+            .and_then(|inspection| inspection.connections.iter().filter(|socket| !is_own(socket)).find(blocks));
+        // Connections show only on request, so keep asking while the pod is in trouble.
+        out.ports_in_question.insert(port);
+        out.wants_scan |= inspection.is_none() || blocker.is_some() || !pod.ready;
+        if inspection.is_none() && !pod.ready {
+            let reason = format!(
+                "{pod} has no socket on {port}, and the outgoing connections that could block it show only on a scan request"
+            );
+            out.gap(Some(view.name()), SourceName::Sockets, &reason);
+        }
+    }
+    let Some(socket) = blocker else { return };
+    match view.owner(socket) {
+        Owner::Unknown => {
+            let reason =
+                format!("the socket on {port} may or may not be that of {pod}: its owner could not be identified");
+            out.gap(Some(view.name()), SourceName::Owners, &reason);
+        }
+        Owner::Leaving => {}
+        Owner::Pod(other) if other.is_leaving(view.now) || (other.is_serving() && other.declares(port)) => {}
+        Owner::Pod(_) | Owner::Other => {
+            let summary = format!("{pod} cannot bind {port}: {} holds it", view.describe_owner(socket));
+            out.raise(
+                Suspicion::new(Kind::PortSquatted, Severity::Critical, &[&view.name(), &port, &pod.workload], summary)
+                    .node(view.name())
+                    .port(port, socket.address)
+                    .hurting(Some(pod))
+                    .process(socket.process.as_ref().map(|process| process.name.as_str()))
+                    .seen(
+                        View::Api,
+                        view.cluster.has_api.then(|| format!("{pod} uses the host's network and declares {declared}")),
+                    )
+                    .but(View::Kernel, format!("{}, and the pod has no socket there", view.describe_socket(socket)))
+                    .remedy(remedy(view, socket)),
+            );
+        }
+    }
+}
+
+fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
+    let number = socket.port.number;
+    let Some(process) = &socket.process else { return Remedy::default() };
+    if socket.state == SocketState::Connected {
+        let protocol = format!("--{}", socket.port.protocol).to_lowercase();
+        let close = command(["ss", "--kill", &protocol, "state", "connected", "sport", "=", &format!(":{number}")]);
+        return say(format!(
+            "Add {number} to net.ipv4.ip_local_reserved_ports, so that no connection is given it again."
+        ))
+        .on_node(view.name(), "Close the connection", [close]);
+    }
+    let stop = match (view.owner(socket), view.sandbox_of_process(process), &process.container_id, &process.unit) {
+        (Owner::Pod(other), ..) => {
+            return say(format!(
+                "Declare {number} as a port of {other}, so that the scheduler keeps the two apart. Then move it:"
+            ))
+            .run(delete_pod(other));
+        }
+        (_, Some(sandbox), ..) => command(["crictl", "stopp", &sandbox.id]),
+        (_, _, Some(container), _) if process.pod_uid.is_some() => command(["crictl", "stop", container]),
+        // A process inherits the unit of what started it, and stopping a login's or the kubelet's would do harm.
+        (_, _, None, Some(unit))
+            if unit.strip_suffix(".service").is_some_and(|name| name.starts_with(&process.name)) =>
+        {
+            command(["systemctl", "stop", unit])
+        }
+        _ => command(["kill", &process.pid.to_string()]),
+    };
+    say("Give the pod another port or node, if the holder must stay.").on_node(
+        view.name(),
+        "Or stop the holder",
+        [stop],
+    )
+}

@@ -1,0 +1,125 @@
+//! A model of kube-scheduler's filters. Unlike the scheduler, it names every obstacle on every node.
+
+mod affinity;
+mod judgement;
+mod message;
+pub(crate) mod node_filters;
+mod obstacle;
+mod spread;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portdrift_model::why::Filter;
+
+use self::{affinity::Affinity, spread::Spread};
+pub(crate) use self::{
+    affinity::selects_namespaces,
+    judgement::{Dispute, Judgement, Retry, SWEEP},
+    message::{Cause, Message},
+    obstacle::Obstacle,
+};
+use crate::cluster::{Cluster, Node, Pod};
+
+/// One node's verdict on a pod.
+#[derive(Clone, Debug)]
+pub(crate) struct Fit<'a> {
+    pub node: &'a Node,
+    /// In the scheduler's order.
+    pub obstacles: Vec<Obstacle<'a>>,
+}
+
+impl Fit<'_> {
+    pub fn fits(&self) -> bool {
+        self.obstacles.is_empty()
+    }
+
+    pub fn fails(&self, filter: Filter) -> bool {
+        self.obstacles.iter().any(|obstacle| obstacle.filter() == filter)
+    }
+
+    /// What the scheduler would say: the first obstacle, or every resource that is short.
+    fn reported(&self) -> impl Iterator<Item = Cause> {
+        let short = self.obstacles.iter().take_while(|obstacle| obstacle.filter() == Filter::NodeResourcesFit).count();
+        self.obstacles.iter().take(short.max(1)).map(Obstacle::cause)
+    }
+}
+
+/// The counts that a scheduler with a true cache would give.
+pub(crate) fn expected_counts(fits: &[Fit<'_>]) -> BTreeMap<Cause, usize> {
+    let mut counts = BTreeMap::new();
+    fits.iter().flat_map(Fit::reported).for_each(|cause| *counts.entry(cause).or_default() += 1);
+    counts
+}
+
+/// Holds one pod against the nodes of a cluster. A bound pod is judged as if it were not placed yet.
+pub(crate) struct Placer<'a> {
+    cluster: &'a Cluster,
+    pod: &'a Pod,
+    named_node: Option<&'a str>,
+    pinned: Option<BTreeSet<&'a str>>,
+    nominated: Vec<&'a Pod>,
+    spread: Spread<'a>,
+    affinity: Affinity<'a>,
+    sidecars_count: bool,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(cluster: &'a Cluster, pod: &'a Pod) -> Self {
+        let outranks = |other: &&Pod| other.nominated().is_some() && other.needs.priority >= pod.needs.priority;
+        Self {
+            cluster,
+            pod,
+            named_node: None,
+            pinned: node_filters::pinned_nodes(pod),
+            nominated: cluster.pods.unbound().filter(outranks).collect(),
+            spread: Spread::new(cluster, pod),
+            affinity: Affinity::new(cluster, pod),
+            sidecars_count: cluster.version().counts_sidecar_ports(),
+        }
+    }
+
+    /// For a manifest, whose `nodeName` is a demand and not the outcome of scheduling.
+    pub fn obeying_node_name(self) -> Self {
+        Self { named_node: self.pod.node.as_deref(), ..self }
+    }
+
+    pub fn all_nodes(&self) -> Vec<Fit<'a>> {
+        self.cluster.nodes.values().map(|node| self.fit(node)).collect()
+    }
+
+    /// The nodes that the scheduler runs its filters on: for a DaemonSet's pod, only one.
+    pub fn candidates(&self) -> Vec<Fit<'a>> {
+        match &self.pinned {
+            Some(names) => {
+                names.iter().filter_map(|name| self.cluster.nodes.get(*name)).map(|node| self.fit(node)).collect()
+            }
+            None => self.all_nodes(),
+        }
+    }
+
+    fn fit(&self, node: &'a Node) -> Fit<'a> {
+        let pod = self.pod;
+        let is_other = |other: &&Pod| !std::ptr::eq(*other, pod);
+        let nominated: Vec<_> = self
+            .nominated
+            .iter()
+            .copied()
+            .filter(is_other)
+            .filter(|other| other.nominated() == Some(&node.name))
+            .collect();
+        let neighbours: Vec<_> =
+            self.cluster.pods.active_on(&node.name).filter(is_other).chain(nominated.iter().copied()).collect();
+        let unpinned = self.pinned.as_ref().is_some_and(|names| !names.contains(node.name.as_str()));
+
+        let mut obstacles = Vec::from_iter(unpinned.then_some(Obstacle::NotPinned));
+        obstacles.extend(node_filters::cordon(pod, node));
+        obstacles.extend(self.named_node.filter(|name| *name != node.name).map(Obstacle::OtherNodeNamed));
+        obstacles.extend(node_filters::taints(pod, node));
+        obstacles.extend(node_filters::selectors(pod, node).filter(|_| !unpinned));
+        obstacles.extend(node_filters::ports(pod, &neighbours, self.sidecars_count));
+        obstacles.extend(node_filters::resources(pod, node, &neighbours));
+        obstacles.extend(self.spread.obstacles(node, &nominated));
+        obstacles.extend(self.affinity.obstacles(node, &nominated));
+        Fit { node, obstacles }
+    }
+}

@@ -1,0 +1,109 @@
+//! Puts an obstacle into words.
+
+use portdrift_model::why::Reason;
+
+use crate::{
+    cluster::{Node, Pod},
+    object::{LabelSelector, PodTerm, Quantity},
+    scheduling::{Obstacle, node_filters::NODE_NAME_FIELD},
+    words::{count, some_of},
+};
+
+pub(super) fn reason(obstacle: &Obstacle<'_>, node: &Node) -> Reason {
+    Reason {
+        filter: obstacle.filter(),
+        message: obstacle.cause().words(),
+        detail: portdrift_model::printable(&detail(obstacle, node)),
+    }
+}
+
+/// What an obstacle has in common with its like on other nodes.
+pub(super) fn gist(obstacle: &Obstacle<'_>) -> String {
+    match obstacle {
+        Obstacle::Taint(taint) => taint.key.clone(),
+        Obstacle::Selector(failed) => some_of(failed),
+        Obstacle::Port { wanted, .. } => wanted.to_string(),
+        other => other.cause().words(),
+    }
+}
+
+pub(super) fn selector(selector: Option<&LabelSelector>) -> String {
+    selector.map_or_else(|| "a missing labelSelector, which matches nothing".to_owned(), ToString::to_string)
+}
+
+/// Such as `topology.kubernetes.io/zone=a`.
+fn domain(key: &str, node: &Node) -> String {
+    format!("{key}={}", node.label(key).unwrap_or_default())
+}
+
+pub(super) fn placed(pod: &Pod) -> String {
+    match (&pod.node, pod.nominated()) {
+        (Some(node), _) if pod.deadline.is_some() => format!("{pod} (Terminating on {node})"),
+        (Some(node), _) => format!("{pod} on {node}"),
+        (None, node) => format!("{pod} (nominated for {})", node.unwrap_or_default()),
+    }
+}
+
+fn detail(obstacle: &Obstacle<'_>, node: &Node) -> String {
+    let labels = |term: &PodTerm| selector(term.label_selector.as_ref());
+    match obstacle {
+        Obstacle::NotPinned => "the pod's affinity pins it to other nodes by name".to_owned(),
+        Obstacle::Cordoned => "the node is cordoned".to_owned(),
+        Obstacle::OtherNodeNamed(name) => format!("the pod's nodeName is {name}"),
+        Obstacle::Taint(taint) => format!("the pod does not tolerate {taint}"),
+        Obstacle::Selector(failed) if failed.is_empty() => {
+            "the pod's node affinity has only empty terms, which match no node".to_owned()
+        }
+        Obstacle::Selector(failed) => some_of(failed.iter().map(|wanted| match node.label(&wanted.key) {
+            _ if wanted.key == NODE_NAME_FIELD => format!("the pod requires {wanted}"),
+            Some(value) => format!("the pod requires {wanted} and the node has {value:?}"),
+            None => format!("the pod requires {wanted} and the node has no such label"),
+        })),
+        Obstacle::Port { wanted, holder } => format!("{wanted} is held by {}", placed(holder)),
+        Obstacle::Resource { name: "pods", used, allocatable, users, .. } => {
+            format!("the node allows {allocatable} pods and has {used}: {}", some_of(users))
+        }
+        Obstacle::Resource { name, wanted, used, allocatable, users } => {
+            let amount = |amount| Quantity::text(name, amount);
+            let taken =
+                if users.is_empty() { String::new() } else { format!("; the rest is requested by {}", some_of(users)) };
+            format!(
+                "the pod requests {} of {name}, and {} of {} is free{taken}",
+                amount(*wanted),
+                amount(allocatable.saturating_sub(*used)),
+                amount(*allocatable)
+            )
+        }
+        Obstacle::SpreadLabel(constraint) => {
+            format!("the pod spreads over {}, and the node has no such label", constraint.topology_key)
+        }
+        Obstacle::Skew { constraint, here, least } => format!(
+            "{} has {} with {} where the emptiest domain counts as {least}, and maxSkew is {}",
+            domain(&constraint.topology_key, node),
+            count(*here as usize, "pod"),
+            selector(constraint.label_selector.as_ref()),
+            constraint.max_skew,
+        ),
+        Obstacle::NoPartner { term, .. } if node.label(&term.topology_key).is_none() => {
+            format!("the pod's affinity has the topology key {}, and the node has no such label", term.topology_key)
+        }
+        Obstacle::NoPartner { term, elsewhere } => {
+            let nearest = elsewhere.map_or_else(
+                || "no pod anywhere meets all its affinity terms".to_owned(),
+                |(other, value)| format!("{other} attracts it to {}={value}", term.topology_key),
+            );
+            format!("the pod needs one with {} in {}; {nearest}", labels(term), domain(&term.topology_key, node))
+        }
+        Obstacle::Avoids { term, other } => {
+            format!(
+                "the pod's anti-affinity to {} keeps it out of {}, which has {}",
+                labels(term),
+                domain(&term.topology_key, node),
+                placed(other)
+            )
+        }
+        Obstacle::Repelled { term, other } => {
+            format!("{} repels pods with {} from {}", placed(other), labels(term), domain(&term.topology_key, node))
+        }
+    }
+}
