@@ -1,0 +1,103 @@
+//! The Prometheus metrics. Pods, processes and ports stay out of labels, so the series are bounded.
+
+use std::collections::BTreeMap;
+
+use portdrift_model::{Kind, Severity};
+use prometheus::{IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
+use strum::VariantArray;
+
+use crate::engine::Published;
+
+/// A fault on every node must not make a series, and an alert, for each.
+const MOST_NODE_SERIES: usize = 100;
+
+/// The metrics that are counted as things happen. The others are worked out for each scrape.
+#[derive(Clone)]
+pub(crate) struct Metrics {
+    pub scan_requests: IntCounter,
+    pub probes: IntCounter,
+    pub api_errors: IntCounter,
+    pub leader: IntGauge,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Self> {
+        Ok(Self {
+            scan_requests: IntCounter::new("portdrift_scan_requests_total", "Scans asked of agents.")?,
+            probes: IntCounter::new("portdrift_probes_total", "Probe pods put before the scheduler.")?,
+            api_errors: IntCounter::new("portdrift_api_errors_total", "Failed calls to the API server.")?,
+            leader: IntGauge::new("portdrift_leader", "1 on the replica that writes Events and probes.")?,
+        })
+    }
+
+    /// A zero during start-up would resolve every alert, so findings are withheld until they are back.
+    pub fn render(&self, published: Option<&Published>) -> prometheus::Result<String> {
+        let registry = Registry::new();
+        for counter in [&self.scan_requests, &self.probes, &self.api_errors] {
+            registry.register(Box::new(counter.clone()))?;
+        }
+        registry.register(Box::new(self.leader.clone()))?;
+        if let Some(published) = published.filter(|published| published.is_restored) {
+            register_findings(&registry, published)?;
+        }
+        TextEncoder::new().encode_to_string(&registry.gather())
+    }
+}
+
+fn register_findings(
+    registry: &Registry,
+    Published { verdicts, audited_at, .. }: &Published,
+) -> prometheus::Result<()> {
+    let gauges = |name: &str, help: &str, labels: &[&str]| {
+        let gauges = IntGaugeVec::new(Opts::new(name, help), labels)?;
+        registry.register(Box::new(gauges.clone())).map(|()| gauges)
+    };
+    let active = verdicts.findings.iter().filter(|finding| finding.ignored_because.is_none());
+
+    let by_kind = gauges("portdrift_findings", "Findings that are not ignored.", &["kind", "severity"])?;
+    for (kind, severity) in
+        Kind::VARIANTS.iter().flat_map(|kind| Severity::VARIANTS.iter().map(move |severity| (kind, severity)))
+    {
+        let count = active.clone().filter(|finding| finding.kind == *kind && finding.severity == *severity).count();
+        by_kind.with_label_values(&[kind.to_string(), severity.to_string()]).set(count as i64);
+    }
+
+    // Findings come worst first, so the cap drops the mildest.
+    let (mut series, mut dropped) = (BTreeMap::<_, i64>::new(), 0);
+    for finding in active.clone().filter(|finding| finding.severity > Severity::Info) {
+        let namespace = finding.pod.as_ref().map_or("", |pod| &pod.namespace);
+        let labels = (finding.kind, finding.severity, finding.node.as_deref().unwrap_or_default(), namespace);
+        if series.len() < MOST_NODE_SERIES || series.contains_key(&labels) {
+            *series.entry(labels).or_default() += 1;
+        } else {
+            dropped += 1;
+        }
+    }
+    let by_node = gauges(
+        "portdrift_node_findings",
+        "Warning and critical findings, for routing alerts.",
+        &["kind", "severity", "node", "namespace"],
+    )?;
+    for ((kind, severity, node, namespace), count) in series {
+        by_node.with_label_values(&[&kind.to_string(), &severity.to_string(), node, namespace]).set(count);
+    }
+
+    let gaps = gauges("portdrift_coverage_gaps", "Things that could not be read.", &["source"])?;
+    gaps.with_label_values(&["agent"]).set(0);
+    verdicts.gaps.iter().for_each(|gap| gaps.with_label_values(&[&gap.source]).inc());
+
+    for (name, help, value) in [
+        ("portdrift_node_findings_dropped", "Findings left out of portdrift_node_findings by its cap.", dropped),
+        (
+            "portdrift_ignored_findings",
+            "Findings accepted by a rule or annotation.",
+            (verdicts.findings.len() - active.count()) as i64,
+        ),
+        ("portdrift_nodes", "Nodes in the cluster.", verdicts.nodes as i64),
+        ("portdrift_nodes_audited", "Nodes with a usable report.", verdicts.audited as i64),
+        ("portdrift_last_audit_timestamp_seconds", "When the rules last ran.", audited_at.as_second()),
+    ] {
+        gauges(name, help, &[])?.with_label_values::<&str>(&[]).set(value);
+    }
+    Ok(())
+}
