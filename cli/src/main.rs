@@ -1,2 +1,44 @@
-//! x
-fn main(){}
+//! The `portdrift` binary: flags, files and printing. The work is done by the other crates.
+
+mod args;
+mod commands;
+mod connect;
+mod files;
+mod print;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::FromArgMatches;
+
+use crate::args::{Args, Command};
+
+/// `check` found drift.
+const DRIFT: u8 = 1;
+/// The command could not run. Flag errors have this status too.
+const FAILED: u8 = 2;
+
+fn main() -> ExitCode {
+    let args = Args::from_arg_matches(&args::command().get_matches()).unwrap_or_else(|error| error.exit());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(args))).unwrap_or_else(|error| {
+        _ = writeln!(std::io::stderr(), "portdrift: {}", print::lines_as_text(&format!("{error:#}")));
+        ExitCode::from(FAILED)
+    })
+}
+
+async fn run(Args { global, command }: Args) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Check(args) => {
+            return Ok(ExitCode::from(if commands::check::passes(&global, args).await? { 0 } else { DRIFT }));
+        }
+        Command::Scan(host) => commands::scan(&global, host).await,
+        Command::Ports(args) => commands::ports(&global, args).await,
+        Command::Why(args) => commands::why::run(&global, args).await,
+        Command::Snapshot => commands::snapshot(&global).await,
+        Command::Completions { shell } => commands::completions(shell),
+        Command::Agent(args) => commands::daemons::agent(&global, args).await,
+        Command::Controller(args) => commands::daemons::controller(&global, args).await,
+        Command::Alive { file, published } => Ok(portdrift_agent::check_alive(&file, published)?),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,247 @@
+//! The command line. Doc comments here are the help text.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use jiff::SignedDuration;
+use portdrift_agent::{CriSocket, ScanOptions};
+use portdrift_model::PortPattern;
+
+/// Finds where Kubernetes, its scheduler and the kernel disagree about host ports.
+#[derive(Debug, Parser)]
+#[command(
+    name = "portdrift",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  portdrift check                  Audit the cluster, or with no kubeconfig this machine
+  portdrift why -n shop web-7d9f   Why is this pod Pending, and is the scheduler right?
+  portdrift ports 8080             Who has 8080, and where is it free?"
+)]
+pub struct Args {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// The parser. Under the name `kubectl-portdrift`, its help speaks of `kubectl portdrift`.
+pub fn command() -> clap::Command {
+    let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+    let is_plugin = program.file_stem().is_some_and(|name| name == "kubectl-portdrift");
+    if is_plugin { Args::command().bin_name("kubectl portdrift") } else { Args::command() }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The kubeconfig to use, instead of $KUBECONFIG or ~/.kube/config
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true)]
+    pub context: Option<String>,
+    /// The pod's namespace for `why`; for `check`, show only findings that hurt pods there
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// The output format
+    #[arg(short, long, global = true, default_value = "table")]
+    pub output: Output,
+    /// The format of the daemons' logs
+    #[arg(long, global = true, default_value = "text")]
+    pub log_format: LogFormat,
+    /// The least level that the daemons log
+    #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Output {
+    Table,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Audit the cluster once; with no cluster configured, this machine alone
+    #[command(after_help = "\
+Exit status: 0 when nothing is found, 1 on drift, 2 when the audit could not run.
+
+Examples:
+  portdrift check --fail-on critical
+  sudo portdrift check --kubeconfig admin.conf --node n1
+  kubectl get nodes,pods -A -o json > dump.json && portdrift check --from dump.json")]
+    Check(Check),
+    /// List this machine's listeners and port mappings
+    #[command(after_help = "Examples:\n  sudo portdrift scan\n  sudo portdrift scan -o json")]
+    Scan(Host),
+    /// Show who holds which host port on which node, in each view
+    #[command(after_help = "Examples:\n  portdrift ports\n  portdrift ports 53/UDP")]
+    Ports(Ports),
+    /// Give each node's verdict on a pod, and say whether the scheduler is right
+    #[command(
+        after_help = "Examples:\n  portdrift why shop/web-7d9f\n  portdrift why -n shop web-7d9f --probe\n  portdrift why -f deployment.yaml"
+    )]
+    Why(Why),
+    /// Write all of an audit's inputs to standard output, without environments, commands or secrets
+    #[command(after_help = "Example:\n  portdrift snapshot > cluster.json && portdrift check --from cluster.json")]
+    Snapshot,
+    /// Print shell completions
+    #[command(after_help = "Example:\n  source <(portdrift completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Run the node daemon, which keeps this node's PortReport current
+    Agent(Agent),
+    /// Run the cluster daemon, which confirms drift and serves it
+    Controller(Controller),
+    /// The agent's liveness and readiness probe
+    #[command(hide = true)]
+    Alive {
+        #[arg(long)]
+        file: PathBuf,
+        #[arg(long)]
+        published: bool,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Host {
+    /// Where the node's root file system is, for its runtime's socket and CNI configuration
+    #[arg(long, default_value = "/", value_name = "DIR")]
+    host_root: PathBuf,
+    /// The runtime's socket, if it is in none of the usual places
+    #[arg(long, value_name = "PATH")]
+    cri_socket: Option<PathBuf>,
+    /// Do not talk to the container runtime
+    #[arg(long, conflicts_with = "cri_socket")]
+    no_cri: bool,
+}
+
+impl From<Host> for ScanOptions {
+    fn from(Host { host_root, cri_socket, no_cri }: Host) -> Self {
+        Self { host_root, cri: if no_cri { CriSocket::Off } else { cri_socket.map_or(CriSocket::Find, CriSocket::At) } }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Origin {
+    /// Work offline on a snapshot, or on `kubectl get nodes,pods -A` as JSON or YAML; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Judging {
+    /// How long a mismatch must last before it counts
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "TIME")]
+    pub grace: SignedDuration,
+    /// Rules for drift that is accepted
+    #[arg(long, value_name = "FILE")]
+    pub ignore_file: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Check {
+    /// Scan this machine as that node of the cluster, with nothing installed
+    #[arg(long, conflicts_with = "from", value_name = "NAME")]
+    pub node: Option<String>,
+    #[command(flatten)]
+    pub origin: Origin,
+    #[command(flatten)]
+    pub judging: Judging,
+    /// List the ignored findings instead of the others
+    #[arg(long)]
+    pub show_ignored: bool,
+    /// The least severity that gives exit status 1
+    #[arg(long, default_value = "warning", value_name = "SEVERITY")]
+    pub fail_on: FailOn,
+    /// Give exit status 1 for a coverage gap too
+    #[arg(long)]
+    pub require_coverage: bool,
+    #[command(flatten)]
+    pub host: Host,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum FailOn {
+    Warning,
+    Critical,
+    Never,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Ports {
+    /// Such as 8080 or 53/UDP
+    pub port: Option<PortPattern>,
+    #[command(flatten)]
+    pub origin: Origin,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Why {
+    /// NAME or NAMESPACE/NAME
+    #[arg(required_unless_present = "filename")]
+    pub pod: Option<String>,
+    /// A pod or workload manifest that has not been applied; - is standard input
+    #[arg(short, long, conflicts_with = "pod", value_name = "FILE")]
+    pub filename: Option<PathBuf>,
+    /// Ask the scheduler too, with pods that can never bind
+    #[arg(long, conflicts_with = "from")]
+    pub probe: bool,
+    /// Where to create them [default: portdrift-probes where it exists, else the pod's namespace]
+    #[arg(long, requires = "probe", value_name = "NAMESPACE")]
+    pub probe_namespace: Option<String>,
+    #[command(flatten)]
+    pub origin: Origin,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Agent {
+    /// This node's name
+    #[arg(long, env = "NODE_NAME")]
+    pub node: String,
+    /// The time between scans
+    #[arg(long, default_value = "5s", value_parser = duration, value_name = "TIME")]
+    pub interval: SignedDuration,
+    /// A file to rewrite at each scan, for the liveness probe
+    #[arg(long, value_name = "FILE")]
+    pub alive_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub host: Host,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Controller {
+    #[command(flatten)]
+    pub judging: Judging,
+    /// Where to serve /drift and the page [default: port 8080 on every address]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    pub http_address: Option<SocketAddr>,
+    /// Where to serve /metrics, /livez and /readyz [default: port 9090 on every address]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    pub metrics_address: Option<SocketAddr>,
+    /// Settle suspicions of the scheduler with pods that can never bind
+    #[arg(long)]
+    pub probe: bool,
+    /// Where to create them
+    #[arg(long, default_value = portdrift_controller::prober::DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
+    pub probe_namespace: String,
+    /// The name of the Lease, and with -state of the ConfigMap, that the controller keeps in its namespace
+    #[arg(long, default_value = "portdrift", value_name = "NAME")]
+    pub state_name: String,
+    /// The Deployment that owns those two, so that they go when it does
+    #[arg(long, value_name = "NAME")]
+    pub owner_deployment: Option<String>,
+}
+
+fn duration(text: &str) -> Result<SignedDuration, String> {
+    let is_sane = |time: &SignedDuration| !time.is_negative() && time.as_hours() <= 24;
+    let text = if text == "0" { "0s" } else { text };
+    text.parse().ok().filter(is_sane).ok_or_else(|| "expected a time of up to a day, such as 30s or 2m".to_owned())
+}

@@ -1,0 +1,78 @@
+//! Starts the agent or the controller, with logs and a clean shutdown.
+
+use std::{io::IsTerminal, time::Duration};
+
+use anyhow::Result;
+use portdrift_controller::Home;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    args::{Agent, Controller, Global, LogFormat},
+    connect, files,
+};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+pub async fn agent(global: &Global, Agent { node, interval, alive_file, host }: Agent) -> Result<()> {
+    let shutdown = start(global, "agent")?;
+    let settings = portdrift_agent::Settings {
+        node,
+        interval: interval.unsigned_abs().max(SHORTEST_INTERVAL),
+        scan: host.into(),
+        alive_file,
+    };
+    tokio::select! {
+        result = portdrift_agent::run(connect::client(global).await?, settings) => Ok(result?),
+        () = shutdown => Ok(()),
+    }
+}
+
+pub async fn controller(global: &Global, args: Controller) -> Result<()> {
+    let shutdown = start(global, "controller")?;
+    let ignore = files::ignore_rules(args.judging.ignore_file.as_deref())?;
+    let api = connect::api(global).await?;
+    let home = Home {
+        namespace: global
+            .namespace
+            .clone()
+            .or_else(|| std::env::var("POD_NAMESPACE").ok())
+            .unwrap_or_else(|| api.default_namespace().to_owned()),
+        name: args.state_name,
+        identity: std::env::var("POD_NAME")
+            .or_else(|_| nix::unistd::gethostname().map(|host| format!("{}_{}", host.display(), std::process::id())))?,
+        owner_deployment: args.owner_deployment,
+    };
+    let settings = portdrift_controller::Settings {
+        grace: args.judging.grace,
+        http_address: args.http_address,
+        metrics_address: args.metrics_address,
+        ignore,
+        probe_namespace: args.probe.then_some(args.probe_namespace),
+        home,
+    };
+    Ok(portdrift_controller::run(api, settings, shutdown).await?)
+}
+
+/// Sets up logs, and gives what completes when the daemon is told to stop.
+fn start(global: &Global, daemon: &str) -> Result<impl Future<Output = ()> + use<>> {
+    let logs = fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+    let logs = match global.log_format {
+        LogFormat::Text => logs.boxed(),
+        LogFormat::Json => logs.json().flatten_event(true).boxed(),
+    };
+    // The libraries log each failure that portdrift then logs with its meaning.
+    let of_libraries = if global.log_level == tracing::Level::TRACE { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    let filter = Targets::new().with_default(of_libraries).with_target("portdrift", global.log_level);
+    tracing_subscriber::registry().with(logs.with_filter(filter)).try_init()?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), daemon, "starting");
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,136 @@
+//! Builds a cluster view from a snapshot, or from what `kubectl get` prints.
+
+use std::{collections::BTreeSet, path::Path};
+
+use anyhow::{Context, Result, anyhow, bail};
+use jiff::Timestamp;
+use portdrift_audit::{
+    Cluster,
+    object::{Object, ObjectKind},
+};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{
+    MIB, documents, open,
+    snapshot::{self, Header},
+};
+
+/// 150,000 pods at kubectl's usual 20 KB each are 3 GB, and twice that in UTF-16.
+const LIMIT: u64 = 8192 * MIB;
+
+const WHAT_TO_SUPPLY: &str =
+    "Supply the whole output of `portdrift snapshot` or of `kubectl get nodes,pods -A -o json`";
+
+/// A list's items are cut down one by one as they are read, so a large dump is never held whole.
+#[derive(Deserialize)]
+#[serde(expecting = "a Kubernetes object or list")]
+struct Document {
+    items: Option<Vec<Item>>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+enum Item {
+    Read(Result<Object>),
+    OfNoInterest,
+    /// The API server's own lists give the kind once, for all their items.
+    WithoutKind(Value),
+}
+
+impl From<Value> for Item {
+    fn from(value: Value) -> Self {
+        match value["kind"].as_str().map(str::to_owned) {
+            Some(kind) => Self::of_kind(&kind, value),
+            None => Self::WithoutKind(value),
+        }
+    }
+}
+
+impl Item {
+    fn of_kind(kind: &str, mut value: Value) -> Self {
+        let Ok(known) = kind.parse::<ObjectKind>() else { return Self::OfNoInterest };
+        documents::prune(&mut value);
+        let mut track = serde_path_to_error::Track::new();
+        let object = Object::parse(known, serde_path_to_error::Deserializer::new(&value, &mut track));
+        Self::Read(object.map_err(|error| anyhow!("{}: {}: {error}", documents::title(kind, &value), track.path())))
+    }
+}
+
+/// The cluster, and the time to judge it at: that of the snapshot, or for a dump the present.
+pub fn load(path: &Path) -> Result<(Cluster, Timestamp)> {
+    read(path).map_err(|error| anyhow!("cannot audit {}: {error:#}\n{WHAT_TO_SUPPLY}.", path.display()))
+}
+
+fn read(path: &Path) -> Result<(Cluster, Timestamp)> {
+    let (mut header, mut objects) = (None::<Header>, Vec::new());
+    for Document { items, rest } in
+        documents::read(open(path, LIMIT)?).context("it is not JSON or YAML as kubectl writes them")?
+    {
+        let kind = match (rest.get("kind").and_then(Value::as_str), &items) {
+            (Some(kind), _) => kind.to_owned(),
+            // kubectl writes a list's kind after its items.
+            (None, Some(_)) => bail!("its list has no kind, so it is probably cut off"),
+            (None, None) => {
+                bail!("it holds no Kubernetes object; the text of `kubectl describe` or of a table will not do")
+            }
+        };
+        if kind == snapshot::KIND {
+            if let Some(format) =
+                rest.get("format").and_then(Value::as_u64).filter(|format| *format > u64::from(snapshot::FORMAT))
+            {
+                bail!(
+                    "it is a snapshot of format {format}, and this release reads up to {}; upgrade portdrift",
+                    snapshot::FORMAT
+                );
+            }
+            header =
+                Some(serde_path_to_error::deserialize(Value::Object(rest.clone())).context("the snapshot's header")?);
+        }
+        for item in items.unwrap_or_else(|| vec![Item::of_kind(&kind, Value::Object(rest))]) {
+            let item = match (item, kind.strip_suffix("List").filter(|of| !of.is_empty())) {
+                (Item::WithoutKind(value), Some(kind)) => Item::of_kind(kind, value),
+                (Item::WithoutKind(_), None) => bail!("an item of its list has no kind"),
+                (item, _) => item,
+            };
+            if let Item::Read(object) = item {
+                objects.push(object?);
+            }
+        }
+    }
+
+    let now = header.as_ref().map_or_else(Timestamp::now, |header| header.taken_at);
+    let mut cluster = Cluster::new(now);
+    match &header {
+        Some(header) => header.circumstances.apply_to(&mut cluster),
+        None => note_omissions(&objects, &mut cluster)?,
+    }
+    objects.into_iter().for_each(|object| cluster.apply(object, now));
+    Ok((cluster, now))
+}
+
+/// A dump does not say what it leaves out, and a missing holder would make a port look free.
+fn note_omissions(objects: &[Object], cluster: &mut Cluster) -> Result<()> {
+    let of_kind = |kind| objects.iter().filter(move |object| object.kind() == kind);
+    for (kind, plural) in [(ObjectKind::Node, "nodes"), (ObjectKind::Pod, "pods")] {
+        if of_kind(kind).next().is_none() {
+            bail!("it holds no {plural}");
+        }
+    }
+    if of_kind(ObjectKind::PortReport).next().is_none() {
+        cluster.set_unread(
+            ObjectKind::PortReport,
+            Some("the file has no PortReports, so no node's sockets and rules were seen".to_owned()),
+        );
+    }
+    let namespaces: BTreeSet<_> = of_kind(ObjectKind::Pod).map(|pod| &pod.meta().namespace).collect();
+    if let (1, Some(only)) = (namespaces.len(), namespaces.first()) {
+        let doubt = format!(
+            "every pod in the file is in the namespace {only}; if it was made without -A, held ports will look free"
+        );
+        cluster.set_unread(ObjectKind::Pod, Some(doubt));
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! The snapshot format: a header, and Kubernetes objects cut down to what the audit reads.
+
+use jiff::Timestamp;
+use portdrift_audit::object::Object;
+use portdrift_controller::inputs::Circumstances;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+pub const KIND: &str = "Snapshot";
+
+/// The newest format that this release writes and reads.
+pub const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Header {
+    pub format: u32,
+    pub taken_at: Timestamp,
+    #[serde(flatten)]
+    pub circumstances: Circumstances,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    api_version: &'static str,
+    kind: &'static str,
+    #[serde(flatten)]
+    header: Header,
+    items: Vec<Box<RawValue>>,
+}
+
+impl Snapshot {
+    pub fn new(circumstances: Circumstances, taken_at: Timestamp, items: Vec<Box<RawValue>>) -> Self {
+        Self {
+            api_version: portdrift_model::API_VERSION,
+            kind: KIND,
+            header: Header { format: FORMAT, taken_at, circumstances },
+            items,
+        }
+    }
+}
+
+/// One line for an object.
+pub fn item(object: &Object) -> serde_json::Result<Box<RawValue>> {
+    let mut value = serde_json::to_value(object)?;
+    super::documents::prune(&mut value);
+    serde_json::value::to_raw_value(&value)
+}
