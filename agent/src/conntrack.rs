@@ -1,0 +1,115 @@
+//! Tracked UDP flows to the node's ports (`linux/netfilter/nfnetlink_conntrack.h`).
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::{IpAddr, SocketAddr},
+};
+
+use nix::sys::socket::SockProtocol;
+use portdrift_model::{Family, Port, Protocol, UdpFlow};
+
+use crate::{
+    bytes::{self, Fields},
+    host::Host,
+    netlink::{Attributes, Netlink},
+    outcome::{Needs, Outcome, Unread},
+    sysctl,
+};
+
+const IPCTNL_MSG_CT_GET: u16 = 1 << 8 | 1;
+const CTA_TUPLE_ORIG: u16 = 1;
+const CTA_TUPLE_REPLY: u16 = 2;
+const CTA_STATUS: u16 = 3;
+const CTA_TIMEOUT: u16 = 7;
+const CTA_TUPLE_IP: u16 = 1;
+const CTA_TUPLE_PROTO: u16 = 2;
+const CTA_PROTO_NUM: u16 = 1;
+const CTA_PROTO_SRC_PORT: u16 = 2;
+const CTA_PROTO_DST_PORT: u16 = 3;
+const IPS_ASSURED: u32 = 1 << 2;
+
+/// One tracked UDP flow.
+pub struct Entry {
+    sender: SocketAddr,
+    destination: SocketAddr,
+    receiver: SocketAddr,
+    is_stream: bool,
+    seconds_left: u32,
+}
+
+/// The flows to each UDP port of `ports` on a local address. Dumps nothing when there is no such port.
+pub fn flows(host: &mut Host, ports: &[Port], local: &[IpAddr]) -> Outcome<Vec<(Port, UdpFlow)>> {
+    let unread = |error: io::Error| Unread::failed("tracked connections", &error, Needs::NetAdmin);
+    let timeouts = match Timeouts::read() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Err(Unread::Absent("the kernel tracks no connections".into()));
+        }
+        timeouts => timeouts.map_err(unread)?,
+    };
+    if ports.iter().all(|port| port.protocol != Protocol::Udp) {
+        return Ok(Vec::new());
+    }
+    if host.would_load("nf_conntrack_netlink") {
+        return Err(Unread::Failed("tracked connections cannot be listed until nf_conntrack_netlink is loaded".into()));
+    }
+    let mut groups = BTreeMap::new();
+    let mut netlink = Netlink::open(SockProtocol::NetlinkNetFilter).map_err(unread)?;
+    let each = |message: &[u8]| {
+        let Some(entry) = decode(message) else { return Ok(()) };
+        let (port, destination) = (Port::udp(entry.destination.port()), entry.destination.ip());
+        if ports.contains(&port) && (destination.is_loopback() || local.contains(&destination)) {
+            let (receiver, sender, idle_seconds) = (entry.receiver, entry.sender, timeouts.idle_seconds(&entry));
+            let first = UdpFlow { destination, receiver, sender, senders: 0, idle_seconds };
+            let flow = groups.entry((port, destination, receiver)).or_insert(first);
+            flow.senders += 1;
+            (flow.idle_seconds, flow.sender) = (flow.idle_seconds, flow.sender).min((idle_seconds, sender));
+        }
+        Ok(())
+    };
+    netlink.dump(IPCTNL_MSG_CT_GET, &[0; 4], each).map_err(unread)?;
+    Ok(groups.into_iter().map(|((port, ..), flow)| (port, flow)).collect())
+}
+
+/// Each packet winds a flow's timer back up to one of these, so what is left of it tells the time since.
+struct Timeouts {
+    single: u32,
+    stream: u32,
+}
+
+impl Timeouts {
+    fn read() -> io::Result<Self> {
+        let seconds = |name| sysctl::setting(name)?.parse().map_err(io::Error::other);
+        Ok(Self {
+            single: seconds("netfilter/nf_conntrack_udp_timeout")?,
+            stream: seconds("netfilter/nf_conntrack_udp_timeout_stream")?,
+        })
+    }
+
+    fn idle_seconds(&self, entry: &Entry) -> u32 {
+        let full = if entry.is_stream || entry.seconds_left > self.single { self.stream } else { self.single };
+        full.saturating_sub(entry.seconds_left)
+    }
+}
+
+/// `None` for the flows of other protocols.
+pub fn decode(message: &[u8]) -> Option<Entry> {
+    let family = bytes::family_of(message.u8_at(0)?)?;
+    let attributes = Attributes::after(4, message);
+    let (sender, destination) = udp_tuple(attributes.nested(CTA_TUPLE_ORIG), family)?;
+    let (receiver, _) = udp_tuple(attributes.nested(CTA_TUPLE_REPLY), family)?;
+    let is_stream = attributes.be32(CTA_STATUS)? & IPS_ASSURED != 0;
+    Some(Entry { sender, destination, receiver, is_stream, seconds_left: attributes.be32(CTA_TIMEOUT)? })
+}
+
+fn udp_tuple(tuple: Attributes, family: Family) -> Option<(SocketAddr, SocketAddr)> {
+    let (addresses, ports) = (tuple.nested(CTA_TUPLE_IP), tuple.nested(CTA_TUPLE_PROTO));
+    if ports.get(CTA_PROTO_NUM)? != [bytes::protocol_number(Protocol::Udp)] {
+        return None;
+    }
+    let (source, destination) = if family == Family::IPv4 { (1, 2) } else { (3, 4) };
+    let end = |address, port| {
+        Some(SocketAddr::new(addresses.get(address)?.address_at(0, family)?, ports.get(port)?.be16_at(0)?))
+    };
+    Some((end(source, CTA_PROTO_SRC_PORT)?, end(destination, CTA_PROTO_DST_PORT)?))
+}

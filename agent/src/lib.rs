@@ -1,0 +1,26 @@
+//! Reads one node's ports and publishes them as its `PortReport`.
+//!
+//! The agent judges nothing, runs no other program and changes nothing on the node. Each source is a module, a
+//! [`Scanner`] puts them together, and [`run`] keeps the report current.
+
+mod bytes;
+mod cilium;
+mod cni;
+mod conntrack;
+mod error;
+mod host;
+mod links;
+mod nat;
+mod netlink;
+mod outcome;
+mod pace;
+mod publish;
+mod runtime;
+mod scanner;
+mod sockets;
+mod sysctl;
+mod unix_http;
+
+pub use error::Error;
+pub use publish::{Settings, check_alive, run};
+pub use scanner::{CriSocket, ScanOptions, Scanner};

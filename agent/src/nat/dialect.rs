@@ -1,0 +1,115 @@
+//! What the programs that write NAT rules call their chains, and what their comments say.
+
+use portdrift_model::{Datapath, Family, Origin, SandboxHint};
+
+use super::{
+    rule::{Match, Rule},
+    walk::Step,
+};
+
+const PORTMAP_CHAIN: &str = "CNI-HOSTPORT-DNAT";
+const KUBENET_CHAIN: &str = "KUBE-HOSTPORTS";
+const PORTMAP_TABLE: &str = "cni_hostport";
+const CRIO_TABLE: &str = "crio-hostports";
+const KUBE_PROXY_TABLE: &str = "kube-proxy";
+
+/// One table, as packets of one family see it.
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub datapath: Datapath,
+    pub family: Family,
+    pub name: String,
+}
+
+/// The chains that list hostPorts. They are read even if nothing jumps to them.
+pub fn host_port_chains(table: &Table) -> &'static [&'static str] {
+    match table.name.as_str() {
+        "nat" => &[PORTMAP_CHAIN, KUBENET_CHAIN],
+        PORTMAP_TABLE => &["hostip_hostports", "hostports"],
+        CRIO_TABLE => &["hostports"],
+        _ => &[],
+    }
+}
+
+/// Whether the rules of `chain` are hostPorts.
+pub fn holds_host_ports(table: &Table, chain: &str) -> bool {
+    host_port_chains(table).contains(&chain) || starts_with_any(chain, &["CNI-DN-", "KUBE-HP-"])
+}
+
+/// Whether `chain` spreads one Service's traffic over its endpoints. The walk stops there: such chains are most of
+/// a table, and change with every endpoint.
+pub fn is_service_chain(table: &Table, chain: &str) -> bool {
+    match table.name.as_str() {
+        KUBE_PROXY_TABLE => starts_with_any(chain, &["external-", "service-"]) && chain.contains('/'),
+        _ => starts_with_any(chain, &["KUBE-EXT-", "KUBE-SVC-", "KUBE-SVL-", "KUBE-FW-", "KUBE-XLB-"]),
+    }
+}
+
+/// Whether `rule` serves only Services' virtual addresses. node-local-dns makes one of those local and exempts it
+/// from NAT, and the ipsets of IPVS mode and Antrea hold nothing else.
+pub fn is_for_cluster_ip(table: &Table, chain: &str, rule: &Rule) -> bool {
+    let target = rule.target_chain().unwrap_or_default();
+    match table.name.as_str() {
+        KUBE_PROXY_TABLE => target.starts_with("service-") && is_service_chain(table, target),
+        _ if rule.matches.contains(&Match::IpSet) => starts_with_any(chain, &["KUBE-", "ANTREA-"]),
+        _ => chain == "KUBE-SERVICES" && rule.comment().is_some_and(|comment| comment.ends_with(" cluster IP")),
+    }
+}
+
+/// Who the translation at the end of `trail` is for, and the step that says so.
+pub fn origin<'a>(table: &Table, trail: &'a [Step], last: &'a Step) -> (Origin, &'a Step) {
+    if let Some(step) = trail.iter().find(|step| host_port_chains(table).contains(&&*step.chain))
+        && let Some(hint) = sandbox_hint(table, step)
+    {
+        return (Origin::HostPort(hint), step);
+    }
+    let other = |name: &str| Origin::Other { name: name.to_owned() };
+    let origin = match (&*last.chain, last.rule.target_chain()) {
+        (chain, Some(target)) => {
+            let service = service_name(table, &last.rule, target);
+            let is_node_port = chain == "KUBE-NODEPORTS" || last.rule.map.as_deref() == Some("service-nodeports");
+            if is_node_port { Origin::NodePort { service } } else { Origin::ExternalIp { service } }
+        }
+        ("OVN-KUBE-NODEPORT" | "OVN-KUBE-ETP", _) => Origin::NodePort { service: None },
+        ("OVN-KUBE-EXTERNALIP", _) => Origin::ExternalIp { service: None },
+        ("DOCKER" | "DOCKER-INGRESS" | "DOCKER_OUTPUT", _) => other("Docker"),
+        ("ANTREA-NODE-PORT-LOCAL", _) => other("Antrea NodePortLocal"),
+        _ if table.name == "docker-bridges" => other("Docker"),
+        (chain, None) => other(chain),
+    };
+    (origin, last)
+}
+
+/// `None` for a rule that somebody else put into a hostPort chain.
+fn sandbox_hint(table: &Table, step: &Step) -> Option<SandboxHint> {
+    let (comment, none) = (step.rule.comment()?, SandboxHint::default());
+    match (table.name.as_str(), &*step.chain) {
+        (PORTMAP_TABLE, _) => Some(SandboxHint { sandbox: Some(comment.into()), ..none }),
+        (CRIO_TABLE, _) => Some(SandboxHint { sandbox_hash: Some(comment.into()), ..none }),
+        // `dnat name: "NETWORK" id: "SANDBOX"`. A long name cuts the id short, and then it names no sandbox.
+        (_, PORTMAP_CHAIN) => {
+            let rest = comment.strip_prefix("dnat name: \"")?;
+            let (network, id) = rest.split_once("\" id: \"").unwrap_or((rest, ""));
+            Some(SandboxHint { sandbox: id.strip_suffix('"').map(Into::into), network: Some(network.into()), ..none })
+        }
+        // CRI-O's `k8s_POD_NAMESPACE_UID_ATTEMPT hostport PORT`, or kubenet's `POD_NAMESPACE hostport PORT`.
+        _ => match comment.split_once(" hostport ")?.0.split('_').collect::<Vec<_>>()[..] {
+            ["k8s", pod, namespace, uid, _] => {
+                Some(SandboxHint { pod: Some(format!("{namespace}/{pod}")), pod_uid: Some(uid.into()), ..none })
+            }
+            [pod, namespace] => Some(SandboxHint { pod: Some(format!("{namespace}/{pod}")), ..none }),
+            _ => None,
+        },
+    }
+}
+
+/// From the chain `external-HASH-NAMESPACE/NAME/tcp/PORT`, or the comment `NAMESPACE/NAME:PORT external IP`.
+fn service_name(table: &Table, rule: &Rule, target: &str) -> Option<String> {
+    let text = if table.name == KUBE_PROXY_TABLE { target.splitn(3, '-').nth(2)? } else { rule.comment()? };
+    let (namespace, rest) = text.split_once('/')?;
+    Some(format!("{namespace}/{}", rest.split(['/', ':', ' ']).next()?))
+}
+
+fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {
+    prefixes.iter().any(|prefix| name.starts_with(prefix))
+}

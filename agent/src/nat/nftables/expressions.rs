@@ -1,0 +1,276 @@
+//! Runs a rule's expressions without a packet, to learn what it tests and does (`linux/netfilter/nf_tables.h`).
+//!
+//! Each expression's attributes are numbered from 1, in the order that the comment on its function gives.
+
+use std::{io, rc::Rc};
+
+use portdrift_model::Family;
+
+use super::{
+    registers::{Registers, Value},
+    sets::{self, Data, Element},
+};
+use crate::{
+    bytes::{self, Fields},
+    nat::{
+        rule::{Action, Field, LINK_NAME_LENGTH, Match, RTN_LOCAL, Rule, STATE_NEW},
+        xtables::Extension,
+    },
+    netlink::Attributes,
+};
+
+const NFTA_RULE_HANDLE: u16 = 3;
+const NFTA_RULE_EXPRESSIONS: u16 = 4;
+const NFTA_RULE_USERDATA: u16 = 7;
+const NFTA_EXPR_NAME: u16 = 1;
+const NFTA_EXPR_DATA: u16 = 2;
+/// Each lookup multiplies a rule by its set's size, and the kernel allows a rule 128 expressions.
+const MAX_VARIANTS: usize = 1_000_000;
+const MAX_LOOKUPS: usize = 128;
+
+/// Gives the elements of the set with a name.
+pub type Sets<'a> = &'a mut dyn FnMut(&str) -> io::Result<Rc<[Element]>>;
+
+/// Decodes the rule in `message` for packets of `family`. A lookup gives one rule for each element.
+pub fn decode(message: &[u8], family: Family, sets: Sets, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
+    let attributes = Attributes::after(4, message);
+    let handle = attributes.get(NFTA_RULE_HANDLE).and_then(|handle| handle.array_at(0)).map(u64::from_be_bytes);
+    let comment = attributes.get(NFTA_RULE_USERDATA).and_then(sets::comment);
+    let mut finish = |mut rule: Rule| {
+        rule.matches.extend(comment.clone().map(Match::Comment));
+        each(Rule { handle, ..rule });
+    };
+    let state = State { family, registers: Registers::default(), rule: Rule::default(), lookups: 0 };
+    Decoder { sets, finish: &mut finish, variants: 0 }.run(state, attributes.nested(NFTA_RULE_EXPRESSIONS))
+}
+
+struct Decoder<'a> {
+    sets: Sets<'a>,
+    finish: &'a mut dyn FnMut(Rule),
+    variants: usize,
+}
+
+/// A rule as far as it has been run.
+#[derive(Clone)]
+struct State {
+    family: Family,
+    registers: Registers,
+    rule: Rule,
+    lookups: usize,
+}
+
+impl Decoder<'_> {
+    fn run(&mut self, mut state: State, mut expressions: Attributes) -> io::Result<()> {
+        while state.rule.action == Action::Continue
+            && let Some((_, expression)) = expressions.next()
+        {
+            let name = bytes::until_nul(Attributes(expression).get(NFTA_EXPR_NAME).unwrap_or_default());
+            let arguments = Attributes(expression).nested(NFTA_EXPR_DATA);
+            if name == b"lookup" {
+                return self.look_up(state, arguments, expressions);
+            }
+            if state.apply(name, arguments).is_none() {
+                state.give_up(format!("the expression {}", bytes::text(name)));
+            }
+        }
+        (self.finish)(state.rule);
+        Ok(())
+    }
+
+    /// Set, source register, destination register, set id, flags.
+    fn look_up(&mut self, mut state: State, arguments: Attributes, rest: Attributes) -> io::Result<()> {
+        let (name, key) = (arguments.text(1).unwrap_or_default(), arguments.be32(2).unwrap_or(0));
+        let (result, negated) = (arguments.be32(3), arguments.be32(5).unwrap_or(0) & 1 != 0);
+        let elements = (self.sets)(&name)?;
+        state.lookups += 1;
+        self.variants += elements.len() + 1;
+        if self.variants > MAX_VARIANTS || state.lookups > MAX_LOOKUPS {
+            return Err(io::Error::other("a rule combines too many set elements to follow"));
+        }
+        let conditions = |state: &State, element: &Element| {
+            let last = element.last.as_ref().unwrap_or(&element.first);
+            let matches = state.registers.match_key(key, &element.first, last, state.family);
+            matches
+                .filter(|matches| !matches.is_empty())
+                .unwrap_or_else(|| vec![Match::Unknown(format!("the set {name}"))])
+        };
+        if result.is_none() {
+            let joined = join(elements.iter().map(|element| conditions(&state, element)), negated);
+            if let Some(test) = joined.or_else(|| negated.then(|| Match::Unknown(format!("the set {name}")))) {
+                state.rule.matches.push(test);
+                return self.run(state, rest);
+            }
+        }
+        for element in elements.iter() {
+            let mut variant = state.clone();
+            variant.rule.matches.extend(conditions(&state, element));
+            variant.rule.matches.extend(element.comment.clone().map(Match::Comment));
+            if let Some((register, data)) = result.zip(element.data.clone()) {
+                // nft names the maps that are written inside a rule `__map0` and so on.
+                variant.rule.map = Some(name.clone()).filter(|name| !name.starts_with("__"));
+                variant.store(register, data);
+            }
+            self.run(variant, rest)?;
+        }
+        Ok(())
+    }
+}
+
+/// One match for a set whose elements each test the same one thing.
+fn join(mut elements: impl Iterator<Item = Vec<Match>>, negated: bool) -> Option<Match> {
+    let joined = elements.try_fold(Match::Fixed(false), |joined, matches| {
+        let [next] = <[Match; 1]>::try_from(matches).ok()?;
+        match (joined, next) {
+            (Match::Fixed(false), only) | (only, Match::Fixed(false)) => Some(only),
+            (Match::In { field, mut spans, negated }, Match::In { spans: more, .. }) => {
+                spans.extend(more);
+                Some(Match::In { field, spans, negated })
+            }
+            (joined, next) => (joined == next).then_some(joined),
+        }
+    })?;
+    Some(match joined {
+        Match::In { field, spans, .. } => Match::In { field, spans, negated },
+        Match::Fixed(answer) => Match::Fixed(answer != negated),
+        unknown => unknown,
+    })
+}
+
+impl State {
+    /// `None` if the expression is not understood.
+    fn apply(&mut self, name: &[u8], arguments: Attributes) -> Option<()> {
+        match name {
+            b"counter" | b"log" | b"last" | b"notrack" | b"dynset" | b"dup" => {}
+            // Without a destination register these write to the packet or its marks.
+            b"meta" | b"ct" if arguments.get(1).is_none() => {}
+            b"payload" if arguments.get(1).is_none() => self.rule.action = Action::Opaque("a header rewrite".into()),
+            b"payload" => self.registers.store(arguments.be32(1)?, self.payload(arguments)?)?,
+            b"meta" => self.registers.store(arguments.be32(1)?, self.meta(arguments.be32(2)?))?,
+            b"ct" => self.registers.store(arguments.be32(1)?, connection(arguments.be32(2)?))?,
+            b"fib" => self.registers.store(arguments.be32(1)?, route(arguments)?)?,
+            b"numgen" => self.registers.store(arguments.be32(1)?, Value::Unknown("chance"))?,
+            b"immediate" => self.store(arguments.be32(1)?, sets::data(arguments, 2)?),
+            b"bitwise" => self.bitwise(arguments)?,
+            b"cmp" => self.compare(arguments)?,
+            b"range" => self.range(arguments)?,
+            b"match" => self.rule.matches.extend(extension(arguments)?.to_matches(self.family)),
+            b"target" => self.rule.action = extension(arguments)?.to_action(self.family),
+            // Type, family, and the registers of the lowest address, the highest, and the lowest port.
+            b"nat" => self.translate(arguments.be32(3), arguments.be32(5)),
+            b"redir" => self.translate(None, arguments.be32(1)),
+            b"reject" | b"queue" | b"tproxy" | b"synproxy" | b"fwd" => {
+                self.rule.action = Action::Opaque(bytes::text(name))
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// An expression that is not understood may have ended the rule, or written to any register.
+    fn give_up(&mut self, what: String) {
+        self.rule.matches.push(Match::Unknown(what));
+        self.registers = Registers::default();
+    }
+
+    fn store(&mut self, register: u32, data: Data) {
+        match data {
+            Data::Verdict(action) => self.rule.action = action,
+            Data::Value(bytes) => drop(self.registers.store(register, Value::Known(bytes))),
+        }
+    }
+
+    /// Destination register, header, offset, length.
+    fn payload(&self, arguments: Attributes) -> Option<Value> {
+        const NETWORK: u32 = 1;
+        const TRANSPORT: u32 = 2;
+        let (field, longest) = match (arguments.be32(2)?, arguments.be32(3)?, self.family) {
+            (NETWORK, 9, Family::IPv4) | (NETWORK, 6, Family::IPv6) => (Field::Protocol, 1),
+            (NETWORK, 12, Family::IPv4) | (NETWORK, 8, Family::IPv6) => {
+                (Field::Source, bytes::address_length(self.family))
+            }
+            (NETWORK, 16, Family::IPv4) | (NETWORK, 24, Family::IPv6) => {
+                (Field::Destination, bytes::address_length(self.family))
+            }
+            (TRANSPORT, 2, _) => (Field::Port, 2),
+            _ => return Some(Value::Unknown("a header field other than the destination")),
+        };
+        let length = arguments.be32(4)? as usize;
+        Some(if length <= longest {
+            Value::field(field, length)
+        } else {
+            Value::Unknown("several header fields at once")
+        })
+    }
+
+    fn meta(&self, key: u32) -> Value {
+        match key {
+            3 => Value::Unknown("the packet's mark"),
+            6 => Value::field(Field::InLink, LINK_NAME_LENGTH),
+            7 => Value::field(Field::OutLink, LINK_NAME_LENGTH),
+            15 => Value::Known(vec![bytes::family_number(self.family)]),
+            16 => Value::field(Field::Protocol, 1),
+            _ => Value::Unknown("the packet's metadata"),
+        }
+    }
+
+    /// Source register, destination register, length, mask, xor. Shifts have no mask.
+    fn bitwise(&mut self, arguments: Attributes) -> Option<()> {
+        let value =
+            self.registers.load(arguments.be32(1)?).bitwise(sets::value(arguments, 4)?, sets::value(arguments, 5)?);
+        self.registers.store(arguments.be32(2)?, value)
+    }
+
+    /// Register, operator (`==`, `!=`, `<`, `<=`, `>`, `>=`), value.
+    fn compare(&mut self, arguments: Attributes) -> Option<()> {
+        let value = sets::value(arguments, 3)?;
+        let (lowest, highest) = (vec![0; value.len()], vec![u8::MAX; value.len()]);
+        let (first, last, negated) = match arguments.be32(2)? {
+            operator @ (0 | 1) => (value, value, operator == 1),
+            operator @ (2 | 5) => (value, &highest[..], operator == 2),
+            operator @ (3 | 4) => (&lowest[..], value, operator == 4),
+            _ => return None,
+        };
+        self.rule.matches.push(self.registers.load(arguments.be32(1)?).between(first, last, negated, self.family));
+        Some(())
+    }
+
+    /// Register, operator (inside, outside), first, last.
+    fn range(&mut self, arguments: Attributes) -> Option<()> {
+        let (first, last, negated) = (sets::value(arguments, 3)?, sets::value(arguments, 4)?, arguments.be32(2)? != 0);
+        self.rule.matches.push(self.registers.load(arguments.be32(1)?).between(first, last, negated, self.family));
+        Some(())
+    }
+
+    fn translate(&mut self, address: Option<u32>, port: Option<u32>) {
+        let known = |register| if let Value::Known(bytes) = self.registers.load(register) { bytes } else { Vec::new() };
+        let address = address.map(|register| known(register).address_at(0, self.family));
+        let port = port.map(|register| known(register).be16_at(0));
+        self.rule.action = match (address, port) {
+            (Some(None), _) | (_, Some(None)) => Action::Opaque("a translation to a computed address".into()),
+            _ => Action::Translate { address: address.flatten(), port: port.flatten() },
+        };
+    }
+}
+
+fn connection(key: u32) -> Value {
+    const STATE: u32 = 0;
+    if key == STATE { Value::Known(STATE_NEW.to_ne_bytes().to_vec()) } else { Value::Unknown("the tracked connection") }
+}
+
+/// Destination register, result, flags.
+fn route(arguments: Attributes) -> Option<Value> {
+    const ADDRESS_TYPE: u32 = 3;
+    const OF_SOURCE: u32 = 1;
+    const OF_DESTINATION: u32 = 2;
+    Some(match (arguments.be32(2)?, arguments.be32(3)?) {
+        (ADDRESS_TYPE, OF_DESTINATION) => Value::Known(u32::from(RTN_LOCAL).to_ne_bytes().to_vec()),
+        (ADDRESS_TYPE, OF_SOURCE) => Value::field(Field::SourceType, 4),
+        _ => Value::Unknown("a route"),
+    })
+}
+
+/// Name, revision, the iptables struct.
+fn extension(arguments: Attributes<'_>) -> Option<Extension<'_>> {
+    let (name, revision) = (bytes::until_nul(arguments.get(1)?), arguments.be32(2)?.try_into().ok()?);
+    Some(Extension { name, revision, data: arguments.get(3)? })
+}

@@ -1,0 +1,117 @@
+//! The packet that is sent through the rules in thought, and whether it passes a match.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use portdrift_model::{Family, Hook, Link};
+
+use super::rule::{self, Field, LINK_NAME_LENGTH, Match, RTN_LOCAL, RTN_UNICAST, Span};
+
+/// How bridges and tunnels for containers are named. No client outside the cluster comes in by one.
+const INNER_LINK_PREFIXES: [&str; 16] = [
+    "docker",
+    "br-",
+    "cni",
+    "cbr",
+    "kube-",
+    "flannel",
+    "tunl",
+    "vxlan",
+    "cilium",
+    "weave",
+    "antrea",
+    "ovn-",
+    "podman",
+    "nerdctl",
+    "virbr",
+    "nodelocaldns",
+];
+
+/// What the walk needs to know of the node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    addresses: Vec<IpAddr>,
+    /// The names of the links that clients may come in by.
+    uplinks: Vec<u128>,
+}
+
+impl Node {
+    pub fn new(links: &[Link]) -> Self {
+        // Open vSwitch moves the node's own address to `br-ex`.
+        let is_inner = |name: &str| name != "br-ex" && INNER_LINK_PREFIXES.iter().any(|inner| name.starts_with(inner));
+        let uplinks =
+            links.iter().filter(|link| link.name != "lo" && !link.addresses.is_empty() && !is_inner(&link.name));
+        let mut addresses: Vec<_> = links.iter().flat_map(|link| link.addresses.iter().copied()).collect();
+        addresses.sort();
+        addresses.dedup();
+        Self { addresses, uplinks: uplinks.map(|link| link_number(&link.name)).collect() }
+    }
+
+    /// The wildcard, which stands for an address that no rule names, and the node's addresses but for loopback.
+    pub fn destinations(&self, family: Family) -> impl Iterator<Item = IpAddr> + '_ {
+        let own =
+            self.addresses.iter().filter(move |&&address| Family::of(address) == family && !address.is_loopback());
+        [family.wildcard()].into_iter().chain(own.copied())
+    }
+}
+
+pub fn loopback(family: Family) -> IpAddr {
+    match family {
+        Family::IPv4 => Ipv4Addr::LOCALHOST.into(),
+        Family::IPv6 => Ipv6Addr::LOCALHOST.into(),
+    }
+}
+
+/// The first packet of a connection to a local address.
+#[derive(Clone, Copy)]
+pub struct Packet<'a> {
+    pub node: &'a Node,
+    pub hook: Hook,
+    pub destination: IpAddr,
+}
+
+impl Packet<'_> {
+    /// Whether the packet passes `test`, its port aside. `Err` names what that depends on.
+    pub fn passes<'m>(&self, test: &'m Match) -> Result<bool, &'m str> {
+        let (field, spans, negated) = match test {
+            Match::In { field, spans, negated } => (*field, spans, *negated),
+            Match::Fixed(answer) => return Ok(*answer),
+            Match::Comment(_) => return Ok(true),
+            Match::IpSet => return Err("an ipset"),
+            Match::Unknown(what) => return Err(what),
+        };
+        let has = |value: u128| spans.iter().any(|&(first, last)| (first..=last).contains(&value));
+        let family = Family::of(self.destination);
+        let inside = match (field, self.hook) {
+            (Field::Protocol | Field::Port | Field::Multiport, _) => return Ok(true),
+            (Field::Source, Hook::Output) if self.destination.is_loopback() => {
+                has(rule::address_number(loopback(family)))
+            }
+            (Field::Destination, _) | (Field::Source, Hook::Output) => has(rule::address_number(self.destination)),
+            (Field::Source, Hook::Prerouting) => holds_clients(spans, family).ok_or("the client's address")?,
+            (Field::SourceType, Hook::Output) => has(RTN_LOCAL.into()),
+            (Field::SourceType, Hook::Prerouting) => has(RTN_UNICAST.into()),
+            (Field::OutLink, Hook::Output) => has(link_number("lo")),
+            (Field::InLink, Hook::Output) | (Field::OutLink, Hook::Prerouting) => has(link_number("")),
+            (Field::InLink, Hook::Prerouting) => match self.node.uplinks.iter().filter(|&&name| has(name)).count() {
+                0 => false,
+                count if count == self.node.uplinks.len() => true,
+                _ => return Err("the link that the client comes in by"),
+            },
+        };
+        Ok(inside != negated)
+    }
+}
+
+/// Whether `spans` hold every client from outside or none. `None` if they may hold some.
+fn holds_clients(spans: &[Span], family: Family) -> Option<bool> {
+    let (everyone, loopback) = match family {
+        Family::IPv4 => ((0, u32::MAX.into()), 0x7f00_0000..=0x7fff_ffff),
+        Family::IPv6 => ((0, u128::MAX), 1..=1),
+    };
+    let is_loopback = |(first, last): &Span| loopback.contains(first) && loopback.contains(last);
+    if spans.contains(&everyone) { Some(true) } else { spans.iter().all(is_loopback).then_some(false) }
+}
+
+fn link_number(name: &str) -> u128 {
+    rule::number(&rule::padded(name.as_bytes(), LINK_NAME_LENGTH, 0))
+}

@@ -1,0 +1,190 @@
+//! Sends a packet to each local address through one table, and turns what took it into mappings.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+};
+
+use portdrift_model::{Family, Hook, Mapping, Origin, Place, Port, Undecoded};
+use sha2::{Digest, Sha256};
+
+use super::{
+    Translations,
+    dialect::{self, Table},
+    packet::{self, Node, Packet},
+    ports::Ports,
+    removal,
+    rule::{Action, BaseChain, Chains},
+    walk::{Flow, Mode, Step, Walker},
+};
+
+/// A rule for more ports than this is not listed port by port.
+const MAX_PORTS_OF_A_RULE: usize = 256;
+
+/// The mappings of `table`, which packets enter by `bases`.
+pub fn survey(table: &Table, bases: &[BaseChain], chains: &mut dyn Chains, node: &Node) -> io::Result<Translations> {
+    let mut survey = Survey { table, node, walker: Walker::new(table, chains), undecoded: BTreeSet::new() };
+    let listed = survey.list_host_ports()?;
+    // Keyed by the mapping without its places, so that both hooks fill in one entry.
+    let mut placed = BTreeMap::<Mapping, Mapping>::new();
+    for base in bases {
+        for (place, mapping) in survey.follow(base)? {
+            let entry = placed.entry(Mapping { skips_loopback: false, ..mapping.clone() }).or_insert(mapping.clone());
+            entry.skips_loopback |= mapping.skips_loopback;
+            let turn = if base.hook == Hook::Prerouting { &mut entry.prerouting } else { &mut entry.output };
+            *turn = Some(turn.map_or(place, |earlier| earlier.min(place)));
+        }
+    }
+    for mapping in listed {
+        placed.entry(mapping.clone()).or_insert(mapping);
+    }
+    Ok(Translations { mappings: placed.into_values().collect(), undecoded: survey.undecoded.into_iter().collect() })
+}
+
+struct Survey<'a> {
+    table: &'a Table,
+    node: &'a Node,
+    walker: Walker<'a>,
+    undecoded: BTreeSet<Undecoded>,
+}
+
+/// For each port and way through the rules, in the order that packets try them: the steps, and the destination
+/// addresses that get to the end.
+type Hits = BTreeMap<(Port, Vec<usize>), (Vec<Step>, Vec<IpAddr>)>;
+
+impl Survey<'_> {
+    /// Every hostPort rule, whether or not a packet reaches it.
+    fn list_host_ports(&mut self) -> io::Result<Vec<Mapping>> {
+        let (mut mappings, wildcard) = (Vec::new(), self.table.family.wildcard());
+        for chain in dialect::host_port_chains(self.table) {
+            let mut hits = Hits::new();
+            self.send(chain, Hook::Prerouting, wildcard, Mode::List, &mut hits)?;
+            for host_ip in self.host_ips() {
+                self.send(chain, Hook::Prerouting, host_ip, Mode::List, &mut hits)?;
+            }
+            for ((port, _), (trail, reached)) in hits {
+                let addresses = if reached.contains(&wildcard) { vec![wildcard] } else { reached };
+                mappings.extend(addresses.into_iter().filter_map(|address| mapping(self.table, &trail, port, address)));
+            }
+        }
+        mappings.retain(|mapping| matches!(mapping.origin, Origin::HostPort(_)));
+        Ok(mappings)
+    }
+
+    /// The mappings that packets reach from `base`, each with its turn.
+    fn follow(&mut self, base: &BaseChain) -> io::Result<Vec<(Place, Mapping)>> {
+        let loopback = packet::loopback(self.table.family);
+        let mut destinations: BTreeSet<_> = self.node.destinations(self.table.family).collect();
+        if base.hook == Hook::Output {
+            destinations.extend(self.host_ips().into_iter().filter(IpAddr::is_loopback).chain([loopback]));
+        }
+        let mut hits = Hits::new();
+        for &destination in &destinations {
+            self.send(&base.name, base.hook, destination, Mode::Follow, &mut hits)?;
+        }
+        let mut ordered = Vec::<Mapping>::new();
+        for ((port, _), (trail, reached)) in hits {
+            for mapping in self.summarize(&trail, port, &reached, &destinations) {
+                // kube-proxy counts a NodePort's loopback traffic in a rule of its own, just before the real one.
+                ordered.pop_if(|last| {
+                    mapping.covers(last.address) && *last == Mapping { address: last.address, ..mapping.clone() }
+                });
+                ordered.push(mapping);
+            }
+        }
+        let (priority, chain) = (base.priority, chain_id(self.table, base));
+        let ranked = ordered.chunk_by(|a, b| a.port == b.port).flat_map(|same_port| (0..).zip(same_port));
+        Ok(ranked.map(|(rank, mapping)| (Place { priority, chain, rank }, mapping.clone())).collect())
+    }
+
+    /// One wildcard mapping if a rule takes every address, and otherwise one for each that it takes.
+    fn summarize(&mut self, trail: &[Step], port: Port, reached: &[IpAddr], tried: &BTreeSet<IpAddr>) -> Vec<Mapping> {
+        let (table, wildcard) = (self.table, self.table.family.wildcard());
+        if reached.contains(&wildcard)
+            && let Some(everywhere) = mapping(table, trail, port, wildcard)
+        {
+            let missed: Vec<_> = tried.iter().filter(|address| !reached.contains(address)).collect();
+            if missed.iter().all(|address| address.is_loopback())
+                && (missed.is_empty() || !reached.iter().any(IpAddr::is_loopback))
+            {
+                return vec![Mapping { skips_loopback: !missed.is_empty(), ..everywhere }];
+            }
+            if let (Origin::HostPort(_), Some(address)) = (&everywhere.origin, missed.first()) {
+                let detail = format!("{}: other rules keep traffic for {address} from it", everywhere.location);
+                self.undecoded.insert(Undecoded { port: Some(port), datapath: table.datapath, detail });
+            }
+        }
+        let addresses = reached.iter().filter(|&&address| address != wildcard);
+        addresses.filter_map(|&address| mapping(table, trail, port, address)).collect()
+    }
+
+    fn send(&mut self, chain: &str, hook: Hook, destination: IpAddr, mode: Mode, hits: &mut Hits) -> io::Result<()> {
+        let (table, undecoded) = (self.table, &mut self.undecoded);
+        let mut visit = |trail: &[Step], flow: &Flow| {
+            let Some(last) = trail.last() else { return };
+            let mut give_up = |ports: &Ports, why: &str| {
+                if mode == Mode::Follow {
+                    undecoded.extend(not_understood(table, last, ports, why));
+                }
+            };
+            let certain = if mode == Mode::List { &flow.sure.or(&flow.unsure) } else { &flow.sure };
+            if let Action::Opaque(what) = &last.rule.action {
+                return give_up(&flow.sure.or(&flow.unsure), &format!("a rule ends in {what}"));
+            }
+            give_up(&flow.unsure, flow.doubt.as_deref().unwrap_or_default());
+            if certain.len() > MAX_PORTS_OF_A_RULE {
+                return give_up(certain, &format!("a rule translates more than {MAX_PORTS_OF_A_RULE} ports"));
+            }
+            for port in certain.iter() {
+                let way = trail.iter().map(|step| step.position).collect();
+                hits.entry((port, way)).or_insert_with(|| (trail.to_vec(), Vec::new())).1.push(destination);
+            }
+        };
+        self.walker.walk(chain, Packet { node: self.node, hook, destination }, mode, &mut visit)
+    }
+
+    fn host_ips(&self) -> Vec<IpAddr> {
+        let address = |&bits: &u128| match self.table.family {
+            Family::IPv4 => IpAddr::from(Ipv4Addr::from_bits(bits as u32)),
+            Family::IPv6 => IpAddr::from(Ipv6Addr::from_bits(bits)),
+        };
+        self.walker.host_ips.iter().map(address).collect()
+    }
+}
+
+fn mapping(table: &Table, trail: &[Step], port: Port, address: IpAddr) -> Option<Mapping> {
+    let last = trail.last()?;
+    let (origin, step) = dialect::origin(table, trail, last);
+    let target = match (&last.rule.action, &origin) {
+        (Action::Translate { address: to, port: to_port }, Origin::HostPort(_) | Origin::Other { .. }) => {
+            Some(SocketAddr::new(to.unwrap_or(address), to_port.unwrap_or(port.number)))
+        }
+        _ => None,
+    };
+    let is_host_port = matches!(origin, Origin::HostPort(_));
+    Some(Mapping {
+        port,
+        address,
+        target,
+        datapath: table.datapath,
+        origin,
+        prerouting: None,
+        output: None,
+        skips_loopback: false,
+        location: format!("{}/{}", table.name, step.rule.map.as_deref().unwrap_or(&step.chain)),
+        removal: if is_host_port { removal::arguments(table, step, port, address) } else { Vec::new() },
+    })
+}
+
+fn not_understood(table: &Table, step: &Step, ports: &Ports, why: &str) -> Vec<Undecoded> {
+    let entry =
+        |port| Undecoded { port, datapath: table.datapath, detail: format!("{}/{}: {why}", table.name, step.chain) };
+    if ports.len() > MAX_PORTS_OF_A_RULE { vec![entry(None)] } else { ports.iter().map(Some).map(entry).collect() }
+}
+
+/// A number for the base chain that stays the same when others come and go.
+fn chain_id(table: &Table, base: &BaseChain) -> u32 {
+    let hash = Sha256::digest(format!("{} {} {}", table.datapath, table.name, base.name));
+    u32::from_be_bytes([0, hash[0], hash[1], hash[2]])
+}

@@ -1,0 +1,169 @@
+//! Follows packets through one table's chains, reading only the chains that they reach.
+//!
+//! One walk takes one destination address and all ports at once. It goes on past a translation, so that the rules
+//! which that one shadows are found too.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    io,
+    rc::Rc,
+};
+
+use super::{
+    dialect::{self, Table},
+    packet::Packet,
+    ports::Ports,
+    rule::{Action, Chains, Field, Rule},
+};
+
+/// The kernel's own limit on nested jumps is 16 for nftables, and higher for legacy iptables.
+const MAX_DEPTH: usize = 64;
+/// Chains that each jump twice to the next have a number of paths that doubles with each.
+const MAX_STEPS: usize = 20_000_000;
+
+/// A rule that a packet passed on its way.
+#[derive(Clone)]
+pub struct Step {
+    pub chain: Rc<str>,
+    pub position: usize,
+    pub rule: Rc<Rule>,
+}
+
+/// The ports whose packets get to some point.
+#[derive(Clone, Default)]
+pub struct Flow {
+    pub sure: Ports,
+    /// Those that get there or not, depending on `doubt`.
+    pub unsure: Ports,
+    pub doubt: Option<Rc<str>>,
+}
+
+/// Whether the walk ends where a packet's way would.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Follow,
+    /// Goes past every `RETURN` and `ACCEPT`, to list rules that no packet reaches.
+    List,
+}
+
+/// Is told of each rule that takes packets: the steps to it, itself last, and the ports that it takes.
+pub type Visitor<'a> = &'a mut dyn FnMut(&[Step], &Flow);
+
+type Chain = Rc<[(Step, Ports)]>;
+
+/// Walks one table, and keeps the chains that it has read.
+pub struct Walker<'a> {
+    table: &'a Table,
+    source: &'a mut dyn Chains,
+    chains: HashMap<String, Chain>,
+    steps: usize,
+    /// The single destination addresses that hostPort rules read so far name.
+    pub host_ips: BTreeSet<u128>,
+}
+
+struct Trip<'a> {
+    packet: Packet<'a>,
+    mode: Mode,
+    trail: Vec<Step>,
+    visit: Visitor<'a>,
+}
+
+impl<'a> Walker<'a> {
+    pub fn new(table: &'a Table, source: &'a mut dyn Chains) -> Self {
+        Self { table, source, chains: HashMap::new(), steps: 0, host_ips: BTreeSet::new() }
+    }
+
+    pub fn walk<'t>(&mut self, chain: &str, packet: Packet<'t>, mode: Mode, visit: Visitor<'t>) -> io::Result<()> {
+        let everything = Flow { sure: Ports::all(), ..Flow::default() };
+        self.enter(chain, everything, &mut Trip { packet, mode, trail: Vec::new(), visit }).map(drop)
+    }
+
+    /// Sends `flow` through `chain`, and returns the part of it that was accepted and so leaves the table.
+    fn enter(&mut self, chain: &str, mut flow: Flow, trip: &mut Trip) -> io::Result<Flow> {
+        let mut accepted = Flow::default();
+        for (step, ports) in self.load(chain)?.iter() {
+            self.steps += 1;
+            if self.steps > MAX_STEPS || trip.trail.len() > MAX_DEPTH {
+                return Err(io::Error::other("its chains have too many paths to follow"));
+            }
+            let Some(matched) = flow.matching(step, ports, trip.packet) else { continue };
+            trip.trail.push(step.clone());
+            let (leaves_chain, leaves_table) = match &step.rule.action {
+                Action::Jump(next) | Action::Goto(next) if !dialect::is_service_chain(self.table, next) => {
+                    (matches!(step.rule.action, Action::Goto(_)), self.enter(next, matched.clone(), trip)?)
+                }
+                Action::Return => (true, Flow::default()),
+                Action::Accept => (true, matched.clone()),
+                _ => {
+                    (trip.visit)(&trip.trail, &matched);
+                    (false, Flow::default())
+                }
+            };
+            trip.trail.pop();
+            if trip.mode == Mode::Follow {
+                flow.remove(if leaves_chain { &matched } else { &leaves_table });
+                accepted.add(&leaves_table);
+            }
+        }
+        Ok(accepted)
+    }
+
+    fn load(&mut self, name: &str) -> io::Result<Chain> {
+        if let Some(chain) = self.chains.get(name) {
+            return Ok(chain.clone());
+        }
+        let (chain, mut steps) = (Rc::<str>::from(name), Vec::new());
+        self.source.read(name, &mut |rule| {
+            if rule.action != Action::Continue && !dialect::is_for_cluster_ip(self.table, name, &rule) {
+                if dialect::holds_host_ports(self.table, name) {
+                    self.host_ips.extend(rule.exact_values(Field::Destination));
+                }
+                let ports = Ports::passing(&rule.matches);
+                steps.push((Step { chain: chain.clone(), position: steps.len(), rule: Rc::new(rule) }, ports));
+            }
+        })?;
+        Ok(self.chains.entry(name.to_owned()).or_insert(steps.into()).clone())
+    }
+}
+
+impl Flow {
+    fn is_empty(&self) -> bool {
+        self.sure.is_empty() && self.unsure.is_empty()
+    }
+
+    /// The part that passes the rule of `step`, whose port conditions come to `ports`.
+    fn matching(&self, step: &Step, ports: &Ports, packet: Packet) -> Option<Self> {
+        let mut depends_on = None;
+        for test in &step.rule.matches {
+            match packet.passes(test) {
+                Ok(true) => {}
+                Ok(false) => return None,
+                Err(what) => depends_on = Some(what),
+            }
+        }
+        let mut matched =
+            Self { sure: ports.and(&self.sure), unsure: ports.and(&self.unsure), doubt: self.doubt.clone() };
+        if let Some(what) = depends_on {
+            matched.unsure = matched.unsure.or(&std::mem::take(&mut matched.sure));
+            matched.doubt = Some(format!("a rule in {} depends on {what}", step.chain).into());
+        }
+        (!matched.is_empty()).then_some(matched)
+    }
+
+    fn add(&mut self, other: &Self) {
+        if !other.is_empty() {
+            self.sure = self.sure.or(&other.sure);
+            self.unsure = self.unsure.or(&other.unsure).without(&self.sure);
+            self.doubt = other.doubt.clone().or(self.doubt.take());
+        }
+    }
+
+    /// What surely left is gone, and what may have left is in doubt.
+    fn remove(&mut self, left: &Self) {
+        if !left.is_empty() {
+            self.unsure = self.unsure.or(&self.sure.and(&left.unsure)).without(&left.sure);
+            self.sure = self.sure.without(&left.sure).without(&left.unsure);
+            self.doubt = left.doubt.clone().or(self.doubt.take());
+        }
+    }
+}

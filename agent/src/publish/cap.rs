@@ -1,0 +1,155 @@
+//! Cuts a scan down to the size that a report may have. A port is told in full or not at all.
+
+use std::collections::{BTreeMap, HashSet};
+
+use portdrift_model::{Origin, Port, Scan, SourceName};
+use serde::Serialize;
+
+use crate::outcome::{Unread, source};
+
+/// The most JSON that a report's scan comes to.
+pub const MAX_BYTES: usize = 128 * 1024;
+const MAX_SANDBOX_BYTES: usize = 88 * 1024;
+const MAX_LINK_BYTES: usize = 16 * 1024;
+const MAX_UNDECODED: usize = 8;
+/// Room for the brackets and keys of lists that are empty while the rest is measured.
+const SLACK: usize = 64;
+
+/// Keeps the `requested` ports first, then pods' ports, then other mapped ports, then listeners from the lowest up.
+pub fn cap(mut scan: Scan, requested: &[Port]) -> Scan {
+    if size(&scan) <= MAX_BYTES {
+        return scan;
+    }
+    scan.truncated = true;
+    let mut for_any_port = 0;
+    scan.undecoded.retain(|rule| {
+        for_any_port += usize::from(rule.port.is_none());
+        rule.port.is_some() || for_any_port <= MAX_UNDECODED
+    });
+    drop_oversized_lists(&mut scan);
+
+    let mut room = MAX_BYTES.saturating_sub(size(&only(scan.clone(), &HashSet::new())) + SLACK);
+    let mut ports: Vec<_> = costs(&scan, requested).into_iter().collect();
+    ports.sort_by_key(|(port, cost)| (cost.urgency, *port));
+    ports.retain(|(_, cost)| room.checked_sub(cost.bytes).map(|left| room = left).is_some());
+    scan.complete = ports.into_iter().map(|(port, _)| port).collect();
+    scan.complete.sort();
+    let kept = scan.complete.iter().copied().collect();
+    only(scan, &kept)
+}
+
+/// Part of these lists would pass for the whole, so one that is too long is given up as a source.
+fn drop_oversized_lists(scan: &mut Scan) {
+    let bare = only(Scan { sandboxes: scan.sandboxes.clone(), ..Scan::default() }, &HashSet::new());
+    let mut dropped = Vec::new();
+    if size(&bare) > MAX_SANDBOX_BYTES {
+        scan.sandboxes.clear();
+        dropped.push((SourceName::Runtime, "sandboxes"));
+    }
+    if size(&scan.links) > MAX_LINK_BYTES {
+        scan.links.clear();
+        dropped.push((SourceName::Links, "links and addresses"));
+    }
+    if size(&scan.ephemeral) > MAX_LINK_BYTES / 2 {
+        scan.ephemeral = None;
+        dropped.push((SourceName::Sysctl, "reserved ports"));
+    }
+    for (name, what) in dropped {
+        let reason = format!("the node has more {what} than fit in a report; run `portdrift check --node` on it");
+        for entry in scan.sources.iter_mut().filter(|entry| entry.name == name) {
+            *entry = source::<()>(name, &Err(Unread::Failed(reason.clone())));
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    Requested,
+    Pod,
+    Mapped,
+    Other,
+}
+
+struct Cost {
+    urgency: Urgency,
+    bytes: usize,
+}
+
+fn costs(scan: &Scan, requested: &[Port]) -> BTreeMap<Port, Cost> {
+    let mut costs = BTreeMap::new();
+    let mut charge = |port: Port, urgency: Urgency, bytes: usize| {
+        let cost = costs.entry(port).or_insert_with(|| Cost { urgency, bytes: size(&port) + 1 });
+        *cost = Cost { urgency: cost.urgency.min(urgency), bytes: cost.bytes + bytes + 1 };
+    };
+    requested.iter().for_each(|&port| charge(port, Urgency::Requested, 0));
+    for declared in scan.sandboxes.iter().flat_map(|sandbox| &sandbox.ports) {
+        charge(declared.port, Urgency::Pod, size(declared) + r#","ports":[]"#.len());
+    }
+    for mapping in &scan.mappings {
+        let urgency = if matches!(mapping.origin, Origin::HostPort(_)) { Urgency::Pod } else { Urgency::Mapped };
+        charge(mapping.port, urgency, size(mapping));
+    }
+    scan.listeners.iter().for_each(|socket| charge(socket.port, Urgency::Other, size(socket)));
+    scan.inspections.iter().for_each(|inspection| charge(inspection.port, Urgency::Other, size(inspection)));
+    for (port, rule) in scan.undecoded.iter().filter_map(|rule| Some((rule.port?, rule))) {
+        charge(port, Urgency::Other, size(rule));
+    }
+    costs
+}
+
+fn only(mut scan: Scan, kept: &HashSet<Port>) -> Scan {
+    scan.listeners.retain(|socket| kept.contains(&socket.port));
+    scan.mappings.retain(|mapping| kept.contains(&mapping.port));
+    scan.inspections.retain(|inspection| kept.contains(&inspection.port));
+    scan.undecoded.retain(|rule| rule.port.is_none_or(|port| kept.contains(&port)));
+    for sandbox in &mut scan.sandboxes {
+        sandbox.ports.retain(|declared| kept.contains(&declared.port));
+    }
+    scan.listeners.shrink_to_fit();
+    scan
+}
+
+fn size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use portdrift_model::{PortMapping, Sandbox, Socket, SocketState, SourceState};
+
+    use super::*;
+
+    fn listeners(count: u16) -> Vec<Socket> {
+        let (address, state) = ([0, 0, 0, 0].into(), SocketState::Listening);
+        (1..=count)
+            .map(|n| Socket { port: Port::tcp(n), address, dual_stack: false, state, device: None, process: None })
+            .collect()
+    }
+
+    #[test]
+    fn a_small_scan_is_left_alone() {
+        let scan = Scan { listeners: listeners(100), ..Scan::default() };
+        assert_eq!(cap(scan.clone(), &[Port::tcp(1)]), scan);
+    }
+
+    #[test]
+    fn of_60000_listeners_the_requested_and_declared_ones_survive() {
+        let (requested, free, declared) = (Port::tcp(59_000), Port::udp(9), Port::tcp(58_000));
+        let ports = vec![PortMapping { port: declared, address: None, container_port: 1 }];
+        let sandboxes = vec![Sandbox { ports, ..Sandbox::default() }];
+        let capped = cap(Scan { listeners: listeners(60_000), sandboxes, ..Scan::default() }, &[requested, free]);
+        assert!(capped.truncated && (MAX_BYTES * 9 / 10..=MAX_BYTES).contains(&size(&capped)));
+        assert!([requested, free, declared].into_iter().all(|port| capped.kept(port)));
+        assert!(!capped.kept(Port::tcp(57_000)));
+        let told: Vec<_> = capped.listeners.iter().map(|socket| socket.port).collect();
+        assert_eq!(told, capped.complete.iter().copied().filter(|&port| port != free).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn too_many_sandboxes_are_a_failed_source_and_not_a_short_list() {
+        let sandboxes = vec![Sandbox { id: "x".repeat(64), ..Sandbox::default() }; 2000];
+        let capped =
+            cap(Scan { sandboxes, sources: vec![source(SourceName::Runtime, &Ok(()))], ..Scan::default() }, &[]);
+        assert_eq!((capped.sandboxes.len(), capped.state(SourceName::Runtime)), (0, SourceState::Failed));
+    }
+}

@@ -1,0 +1,200 @@
+//! The agent's loop: scan, write the report if that is worth it, and wait for the next round or a request.
+
+mod alive;
+mod cap;
+mod draft;
+mod store;
+
+use std::{path::PathBuf, time::Duration};
+
+use futures::{StreamExt, stream::BoxStream};
+use jiff::Timestamp;
+use portdrift_model::{Scan, Source, SourceState};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+pub use self::alive::check_alive;
+use self::{
+    draft::Answer,
+    store::{Store, Stored},
+};
+use crate::{Error, ScanOptions, Scanner, pace::Freshness, scanner::Scope};
+
+const HEARTBEAT: Duration = Duration::from_secs(300);
+/// However fast requests come, rounds are this far apart.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+/// The alive file is written at least this often, whatever the interval.
+const ALIVE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// How an agent runs.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The name of its Node, and so of its report.
+    pub node: String,
+    /// The time between scans.
+    pub interval: Duration,
+    /// Where it looks.
+    pub scan: ScanOptions,
+    /// The file that [`check_alive`] reads.
+    pub alive_file: Option<PathBuf>,
+}
+
+/// Keeps the node's `PortReport` current until it is cancelled. It outlasts any trouble with the API server, and
+/// fails only if it cannot write its alive file.
+pub async fn run(client: kube::Client, settings: Settings) -> Result<(), Error> {
+    let mark_alive = |published| settings.alive_file.as_deref().map_or(Ok(()), |file| alive::write(file, published));
+    mark_alive(false)?;
+    let store = Store::new(client, settings.node.clone());
+    let mut changes = store.changes();
+    let mut publisher = Publisher::new(store, Scanner::new(settings.scan.clone()));
+    let mut failures = 0;
+    loop {
+        let next_round = Instant::now() + settings.interval;
+        let outcome = publisher.round().await;
+        mark_alive(outcome.is_ok())?;
+        match outcome {
+            Ok(()) => {
+                if std::mem::take(&mut failures) > 0 {
+                    tracing::info!("the report is published again");
+                }
+                while timeout_at(Instant::now() + ALIVE_INTERVAL, publisher.wait(&mut changes, next_round))
+                    .await
+                    .is_err()
+                {
+                    mark_alive(true)?;
+                }
+            }
+            Err(error) => {
+                failures += 1;
+                let pause = backoff(
+                    failures,
+                    error
+                        .status()
+                        .and_then(|status| status.details.as_ref())
+                        .map_or(0, |details| details.retry_after_seconds),
+                );
+                tracing::warn!(retry_in = ?pause, "{error}");
+                sleep(pause).await;
+            }
+        }
+    }
+}
+
+/// Doubles from a second, with jitter so that agents do not return together, and is never less than the server asked.
+fn backoff(failures: u32, retry_after_seconds: u32) -> Duration {
+    let ceiling = Duration::from_secs(1 << (failures - 1).min(8)).min(LONGEST_BACKOFF);
+    let asked = Duration::from_secs(retry_after_seconds.into()).min(LONGEST_BACKOFF);
+    asked + ceiling.mul_f64(0.25 + 0.5 * fastrand::f64())
+}
+
+struct Publisher {
+    store: Store,
+    scanner: Scanner,
+    /// `None` when the report has to be read again.
+    stored: Option<Stored>,
+    /// The request that `answer` is for.
+    answered: Option<(Option<String>, i64)>,
+    answer: Answer,
+    written: Option<Written>,
+    sources: Vec<Source>,
+}
+
+struct Written {
+    essence: Scan,
+    resource_version: Option<String>,
+    heartbeat: Instant,
+}
+
+impl Publisher {
+    fn new(store: Store, scanner: Scanner) -> Self {
+        Self {
+            store,
+            scanner,
+            stored: None,
+            answered: None,
+            answer: Answer::default(),
+            written: None,
+            sources: Vec::new(),
+        }
+    }
+
+    async fn round(&mut self) -> Result<(), Error> {
+        let stored = match self.stored.take() {
+            Some(stored) => stored,
+            None => self.store.get_or_create().await?,
+        };
+        // Read before the scan begins, so that an answer is never older than its request.
+        let (request, requested) = (stored.request_id(), stored.requested_ports());
+        let is_new_request = self.answered.as_ref() != Some(&request);
+        let (freshness, inspect) =
+            if is_new_request { (Freshness::Exact, &requested[..]) } else { (Freshness::Routine, &[][..]) };
+        let mut scan = self.scanner.scan_within(Scope { freshness, inspect, clients_only_on: Some(&requested) }).await;
+        if is_new_request {
+            (self.answer, self.answered, self.written) = (Answer::new(&scan), Some(request.clone()), None);
+        }
+        self.answer.carry_into(&mut scan);
+        self.log_sources(&scan);
+
+        let essence = draft::essence(&scan, &requested);
+        let is_current = self.written.as_ref().is_some_and(|written| {
+            written.essence == essence
+                && written.resource_version == stored.metadata.resource_version
+                && written.heartbeat > Instant::now()
+        });
+        if is_current {
+            self.stored = Some(stored);
+            return Ok(());
+        }
+        let status = draft::status(scan, &requested, request.1, Timestamp::now());
+        let stored = self.store.write(&stored, &status).await?;
+        tracing::debug!(
+            generation = request.1,
+            listeners = status.listener_count,
+            mappings = status.mapping_count,
+            "wrote the report"
+        );
+        let heartbeat = Instant::now() + HEARTBEAT.mul_f64(0.8 + 0.2 * fastrand::f64());
+        self.written = Some(Written { essence, resource_version: stored.metadata.resource_version.clone(), heartbeat });
+        self.stored = Some(stored);
+        Ok(())
+    }
+
+    /// Returns at `next_round`, or sooner if there is a request to answer or the report is gone.
+    async fn wait(&mut self, changes: &mut BoxStream<'_, Option<String>>, next_round: Instant) {
+        let earliest = Instant::now() + SHORTEST_PAUSE;
+        while let Some(known) = self.stored.as_ref().filter(|stored| Some(stored.request_id()) == self.answered) {
+            match timeout_at(next_round, changes.next()).await {
+                Ok(Some(version)) if version == known.metadata.resource_version => {}
+                // The watch may lag behind this agent's own writes, so it only prompts a fresh read. Anything but
+                // a request is left to the next round, so that two agents on one node cannot race each other.
+                Ok(Some(_)) => self.stored = self.store.get_or_create().await.ok(),
+                Ok(None) | Err(_) => return sleep_until(next_round).await,
+            }
+        }
+        sleep_until(earliest).await;
+    }
+
+    fn log_sources(&mut self, scan: &Scan) {
+        for source in scan.sources.iter().filter(|source| !self.sources.contains(source)) {
+            let (name, reason) = (source.name, source.reason.as_deref().unwrap_or_default());
+            match source.state {
+                SourceState::Failed => tracing::warn!(source = %name, reason, "cannot read a source"),
+                SourceState::Absent => tracing::info!(source = %name, reason, "a source is absent"),
+                SourceState::Ok => tracing::info!(source = %name, "reading a source"),
+            }
+        }
+        self.sources.clone_from(&scan.sources);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backoff_grows_to_a_limit_and_obeys_retry_after() {
+        assert!(backoff(1, 0) < Duration::from_secs(1));
+        assert!((LONGEST_BACKOFF / 4..LONGEST_BACKOFF).contains(&backoff(u32::MAX, 0)));
+        assert!(backoff(1, 7) > Duration::from_secs(7));
+    }
+}

@@ -1,0 +1,118 @@
+//! The agent's calls to the API server. Each has a deadline.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::api::core::v1::Node;
+use kube::{
+    Api, Client, Resource,
+    api::{ObjectMeta, PartialObjectMeta, PostParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use portdrift_model::{Port, PortReport, PortReportSpec, PortReportStatus};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::Error;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// Each inspected port costs a walk through the kernel's connections.
+const MAX_REQUESTED_PORTS: usize = 512;
+
+/// The report as the API server has it. Its status is skipped, so that no status can keep it from being replaced.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Stored {
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    spec: serde_json::Value,
+}
+
+impl Stored {
+    /// Tells one scan request from another, even across a report that was made anew.
+    pub fn request_id(&self) -> (Option<String>, i64) {
+        (self.metadata.uid.clone(), self.metadata.generation.unwrap_or(0))
+    }
+
+    /// The ports in question, without any that this release cannot read.
+    pub fn requested_ports(&self) -> Vec<Port> {
+        let ports = self.spec["scanRequest"]["ports"].as_array().into_iter().flatten();
+        ports.filter_map(|port| Port::deserialize(port).ok()).take(MAX_REQUESTED_PORTS).collect()
+    }
+}
+
+/// One node's report.
+pub struct Store {
+    client: Client,
+    node: String,
+    requests: kube::core::Request,
+}
+
+impl Store {
+    pub fn new(client: Client, node: String) -> Self {
+        Self { client, node, requests: kube::core::Request::new(PortReport::url_path(&(), None)) }
+    }
+
+    /// The report's resource version each time that it changes, or `None` when it is gone or the watch broke.
+    pub fn changes(&self) -> BoxStream<'static, Option<String>> {
+        let reports = Api::<PartialObjectMeta<PortReport>>::all(self.client.clone());
+        let own = watcher::Config::default().fields(&format!("metadata.name={}", self.node));
+        let events = watcher(reports, own).default_backoff().filter_map(async |event| match event {
+            Ok(watcher::Event::Apply(report) | watcher::Event::InitApply(report)) => {
+                Some(report.metadata.resource_version)
+            }
+            Ok(watcher::Event::Init) => None,
+            Ok(watcher::Event::Delete(_) | watcher::Event::InitDone) => Some(None),
+            Err(error) => {
+                tracing::debug!(%error, "the watch on the report broke");
+                Some(None)
+            }
+        });
+        events.boxed()
+    }
+
+    /// Reads the report, and creates it if there is none.
+    pub async fn get_or_create(&self) -> Result<Stored, Error> {
+        match self.send("read the PortReport", self.requests.get(&self.node, &Default::default())).await {
+            Err(error) if error.status().is_some_and(|status| status.code == 404) => self.create().await,
+            stored => stored,
+        }
+    }
+
+    /// The Node owns the report, so the garbage collector removes that of a Node that is deleted or made anew.
+    async fn create(&self) -> Result<Stored, Error> {
+        let nodes = Api::<Node>::all(self.client.clone());
+        let node = in_time("read the Node that --node names", nodes.get_metadata(&self.node)).await?;
+        let mut report = PortReport::new(&self.node, PortReportSpec::default());
+        report.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
+        let body = json!(report).to_string().into_bytes();
+        self.send("create the PortReport (is its CRD installed?)", self.requests.create(&PostParams::default(), body))
+            .await
+    }
+
+    /// Replaces the status of the report `stored`. A request that came in meanwhile is no conflict: it shows in the
+    /// answer's generation.
+    pub async fn write(&self, stored: &Stored, status: &PortReportStatus) -> Result<Stored, Error> {
+        let body = || -> serde_json::Result<_> {
+            let same_report = json!({"op": "test", "path": "/metadata/uid", "value": stored.metadata.uid});
+            Ok(format!(r#"[{same_report},{{"op":"add","path":"/status","value":{}}}]"#, serde_json::to_string(status)?))
+        };
+        let request = body().map_err(kube::core::request::Error::SerializeBody).and_then(|body| {
+            http::Request::patch(format!("{}/{}/status", self.requests.url_path, self.node))
+                .header("content-type", "application/json-patch+json")
+                .body(body.into_bytes())
+                .map_err(kube::core::request::Error::BuildRequest)
+        });
+        self.send("write the PortReport's status", request).await
+    }
+
+    async fn send(&self, step: &'static str, request: Built) -> Result<Stored, Error> {
+        in_time(step, async { self.client.request(request.map_err(kube::Error::BuildRequest)?).await }).await
+    }
+}
+
+type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+async fn in_time<T>(step: &'static str, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+    let answer = tokio::time::timeout(TIMEOUT, call).await.map_err(|_| Error::Timeout { step, waited: TIMEOUT })?;
+    answer.map_err(|cause| Error::Request { step, cause: Box::new(cause) })
+}

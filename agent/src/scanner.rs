@@ -1,0 +1,206 @@
+//! Reads every source once and puts the results together as a [`Scan`].
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use portdrift_model::{CniNetwork, Inspection, Port, Scan, SourceName};
+
+use crate::{
+    cilium::Cilium,
+    cni, conntrack,
+    host::Host,
+    links::Links,
+    nat::{Legacy, Nftables, Node},
+    outcome::{Outcome, Unread, source},
+    pace::Freshness,
+    runtime::{self, Cri},
+    sockets::{self, Listeners, Owners, RawSocket},
+    sysctl,
+};
+
+const CNI_LIFETIME: Duration = Duration::from_secs(30);
+
+/// Where a [`Scanner`] looks.
+#[derive(Clone, Debug)]
+pub struct ScanOptions {
+    /// The node's root directory: `/`, or from a pod with `hostPID`, `/proc/1/root`.
+    pub host_root: PathBuf,
+    /// The container runtime's socket.
+    pub cri: CriSocket,
+}
+
+/// Where the container runtime listens.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum CriSocket {
+    /// At one of the usual paths.
+    #[default]
+    Find,
+    /// At this path on the node, and so under [`ScanOptions::host_root`].
+    At(PathBuf),
+    /// The runtime is not asked.
+    Off,
+}
+
+impl Default for ScanOptions {
+    fn default() -> Self {
+        Self { host_root: "/".into(), cri: CriSocket::Find }
+    }
+}
+
+/// Reads the network namespace of the thread that calls it. It remembers what makes the next scan cheap.
+pub struct Scanner {
+    host: Host,
+    cri: Cri,
+    cni: Option<(Instant, Outcome<CniNetwork>)>,
+    nftables: Nftables,
+    legacy: Legacy,
+    cilium: Cilium,
+    listeners: Listeners,
+    owners: Owners,
+}
+
+/// What one scan is to cover.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub freshness: Freshness,
+    /// The ports to run the costly dumps for.
+    pub inspect: &'a [Port],
+    /// Leaves out young sockets that look like clients', unless they are on these or other [`claimed_ports`].
+    pub clients_only_on: Option<&'a [Port]>,
+}
+
+impl Scanner {
+    /// A scanner that has read nothing yet.
+    pub fn new(options: ScanOptions) -> Self {
+        Self {
+            host: Host::new(options.host_root),
+            cri: Cri::new(options.cri),
+            cni: None,
+            nftables: Nftables::default(),
+            legacy: Legacy::default(),
+            cilium: Cilium::default(),
+            listeners: Listeners::default(),
+            owners: Owners::default(),
+        }
+    }
+
+    /// Reads the node, with the costly dumps for the ports in `inspect`. What could not be read is told in
+    /// [`Scan::sources`].
+    pub async fn scan(&mut self, inspect: &[Port]) -> Scan {
+        self.scan_within(Scope { freshness: Freshness::Exact, inspect, clients_only_on: None }).await
+    }
+
+    pub(crate) async fn scan_within(&mut self, scope: Scope<'_>) -> Scan {
+        let mut scan = Scan::default();
+        // The runtime may keep the scan waiting, so it goes first and the kernel's state is the newest.
+        self.read_runtime(&mut scan, scope.freshness).await;
+        scan.ephemeral = record(&mut scan, SourceName::Sysctl, sysctl::ephemeral_ports());
+        let links = record(&mut scan, SourceName::Links, Links::read()).unwrap_or_default();
+        scan.links = links.sorted();
+        self.read_datapaths(&mut scan, scope.freshness).await;
+        self.read_sockets(&mut scan, &links, scope);
+        self.read_flows(&mut scan, scope.inspect);
+        scan.sources.sort_by_key(|source| source.name);
+        scan
+    }
+
+    async fn read_runtime(&mut self, scan: &mut Scan, freshness: Freshness) {
+        if let Some((runtime, sandboxes)) = record(scan, SourceName::Runtime, self.cri.read(&self.host).await) {
+            (scan.runtime, scan.sandboxes) = (Some(runtime), sandboxes);
+        }
+        let known =
+            self.cni.take().filter(|(read, _)| freshness == Freshness::Routine && read.elapsed() < CNI_LIFETIME);
+        let (read, network) = match known {
+            Some(known) => known,
+            None => {
+                let loaded = if scan.runtime.is_some() { self.cri.loaded_cni().await } else { None };
+                (Instant::now(), cni::read(&self.host, loaded.as_deref()))
+            }
+        };
+        scan.cni = record(scan, SourceName::Cni, network.clone());
+        self.cni = Some((read, network));
+    }
+
+    async fn read_datapaths(&mut self, scan: &mut Scan, freshness: Freshness) {
+        let outcomes = if scan.read(SourceName::Links) {
+            let cilium = self.cilium.read(&self.host, &scan.links, freshness).await;
+            let node = Node::new(&scan.links);
+            let [iptables, native] = self.nftables.read(&mut self.host, &node);
+            [iptables, self.legacy.read(&node, freshness), native, cilium]
+        } else {
+            std::array::from_fn(|_| Err(Unread::Failed("rules cannot be followed without the node's addresses".into())))
+        };
+        let names = [SourceName::IptablesNft, SourceName::IptablesLegacy, SourceName::Nftables, SourceName::Cilium];
+        for (name, outcome) in names.into_iter().zip(outcomes) {
+            let found = record(scan, name, outcome).unwrap_or_default();
+            scan.mappings.extend(found.mappings);
+            scan.undecoded.extend(found.undecoded);
+        }
+        runtime::resolve_hashes(&mut scan.mappings, &scan.sandboxes);
+        scan.mappings.sort();
+        scan.undecoded.sort();
+        scan.undecoded.dedup();
+    }
+
+    fn read_sockets(&mut self, scan: &mut Scan, links: &Links, scope: Scope) {
+        let (mut listeners, connections) = match self.dump_sockets(scope) {
+            Ok(sockets) => sockets,
+            Err(unread) => {
+                let names = [SourceName::Sockets, SourceName::Owners];
+                return scan.sources.extend(names.map(|name| source::<()>(name, &Err(unread.clone()))));
+            }
+        };
+        record(scan, SourceName::Sockets, Ok(()));
+        if let Some(requested) = scope.clients_only_on {
+            let claimed = claimed_ports(scan, requested);
+            self.listeners.drop_unsettled(&mut listeners, |socket| {
+                sockets::looks_like_client(socket.port, socket.state, scan.ephemeral.as_ref())
+                    && !claimed.contains(&socket.port)
+            });
+        }
+        for socket in listeners.iter().filter(|socket| scope.inspect.contains(&socket.port)) {
+            self.owners.reconsider(socket.inode);
+        }
+        let all = listeners.iter().chain(connections.iter().flat_map(|(_, sockets)| sockets));
+        record(scan, SourceName::Owners, self.owners.find(&all.map(|socket| socket.inode).collect::<HashSet<_>>()));
+        scan.listeners = sockets::describe(&listeners, &self.owners, links);
+        for (port, sockets) in connections {
+            let connections = sockets::describe(&sockets, &self.owners, links);
+            scan.inspections.push(Inspection { port, connections, flows: Vec::new() });
+        }
+    }
+
+    fn dump_sockets(&mut self, scope: Scope) -> Outcome<(Vec<RawSocket>, Vec<Connections>)> {
+        let listeners = self.listeners.read(scope.freshness)?;
+        let ports: BTreeSet<_> = scope.inspect.iter().copied().collect();
+        let connections = ports.into_iter().map(|port| Ok((port, sockets::connections(port, &listeners)?)));
+        let connections = connections.collect::<Outcome<_>>()?;
+        Ok((listeners, connections))
+    }
+
+    fn read_flows(&mut self, scan: &mut Scan, inspect: &[Port]) {
+        let flows = conntrack::flows(&mut self.host, inspect, &scan.addresses().collect::<Vec<_>>());
+        for (port, flow) in record(scan, SourceName::Conntrack, flows).unwrap_or_default() {
+            if let Some(inspection) = scan.inspections.iter_mut().find(|inspection| inspection.port == port) {
+                inspection.flows.push(flow);
+            }
+        }
+    }
+}
+
+type Connections = (Port, Vec<RawSocket>);
+
+/// The ports that somebody asked about, that a sandbox declares, or that a rule maps.
+pub fn claimed_ports(scan: &Scan, requested: &[Port]) -> HashSet<Port> {
+    let declared = scan.sandboxes.iter().flat_map(|sandbox| &sandbox.ports).map(|declared| declared.port);
+    requested.iter().copied().chain(declared).chain(scan.mappings.iter().map(|mapping| mapping.port)).collect()
+}
+
+/// Notes how reading `name` went, and gives what it read.
+fn record<T>(scan: &mut Scan, name: SourceName, outcome: Outcome<T>) -> Option<T> {
+    scan.sources.push(source(name, &outcome));
+    outcome.ok()
+}

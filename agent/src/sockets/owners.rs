@@ -1,0 +1,124 @@
+//! Finds the process behind each socket in `/proc`, and remembers it for as long as it holds the socket.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs, io,
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+use portdrift_model::Process;
+
+use super::cgroup;
+use crate::outcome::{Needs, Outcome, Unread};
+
+/// Servers open their listeners early. Looking at every process's first descriptors before anyone's later ones
+/// usually ends the search without reading those of 100,000 connections.
+const EARLY_DESCRIPTORS: usize = 128;
+/// The kernel's own sockets, such as VXLAN's, have no process, and each search for one reads all of `/proc`.
+const SEARCHES: u8 = 2;
+
+/// The owners of the sockets of the last scan, by inode.
+#[derive(Default)]
+pub struct Owners {
+    found: HashMap<u32, Holder>,
+    failed_searches: HashMap<u32, u8>,
+    refusal: Option<Unread>,
+}
+
+struct Holder {
+    descriptor: PathBuf,
+    process: Process,
+    /// Of the processes that share a socket the oldest is named, since workers come and go. PID 1 is last: it
+    /// holds sockets for the services that it activates.
+    precedence: (bool, u64, u32),
+}
+
+impl Owners {
+    pub fn of(&self, inode: u32) -> Option<&Process> {
+        self.found.get(&inode).map(|holder| &holder.process)
+    }
+
+    /// Looks for the owner of `inode` again, even if earlier searches gave up.
+    pub fn reconsider(&mut self, inode: u32) {
+        self.failed_searches.remove(&inode);
+    }
+
+    /// Finds the owners of `inodes` and forgets all others. Fails if one may be behind a refusal.
+    pub fn find(&mut self, inodes: &HashSet<u32>) -> Outcome<()> {
+        self.found.retain(|inode, holder| {
+            inodes.contains(inode) && socket_behind(&holder.descriptor).is_ok_and(|held| held == Some(*inode))
+        });
+        self.failed_searches.retain(|inode, _| inodes.contains(inode));
+        let is_worth_searching = |inode: &u32| self.failed_searches.get(inode).is_none_or(|&count| count < SEARCHES);
+        let unknown = inodes.iter().copied().filter(|inode| *inode != 0 && !self.found.contains_key(inode));
+        let wanted: HashSet<_> = unknown.filter(is_worth_searching).collect();
+        if !wanted.is_empty() {
+            self.refusal =
+                self.search(wanted).err().map(|error| Unread::failed("/proc/PID/fd", &error, Needs::HostFiles));
+        }
+        self.refusal.clone().filter(|_| !self.failed_searches.is_empty()).map_or(Ok(()), Err)
+    }
+
+    fn search(&mut self, mut wanted: HashSet<u32>) -> io::Result<()> {
+        let mut pids: Vec<u32> =
+            fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        let mut refusal = None;
+        for descriptors in [0..EARLY_DESCRIPTORS, EARLY_DESCRIPTORS..usize::MAX] {
+            pids.retain(|&pid| match self.search_process(pid, descriptors.clone(), &wanted) {
+                Ok(has_more) => has_more,
+                Err(error) => {
+                    // Any other error is that of a process that has just ended.
+                    if error.kind() == io::ErrorKind::PermissionDenied {
+                        refusal = Some(error);
+                    }
+                    false
+                }
+            });
+            wanted.retain(|inode| !self.found.contains_key(inode));
+            if wanted.is_empty() {
+                break;
+            }
+        }
+        self.failed_searches.retain(|inode, _| !self.found.contains_key(inode));
+        for inode in wanted {
+            *self.failed_searches.entry(inode).or_default() += 1;
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
+    /// Looks at some of the descriptors of `pid`, and says whether it has more.
+    fn search_process(&mut self, pid: u32, positions: Range<usize>, wanted: &HashSet<u32>) -> io::Result<bool> {
+        let mut entries = fs::read_dir(format!("/proc/{pid}/fd"))?.skip(positions.start);
+        let mut identity = None;
+        for entry in entries.by_ref().take(positions.len()) {
+            let descriptor = entry?.path();
+            let Some(inode) = socket_behind(&descriptor)?.filter(|inode| wanted.contains(inode)) else { continue };
+            let Some((process, started)) = identity.get_or_insert_with(|| identify(pid)) else { return Ok(false) };
+            let precedence = (pid == 1, *started, pid);
+            if self.found.get(&inode).is_none_or(|holder| precedence < holder.precedence) {
+                self.found.insert(inode, Holder { descriptor, process: process.clone(), precedence });
+            }
+        }
+        Ok(entries.next().is_some())
+    }
+}
+
+/// The inode of the socket that `descriptor` is open on, if it is one and still open.
+fn socket_behind(descriptor: &Path) -> io::Result<Option<u32>> {
+    match fs::read_link(descriptor) {
+        Ok(target) => {
+            Ok(target.to_str().and_then(|text| text.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()))
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The process and its start time. Without its cgroups a pod would pass for the host, so they are required.
+fn identify(pid: u32) -> Option<(Process, u64)> {
+    let process = procfs::process::Process::new(pid.try_into().ok()?).ok()?;
+    let (stat, cgroups) = (process.stat().ok()?, process.cgroups().ok()?);
+    let membership = cgroup::membership(cgroups.0.iter().map(|cgroup| cgroup.pathname.as_str()));
+    Some((Process { pid, name: stat.comm, ..membership }, stat.starttime))
+}
