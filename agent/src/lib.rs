@@ -8,6 +8,8 @@ mod cilium;
 mod cni;
 mod conntrack;
 mod error;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod host;
 mod links;
 mod nat;

@@ -3,14 +3,14 @@
 //! [`nftables`] and [`legacy`] decode the kernel's bytes into the one form in [`rule`]. [`walk`] follows packets
 //! through that form, [`dialect`] knows who wrote a rule, and [`survey`] turns the result into mappings.
 
-mod dialect;
+pub mod dialect;
 pub mod legacy;
 pub mod nftables;
 mod packet;
 mod ports;
 mod removal;
 pub mod rule;
-mod survey;
+pub mod survey;
 mod walk;
 pub mod xtables;
 

@@ -56,6 +56,8 @@ pub const RTN_UNICAST: u8 = 1;
 pub const RTN_LOCAL: u8 = 2;
 /// The connection state of every packet that NAT chains see, as a bit of nftables' and iptables' masks.
 pub const STATE_NEW: u32 = 1 << 3;
+/// The flags of every TCP packet that NAT chains see.
+pub const TCP_SYN: u8 = 2;
 pub const LINK_NAME_LENGTH: usize = 16;
 
 /// What a rule does.

@@ -2,7 +2,7 @@
 
 use portdrift_model::Family;
 
-use super::rule::{Action, Field, Match, RTN_LOCAL, STATE_NEW, Span, number};
+use super::rule::{Action, Field, Match, RTN_LOCAL, STATE_NEW, Span, TCP_SYN, number};
 use crate::bytes::{self, Fields};
 
 /// Targets that let the packet go on to the next rule.
@@ -89,11 +89,10 @@ fn source_port() -> Match {
 }
 
 fn tcp(data: &[u8]) -> Option<Vec<Match>> {
-    const SYN: u8 = 2;
     let [option, flag_mask, flags, inverted] = data.array_at(8)?;
     let mut matches = ports(data, inverted)?;
     if flag_mask != 0 {
-        matches.push(Match::Fixed((SYN & flag_mask == flags) != (inverted & 4 != 0)));
+        matches.push(Match::Fixed((TCP_SYN & flag_mask == flags) != (inverted & 4 != 0)));
     }
     if option != 0 {
         matches.push(Match::Unknown("a TCP option".into()));
@@ -103,7 +102,7 @@ fn tcp(data: &[u8]) -> Option<Vec<Match>> {
 
 fn sctp(data: &[u8]) -> Option<Vec<Match>> {
     const DESTINATION_PORTS: u32 = 2;
-    let (tested, inverted) = (data.u32_at(288)?, data.u32_at(292)?);
+    let (tested, inverted) = (data.u32_at(284)?, data.u32_at(288)?);
     let mut matches = Vec::new();
     if tested & DESTINATION_PORTS != 0 {
         matches.push(Match::between(Field::Port, data.u16_at(0)?, data.u16_at(2)?, inverted & DESTINATION_PORTS != 0));

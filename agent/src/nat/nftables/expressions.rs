@@ -13,7 +13,7 @@ use super::{
 use crate::{
     bytes::{self, Fields},
     nat::{
-        rule::{Action, Field, LINK_NAME_LENGTH, Match, RTN_LOCAL, Rule, STATE_NEW},
+        rule::{Action, Field, LINK_NAME_LENGTH, Match, RTN_LOCAL, Rule, STATE_NEW, TCP_SYN},
         xtables::Extension,
     },
     netlink::Attributes,
@@ -192,6 +192,7 @@ impl State {
                 (Field::Destination, bytes::address_length(self.family))
             }
             (TRANSPORT, 2, _) => (Field::Port, 2),
+            (TRANSPORT, 13, _) if arguments.be32(4)? == 1 => return Some(Value::Known(vec![TCP_SYN])),
             _ => return Some(Value::Unknown("a header field other than the destination")),
         };
         let length = arguments.be32(4)? as usize;

@@ -1,0 +1,131 @@
+//! One entry for each decoder of kernel bytes, shared by the fuzz targets and the property tests below.
+//!
+//! Each takes any bytes, and says whether they decoded to something.
+
+mod samples;
+
+use std::{io, rc::Rc};
+
+use portdrift_model::{Datapath, Family, Hook, Protocol, SocketState};
+
+use crate::{
+    bytes::FAMILIES,
+    nat::{
+        self, Node,
+        nftables::{self, expressions},
+        rule::{BaseChain, Chains, Rule},
+        xtables::Extension,
+    },
+    netlink::{Attributes, read_datagram},
+};
+
+/// A datagram of netlink messages and their attributes.
+pub fn netlink(bytes: &[u8]) -> bool {
+    let mut attributes = 0;
+    let mut count = |payload: &[u8]| {
+        attributes += Attributes(payload).count();
+        Ok(())
+    };
+    read_datagram(bytes, 1, true, &mut count).is_ok() && attributes > 0
+}
+
+/// A sock_diag message.
+pub fn socket(bytes: &[u8]) -> bool {
+    crate::sockets::diag::decode(bytes, Protocol::Tcp, SocketState::Listening).is_some()
+}
+
+/// A link or an address.
+pub fn link(bytes: &[u8]) -> bool {
+    crate::links::decode_link(bytes).is_some() | crate::links::decode_address(bytes).is_some()
+}
+
+/// A tracked connection.
+pub fn conntrack(bytes: &[u8]) -> bool {
+    crate::conntrack::decode(bytes).is_some()
+}
+
+/// The struct of an iptables match or target, read as each that the agent knows.
+pub fn xtables(data: &[u8]) -> bool {
+    let names = "comment tcp udp sctp multiport addrtype iprange state conntrack DNAT".split(' ').map(str::as_bytes);
+    let extensions = names.flat_map(|name| (0..3).map(move |revision| Extension { name, revision, data }));
+    let actions = extensions
+        .flat_map(|extension| FAMILIES.map(|family| (extension.to_matches(family), extension.to_action(family))));
+    actions.filter(|(_, action)| matches!(action, nat::rule::Action::Translate { .. })).count() > 0
+}
+
+/// A legacy table's entries, which are then walked.
+pub fn legacy(bytes: &[u8]) -> bool {
+    let survey = |family| nat::legacy::survey_block(family, bytes, &[(0, "PREROUTING")], &Node::default());
+    FAMILIES.map(survey).into_iter().flatten().any(|found| !found.mappings.is_empty())
+}
+
+/// An nftables message, read as a table, a chain, and a rule that is then walked. Its attribute 100 holds the
+/// elements of every set.
+pub fn nftables(message: &[u8]) -> bool {
+    struct OneRule<'a>(&'a [u8], Family);
+
+    impl Chains for OneRule<'_> {
+        fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
+            let elements = nftables::sets::decode(Attributes::after(4, self.0).get(100).unwrap_or_default());
+            let elements: Vec<_> = elements.take(4).collect();
+            let mut sets = |name: &str| Ok(Rc::from(nftables::sets::arrange(elements.clone(), name == "i")));
+            if chain == "hostports" { expressions::decode(self.0, self.1, &mut sets, each) } else { Ok(()) }
+        }
+    }
+
+    let _ = (nftables::decode_table(message), nftables::decode_base_chain(message));
+    let bases = [Hook::Prerouting, Hook::Output].map(|hook| BaseChain { name: "hostports".into(), hook, priority: 0 });
+    let survey = |family| {
+        let table = nat::dialect::Table { datapath: Datapath::Nftables, family, name: "crio-hostports".into() };
+        nat::survey::survey(&table, &bases, &mut OneRule(message, family), &Node::default())
+    };
+    FAMILIES.map(survey).into_iter().flatten().any(|found| !found.mappings.is_empty())
+}
+
+/// One of the functions above.
+pub type Decoder = fn(&[u8]) -> bool;
+
+/// Each decoder's name, the decoder, and bytes that it accepts, from which mutations reach its depths.
+pub fn samples() -> [(&'static str, Decoder, Vec<u8>); 7] {
+    [
+        ("netlink", netlink, samples::netlink()),
+        ("socket", socket, samples::socket()),
+        ("link", link, samples::link()),
+        ("conntrack", conntrack, samples::conntrack()),
+        ("xtables", xtables, samples::translation()),
+        ("legacy", legacy, samples::legacy()),
+        ("nftables", nftables, samples::nftables()),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, sample::Index};
+
+    use super::samples;
+
+    #[test]
+    fn each_decoder_accepts_its_sample_and_survives_every_truncation() {
+        for (name, decode, sample) in samples() {
+            assert!(decode(&sample), "{name}");
+            assert!(!decode(&sample[..3]), "{name}");
+            for length in 0..sample.len() {
+                decode(&sample[..length]);
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_decoder_panics_on_damaged_bytes(damage in vec((any::<Index>(), prop_oneof![0..32u8, any::<u8>()]), 1..6)) {
+            for (_, decode, mut sample) in samples() {
+                for (at, byte) in &damage {
+                    *at.get_mut(&mut sample) = *byte;
+                }
+                decode(&sample);
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The readers against the real kernel, each test in a network namespace of its own.
+//!
+//! These tests need root, `ip`, `ss`, `nft` and both iptables back ends, and fail without them.
+
+// Helpers may panic like the tests that call them.
+#![allow(clippy::unwrap_used)]
+
+mod cilium;
+mod differential;
+mod inspections;
+mod iptables;
+mod links;
+mod nftables;
+mod node;
+mod runtime;
+mod sockets;
