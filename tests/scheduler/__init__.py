@@ -1,0 +1,1 @@
+"""Scheduler findings, `why` and probes, against an unmodified kube-scheduler."""
