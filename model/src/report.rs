@@ -11,6 +11,7 @@ use crate::{Port, Scan};
 pub const REPORT_FORMAT: u32 = 1;
 
 /// What the controller wants from a node's agent.
+#[allow(clippy::duplicated_attributes, reason = "two columns can have one type")]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "portdrift.dev", version = "v1", kind = "PortReport", status = "PortReportStatus")]
 #[kube(doc = "The ports really in use on one node, as its portdrift agent reads them.")]

@@ -1,0 +1,8 @@
+//! Each rule where it fires and where it must stay quiet, on hand-built clusters. The lab shows the same on real ones.
+
+mod agents;
+mod mappings;
+mod scheduler;
+mod sockets;
+mod why;
+mod world;

@@ -1,0 +1,140 @@
+use portdrift_model::{Kind::*, Severity::*};
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+fn web_with(mappings: Value, more: Value, failed: &[&str]) -> World {
+    World::of([
+        pod("web", 9000),
+        report(json!({"sandboxes": [sandbox("web")], "mappings": mappings}).with(more), failed),
+    ])
+}
+
+fn own() -> Value {
+    rule("web", 9000, "10.1.0.5", 1)
+}
+
+#[test]
+fn a_working_host_port_needs_no_socket() {
+    let world = web_with(json!([own()]), json!({}), &[]);
+    assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec![]));
+}
+
+#[test]
+fn a_leak_is_critical_only_when_it_comes_first() {
+    let ahead = web_with(json!([rule("dead", 9000, "10.1.0.4", 0), own()]), json!({}), &[]).only(LeakedMapping);
+    let behind = web_with(json!([rule("dead", 9000, "10.1.0.4", 2), own()]), json!({}), &[]).only(LeakedMapping);
+    assert_eq!((ahead.severity, behind.severity, &ahead.id), (Critical, Warning, &behind.id));
+    assert_eq!(ahead.summary, "9000/TCP goes to 10.1.0.4, whose pod is gone; shop/web gets none of its traffic");
+    assert!(ahead.remedy.contains("\niptables-nft -t nat -D CNI-HOSTPORT-DNAT --comment 'id: \"a\"'\n"));
+}
+
+#[test]
+fn a_leak_that_exposes_a_stranger_is_critical() {
+    let finding = web_with(json!([rule("dead", 22, "10.1.0.5", 0), own()]), json!({}), &[]).only(LeakedMapping);
+    assert_eq!(finding.severity, Critical);
+}
+
+#[test]
+fn a_leak_keeps_its_id_when_the_runtime_cannot_be_read() {
+    let rules = json!([rule("dead", 9000, "10.1.0.4", 0), own()]);
+    let without = web_with(rules.clone(), json!({"sandboxes": []}), &["runtime"]).only(LeakedMapping);
+    assert_eq!(without.id, web_with(rules, json!({}), &[]).only(LeakedMapping).id);
+}
+
+#[test]
+fn the_rule_of_a_podman_container_is_no_leak() {
+    let podman = rule("other", 8000, "10.88.0.2", 0).with(json!({"origin": {"hostPort": {"network": "podman"}}}));
+    assert_eq!(web_with(json!([podman, own()]), json!({}), &[]).kinds(), []);
+}
+
+#[test]
+fn a_second_runtime_that_knows_no_pod_is_a_gap_and_no_leak() {
+    let world = web_with(json!([own()]), json!({"sandboxes": []}), &[]);
+    assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec!["runtime".to_owned()]));
+}
+
+#[test]
+fn a_missing_rule_names_its_cause() {
+    let cause = |mappings, more| web_with(mappings, more, &[]).only(MissingMapping).summary;
+    assert!(cause(json!([]), json!({})).contains("firewall reload"));
+    assert!(
+        cause(json!([]), json!({"cni": {"plugins": ["calico"]}})).contains("portmap is not in the node's CNI chain")
+    );
+    assert!(cause(json!([]), json!({"cni": {"portMappings": false}})).contains("portMappings capability"));
+    assert!(cause(json!([own().with(json!({"prerouting": null}))]), json!({})).contains("jump from PREROUTING"));
+}
+
+#[test]
+fn what_cannot_be_read_is_a_gap_and_never_a_missing_rule() {
+    for (more, failed, source) in [
+        (json!({}), &["iptables-legacy"][..], "iptables-legacy"),
+        (json!({"undecoded": [{"datapath": "nftables", "detail": "a map"}]}), &[], "nftables"),
+        (json!({"cni": {"plugins": ["some-ebpf"]}}), &[], "cni"),
+        (json!({"truncated": true}), &[], "report"),
+        (json!({"format": 2}), &[], "report"),
+        (json!({"mappings": "none"}), &[], "report"),
+    ] {
+        let world = web_with(json!([]), more, failed);
+        assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec![source.to_owned()]));
+    }
+}
+
+#[test]
+fn a_static_pod_matches_its_mirror() {
+    let mirror = pod("etcd", 9000)
+        .with(json!({"metadata": {"uid": "mirror", "annotations": {"kubernetes.io/config.hash": "etcd"}}}));
+    let scan = |mappings| report(json!({"sandboxes": [sandbox("etcd")], "mappings": mappings}), &[]);
+    assert_eq!(World::of([mirror.clone(), scan(json!([rule("etcd", 9000, "10.1.0.5", 0)]))]).kinds(), []);
+    World::of([mirror, scan(json!([]))]).only(MissingMapping);
+}
+
+#[test]
+fn an_orphan_is_critical_when_its_port_is_wanted() {
+    let orphan = |port| sandbox("old").with(json!({"ports": [{"port": tcp(port), "containerPort": 80}]}));
+    let severity = |port| {
+        let more = json!({"sandboxes": [sandbox("web"), orphan(port)]});
+        web_with(json!([rule("old", port, "10.1.0.4", 0), own()]), more, &[]).only(OrphanSandbox).severity
+    };
+    assert_eq!((severity(9000), severity(9001)), (Critical, Warning));
+}
+
+#[test]
+fn a_pod_that_was_force_deleted_has_its_grace_period_to_stop() {
+    let mut world = web_with(json!([own()]), json!({}), &[]);
+    world.delete(NOW, pod("web", 9000).with(json!({"spec": {"terminationGracePeriodSeconds": 120}})));
+    assert_eq!(world.findings_at(NOW + 119), []);
+    assert_eq!(world.findings_at(NOW + 121)[0].kind, OrphanSandbox);
+}
+
+#[test]
+fn a_node_port_over_a_host_port_is_a_double_claim_unless_the_pod_serves_it() {
+    let world = |selector, labels| {
+        let service = json!({"kind": "Service", "metadata": {"namespace": "shop", "name": "lb"},
+            "spec": {"selector": {"app": selector}, "ports": [{"port": 80, "nodePort": 9000}]}});
+        let mut node_port = rule("", 9000, "10.1.0.9", 0);
+        node_port["origin"] = json!({"nodePort": {"service": "shop/lb"}});
+        let scan = json!({"sandboxes": [sandbox("web")], "mappings": [node_port, own()]});
+        World::of([service, pod("web", 9000).with(json!({"metadata": {"labels": labels}})), report(scan, &[])])
+    };
+    world("other", json!({})).only(PortClaimedTwice);
+    assert_eq!(world("web", json!({})).kinds(), []);
+    assert_eq!(world("other", json!({"svccontroller.k3s.cattle.io/svcname": "lb"})).kinds(), []);
+}
+
+#[test]
+fn a_udp_flow_is_stale_only_while_it_goes_elsewhere_and_is_in_use() {
+    let kinds = |receiver: &str, idle: u32| {
+        let port = json!({"number": 53, "protocol": "UDP"});
+        let dns = pod("web", 0).with(
+            json!({"spec": {"containers": [{"ports": [{"containerPort": 80, "hostPort": 53, "protocol": "UDP"}]}]}}),
+        );
+        let flow = json!({"destination": "10.0.0.1", "receiver": receiver, "sender": "10.0.0.9:5000", "senders": 1, "idleSeconds": idle});
+        let scan = json!({"sandboxes": [sandbox("web")], "mappings": [own().with(json!({"port": port}))], "inspections": [{"port": port, "flows": [flow]}]});
+        World::of([dns, report(scan, &[])]).kinds()
+    };
+    assert_eq!(
+        [kinds("10.1.0.4:80", 1), kinds("10.1.0.5:80", 1), kinds("10.1.0.4:80", 90)],
+        [vec![StaleUdpFlow], vec![], vec![]]
+    );
+}

@@ -1,0 +1,138 @@
+use portdrift_audit::probe::{Ghost, ProbePlan, ProbeResult};
+use portdrift_model::{Confidence, Kind::*, PodRef, Port};
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+fn wants_port(nodes: usize) -> Value {
+    refused("new", 9000, &format!("0/{nodes} nodes are available: {nodes} {NO_PORTS}."))
+}
+
+fn probed(mut world: World, ghosts: Vec<Ghost>) -> World {
+    let plan = ProbePlan::for_pod(&world.0, &PodRef { namespace: "shop".into(), name: "new".into() }).unwrap();
+    world.0.set_probe(plan.workload, ProbeResult { at: at(NOW), probes: 3, ghosts });
+    world
+}
+
+#[test]
+fn a_refusal_over_a_free_port_is_suspected_with_the_free_nodes() {
+    let finding = World::of([node("n2"), pod("other", 9000), wants_port(2)]).only(SchedulerStalePorts);
+    assert_eq!((finding.confidence, finding.node.as_deref()), (Confidence::Suspected, Some("n2")));
+}
+
+#[test]
+fn a_probe_confirms_or_withdraws() {
+    let ghost = Ghost::Port { node: "n1".into(), port: Port::tcp(9000) };
+    assert_eq!(
+        probed(World::of([wants_port(1)]), vec![ghost]).only(SchedulerStalePorts).confidence,
+        Confidence::Confirmed
+    );
+    assert_eq!(probed(World::of([wants_port(1)]), vec![]).kinds(), []);
+}
+
+#[test]
+fn the_schedulers_conflict_rule_compares_addresses_as_text() {
+    let on = |address: &str| json!({"spec": {"containers": [{"ports": [{"containerPort": 80, "hostPort": 9000, "hostIP": address}]}]}});
+    let kind = |held, wanted| World::of([pod("other", 0).with(on(held)), wants_port(1).with(on(wanted))]).kinds();
+    assert_eq!([kind("", "fd00::1"), kind("0.0.0.0", "::"), kind("10.0.0.1", "10.0.0.1")], [[PortsExhausted]; 3]);
+    assert_eq!([kind("::", "fd00::1"), kind("10.0.0.1", "10.0.0.2")], [[SchedulerStalePorts]; 2]);
+}
+
+#[test]
+fn a_finished_pod_holds_nothing_and_a_nominated_one_does() {
+    World::of([pod("other", 9000).with(json!({"status": {"phase": "Succeeded"}})), wants_port(1)])
+        .only(SchedulerStalePorts);
+    let nominated = pod("other", 9000)
+        .with(json!({"spec": {"nodeName": ""}, "status": {"phase": "Pending", "nominatedNodeName": "n1"}}));
+    World::of([nominated, wants_port(1)]).only(PortsExhausted);
+}
+
+#[test]
+fn the_scheduler_is_not_accused_without_grounds() {
+    let volumes = refused(
+        "new",
+        9000,
+        &format!("0/2 nodes are available: 1 {NO_PORTS}, 1 node(s) had volume node affinity conflict."),
+    );
+    assert_eq!(World::of([node("n2"), pod("other", 9000), volumes]).kinds(), []);
+    assert_eq!(World::of([wants_port(1).with(json!({"spec": {"schedulerName": "volcano"}}))]).kinds(), []);
+    assert_eq!(World::of([wants_port(1).with(json!({"metadata": {"creationTimestamp": at(NOW - 5)}}))]).kinds(), []);
+
+    let mut down = World::of([wants_port(1)]);
+    down.0.set_scheduler_lease(Some(at(NOW - 60)));
+    assert_eq!((down.kinds(), down.gap_sources().contains(&"scheduler".to_owned())), (vec![], true));
+}
+
+#[test]
+fn a_node_that_changed_after_the_refusal_may_not_have_woken_the_pod() {
+    let mut world =
+        World::watched_since(50, [node("n1").with(json!({"spec": {"unschedulable": true}})), wants_port(1)]);
+    world.apply(NOW - 60, node("n1"));
+    assert_eq!(world.kinds(), []);
+}
+
+#[test]
+fn a_removed_node_is_a_ghost_only_if_the_scheduler_must_have_tried_since() {
+    let stale = |removed: i64| {
+        let too_big = refused("new", 0, "0/2 nodes are available: 2 Insufficient cpu.");
+        let mut world =
+            World::watched_since(10, [node("n2"), too_big.with(json!({"spec": {"overhead": {"cpu": "9"}}}))]);
+        world.delete(removed, node("n2"));
+        [200, 600].map(|second| world.findings_at(second).iter().any(|finding| finding.kind == SchedulerStaleCache))
+    };
+    assert_eq!((stale(50), stale(150)), ([true, true], [false, true]));
+}
+
+#[test]
+fn one_look_cannot_tell_a_ghost_node_from_an_old_message() {
+    assert_eq!(World::of([pod("other", 9000), wants_port(2)]).kinds(), [PortsExhausted]);
+}
+
+#[test]
+fn a_ghost_pod_shows_as_room_that_is_not_taken() {
+    let full = || refused("new", 0, "0/1 nodes are available: 1 Too many pods.");
+    let small = || node("n1").with(json!({"status": {"allocatable": {"pods": "1"}}}));
+    World::of([small(), full()]).only(SchedulerStaleCache);
+    assert_eq!(World::of([small(), pod("other", 0), full()]).kinds(), []);
+}
+
+fn rollout(max_unavailable: Value, more: Vec<Value>) -> World {
+    let strategy = json!({"rollingUpdate": {"maxSurge": "25%", "maxUnavailable": max_unavailable}});
+    let deployment = json!({"kind": "Deployment", "metadata": {"namespace": "shop", "name": "web"}, "spec": {"replicas": 1, "strategy": strategy}});
+    let pods = [
+        pod("old", 9000).with(owned_by("Deployment", "web", "a")),
+        wants_port(1).with(owned_by("Deployment", "web", "b")),
+    ];
+    World::of(pods.into_iter().chain([deployment]).chain(more))
+}
+
+#[test]
+fn a_rollout_that_must_surge_first_is_deadlocked_once_for_all_replicas() {
+    let second = wants_port(1)
+        .with(owned_by("Deployment", "web", "b"))
+        .with(json!({"metadata": {"name": "new2", "uid": "new2"}}));
+    assert!(rollout(json!("25%"), vec![second]).only(RolloutDeadlock).remedy.contains("patch deployment web"));
+}
+
+#[test]
+fn a_rollout_whose_old_pod_is_leaving_is_quiet_until_its_deadline() {
+    let leaving = |deadline| {
+        pod("old", 9000)
+            .with(owned_by("Deployment", "web", "a"))
+            .with(json!({"metadata": {"deletionTimestamp": at(deadline)}}))
+    };
+    assert_eq!(rollout(json!(1), vec![leaving(NOW + 5)]).kinds(), []);
+    assert!(
+        rollout(json!(1), vec![leaving(NOW - 60)])
+            .only(PortsExhausted)
+            .summary
+            .contains("Terminating past its deadline")
+    );
+}
+
+#[test]
+fn an_autoscaler_gets_minutes_to_end_the_wait() {
+    let world =
+        World::of([node("n1").with(json!({"spec": {"providerID": "aws:///i-1"}})), pod("other", 9000), wants_port(1)]);
+    assert_eq!((world.findings_at(400).len(), world.findings_at(800).len()), (0, 1));
+}

@@ -1,0 +1,114 @@
+use portdrift_audit::IgnoreRules;
+use portdrift_model::Kind::*;
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+fn exporter(pod: Value, scan: Value) -> World {
+    World::of([pod, report(json!({"sandboxes": [sandbox("exporter")]}).with(scan), &[])])
+}
+
+fn squatted() -> World {
+    exporter(host_pod("exporter", 9100), json!({"listeners": [listener("prometheus-node", 9100)]}))
+}
+
+#[test]
+fn a_squatter_is_named_and_the_pods_own_socket_is_none() {
+    assert_eq!(
+        squatted().only(PortSquatted).summary,
+        "shop/exporter cannot bind 9100/TCP: prometheus-node (pid 7) holds it"
+    );
+    assert_eq!(
+        exporter(host_pod("exporter", 9100), json!({"listeners": [pod_listener("exporter", 9100)]})).kinds(),
+        []
+    );
+}
+
+#[test]
+fn an_owner_that_is_not_known_is_a_gap() {
+    let world =
+        exporter(host_pod("exporter", 9100), json!({"listeners": [listener("", 9100).with(json!({"process": null}))]}));
+    assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec!["owners".to_owned()]));
+}
+
+#[test]
+fn an_outgoing_connection_squats_too() {
+    let connection = listener("curl", 9100).with(json!({"state": "connected", "address": "10.0.0.1"}));
+    let scan = json!({"inspections": [{"port": tcp(9100), "connections": [connection]}]});
+    assert!(exporter(host_pod("exporter", 9100), scan).only(PortSquatted).remedy.contains("ip_local_reserved_ports"));
+}
+
+#[test]
+fn node_local_dns_lives_beside_the_resolver_even_while_it_is_down() {
+    let resolver = json!({"listeners": [listener("systemd-resolve", 53).with(json!({"address": "127.0.0.53"}))]});
+    let kinds =
+        |name| exporter(host_pod("exporter", 53).with(owned_by("DaemonSet", name, "a")), resolver.clone()).kinds();
+    assert_eq!((kinds("node-local-dns"), kinds("pihole")), (vec![], vec![PortSquatted]));
+}
+
+#[test]
+fn an_old_container_on_the_port_is_one_finding() {
+    let scan = json!({"sandboxes": [sandbox("exporter"), sandbox("old")], "listeners": [pod_listener("old", 9100)]});
+    assert!(exporter(host_pod("exporter", 9100), scan).only(PortSquatted).remedy.contains("crictl stopp boxold"));
+}
+
+#[test]
+fn a_host_port_shadows_a_daemon_but_no_placeholder_and_no_other_address() {
+    let kinds = |socket: Value, address| {
+        let mapping = rule("web", 80, "10.1.0.5", 0).with(json!({"address": address}));
+        let web = pod("web", 0).with(
+            json!({"spec": {"containers": [{"ports": [{"containerPort": 80, "hostPort": 80, "hostIP": address}]}]}}),
+        );
+        World::of([
+            web,
+            report(json!({"sandboxes": [sandbox("web")], "mappings": [mapping], "listeners": [socket]}), &[]),
+        ])
+        .kinds()
+    };
+    let v6 = |dual_stack| listener("nginx", 80).with(json!({"address": "::", "dualStack": dual_stack}));
+    assert_eq!([kinds(listener("nginx", 80), "0.0.0.0"), kinds(v6(true), "0.0.0.0")], [[ListenerShadowed]; 2]);
+    assert_eq!(kinds(v6(false), "0.0.0.0"), []);
+    assert_eq!(kinds(listener("crio", 80), "0.0.0.0"), []);
+    assert_eq!(kinds(listener("nginx", 80).with(json!({"address": "127.0.0.1"})), "10.0.0.1"), []);
+}
+
+#[test]
+fn an_undeclared_listener_is_told_and_a_udp_client_is_not() {
+    let with = |socket| {
+        exporter(host_pod("exporter", 9100), json!({"listeners": [pod_listener("exporter", 9100), socket]})).kinds()
+    };
+    assert_eq!(with(pod_listener("exporter", 9101)), [UndeclaredPort]);
+    assert_eq!(with(pod_listener("exporter", 40000).with(json!({"port": {"protocol": "UDP"}}))), []);
+}
+
+#[test]
+fn a_port_in_the_ephemeral_range_is_told_until_it_is_reserved() {
+    let reserving = |last| {
+        exporter(host_pod("exporter", 40000), json!({"ephemeral": {"reserved": [{"first": 39000, "last": last}]}}))
+    };
+    assert!(reserving(39999).only(EphemeralOverlap).remedy.contains("ip_local_reserved_ports=39000-39999,40000"));
+    assert_eq!(reserving(40000).kinds(), []);
+}
+
+#[test]
+fn an_ignore_rule_needs_all_its_conditions() {
+    let world = squatted();
+    let accepts = |rule: Value| {
+        let rules: IgnoreRules =
+            serde_json::from_value(json!({"ignore": [rule.with(json!({"reason": "known"}))]})).unwrap();
+        rules.reason(&world.0, &world.only(PortSquatted), at(NOW)).is_some()
+    };
+    let all = json!({"kind": "PortSquatted", "namespace": "shop", "ports": "9000-9100", "process": "prometheus-node-exporter",
+        "nodeSelector": {"kubernetes.io/hostname": "n1"}, "expires": "2027-01-15"});
+    assert!(accepts(all.clone()));
+    for miss in [
+        json!({"kind": "LeakedMapping"}),
+        json!({"namespace": "other"}),
+        json!({"ports": 9101}),
+        json!({"process": "prometheus"}),
+        json!({"nodeSelector": {"kubernetes.io/hostname": "n2"}}),
+        json!({"expires": "2027-01-14"}),
+    ] {
+        assert!(!accepts(all.clone().with(miss.clone())), "{miss}");
+    }
+}
