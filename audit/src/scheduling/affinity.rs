@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 
 use super::Obstacle;
 use crate::{
-    cluster::{Cluster, Node, Pod},
+    cluster::{Cluster, Node, Pod, Version},
     object::{Labels, PodTerm},
 };
+
+/// From this release, the scheduler also tries the namespace selectors of the pod that it is placing on an empty set
+/// of labels. One made of `NotIn` and `DoesNotExist` alone therefore selects every namespace.
+const TRIES_EMPTY_LABELS: Version = Version(34);
 
 /// By topology key and value, a term that applies in that domain and the pod that makes it so.
 type Domains<'a> = BTreeMap<(&'a str, &'a str), (&'a PodTerm, &'a Pod)>;
@@ -56,10 +60,10 @@ impl<'a> Affinity<'a> {
             }
         };
         // One pod must meet all the affinity terms at once.
-        if pod.needs.affinity.iter().all(|term| selects(cluster, term, pod, other)) {
+        if pod.needs.affinity.iter().all(|term| own_selects(cluster, term, pod, other)) {
             pod.needs.affinity.iter().for_each(|term| note(&mut self.attracting, term));
         }
-        for term in pod.needs.anti_affinity.iter().filter(|term| selects(cluster, term, pod, other)) {
+        for term in pod.needs.anti_affinity.iter().filter(|term| own_selects(cluster, term, pod, other)) {
             note(&mut self.avoided, term);
         }
         for term in other.needs.anti_affinity.iter().filter(|term| selects(cluster, term, other, pod)) {
@@ -73,7 +77,7 @@ impl<'a> Affinity<'a> {
         nominated.iter().for_each(|other| arriving.add(other, node));
         let terms = &self.pod.needs.affinity;
         let is_first_of_its_kind =
-            self.attracting.is_empty() && terms.iter().all(|term| selects(self.cluster, term, self.pod, self.pod));
+            self.attracting.is_empty() && terms.iter().all(|term| own_selects(self.cluster, term, self.pod, self.pod));
         let lacks_partner = |term: &&PodTerm| match node.label(&term.topology_key) {
             Some(value) => !is_first_of_its_kind && !self.attracting.contains_key(&(&term.topology_key, value)),
             None => true,
@@ -94,6 +98,10 @@ impl<'a> Affinity<'a> {
         let repelled = around(&self.repelling, &arriving.repelling)
             .into_iter()
             .map(|(term, other)| Obstacle::Repelled { term, other });
+        // The scheduler filters with nominated pods first, so a partner among them puts off that complaint.
+        if !arriving.attracting.is_empty() && terms.iter().all(|term| node.label(&term.topology_key).is_some()) {
+            return avoids.chain(repelled).chain(no_partner).collect();
+        }
         no_partner.chain(avoids).chain(repelled).collect()
     }
 }
@@ -109,7 +117,18 @@ fn selects(cluster: &Cluster, term: &PodTerm, owner: &Pod, other: &Pod) -> bool 
                 || selector.as_ref().is_some_and(|selector| selector.matches(labels.unwrap_or(&Labels::new())))
         }
     };
-    in_scope() && term.label_selector.as_ref().is_some_and(|selector| selector.matches(&other.labels))
+    in_scope() && selects_labels(term, other)
+}
+
+/// The same for a term of the pod that is being placed.
+fn own_selects(cluster: &Cluster, term: &PodTerm, pod: &Pod, other: &Pod) -> bool {
+    let reaches_everywhere = term.namespace_selector.as_ref().is_some_and(|selector| selector.matches(&Labels::new()))
+        && cluster.version() >= TRIES_EMPTY_LABELS;
+    if reaches_everywhere { selects_labels(term, other) } else { selects(cluster, term, pod, other) }
+}
+
+fn selects_labels(term: &PodTerm, other: &Pod) -> bool {
+    term.label_selector.as_ref().is_some_and(|selector| selector.matches(&other.labels))
 }
 
 /// Whether placing `pod` depends on labels of namespaces.
