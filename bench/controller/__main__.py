@@ -1,0 +1,42 @@
+"""Measure the controller. Needs root and the lab's tools.
+
+    PORTDRIFT_BIN=target/lab/portdrift python3 bench/controller [node] [real] [replay]
+
+node     on one real node: the time from a fault to /drift, and what a report costs etcd
+real     peak memory on 1,000 nodes in a real API server, beside kube-scheduler
+replay   memory, CPU and /drift at 5,000 nodes beside 500, against a stand-in API server
+"""
+
+import argparse
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path[:1] = [str(ROOT), str(ROOT / "tests")]
+
+from bench.controller import one_node, real, replay  # noqa: E402
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["node", "real", "replay"], help="by default, all")
+    parser.add_argument("--real-nodes", type=int, default=1000)
+    parser.add_argument("--replay-nodes", type=int, nargs="+", default=[500, 5000])
+    parser.add_argument("--seconds", type=int, default=45, help="the length of each phase of the replay")
+    args = parser.parse_args()
+    parts: dict[str, Callable[[], None]] = {
+        "node": one_node.measure,
+        "real": lambda: real.measure(args.real_nodes),
+        "replay": lambda: replay.measure(args.replay_nodes, args.seconds),
+    }
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    for name in args.parts:
+        parts[name]()
+        print(f"  (load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores)", flush=True)
+
+
+if __name__ == "__main__":
+    main()
