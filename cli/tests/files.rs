@@ -116,7 +116,7 @@ fn a_manifests_limit_is_its_request() {
         "kind: Service\n---\nkind: CronJob\nmetadata: {name: a}\nspec: {jobTemplate: {spec: {template: {spec: {containers: [{name: a, resources: {limits: {cpu: 2.5}}}]}}}}}\n",
     );
     let (status, output) = run("why -f {} --from {}", &[&manifest, &file(DUMP)]);
-    assert!(status == 0 && output.contains("requests 2500m of cpu, and 2 of 2 is free"), "{output}");
+    assert!(status == 0 && output.contains("requests 2500m cpu; the node has 2, of which 2 is free"), "{output}");
 }
 
 #[test]

@@ -37,6 +37,13 @@ pub(crate) struct Refusal {
     pub at: Timestamp,
 }
 
+impl Refusal {
+    /// Without the preemption's tail.
+    pub fn first_sentence(&self) -> &str {
+        self.message.split(". ").next().unwrap_or_default()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Pod {
     pub name: Box<str>,

@@ -32,7 +32,7 @@ pub(super) fn waiting_for_port(
         .hurting(Some(judgement.pod))
         .declared_port(holders.first().map(|(wanted, _)| *wanted))
         .proof(Proof::Api)
-        .seen(View::Scheduler, judgement.quote().to_owned());
+        .seen(View::Scheduler, judgement.refusal.first_sentence().to_owned());
     suspicion.witnesses =
         holders.iter().filter_map(|(_, holder)| holder.node.as_deref()).take(3).map(str::to_owned).collect();
     if let [only] = &suspicion.witnesses[..] {

@@ -40,8 +40,10 @@ pub(super) fn accuse(
     let mut suspicion = suspicion
         .hurting(Some(judgement.pod))
         .proof(Proof::Probe)
-        .but(View::Scheduler, judgement.quote().to_owned())
-        .remedy(restart_scheduler(proven.and_then(Ghost::node)));
+        .but(View::Scheduler, judgement.refusal.first_sentence().to_owned())
+        .remedy(restart_scheduler(
+            proven.and_then(Ghost::node).or(judgement.open_nodes().next().map(|node| node.name.as_str())),
+        ));
     suspicion.witnesses = judgement.open_nodes().take(3).map(|node| node.name.clone()).collect();
     match (proven, retry) {
         (Some(ghost), _) => {
@@ -62,9 +64,9 @@ pub(super) fn can_be_accused(cluster: &Cluster, now: Timestamp) -> bool {
 }
 
 pub(crate) fn restart_scheduler(stale_node: Option<&str>) -> Remedy {
-    let node = stale_node.unwrap_or("a stale node");
+    let meanwhile = stale_node.map(|node| format!(" Until then add a node, or replace {node} with one of a new name."));
     say("Restart the active kube-scheduler, which rebuilds its cache. Its lease names the machine:")
         .run(command(["kubectl", "-n", "kube-system", "get", "lease", "kube-scheduler", "-o", "jsonpath={.spec.holderIdentity}"]))
         .say("Deleting a static pod's mirror restarts nothing. There, run: crictl stop $(crictl ps -q --name kube-scheduler)")
-        .say(format!("On a managed cluster, ask the provider to restart it. Until then add a node, or replace {node} with one of a new name."))
+        .say(format!("On a managed cluster, ask the provider to restart it.{}", meanwhile.unwrap_or_default()))
 }

@@ -61,11 +61,6 @@ impl<'a> Judgement<'a> {
         self.fits.iter().filter(|fit| fit.fits()).map(|fit| fit.node)
     }
 
-    /// The first sentence of the message, without the preemption's tail.
-    pub fn quote(&self) -> &'a str {
-        self.refusal.message.split(". ").next().unwrap_or_default()
-    }
-
     fn wrong_refusal(&self, cluster: &Cluster) -> Option<(Dispute, Retry)> {
         let lacks_namespaces = cluster.namespaces.is_empty() || !cluster.has_read(ObjectKind::Namespace);
         if self.open_nodes().count() <= self.message.unmodelled()

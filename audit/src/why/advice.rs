@@ -9,7 +9,6 @@ use crate::{
     remedy::command,
     rules::rollout_deadlock::{deadlocked, stop_old_pods_first},
     scheduling::{Fit, Obstacle},
-    words::some_of,
 };
 
 /// Labels that nodes no longer get, and what took their place.
@@ -46,8 +45,18 @@ pub(super) fn changes(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<Str
     };
     let Some(nearest) = fits.iter().min_by_key(distance) else { return vec!["The cluster has no nodes.".to_owned()] };
     let mut seen = BTreeSet::new();
-    let distinct = nearest.obstacles.iter().filter(|obstacle| seen.insert(gist(obstacle)));
-    distinct.map(|obstacle| change(cluster, obstacle, nearest.node)).collect()
+    let distinct = nearest.obstacles.iter().filter(|obstacle| seen.insert(gist(obstacle, nearest.node)));
+    // The successor is told already, and to put a dead label on a node would be the wrong fix.
+    let dead = dead_labels(cluster, pod);
+    let rests_on_dead_label = |obstacle: &&Obstacle<'_>| {
+        dead.iter().any(|(old, _)| match obstacle {
+            Obstacle::Selector(failed) => failed.iter().any(|wanted| wanted.key == *old),
+            Obstacle::SpreadLabel(constraint) => constraint.topology_key == *old,
+            Obstacle::NoPartner { term, .. } => term.topology_key == *old,
+            _ => false,
+        })
+    };
+    distinct.filter(|it| !rests_on_dead_label(it)).map(|obstacle| change(cluster, obstacle, nearest.node)).collect()
 }
 
 fn change(cluster: &Cluster, obstacle: &Obstacle<'_>, node: &Node) -> String {
@@ -61,22 +70,7 @@ fn change(cluster: &Cluster, obstacle: &Obstacle<'_>, node: &Node) -> String {
             format!("Mend {name}, which Kubernetes has tainted {taint}.")
         }
         Obstacle::Taint(taint) => format!("Tolerate {taint} in the pod, if it is meant to run on {name}."),
-        Obstacle::Selector(failed) => {
-            let unmet: Vec<_> = failed
-                .iter()
-                .filter(|wanted| !cluster.nodes.values().any(|node| wanted.matches(&node.labels)))
-                .collect();
-            match unmet.first().copied().or(failed.first()) {
-                Some(wanted @ Requirement { operator: Operator::In, key, values }) if !values.is_empty() => {
-                    let label =
-                        command(["kubectl", "label", "--overwrite", "node", name, &format!("{key}={}", values[0])]);
-                    let who =
-                        if unmet.is_empty() { format!("{name} does not meet") } else { "No node meets".to_owned() };
-                    format!("{who} {wanted}. Change the pod's requirement, or label a node: {label}")
-                }
-                _ => format!("Change the pod's node affinity, or the labels of {name}: it fails {}.", some_of(failed)),
-            }
-        }
+        Obstacle::Selector(failed) => change_selector(cluster, failed, node),
         Obstacle::Port { wanted, holder } if holder.deadline.is_some() => {
             format!("Wait for {} to go, or see what keeps it: it holds {wanted}.", placed(holder))
         }
@@ -113,17 +107,38 @@ fn change(cluster: &Cluster, obstacle: &Obstacle<'_>, node: &Node) -> String {
             selector(term.label_selector.as_ref())
         ),
         Obstacle::Avoids { term, other } | Obstacle::Repelled { term, other } => {
-            format!(
-                "Add a node in another {}, move {}, or make the anti-affinity preferred.",
-                term.topology_key,
-                placed(other)
-            )
+            let key = &term.topology_key;
+            let place = if key == "kubernetes.io/hostname" { String::new() } else { format!(" in another {key}") };
+            format!("Add a node{place}, move {other} elsewhere, or make the anti-affinity preferred.")
         }
     }
 }
 
-/// Keys that the pod uses, that no node has, and that have a successor.
+fn change_selector(cluster: &Cluster, failed: &[Requirement], node: &Node) -> String {
+    let unmet = failed.iter().find(|wanted| !cluster.nodes.values().any(|node| wanted.matches(&node.labels)));
+    let Some(wanted) = unmet.or(failed.first()) else {
+        return "Give the pod's node affinity a requirement, or remove it.".to_owned();
+    };
+    let who = if unmet.is_some() { "No node meets".to_owned() } else { format!("{} does not meet", node.name) };
+    // A label that is set, or that Kubernetes owns, states a fact. Only a missing one of the user's own may be added.
+    let is_free =
+        node.label(&wanted.key).is_none() && !wanted.key.contains("kubernetes.io/") && !wanted.key.contains("k8s.io/");
+    match wanted.values.first().filter(|_| is_free && wanted.operator == Operator::In) {
+        Some(value) => {
+            let label = command(["kubectl", "label", "node", &node.name, &format!("{}={value}", wanted.key)]);
+            format!("{who} {wanted}. Change the pod's requirement, or label a node: {label}")
+        }
+        None => format!("{who} {wanted}. Change the pod's requirement, or add a node that does."),
+    }
+}
+
 pub(super) fn deprecated_labels(cluster: &Cluster, pod: &Pod) -> Vec<String> {
+    let advise = |(old, new)| format!("No node has the deprecated label {old}. Use its successor, {new}.");
+    dead_labels(cluster, pod).into_iter().map(advise).collect()
+}
+
+/// Keys that the pod uses, that no node has, and that have a successor.
+fn dead_labels(cluster: &Cluster, pod: &Pod) -> Vec<(&'static str, &'static str)> {
     let needs = &pod.needs;
     let topology = needs.affinity.iter().chain(&needs.anti_affinity).map(|term| &term.topology_key);
     let keys: BTreeSet<_> = (needs.node_selector.keys().chain(requirements(pod).map(|wanted| &wanted.key)))
@@ -131,8 +146,7 @@ pub(super) fn deprecated_labels(cluster: &Cluster, pod: &Pod) -> Vec<String> {
         .map(String::as_str)
         .collect();
     let is_dead = |old: &str| keys.contains(old) && !cluster.nodes.values().any(|node| node.labels.contains_key(old));
-    let dead = SUCCESSORS.iter().filter(|(old, new)| is_dead(old) && !keys.contains(new));
-    dead.map(|(old, new)| format!("No node has the deprecated label {old}. Its successor is {new}.")).collect()
+    SUCCESSORS.iter().copied().filter(|(old, new)| is_dead(old) && !keys.contains(new)).collect()
 }
 
 /// `NotIn` terms that let the pod onto `node` only because the label there is empty, as role labels are.

@@ -45,7 +45,7 @@ pub(super) fn of_bound(pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conclusion {
 
 /// For a pod that the scheduler has not spoken on.
 pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Conclusion {
-    let (verdict, outlook, advice) = match open_nodes(fits) {
+    let (verdict, outlook, mut advice) = match open_nodes(fits) {
         Some(open) => {
             let traps = fits.iter().filter(|fit| fit.fits()).map(|fit| ineffective_exclusions(pod, fit.node));
             (
@@ -56,6 +56,12 @@ pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Conc
         }
         None => (Verdict::FitsNowhere, "fits on no node".to_owned(), changes(cluster, pod, fits)),
     };
+    advice.extend(
+        pod.needs
+            .other_scheduler
+            .iter()
+            .map(|name| format!("Only the scheduler {name} will place it. Check that it runs.")),
+    );
     match &pod.needs.gates[..] {
         [] => conclude(verdict, format!("{pod} {outlook}."), advice),
         gates => {
@@ -75,13 +81,15 @@ pub(super) fn of_refused(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>], now: Ti
         Ghost::Port { node, .. } | Ghost::Pod { node } => fits.iter().any(|fit| fit.fits() && fit.node.name == *node),
         Ghost::Nodes { .. } | Ghost::MissingNode { .. } => true,
     };
-    let wrong = |evidence: String, node| {
-        let remedy = restart_scheduler(node).text();
-        let advice = remedy.lines().map(|line| line.trim_start_matches("# ").to_owned()).collect();
+    let own_faults = || open.is_none().then(|| changes(cluster, pod, fits)).into_iter().flatten();
+    let wrong = |evidence: String, ghost: Option<&Ghost>| {
+        let remedy = restart_scheduler(ghost.and_then(Ghost::node).or(open.as_deref())).text();
+        let mut advice: Vec<_> = remedy.lines().map(|line| line.trim_start_matches("# ").to_owned()).collect();
+        advice.extend(own_faults().map(|change| format!("The pod also fits on no real node. {change}")));
         conclude(Verdict::SchedulerWrong, format!("The scheduler is wrong about {pod}: {evidence}."), advice)
     };
     if let Some(ghost) = ghosts.iter().flatten().find(is_in_the_way).filter(|_| pod.needs.other_scheduler.is_none()) {
-        return wrong(format!("a probe shows that {}", ghost.describe()), ghost.node());
+        return wrong(format!("a probe shows that {}", ghost.describe()), Some(ghost));
     }
 
     let candidates =
@@ -105,12 +113,14 @@ pub(super) fn of_refused(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>], now: Ti
         };
         let doubt = match ghosts {
             _ if cluster.scheduler_is_down(now) => "Its lease has expired: see why it is not running.",
-            Some(_) => "A probe shows that its cache is right. It tries again within 5 minutes.",
+            Some(_) => {
+                "A probe shows that its cache is right about nodes, ports and room. It tries again within 5 minutes."
+            }
             None if has_retried => return wrong(evidence, None),
             None => "It may not have tried again yet, and does within 5 minutes. `why --probe` tells at once.",
         };
         let mut advice = vec![doubt.to_owned()];
-        advice.extend(open.is_none().then(|| changes(cluster, pod, fits)).into_iter().flatten());
+        advice.extend(own_faults());
         return conclude(
             Verdict::MessageOld,
             format!("The scheduler's message about {pod} is out of date: {evidence}."),
@@ -130,10 +140,11 @@ pub(super) fn of_refused(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>], now: Ti
             changes(cluster, pod, fits),
         ),
         (Some(open), _) => {
+            let said = pod.refusal().map(|refusal| refusal.first_sentence()).unwrap_or_default();
             let text = format!(
-                "{pod} passes every modelled filter on {open}. The scheduler refuses it for something that is not checked here."
+                "{pod} passes every modelled filter on {open}, and is refused for something that is not checked here."
             );
-            conclude(Verdict::NotChecked, text, Vec::new())
+            conclude(Verdict::NotChecked, text, vec![format!("Go by the scheduler's own words: {said}")])
         }
     }
 }

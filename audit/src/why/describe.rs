@@ -18,11 +18,12 @@ pub(super) fn reason(obstacle: &Obstacle<'_>, node: &Node) -> Reason {
 }
 
 /// What an obstacle has in common with its like on other nodes.
-pub(super) fn gist(obstacle: &Obstacle<'_>) -> String {
+pub(super) fn gist(obstacle: &Obstacle<'_>, node: &Node) -> String {
     match obstacle {
         Obstacle::Taint(taint) => taint.key.clone(),
         Obstacle::Selector(failed) => some_of(failed),
         Obstacle::Port { wanted, .. } => wanted.to_string(),
+        Obstacle::NoPartner { term, .. } if node.label(&term.topology_key).is_none() => term.topology_key.clone(),
         other => other.cause().words(),
     }
 }
@@ -68,10 +69,10 @@ fn detail(obstacle: &Obstacle<'_>, node: &Node) -> String {
             let taken =
                 if users.is_empty() { String::new() } else { format!("; the rest is requested by {}", some_of(users)) };
             format!(
-                "the pod requests {} of {name}, and {} of {} is free{taken}",
+                "the pod requests {} {name}; the node has {}, of which {} is free{taken}",
                 amount(*wanted),
-                amount(allocatable.saturating_sub(*used)),
-                amount(*allocatable)
+                amount(*allocatable),
+                amount(allocatable.saturating_sub(*used))
             )
         }
         Obstacle::SpreadLabel(constraint) => {

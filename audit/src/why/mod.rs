@@ -87,9 +87,17 @@ fn document(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>], conclusion: Conclusi
 
 fn groups(fits: &[Fit<'_>], verdicts: &[NodeVerdict]) -> Vec<Group> {
     let mut groups: BTreeMap<Vec<(Filter, String)>, Group> = BTreeMap::new();
+    // A few nodes fit on a screen with each one's own details.
+    let is_small = fits.len() <= NODES_NAMED;
     for (fit, verdict) in fits.iter().zip(verdicts) {
-        let mut key: Vec<_> =
-            fit.obstacles.iter().map(|obstacle| (obstacle.filter(), describe::gist(obstacle))).collect();
+        let mut key: Vec<_> = fit
+            .obstacles
+            .iter()
+            .zip(&verdict.reasons)
+            .map(|(obstacle, reason)| {
+                (obstacle.filter(), if is_small { reason.detail.clone() } else { describe::gist(obstacle, fit.node) })
+            })
+            .collect();
         key.dedup();
         // What else is wrong with a node that the pod can never have is noise.
         let shown =

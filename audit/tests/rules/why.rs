@@ -64,3 +64,20 @@ fn a_gate_does_not_change_where_the_pod_fits() {
     let why = World::of([gated]).why("web");
     assert_eq!((why.verdict, why.nodes[0].fits, why.gates), (Verdict::Gated, true, vec!["quota".to_owned()]));
 }
+
+#[test]
+fn no_command_overwrites_a_label_or_forges_one_that_kubernetes_owns() {
+    let offers_label = |key: &str| {
+        let labelled = node("n1").with(json!({"metadata": {"labels": {"disk": "hdd"}}}));
+        let waiting = refused("new", 0, "0/1 nodes are available: 1 node(s) didn't match node selector.");
+        World::of([labelled, waiting.with(requiring(key, "In", "a"))])
+            .why("new")
+            .advice
+            .join(" ")
+            .contains("kubectl label")
+    };
+    assert_eq!(
+        ["gpu", "disk", "kubernetes.io/arch", "beta.kubernetes.io/os"].map(offers_label),
+        [true, false, false, false]
+    );
+}

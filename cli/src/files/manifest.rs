@@ -69,7 +69,9 @@ fn template(kind: &str, mut object: Value, namespace: &str) -> Result<Option<Tem
         "Pod" => serde_path_to_error::deserialize(object).map(|pod| Template::of_pod(pod, namespace)),
         _ => serde_path_to_error::deserialize(object).map(|workload| Template::of_workload(kind, workload, namespace)),
     };
-    template.map(Some).map_err(|error| anyhow!("{hidden}{error}"))
+    template
+        .map(Some)
+        .map_err(|error| anyhow!("{hidden}{}", error.to_string().replace("expected u16", "expected a port number")))
 }
 
 /// A misspelt or misplaced key would be a requirement that silently drops out of the answer.

@@ -14,7 +14,12 @@ pub fn render(why: &Why, page: &mut Page) {
     let style = if why.verdict == Verdict::SchedulerWrong { AnsiColor::Red.on_default().bold() } else { BOLD };
     page.styled(style, &why.conclusion).line("");
     why.advice.iter().for_each(|advice| page.line(format!("  {advice}")));
-    section(page, "The scheduler says", why.scheduler_message.iter().cloned());
+    // What follows the first sentence is about preemption.
+    section(
+        page,
+        "The scheduler says",
+        why.scheduler_message.iter().filter_map(|message| message.split(". ").next()).map(str::to_owned),
+    );
     section(page, "Probe", why.probe.iter().cloned());
 
     // Where it fits is never cut off.
