@@ -170,9 +170,14 @@ impl<'a> NodeView<'a> {
                 // A sandbox is not ready while it is set up or torn down.
                 && (!runtime_disowns || pod.is_leaving(self.now) || self.sandbox_of(pod).is_none())
         };
+        let is_leaving = || match (&hint.pod_uid, mapping.target) {
+            (Some(uid), _) => self.cluster.pods.is_departing(uid, self.now),
+            (None, Some(target)) => !runtime_disowns && self.cluster.pods.is_departing_from(target.ip(), self.now),
+            (None, None) => false,
+        };
         if let Some(pod) = self.pods().find(is_for) {
             Standing::Pod(pod)
-        } else if hint.pod_uid.as_deref().is_some_and(|uid| self.cluster.pods.is_departing(uid, self.now)) {
+        } else if is_leaving() {
             Standing::Leaving
         } else if !self.is_pod_network(mapping, hint) {
             if self.scan.cni.is_some() { Standing::Foreign } else { Standing::Unknown }

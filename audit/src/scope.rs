@@ -18,6 +18,9 @@ use crate::{
 /// An agent writes every 5 minutes. After this long without a word, it is asked for one.
 const HEARTBEAT: SignedDuration = SignedDuration::from_mins(7);
 
+/// Each pod of a DaemonSet asks for another node, and thousands may wait for one reason.
+const MOST_JUDGED: usize = 100;
+
 /// The part of a cluster that is audited in one go. Its cost does not depend on other nodes' reports.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
@@ -122,6 +125,7 @@ fn audit_workload(cluster: &Cluster, workload: &WorkloadName, now: Timestamp, ou
     waiting.retain(|pod| {
         judged.insert((&pod.needs, &pod.node_terms, pod.revision(), pod.refusal().map(|refusal| &refusal.message)))
     });
+    waiting.truncate(MOST_JUDGED);
     let judgements: Vec<_> =
         waiting.iter().filter_map(|pod| Judgement::of(cluster, pod, Placer::new(cluster, pod).candidates())).collect();
 

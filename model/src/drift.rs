@@ -13,6 +13,7 @@ pub struct Drift {
     /// Always `portdrift.dev/v1`.
     pub api_version: String,
     /// When the audit ran.
+    #[serde(serialize_with = "crate::time::seconds")]
     pub generated_at: Timestamp,
     /// What the audit could see.
     pub coverage: Coverage,

@@ -161,6 +161,7 @@ pub struct Finding {
     /// The name of the process concerned.
     pub process: Option<String>,
     /// When it was first seen.
+    #[serde(serialize_with = "crate::time::seconds")]
     pub since: Timestamp,
     /// What is broken and who is hurt, in one line.
     pub summary: String,
@@ -173,6 +174,7 @@ pub struct Finding {
     pub ignored_because: Option<String>,
     /// When it ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(serialize_with = "crate::time::optional_seconds")]
     pub resolved_at: Option<Timestamp>,
 }
 

@@ -17,6 +17,7 @@ mod scan;
 mod socket;
 mod source;
 mod text;
+mod time;
 
 pub use delivery::{Delivery, Hook};
 pub use finding::{Confidence, Evidence, Finding, Kind, PodRef, PortRef, Severity, View};

@@ -13,6 +13,7 @@ pub struct Ports {
     /// Always `portdrift.dev/v1`.
     pub api_version: String,
     /// When the cluster was read.
+    #[serde(serialize_with = "crate::time::seconds")]
     pub generated_at: Timestamp,
     /// In order of number.
     pub ports: Vec<PortUse>,

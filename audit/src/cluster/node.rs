@@ -4,15 +4,15 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
-use portdrift_model::{PortReportStatus, REPORT_FORMAT, Scan};
+use portdrift_model::{REPORT_FORMAT, Scan};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::Version;
 use crate::object::{Labels, NodeObject, ReportObject, Taint};
 
-/// Far above what an agent writes, and low enough that no report can exhaust the controller.
-const MOST_REPORT_ENTRIES: usize = 5000;
+/// Twice what an agent may write, and low enough that no report can exhaust the controller.
+const MOST_REPORT_KIB: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Node {
@@ -92,35 +92,44 @@ pub(crate) struct Report {
     pub heard: Timestamp,
 }
 
+/// What can be read of a report of any format.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Envelope {
+    format: u64,
+    observed_generation: i64,
+}
+
 impl Report {
     pub fn of(ReportObject { metadata, status }: ReportObject, now: Timestamp) -> Self {
-        let answered = status["observedGeneration"].as_i64().unwrap_or(0);
+        let status = status.as_deref().map(RawValue::get);
+        let envelope: Envelope = status.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         Self {
             uid: metadata.uid,
-            scan: scan(&status),
-            answered,
-            unanswered_since: (answered < metadata.generation.unwrap_or(0)).then_some(now),
+            scan: scan(status, envelope.format),
+            answered: envelope.observed_generation,
+            unanswered_since: (envelope.observed_generation < metadata.generation.unwrap_or(0)).then_some(now),
             heard: now,
         }
     }
 }
 
-fn scan(status: &Value) -> Result<Scan, String> {
-    let Some(fields) = status.as_object() else {
-        return Err("the agent has not written its first scan".to_owned());
-    };
-    if let Some(format) = status["format"].as_u64().filter(|&format| format > u64::from(REPORT_FORMAT)) {
+fn scan(status: Option<&str>, format: u64) -> Result<Scan, String> {
+    let text = status.ok_or("the agent has not written its first scan")?;
+    if format > u64::from(REPORT_FORMAT) {
         return Err(format!(
             "the report has format {format} and this release reads {REPORT_FORMAT}: upgrade portdrift"
         ));
     }
-    let entries: usize = fields.values().filter_map(Value::as_array).map(Vec::len).sum();
-    if entries > MOST_REPORT_ENTRIES {
-        return Err(format!(
-            "the report has {entries} entries, over the limit of {MOST_REPORT_ENTRIES}: restart its agent"
-        ));
+    let size = text.len().div_ceil(1024);
+    if size > MOST_REPORT_KIB {
+        return Err(format!("the report has {size} KiB, over the limit of {MOST_REPORT_KIB} KiB: restart its agent"));
     }
-    PortReportStatus::deserialize(status)
-        .map(|status| status.scan)
-        .map_err(|error| format!("the report is malformed ({error}): restart its agent"))
+    let mut scan: Scan =
+        serde_json::from_str(text).map_err(|error| format!("the report is malformed ({error}): restart its agent"))?;
+    // Thousands of these are held for as long as the controller runs.
+    scan.sandboxes.shrink_to_fit();
+    scan.listeners.shrink_to_fit();
+    scan.mappings.shrink_to_fit();
+    Ok(scan)
 }

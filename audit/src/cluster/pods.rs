@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     hash::Hash,
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -18,11 +19,18 @@ pub(crate) struct Pods {
     unbound: BTreeMap<PodRef, Pod>,
     /// Nodes that have had a pod with anti-affinity, which every other pod must be held against.
     repelling: BTreeSet<Box<str>>,
-    /// By UID, until when a deleted pod may still run. A forced deletion does not wait for the kubelet.
-    departed: HashMap<Box<str>, Timestamp>,
+    /// Deleted pods, by UID. A forced deletion does not wait for the kubelet.
+    departed: HashMap<Box<str>, Departure>,
     workloads: Shared<WorkloadName>,
     labels: Shared<Labels>,
     needs: Shared<Needs>,
+}
+
+#[derive(Debug)]
+struct Departure {
+    /// Until when the pod may still run.
+    until: Timestamp,
+    addresses: Box<[IpAddr]>,
 }
 
 /// Keeps one copy of each value.
@@ -68,7 +76,11 @@ impl Pods {
     }
 
     pub fn is_departing(&self, uid: &str, now: Timestamp) -> bool {
-        self.departed.get(uid).is_some_and(|&until| now <= until)
+        self.departed.get(uid).is_some_and(|departure| now <= departure.until)
+    }
+
+    pub fn is_departing_from(&self, address: IpAddr, now: Timestamp) -> bool {
+        self.departed.values().any(|departure| now <= departure.until && departure.addresses.contains(&address))
     }
 
     pub fn has_departed(&self, uid: &str) -> bool {
@@ -109,11 +121,13 @@ impl Pods {
             neighbours.retain(|known| !known.is_named(pod.namespace(), &pod.name));
         }
         let allowance = SignedDuration::from_secs(pod.needs.termination_seconds.clamp(0, 86_400));
-        self.departed.insert(pod.uid.clone(), now + allowance);
+        // Only a rule for a host port is ever matched by its target.
+        let addresses = if pod.needs.ports.is_empty() { Box::default() } else { pod.addresses.clone() };
+        self.departed.insert(pod.uid.clone(), Departure { until: now + allowance, addresses });
     }
 
     pub fn tidy(&mut self, now: Timestamp) {
-        self.departed.retain(|_, until| now.duration_since(*until) < SignedDuration::from_mins(1));
+        self.departed.retain(|_, departure| now.duration_since(departure.until) < SignedDuration::from_mins(1));
         self.bound.retain(|_, pods| !pods.is_empty());
         let repels = |pods: &Vec<Pod>| pods.iter().any(|pod| !pod.needs.anti_affinity.is_empty());
         self.repelling.retain(|node| self.bound.get(node).is_some_and(repels));

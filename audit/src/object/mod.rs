@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use portdrift_model::{Port, Protocol};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 pub(crate) use self::{pod::*, quantity::Quantity, selector::*};
 use crate::{ignore::IGNORE_ANNOTATION, rules::node_annotation_stale};
@@ -255,5 +255,5 @@ pub(crate) struct RollingUpdate {
 #[serde(default)]
 pub struct ReportObject {
     pub(crate) metadata: Meta,
-    pub(crate) status: Value,
+    pub(crate) status: Option<Box<RawValue>>,
 }

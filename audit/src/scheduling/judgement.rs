@@ -81,7 +81,7 @@ impl<'a> Judgement<'a> {
 
         // A node that has not changed since the refusal was refused over its pods. If that was for ports or
         // resources, only a pod's going can have freed it, and that wakes those who wait.
-        let steady = self.open_nodes().filter(|node| node.changed + WATCH_LAG <= self.refusal.at).count();
+        let steady = self.open_nodes().filter(|node| self.refusal.at.duration_since(node.changed) >= WATCH_LAG).count();
         let unwoken =
             self.message.count_where(|cause| *cause > Cause::Ports && !is_woken(cause) && *cause != Cause::NotPinned);
         let retry = if is_woken(cause) && steady > unwoken { Retry::Certain } else { Retry::AtSweep(None) };
@@ -96,7 +96,11 @@ impl<'a> Judgement<'a> {
         }
         let last_added = cluster.nodes.values().map(|node| node.created).max().unwrap_or_default();
         let changed = if said > actual { cluster.last_removal } else { last_added };
-        let retry = if changed + WATCH_LAG <= self.refusal.at { Retry::Certain } else { Retry::AtSweep(Some(changed)) };
+        let retry = if self.refusal.at.duration_since(changed) >= WATCH_LAG {
+            Retry::Certain
+        } else {
+            Retry::AtSweep(Some(changed))
+        };
         Some((Dispute::NodeCount { said, actual }, retry))
     }
 

@@ -138,3 +138,11 @@ fn a_udp_flow_is_stale_only_while_it_goes_elsewhere_and_is_in_use() {
         [vec![StaleUdpFlow], vec![], vec![]]
     );
 }
+
+#[test]
+fn without_the_runtime_a_force_deleted_pod_is_known_by_its_address() {
+    let mut world = web_with(json!([own()]), json!({"sandboxes": []}), &["runtime"]);
+    world.delete(NOW, pod("web", 9000));
+    assert_eq!(world.findings_at(NOW + 29), []);
+    assert_eq!(world.findings_at(NOW + 31)[0].kind, LeakedMapping);
+}

@@ -67,6 +67,7 @@ fn a_host_port_shadows_a_daemon_but_no_placeholder_and_no_other_address() {
     };
     let v6 = |dual_stack| listener("nginx", 80).with(json!({"address": "::", "dualStack": dual_stack}));
     assert_eq!([kinds(listener("nginx", 80), "0.0.0.0"), kinds(v6(true), "0.0.0.0")], [[ListenerShadowed]; 2]);
+    assert_eq!(kinds(listener("nginx", 80), "127.0.0.1"), [ListenerShadowed]);
     assert_eq!(kinds(v6(false), "0.0.0.0"), []);
     assert_eq!(kinds(listener("crio", 80), "0.0.0.0"), []);
     assert_eq!(kinds(listener("nginx", 80).with(json!({"address": "127.0.0.1"})), "10.0.0.1"), []);

@@ -97,7 +97,7 @@ pub fn report(scan: Value, failed: &[&str]) -> Value {
     let mut sources: Vec<_> = names.iter().map(|name| json!({"name": name, "state": state(*name)})).collect();
     sources.push(json!({"name": "cilium", "state": "absent"}));
     let status = json!({"format": 1, "observedGeneration": 1, "sources": sources,
-        "links": [{"name": "eth0", "addresses": ["10.0.0.1"]}],
+        "links": [{"name": "eth0", "addresses": ["10.0.0.1"]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
         "cni": {"name": "pods", "plugins": ["bridge", "portmap"], "portMappings": true},
         "ephemeral": {"range": {"first": 32768, "last": 60999}}});
     json!({"kind": "PortReport", "metadata": {"name": "n1", "generation": 1}, "status": status.with(scan)})

@@ -133,6 +133,11 @@ impl Tracker {
         }
         for entry in ended.iter().filter_map(|id| self.entries.remove(id)) {
             let finding = Finding { resolved_at: Some(now), ..entry.finding() };
+            // A node that is gone is never observed again.
+            if self.by_scope.get(&entry.scope).is_some_and(|ids| *ids == [finding.id.as_str()]) {
+                self.by_scope.remove(&entry.scope);
+            }
+            self.by_scope.get_mut(&entry.scope).into_iter().for_each(|ids| ids.retain(|id| *id != finding.id));
             tracing::info!(id = finding.id, kind = %finding.kind, node = finding.node, "resolved");
             self.resolved.retain(|earlier| earlier.id != finding.id);
             self.resolved.push_front(finding);

@@ -56,6 +56,7 @@ fn one_odd_scan_does_not_resolve_a_finding_and_a_repair_does() {
     tracker.observe(&node("n1"), vec![], false, at(70));
     assert_eq!(shown(&mut tracker, 76), []);
     assert_eq!(tracker.resolved().map(|finding| finding.resolved_at).collect::<Vec<_>>(), [Some(at(76))]);
+    assert_eq!(tracker.scopes().count(), 0);
 }
 
 #[test]
