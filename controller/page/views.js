@@ -5,15 +5,12 @@ import { nodeLink, nodeList, number, offsetOf, pager, plural, row, some, time } 
 
 export const MOST_GAPS = 5000;
 export const DRIFT_FILTERS = ["port", "node", "namespace", "kind", "severity"];
-const VERDICTS = {
-  SchedulerRight: ["The scheduler is right", "warning"],
-  SchedulerWrong: ["The scheduler is wrong", "critical"],
-  MessageOld: ["The message may be old", "info"],
-  NotChecked: ["Not checked", "info"],
-  Fits: ["Fits", "ok"],
-  FitsNowhere: ["Fits nowhere", "warning"],
-  Gated: ["Gated", "info"],
-  Bound: ["Bound", "ok"],
+const VERDICT_TONES = {
+  SchedulerWrong: "critical",
+  SchedulerRight: "warning",
+  FitsNowhere: "warning",
+  Fits: "ok",
+  Bound: "ok",
 };
 
 const portName = (port) => `${port.number}/${port.protocol}`;
@@ -90,23 +87,33 @@ function findingRow(finding, index) {
   });
 }
 
+/** An empty list is called healthy only when nothing is filtered out, ignored or unread. */
+function noFindings({ coverage, ignored }, state) {
+  const { audited, nodes, totalGaps } = coverage;
+  if (state.ignored === "true" || DRIFT_FILTERS.some((key) => state[key])) {
+    return empty("No finding matches", "Clear the filters to see all.");
+  }
+  if (totalGaps > 0 || audited < nodes) {
+    const gaps = link(plural(totalGaps, "coverage gap"), { view: "coverage" });
+    return empty("No drift in what could be read", [
+      `${number(audited)} of ${plural(nodes, "node")} audited, with `,
+      gaps,
+      ".",
+    ]);
+  }
+  return empty(
+    ignored > 0 ? "No drift but what is ignored" : "No drift",
+    `${plural(nodes, "node")} audited in full.`,
+    "ok",
+  );
+}
+
 export function drawFindings(drift, state) {
-  const { audited, nodes, totalGaps } = drift.coverage;
-  const ignored = drift.ignored > 0 && !state.ignored;
-  const accepted =
-    ignored &&
-    el("p.pager", link(`${plural(drift.ignored, "finding")} ignored`, { ...state, offset: 0, ignored: true }));
-  if (drift.total > 0) return [drift.findings.map(findingRow), pager(state, drift.total, "finding"), accepted];
-  if (DRIFT_FILTERS.some((key) => state[key]))
-    return [empty("No finding matches", "Clear the filters to see all."), accepted];
-  if (totalGaps === 0 && audited === nodes)
-    return [empty("No drift", `The four views agree on ${plural(nodes, "node")}.`, "ok"), accepted];
-  const unseen = [
-    `${number(audited)} of ${plural(nodes, "node")} audited, with `,
-    link(plural(totalGaps, "coverage gap"), { view: "coverage" }),
-    ".",
+  const accepted = link(`${plural(drift.ignored, "finding")} ignored`, { ...state, offset: 0, ignored: true });
+  return [
+    drift.total > 0 ? [drift.findings.map(findingRow), pager(state, drift.total, "finding")] : noFindings(drift, state),
+    drift.ignored > 0 && state.ignored !== "true" && el("p.pager", accepted),
   ];
-  return [empty("No drift in what could be read", unseen), accepted];
 }
 
 export function drawResolved({ resolved }, state) {
@@ -173,7 +180,11 @@ export function drawPorts({ ports, unreadNodes }, state) {
       .slice(offsetOf(state))
       .slice(0, PAGE)
       .map((use) => workloadRow(use, uses.length <= 3)),
-    ports.map(({ port, freeOn }) => nodesRow(`${portName(port)} is free`, "ok", here(freeOn))),
+    ports.map(({ port, freeOn }) =>
+      freeOn?.length === 0
+        ? el("p.note", `${portName(port)} is free on no node that was read.`)
+        : nodesRow(`${portName(port)} is free`, "ok", here(freeOn)),
+    ),
     uses.length > 0 && pager(state, uses.length, "holder"),
   ];
 }
@@ -221,11 +232,9 @@ export function drawWhy(why, state) {
       offers.length > 0 && el("div.card", listed("Pods named in findings", offers)),
     ];
   }
-  const [title, tone] = VERDICTS[why.verdict] ?? [why.verdict, "info"];
   const kernel = why.nodes.flatMap(({ node, kernel }) => kernel.map((line) => `${node}: ${line}`));
   const verdict = el(
-    `div.card.${tone}`,
-    el("p", badge(title, tone), " ", el("code", podName(why.pod))),
+    `div.card.${VERDICT_TONES[why.verdict] ?? "info"}`,
     el("h2", why.conclusion),
     listed("What to do", why.advice),
     why.schedulerMessage && [el("h3", "The scheduler said"), el("pre", why.schedulerMessage)],
@@ -245,7 +254,13 @@ export function drawWhy(why, state) {
 
 export function drawCoverage({ coverage }, state) {
   if (coverage.totalGaps === 0)
-    return empty("No gaps", `Every source was read on ${state.node ?? plural(coverage.audited, "node")}.`, "ok");
+    return empty(
+      "No gaps",
+      state.node
+        ? `None is recorded for ${state.node}.`
+        : `Every source was read on ${plural(coverage.audited, "node")}.`,
+      "ok",
+    );
   const causes = groupBy(coverage.gaps, (gap) => `${gap.source} ${gap.reason}`).sort(
     ([, a], [, b]) => b.length - a.length,
   );
