@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 /// A read is repeated after this many times its own duration, which holds it to 0.1% of a core.
 const REST_FACTOR: u32 = 1000;
-const LONGEST_REST: Duration = Duration::from_secs(60);
+/// The oldest that any part of a routine scan may be.
+pub const LONGEST_REST: Duration = Duration::from_secs(60);
 
 /// How current a scan must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -128,7 +128,7 @@ impl Scanner {
         let outcomes = if scan.read(SourceName::Links) {
             let cilium = self.cilium.read(&self.host, &scan.links, freshness).await;
             let node = Node::new(&scan.links);
-            let [iptables, native] = self.nftables.read(&mut self.host, &node);
+            let [iptables, native] = self.nftables.read(&mut self.host, &node, freshness);
             [iptables, self.legacy.read(&node, freshness), native, cilium]
         } else {
             std::array::from_fn(|_| Err(Unread::Failed("rules cannot be followed without the node's addresses".into())))

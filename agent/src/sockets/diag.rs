@@ -10,8 +10,9 @@ use crate::{
     netlink::{self, Attributes, Netlink},
 };
 
+const TCPDIAG_GETSOCK: u16 = 18;
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
-const REQUEST_LENGTH: usize = 56;
+const SOCKET_ID_LENGTH: usize = 48;
 const MESSAGE_HEADER: usize = 72;
 const INET_DIAG_SKV6ONLY: u16 = 11;
 const INET_DIAG_LOCALS: u16 = 12;
@@ -48,18 +49,25 @@ pub fn dump(protocol: Protocol, state: SocketState, port: Option<u16>) -> io::Re
     };
     let mut netlink = Netlink::open(SockProtocol::NetlinkSockDiag)?;
     let mut sockets = Vec::new();
-    for family in FAMILIES {
-        let mut request = vec![bytes::family_number(family), bytes::protocol_number(protocol), 0, 0];
-        request.extend(states.to_ne_bytes());
-        request.extend(port.unwrap_or(0).to_be_bytes());
-        request.resize(REQUEST_LENGTH, 0);
-        netlink.dump(SOCK_DIAG_BY_FAMILY, &request, |message| {
+    for (kind, request) in requests(protocol, states, port.unwrap_or(0)) {
+        netlink.dump(kind, &request, |message| {
             let decoded = decode(message, protocol, state).ok_or_else(|| netlink::malformed("socket"))?;
             sockets.extend(decoded.into_iter().filter(|socket| port.is_none_or(|port| socket.port.number == port)));
             Ok(())
         })?;
     }
     Ok(sockets)
+}
+
+/// Each request walks the kernel's whole table, and only TCP's older `inet_diag_req` asks for both families at once.
+fn requests(protocol: Protocol, states: u32, port: u16) -> Vec<(u16, Vec<u8>)> {
+    let (states, mut id) = (states.to_ne_bytes(), [0; SOCKET_ID_LENGTH]);
+    id[..2].copy_from_slice(&port.to_be_bytes());
+    if protocol == Protocol::Tcp {
+        return vec![(TCPDIAG_GETSOCK, [&[0; 4][..], &id, &states, &[0; 4]].concat())];
+    }
+    let head = |family| [bytes::family_number(family), bytes::protocol_number(protocol), 0, 0];
+    FAMILIES.map(|family| (SOCK_DIAG_BY_FAMILY, [&head(family)[..], &states, &id].concat())).into()
 }
 
 /// One entry for each address of the socket: an SCTP socket may have several.

@@ -136,8 +136,13 @@ fn the_usual_neighbours_leave_nothing_undecoded() {
             iptables,
             &[include_str!("rules/ipvs.iptables"), include_str!("rules/neighbours.iptables"), &web()].concat(),
         );
-        let expected =
-            [WEB, "5000/TCP * !lo > 172.17.0.2:5000 Docker P0 O0", "61000/TCP * > 10.1.0.8:80 Antrea NodePortLocal P0"];
+        let expected = [
+            WEB,
+            "443/TCP 10.9.0.2 external  P0",
+            "5000/TCP * !lo > 172.17.0.2:5000 Docker P0 O0",
+            "30443/TCP * nodeport  P0",
+            "61000/TCP * > 10.1.0.8:80 Antrea NodePortLocal P0",
+        ];
         assert_eq!(node.mappings(), expected);
     });
 }

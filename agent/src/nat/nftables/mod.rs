@@ -4,7 +4,7 @@ pub mod expressions;
 mod registers;
 pub mod sets;
 
-use std::{collections::HashMap, io, rc::Rc};
+use std::{collections::HashMap, io, rc::Rc, time::Instant};
 
 use nix::{errno::Errno, sys::socket::SockProtocol};
 use portdrift_model::{Datapath, Family, Hook};
@@ -22,6 +22,7 @@ use crate::{
     host::Host,
     netlink::{self, Attributes, Netlink, malformed},
     outcome::{Needs, Outcome, Unread},
+    pace::{Freshness, LONGEST_REST},
 };
 
 const SUBSYSTEM: u16 = 10 << 8;
@@ -58,16 +59,13 @@ struct Found {
 #[derive(Default)]
 pub struct Nftables {
     last: Option<(u32, Node, Found)>,
+    read_at: Option<Instant>,
 }
 
 impl Nftables {
     /// The translations of iptables-nft, and those of native tables.
-    pub fn read(&mut self, host: &mut Host, node: &Node) -> [Outcome<Translations>; 2] {
-        let read = if host.would_load("nf_tables") {
-            Ok(Found::default())
-        } else {
-            netlink::consistently(|| self.read_once(node))
-        };
+    pub fn read(&mut self, host: &mut Host, node: &Node, freshness: Freshness) -> [Outcome<Translations>; 2] {
+        let read = if host.would_load("nf_tables") { Ok(Found::default()) } else { self.read_whole(node, freshness) };
         match read {
             Ok(Found { iptables, native }) => [
                 iptables.ok_or_else(|| Unread::Absent("iptables-nft has no nat table".into())),
@@ -75,6 +73,21 @@ impl Nftables {
             ],
             Err(error) => ["iptables-nft", "nftables"].map(|what| Err(Unread::failed(what, &error, Needs::NetAdmin))),
         }
+    }
+
+    /// A burst of commits can tear every attempt. A routine scan then repeats the last read, and reports no gap
+    /// that would be gone in the next.
+    fn read_whole(&mut self, node: &Node, freshness: Freshness) -> io::Result<Found> {
+        let read = netlink::consistently(|| self.read_once(node));
+        let is_recent = freshness == Freshness::Routine && self.read_at.is_some_and(|at| at.elapsed() < LONGEST_REST);
+        match (&read, &self.last) {
+            (Ok(_), _) => self.read_at = Some(Instant::now()),
+            (Err(error), Some((.., found))) if error.kind() == io::ErrorKind::Interrupted && is_recent => {
+                return Ok(found.clone());
+            }
+            (Err(_), _) => {}
+        }
+        read
     }
 
     fn read_once(&mut self, node: &Node) -> io::Result<Found> {

@@ -1,0 +1,134 @@
+#!/usr/bin/env python3
+"""Measure the agent on an idle and on a busy node of the lab, beside `ss` and `iptables-save`. Needs root.
+
+    PORTDRIFT_BIN=target/release/portdrift bench/agent.py [--seconds 60] [--back-end nft|legacy]
+
+The agent runs on its default settings, against a real API server and containerd.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from harness import manifests
+from harness.lab import REPOSITORY, Host, Lab, running_lab
+from harness.wait import until
+
+BINARY = Path(os.environ.get("PORTDRIFT_BIN", REPOSITORY / "target/release/portdrift")).resolve()
+INTERVAL, RUNS, PODS = 5, 5, 20
+BASELINES = ("ss -lntup", "iptables-save -t nat")
+
+# Resolvers' unconnected UDP sockets, and short connections to the kubelet's health port.
+CLIENTS = """
+import collections, socket, time
+recent = collections.deque(maxlen=20)
+while True:
+    recent.append(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+    recent[-1].sendto(b"?", ("127.0.0.1", 53))
+    socket.create_connection(("127.0.0.1", 10248)).close()
+    time.sleep(0.05)
+"""
+# Commits one change a second, as kube-proxy does when endpoints change.
+CHURN = "while :; do iptables -w -t nat -R KUBE-SEP-0000000000000000 1 -s 10.80.0.$((RANDOM % 250)); sleep 1; done"
+
+
+@dataclass
+class Usage:
+    """What a running agent cost once it had started."""
+
+    core_percent: float
+    peak_mib: float
+    writes: int
+    report_bytes: int
+
+    @property
+    def round_ms(self) -> float:
+        return self.core_percent * 10 * INTERVAL
+
+    def __str__(self) -> str:
+        cpu = f"{self.round_ms:.1f} ms of CPU a round, {self.core_percent:.3f}% of a core"
+        return f"{cpu}, peak {self.peak_mib:.1f} MiB, {self.writes} writes, report {self.report_bytes:,} bytes"
+
+
+def median_ms(node: Host, command: str) -> float:
+    """Timed on the node, so that entering it is not counted."""
+    script = f'for _ in $(seq {RUNS}); do a=$EPOCHREALTIME; {command} >/dev/null; echo "$a $EPOCHREALTIME"; done'
+    pairs = (line.split() for line in node.shell(script).splitlines())
+    return statistics.median(float(end) - float(start) for start, end in pairs) * 1000
+
+
+def measure_agent(lab: Lab, seconds: int) -> Usage:
+    node = lab.node("n1")
+    flags = ["--node", "n1", "--kubeconfig", str(lab.kubeconfig), "--log-level", "debug"]
+    with node.spawn(BINARY, "agent", *flags) as agent:
+
+        def writes() -> int:
+            return agent.log.read_text().count("wrote the report")
+
+        def sample() -> tuple[float, int, int]:
+            on_cpu = node.shell(f"cat /proc/{agent.pid}/task/*/schedstat").splitlines()
+            return time.monotonic(), sum(int(line.split()[0]) for line in on_cpu), writes()
+
+        until(writes, "the agent's first report")
+        time.sleep(INTERVAL * 1.5)
+        start, cpu_before, writes_before = sample()
+        time.sleep(seconds)
+        end, cpu_after, writes_after = sample()
+        peak_kib = int(node.shell(f"grep VmHWM /proc/{agent.pid}/status").split()[1])
+    report = json.loads(lab.kubectl("get", "portreport", "n1", "-o", "json").stdout)
+    assert not report["status"]["unread"], report["status"]["sources"]
+    size = len(json.dumps(report, separators=(",", ":")))
+    return Usage((cpu_after - cpu_before) / (end - start) / 1e7, peak_kib / 1024, writes_after - writes_before, size)
+
+
+def idle_node(lab: Lab, seconds: int) -> None:
+    for index in range(PODS):
+        lab.api.create(manifests.pod(f"pod-{index}", "n1", 8000 + index if index % 2 else None), "default")
+    lab.kubectl("wait", "--for=condition=Ready", "pods", "--all", "--timeout=300s")
+    with lab.node("n1").spawn("python3", "-c", CLIENTS):
+        print(f"  idle node, {PODS} pods, busy clients: {measure_agent(lab, seconds)}")
+
+
+def busy_node(lab: Lab, seconds: int) -> None:
+    node = lab.node("n1")
+    with node.spawn(REPOSITORY / "bench/busy-node") as load:
+        until(lambda: "ready" in load.log.read_text(), "the busy node", 300)
+        scan = json.loads(node.run(BINARY, "scan", "-o", "json").stdout)
+        owned = [socket for socket in scan["listeners"] if socket.get("process", {}).get("name") == "python3"]
+        assert (len(owned), len(scan["mappings"])) == (200, 50), "the scan is incomplete"
+
+        parts = [median_ms(node, command) for command in BASELINES]
+        baseline, cold = sum(parts), median_ms(node, f"{BINARY} scan")
+        print("  baseline:", " + ".join(f"{name} {ms:,.0f} ms" for name, ms in zip(BASELINES, parts, strict=True)))
+        print(f"  busy node, cold scan: {cold:.0f} ms, {baseline / cold:.0f}x faster")
+        usage = measure_agent(lab, seconds)
+        print(f"  busy node, repeat scan: {usage}; {baseline / usage.round_ms:.0f}x faster")
+        with node.spawn("bash", "-c", CHURN):
+            usage = measure_agent(lab, seconds)
+        print(f"  busy node, rules changing: {usage}; {baseline / usage.round_ms:.0f}x faster")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seconds", type=int, default=60, help="how long each running agent is watched")
+    parser.add_argument("--back-end", choices=["nft", "legacy"], help="measure only this iptables back end")
+    args = parser.parse_args()
+    if not BINARY.is_file():
+        sys.exit(f"{BINARY} does not exist: run `cargo build --release`, or set PORTDRIFT_BIN")
+    for back_end in [args.back_end] if args.back_end else ["nft", "legacy"]:
+        print(f"iptables-{back_end} (load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores)", flush=True)
+        with running_lab("bench", 1, IPTABLES=back_end, PROXY_MODE="none") as lab:
+            lab.kubectl("apply", "--server-side", "-f", REPOSITORY / "deploy/helm/portdrift/files/crd.json")
+            idle_node(lab, args.seconds)
+            busy_node(lab, args.seconds)
+
+
+if __name__ == "__main__":
+    main()
