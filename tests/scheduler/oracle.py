@@ -40,7 +40,10 @@ class Oracle:
         """Replace the lab's nodes and pods."""
         paper.wipe(self.api, dice.NAMESPACES)
         paper.add_nodes(self.api, *cluster.nodes)
-        paper.in_parallel(self._settle, cluster.residents)
+        # The scheduler keeps a node's ports as a set, so a pod that ends takes with it a port that another has too.
+        finished = [each for each in cluster.residents if each.state in ("Succeeded", "Failed")]
+        paper.in_parallel(self._settle, finished)
+        paper.in_parallel(self._settle, [each for each in cluster.residents if each not in finished])
 
     def ask(self, pods: list[Object]) -> list[str]:
         """The scheduler's message about each pod."""

@@ -1,0 +1,165 @@
+"""The chart finds ghosts in an unmodified scheduler: first from its refusals alone, then with probes.
+
+The one real node runs portdrift. The pods of the scenarios go to paper nodes.
+"""
+
+import pytest
+
+from harness.lab import running_lab
+from harness.manifests import pod, workload
+from harness.portdrift import Portdrift, told
+from harness.wait import throughout, until
+from scheduler.asking import node_of, refused_pod
+from scheduler.needs import requesting
+from scheduler.paper import add_nodes, keep_nodes_alive, node
+from scheduler.stale import LOSE_ADD, LOSE_DELETE, plant_ghost_node, plant_ghost_pod, restart_with_long_backoff, settle
+
+POOL = {"pool": "edge"}
+
+
+@pytest.fixture(scope="module")
+def one_node():
+    with running_lab("stale", nodes=1) as lab:
+        keep_nodes_alive(lab)
+        yield lab
+
+
+@pytest.fixture(scope="class")
+def portdrift(one_node, request):
+    one_node.restart_scheduler()
+    return Portdrift(one_node).install("--set", f"probe.enabled={request.cls.probes}")
+
+
+@pytest.fixture
+def lab(one_node, portdrift):
+    one_node.restart_scheduler(lossy=True)
+    yield one_node
+    for name in (each["metadata"]["name"] for each in one_node.api.items("nodes")):
+        if name != "n1":
+            one_node.api.delete("nodes", name)
+
+
+class TestFromRefusals:
+    probes = "false"
+
+    def test_a_deleted_pod_still_fills_its_node(self, lab, shop, portdrift, why):
+        """kubernetes/kubernetes#55587"""
+        add_nodes(lab.api, node("haunted", POOL))
+        plant_ghost_pod(shop, requesting(pod("ghost", nodeName="haunted"), cpu="3"))
+        settle()
+        shop.create(workload("Deployment", requesting(pod("web", nodeSelector=POOL), cpu="2"), replicas=2))
+        assert "1 Insufficient cpu" in shop.refusal("web")
+
+        finding = portdrift.finds("SchedulerStaleCache", namespace=shop.name)
+        assert (finding["node"], finding["severity"], finding["confidence"]) == ("haunted", "critical", "suspected")
+        assert portdrift.alarms(namespace=shop.name) == [finding], "two replicas wait, for one cause"
+        until(lambda: why(refused_pod(shop, "web"))["verdict"] == "SchedulerWrong", "the scheduler's backoff to pass")
+        why.text(refused_pod(shop, "web"))
+
+        lab.restart_scheduler()
+        assert node_of(shop, "web") == "haunted"
+        portdrift.clears(finding)
+
+    def test_a_deleted_node_is_still_counted(self, lab, shop, portdrift):
+        """kubernetes/kubernetes#94437"""
+        plant_ghost_node(lab, "ghost")
+        settle()
+        shop.create(pod("web", "nowhere"))
+        shop.create(pod("db", "nowhere"))
+        assert shop.refusal("web").startswith("0/2 nodes")
+
+        finding = portdrift.finds("SchedulerStaleCache", namespace=shop.name)
+        assert "knows 2 where there are 1" in finding["summary"] and "ghost" in told(finding)
+        assert [each["id"] for each in portdrift.alarms(namespace=shop.name)] == [finding["id"]]
+
+        lab.restart_scheduler()
+        portdrift.clears(finding)
+
+    @pytest.mark.full
+    def test_a_new_node_is_missed(self, lab, shop, portdrift):
+        add_nodes(lab.api, node("unknown", LOSE_ADD))
+        settle()
+        shop.create(pod("web", "unknown"))
+
+        finding = portdrift.finds("SchedulerStaleCache", namespace=shop.name)
+        assert "misses a node" in finding["summary"]
+
+        lab.restart_scheduler()
+        assert node_of(shop, "web") == "unknown"
+        portdrift.clears(finding)
+
+    def test_true_refusals_and_old_messages_are_quiet(self, lab, shop, portdrift, why):
+        add_nodes(lab.api, node("full"), node("leaving"))
+        shop.create(requesting(pod("real", nodeName="full"), cpu="3"))
+        shop.create(requesting(pod("web", "full"), cpu="2"))
+        assert shop.refusal("web").startswith("0/3 nodes")
+        settle()
+
+        # This wakes no pod, so the message goes on counting three nodes.
+        lab.api.delete("nodes", "leaving")
+        portdrift.stays_quiet(namespace=shop.name)
+        assert shop.refusal("web").startswith("0/3 nodes")
+        assert why("web")["verdict"] == "MessageOld"
+        why.text("web")
+
+    @pytest.mark.full
+    def test_a_scheduler_that_is_down_is_not_stale(self, lab, shop, portdrift, why):
+        lab.restart_scheduler("--leader-elect=true")
+        add_nodes(lab.api, node("only"))
+        shop.create(pod("holder", host_port=8080, nodeName="only"))
+        settle()
+        shop.create(pod("web", "only", 8080))
+        shop.refusal("web")
+        lab.command("stop", "scheduler")
+        throughout(31, portdrift.drift)
+
+        shop.delete_pod("holder", force=True)
+        portdrift.stays_quiet(kind="SchedulerStalePorts")
+        assert "lease has expired" in why.text("web")
+        assert "scheduler" in [gap["source"] for gap in portdrift.drift()["coverage"]["gaps"]]
+        lab.api.delete("leases", "kube-scheduler", "kube-system")
+
+
+class TestWithProbes:
+    probes = "true"
+
+    def test_a_ghost_port_is_confirmed_with_its_node_and_port(self, lab, shop, portdrift):
+        add_nodes(lab.api, node("held", POOL), node("haunted", POOL))
+        shop.create(pod("holder", host_port=8443, nodeName="held"))
+        plant_ghost_pod(shop, pod("ghost", host_port=8443, nodeName="haunted"))
+        web = pod("web", host_port=8080, nodeSelector=POOL)
+        web["spec"]["containers"][0]["ports"].append({"containerPort": 443, "hostPort": 8443})
+        shop.create(web)
+
+        finding = portdrift.finds("SchedulerStalePorts", namespace=shop.name)
+        assert (finding["confidence"], finding["node"], finding["port"]["number"]) == ("confirmed", "haunted", 8443)
+        assert portdrift.document(f"/why/{shop.name}/web")["verdict"] == "SchedulerWrong"
+        assert lab.api.items("pods", "portdrift-probes") == lab.api.items("jobs", "portdrift-probes") == []
+
+        lab.restart_scheduler()
+        assert node_of(shop, "web") == "haunted"
+        portdrift.clears(finding)
+
+    @pytest.mark.full
+    def test_a_ghost_node_is_confirmed_without_waiting_for_the_sweep(self, lab, shop, portdrift):
+        add_nodes(lab.api, node("ghost", LOSE_DELETE))
+        shop.create(pod("web", "nowhere"))
+        assert shop.refusal("web").startswith("0/2 nodes")
+        lab.api.delete("nodes", "ghost")
+
+        finding = portdrift.finds("SchedulerStaleCache", namespace=shop.name)
+        assert finding["confidence"] == "confirmed" and "the deleted node ghost" in told(finding)
+
+    def test_a_suspicion_from_an_old_message_is_withdrawn(self, lab, shop, portdrift):
+        restart_with_long_backoff(lab)
+        add_nodes(lab.api, node("only"))
+        shop.create(pod("holder", host_port=8080, nodeName="only"))
+        settle()
+        shop.create(pod("web", "only", 8080))
+        assert "free ports" in shop.refusal("web")
+        shop.delete_pod("holder", force=True)
+
+        # A finding waits 20 s for its probe.
+        portdrift.stays_quiet(portdrift.grace + 25, namespace=shop.name)
+        answer = portdrift.document(f"/why/{shop.name}/web")
+        assert answer["verdict"] == "MessageOld" and "cache agrees" in answer["probe"][0]
