@@ -2,7 +2,7 @@
 
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use portdrift_model::{Finding, Kind, PortRange};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
 use crate::{
@@ -25,14 +25,31 @@ pub struct IgnoreRules {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Rule {
+    #[serde(default, deserialize_with = "given")]
     kind: Option<Kind>,
+    #[serde(default, deserialize_with = "given")]
     namespace: Option<String>,
+    #[serde(default, deserialize_with = "given")]
     node_selector: Option<Labels>,
+    #[serde(default, deserialize_with = "given")]
     ports: Option<Ports>,
+    #[serde(default, deserialize_with = "given")]
     process: Option<String>,
     reason: String,
     /// The last day on which it applies, in UTC.
+    #[serde(default, deserialize_with = "day")]
     expires: Option<Date>,
+}
+
+/// A key left without its value is a mistake. Taken as absent, it would widen the rule.
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    Option::deserialize(from)?.map(Some).ok_or_else(|| D::Error::custom("give it a value, or leave the key out"))
+}
+
+fn day<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Date>, D::Error> {
+    let value = Value::deserialize(from)?;
+    let date = value.as_str().and_then(|text| text.trim_end_matches('Z').parse().ok());
+    date.map(Some).ok_or_else(|| D::Error::custom(format!("{value} is not a date such as 2027-01-31")))
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

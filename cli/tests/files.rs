@@ -75,6 +75,7 @@ fn a_file_that_is_no_dump_gets_its_cause_and_what_to_supply() {
         ("Name:   web\nNamespace:  shop\n", "kubectl describe"),
         ("NAME   READY   STATUS\nweb    0/1     Pending\n", "kubectl get nodes,pods -A"),
         ("", "no nodes"),
+        (&DUMP.replace("name: web, namespace", "namespace"), "a Pod has no metadata.name"),
         (&DUMP.replace("hostPort: 80", "hostPort: eighty"), "Pod shop/web: spec.containers[0].ports[0].hostPort"),
         (r#"{"kind": "Snapshot", "format": 2, "items": []}"#, "upgrade portdrift"),
     ] {
@@ -104,6 +105,7 @@ fn a_bad_manifest_gets_the_place_and_the_cause() {
             "kind: Deployment\nmetadata: {name: a}\nspec: {replicas: 1}\n".to_owned(),
             "document 1 (Deployment a): spec.template.spec is missing",
         ),
+        (pod("{containers: [{name: a}]}").replace("metadata: {name: a}", ""), "metadata.name is missing"),
         ("kind: Service\n".to_owned(), "nothing that makes pods"),
     ] {
         assert_refused("why -f {} --from {}", &[&file(manifest), &file(DUMP)], cause);
@@ -132,6 +134,8 @@ fn an_ignore_file_accepts_a_finding_and_names_its_own_mistakes() {
         ("{kinds: PortSquatted, reason: a}", "`kinds`"),
         ("{kind: PortSquated, reason: a}", "`PortSquated`"),
         ("{ports: 80}", "`reason`"),
+        ("{namespace: , reason: a}", "ignore[0].namespace: give it a value"),
+        ("{expires: 31/01/2027, reason: a}", "such as 2027-01-31"),
     ] {
         assert_refused(args, &[&file(format!("ignore: [{rule}]")), &dump], cause);
     }

@@ -47,10 +47,9 @@ pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp
         })
     };
     let clear = some_of(open.iter().filter(is_clear).map(|node| &node.name));
-    let api = format!(
-        "pods hold it on {}, not on {said}; nothing else keeps the pod off {nodes}",
-        count(*true_of, "eligible node")
-    );
+    let blocked = count(*true_of, "node");
+    let api =
+        format!("no pod holds {ports} on {nodes}, and nothing else is in the way; it blocks {blocked}, not {said}");
     Some(
         accuse(suspicion, judgement, *retry, proven)
             .seen(View::Api, api)

@@ -52,6 +52,9 @@ impl From<Value> for Item {
 impl Item {
     fn of_kind(kind: &str, mut value: Value) -> Self {
         let Ok(known) = kind.parse::<ObjectKind>() else { return Self::OfNoInterest };
+        if value["metadata"]["name"].as_str().is_none_or(str::is_empty) {
+            return Self::Read(Err(anyhow!("a {kind} has no metadata.name")));
+        }
         documents::prune(&mut value);
         let mut track = serde_path_to_error::Track::new();
         let object = Object::parse(known, serde_path_to_error::Deserializer::new(&value, &mut track));

@@ -46,7 +46,10 @@ pub fn load(path: &Path, namespace: &str) -> Result<Vec<Template>> {
 }
 
 fn template(kind: &str, mut object: Value, namespace: &str) -> Result<Option<Template>> {
-    let Some((_, pointer)) = POD_SPECS.iter().find(|(known, _)| *known == kind) else { return Ok(None) };
+    let known = POD_SPECS.iter().find(|(known, _)| *known == kind).map(|(_, pointer)| *pointer);
+    // Custom workloads, such as Argo's Rollout, keep their template where a Deployment does.
+    let custom = object.pointer("/spec/template/spec/containers").map(|_| "/spec/template/spec");
+    let Some(pointer) = known.or(custom) else { return Ok(None) };
     let place = pointer[1..].replace('/', ".");
     let spec =
         object.pointer(pointer).with_context(|| format!("{place} is missing; check its spelling and indentation"))?;
@@ -60,6 +63,9 @@ fn template(kind: &str, mut object: Value, namespace: &str) -> Result<Option<Tem
         object.pointer("/metadata/generateName").cloned().filter(|_| object["metadata"]["name"].is_null())
     {
         object["metadata"]["name"] = prefix;
+    }
+    if object["metadata"]["name"].as_str().is_none_or(str::is_empty) {
+        bail!("metadata.name is missing");
     }
     let hidden = if kind == "CronJob" { "spec.jobTemplate." } else { "" };
     if kind == "CronJob" {
