@@ -15,7 +15,7 @@ CONTAINER = "  containers:\n    - name: app\n      image: app\n"
 BAD_MANIFESTS = {
     "broken YAML": (POD + "  containers: [\n", "line "),
     "a misspelt field": (POD + CONTAINER + "  nodeSelecter: {disk: ssd}\n", "spec.nodeSelecter"),
-    "a misplaced field": (POD + CONTAINER + "      hostPort: 80\n", "containers.0.hostPort"),
+    "a misplaced field": (POD + CONTAINER + "      hostPort: 80\n", ".hostPort: a pod has no such field"),
     "a word for a port": (POD + CONTAINER + "      ports: [{hostPort: http}]\n", "containers[0].ports[0].hostPort"),
     "a port out of range": (POD + CONTAINER + "      ports: [{hostPort: 70000}]\n", "70000"),
     "a bad quantity": (POD + CONTAINER + "      resources: {requests: {memory: 1GB}}\n", "requests.memory"),
