@@ -54,7 +54,7 @@ struct Sheet {
 }
 
 impl Sheet {
-    /// Adds a line to one view of `port`. The first holder that is named heads the row.
+    /// Adds a line to one view of `port`. Views that name different holders put them all at the head of the row.
     fn note(
         &mut self,
         port: Port,
@@ -63,8 +63,11 @@ impl Sheet {
         line: impl FnOnce(bool) -> String,
     ) {
         if self.asked.is_none_or(|asked| asked.matches(port)) {
-            let lines =
-                view(self.rows.entry(port).or_insert_with(|| Holding { workload: holder(), ..Holding::default() }));
+            let (row, holder) = (self.rows.entry(port).or_default(), holder());
+            if !row.workload.split(" + ").any(|known| known == holder) {
+                row.workload = if row.workload.is_empty() { holder } else { format!("{} + {holder}", row.workload) };
+            }
+            let lines = view(row);
             let line = portdrift_model::printable(&line(self.asked.is_some()));
             if !lines.contains(&line) {
                 lines.push(line);

@@ -36,7 +36,7 @@ pub struct PortUse {
 /// What each view says of a port on some nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Holding {
-    /// The workload, Service or host process that it is grouped under.
+    /// The workload, Service or host process that holds it. Several are joined by ` + `.
     pub workload: String,
     /// Pods and Services that declare it.
     pub api: Vec<String>,

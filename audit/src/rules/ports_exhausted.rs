@@ -116,7 +116,7 @@ pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp
     Some(
         waiting_for_port(suspicion, judgement, &holders)
             .not_before(holder.deadline)
-            .but(View::Api, format!("the scheduler is right: {wanted} is held by {held}"))
+            .seen(View::Api, format!("the scheduler is right: {wanted} is held by {held}"))
             .remedy(remedy),
     )
 }

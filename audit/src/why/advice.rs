@@ -74,6 +74,13 @@ fn change(cluster: &Cluster, obstacle: &Obstacle<'_>, node: &Node) -> String {
         Obstacle::Port { wanted, holder } if holder.deadline.is_some() => {
             format!("Wait for {} to go, or see what keeps it: it holds {wanted}.", placed(holder))
         }
+        // Its pod would come back, and would be on a new node too.
+        Obstacle::Port { wanted, holder } if holder.workload.kind == "DaemonSet" => {
+            format!(
+                "{} holds {wanted}. Give one of the two another host port, or keep it off some nodes.",
+                holder.workload
+            )
+        }
         Obstacle::Port { wanted, holder } => {
             format!("Free {wanted}, which {} holds, or give the pod another host port, or add a node.", placed(holder))
         }
