@@ -7,5 +7,7 @@ pub fn seed(target: &str) {
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("corpus").join(target);
     let samples = portdrift_agent::fuzzing::samples();
     let (.., sample) = samples.iter().find(|(name, ..)| *name == target).expect("each target has a sample");
-    fs::create_dir_all(&corpus).and_then(|()| fs::write(corpus.join("sample"), sample)).expect("the corpus is writable");
+    fs::create_dir_all(&corpus)
+        .and_then(|()| fs::write(corpus.join("sample"), sample))
+        .expect("the corpus is writable");
 }

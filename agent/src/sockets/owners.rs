@@ -68,8 +68,7 @@ impl Owners {
             pids.retain(|&pid| match self.search_process(pid, descriptors.clone(), &wanted) {
                 Ok(has_more) => has_more,
                 Err(error) => {
-                    // Any other error is that of a process that has just ended.
-                    if error.kind() == io::ErrorKind::PermissionDenied {
+                    if error.kind() == io::ErrorKind::PermissionDenied && is_running(pid) {
                         refusal = Some(error);
                     }
                     false
@@ -104,6 +103,11 @@ impl Owners {
     }
 }
 
+/// The kernel also denies reading the descriptors of a process that has just ended.
+fn is_running(pid: u32) -> bool {
+    procfs::process::Process::new(pid.cast_signed()).and_then(|process| process.stat()).is_ok_and(|stat| stat.vsize > 0)
+}
+
 /// The inode of the socket that `descriptor` is open on, if it is one and still open.
 fn socket_behind(descriptor: &Path) -> io::Result<Option<u32>> {
     match fs::read_link(descriptor) {
@@ -121,4 +125,24 @@ fn identify(pid: u32) -> Option<(Process, u64)> {
     let (stat, cgroups) = (process.stat().ok()?, process.cgroups().ok()?);
     let membership = cgroup::membership(cgroups.0.iter().map(|cgroup| cgroup.pathname.as_str()));
     Some((Process { pid, name: stat.comm, ..membership }, stat.starttime))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use nix::sys::wait::{Id, WaitPidFlag, waitid};
+
+    use super::*;
+
+    #[test]
+    fn a_process_that_has_ended_is_not_running_even_before_it_is_reaped() {
+        assert!(is_running(std::process::id()));
+        let mut child = Command::new("true").spawn().unwrap();
+        let pid = nix::unistd::Pid::from_raw(child.id().cast_signed());
+        waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+        assert!(!is_running(child.id()));
+        child.wait().unwrap();
+        assert!(!is_running(child.id()));
+    }
 }

@@ -39,12 +39,15 @@ const NAT_PRIORITY: i32 = -100;
 /// The built-in chains of a `nat` table, by hook number.
 const BUILTIN: [(usize, &str); 4] = [(0, "PREROUTING"), (1, "INPUT"), (3, "OUTPUT"), (4, "POSTROUTING")];
 
+/// A table's family and its `ipt_getinfo`.
+type Info = (Family, Vec<u8>);
+
 /// Reads both families' tables, and remembers what they came to.
 #[derive(Default)]
 pub struct Legacy {
     /// The tables have no generation, so a change that keeps their sizes shows only in a full read.
     pace: Pace,
-    last: Option<(Vec<(Family, Vec<u8>)>, Node, Translations)>,
+    last: Option<(Vec<Info>, Node, Translations)>,
 }
 
 impl Legacy {
