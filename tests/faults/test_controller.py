@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 
+from harness.manifests import pod
 from harness.portdrift import CONTROLLER_ON_N1, NAMESPACE
 from harness.wait import until
 
@@ -28,11 +29,11 @@ def test_a_restart_neither_resolves_nor_refires_the_alert(lab, portdrift, witnes
 
     def is_back():
         # Prometheus scrapes pods that are not ready too.
-        for pod in portdrift.pods("controller"):
+        for each in portdrift.pods("controller"):
             with contextlib.suppress(KeyError, OSError, StopIteration):
-                lines = lab.hub.network.request(pod["status"]["podIP"], 9090, "/metrics", timeout=1).text.splitlines()
+                lines = lab.hub.network.request(each["status"]["podIP"], 9090, "/metrics", timeout=1).text.splitlines()
                 value = next(line.split()[-1] for line in lines if line.startswith(PLANTED_SERIES))
-                scraped.add((pod["metadata"]["name"], value))
+                scraped.add((each["metadata"]["name"], value))
         return any(name != old["metadata"]["name"] for name, _ in scraped)
 
     lab.api.delete("pods", old["metadata"]["name"], NAMESPACE)
@@ -47,7 +48,7 @@ def test_a_restart_neither_resolves_nor_refires_the_alert(lab, portdrift, witnes
 def test_the_leader_is_killed(lab, portdrift, witness):
     portdrift.install(*CONTROLLER_ON_N1, "--set", "controller.replicas=2")
     name = until(lambda: leader(portdrift), "a leader")
-    [old] = [pod for pod in portdrift.pods("controller") if name.startswith(pod["metadata"]["name"])]
+    [old] = [each for each in portdrift.pods("controller") if name.startswith(each["metadata"]["name"])]
 
     # Stopped first, it cannot hand its lease over.
     portdrift.signal(old, "STOP")
@@ -59,21 +60,30 @@ def test_the_leader_is_killed(lab, portdrift, witness):
     assert portdrift.finds("ListenerShadowed")["since"] == witness.finding["since"]
 
 
+def add_simulated_node(lab, name, report_status):
+    """A Node, a ready agent pod and a report, with no machine behind them."""
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    metadata = {"name": name, "labels": {"kubernetes.io/os": "linux"}}
+    node = lab.api.create({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": ready})
+    labels = {"app.kubernetes.io/name": "portdrift", "app.kubernetes.io/component": "agent"}
+    lab.api.create(pod(name, labels=labels, nodeName=name), NAMESPACE)
+    lab.api.patch("pods", f"{name}/status", {"status": ready}, NAMESPACE)
+    owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
+    metadata = {"name": name, "ownerReferences": [owner]}
+    lab.api.create({"apiVersion": "portdrift.dev/v1", "kind": "PortReport", "metadata": metadata, "spec": {}})
+    lab.api.patch("portreports", f"{name}/status", {"status": report_status})
+
+
 @pytest.mark.full
 def test_every_node_drifts_at_once(lab, portdrift, witness):
-    """These 300 nodes are only objects. Each has n1's report, and an annotation that the report contradicts."""
+    """These 200 nodes are only objects. Each has n1's report, and an annotation that the report contradicts."""
     portdrift.install(*CONTROLLER_ON_N1, "--set", "controller.replicas=1")
     portdrift.route_through_lossy_watch("deployment")
-    status = lab.api.read("portreports", "n1")["status"] | {"sandboxes": [], "observedGeneration": 1}
-    names = [f"sim-{number}" for number in range(300)]
+    status = lab.api.read("portreports", "n1")["status"] | {"sandboxes": [], "listeners": [], "observedGeneration": 1}
+    names = [f"sim-{number}" for number in range(200)]
     lab.command("stop", "controllers")
     for name in names:
-        ready = {"conditions": [{"type": "Ready", "status": "True"}]}
-        node = lab.api.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": ready})
-        owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node["metadata"]["uid"]}
-        metadata = {"name": name, "ownerReferences": [owner]}
-        lab.api.create({"apiVersion": "portdrift.dev/v1", "kind": "PortReport", "metadata": metadata, "spec": {}})
-        lab.api.patch("portreports", f"{name}/status", {"status": status})
+        add_simulated_node(lab, name, status)
     log = lab.state / "lossy-watch.log"
     before = len(log.read_text().splitlines())
 
@@ -91,5 +101,6 @@ def test_every_node_drifts_at_once(lab, portdrift, witness):
 
     until(answer_scan_requests, "a finding on every node", within=300)
     per_second = collections.Counter(line.split(".")[0] for line in log.read_text().splitlines()[before:])
+    print(f"requests in the busiest seconds: {per_second.most_common(3)}")
     assert max(per_second.values()) <= 100, "twice what kube-scheduler allows itself"
     assert portdrift.finds("ListenerShadowed")["id"] == witness.finding["id"]

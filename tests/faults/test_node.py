@@ -7,11 +7,14 @@ import pytest
 from harness.wait import until
 from harness.witness import HEALTHY_PORT
 
-# Moves every rule of portmap's chain about, in transactions that each leave a healthy node.
+# Replaces the NAT table again and again. Each version is healthy, but half of one and half of another is not.
 CHURN = """
-filler=$(seq -f '-I CNI-HOSTPORT-DNAT -p tcp --dport %g -j RETURN' 20000 21500)
+plain=$(iptables-save -t nat)
+filler=$(seq -f '-I CNI-HOSTPORT-DNAT -p tcp --dport %g -j RETURN' 20000 20500)
+renamed=${plain//CNI-DN-?/CNI-DN-x}
 while sleep 0.05; do
-    printf '*nat\\n%s\\nCOMMIT\\n' "$filler" "${filler//-I/-D}" | iptables-restore --wait --noflush
+    iptables-restore --wait <<<"${renamed%COMMIT*}$filler"$'\\nCOMMIT'
+    iptables-restore --wait <<<"$plain"
     echo changed
 done
 """
@@ -48,9 +51,11 @@ def test_the_agent_is_killed(portdrift, witness):
 
 
 def test_rules_change_during_the_dumps(n2, witness):
+    rules = n2.run("iptables-save", "-t", "nat").stdout
     with n2.spawn("bash", "-ec", CHURN) as churn:
         witness.watches(20)
         assert n2.who_answers(HEALTHY_PORT) == "web"
+    n2.run("iptables-restore", "--wait", stdin=rules)
 
     assert churn.log.read_text().count("changed") > 5
     witness.recovers()

@@ -31,7 +31,7 @@ def main() -> None:
     shop.start(pod("old-checkout", "n2", 9000))
     rules = PortmapRules.of(n2, 9000)
     shop.delete_pod("old-checkout")
-    rules.restore()
+    rules.leak()
     shop.start(pod("checkout", "n2", 9000))
     say(f"   checkout is Ready, and n2:9000 is answered by {n2.who_answers(9000) or 'nobody'}.")
 

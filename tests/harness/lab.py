@@ -71,7 +71,7 @@ class Host:
 
 
 class Process:
-    """A daemon on a host. As a context manager it is stopped on the way out."""
+    """A daemon on a host. As a context manager it is stopped on the way out, with its children."""
 
     def __init__(self, host: Host, pid: int, log: Path) -> None:
         self.host, self.pid, self.log = host, pid, log
@@ -80,7 +80,7 @@ class Process:
     def stop(self, signal: str = "KILL") -> None:
         if not self._stopped:
             self._stopped = True
-            self.host.run("kill", f"-{signal}", str(self.pid), check=False)
+            self.host.run("kill", f"-{signal}", "--", f"-{self.pid}", check=False)
 
     def __enter__(self) -> "Process":
         return self

@@ -1,5 +1,6 @@
 """Tampering with the rules that CNI portmap wrote on a node."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,8 +30,15 @@ class PortmapRules:
         self._apply(self.jump.replace("-A", "-D", 1))
 
     def restore(self) -> None:
-        """Put the rules back. Once their pod is gone, that is what a CNI DEL that failed leaves behind."""
-        self._apply(f":{self.jump.split()[-1]} - [0:0]", *self.chain, self.jump)
+        self._apply(self.jump)
+
+    def leak(self) -> None:
+        """Put back the rules of a pod that is gone, as if its CNI DEL had failed.
+
+        The chain gets another name, or the DEL that follows when the kubelet collects the sandbox would remove it.
+        """
+        old, new = self.jump.split()[-1], f"CNI-DN-{secrets.token_hex(11)[:21]}"
+        self._apply(f":{new} - [0:0]", *(rule.replace(old, new) for rule in [*self.chain, self.jump]))
 
     def _apply(self, *lines: str) -> None:
         self.node.run(f"{self.program}-restore", "--wait", "--noflush", stdin="\n".join(["*nat", *lines, "COMMIT\n"]))

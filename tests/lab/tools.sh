@@ -4,7 +4,7 @@
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 HELM_VERSION=3.19.0
 DEBIAN_PACKAGES=(busybox-static ca-certificates conntrack containernetworking-plugins curl etcd-server gcc
-  iproute2 iptables jq libc6-dev nftables openssl procps python3 util-linux)
+  iproute2 ipset iptables jq libc6-dev nftables openssl procps python3 util-linux)
 
 architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
 

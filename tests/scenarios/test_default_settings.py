@@ -51,7 +51,7 @@ def test_a_deleted_pods_rule_takes_the_new_pods_traffic(shop, n1, port, portdrif
     rules = PortmapRules.of(n1, port)
     shop.delete_pod("old")
 
-    rules.restore()
+    rules.leak()
     shop.start(pod("web", "n1", port))
     assert n1.who_answers(port) is None
 

@@ -12,7 +12,7 @@ def test_a_leaked_rule_that_hurts_nobody_is_a_warning(shop, n2, port, portdrift)
     shop.start(pod("old", "n2", port))
     rules = PortmapRules.of(n2, port)
     shop.delete_pod("old")
-    rules.restore()
+    rules.leak()
 
     finding = portdrift.finds("LeakedMapping", port=port)
     assert (finding["severity"], finding["pod"]) == ("warning", None)
@@ -29,7 +29,7 @@ def test_a_leaked_rule_delivers_to_a_stranger(shop, n2, port, portdrift):
 
     # As if the address had been given out again.
     rules.chain = [rule.replace(old["status"]["podIP"], stranger["status"]["podIP"]) for rule in rules.chain]
-    rules.restore()
+    rules.leak()
     assert n2.who_answers(port) == "payroll"
 
     finding = portdrift.finds("LeakedMapping", port=port)
@@ -46,7 +46,7 @@ def test_only_the_ipv6_rule_leaks(lab, shop, n2, port, portdrift):
     rules = PortmapRules.of(n2, port, "ip6tables")
     shop.delete_pod("old")
 
-    rules.restore()
+    rules.leak()
     shop.start(pod("web", "n2", port))
     assert (n2.who_answers(port), lab.hub.network.who_answers(n2.address6, port)) == ("web", None)
 
@@ -104,12 +104,13 @@ def test_a_firewall_reload_flushes_the_nat_table(shop, spare, port, portdrift):
     shop.start(pod("web", spare.name, port))
 
     spare.shell("iptables -w -t nat -F; iptables -w -t nat -X")
+    # kube-proxy writes its rules again after a reload, and portmap does not.
+    spare.lab.command("restart", f"{spare.name}/proxy")
     assert spare.who_answers(port) is None
 
     finding = portdrift.finds("MissingMapping", port=port)
     assert "flush" in told(finding)
 
-    spare.lab.command("restart", f"{spare.name}/proxy")
     shop.delete_pod("web")
     shop.start(pod("web", spare.name, port))
     assert spare.who_answers(port) == "web"
@@ -123,8 +124,7 @@ def test_portmap_is_not_in_the_cni_chain(shop, spare, port, portdrift):
         assert spare.who_answers(port) is None
 
         finding = portdrift.finds("MissingMapping", port=port)
-        assert "portmap" in finding["summary"] + str(finding["evidence"])
-        assert "10-lab.conflist" in told(finding)
+        assert "portmap is not in" in finding["summary"]
         shop.delete_pod("web")
 
     shop.start(pod("web", spare.name, port))

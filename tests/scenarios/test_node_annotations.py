@@ -30,8 +30,8 @@ def annotate(node, values):
 
 
 def test_each_annotation_is_quiet_when_true_and_found_when_stale(spare, portdrift):
-    for link, address in LINKS.items():
-        spare.shell(f"ip link show {link} || ip link add {link} type bridge; ip addr add {address}/32 dev {link}")
+    for vni, (link, address) in enumerate(LINKS.items(), 1):
+        spare.shell(f"ip link add {link} type vxlan id {vni} dstport 8472; ip addr add {address}/32 dev {link}")
     spare.shell(f"ip link set flannel.1 address {VTEP_MAC}")
     true = annotations(spare.address, spare.address6, LINKS, VTEP_MAC, "unix:///var/run/containerd/containerd.sock")
     elsewhere = dict.fromkeys(LINKS, "10.79.9.9")
@@ -58,6 +58,7 @@ def test_each_annotation_is_quiet_when_true_and_found_when_stale(spare, portdrif
         until(lambda: not reported(), "the findings to leave", within=30)
     finally:
         annotate(spare, dict.fromkeys(true))
+        spare.shell("; ".join(f"ip link del {link}" for link in LINKS))
 
 
 def test_the_nodes_internal_ip_has_left_the_machine(lab, spare, portdrift):

@@ -139,13 +139,13 @@ def cilium(node):
         }
         publish([{"spec": spec, "status": {"realized": spec}}])
 
-    node.run("mkdir", "/run/cilium")
+    node.shell("mkdir /run/cilium; ip link add cilium_host type bridge")
     publish([])
     try:
         with node.spawn("/usr/bin/python3", "-c", CILIUM_API) as agent, without_portmap(node):
             yield agent, map_to
     finally:
-        node.run("rm", "-r", "/run/cilium")
+        node.shell("ip link del cilium_host; rm -r /run/cilium")
 
 
 def test_a_cilium_entry_belongs_to_a_recreated_pods_old_uid(shop, spare, port, portdrift):

@@ -22,7 +22,8 @@ def test_the_route_and_the_command_show_each_view_of_a_port(lab, shop, n1, n2, p
         table = cli(lab.hub, "ports", str(port)).stdout
 
     for held, free in (from_route, from_command):
-        assert all("web" in str(held["n1"][view]) for view in ("api", "scheduler", "runtime"))
+        assert f"{shop.name}/web" in str(held["n1"]["api"]) and "web" in str(held["n1"]["runtime"])
+        assert held["n1"]["scheduler"] == ["counted"]
         assert web["status"]["podIP"] in str(held["n1"]["kernel"])
         assert "haproxy" in str(held["n2"]["kernel"])
         assert held["n2"]["api"] == held["n2"]["scheduler"] == []

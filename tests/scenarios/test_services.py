@@ -13,13 +13,11 @@ def proxy_mode(request):
 
 
 @pytest.fixture
-def lab(shared_lab, proxy_mode):
-    def prepare(lab):
-        Portdrift(lab).install()
-
-    # Legacy iptables under the nftables mode puts a node's rules in both back ends.
-    settings = {"IPTABLES": "legacy"} if proxy_mode == "nftables" else {}
-    return shared_lab(f"proxy-{proxy_mode}", prepare, nodes=1, PROXY_MODE=proxy_mode, **settings)
+def lab(lab, shared_lab, proxy_mode):
+    if proxy_mode == "iptables":
+        return lab
+    # With legacy iptables for portmap, this node has rules in both back ends.
+    return shared_lab("nftables", lambda lab: Portdrift(lab).install(), 1, PROXY_MODE="nftables", IPTABLES="legacy")
 
 
 def test_a_node_port_takes_a_host_daemons_traffic(shop, n1, node_port, portdrift):

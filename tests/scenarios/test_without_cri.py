@@ -24,7 +24,7 @@ def test_a_leaked_rule_is_found(shop, n1, port, portdrift):
     shop.start(pod("old", "n1", port))
     rules = PortmapRules.of(n1, port)
     shop.delete_pod("old")
-    rules.restore()
+    rules.leak()
     shop.start(pod("web", "n1", port))
     assert n1.who_answers(port) is None
 
