@@ -44,7 +44,7 @@ impl Remedy {
     pub fn on_node(mut self, node: &str, purpose: &str, lines: impl IntoIterator<Item = String>) -> Self {
         self = self.say(format!("{purpose}, as root on {node}:"));
         self.0.extend(lines);
-        let debug = ["kubectl", "debug", &format!("node/{node}"), "-it", "--profile=sysadmin", "--image=busybox"];
+        let debug = ["kubectl", "debug", &format!("node/{node}"), "-it", "--profile", "sysadmin", "--image", "busybox"];
         self.say(format!("No shell there? {} -- chroot /host", command(debug)))
     }
 

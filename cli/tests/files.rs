@@ -146,3 +146,21 @@ fn text_in_a_file_cannot_drive_the_terminal() {
     let (_, output) = run("check --from {}", &[&file(DUMP.replace("name: web,", r#"name: "web\e[2J","#))]);
     assert!(output.contains(r"shop/web\u{1b}[2J") && !output.contains('\x1b'), "{output}");
 }
+
+/// Recorded in the lab. Every later release must open it whole.
+#[test]
+fn the_example_snapshot_of_format_1_gives_its_findings() {
+    let (status, output) = run("check -o json --from {}", &[&file(include_str!("../../examples/lab-snapshot.json"))]);
+    let drift: Value = serde_json::from_str(&output).unwrap();
+    let kinds: Vec<_> = drift["findings"].as_array().unwrap().iter().map(|finding| &finding["kind"]).collect();
+    let expected = [
+        "SchedulerStalePorts",
+        "LeakedMapping",
+        "PortSquatted",
+        "ListenerShadowed",
+        "PortsExhausted",
+        "UndeclaredPort",
+    ];
+    assert_eq!(kinds, expected);
+    assert_eq!((status, &drift["coverage"]["audited"], &drift["coverage"]["totalGaps"]), (1, &2.into(), &0.into()));
+}

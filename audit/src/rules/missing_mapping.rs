@@ -76,7 +76,7 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
             let cause = format!("its rule is there, but the jump from {entry} is gone or an earlier rule ends the way");
             (cause, format!("packets from {entry} do not get to {}", own.location), recreate(Remedy::default()))
         }
-        (None, None) => match likely_cause(view, declared) {
+        (None, None) => match likely_cause(view, declared, Family::of(address)) {
             Some((cause, first)) => {
                 (cause, format!("no {} rule translates {port}", Family::of(address)), recreate(first))
             }
@@ -107,9 +107,12 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
 
 /// Why there is no rule, and what to do before recreating the pod. `None` without positive evidence that a rule
 /// should be visible.
-fn likely_cause(view: &NodeView<'_>, declared: &HostPort) -> Option<(String, Remedy)> {
+fn likely_cause(view: &NodeView<'_>, declared: &HostPort, family: Family) -> Option<(String, Remedy)> {
     let scan = view.scan;
-    let others_have_rules = scan.mappings.iter().any(|mapping| matches!(mapping.origin, Origin::HostPort(_)));
+    let mut host_ports = scan.mappings.iter().filter(|mapping| matches!(mapping.origin, Origin::HostPort(_)));
+    let is_implemented = host_ports.clone().next().is_some();
+    // Each family has a NAT table of its own, and one can be flushed alone.
+    let others_have_rules = host_ports.any(|mapping| mapping.family() == family);
     let is_crio = scan.runtime.as_ref().is_some_and(|runtime| runtime.name == "cri-o");
     let has_portmap = scan.cni.as_ref().is_some_and(|cni| cni.plugins.iter().any(|plugin| plugin == "portmap"));
     let add_portmap = || {
@@ -140,10 +143,12 @@ fn likely_cause(view: &NodeView<'_>, declared: &HostPort) -> Option<(String, Rem
             Some((format!("portmap is not in the node's CNI chain ({})", cni.plugins.join(", ")), add_portmap()))
         }
         _ if others_have_rules => {
-            Some(("its rule was removed, while those of other pods remain".to_owned(), Remedy::default()))
+            Some(("its rule was removed, while other hostPort rules remain".to_owned(), Remedy::default()))
         }
-        _ if has_portmap || is_crio => Some((
-            "the node has no hostPort rule left, as after a firewall reload that flushed the NAT table".to_owned(),
+        _ if has_portmap || is_crio || is_implemented => Some((
+            format!(
+                "the node has no {family} hostPort rule left, as after a firewall reload that flushed the NAT table"
+            ),
             say("Find what flushes NAT rules on the node: firewalld, or `flush ruleset` in nftables.service."),
         )),
         _ => None,

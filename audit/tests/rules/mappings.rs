@@ -58,6 +58,8 @@ fn a_second_runtime_that_knows_no_pod_is_a_gap_and_no_leak() {
 fn a_missing_rule_names_its_cause() {
     let cause = |mappings, more| web_with(mappings, more, &[]).only(MissingMapping).summary;
     assert!(cause(json!([]), json!({})).contains("firewall reload"));
+    assert!(cause(json!([own().with(json!({"address": "::"}))]), json!({})).contains("firewall reload"));
+    assert!(cause(json!([own().with(json!({"port": tcp(9001)}))]), json!({})).contains("its rule was removed"));
     assert!(
         cause(json!([]), json!({"cni": {"plugins": ["calico"]}})).contains("portmap is not in the node's CNI chain")
     );
