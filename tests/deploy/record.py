@@ -1,0 +1,44 @@
+"""Records examples/lab-snapshot.json and docs/images/page.png from a lab with planted faults. As root:
+
+PORTDRIFT_BIN=... PYTHONPATH=tests python -m deploy.record
+"""
+
+from deploy.browser import chromium, page_url
+from deploy.drifting import await_planted, plant
+from harness.lab import REPOSITORY, Lab, running_lab
+from harness.manifests import pod, workload
+from harness.namespace import Namespace
+from harness.portdrift import DEFAULT_GRACE, Portdrift, cli
+
+
+def leave_a_ghost_port(lab: Lab, shop: Namespace) -> None:
+    lab.restart_scheduler(lossy=True)
+    template = pod("ingress", "n2", 8080, labels={"lab/lose-delete": "true"})
+    shop.start(workload("Deployment", template, strategy={"type": "Recreate"}))
+    shop.roll("deployments", "ingress")
+    shop.refusal("ingress")
+
+
+def record(lab: Lab) -> None:
+    portdrift, shop = Portdrift(lab, DEFAULT_GRACE).install(), Namespace(lab, "shop")
+    plant(lab, shop, shadowed="nginx")
+    leave_a_ghost_port(lab, shop)
+    await_planted(portdrift)
+    portdrift.finds("SchedulerStalePorts")
+
+    snapshot = cli(lab.hub, "snapshot")
+    snapshot.check_returncode()
+    (REPOSITORY / "examples/lab-snapshot.json").write_text(snapshot.stdout)
+
+    with chromium(lab) as browser:
+        page = browser.new_page(viewport={"width": 1280, "height": 800})
+        page.goto(page_url(portdrift))
+        page.locator(".row[open] > summary").click()
+        page.locator("summary", has_text="LeakedMapping").click()
+        page.mouse.move(0, 0)
+        page.screenshot(path=REPOSITORY / "docs/images/page.png", full_page=True)
+
+
+if __name__ == "__main__":
+    with running_lab("record") as running:
+        record(running)

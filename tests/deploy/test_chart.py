@@ -1,0 +1,152 @@
+"""What the chart and the files beside it hold. No cluster is needed."""
+
+import hashlib
+import re
+import tarfile
+
+import pytest
+import yaml
+
+from deploy.chart import CHART, MANIFEST, documents, only, render, template, tool
+from harness.lab import REPOSITORY, run
+
+APPARMOR = "container.apparmor.security.beta.kubernetes.io/agent"
+
+
+def pod_of(kind, objects):
+    return only(kind, objects)["spec"]["template"]
+
+
+def agent_of(objects):
+    return pod_of("DaemonSet", objects)["spec"]["containers"][0]
+
+
+def test_the_plain_manifest_is_the_charts(tmp_path):
+    tool(REPOSITORY / "deploy/generate", tmp_path / "fresh.yaml")
+    assert documents((tmp_path / "fresh.yaml").read_text()) == documents(MANIFEST.read_text()), "run deploy/generate"
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"ignore": [{"kind": "LeakedMaping", "reason": "x"}]}, "LeakedMaping"),
+        ({"ignore": [{"namepsace": "shop", "reason": "x"}]}, "namepsace"),
+        ({"ignore": [{"kind": "LeakedMapping"}]}, "reason"),
+        ({"ignore": [{"ports": 70000, "reason": "x"}]}, "ports"),
+        ({"ignore": [{"expires": "next week", "reason": "x"}]}, "expires"),
+        ({"controller": {"replica": 2}}, "replica"),
+        ({"controller": {"grace": 30}}, "grace"),
+        ({"agent": {"appArmorProfile": {"type": "Localhost"}}}, "localhostProfile"),
+        ({"probe": {"enabled": True, "namespace": "portdrift"}}, "a namespace of its own"),
+    ],
+)
+def test_a_bad_value_is_an_error_that_names_it(values, named):
+    result = template(values)
+    assert result.returncode != 0
+    assert named in result.stderr
+
+
+def test_a_cluster_without_admission_policies_gets_none_and_no_probe():
+    assert not [each for each in render({}, "1.29.9") if each["kind"].startswith("ValidatingAdmission")]
+    assert "needs Kubernetes 1.30" in template({"probe": {"enabled": True}}, "1.29.9").stderr
+    assert only("Namespace", render({"probe": {"enabled": True}}, "v1.30.0-eks-036c24b"))
+
+
+@pytest.mark.parametrize(
+    ("profile", "annotation"),
+    [({}, "unconfined"), ({"type": "Localhost", "localhostProfile": "ours"}, "localhost/ours")],
+)
+def test_apparmor_is_set_as_each_version_takes_it(profile, annotation):
+    old, new = (render({"agent": {"appArmorProfile": profile}}, version) for version in ("1.29.0", "1.30.0"))
+    assert pod_of("DaemonSet", old)["metadata"]["annotations"] == {APPARMOR: annotation}
+    assert "appArmorProfile" not in agent_of(old)["securityContext"]
+    assert agent_of(new)["securityContext"]["appArmorProfile"] == (profile or {"type": "Unconfined"})
+    assert "annotations" not in pod_of("DaemonSet", new)["metadata"]
+
+
+def test_openshift_allows_what_the_agent_asks_and_picks_the_controllers_user():
+    objects = render({"openshift": {"enabled": True}})
+    asked, allowed = agent_of(objects)["securityContext"], only("SecurityContextConstraints", objects)
+    assert allowed["allowedCapabilities"] == asked["capabilities"]["add"]
+    assert asked["seLinuxOptions"] == {"type": "spc_t"}
+    assert "runAsUser" not in pod_of("Deployment", objects)["spec"]["securityContext"]
+
+
+def test_the_security_page_explains_each_capability():
+    for capability in agent_of(render({}))["securityContext"]["capabilities"]["add"]:
+        assert f"| `{capability}` |" in (REPOSITORY / "docs/security.md").read_text()
+
+
+def test_the_configuration_page_has_every_value():
+    page = (REPOSITORY / "docs/configuration.md").read_text()
+    values = yaml.safe_load((CHART / "values.yaml").read_text())
+    shared = values["agent"].keys() & values["controller"].keys()
+    for key, value in values.items():
+        for name in [f"{key}.{inner}" for inner in value] if value and isinstance(value, dict) else [key]:
+            inner = name.split(".")[-1]
+            assert f"`{name}`" in page or (inner in shared and f"`{inner}`" in page), name
+
+
+def test_the_http_port_is_closed_to_other_namespaces_and_an_empty_list_closes_it_to_all():
+    def http_rules(values):
+        rules = only("NetworkPolicy", render(values))["spec"]["ingress"]
+        return [rule["from"] for rule in rules if rule["ports"][0]["port"] == 8080]
+
+    assert http_rules({}) == [[{"podSelector": {}}]]
+    assert http_rules({"networkPolicy": {"httpFrom": []}}) == []
+
+
+def test_the_usual_values_reach_both_pods():
+    placement = {"priorityClassName": "high", "tolerations": [{"key": "edge", "operator": "Exists"}]}
+    settings = placement | {"nodeSelector": {"pool": "a"}, "extraArgs": ["--x"], "podLabels": {"team": "net"}}
+    image = {"repository": "registry.example/pd", "digest": "sha256:" + "0" * 64}
+    values = {"agent": settings, "controller": settings, "image": image, "imagePullSecrets": [{"name": "pull"}]}
+    objects = render(values, release="r" * 53)
+    for pod in pod_of("DaemonSet", objects), pod_of("Deployment", objects):
+        assert pod["spec"].items() >= (placement | {"imagePullSecrets": [{"name": "pull"}]}).items()
+        assert pod["spec"]["nodeSelector"] == {"kubernetes.io/os": "linux", "pool": "a"}
+        assert pod["spec"]["containers"][0]["image"] == f"registry.example/pd@{image['digest']}"
+        assert pod["spec"]["containers"][0]["args"][-1] == "--x"
+        assert pod["metadata"]["labels"].items() >= {"team": "net", "app.kubernetes.io/name": "portdrift"}.items()
+    assert max(len(each["metadata"]["name"]) for each in objects) <= 63
+
+
+def test_the_alerts_pass_their_promtool_cases():
+    assert "SUCCESS" in run("promtool", "test", "rules", REPOSITORY / "tests/deploy/alerts_test.yaml").stdout
+
+
+def test_the_prometheus_rule_is_the_plain_rules_file():
+    rule = only("PrometheusRule", render({"prometheusRule": {"enabled": True}}))
+    assert rule["spec"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())
+
+
+def test_expected_gaps_do_not_alert():
+    values = {"prometheusRule": {"enabled": True, "acceptedGaps": ["cilium"]}, "cri": {"enabled": False}}
+    [group] = only("PrometheusRule", render(values))["spec"]["groups"]
+    [rule] = [rule for rule in group["rules"] if rule.get("alert") == "PortdriftCoverageLost"]
+    assert 'source!~"agent|cilium|runtime"' in rule["expr"]
+
+
+def test_each_alert_waits_and_links_to_a_section_that_exists():
+    [group] = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"]
+    kinds = re.search(r"\^\((Scheduler.*)\)\$", (CHART / "values.schema.json").read_text())[1].lower().split("|")
+    for rule in (rule for rule in group["rules"] if "alert" in rule):
+        assert rule["for"] and rule["annotations"]["summary"]
+        page, anchor = rule["annotations"]["runbook_url"].split("#")
+        sections = re.findall(r"^#+ (\w+)$", (REPOSITORY / page).read_text().lower(), re.MULTILINE)
+        assert set(kinds if "$labels.kind" in anchor else [anchor]) <= set(sections)
+
+
+def test_the_krew_manifest_matches_its_archives(tmp_path):
+    for arch in "amd64", "arm64":
+        (tmp_path / arch).mkdir()
+        (tmp_path / arch / "portdrift").write_text(arch)
+    run(REPOSITORY / "deploy/krew/package", "v1.2.3", "https://git.example/pd", tmp_path, tmp_path / "out")
+    spec = yaml.safe_load((tmp_path / "out/portdrift-krew.yaml").read_text())["spec"]
+    assert (spec["version"], len(spec["platforms"])) == ("v1.2.3", 2)
+    for platform in spec["platforms"]:
+        archive = tmp_path / "out" / platform["uri"].removeprefix("https://git.example/pd/releases/download/v1.2.3/")
+        assert hashlib.sha256(archive.read_bytes()).hexdigest() == platform["sha256"]
+        with tarfile.open(archive) as files:
+            assert files.getnames() == [platform["bin"], "LICENSE"]
+            assert files.extractfile(platform["bin"]).read().decode() == platform["selector"]["matchLabels"]["arch"]
