@@ -1,5 +1,6 @@
 """One running lab: its hosts, its daemons and its API. See tests/lab/lab."""
 
+import fcntl
 import itertools
 import os
 import shutil
@@ -101,7 +102,11 @@ class Lab:
         return run(LAB_SCRIPT, *args, stdin=stdin, check=check, env={"LAB_NAME": self.name})
 
     def up(self, nodes: int, **settings: str) -> None:
-        run(LAB_SCRIPT, "up", str(nodes), env={"LAB_NAME": self.name, **settings})
+        # A dozen control planes that start at once would starve the scenarios that are running.
+        LAB_HOME.mkdir(parents=True, exist_ok=True)
+        with open(LAB_HOME / f"{name_prefix()}starting.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            run(LAB_SCRIPT, "up", str(nodes), env={"LAB_NAME": self.name, **settings})
 
     def down(self) -> None:
         if logs := os.environ.get("LAB_LOGS"):
