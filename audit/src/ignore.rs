@@ -17,8 +17,8 @@ pub(crate) const IGNORE_ANNOTATION: &str = "portdrift.dev/ignore";
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct IgnoreRules {
-    #[serde(default)]
-    ignore: Option<Vec<Rule>>,
+    #[serde(default, deserialize_with = "narrow_rules")]
+    ignore: Vec<Rule>,
 }
 
 /// Accepts the findings that meet all its conditions.
@@ -39,6 +39,20 @@ struct Rule {
     /// The last day on which it applies, in UTC.
     #[serde(default, deserialize_with = "day")]
     expires: Option<Date>,
+}
+
+/// A rule with no condition would mute everything, and is as a rule an indentation mistake.
+fn narrow_rules<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Rule>, D::Error> {
+    let rules: Vec<Rule> = Option::deserialize(from)?.unwrap_or_default();
+    match rules.iter().find(|rule| {
+        matches!(rule, Rule { kind: None, namespace: None, node_selector: None, ports: None, process: None, .. })
+    }) {
+        Some(rule) => Err(D::Error::custom(format!(
+            "the rule {:?} needs a kind, namespace, nodeSelector, ports or process",
+            rule.reason
+        ))),
+        None => Ok(rules),
+    }
 }
 
 /// A key left without its value is a mistake. Taken as absent, it would widen the rule.
@@ -93,7 +107,7 @@ impl IgnoreRules {
                     .as_ref()
                     .is_none_or(|wanted| finding.process.as_ref().is_some_and(|name| is_named(name, wanted)))
         };
-        self.ignore.iter().flatten().find(applies).map(|rule| rule.reason.clone()).or_else(|| {
+        self.ignore.iter().find(applies).map(|rule| rule.reason.clone()).or_else(|| {
             let pod = cluster.pod(finding.pod.as_ref()?, finding.node.as_deref())?;
             let mut kinds = pod.ignored_kinds()?.split(',').map(str::trim);
             kinds

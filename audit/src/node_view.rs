@@ -80,11 +80,15 @@ impl<'a> NodeView<'a> {
     }
 
     pub fn pod_with_uid(&self, uid: &str) -> Option<&'a Pod> {
-        self.cluster.pods.on(self.name()).iter().find(|pod| pod.has_uid(uid))
+        let pods = self.cluster.pods.on(self.name());
+        pods.iter().find(|pod| pod.has_uid(uid)).or_else(|| {
+            let sandbox = self.scan.sandboxes.iter().find(|sandbox| sandbox.uid == uid)?;
+            pods.iter().find(|pod| mirrors(pod, sandbox))
+        })
     }
 
     pub fn sandbox_of(&self, pod: &Pod) -> Option<&'a Sandbox> {
-        self.scan.sandboxes.iter().find(|sandbox| pod.has_uid(&sandbox.uid))
+        self.scan.sandboxes.iter().find(|sandbox| pod.has_uid(&sandbox.uid) || mirrors(pod, sandbox))
     }
 
     pub fn sandbox_of_process(&self, process: &Process) -> Option<&'a Sandbox> {
@@ -124,6 +128,13 @@ impl<'a> NodeView<'a> {
             }
             None => Owner::Other,
         }
+    }
+
+    /// Whether `mapping` is for a Service's own address that only lodges on the node, as with kube-vip. What binds
+    /// a wildcard has no clients there.
+    pub fn is_virtual_address(&self, mapping: &Mapping) -> bool {
+        let mut own = self.node.internal_addresses.iter().chain(&self.node.external_addresses);
+        matches!(mapping.origin, Origin::ExternalIp { .. }) && !own.any(|address| *address == mapping.address)
     }
 
     pub fn is_placeholder(&self, socket: &Socket) -> bool {
@@ -235,6 +246,11 @@ impl<'a> NodeView<'a> {
         let local = std::net::SocketAddr::new(socket.address, socket.port.number);
         format!("{} is {} on {local}/{}", self.describe_owner(socket), socket.state, socket.port.protocol)
     }
+}
+
+/// An edited static pod has a new hash at once, and its mirror keeps the old one until the kubelet can replace it.
+fn mirrors(pod: &Pod, sandbox: &Sandbox) -> bool {
+    sandbox.is_static && pod.is_named(&sandbox.namespace, &sandbox.name)
 }
 
 /// Such as `iptables-nft nat/CNI-HOSTPORT-DNAT sends 0.0.0.0:80/TCP to 10.78.1.4:8080`.

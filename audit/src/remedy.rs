@@ -40,6 +40,19 @@ impl Remedy {
         self
     }
 
+    /// Has `pod` start afresh, in the way that its owner allows.
+    pub fn recreate(self, pod: &Pod) -> Self {
+        match pod.workload.kind.as_str() {
+            "StaticPod" => {
+                self.say(format!("{pod} is static: move its manifest out of the kubelet's folder, and back."))
+            }
+            "Pod" => self
+                .say(format!("No controller will replace {pod}. Have its manifest at hand to apply again."))
+                .run(delete_pod(pod)),
+            _ => self.run(delete_pod(pod)),
+        }
+    }
+
     /// Commands for a root shell on `node`, and the way in for those who have none.
     pub fn on_node(mut self, node: &str, purpose: &str, lines: impl IntoIterator<Item = String>) -> Self {
         self = self.say(format!("{purpose}, as root on {node}:"));

@@ -44,7 +44,7 @@ pub fn audit(cluster: &Cluster, scope: &Scope, now: Timestamp) -> Outcome {
 
 fn audit_node(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Outcome) {
     let name = Some(node.name.as_str());
-    out.blind = true;
+    out.unread = true;
     if let Some(silent) = agent_silent::check(cluster, node, now) {
         out.gap(name, "agent", &silent.finding.summary);
         return out.raise(silent);
@@ -83,7 +83,9 @@ fn audit_node(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Outcome)
 fn audit_scan(view: &NodeView<'_>, out: &mut Outcome) {
     let (scan, name) = (view.scan, Some(view.name()));
     out.audited = true;
-    out.blind = scan.sources.iter().any(|source| source.state == SourceState::Failed);
+    out.unread = false;
+    out.failed =
+        scan.sources.iter().filter(|source| source.state == SourceState::Failed).map(|source| source.name).collect();
     // A node can do without any datapath, but not without a runtime.
     let is_missed =
         |state, name| state == SourceState::Failed || (state == SourceState::Absent && name == SourceName::Runtime);
@@ -95,7 +97,7 @@ fn audit_scan(view: &NodeView<'_>, out: &mut Outcome) {
         .chain(SourceName::DATAPATHS)
         .filter(|name| !scan.sources.iter().any(|it| it.name == *name));
     for source in unlisted {
-        out.blind = true;
+        out.failed.push(source);
         out.gap(name, source, "the report does not say whether it was read");
     }
     if scan.read(SourceName::Runtime) && !view.knows_sandboxes {

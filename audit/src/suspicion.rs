@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, fmt::Display, net::IpAddr};
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_model::{Confidence, Evidence, Finding, Kind, Port, PortRef, Severity, View, drift::Gap, printable};
+use portdrift_model::{
+    Confidence, Evidence, Finding, Kind, Port, PortRef, Severity, SourceName, View, drift::Gap, printable,
+};
 use sha2::{Digest, Sha256};
 
 use crate::{cluster::Pod, remedy::Remedy};
@@ -43,8 +45,10 @@ pub struct Outcome {
     pub gaps: Vec<Gap>,
     /// The scope is a node with a usable report.
     pub audited: bool,
-    /// A source that rules rest on is missing, so a finding that is no longer seen has not been seen to end.
-    pub blind: bool,
+    /// The node's sources that failed.
+    pub failed: Vec<SourceName>,
+    /// The scope is a node whose report cannot be used.
+    pub unread: bool,
     /// The ports that any scan request for this node must list.
     pub ports_in_question: BTreeSet<Port>,
     /// The rules need a new scan to go on.
@@ -149,6 +153,27 @@ impl Suspicion {
 }
 
 impl Outcome {
+    /// Whether a source that `kind` rests on is missing, so that a finding which is not seen has not been seen to end.
+    pub fn is_blind_to(&self, kind: Kind) -> bool {
+        use SourceName::{Conntrack, Links, Owners, Runtime, Sockets, Sysctl};
+        let (needs, needs_mappings): (&[SourceName], bool) = match kind {
+            Kind::AgentSilent => return false,
+            Kind::LeakedMapping | Kind::MissingMapping | Kind::PortClaimedTwice => (&[Links], true),
+            Kind::ListenerShadowed => (&[Links, Sockets, Owners], true),
+            Kind::StaleUdpFlow => (&[Conntrack], true),
+            Kind::PortSquatted | Kind::UndeclaredPort => (&[Sockets, Owners], false),
+            Kind::OrphanSandbox => (&[Runtime], false),
+            Kind::NodeAnnotationStale => (&[Links, Runtime], false),
+            Kind::EphemeralOverlap => (&[Sysctl], false),
+            _ => (&[], false),
+        };
+        self.unread
+            || self
+                .failed
+                .iter()
+                .any(|source| needs.contains(source) || (needs_mappings && SourceName::DATAPATHS.contains(source)))
+    }
+
     /// Several sockets or families can show one cause. The first to be raised tells it.
     pub(crate) fn raise(&mut self, suspicion: Suspicion) {
         if !self.suspicions.iter().any(|known| known.finding.id == suspicion.finding.id) {

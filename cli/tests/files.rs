@@ -12,7 +12,7 @@ const DUMP: &str = "apiVersion: v1
 items:
 - kind: Node
   metadata: {name: n1, creationTimestamp: 2018-07-01T00:00:00Z}
-  status: {allocatable: {cpu: '2', pods: '110'}, nodeInfo: {kubeletVersion: v1.11.0}}
+  status: {conditions: [{type: Ready, status: 'True'}], allocatable: {cpu: '2', pods: '110'}, nodeInfo: {kubeletVersion: v1.11.0}}
 - kind: Pod
   metadata: {name: web, namespace: shop, creationTimestamp: 2018-07-24T00:00:00Z}
   spec:
@@ -134,6 +134,7 @@ fn an_ignore_file_accepts_a_finding_and_names_its_own_mistakes() {
         ("{kinds: PortSquatted, reason: a}", "`kinds`"),
         ("{kind: PortSquated, reason: a}", "`PortSquated`"),
         ("{ports: 80}", "`reason`"),
+        ("{reason: a}", "needs a kind"),
         ("{namespace: , reason: a}", "ignore[0].namespace: give it a value"),
         ("{expires: 31/01/2027, reason: a}", "such as 2027-01-31"),
     ] {
@@ -163,4 +164,16 @@ fn the_example_snapshot_of_format_1_gives_its_findings() {
     ];
     assert_eq!(kinds, expected);
     assert_eq!((status, &drift["coverage"]["audited"], &drift["coverage"]["totalGaps"]), (1, &2.into(), &0.into()));
+}
+
+#[test]
+fn an_old_dump_is_judged_at_its_own_time() {
+    let status = |deadline: &str| {
+        let holder = format!(
+            "- kind: Pod\n  metadata: {{name: old, namespace: shop, deletionTimestamp: {deadline}}}\n  \
+             spec: {{nodeName: n1, containers: [{{ports: [{{hostPort: 80}}]}}]}}\nkind: List"
+        );
+        run("check --from {}", &[&file(DUMP.replace("kind: List", &holder))]).0
+    };
+    assert_eq!((status("2018-07-24T00:00:28Z"), status("2018-07-23T23:00:00Z")), (0, 1));
 }

@@ -32,6 +32,7 @@ def test_the_plain_manifest_is_the_charts(tmp_path):
         ({"ignore": [{"kind": "LeakedMaping", "reason": "x"}]}, "LeakedMaping"),
         ({"ignore": [{"namepsace": "shop", "reason": "x"}]}, "namepsace"),
         ({"ignore": [{"kind": "LeakedMapping"}]}, "reason"),
+        ({"ignore": [{"reason": "x"}]}, "kind"),
         ({"ignore": [{"ports": 70000, "reason": "x"}]}, "ports"),
         ({"ignore": [{"expires": "next week", "reason": "x"}]}, "expires"),
         ({"controller": {"replica": 2}}, "replica"),

@@ -71,6 +71,11 @@ impl fmt::Display for HostPort {
 }
 
 impl Needs {
+    /// How much of a node's `resource` the pod takes. It takes one of `pods`.
+    pub fn takes(&self, resource: &str) -> u64 {
+        if resource == "pods" { 1 } else { self.requests.get(resource).copied().unwrap_or(0) }
+    }
+
     /// Applies the API server's defaults too, so a template gives what its pods will.
     pub fn of(pod: &PodObject) -> Self {
         let (spec, labels) = (&pod.spec, &pod.metadata.labels);

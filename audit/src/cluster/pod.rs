@@ -265,6 +265,10 @@ impl WorkloadName {
         }
     }
 
+    pub(crate) fn is_static(&self) -> bool {
+        self.kind == "StaticPod"
+    }
+
     /// Its namespace.
     pub fn namespace(&self) -> &str {
         &self.namespace

@@ -78,6 +78,25 @@ impl Object {
         }
     }
 
+    /// The latest moment that the object shows to have passed.
+    pub fn latest_time(&self) -> Option<Timestamp> {
+        let (conditions, deleted) = match self {
+            Self::Node(node) => (&node.status.conditions[..], None),
+            Self::Pod(pod) => {
+                let allowance =
+                    jiff::SignedDuration::from_secs(pod.spec.termination_grace_period_seconds.unwrap_or(30));
+                (
+                    &pod.status.conditions[..],
+                    pod.metadata.deletion_timestamp.and_then(|deadline| deadline.checked_sub(allowance).ok()),
+                )
+            }
+            _ => (&[][..], None),
+        };
+        let of_conditions =
+            conditions.iter().map(|condition| condition.last_transition_time.max(condition.last_heartbeat_time));
+        of_conditions.chain([deleted, self.meta().creation_timestamp]).max().flatten()
+    }
+
     /// Its metadata.
     pub fn meta(&self) -> &Meta {
         match self {
@@ -135,6 +154,8 @@ pub(crate) struct Condition {
     pub reason: Option<String>,
     pub message: Option<String>,
     pub last_transition_time: Option<Timestamp>,
+    #[serde(skip_serializing)]
+    pub last_heartbeat_time: Option<Timestamp>,
 }
 
 /// A Namespace.

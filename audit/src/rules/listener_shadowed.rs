@@ -9,7 +9,7 @@ use portdrift_model::{Hook, Kind, Mapping, Origin, Severity, Socket, SocketState
 use crate::{
     Outcome, Suspicion,
     node_view::{NodeView, Owner, Standing, describe_mapping},
-    remedy::{command, delete_pod, say},
+    remedy::{command, say},
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
@@ -22,7 +22,9 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
         }
         for address in served_addresses(view, socket) {
             for mapping in view.scan.deliver(Hook::toward(address), address, socket.port).mappings() {
-                check_pair(view, socket, mapping, out);
+                if socket.address == address || !view.is_virtual_address(mapping) {
+                    check_pair(view, socket, mapping, out);
+                }
             }
         }
     }
@@ -64,7 +66,7 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
                 "Give {} another hostPort or a hostIP of its own, or keep it off this node. Then:",
                 pod.workload
             ))
-            .run(delete_pod(pod)),
+            .recreate(pod),
         ),
         Standing::Sandbox(sandbox) if sandbox.is_static => (
             format!("the hostPort of the static pod {}/{}", sandbox.namespace, sandbox.name),

@@ -11,7 +11,7 @@ use crate::{
     Outcome, Suspicion,
     cluster::{HostPort, Pod},
     node_view::{NodeView, Standing, describe_mapping},
-    remedy::{Remedy, delete_pod, say},
+    remedy::{Remedy, say},
     words::short_id,
 };
 
@@ -64,7 +64,7 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
             && matches!(view.standing(mapping), Standing::Pod(owner) if owner.uid == pod.uid)
     };
     let recreate =
-        |remedy: Remedy| remedy.say("Rules are written only when a pod starts, so recreate it:").run(delete_pod(pod));
+        |remedy: Remedy| remedy.say("Rules are written only when a pod starts, so recreate it:").recreate(pod);
     let (cause, kernel, remedy) = match (delivery.mappings().first(), view.scan.mappings.iter().find(is_own)) {
         (Some(taker), _) => (
             "a rule from outside Kubernetes takes the port first".to_owned(),

@@ -10,7 +10,7 @@ use crate::{
     Outcome, Suspicion,
     cluster::Pod,
     node_view::{NodeView, Owner, Standing, describe_mapping},
-    remedy::{Remedy, command, delete_pod, say},
+    remedy::{Remedy, command, say},
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
@@ -29,11 +29,13 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
     let against_pod = |other: &Pod| {
         let remedy =
             say("Give one of the two another port, or the same hostIP so that the scheduler keeps them apart. Then:");
-        (format!("pod {other}"), Some(other.since), remedy.run(delete_pod(pod)))
+        (format!("pod {other}"), Some(other.since), remedy.recreate(pod))
     };
     let delivery = view.scan.deliver(Hook::toward(address), address, port);
     let mut rivals = Vec::<((String, _, Remedy), String)>::new();
-    for mapping in delivery.mappings() {
+    let is_named =
+        || pod.served_ports().any(|declared| declared.port == port && declared.host_ip.parse() == Ok(address));
+    for mapping in delivery.mappings().iter().filter(|mapping| !view.is_virtual_address(mapping) || is_named()) {
         let rival = match view.standing(mapping) {
             Standing::Pod(other) if is_rival(other) => against_pod(other),
             Standing::Sandbox(other) if other.is_static => (

@@ -6,8 +6,12 @@ use crate::{
     Outcome, Suspicion,
     cluster::{HostPort, Pod},
     node_view::{NodeView, Owner},
-    remedy::{Remedy, command, delete_pod, say},
+    remedy::{Remedy, command, say},
 };
+
+/// How the names begin of programs that no remedy may stop.
+const ESSENTIAL: &[&str] =
+    &["kube", "k3s", "k0s", "rke2", "etcd", "containerd", "crio", "dockerd", "sshd", "systemd", "chronyd", "cilium"];
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
     if !view.scan.read(SourceName::Sockets) {
@@ -53,7 +57,13 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &
         }
     }
     let Some(socket) = blocker else { return };
-    match view.owner(socket) {
+    // Without the runtime, a static pod's new self looks like a stranger until its mirror is replaced.
+    let is_in_a_pod = socket.process.as_ref().is_some_and(|process| process.pod_uid.is_some());
+    let owner = match view.owner(socket) {
+        Owner::Other if is_in_a_pod && pod.workload.is_static() && !view.knows_sandboxes => Owner::Unknown,
+        owner => owner,
+    };
+    match owner {
         Owner::Unknown => {
             let reason =
                 format!("the socket on {port} may or may not be that of {pod}: its owner could not be identified");
@@ -96,11 +106,20 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
             return say(format!(
                 "Declare {number} as a port of {other}, so that the scheduler keeps the two apart. Then move it:"
             ))
-            .run(delete_pod(other));
+            .recreate(other);
+        }
+        (_, _, None, _) if process.pid == 1 => {
+            return say(format!(
+                "Give the pod another port, or disable the systemd socket unit that listens on {number}."
+            ))
+            .on_node(view.name(), "Find the unit", [command(["systemctl", "list-sockets"])]);
+        }
+        _ if ESSENTIAL.iter().any(|name| process.name.starts_with(name)) => {
+            return say("The node needs the holder, so give the pod another port.");
         }
         (_, Some(sandbox), ..) => command(["crictl", "stopp", &sandbox.id]),
         (_, _, Some(container), _) if process.pod_uid.is_some() => command(["crictl", "stop", container]),
-        // A process inherits the unit of what started it, and stopping a login's or the kubelet's would do harm.
+        // A process inherits the unit of what started it, which may be another service altogether.
         (_, _, None, Some(unit))
             if unit.strip_suffix(".service").is_some_and(|name| name.starts_with(&process.name)) =>
         {

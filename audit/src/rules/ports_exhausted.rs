@@ -8,7 +8,7 @@ use crate::{
     Proof, Suspicion,
     cluster::{Cluster, HostPort, Pod},
     remedy::{command, on_workload, say},
-    scheduling::{Cause, Judgement, Obstacle, node_filters},
+    scheduling::{Cause, Fit, Judgement, node_filters},
     words::some_of,
 };
 
@@ -46,12 +46,8 @@ pub(super) fn waiting_for_port(
 
 pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp) -> Option<Suspicion> {
     let pod = judgement.pod;
-    let holders_on = |obstacles: &[Obstacle<'_>]| {
-        obstacles.iter().filter_map(Obstacle::port_holder).all(|(_, holder)| holder.is_leaving(now))
-    };
-    let comes_free = judgement.blocked_by_ports().any(|fit| holders_on(&fit.obstacles));
-    let holders: Vec<_> =
-        judgement.blocked_by_ports().flat_map(|fit| fit.obstacles.iter().filter_map(Obstacle::port_holder)).collect();
+    let comes_free = judgement.fits.iter().any(|fit| fit.is_freed_by(|other| other.is_leaving(now)));
+    let holders: Vec<_> = judgement.blocked_by_ports().flat_map(Fit::holders).collect();
     let rolls_on = || {
         let stops_old_pods = cluster
             .rollouts
@@ -96,8 +92,9 @@ pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp
         (format!("{holder} holds it, and is Terminating past its deadline"), remedy.run(unblock).run(force))
     } else if holder.workload == pod.workload {
         let remedy = say("A host port allows one replica on a node. Add nodes, use a Service instead, or scale down:");
-        let scale =
-            on_workload("scale", &pod.workload, &[&format!("--replicas={}", judgement.blocked_by_ports().count())]);
+        let placed = cluster.nodes.keys().flat_map(|node| cluster.pods.active_on(node));
+        let replicas = placed.filter(|other| other.workload == pod.workload && other.deadline.is_none()).count();
+        let scale = on_workload("scale", &pod.workload, &[&format!("--replicas={replicas}")]);
         let can_scale = matches!(pod.workload.kind.as_str(), "Deployment" | "StatefulSet" | "ReplicaSet");
         (
             "its own replicas hold it on every eligible node".to_owned(),

@@ -10,7 +10,7 @@ use crate::{
     Suspicion,
     cluster::{Cluster, HostPort, Pod, WorkloadName},
     remedy::{on_workload, say},
-    scheduling::{Fit, Judgement, Obstacle},
+    scheduling::{Fit, Judgement},
     words::some_of,
 };
 
@@ -26,14 +26,7 @@ pub(crate) fn deadlocked<'a>(cluster: &Cluster, pod: &Pod, fits: &[Fit<'a>]) -> 
         return Vec::new();
     }
     let is_old = |holder: &Pod| is_predecessor(holder, pod) && holder.deadline.is_none();
-    let goes_with_old_pod = |obstacle: &Obstacle<'_>| match obstacle {
-        Obstacle::Port { holder, .. } => is_old(holder),
-        Obstacle::Avoids { other, .. } | Obstacle::Repelled { other, .. } => is_old(other),
-        Obstacle::Resource { wanted, allocatable, .. } => wanted <= allocatable,
-        _ => false,
-    };
-    let freed = fits.iter().filter(|fit| fit.obstacles.iter().all(goes_with_old_pod));
-    freed.filter_map(|fit| fit.obstacles.iter().find_map(Obstacle::port_holder)).collect()
+    fits.iter().filter(|fit| fit.is_freed_by(is_old)).filter_map(|fit| fit.holders().next()).collect()
 }
 
 /// Whether a pod of the same workload is starting or stopping, after which its controller takes another step.

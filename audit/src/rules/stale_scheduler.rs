@@ -8,7 +8,7 @@ use crate::{
     cluster::{Cluster, Pod},
     probe::Ghost,
     remedy::{Remedy, command, say},
-    scheduling::{Fit, Judgement, Obstacle, Retry, SWEEP},
+    scheduling::{Fit, Judgement, Obstacle, Retry, SWEEP, may_be_reserved},
 };
 
 /// What probes found that the cluster still contradicts. `None` when the pod has not been probed since its refusal.
@@ -22,10 +22,19 @@ pub(crate) fn confirmed_ghosts<'a>(cluster: &'a Cluster, pod: &Pod, fits: &[Fit<
         fits.iter().any(|fit| fit.node.name == node && !fit.obstacles.iter().any(obstacle))
     };
     let stands = |ghost: &&Ghost| match ghost {
-        Ghost::Port { node, .. } => lacks(node, |obstacle| matches!(obstacle, Obstacle::Port { .. })),
-        Ghost::Pod { node } => lacks(node, |obstacle| matches!(obstacle, Obstacle::Resource { .. })),
+        Ghost::Port { node, .. } => {
+            lacks(node, |obstacle| matches!(obstacle, Obstacle::Port { .. })) && !may_be_reserved(cluster, pod, true)
+        }
+        Ghost::Pod { node } => {
+            lacks(node, |obstacle| matches!(obstacle, Obstacle::Resource { .. }))
+                && !may_be_reserved(cluster, pod, false)
+        }
         Ghost::MissingNode { node } => cluster.nodes.contains_key(node),
-        Ghost::Nodes { .. } => cluster.last_removal <= result.at,
+        // So may a node, and a creation time is cut to the second.
+        Ghost::Nodes { .. } => {
+            cluster.last_removal <= result.at
+                && cluster.nodes.values().all(|node| result.at.duration_since(node.created).as_secs() >= 1)
+        }
     };
     Some(result.ghosts.iter().filter(stands).collect())
 }

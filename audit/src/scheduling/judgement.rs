@@ -1,7 +1,6 @@
 //! Holds the scheduler's refusal against the model, and tells an old message from a stale cache.
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_model::why::Filter;
 
 use super::{Cause, Fit, Message, expected_counts, selects_namespaces};
 use crate::{
@@ -79,6 +78,10 @@ impl<'a> Judgement<'a> {
             .filter(|(cause, said)| !matches!(cause, Cause::Other(_) | Cause::NotPinned) && **said > true_of(cause))
             .min_by_key(|(cause, _)| !is_woken(cause))?;
 
+        if *cause >= Cause::Ports && may_be_reserved(cluster, self.pod, *cause == Cause::Ports) {
+            return None;
+        }
+
         // A node that has not changed since the refusal was refused over its pods. If that was for ports or
         // resources, only a pod's going can have freed it, and that wakes those who wait.
         let steady = self.open_nodes().filter(|node| self.refusal.at.duration_since(node.changed) >= WATCH_LAG).count();
@@ -104,10 +107,21 @@ impl<'a> Judgement<'a> {
         Some((Dispute::NodeCount { said, actual }, retry))
     }
 
-    /// The nodes on which host ports are all that is in the way.
+    /// The nodes on which the holders of its host ports are all that is in the way.
     pub fn blocked_by_ports(&self) -> impl Iterator<Item = &Fit<'a>> {
-        self.fits.iter().filter(|fit| {
-            fit.fails(Filter::NodePorts) && fit.obstacles.iter().all(|it| it.filter() == Filter::NodePorts)
-        })
+        self.fits.iter().filter(|fit| fit.is_freed_by(|holder| fit.holders().any(|(_, known)| known.uid == holder.uid)))
     }
+}
+
+/// While a pod's volumes or devices are prepared, the scheduler holds its place on a node that the API does not name.
+pub(crate) fn may_be_reserved(cluster: &Cluster, pod: &Pod, its_ports: bool) -> bool {
+    let is_being_prepared = |other: &&Pod| {
+        let needs = &other.needs;
+        (needs.has_volumes || needs.has_device_claims)
+            && other.refusal().is_none()
+            && needs.gates.is_empty()
+            && needs.other_scheduler.is_none()
+    };
+    let mut prepared = cluster.pods.unbound().filter(|other| other.is_active()).filter(is_being_prepared);
+    prepared.any(|other| !its_ports || other.needs.ports.iter().any(|declared| pod.declares(declared.port)))
 }

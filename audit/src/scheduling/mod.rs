@@ -14,11 +14,11 @@ use portdrift_model::why::Filter;
 use self::{affinity::Affinity, spread::Spread};
 pub(crate) use self::{
     affinity::selects_namespaces,
-    judgement::{Dispute, Judgement, Retry, SWEEP},
+    judgement::{Dispute, Judgement, Retry, SWEEP, may_be_reserved},
     message::{Cause, Message},
     obstacle::Obstacle,
 };
-use crate::cluster::{Cluster, Node, Pod};
+use crate::cluster::{Cluster, HostPort, Node, Pod};
 
 /// One node's verdict on a pod.
 #[derive(Clone, Debug)]
@@ -28,7 +28,27 @@ pub(crate) struct Fit<'a> {
     pub obstacles: Vec<Obstacle<'a>>,
 }
 
-impl Fit<'_> {
+impl<'a> Fit<'a> {
+    /// The ports that are taken, each with its holder.
+    pub fn holders(&self) -> impl Iterator<Item = (&'a HostPort, &'a Pod)> {
+        self.obstacles.iter().filter_map(Obstacle::port_holder)
+    }
+
+    /// Whether a port is taken, and the pod would fit once the pods that `goes` picks had left.
+    pub fn is_freed_by(&self, goes: impl Fn(&Pod) -> bool) -> bool {
+        let leaves_with_them = |obstacle: &Obstacle<'_>| match obstacle {
+            Obstacle::Port { holder: other, .. }
+            | Obstacle::Avoids { other, .. }
+            | Obstacle::Repelled { other, .. } => goes(other),
+            Obstacle::Resource { name, wanted, allocatable, users, .. } => {
+                let staying = users.iter().filter(|user| !goes(user)).map(|user| user.needs.takes(name));
+                staying.fold(*wanted, u64::saturating_add) <= *allocatable
+            }
+            _ => false,
+        };
+        self.fails(Filter::NodePorts) && self.obstacles.iter().all(leaves_with_them)
+    }
+
     pub fn fits(&self) -> bool {
         self.obstacles.is_empty()
     }

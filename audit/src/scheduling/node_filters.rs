@@ -71,18 +71,16 @@ pub(crate) fn ports<'a>(pod: &'a Pod, neighbours: &[&'a Pod], sidecars_count: bo
 }
 
 pub(crate) fn resources<'a>(pod: &'a Pod, node: &Node, neighbours: &[&'a Pod]) -> Vec<Obstacle<'a>> {
-    let takes =
-        |pod: &Pod, name: &str| if name == "pods" { 1 } else { pod.needs.requests.get(name).copied().unwrap_or(0) };
     let mut names: Vec<_> = ["pods"].into_iter().chain(pod.needs.requests.keys().map(String::as_str)).collect();
     names.sort_by_key(|name| {
         ["pods", "cpu", "memory", "ephemeral-storage"].iter().position(|first| first == name).unwrap_or(4)
     });
     let lacking = names.into_iter().filter_map(|name| {
-        let (wanted, allocatable) = (takes(pod, name), node.allocatable.get(name).copied().unwrap_or(0));
-        let used = neighbours.iter().fold(0, |sum: u64, other| sum.saturating_add(takes(other, name)));
+        let (wanted, allocatable) = (pod.needs.takes(name), node.allocatable.get(name).copied().unwrap_or(0));
+        let used = neighbours.iter().fold(0, |sum: u64, other| sum.saturating_add(other.needs.takes(name)));
         (wanted > allocatable.saturating_sub(used)).then(|| {
-            let mut users: Vec<_> = neighbours.iter().copied().filter(|other| takes(other, name) > 0).collect();
-            users.sort_by_key(|other| Reverse(takes(other, name)));
+            let mut users: Vec<_> = neighbours.iter().copied().filter(|other| other.needs.takes(name) > 0).collect();
+            users.sort_by_key(|other| Reverse(other.needs.takes(name)));
             Obstacle::Resource { name, wanted, used, allocatable, users }
         })
     });

@@ -88,7 +88,8 @@ fn a_static_pod_matches_its_mirror() {
         .with(json!({"metadata": {"uid": "mirror", "annotations": {"kubernetes.io/config.hash": "etcd"}}}));
     let scan = |mappings| report(json!({"sandboxes": [sandbox("etcd")], "mappings": mappings}), &[]);
     assert_eq!(World::of([mirror.clone(), scan(json!([rule("etcd", 9000, "10.1.0.5", 0)]))]).kinds(), []);
-    World::of([mirror, scan(json!([]))]).only(MissingMapping);
+    let remedy = World::of([mirror.with(owned_by("Node", "n1", "a")), scan(json!([]))]).only(MissingMapping).remedy;
+    assert!(remedy.contains("move its manifest") && !remedy.contains("kubectl"));
 }
 
 #[test]

@@ -136,3 +136,29 @@ fn an_autoscaler_gets_minutes_to_end_the_wait() {
         World::of([node("n1").with(json!({"spec": {"providerID": "aws:///i-1"}})), pod("other", 9000), wants_port(1)]);
     assert_eq!((world.findings_at(400).len(), world.findings_at(800).len()), (0, 1));
 }
+
+#[test]
+fn a_pod_that_waits_for_its_volume_is_no_ghost() {
+    let kinds = |port| {
+        let binding = json!({"spec": {"nodeName": "", "volumes": [{"persistentVolumeClaim": {}}]}, "status": {"phase": "Pending"}});
+        World::of([pod("db", port).with(binding), wants_port(1)]).kinds()
+    };
+    assert_eq!((kinds(9000), kinds(9001)), (vec![], vec![SchedulerStalePorts]));
+}
+
+#[test]
+fn a_node_that_joined_during_the_probes_is_no_ghost() {
+    let joined = node("n2").with(json!({"metadata": {"creationTimestamp": at(NOW)}}));
+    let world =
+        World::of([joined, pod("a", 9000), pod("b", 9000).with(json!({"spec": {"nodeName": "n2"}})), wants_port(1)]);
+    assert_eq!(probed(world, vec![Ghost::Nodes { count: 1, names: vec![] }]).kinds(), [PortsExhausted]);
+}
+
+#[test]
+fn a_holder_that_also_takes_the_cpu_exhausts_the_port_and_no_replica_is_scaled_away() {
+    let replica =
+        |pod: Value| pod.with(owned_by("Deployment", "web", "a")).with(json!({"spec": {"overhead": {"cpu": "1500m"}}}));
+    let second = pod("b", 9000).with(json!({"spec": {"nodeName": "n2"}}));
+    let world = World::of([node("n2"), replica(pod("a", 9000)), replica(second), replica(wants_port(2))]);
+    assert!(world.only(PortsExhausted).remedy.contains("--replicas=2"));
+}

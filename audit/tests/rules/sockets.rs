@@ -120,3 +120,52 @@ fn ports_names_both_sides_of_a_squatted_port_and_one_of_a_healthy_one() {
     let healthy = exporter(host_pod("exporter", 9100), json!({"listeners": [pod_listener("exporter", 9100)]}));
     assert_eq!([squatted(), healthy].map(holder), ["Pod shop/exporter + host: prometheus-node", "Pod shop/exporter"]);
 }
+
+#[test]
+fn an_external_ip_shadows_a_daemon_only_on_the_nodes_own_address() {
+    let kinds = |address: &str| {
+        let service = json!({"kind": "Service", "metadata": {"namespace": "shop", "name": "git"},
+            "spec": {"selector": {"app": "git"}, "externalIPs": [address], "ports": [{"port": 22}]}});
+        let mut mapping = rule("", 22, "10.1.0.9", 0).with(json!({"address": address}));
+        mapping["origin"] = json!({"externalIp": {"service": "shop/git"}});
+        let links = json!([{"name": "eth0", "addresses": ["10.0.0.1", "10.0.0.200"]}]);
+        World::of([
+            service,
+            report(json!({"links": links, "mappings": [mapping], "listeners": [listener("sshd", 22)]}), &[]),
+        ])
+        .kinds()
+    };
+    assert_eq!((kinds("10.0.0.1"), kinds("10.0.0.200")), (vec![ListenerShadowed], vec![]));
+}
+
+#[test]
+fn an_edited_static_pod_does_not_squat_its_own_mirror() {
+    let mirror = host_pod("apiserver", 6443).with(owned_by("Node", "n1", "a"));
+    let edited = sandbox("apiserver").with(json!({"uid": "new-hash", "isStatic": true}));
+    let listeners = json!([pod_listener("new-hash", 6443)]);
+    assert_eq!(
+        World::of([mirror.clone(), report(json!({"sandboxes": [edited], "listeners": listeners}), &[])]).kinds(),
+        []
+    );
+    assert_eq!(World::of([mirror, report(json!({"listeners": listeners}), &["runtime"])]).kinds(), []);
+}
+
+#[test]
+fn no_remedy_stops_what_the_node_needs() {
+    let stops = |name: &str, pid: u32| {
+        let socket = listener(name, 9100).with(json!({"process": {"pid": pid, "unit": format!("{name}.service")}}));
+        let remedy = exporter(host_pod("exporter", 9100), json!({"listeners": [socket]})).only(PortSquatted).remedy;
+        remedy.contains("\nkill") || remedy.contains("systemctl stop")
+    };
+    assert_eq!(
+        [stops("nginx", 7), stops("init", 1), stops("kubelet", 7), stops("sshd", 7)],
+        [true, false, false, false]
+    );
+}
+
+#[test]
+fn a_failed_source_blinds_only_the_kinds_that_need_it() {
+    let world = World::of([report(json!({}), &["owners"])]);
+    let outcome = portdrift_audit::audit(&world.0, &portdrift_audit::Scope::Node("n1".into()), at(NOW));
+    assert_eq!([PortSquatted, LeakedMapping, AgentSilent].map(|kind| outcome.is_blind_to(kind)), [true, false, false]);
+}

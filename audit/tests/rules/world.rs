@@ -35,7 +35,7 @@ pub fn node(name: &str) -> Value {
     json!({"kind": "Node",
         "metadata": {"name": name, "uid": name, "creationTimestamp": at(0), "labels": {"kubernetes.io/hostname": name}},
         "status": {"allocatable": {"pods": "110", "cpu": "2"}, "conditions": [{"type": "Ready", "status": "True"}],
-            "nodeInfo": {"kubeletVersion": "v1.34.3"}}})
+            "addresses": [{"type": "InternalIP", "address": "10.0.0.1"}], "nodeInfo": {"kubeletVersion": "v1.34.3"}}})
 }
 
 /// Runs on n1 at 10.1.0.5, with the UID `name`.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 use portdrift_agent::Scanner;
 use portdrift_audit::{Cluster, Proof, Survey, worst_first};
-use portdrift_controller::{Api, Query, Verdicts, rescan};
+use portdrift_controller::{Api, Query, Verdicts, inputs, rescan};
 use portdrift_model::{Confidence, Finding, Severity};
 
 use super::{from_api, from_file, looks::Subject};
@@ -35,7 +35,7 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
                 if cluster.has_reports() && rescan::is_allowed(&api).await? {
                     twice(Subject::Agents(api), cluster, grace).await?
                 } else {
-                    once(cluster, grace, Timestamp::now())
+                    read_only(&api, cluster, grace).await?
                 }
             }
             (api, node) => {
@@ -80,6 +80,27 @@ fn once(cluster: Cluster, grace: SignedDuration, at: Timestamp) -> Audit {
     Audit { findings: survey.suspected(grace, at), cluster, survey, at }
 }
 
+/// A report is some seconds behind the API server, so what rests on one must still be there after a while.
+async fn read_only(api: &Api, cluster: Cluster, grace: SignedDuration) -> Result<Audit> {
+    let Audit { mut cluster, survey: first, findings, at } = once(cluster, grace, Timestamp::now());
+    let rests_on_report =
+        |finding: &Finding| first.suspicions.get(&finding.id).is_some_and(|it| it.proof == Proof::Scan);
+    if !findings.iter().any(|finding| finding.severity > Severity::Info && rests_on_report(finding)) {
+        return Ok(Audit { cluster, survey: first, findings, at });
+    }
+    wait_out(grace).await;
+    inputs::reload(api, &mut cluster).await?;
+    let mut second = once(cluster, grace, Timestamp::now());
+    second.findings.retain(|finding| first.suspicions.contains_key(&finding.id));
+    Ok(second)
+}
+
+async fn wait_out(grace: SignedDuration) {
+    let _progress =
+        Progress::start(&format!("Something looks wrong; waiting {grace:#} to rule out normal work (--grace)"));
+    tokio::time::sleep(grace.unsigned_abs()).await;
+}
+
 /// Confirms what is still there after the grace period. A clean first look ends it at once.
 async fn twice(mut subject: Subject, mut cluster: Cluster, grace: SignedDuration) -> Result<Audit> {
     let mut first = subject.survey(&cluster);
@@ -95,10 +116,7 @@ async fn twice(mut subject: Subject, mut cluster: Cluster, grace: SignedDuration
         return Ok(Audit { findings: first.suspected(grace, seen), cluster, survey: first, at: seen });
     }
 
-    let progress =
-        Progress::start(&format!("Something looks wrong; waiting {grace:#} to rule out normal work (--grace)"));
-    tokio::time::sleep(grace.unsigned_abs()).await;
-    drop(progress);
+    wait_out(grace).await;
     let scanned = first.suspicions.values().filter(|suspicion| suspicion.proof == Proof::Scan);
     let nodes = scanned.filter_map(|suspicion| suspicion.finding.node.clone()).collect();
     let answered = subject.look(&mut cluster, &first, &nodes).await?;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use portdrift_audit::{
     Cluster,
     object::{Object, ObjectKind},
@@ -62,7 +62,7 @@ impl Item {
     }
 }
 
-/// The cluster, and the time to judge it at: that of the snapshot, or for a dump the present.
+/// The cluster, and the time to judge it at: that of the snapshot, or of the dump.
 pub fn load(path: &Path) -> Result<(Cluster, Timestamp)> {
     read(path).map_err(|error| anyhow!("cannot audit {}: {error:#}\n{WHAT_TO_SUPPLY}.", path.display()))
 }
@@ -104,7 +104,7 @@ fn read(path: &Path) -> Result<(Cluster, Timestamp)> {
         }
     }
 
-    let now = header.as_ref().map_or_else(Timestamp::now, |header| header.taken_at);
+    let now = header.as_ref().map_or_else(|| time_of_dump(&objects), |header| header.taken_at);
     let mut cluster = Cluster::new(now);
     match &header {
         Some(header) => header.circumstances.apply_to(&mut cluster),
@@ -112,6 +112,17 @@ fn read(path: &Path) -> Result<(Cluster, Timestamp)> {
     }
     objects.into_iter().for_each(|object| cluster.apply(object, now));
     Ok((cluster, now))
+}
+
+/// A dump has no time of its own. Judged as of now, every wait in an old one would look stuck.
+fn time_of_dump(objects: &[Object]) -> Timestamp {
+    // A node posts its status every 5 minutes, so a dump that was just made has a time at least that recent.
+    const FRESH: SignedDuration = SignedDuration::from_mins(6);
+    // The refusal that the dump was made to show is often its latest event, and must pass the grace period.
+    const AFTERWARDS: SignedDuration = SignedDuration::from_secs(30);
+    let now = Timestamp::now();
+    let latest = objects.iter().filter_map(Object::latest_time).max();
+    latest.filter(|latest| now.duration_since(*latest) > FRESH).map_or(now, |latest| latest + AFTERWARDS)
 }
 
 /// A dump does not say what it leaves out, and a missing holder would make a port look free.

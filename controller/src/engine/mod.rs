@@ -147,7 +147,8 @@ impl Engine {
     async fn audit(&mut self, scope: Scope) -> Vec<Scope> {
         let now = Timestamp::now();
         let mut outcome = audit(&*self.context.cluster.read().await, &scope, now);
-        let heirs = self.tracker.observe(&scope, std::mem::take(&mut outcome.suspicions), outcome.blind, now);
+        let suspicions = std::mem::take(&mut outcome.suspicions);
+        let heirs = self.tracker.observe(&scope, suspicions, |kind| outcome.is_blind_to(kind), now);
         let before = self.outcomes.remove(&scope).unwrap_or_default();
         self.coverage_changed |= before.gaps != outcome.gaps || before.audited != outcome.audited;
         if outcome.audited || !outcome.gaps.is_empty() {

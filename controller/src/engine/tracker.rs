@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_audit::{Proof, Scope, Suspicion};
-use portdrift_model::{Confidence, Finding};
+use portdrift_model::{Confidence, Finding, Kind};
 
 /// A published finding outlasts one odd scan, so that its alert does not flap.
 const LINGER: SignedDuration = SignedDuration::from_secs(6);
@@ -52,7 +52,13 @@ impl Tracker {
     }
 
     /// Takes all that `scope` shows now. Gives the scopes that must be audited again in consequence.
-    pub fn observe(&mut self, scope: &Scope, suspicions: Vec<Suspicion>, blind: bool, now: Timestamp) -> Vec<Scope> {
+    pub fn observe(
+        &mut self,
+        scope: &Scope,
+        suspicions: Vec<Suspicion>,
+        is_blind_to: impl Fn(Kind) -> bool,
+        now: Timestamp,
+    ) -> Vec<Scope> {
         let mut ids: Vec<_> = suspicions.iter().map(|suspicion| suspicion.finding.id.clone()).collect();
         suspicions.into_iter().for_each(|suspicion| self.see(scope, suspicion, now));
         let mut heirs = Vec::new();
@@ -66,6 +72,7 @@ impl Tracker {
             } else if entry.state == State::Unproven {
                 self.entries.remove(&id);
             } else {
+                let blind = is_blind_to(entry.suspicion.finding.kind);
                 entry.state = match (entry.state, blind) {
                     // A node that is blind for a moment, as while its agent is upgraded, keeps its findings.
                     (State::Published, true) => State::Fading { until: now + self.grace, blind },
