@@ -9,11 +9,11 @@ The agent runs on its default settings, against a real API server and containerd
 import argparse
 import json
 import os
-import statistics
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
@@ -22,7 +22,7 @@ from harness.lab import REPOSITORY, Host, Lab, running_lab
 from harness.wait import until
 
 BINARY = Path(os.environ.get("PORTDRIFT_BIN", REPOSITORY / "target/release/portdrift")).resolve()
-INTERVAL, RUNS, PODS = 5, 5, 20
+INTERVAL, RUNS, PODS = 5, 3, 20
 BASELINES = ("ss -lntup", "iptables-save -t nat")
 
 # Resolvers' unconnected UDP sockets, and short connections to the kubelet's health port.
@@ -57,11 +57,22 @@ class Usage:
         return f"{cpu}, peak {self.peak_mib:.1f} MiB, {self.writes} writes, report {self.report_bytes:,} bytes"
 
 
-def median_ms(node: Host, command: str) -> float:
+@dataclass
+class Timing:
+    """Medians of several runs. Ratios use CPU time, which other work on the machine disturbs least."""
+
+    cpu_ms: float
+    wall_ms: float
+
+    def __str__(self) -> str:
+        return f"{self.cpu_ms:,.0f} ms of CPU ({self.wall_ms:,.0f} ms wall)"
+
+
+def time_command(node: Host, command: str) -> Timing:
     """Timed on the node, so that entering it is not counted."""
-    script = f'for _ in $(seq {RUNS}); do a=$EPOCHREALTIME; {command} >/dev/null; echo "$a $EPOCHREALTIME"; done'
-    pairs = (line.split() for line in node.shell(script).splitlines())
-    return statistics.median(float(end) - float(start) for start, end in pairs) * 1000
+    script = f'TIMEFORMAT="%R %U %S"; for _ in $(seq {RUNS}); do {{ time {command} &>/dev/null; }} 2>&1; done'
+    runs = [[float(seconds) * 1000 for seconds in line.split()] for line in node.shell(script).splitlines()]
+    return Timing(median(user + system for _, user, system in runs), median(wall for wall, _, _ in runs))
 
 
 def measure_agent(lab: Lab, seconds: int) -> Usage:
@@ -104,10 +115,10 @@ def busy_node(lab: Lab, seconds: int) -> None:
         owned = [socket for socket in scan["listeners"] if socket.get("process", {}).get("name") == "python3"]
         assert (len(owned), len(scan["mappings"])) == (200, 50), "the scan is incomplete"
 
-        parts = [median_ms(node, command) for command in BASELINES]
-        baseline, cold = sum(parts), median_ms(node, f"{BINARY} scan")
-        print("  baseline:", " + ".join(f"{name} {ms:,.0f} ms" for name, ms in zip(BASELINES, parts, strict=True)))
-        print(f"  busy node, cold scan: {cold:.0f} ms, {baseline / cold:.0f}x faster")
+        parts = {command: time_command(node, command) for command in BASELINES}
+        baseline, cold = sum(part.cpu_ms for part in parts.values()), time_command(node, f"{BINARY} scan")
+        print("  baseline:", " + ".join(f"{command} {timing}" for command, timing in parts.items()))
+        print(f"  busy node, cold scan: {cold}; {baseline / cold.cpu_ms:.0f}x faster")
         usage = measure_agent(lab, seconds)
         print(f"  busy node, repeat scan: {usage}; {baseline / usage.round_ms:.0f}x faster")
         with node.spawn("bash", "-c", CHURN):
