@@ -95,7 +95,7 @@ def test_a_deprecated_label_gets_its_successor(lab, shop, why, spec, successor):
     shop.create(pod("db", nodeName="new"))
     shop.create(pod("web", **spec))
     shop.refusal("web")
-    assert f"successor is {successor}" in why.text("web")
+    assert f"its successor, {successor}" in why.text("web")
 
     add_nodes(lab.api, node("old", {OLD_ZONE: "east", "beta.kubernetes.io/instance-type": "small"}))
     assert "successor" not in why.text("web")
