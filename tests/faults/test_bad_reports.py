@@ -43,6 +43,7 @@ def test_a_report_that_cannot_be_used(lab, portdrift, witness, flaw):
     portdrift.await_full_coverage()
 
 
+@pytest.mark.full
 def test_a_node_with_60000_listeners(lab, n2, portdrift, witness):
     holders = [
         n2.spawn("/usr/bin/python3", "-c", LISTEN, f"127.0.1.{1 + number // 3}", str(12000 + number % 3 * 4000))

@@ -45,6 +45,7 @@ def test_a_restart_neither_resolves_nor_refires_the_alert(lab, portdrift, witnes
     assert times_announced(witness) == announced
 
 
+@pytest.mark.full
 def test_the_leader_is_killed(lab, portdrift, witness):
     portdrift.install(*CONTROLLER_ON_N1, "--set", "controller.replicas=2")
     name = until(lambda: leader(portdrift), "a leader")

@@ -106,6 +106,7 @@ def test_the_nodes_clock_is_an_hour_off(lab, portdrift, witness, offset):
         lab.lossy_fault("skew?0")
 
 
+@pytest.mark.full
 def test_the_node_is_deleted_and_comes_back_under_its_name(lab, witness):
     lab.api.delete("nodes", "n2")
     lab.command("restart", "n2/kubelet")
