@@ -1212,7 +1212,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH]
+              add: [NET_ADMIN, SYS_PTRACE, DAC_READ_SEARCH]
             seccompProfile: {type: RuntimeDefault}
             appArmorProfile:
               type: Unconfined

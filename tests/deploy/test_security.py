@@ -64,14 +64,14 @@ def test_an_agent_reads_no_pods_or_secrets(agent):
     assert "cannot list" in agent("get", "secrets", "-n", NAMESPACE)
 
 
-def test_the_agent_runs_with_four_capabilities_and_the_controller_with_none(drifting):
+def test_the_agent_runs_with_three_capabilities_and_the_controller_with_none(drifting):
     def status(component):
         pod = drifting.pods(component)[0]
         node = drifting.lab.node(pod["spec"]["nodeName"])
         return node.run("cat", f"/proc/{pid_of(node, pod)}/status").stdout
 
-    dac_read_search, net_admin, net_raw, sys_ptrace = (1 << bit for bit in (2, 12, 13, 19))
-    assert f"CapEff:\t{dac_read_search | net_admin | net_raw | sys_ptrace:016x}" in status("agent")
+    dac_read_search, net_admin, sys_ptrace = (1 << bit for bit in (2, 12, 19))
+    assert f"CapEff:\t{dac_read_search | net_admin | sys_ptrace:016x}" in status("agent")
     assert f"CapBnd:\t{0:016x}" in status("controller") and "Uid:\t65532" in status("controller")
     assert drifting.drift()["coverage"]["gaps"] == []
 

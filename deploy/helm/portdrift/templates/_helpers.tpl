@@ -84,4 +84,4 @@ spec:
 {{- end -}}
 
 {{/* docs/security.md gives the reason for each. */}}
-{{- define "portdrift.agentCapabilities" -}}[NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH]{{- end -}}
+{{- define "portdrift.agentCapabilities" -}}[NET_ADMIN, SYS_PTRACE, DAC_READ_SEARCH]{{- end -}}
