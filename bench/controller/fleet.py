@@ -4,7 +4,6 @@ A node has 30 pods. Three belong to DaemonSets with a hostPort, and the rest to 
 """
 
 import hashlib
-import uuid
 from collections.abc import Iterator
 
 from harness.api import Object
@@ -24,7 +23,8 @@ def digest(text: str) -> str:
 
 
 def uid(name: str) -> str:
-    return str(uuid.UUID(digest(name)[:32]))
+    text = digest(name)
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:32]}"
 
 
 def node_name(index: int) -> str:
@@ -64,8 +64,14 @@ def _app(index: int, slot: int) -> tuple[str, str]:
     return f"team-{(group + slot) % NAMESPACES}", f"app-{slot}-{group}"
 
 
-def pod(index: int, slot: int, serial: int = 0) -> Object:
+def identity(index: int, slot: int, serial: int) -> Object:
     """`serial` counts how often the pod in this slot has been replaced."""
+    team, app = _app(index, slot)
+    name = f"{app}-6648d48f9c-{index}-{serial}"
+    return {"name": name, "namespace": team, "uid": uid(name)}
+
+
+def pod(index: int, slot: int, serial: int = 0) -> Object:
     team, app = _app(index, slot)
     revision, is_daemon = digest(app)[:10], slot < HOST_PORTS
     container = {
@@ -83,11 +89,7 @@ def pod(index: int, slot: int, serial: int = 0) -> Object:
         pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name(index)]}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}
         spec["affinity"] = {"nodeAffinity": required}
-    name = f"{owner['name']}-{index}-{serial}"
-    metadata = {
-        "name": name,
-        "namespace": team,
-        "uid": uid(name),
+    metadata = identity(index, slot, serial) | {
         "labels": {
             "app": app,
             "team": team,
@@ -120,10 +122,10 @@ def deployments(nodes: int) -> Iterator[Object]:
 
 
 def report(index: int, pods: list[Object], is_drifting: bool = False) -> Object:
-    """What an agent writes beside these pods. On a drifting node, a hostPort shadows a daemon."""
+    """What an agent writes beside the pods with this metadata. On a drifting node, a hostPort shadows a daemon."""
     sandboxes, mappings = [], []
     for slot, each in enumerate(pods):
-        sandbox = {key: each["metadata"][key] for key in ("namespace", "name", "uid")}
+        sandbox = {key: each[key] for key in ("namespace", "name", "uid")}
         sandbox |= {"id": digest(sandbox["uid"]), "addresses": [pod_address(index, slot)]}
         if slot < HOST_PORTS:
             sandbox["ports"] = [{"port": _tcp(FIRST_PORT + slot), "containerPort": 8080}]

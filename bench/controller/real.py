@@ -46,7 +46,7 @@ def _add_node(lab: Lab, index: int) -> None:
     for slot in range(fleet.PODS_PER_NODE):
         pod = fleet.pod(index, slot)
         path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods"
-        pods.append(send("POST", path, pod))
+        pods.append(send("POST", path, pod)["metadata"])
         if slot < fleet.HOST_PORTS:
             send("PATCH", f"{path}/{pod['metadata']['name']}/status", {"status": pod["status"]})
     report, path = fleet.report(index, pods), "/apis/portdrift.dev/v1/portreports"

@@ -64,7 +64,8 @@ class Cluster:
         return [self.pod(index * fleet.PODS_PER_NODE + slot) for slot in range(fleet.PODS_PER_NODE)]
 
     def report(self, index: int) -> Object:
-        report = fleet.report(index, self.pods_on(index), is_drifting=index % DRIFTING_EVERY == 0)
+        pods = [fleet.identity(index, slot, self.serials[index, slot]) for slot in range(fleet.PODS_PER_NODE)]
+        report = fleet.report(index, pods, is_drifting=index % DRIFTING_EVERY == 0)
         report["metadata"]["generation"] = report["status"]["observedGeneration"] = 1 + self.requests[index]
         return report
 
