@@ -1,7 +1,5 @@
 //! A small cluster to build cases from. Objects go in as JSON, as they come from the API server.
 
-#![allow(clippy::unwrap_used)]
-
 use jiff::{SignedDuration, Timestamp};
 use portdrift_audit::{Cluster, Survey, object::Object};
 use portdrift_model::{Finding, Kind, PodRef, why::Why};

@@ -31,6 +31,7 @@ use crate::{
 const ROUND_TICKS: usize = 15;
 /// Judging a waiting pod reads every node, so many of them take turns.
 const WORKLOAD_TIME_PER_TICK: Duration = Duration::from_millis(60);
+const LONGEST_STRETCH: Duration = Duration::from_millis(2);
 /// An inherited finding that rests on an agent's silence takes this long to show again.
 const RESTORE_TIME: SignedDuration = SignedDuration::from_secs(25);
 
@@ -53,6 +54,7 @@ pub(crate) struct Engine {
     node_turns: Vec<Scope>,
     workload_turns: VecDeque<Scope>,
     coverage_changed: bool,
+    last_pause: Instant,
 }
 
 impl Engine {
@@ -67,6 +69,7 @@ impl Engine {
             node_turns,
             workload_turns,
             coverage_changed: true,
+            last_pause: Instant::now(),
         }
     }
 
@@ -145,6 +148,11 @@ impl Engine {
     }
 
     async fn audit(&mut self, scope: Scope) -> Vec<Scope> {
+        // The HTTP server shares this thread, and must not wait for a whole tick's work.
+        if self.last_pause.elapsed() > LONGEST_STRETCH {
+            tokio::task::yield_now().await;
+            self.last_pause = Instant::now();
+        }
         let now = Timestamp::now();
         let mut outcome = audit(&*self.context.cluster.read().await, &scope, now);
         let suspicions = std::mem::take(&mut outcome.suspicions);
