@@ -189,7 +189,7 @@ impl Api {
         query.field_selector = field_selector.map(str::to_owned);
         loop {
             let request = kube::core::Request::new(from.path()).list(&query).map_err(kube::Error::BuildRequest);
-            let text = self.call(&action, async { self.client.request_text(request?).await }).await?;
+            let text = self.read(&action, async { self.client.request_text(request?).await }).await?;
             let page: Page<'_> = serde_json::from_str(&text).map_err(garbled)?;
             let objects =
                 page.items.into_iter().flatten().map(|raw| Object::parse(kind, raw)).collect::<Result<_, _>>();
@@ -204,7 +204,7 @@ impl Api {
     /// The lines of a watch that goes on from `version`.
     pub(crate) async fn watch(&self, from: &Collection, version: &str) -> Result<impl AsyncBufRead + use<>, Error> {
         let request = kube::core::Request::new(from.path()).watch(&kube::api::WatchParams::default(), version);
-        self.call(&from.action("watch"), async {
+        self.read(&from.action("watch"), async {
             self.client.request_stream(request.map_err(kube::Error::BuildRequest)?).await
         })
         .await
@@ -217,14 +217,25 @@ impl Api {
         path: &str,
         body: Option<&Value>,
     ) -> Result<T, Error> {
+        let is_read = method == Method::GET;
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request =
             http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, content_type);
         let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
-        let text = self
-            .call(action, async { self.client.request_text(request.map_err(kube::Error::HttpError)?).await })
-            .await?;
+        let answer = async { self.client.request_text(request.map_err(kube::Error::HttpError)?).await };
+        let text = if is_read { self.read(action, answer).await } else { self.call(action, answer).await }?;
         serde_json::from_str(&text).map_err(|cause| Error::Garbled { action: action.to_owned(), cause })
+    }
+
+    /// Only a read can show an outage. A write also fails over a broken admission webhook, which may stay for days.
+    async fn read<T>(&self, action: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        let result = self.call(action, request).await;
+        let failure = result.as_ref().err().filter(|error| error.code().is_none_or(|code| code >= 500));
+        let mut outage = self.outage.lock().unwrap_or_else(PoisonError::into_inner);
+        if failure.is_some() || outage.ongoing.is_some() {
+            *outage = Outage { last: Some(Timestamp::now()), ongoing: failure.map(ToString::to_string) };
+        }
+        result
     }
 
     async fn call<T>(&self, action: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
@@ -239,13 +250,10 @@ impl Api {
             Ok(Err(error)) => Err(Error::Unreachable { action, cause: root_cause(&error) }),
             Err(_) => Err(Error::Unreachable { action, cause: format!("no answer within {TIME_LIMIT:?}") }),
         };
-        let failure = result.as_ref().err().filter(|error| !matches!(error.code(), Some(404 | 409)));
-        failure.and(self.errors.as_ref()).into_iter().for_each(IntCounter::inc);
-        let mut outage = self.outage.lock().unwrap_or_else(PoisonError::into_inner);
-        let was_down = outage.ongoing.is_some();
-        outage.ongoing = failure.filter(|error| error.code().is_none_or(|code| code >= 500)).map(ToString::to_string);
-        if was_down || outage.ongoing.is_some() {
-            outage.last = Some(Timestamp::now());
+        if let (Err(error), Some(errors)) = (&result, &self.errors)
+            && !matches!(error.code(), Some(404 | 409))
+        {
+            errors.inc();
         }
         result
     }

@@ -5,6 +5,7 @@ import pytest
 from harness.manifests import pod
 from harness.portdrift import CONTROLLER_ON_N1, Portdrift
 from harness.wait import until
+from harness.witness import HEALTHY_PORT
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +48,31 @@ def test_every_request_is_answered_with_429(lab, witness):
     witness.watches(15)
 
     assert 0 < len(requests_seen(lab)) - before < 300, "three clients try again, and not in a tight loop"
+    witness.recovers()
+
+
+def test_a_dead_webhook_fails_the_controllers_writes(lab, portdrift, witness):
+    resources = ["configmaps", "events", "leases"]
+    webhook = {
+        "name": "dead.example.com",
+        "clientConfig": {"url": "https://127.0.0.1:1"},
+        "objectSelector": {"matchLabels": {"app.kubernetes.io/name": "portdrift"}},
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": resources}],
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+    }
+    kind = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration"}
+    lab.api.create(kind | {"metadata": {"name": "dead"}, "webhooks": [webhook]})
+    try:
+        until(lambda: portdrift.metrics()["portdrift_leader"] == 0, "the controller to fail to renew its lease")
+        witness.shop.create(pod("second", "n2", HEALTHY_PORT))
+        assert "free ports" in witness.shop.refusal("second")
+        exhausted = portdrift.finds("PortsExhausted")
+        witness.shop.delete_pod("second")
+        portdrift.clears(exhausted)
+    finally:
+        lab.kubectl("delete", "validatingwebhookconfiguration", "dead")
+
     witness.recovers()
 
 
