@@ -8,7 +8,7 @@ use portdrift_model::{Family, PodRef, Port, Sandbox};
 use super::needs::{HostPort, Needs};
 use crate::{
     ignore::IGNORE_ANNOTATION,
-    object::{CONFIG_HASH, Labels, Meta, NodeTerm, PodObject},
+    object::{CONFIG_HASH, ContainerStatus, Labels, Meta, NodeTerm, PodObject},
 };
 
 /// The object that a pod's replicas have in common, or the pod itself.
@@ -58,6 +58,7 @@ pub(crate) struct Pod {
     pub node: Option<Box<str>>,
     pub phase: Phase,
     pub ready: bool,
+    pub is_being_created: bool,
     /// When it was created, first refused or bound, whichever is latest.
     pub since: Timestamp,
     /// When a terminating pod must be gone.
@@ -126,6 +127,7 @@ impl Pod {
                 _ => Phase::Pending,
             },
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+            is_being_created: status.container_statuses.iter().any(ContainerStatus::is_being_created),
             since: decided,
             deadline: metadata.deletion_timestamp,
             addresses: addresses.into(),

@@ -166,4 +166,25 @@ pub(crate) struct ContainerStatus {
     pub container_id: Option<String>,
     /// What the container has now, which differs from its spec during a resize.
     pub resources: Option<Resources>,
+    pub state: Option<ContainerState>,
+}
+
+impl ContainerStatus {
+    /// The kubelet is at work on it and nothing has failed yet, as while an image is pulled.
+    pub fn is_being_created(&self) -> bool {
+        let waiting = self.state.as_ref().and_then(|state| state.waiting.as_ref());
+        waiting.is_some_and(|waiting| waiting.reason == "ContainerCreating")
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ContainerState {
+    pub waiting: Option<Waiting>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Waiting {
+    pub reason: String,
 }

@@ -16,6 +16,9 @@ const ANSWER_TIME: SignedDuration = SignedDuration::from_secs(20);
 /// How long a node that is not ready may take to boot, to come back, or to be removed by its cloud.
 const BOOT_TIME: SignedDuration = SignedDuration::from_mins(5);
 
+/// A kubelet pulls one image at a time, so an upgraded agent may queue behind a large one.
+const PULL_TIME: SignedDuration = SignedDuration::from_mins(3);
+
 /// The agent DaemonSet's pod for `node`, if that DaemonSet wants one there.
 pub(crate) fn expected_agent<'a>(cluster: &'a Cluster, node: &Node) -> Option<&'a Pod> {
     let wants =
@@ -59,7 +62,11 @@ pub(crate) fn check(cluster: &Cluster, node: &Node, now: Timestamp) -> Option<Su
         .seen(View::Api, (node.ready != Some(true)).then(|| "the node is not ready".to_owned()))
         .remedy(remedy);
     Some(match (has_report, node.ready) {
-        (true, Some(true)) => suspicion.not_before(pod.map(|pod| pod.since)),
+        (true, Some(true)) => {
+            let is_pulling = pod.is_some_and(|pod| pod.is_being_created);
+            let patience = if is_pulling { PULL_TIME } else { SignedDuration::ZERO };
+            suspicion.not_before(pod.map(|pod| pod.since)).patience(patience)
+        }
         (true, _) => suspicion.patience(BOOT_TIME),
         // An agent that has never reported may still be pulling its image.
         (false, _) => suspicion.not_before(Some(node.created.max(expected.since))).patience(BOOT_TIME),

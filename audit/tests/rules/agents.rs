@@ -51,6 +51,19 @@ fn a_node_that_is_new_or_not_covered_is_only_a_gap() {
 }
 
 #[test]
+fn an_upgraded_agent_has_time_to_pull_its_image_but_not_to_fail() {
+    let upgraded = |reason: &str| {
+        let status = json!({"phase": "Pending", "conditions": [], "containerStatuses": [{"state": {"waiting": {"reason": reason}}}]});
+        let agent = agent().with(json!({"metadata": {"creationTimestamp": at(NOW - 90)}, "status": status}));
+        World::of([daemon_set(), agent, leaky_report()])
+    };
+    let pulling = upgraded("ContainerCreating");
+    assert_eq!((pulling.kinds(), pulling.gap_sources()), (vec![], vec!["agent".to_owned()]));
+    assert_eq!(pulling.findings_at(NOW + 90)[0].kind, AgentSilent);
+    upgraded("ImagePullBackOff").only(AgentSilent);
+}
+
+#[test]
 fn a_silent_kubelet_is_suspected_only_where_the_agent_may_still_answer() {
     let silent = node("n1").with(json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
     let suspected = |node: Value, generation: i64| {
