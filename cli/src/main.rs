@@ -34,7 +34,7 @@ async fn run(Args { global, command }: Args) -> anyhow::Result<ExitCode> {
         Command::Scan(host) => commands::scan(&global, host).await,
         Command::Ports(args) => commands::ports(&global, args).await,
         Command::Why(args) => commands::why::run(&global, args).await,
-        Command::Snapshot => commands::snapshot(&global).await,
+        Command::Snapshot => commands::snapshot::run(&global).await,
         Command::Completions { shell } => commands::completions(shell),
         Command::Agent(args) => commands::daemons::agent(&global, args).await,
         Command::Controller(args) => commands::daemons::controller(&global, args).await,

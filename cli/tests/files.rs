@@ -67,6 +67,19 @@ fn a_dump_gives_the_same_audit_however_it_was_saved() {
 }
 
 #[test]
+fn a_verdict_on_a_dump_of_one_namespace_carries_its_doubt() {
+    let whole = DUMP.replace("kind: List", "- {kind: Pod, metadata: {name: dns, namespace: kube-system}}\nkind: List");
+    let doubts = |dump: &str, args: &str, pointer: &str| {
+        let document: Value = serde_json::from_str(&run(args, &[&file(dump)]).1).unwrap();
+        document.pointer(pointer).unwrap().to_string().contains("without -A")
+    };
+    for (args, pointer) in [("check -o json --from {}", "/findings/0"), ("why shop/web -o json --from {}", "/advice/0")]
+    {
+        assert_eq!((doubts(DUMP, args, pointer), doubts(&whole, args, pointer)), (true, false), "{args}");
+    }
+}
+
+#[test]
 fn a_file_that_is_no_dump_gets_its_cause_and_what_to_supply() {
     let json = serde_saphyr::from_str::<Value>(DUMP).unwrap().to_string();
     for (content, cause) in [

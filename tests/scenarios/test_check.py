@@ -130,3 +130,29 @@ def test_with_the_chart_check_confirms_what_drift_shows_and_a_snapshot_suspects_
     assert [(each["id"], each["confidence"]) for each in alarms(checked)] == [(served["id"], "confirmed")]
     offline = cli_json(lab.hub, "check", "--from", tmp_path / "snapshot", "--grace", "2s")["findings"]
     assert (served["id"], "suspected") in [(each["id"], each["confidence"]) for each in offline]
+
+
+def test_a_snapshot_does_not_take_a_pod_that_has_just_gone_for_an_orphan(lab, shop, port, tmp_path):
+    portdrift = Portdrift(lab).install()
+    uid = shop.start(pod("brief", "n1", port))["metadata"]["uid"]
+    until(lambda: uid in json.dumps(lab.api.read("portreports", "n1")), "the report to list the pod")
+    [agent] = portdrift.pods("agent")
+    path = tmp_path / "snapshot"
+
+    # This stretches the moment between the pod's end and the agent's next scan.
+    portdrift.signal(agent, "STOP")
+    try:
+        shop.delete_pod("brief")
+        terminal = lab.hub.spawn("script", "-qfc", f"{binary()} snapshot >{path}", "/dev/null")
+        until(lambda: "looking again" in terminal.log.read_text(), "the first look to end")
+    finally:
+        portdrift.signal(agent, "CONT")
+    until(lambda: path.read_text().endswith("\n}\n"), "the snapshot")
+
+    def orphans():
+        findings = cli_json(lab.hub, "check", "--from", path)["findings"]
+        return [each for each in findings if each["kind"] == "OrphanSandbox" and "brief" in each["summary"]]
+
+    assert orphans() == []
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"fleeting": []}))
+    assert orphans(), "the first look alone shows one"

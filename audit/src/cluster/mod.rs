@@ -226,6 +226,11 @@ impl Cluster {
         self.has_api && !self.unread.contains_key(&kind)
     }
 
+    /// Why pods may be missing from the view, if they may.
+    pub(crate) fn doubt_about_pods(&self) -> Option<String> {
+        self.unread.get(&ObjectKind::Pod).cloned()
+    }
+
     /// A dump does not say, but no kubelet is newer than its control plane.
     pub(crate) fn version(&self) -> Version {
         self.server.or_else(|| self.nodes.values().filter_map(|node| node.kubelet).max()).unwrap_or(Version(u32::MAX))

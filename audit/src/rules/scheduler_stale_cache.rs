@@ -49,5 +49,5 @@ pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp
             (suspicion, format!("the cluster has {}{}", count(*actual, "node"), removed.unwrap_or_default()))
         }
     };
-    Some(accuse(suspicion, judgement, *retry, proven).seen(View::Api, api))
+    Some(accuse(cluster, suspicion, judgement, *retry, proven).seen(View::Api, api))
 }

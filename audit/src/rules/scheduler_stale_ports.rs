@@ -51,7 +51,7 @@ pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp
     let api =
         format!("no pod holds {ports} on {nodes}, and nothing else is in the way; it blocks {blocked}, not {said}");
     Some(
-        accuse(suspicion, judgement, *retry, proven)
+        accuse(cluster, suspicion, judgement, *retry, proven)
             .seen(View::Api, api)
             .seen(View::Kernel, (!clear.is_empty()).then(|| format!("no socket or rule uses {ports} on {clear}"))),
     )

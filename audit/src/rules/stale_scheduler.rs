@@ -41,6 +41,7 @@ pub(crate) fn confirmed_ghosts<'a>(cluster: &'a Cluster, pod: &Pod, fits: &[Fit<
 
 /// Completes an accusation. `proven` is the ghost that a probe found, if any.
 pub(super) fn accuse(
+    cluster: &Cluster,
     suspicion: Suspicion,
     judgement: &Judgement<'_>,
     retry: Retry,
@@ -50,6 +51,7 @@ pub(super) fn accuse(
         .hurting(Some(judgement.pod))
         .proof(Proof::Probe)
         .but(View::Scheduler, judgement.refusal.first_sentence().to_owned())
+        .seen(View::Api, cluster.doubt_about_pods())
         .remedy(restart_scheduler(
             proven.and_then(Ghost::node).or(judgement.open_nodes().next().map(|node| node.name.as_str())),
         ));

@@ -69,7 +69,8 @@ fn document(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>], conclusion: Conclusi
         kernel: kernel_evidence(cluster, pod, fit.node, now),
     };
     let nodes: Vec<_> = fits.iter().map(verdict).collect();
-    let advice = advice::deprecated_labels(cluster, pod).into_iter().chain(conclusion.advice);
+    let doubt = cluster.doubt_about_pods().map(|doubt| format!("Before you act on this: {doubt}."));
+    let advice = doubt.into_iter().chain(advice::deprecated_labels(cluster, pod)).chain(conclusion.advice);
     Why {
         api_version: API_VERSION.to_owned(),
         pod: pod.reference(),

@@ -12,7 +12,8 @@ use portdrift_model::{Confidence, Finding, Severity};
 use super::{from_api, from_file, looks::Subject};
 use crate::{
     args::{Check, FailOn, Global},
-    connect, files,
+    connect,
+    files::{self, dump::Recording},
     print::{self, Progress},
 };
 
@@ -28,7 +29,7 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
     let ignore = files::ignore_rules(args.judging.ignore_file.as_deref())?;
     let grace = args.judging.grace;
     let Audit { cluster, survey, mut findings, at } = match (&args.origin.from, args.node) {
-        (Some(path), _) => from_file(path).map(|(cluster, at)| once(cluster, grace, at))?,
+        (Some(path), _) => recorded(from_file(path)?, grace),
         (None, node) => match (connect::configured(global).await?.map(Api::new), node) {
             (Some(api), None) => {
                 let cluster = from_api(&api).await?;
@@ -78,6 +79,12 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
 fn once(cluster: Cluster, grace: SignedDuration, at: Timestamp) -> Audit {
     let survey = Survey::of(&cluster, at);
     Audit { findings: survey.suspected(grace, at), cluster, survey, at }
+}
+
+fn recorded(Recording { cluster, at, fleeting }: Recording, grace: SignedDuration) -> Audit {
+    let mut audit = once(cluster, grace, at);
+    audit.findings.retain(|finding| !fleeting.contains(&finding.id));
+    audit
 }
 
 /// A report is some seconds behind the API server, so what rests on one must still be there after a while.

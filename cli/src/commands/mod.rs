@@ -3,6 +3,7 @@
 pub mod check;
 pub mod daemons;
 mod looks;
+pub mod snapshot;
 pub mod why;
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use portdrift_controller::{Api, inputs};
 use crate::{
     args::{self, Global, Host, Ports},
     connect,
-    files::{dump, snapshot},
+    files::dump::{self, Recording},
     print::{self, Progress},
 };
 
@@ -25,20 +26,10 @@ pub async fn scan(global: &Global, host: Host) -> Result<()> {
 
 pub async fn ports(global: &Global, Ports { port, origin }: Ports) -> Result<()> {
     let (cluster, now) = match origin.from {
-        Some(path) => from_file(&path)?,
+        Some(path) => from_file(&path).map(|file| (file.cluster, file.at))?,
         None => (from_api(&connect::api(global).await?).await?, Timestamp::now()),
     };
     print::document(global.output, &portdrift_audit::ports(&cluster, port, now), print::ports::render)
-}
-
-pub async fn snapshot(global: &Global) -> Result<()> {
-    let (api, mut items) = (connect::api(global).await?, Vec::new());
-    let progress = Progress::start("Reading the cluster");
-    let circumstances = inputs::read(&api, |object| items.push(snapshot::item(&object))).await?;
-    drop(progress);
-    let snapshot =
-        snapshot::Snapshot::new(circumstances, Timestamp::now(), items.into_iter().collect::<Result<_, _>>()?);
-    print::json(&snapshot)
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Result<()> {
@@ -47,7 +38,7 @@ pub fn completions(shell: clap_complete::Shell) -> Result<()> {
     print::text(&String::from_utf8_lossy(&script))
 }
 
-fn from_file(path: &std::path::Path) -> Result<(Cluster, Timestamp)> {
+fn from_file(path: &std::path::Path) -> Result<Recording> {
     let _progress = Progress::start("Reading the file");
     dump::load(path)
 }

@@ -23,7 +23,8 @@ pub async fn run(global: &Global, args: Why) -> Result<()> {
     let pod = args.pod.as_deref().map(|name| pod_named(name, namespace));
     let (mut cluster, mut now) = match (&api, &args.origin.from) {
         (Some(api), _) => (from_api(api).await?, Timestamp::now()),
-        (None, path) => from_file(path.as_deref().context("no cluster and no file was given")?)?,
+        (None, path) => from_file(path.as_deref().context("no cluster and no file was given")?)
+            .map(|file| (file.cluster, file.at))?,
     };
 
     if let Some(api) = api.as_ref().filter(|_| args.probe) {

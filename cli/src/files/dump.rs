@@ -62,12 +62,19 @@ impl Item {
     }
 }
 
-/// The cluster, and the time to judge it at: that of the snapshot, or of the dump.
-pub fn load(path: &Path) -> Result<(Cluster, Timestamp)> {
+pub struct Recording {
+    pub cluster: Cluster,
+    /// The time to judge it at: that of the snapshot, or of the dump.
+    pub at: Timestamp,
+    /// See [`Header::fleeting`].
+    pub fleeting: BTreeSet<String>,
+}
+
+pub fn load(path: &Path) -> Result<Recording> {
     read(path).map_err(|error| anyhow!("cannot audit {}: {error:#}\n{WHAT_TO_SUPPLY}.", path.display()))
 }
 
-fn read(path: &Path) -> Result<(Cluster, Timestamp)> {
+fn read(path: &Path) -> Result<Recording> {
     let (mut header, mut objects) = (None::<Header>, Vec::new());
     for Document { items, rest } in
         documents::read(open(path, LIMIT)?).context("it is not JSON or YAML as kubectl writes them")?
@@ -111,7 +118,7 @@ fn read(path: &Path) -> Result<(Cluster, Timestamp)> {
         None => note_omissions(&objects, &mut cluster)?,
     }
     objects.into_iter().for_each(|object| cluster.apply(object, now));
-    Ok((cluster, now))
+    Ok(Recording { cluster, at: now, fleeting: header.map(|header| header.fleeting).unwrap_or_default() })
 }
 
 /// A dump has no time of its own. Judged as of now, every wait in an old one would look stuck.

@@ -1,5 +1,7 @@
 //! The snapshot format: a header, and Kubernetes objects cut down to what the audit reads.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use portdrift_audit::object::Object;
 use portdrift_controller::inputs::Circumstances;
@@ -18,6 +20,9 @@ pub struct Header {
     pub taken_at: Timestamp,
     #[serde(flatten)]
     pub circumstances: Circumstances,
+    /// The ids of findings that the items show, and that were gone some seconds later.
+    #[serde(default)]
+    pub fleeting: BTreeSet<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -31,13 +36,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn new(circumstances: Circumstances, taken_at: Timestamp, items: Vec<Box<RawValue>>) -> Self {
-        Self {
-            api_version: portdrift_model::API_VERSION,
-            kind: KIND,
-            header: Header { format: FORMAT, taken_at, circumstances },
-            items,
-        }
+    pub fn new(header: Header, items: Vec<Box<RawValue>>) -> Self {
+        Self { api_version: portdrift_model::API_VERSION, kind: KIND, header, items }
     }
 }
 
