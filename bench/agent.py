@@ -22,7 +22,7 @@ from harness.lab import REPOSITORY, Host, Lab, running_lab
 from harness.wait import until
 
 BINARY = Path(os.environ.get("PORTDRIFT_BIN", REPOSITORY / "target/release/portdrift")).resolve()
-INTERVAL, RUNS, PODS = 5, 3, 20
+INTERVAL, RUNS, PODS = 5, 7, 20
 BASELINES = ("ss -lntup", "iptables-save -t nat")
 
 # Resolvers' unconnected UDP sockets, and short connections to the kubelet's health port.
@@ -35,6 +35,8 @@ while True:
     socket.create_connection(("127.0.0.1", 10248)).close()
     time.sleep(0.05)
 """
+# A process's CPU clock also counts its threads that have ended, which /proc/PID/task does not.
+CPU_CLOCK = "import sys, time; print(time.clock_gettime_ns(~int(sys.argv[1]) << 3 | 2))"
 # Commits one change a second, as kube-proxy does when endpoints change.
 CHURN = "while :; do iptables -w -t nat -R KUBE-SEP-0000000000000000 1 -s 10.80.0.$((RANDOM % 250)); sleep 1; done"
 
@@ -59,7 +61,7 @@ class Usage:
 
 @dataclass
 class Timing:
-    """Medians of several runs. Ratios use CPU time, which other work on the machine disturbs least."""
+    """Medians of several runs."""
 
     cpu_ms: float
     wall_ms: float
@@ -84,8 +86,8 @@ def measure_agent(lab: Lab, seconds: int) -> Usage:
             return agent.log.read_text().count("wrote the report")
 
         def sample() -> tuple[float, int, int]:
-            on_cpu = node.shell(f"cat /proc/{agent.pid}/task/*/schedstat").splitlines()
-            return time.monotonic(), sum(int(line.split()[0]) for line in on_cpu), writes()
+            on_cpu = int(node.run("python3", "-c", CPU_CLOCK, str(agent.pid)).stdout)
+            return time.monotonic(), on_cpu, writes()
 
         until(writes, "the agent's first report")
         time.sleep(INTERVAL * 1.5)
@@ -118,7 +120,8 @@ def busy_node(lab: Lab, seconds: int) -> None:
         parts = {command: time_command(node, command) for command in BASELINES}
         baseline, cold = sum(part.cpu_ms for part in parts.values()), time_command(node, f"{BINARY} scan")
         print("  baseline:", " + ".join(f"{command} {timing}" for command, timing in parts.items()))
-        print(f"  busy node, cold scan: {cold}; {baseline / cold.cpu_ms:.0f}x faster")
+        by_wall = sum(part.wall_ms for part in parts.values()) / cold.wall_ms
+        print(f"  busy node, cold scan: {cold}; {baseline / cold.cpu_ms:.0f}x faster ({by_wall:.0f}x wall)")
         usage = measure_agent(lab, seconds)
         print(f"  busy node, repeat scan: {usage}; {baseline / usage.round_ms:.0f}x faster")
         with node.spawn("bash", "-c", CHURN):

@@ -95,6 +95,7 @@ impl Scanner {
 
     pub(crate) async fn scan_within(&mut self, scope: Scope<'_>) -> Scan {
         let mut scan = Scan::default();
+        self.listeners.begin(scope.freshness);
         // The runtime may keep the scan waiting, so it goes first and the kernel's state is the newest.
         self.read_runtime(&mut scan, scope.freshness).await;
         scan.ephemeral = record(&mut scan, SourceName::Sysctl, sysctl::ephemeral_ports());
@@ -174,7 +175,7 @@ impl Scanner {
     }
 
     fn dump_sockets(&mut self, scope: Scope) -> Outcome<(Vec<RawSocket>, Vec<Connections>)> {
-        let listeners = self.listeners.read(scope.freshness)?;
+        let listeners = self.listeners.read()?;
         let ports: BTreeSet<_> = scope.inspect.iter().copied().collect();
         let connections = ports.into_iter().map(|port| Ok((port, sockets::connections(port, &listeners)?)));
         let connections = connections.collect::<Outcome<_>>()?;

@@ -7,7 +7,9 @@ mod owners;
 use std::{
     collections::{HashMap, HashSet},
     io,
+    panic::resume_unwind,
     path::Path,
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -27,21 +29,33 @@ const SETTLED: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub struct Listeners {
     bound: Vec<RawSocket>,
-    /// Finding bound sockets walks every connection of the machine.
     bound_pace: Pace,
+    bound_search: Option<io::Result<BoundSearch>>,
     first_seen: HashMap<u32, Instant>,
 }
 
+type BoundSearch = JoinHandle<io::Result<(Vec<RawSocket>, Pace)>>;
+
 impl Listeners {
-    pub fn read(&mut self, freshness: Freshness) -> Outcome<Vec<RawSocket>> {
-        self.dump(freshness).map_err(unread)
+    /// Finding bound sockets walks every connection of the machine, so it runs beside the rest of a scan.
+    pub fn begin(&mut self, freshness: Freshness) {
+        let search = || {
+            let (started, mut pace) = (Instant::now(), Pace::default());
+            let bound = diag::dump(Protocol::Tcp, SocketState::Bound, None)?;
+            pace.rest(started);
+            Ok((bound, pace))
+        };
+        // A new thread is in the network namespace of this one, which one from a pool need not be.
+        self.bound_search = self.bound_pace.is_due(freshness).then(|| thread::Builder::new().spawn(search));
     }
 
-    fn dump(&mut self, freshness: Freshness) -> io::Result<Vec<RawSocket>> {
-        if self.bound_pace.is_due(freshness) {
-            let started = Instant::now();
-            self.bound = diag::dump(Protocol::Tcp, SocketState::Bound, None)?;
-            self.bound_pace.rest(started);
+    pub fn read(&mut self) -> Outcome<Vec<RawSocket>> {
+        self.dump().map_err(unread)
+    }
+
+    fn dump(&mut self) -> io::Result<Vec<RawSocket>> {
+        if let Some(search) = self.bound_search.take() {
+            (self.bound, self.bound_pace) = search?.join().unwrap_or_else(|panic| resume_unwind(panic))?;
         }
         let mut sockets = Vec::new();
         for protocol in [Protocol::Tcp, Protocol::Udp, Protocol::Sctp].into_iter().filter(|&known| kernel_has(known)) {
