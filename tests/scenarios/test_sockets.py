@@ -1,6 +1,7 @@
 """Sockets that block a pod's port, or lose their traffic to a rule."""
 
 import secrets
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,22 @@ def test_an_old_container_still_holds_the_port(lab, shop, n2, portdrift):
     n2.run(*ctr, "tasks", "delete", "--force", container)
     until(lambda: n2.who_answers(9100) == "exporter", "the pod to get its port")
     portdrift.clears(finding)
+
+
+def test_a_host_process_is_named_with_its_unit(lab, shop, n2, port, portdrift):
+    """The lab has no systemd, so this makes the cgroup that systemd would."""
+    roots = (Path("/sys/fs/cgroup", hierarchy, f"lab-{lab.name}-n2") for hierarchy in ("pids", ""))
+    unit = next(root for root in roots if root.exists()) / "system.slice/nginx.service"
+    unit.mkdir(parents=True)
+    with n2.serve("nginx", port) as nginx:
+        n2.shell(f"echo {nginx.pid} >{unit}/cgroup.procs")
+        shop.start(host_network_pod("ingress", "n2", port))
+        assert n2.who_answers(port) == "nginx"
+
+        finding = portdrift.finds("PortSquatted", port=port)
+
+    assert f"nginx (pid {nginx.pid}, nginx.service)" in finding["summary"]
+    assert "systemctl stop nginx.service" in finding["remedy"]
 
 
 @pytest.mark.parametrize("holder", [ONLY_BOUND, OUTGOING], ids=["only-bound", "outgoing-connection"])
