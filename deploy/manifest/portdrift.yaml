@@ -1029,22 +1029,7 @@ rules:
     resources: [configmaps]
     verbs: [create]
 ---
-# Leases tell whether a kubelet or the scheduler is alive.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: portdrift-leases
-  namespace: kube-node-lease
-  labels:
-    app.kubernetes.io/name: portdrift
-    app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
-rules:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get]
----
-# Leases tell whether a kubelet or the scheduler is alive.
+# Its lease tells whether the scheduler is alive.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -1057,6 +1042,7 @@ metadata:
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
+    resourceNames: [kube-scheduler]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -1069,19 +1055,6 @@ metadata:
     app.kubernetes.io/instance: "portdrift"
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-controller}
-subjects:
-  - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: portdrift-leases
-  namespace: "kube-node-lease"
-  labels:
-    app.kubernetes.io/name: portdrift
-    app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-leases}
 subjects:
   - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
 ---

@@ -83,6 +83,12 @@ def test_the_controller_reads_no_secrets_and_forges_no_report(drifting, controll
     assert 'cannot update resource "portreports/status"' in write_status(drifting.lab, controller, "n1")
 
 
+def test_the_controller_reads_the_schedulers_lease_and_no_other(controller):
+    assert "NotFound" in controller("get", "lease", "kube-scheduler", "-n", "kube-system")
+    assert "cannot get" in controller("get", "lease", "kube-controller-manager", "-n", "kube-system")
+    assert "cannot get" in controller("get", "lease", "n1", "-n", "kube-node-lease")
+
+
 def test_the_controller_creates_a_probe_in_one_namespace(controller):
     assert create(controller, PROBES, "Pod", PROBE) is None
     assert "cannot create" in create(controller, NAMESPACE, "Pod", PROBE)

@@ -55,19 +55,18 @@ rules:
     verbs: [create]
 ---
 {{ include "portdrift.binding" (dict "root" . "name" $name "account" $name "namespace" .Release.Namespace) }}
-{{- range $namespace := list "kube-node-lease" "kube-system" }}
 ---
-# Leases tell whether a kubelet or the scheduler is alive.
+# Its lease tells whether the scheduler is alive.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $state }}-leases
-  namespace: {{ $namespace }}
-  labels: {{- include "portdrift.labels" $ | nindent 4 }}
+  namespace: kube-system
+  labels: {{- include "portdrift.labels" . | nindent 4 }}
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
+    resourceNames: [kube-scheduler]
     verbs: [get]
 ---
-{{ include "portdrift.binding" (dict "root" $ "name" (printf "%s-leases" $state) "account" $name "namespace" $namespace) }}
-{{- end }}
+{{ include "portdrift.binding" (dict "root" . "name" (printf "%s-leases" $state) "account" $name "namespace" "kube-system") }}
