@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{SourceName, SourceState};
 
 use crate::{
-    Outcome,
+    Outcome, Proof, Suspicion,
     cluster::{Cluster, Node, Pod, WorkloadName},
     ignore::{IGNORE_ANNOTATION, misspelt_kinds},
     node_view::NodeView,
@@ -69,14 +69,19 @@ fn audit_node(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Outcome)
     if agent_silent::is_deaf(cluster, node, now) {
         return out.gap(name, "agent", "its report is out of date: no agent answers scan requests");
     }
-    if let Some(silent) = kubelet_silent::check(node) {
-        out.wants_scan |= now.duration_since(report.heard) > SignedDuration::from_secs(30);
-        out.gap(name, "api", "the kubelet is silent, so what the API server says of its pods is out of date");
-        return out.raise(silent);
-    }
-    match &report.scan {
-        Ok(scan) => audit_scan(&NodeView::new(cluster, node, scan, now), out),
-        Err(reason) => out.gap(name, "report", reason),
+    let view = report.scan.as_ref().map(|scan| NodeView::new(cluster, node, scan, now));
+    match (kubelet_silent::check(node), view) {
+        (None, Ok(view)) => audit_scan(&view, out),
+        (None, Err(reason)) => out.gap(name, "report", reason),
+        (Some(silent), view) => {
+            out.wants_scan |= now.duration_since(report.heard) > SignedDuration::from_secs(30);
+            out.gap(name, "api", "the kubelet is silent, so what the API server says of its pods is out of date");
+            out.raise(silent);
+            // The runtime still tells which pods run.
+            view.iter().filter(|view| view.knows_sandboxes).for_each(|view| audit_scan(view, out));
+            // The machine may be dead, and its report a relic.
+            out.suspicions.iter_mut().filter(|it| it.proof == Proof::Scan).for_each(Suspicion::require_second_look);
+        }
     }
 }
 

@@ -127,6 +127,11 @@ impl Suspicion {
         Self { patience, ..self }
     }
 
+    /// Keeps it out of a single look, which cannot show a wait that has no start.
+    pub(crate) fn require_second_look(&mut self) {
+        (self.began, self.patience) = (None, self.patience.max(SignedDuration::from_secs(1)));
+    }
+
     pub(crate) fn proof(self, proof: Proof) -> Self {
         Self { proof, ..self }
     }

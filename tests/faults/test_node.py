@@ -4,6 +4,7 @@ from datetime import datetime
 
 import pytest
 
+from harness.manifests import pod
 from harness.wait import until
 from harness.witness import HEALTHY_PORT
 
@@ -80,14 +81,19 @@ def test_the_agent_hangs_while_a_fault_waits_to_be_confirmed(lab, portdrift, wit
 
 @pytest.mark.full
 def test_the_node_is_cut_off(lab, n2, witness):
+    uid = witness.shop.start(pod("stranded", "n2"))["metadata"]["uid"]
+    until(lambda: uid in str(lab.api.read("portreports", "n2")), "the report to list the pod")
     lab.hub.run("ip", "link", "set", "vn2", "nomaster")
     try:
         assert n2.who_answers(HEALTHY_PORT) is None
+        # The last report still lists this pod, and proves nothing.
+        witness.shop.delete_pod("stranded", force=True)
         witness.watches(75, "AgentSilent")
     finally:
         lab.hub.run("ip", "link", "set", "vn2", "master", "br0")
 
-    witness.recovers("AgentSilent", within=180)
+    # The orphan is real until the kubelet has reconnected.
+    witness.recovers("AgentSilent", "OrphanSandbox", within=180)
 
 
 @pytest.mark.full

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from harness.manifests import pod
 from harness.portdrift import told
-from harness.wait import until
+from harness.wait import throughout, until
 
 
 @contextmanager
@@ -32,6 +32,11 @@ def test_a_force_deleted_pod_runs_on_under_a_hung_kubelet(lab, shop, spare, port
         silent = portdrift.finds("KubeletSilent", within=120, node=spare.name)
         assert silent["severity"] == "info"
         assert portdrift.findings(node=spare.name, kind="AgentSilent") == [], "the agent still answers"
+
+        def is_still_shown():
+            assert [each["id"] for each in portdrift.alarms(node=spare.name)] == [orphan["id"]]
+
+        throughout(2 * portdrift.grace, is_still_shown)
 
     portdrift.clears(orphan, within=60)
     portdrift.clears(silent)

@@ -17,8 +17,6 @@ pub(crate) fn check(node: &Node) -> Option<Suspicion> {
         let summary = format!("the kubelet of {} has stopped renewing its lease, though the machine is up", node.name);
         Suspicion::new(Kind::KubeletSilent, Severity::Info, &[&node.name], summary)
             .node(&node.name)
-            // One look cannot tell that the agent answers, and any patience keeps it out of one.
-            .patience(jiff::SignedDuration::from_secs(1))
             .but(View::Api, "the node's Ready condition is Unknown".to_owned())
             .seen(View::Kernel, "the node's agent answers scan requests".to_owned())
             .remedy(

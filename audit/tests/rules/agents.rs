@@ -83,6 +83,18 @@ fn a_silent_kubelet_is_suspected_only_where_the_agent_may_still_answer() {
 }
 
 #[test]
+fn under_a_silent_kubelet_an_orphan_takes_a_second_look() {
+    let silent = node("n1").with(json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+    let report = report(json!({"sandboxes": [sandbox("agent"), sandbox("old")]}), &[]);
+    let world = World::of([silent, daemon_set(), agent(), report]);
+    let grace = jiff::SignedDuration::from_secs(30);
+    let suspicions = portdrift_audit::Survey::of(&world.0, at(NOW)).suspicions;
+    let orphan = suspicions.values().find(|it| it.finding.kind == OrphanSandbox).unwrap();
+    assert!(orphan.is_due(at(NOW - 30), grace, at(NOW)));
+    assert_eq!(world.kinds(), [], "the machine may be dead");
+}
+
+#[test]
 fn a_kubelets_refusal_expires() {
     let rejected = |second| {
         pod("late", 80).with(json!({"metadata": {"creationTimestamp": at(second)}, "status": {"phase": "Failed", "reason": "NodePorts"}}))

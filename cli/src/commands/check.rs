@@ -133,14 +133,16 @@ async fn twice(mut subject: Subject, mut cluster: Cluster, grace: SignedDuration
         .suspicions
         .iter()
         .filter(|(id, suspicion)| first.suspicions.contains_key(*id) && suspicion.is_due(seen, grace, at));
-    let findings = lasting.map(|(_, suspicion)| {
+    let findings = lasting.filter_map(|(_, suspicion)| {
         let is_proven = match suspicion.proof {
             Proof::Scan => suspicion.finding.node.as_ref().is_some_and(|node| answered.contains(node)),
             Proof::Api => true,
             Proof::Probe => false,
         };
         let confidence = if is_proven { Confidence::Confirmed } else { Confidence::Suspected };
-        Finding { since: seen, confidence, ..suspicion.finding.clone() }
+        // A node that did not answer has had only one look.
+        let stands = is_proven || suspicion.proof != Proof::Scan || suspicion.has_lasted(grace, at);
+        stands.then(|| Finding { since: seen, confidence, ..suspicion.finding.clone() })
     });
     Ok(Audit { findings: findings.collect(), cluster, survey, at })
 }
