@@ -37,15 +37,19 @@ pub(crate) struct SavedState {
 }
 
 impl Home {
-    pub(crate) async fn metadata(&self, api: &Api, name: &str) -> Value {
+    /// Fails without the owner: what is made during an uninstall would otherwise stay for ever.
+    pub(crate) async fn metadata(&self, api: &Api, name: &str) -> Result<Value, Error> {
         let mut metadata = json!({"name": name, "labels": {"app.kubernetes.io/name": "portdrift"}});
-        if let Some(owner) = &self.owner_deployment
-            && let Ok(Some(found)) =
-                api.get::<Value>(&Collection::of(ObjectKind::Deployment).within(&self.namespace), owner).await
-        {
+        if let Some(owner) = &self.owner_deployment {
+            let found = api.get(&Collection::of(ObjectKind::Deployment).within(&self.namespace), owner).await?;
+            let found: Value = found.ok_or_else(|| Error::Refused {
+                action: format!("create {name}"),
+                code: 404,
+                message: format!("its owner, the Deployment {owner}, is gone; see --owner-deployment"),
+            })?;
             metadata["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "Deployment", "name": owner, "uid": found["metadata"]["uid"]}]);
         }
-        metadata
+        Ok(metadata)
     }
 
     fn config_map(&self) -> (Collection, String) {
@@ -65,7 +69,7 @@ impl Home {
         let data = json!({STATE_KEY: json!(state).to_string()});
         match api.merge(&maps, &name, &json!({"data": data})).await {
             Err(error) if error.code() == Some(404) => {
-                let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata(api, &name).await, "data": data});
+                let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata(api, &name).await?, "data": data});
                 api.create(&maps, &map).await.map(drop)
             }
             other => other.map(drop),

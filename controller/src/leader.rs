@@ -65,7 +65,7 @@ impl Election {
             "renewTime": format!("{:.6}", Timestamp::now()),
         });
         let Some(mut lease) = found else {
-            let metadata = self.home.metadata(&self.api, name).await;
+            let metadata = self.home.metadata(&self.api, name).await?;
             let lease =
                 json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
             return self.api.create(&leases, &lease).await.map(|_| true);

@@ -8,7 +8,7 @@ import pytest
 from deploy.chart import CHART, MANIFEST, set_json
 from harness.lab import running_lab
 from harness.manifests import IMAGE
-from harness.portdrift import HTTP_PORT, NAMESPACE, Portdrift
+from harness.portdrift import HTTP_PORT, NAMESPACE, Portdrift, binary
 from harness.wait import until
 
 KINDS = (
@@ -31,7 +31,12 @@ def ours(lab):
 
 def uninstall(lab):
     lab.hub.run("helm", "uninstall", "portdrift", "-n", NAMESPACE)
-    until(lambda: not ours(lab), "everything to go")
+
+    def is_gone():
+        assert ours(lab) == []
+        return True
+
+    until(is_gone, "everything to go")
 
 
 def test_an_upgrade_changes_the_crd_and_an_uninstall_leaves_nothing(lab, tmp_path):
@@ -57,6 +62,10 @@ def test_an_upgrade_changes_the_crd_and_an_uninstall_leaves_nothing(lab, tmp_pat
 
     # The controller made this itself, so Helm does not know of it.
     until(lambda: "lease.coordination.k8s.io/portdrift" in ours(lab), "the controller's lease")
+    # During an uninstall, a controller outlives its Deployment for a moment.
+    with lab.hub.spawn(binary(), "controller", "--state-name=late", "--owner-deployment=removed") as late:
+        until(lambda: "removed, is gone" in late.log.read_text(), "the controller to miss its owner")
+    assert lab.api.get("leases", "late", "default") is None
     uninstall(lab)
 
 
