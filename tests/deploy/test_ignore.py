@@ -9,6 +9,8 @@ from harness.namespace import Namespace
 from harness.portdrift import Portdrift
 from harness.wait import until
 
+pytestmark = pytest.mark.full
+
 # Each near miss differs from the rule that matches in one condition.
 MATCH = {
     "kind": "PortSquatted",

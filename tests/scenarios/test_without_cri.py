@@ -6,6 +6,8 @@ from harness.manifests import host_network_pod, pod
 from harness.portdrift import Portdrift
 from harness.portmap import PortmapRules
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture
 def lab(shared_lab):
