@@ -42,7 +42,7 @@ make_stand_in_builder() {
   mkdir -p "$root/tmp"
   ln -s usr/bin usr/lib usr/lib64 "$root"
   buildah config --env PATH=/rust/bin:/usr/bin --env CARGO_HOME=/cargo --env CARGO_NET_OFFLINE=true "$container"
-  # Full optimisation takes 10 minutes on two cores, which CI cannot spare.
+  # Full optimisation nearly doubles the time of the build, which CI cannot spare.
   [ -z "${QUICK_BUILD:-}" ] ||
     buildah config --env CARGO_PROFILE_RELEASE_OPT_LEVEL=1 --env CARGO_PROFILE_RELEASE_LTO=off "$container"
   buildah commit --quiet --rm "$container" localhost/stand-in-builder >/dev/null
