@@ -23,7 +23,8 @@ const HEADER: usize = 16;
 /// The kernel fills at most 32 KiB for one read of a dump.
 const BUFFER: usize = 32 * 1024;
 const TIMEOUT: TimeVal = TimeVal::new(5, 0);
-const ATTEMPTS: usize = 5;
+/// How often a read is tried while its subject keeps changing.
+pub const ATTEMPTS: usize = 5;
 
 /// A socket to one of the kernel's netlink services.
 pub struct Netlink {
@@ -42,6 +43,16 @@ impl Netlink {
     /// Hands each message of a dump to `each`. Fails with [`changed`] if the kernel's list changed under it.
     /// After any error the socket may still be dumping: open another.
     pub fn dump(&mut self, kind: u16, request: &[u8], each: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+        if self.dump_unchecked(kind, request, each)? { Err(changed()) } else { Ok(()) }
+    }
+
+    /// Like [`Self::dump`], but only returns whether the list may have changed. The caller must check what it got.
+    pub fn dump_unchecked(
+        &mut self,
+        kind: u16,
+        request: &[u8],
+        each: impl FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<bool> {
         self.exchange(kind, NLM_F_REQUEST | NLM_F_DUMP, request, each)
     }
 
@@ -55,26 +66,28 @@ impl Netlink {
         Ok(answer)
     }
 
+    /// Returns whether the kernel marked the answer as interrupted.
     fn exchange(
         &mut self,
         kind: u16,
         flags: i32,
         request: &[u8],
         mut each: impl FnMut(&[u8]) -> io::Result<()>,
-    ) -> io::Result<()> {
+    ) -> io::Result<bool> {
         self.sequence += 1;
         let length = (HEADER + request.len()) as u32;
         let header = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &(flags as u16).to_ne_bytes()].concat();
         let packet = [&header[..], &self.sequence.to_ne_bytes(), &[0; 4], request].concat();
         socket::send(self.socket.as_raw_fd(), &packet, MsgFlags::empty())?;
+        let mut interrupted = false;
         loop {
             let received = match socket::recv(self.socket.as_raw_fd(), &mut self.buffer, MsgFlags::MSG_TRUNC) {
                 Err(Errno::EINTR) => continue,
                 received => received?,
             };
             let datagram = self.buffer.get(..received).ok_or_else(|| malformed("netlink datagram"))?;
-            if read_datagram(datagram, self.sequence, flags & NLM_F_DUMP != 0, &mut each)? {
-                return Ok(());
+            if read_datagram(datagram, self.sequence, flags & NLM_F_DUMP != 0, &mut interrupted, &mut each)? {
+                return Ok(interrupted);
             }
         }
     }
@@ -85,6 +98,7 @@ pub fn read_datagram(
     mut datagram: &[u8],
     sequence: u32,
     is_dump: bool,
+    interrupted: &mut bool,
     each: &mut impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<bool> {
     while !datagram.is_empty() {
@@ -92,9 +106,7 @@ pub fn read_datagram(
         let payload = datagram.get(HEADER..length).ok_or_else(|| malformed("netlink message"))?;
         let [kind, flags] = [4, 6].map(|offset| i32::from(datagram.u16_at(offset).unwrap_or(0)));
         if datagram.u32_at(8) == Some(sequence) {
-            if flags & NLM_F_DUMP_INTR != 0 {
-                return Err(changed());
-            }
+            *interrupted |= flags & NLM_F_DUMP_INTR != 0;
             // A dump that fails midway carries its error in the closing message.
             if kind == NLMSG_DONE || kind == NLMSG_ERROR {
                 return match payload.u32_at(0).unwrap_or(0).cast_signed() {
@@ -190,13 +202,21 @@ mod tests {
     #[test]
     fn an_error_inside_the_closing_message_fails_the_dump() {
         let done = message(NLMSG_DONE, NLM_F_MULTI, &(-2i32).to_ne_bytes());
-        assert_eq!(read_datagram(&done, 1, true, &mut |_| Ok(())).unwrap_err().kind(), io::ErrorKind::NotFound);
+        assert_eq!(
+            read_datagram(&done, 1, true, &mut false, &mut |_| Ok(())).unwrap_err().kind(),
+            io::ErrorKind::NotFound
+        );
     }
 
     #[test]
     fn a_torn_dump_is_read_again() {
         let mut answers = [NLM_F_DUMP_INTR, 0].into_iter().map(|flags| message(NLMSG_DONE, flags, &[0; 4]));
-        assert!(consistently(|| read_datagram(&answers.next().unwrap(), 1, true, &mut |_| Ok(()))).unwrap());
+        let dump = || {
+            let mut interrupted = false;
+            let is_complete = read_datagram(&answers.next().unwrap(), 1, true, &mut interrupted, &mut |_| Ok(()))?;
+            if interrupted { Err(changed()) } else { Ok(is_complete) }
+        };
+        assert!(consistently(dump).unwrap());
         assert!(answers.next().is_none());
     }
 }

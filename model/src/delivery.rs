@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use crate::{Mapping, Port, Scan, Socket, SocketState};
 
 /// Where a packet enters the NAT rules.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hook {
     /// From outside the node.
     Prerouting,

@@ -26,7 +26,7 @@ pub fn netlink(bytes: &[u8]) -> bool {
         attributes += Attributes(payload).count();
         Ok(())
     };
-    read_datagram(bytes, 1, true, &mut count).is_ok() && attributes > 0
+    read_datagram(bytes, 1, true, &mut false, &mut count).is_ok() && attributes > 0
 }
 
 /// A sock_diag message.

@@ -5,7 +5,7 @@ use std::{io, net::IpAddr};
 use portdrift_model::Hook;
 
 /// A rule: if a packet passes every match, the action is taken.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Rule {
     /// In the kernel's order, which deleting the rule by its text has to repeat.
     pub matches: Vec<Match>,
@@ -17,7 +17,7 @@ pub struct Rule {
 }
 
 /// One condition of a rule.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Match {
     /// The field lies in one of the spans, or if negated in none.
     In {
@@ -38,7 +38,7 @@ pub enum Match {
 pub type Span = (u128, u128);
 
 /// A property of a packet.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Field {
     Destination,
     Source,
@@ -61,7 +61,7 @@ pub const TCP_SYN: u8 = 2;
 pub const LINK_NAME_LENGTH: usize = 16;
 
 /// What a rule does.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub enum Action {
     /// Nothing that changes where the packet goes.
     #[default]
@@ -80,7 +80,7 @@ pub enum Action {
 }
 
 /// A chain that packets enter a table by.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct BaseChain {
     pub name: String,
     pub hook: Hook,

@@ -1,11 +1,8 @@
 //! Both iptables back ends.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-};
+use std::thread;
 
-use portdrift_model::{Delivery, Hook, Port, SourceName, SourceState};
+use portdrift_model::{Delivery, Hook, Port, Scan, SourceName, SourceState};
 
 use crate::node::{BACK_ENDS, Node, PORTMAP_ENTRY, describe, ip, load_nat, portmap, remove, sh};
 
@@ -190,30 +187,63 @@ fn a_new_address_is_followed_though_the_rules_are_unchanged() {
     });
 }
 
+/// 60 hostPorts, whose sandboxes have names that start with `name`.
+fn many_host_ports(name: &str) -> String {
+    let rules = (0..60).map(|at| portmap(&format!("{name}{at}"), "tcp", 7000 + at, None, "10.1.0.2:80"));
+    PORTMAP_ENTRY.to_owned() + &rules.collect::<String>()
+}
+
+/// Which of the two sets of rules a scan shows, after checking that it is all of one. `None` if the read failed.
+#[track_caller]
+fn version_in(scan: &Scan) -> Option<&'static str> {
+    if [SourceName::IptablesNft, SourceName::IptablesLegacy].map(|name| scan.state(name)).contains(&SourceState::Failed)
+    {
+        return None;
+    }
+    let old = scan.mappings.iter().filter(|mapping| describe(mapping).contains("old")).count();
+    assert!(scan.mappings.len() == 60 && [0, 60].contains(&old), "{old} of {}", scan.mappings.len());
+    Some(if old == 60 { "old" } else { "newer" })
+}
+
+/// The scans that were made while `write` ran: at least one.
+fn scans_during(node: &mut Node, write: impl FnOnce() + Send) -> Vec<Scan> {
+    thread::scope(|scope| {
+        let writer = scope.spawn(write);
+        let mut scans = vec![node.scan()];
+        while !writer.is_finished() {
+            scans.push(node.scan());
+        }
+        scans
+    })
+}
+
 #[test]
 fn rules_that_change_during_a_scan_are_seen_whole_or_not_at_all() {
     on_both(|node, iptables| {
-        let version = |name: &str| {
-            let rules = (0..60).map(|at| portmap(&format!("{name}{at}"), "tcp", 7000 + at, None, "10.1.0.2:80"));
-            PORTMAP_ENTRY.to_owned() + &rules.collect::<String>()
-        };
-        load_nat(iptables, &version("old"));
-        let (done, mut whole) = (AtomicBool::new(false), 0);
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                ["newer", "old"].iter().cycle().take(40).for_each(|name| load_nat(iptables, &version(name)));
-                done.store(true, Ordering::Relaxed);
-            });
-            while !done.load(Ordering::Relaxed) {
-                let scan = node.scan();
-                let states = [SourceName::IptablesNft, SourceName::IptablesLegacy].map(|name| scan.state(name));
-                if !states.contains(&SourceState::Failed) {
-                    let old = scan.mappings.iter().filter(|mapping| describe(mapping).contains("old")).count();
-                    assert!(scan.mappings.len() == 60 && [0, 60].contains(&old), "{old} of {}", scan.mappings.len());
-                    whole += 1;
-                }
+        load_nat(iptables, &many_host_ports("old"));
+        for burst in ["newer", "old"].repeat(20).chunks(5) {
+            let write = || burst.iter().for_each(|name| load_nat(iptables, &many_host_ports(name)));
+            // Whether one of these falls between two writes is up to the CPU scheduler, so each may fail.
+            for scan in scans_during(node, write) {
+                version_in(&scan);
             }
-        });
-        assert!(whole > 0);
+            assert_eq!(version_in(&node.scan()).as_ref(), burst.last(), "the first scan after the writes");
+        }
     });
+}
+
+#[test]
+fn every_scan_succeeds_while_only_other_rules_change() {
+    let mut node = Node::new();
+    load_nat("iptables-nft", &(many_host_ports("old") + "-A KUBE-SEP-ONE -j RETURN\n"));
+    sh("iptables-nft -A INPUT -j ACCEPT");
+    let write = || {
+        sh("for i in $(seq 150); do
+            iptables-nft -A INPUT -s 192.0.2.$i -j DROP
+            iptables-nft -t nat -R KUBE-SEP-ONE 1 -j DNAT --to-destination 10.1.0.$i
+        done");
+    };
+    for scan in scans_during(&mut node, write) {
+        assert_eq!(version_in(&scan), Some("old"), "{:?}", scan.sources);
+    }
 }

@@ -1,15 +1,24 @@
 //! The NAT chains in nf_tables, whether iptables-nft or `nft` wrote them, read chain by chain over netlink.
 
+mod consistent;
 pub mod expressions;
 mod registers;
 pub mod sets;
+#[cfg(test)]
+mod tests;
 
-use std::{collections::HashMap, io, rc::Rc, time::Instant};
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+    rc::Rc,
+    time::Instant,
+};
 
 use nix::{errno::Errno, sys::socket::SockProtocol};
 use portdrift_model::{Datapath, Family, Hook};
 
-use self::sets::Element;
+use self::{consistent::Attempt, sets::Element};
 use super::{
     Translations,
     dialect::Table,
@@ -37,6 +46,8 @@ const TABLE: u16 = 1;
 const NAME: u16 = 2;
 const NFTA_GEN_ID: u16 = 1;
 const NFTA_TABLE_FLAGS: u16 = 2;
+const NFTA_TABLE_HANDLE: u16 = 4;
+const NFTA_CHAIN_HANDLE: u16 = 2;
 const NFTA_CHAIN_NAME: u16 = 3;
 const NFTA_CHAIN_HOOK: u16 = 4;
 const NFTA_CHAIN_TYPE: u16 = 7;
@@ -48,7 +59,15 @@ const NFPROTO_INET: u8 = 1;
 /// A table's family number and name.
 type TableId = (u8, String);
 
-/// What the tables came to, by who wrote them. `None` where there is no table of that kind.
+/// A table and the NAT chains that packets enter it by, of which a dormant table has none.
+struct ListedTable {
+    id: TableId,
+    /// A table that is deleted and added again gets a new one, and numbers its rules from the start.
+    handle: Option<[u8; 8]>,
+    bases: Vec<BaseChain>,
+}
+
+/// The translations in the tables, by who wrote them. `None` where there is no table of that kind.
 #[derive(Clone, Default)]
 struct Found {
     iptables: Option<Translations>,
@@ -75,10 +94,10 @@ impl Nftables {
         }
     }
 
-    /// A burst of commits can tear every attempt. A routine scan then repeats the last read, and reports no gap
+    /// A burst of commits to NAT rules can fail every attempt. A routine scan then repeats the last read, and reports no gap
     /// that would be gone in the next.
     fn read_whole(&mut self, node: &Node, freshness: Freshness) -> io::Result<Found> {
-        let read = netlink::consistently(|| self.read_once(node));
+        let read = self.read_if_changed(node);
         let is_recent = freshness == Freshness::Routine && self.read_at.is_some_and(|at| at.elapsed() < LONGEST_REST);
         match (&read, &self.last) {
             (Ok(_), _) => self.read_at = Some(Instant::now()),
@@ -90,20 +109,26 @@ impl Nftables {
         read
     }
 
-    fn read_once(&mut self, node: &Node) -> io::Result<Found> {
+    fn read_if_changed(&mut self, node: &Node) -> io::Result<Found> {
         let Some(before) = generation()? else { return Ok(Found::default()) };
         if let Some((generation, last_node, found)) = &self.last
             && (*generation, last_node) == (before, node)
         {
             return Ok(found.clone());
         }
-        // A change between two dumps can also show as an error, such as a set that is gone.
-        let found = read_tables(node);
-        if generation()? != Some(before) {
-            return Err(netlink::changed());
-        }
-        Ok(self.last.insert((before, node.clone(), found?)).2.clone())
+        let found = read_consistently(|| read_tables(node))?;
+        Ok(self.last.insert((before, node.clone(), found)).2.clone())
     }
+}
+
+fn read_consistently(mut read: impl FnMut() -> io::Result<(Found, u64)>) -> io::Result<Found> {
+    consistent::read(|| {
+        let (before, result) = (generation()?, read());
+        let was_quiet = generation()? == before;
+        // A change between two dumps can also show as an error, such as a set that is gone.
+        let (value, content) = result.map_err(|error| if was_quiet { error } else { netlink::changed() })?;
+        Ok(Attempt { value, content, was_quiet })
+    })
 }
 
 fn open() -> io::Result<Netlink> {
@@ -121,22 +146,37 @@ fn generation() -> io::Result<Option<u32>> {
     }
 }
 
-fn read_tables(node: &Node) -> io::Result<Found> {
-    let (mut rules, mut sets) = (open()?, open()?);
+/// The kernel resumes a dump by position, so any chain that comes or goes can hide a base chain. The content of
+/// this read is therefore every table and chain.
+fn list_tables(netlink: &mut Netlink) -> io::Result<Attempt<Vec<ListedTable>>> {
     let (mut tables, mut bases) = (Vec::new(), HashMap::<TableId, Vec<BaseChain>>::new());
-    rules.dump(GET_TABLE, &[0; 4], |message| {
-        tables.push(decode_table(message).ok_or_else(|| malformed("table"))?);
+    let mut content = DefaultHasher::new();
+    let mut interrupted = netlink.dump_unchecked(GET_TABLE, &[0; 4], |message| {
+        let handle = Attributes::after(4, message).get(NFTA_TABLE_HANDLE).and_then(|handle| handle.array_at(0));
+        tables.push((decode_table(message).ok_or_else(|| malformed("table"))?, handle));
         Ok(())
     })?;
-    rules.dump(GET_CHAIN, &[0; 4], |message| {
+    tables.hash(&mut content);
+    interrupted |= netlink.dump_unchecked(GET_CHAIN, &[0; 4], |message| {
+        let attributes = Attributes::after(4, message);
+        (message.first(), attributes.get(TABLE), attributes.get(NFTA_CHAIN_HANDLE)).hash(&mut content);
         if let Some((table, base)) = decode_base_chain(message) {
             bases.entry(table).or_default().push(base);
         }
         Ok(())
     })?;
-    let mut found = Found::default();
-    for (id, is_dormant) in tables {
+    let listed = tables.into_iter().map(|((id, is_dormant), handle)| {
         let bases = bases.remove(&id).filter(|_| !is_dormant).unwrap_or_default();
+        ListedTable { id, handle, bases }
+    });
+    Ok(Attempt { value: listed.collect(), content: content.finish(), was_quiet: !interrupted })
+}
+
+/// The translations, and a hash of the tables, base chains and rules that they were worked out from.
+fn read_tables(node: &Node) -> io::Result<(Found, u64)> {
+    let (mut rules, mut sets) = (open()?, open()?);
+    let (mut found, mut content) = (Found::default(), DefaultHasher::new());
+    for ListedTable { id, handle, bases } in consistent::read(|| list_tables(&mut rules))? {
         let is_iptables = id.1 == "nat"
             && id.0 != NFPROTO_INET
             && (bases.is_empty() || bases.iter().any(|base| ["PREROUTING", "OUTPUT"].contains(&base.name.as_str())));
@@ -149,12 +189,14 @@ fn read_tables(node: &Node) -> io::Result<Found> {
         {
             let table = Table { datapath, family, name: id.1.clone() };
             if !bases.is_empty() || !super::dialect::host_port_chains(&table).is_empty() {
-                let mut chains = TableChains { id: &id, family, rules: &mut rules, sets: &mut sets };
+                (&id, handle, &bases).hash(&mut content);
+                let mut chains =
+                    TableChains { id: &id, family, rules: &mut rules, sets: &mut sets, content: &mut content };
                 all.get_or_insert_default().extend(survey(&table, &bases, &mut chains, node)?);
             }
         }
     }
-    Ok(found)
+    Ok((found, content.finish()))
 }
 
 /// A table, and whether it is switched off.
@@ -184,20 +226,27 @@ struct TableChains<'a> {
     family: Family,
     rules: &'a mut Netlink,
     sets: &'a mut Netlink,
+    /// Takes each rule as decoded: with its sets' elements, and without its counters.
+    content: &'a mut DefaultHasher,
 }
 
 impl Chains for TableChains<'_> {
     fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
         let mut sets = |name: &str| read_set(self.sets, &request(self.id, name));
-        let decode = |message: &[u8]| expressions::decode(message, self.family, &mut sets, each);
-        self.rules.dump(GET_RULE, &request(self.id, chain), decode)
+        chain.hash(self.content);
+        let mut each = |rule: Rule| {
+            rule.hash(self.content);
+            each(rule);
+        };
+        let decode = |message: &[u8]| expressions::decode(message, self.family, &mut sets, &mut each);
+        self.rules.dump_unchecked(GET_RULE, &request(self.id, chain), decode).map(drop)
     }
 }
 
 fn read_set(netlink: &mut Netlink, request: &[u8]) -> io::Result<Rc<[Element]>> {
     let flags = Attributes::after(4, &netlink.get(GET_SET, request)?).be32(NFTA_SET_FLAGS).unwrap_or(0);
     let mut elements = Vec::new();
-    netlink.dump(GET_ELEMENTS, request, |message| {
+    netlink.dump_unchecked(GET_ELEMENTS, request, |message| {
         elements.extend(sets::decode(message));
         Ok(())
     })?;
