@@ -1,0 +1,207 @@
+//! What release 0.1.0 offers on the command line. Later releases may add to it, and may take nothing away.
+
+#![allow(clippy::unwrap_used)]
+
+use std::{collections::BTreeSet, fs, path::Path, process::Command};
+
+use serde_json::{Value, json};
+
+const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released");
+
+/// The kind, id and severity of the finding in each file of `kinds/`. No file can show `KubeletSilent`, which needs
+/// an agent's answer.
+const FINDINGS: &[(&str, &str, &str)] = &[
+    ("SchedulerStalePorts", "7c6eb472e5dc835d", "critical"),
+    ("SchedulerStaleCache", "05d43e78ef771dcd", "critical"),
+    ("LeakedMapping", "1100c68095e8685c", "critical"),
+    ("MissingMapping", "e29a967bd68559e8", "critical"),
+    ("PortSquatted", "c91302b33a7ddfc0", "critical"),
+    ("ListenerShadowed", "1dc8e4b758ed55c7", "critical"),
+    ("PortClaimedTwice", "595e7ab0bbd53be5", "critical"),
+    ("OrphanSandbox", "a0ef746cfc77c7c3", "warning"),
+    ("StaleUdpFlow", "07f7970a875a7007", "warning"),
+    ("RolloutDeadlock", "307df9e80fd57bb4", "warning"),
+    ("PortsExhausted", "50d48160308daef8", "warning"),
+    ("KubeletRejectedPod", "c49b65a4fd68e3b3", "warning"),
+    ("NodeAnnotationStale", "696fb33ddbd7cfe0", "warning"),
+    ("AgentSilent", "9e9ed72863c697af", "warning"),
+    ("UndeclaredPort", "44b8e070bf4bee02", "info"),
+    ("EphemeralOverlap", "fe8c7c0008b6c8e0", "info"),
+];
+
+/// The exit status and standard output of a run in the directory of recorded files.
+fn run(args: &str) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_portdrift"));
+    command.args(args.split_whitespace()).current_dir(RELEASED).env_remove("NODE_NAME");
+    let output = command.output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+}
+
+fn document(args: &str) -> Value {
+    serde_json::from_str(&run(&format!("{args} -o json")).1).unwrap()
+}
+
+fn recorded(name: &str) -> String {
+    fs::read_to_string(Path::new(RELEASED).join(name)).unwrap()
+}
+
+fn recorded_json(name: &str) -> Value {
+    serde_json::from_str(&recorded(name)).unwrap()
+}
+
+fn findings(drift: &Value) -> &[Value] {
+    drift["findings"].as_array().unwrap()
+}
+
+/// What a help text promises, without its prose: such as `--grace takes a value` and `--grace default 30s`.
+fn promises(help: &str) -> BTreeSet<String> {
+    let mut entries = Vec::<String>::new();
+    for line in help.lines().filter(|line| line.starts_with("  ") && !line.starts_with("  portdrift")) {
+        match entries.last_mut() {
+            Some(entry) if line.starts_with("       ") => *entry += &format!(" {}", line.trim()),
+            _ => entries.push(line.trim().to_owned()),
+        }
+    }
+    let mut promises = BTreeSet::new();
+    for entry in entries.iter().filter(|entry| entry.starts_with(['-', '<', '['])) {
+        let (syntax, description) = entry.split_once("  ").unwrap_or((entry, ""));
+        let name = syntax.split(' ').find(|word| word.starts_with("--")).unwrap_or("the argument");
+        promises.insert(format!("{name} takes {}", if syntax.contains(['<', '[']) { "a value" } else { "no value" }));
+        promises.extend(syntax.split_once(", ").map(|(short, _)| format!("{name} is also {short}")));
+        let notes = description.split('[').skip(1).filter_map(|note| note.split_once(']')?.0.split_once(": "));
+        for (what, values) in notes {
+            let words: Vec<_> = values.split([',', ' ']).filter(|word| !word.is_empty()).collect();
+            // A default that is described in a sentence is pinned by its numbers and names.
+            let is_prose = what == "default" && words.len() > 1;
+            let kept = words.iter().filter(|word| !is_prose || word.contains(|c: char| c == '-' || c.is_ascii_digit()));
+            promises.extend(kept.map(|value| format!("{name} {what} {value}")));
+        }
+    }
+    promises
+}
+
+/// How many flags and arguments the usage line requires.
+fn required(help: &str) -> usize {
+    help.lines().find(|line| line.starts_with("Usage:")).unwrap().matches('<').count()
+}
+
+#[test]
+fn every_subcommand_keeps_its_flags_and_defaults() {
+    let all = recorded("help.txt");
+    let helps: Vec<_> = all.split("$ portdrift ").filter_map(|section| section.split_once('\n')).collect();
+    assert_eq!(helps.len(), 10);
+    assert!(promises(helps[1].1).contains("--fail-on possible values never"), "the help text is not understood");
+    for (args, then) in helps {
+        let (status, now) = run(args);
+        let lost: Vec<_> = promises(then).difference(&promises(&now)).cloned().collect();
+        assert!(status == 0 && lost.is_empty(), "portdrift {args} exits {status} and has lost {lost:?}");
+        assert!(required(&now) <= required(then), "portdrift {args} requires more than it did");
+    }
+}
+
+#[test]
+fn exit_statuses_keep_their_meaning() {
+    for (args, status) in [
+        ("check --from kinds/LeakedMapping.json", 1),
+        ("check --from kinds/LeakedMapping.json --fail-on critical", 1),
+        ("check --from kinds/LeakedMapping.json --fail-on never", 0),
+        ("check --from kinds/LeakedMapping.json -n shop", 1),
+        ("check --from kinds/LeakedMapping.json -n bank", 0),
+        ("check --from kinds/PortsExhausted.json", 1),
+        ("check --from kinds/PortsExhausted.json --fail-on critical", 0),
+        ("check --from kinds/PortsExhausted.json --fail-on never --require-coverage", 1),
+        ("check --from kinds/UndeclaredPort.json --require-coverage", 0),
+        ("check --from kinds/MissingMapping.json --grace 2h", 0),
+        ("check --from missing.json", 2),
+        ("check --from help.txt", 2),
+        ("check --from snapshot.json --ignore-file help.txt", 2),
+        ("check --from snapshot.json --grace soon", 2),
+        ("check --from snapshot.json --no-such-flag", 2),
+        ("ports --from snapshot.json", 0),
+        ("ports 70000 --from snapshot.json", 2),
+        ("why shop/sessions --from snapshot.json", 0),
+        ("why -n shop ingress-that-is-not-there --from snapshot.json", 2),
+        ("completions bash", 0),
+        ("alive --file missing", 2),
+        ("--version", 0),
+        ("", 2),
+    ] {
+        assert_eq!(run(args).0, status, "portdrift {args}");
+    }
+}
+
+#[test]
+fn each_kind_keeps_its_id_and_severity() {
+    assert_eq!(FINDINGS.len(), fs::read_dir(Path::new(RELEASED).join("kinds")).unwrap().count());
+    for (kind, id, severity) in FINDINGS {
+        let drift = document(&format!("check --from kinds/{kind}.json"));
+        let of_kind = findings(&drift).iter().filter(|finding| finding["kind"] == *kind);
+        let found: Vec<_> = of_kind.map(|finding| json!([finding["id"], finding["severity"]])).collect();
+        assert_eq!(found, [json!([id, severity])], "{kind}");
+    }
+}
+
+#[test]
+fn the_snapshot_gives_the_findings_that_the_controller_had() {
+    let drift = document("check --from snapshot.json");
+    let find = |id: &str| findings(&drift).iter().find(|finding| finding["id"] == id);
+    for id in recorded_json("state.json")["findings"].as_object().unwrap().keys() {
+        assert!(find(id).is_some(), "{id} is lost");
+    }
+    for then in findings(&recorded_json("drift.json")) {
+        let now = find(then["id"].as_str().unwrap()).unwrap();
+        for field in ["kind", "severity", "node", "port", "pod", "process"] {
+            assert_eq!(now[field], then[field], "{field} of {}", then["kind"]);
+        }
+    }
+    assert_eq!([&drift["coverage"]["nodes"], &drift["coverage"]["audited"]], [2, 2]);
+}
+
+#[test]
+fn the_port_report_is_audited_as_kubectl_printed_it() {
+    let mut snapshot = recorded_json("snapshot.json");
+    let items = snapshot["items"].as_array_mut().unwrap();
+    items.retain(|item| item["kind"] != "PortReport");
+    items.push(recorded_json("portreport.json"));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, snapshot.to_string()).unwrap();
+    let drift = document(&format!("check --from {}", file.path().display()));
+    let on_n1: Vec<_> = findings(&drift).iter().filter(|it| it["node"] == "n1").map(|it| &it["kind"]).collect();
+    assert!(on_n1.contains(&&json!("LeakedMapping")) && on_n1.contains(&&json!("ListenerShadowed")), "{on_n1:?}");
+}
+
+#[test]
+fn the_ignore_file_accepts_the_same_findings() {
+    let drift = document("check --from snapshot.json --ignore-file ignore.yaml --show-ignored");
+    let ignored: Vec<_> = findings(&drift).iter().map(|it| json!([it["kind"], it["ignoredBecause"]])).collect();
+    let expected = [["ListenerShadowed", "nginx is being retired"], ["UndeclaredPort", "The gossip port is known"]];
+    assert_eq!(json!(ignored), json!(expected));
+}
+
+/// The path and type of each value that is not null, such as `.findings[].id: string`.
+fn fields(value: &Value, path: &str) -> BTreeSet<String> {
+    let leaf = |kind| BTreeSet::from([format!("{path}: {kind}")]);
+    match value {
+        Value::Object(object) => {
+            let children = object.iter().flat_map(|(key, value)| fields(value, &format!("{path}.{key}")));
+            children.chain(object.keys().map(|key| format!("{path}.{key}"))).collect()
+        }
+        Value::Array(items) => {
+            items.iter().flat_map(|item| fields(item, &format!("{path}[]"))).chain(leaf("array")).collect()
+        }
+        Value::String(_) => leaf("string"),
+        Value::Number(_) => leaf("number"),
+        Value::Bool(_) => leaf("boolean"),
+        Value::Null => BTreeSet::new(),
+    }
+}
+
+#[test]
+fn json_output_keeps_its_fields_and_their_types() {
+    for (args, file) in [("check", "drift.json"), ("ports 6379", "ports.json"), ("why shop/sessions", "why.json")] {
+        let (then, now) = (recorded_json(file), document(&format!("{args} --from snapshot.json")));
+        let lost: Vec<_> = fields(&then, "").difference(&fields(&now, "")).cloned().collect();
+        assert!(lost.is_empty(), "{args} has lost {lost:?}");
+        assert_eq!((&now["apiVersion"], &now["verdict"]), (&then["apiVersion"], &then["verdict"]), "{args}");
+    }
+}

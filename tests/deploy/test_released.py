@@ -1,0 +1,148 @@
+"""What release 0.1.0 offers through its controller and chart. Later releases may only add to it."""
+
+import copy
+import json
+import re
+
+import pytest
+import yaml
+
+from deploy.chart import CHART, only, render
+from harness.lab import REPOSITORY
+from harness.portdrift import HTTP_PORT, METRICS_PORT
+from harness.wait import until
+
+RELEASED = REPOSITORY / "tests/released"
+OPENAPI = json.loads((RELEASED / "openapi.json").read_text())
+VALUES = yaml.safe_load((RELEASED / "values.yaml").read_text())
+# Each alert, and the severity that it is routed by. None takes the finding's.
+ALERTS = {
+    "PortdriftCriticalDrift": "critical",
+    "PortdriftWarningDrift": "warning",
+    "PortdriftSchedulerStale": "critical",
+    "PortdriftWidespreadDrift": None,
+    "PortdriftCoverageLost": "warning",
+    "PortdriftNoNodeAudited": "warning",
+    "PortdriftControllerMissing": "warning",
+    "PortdriftAuditStalled": "warning",
+}
+RECORDS = {"kind:portdrift_findings:held", "node:portdrift_node_findings:held"}
+
+in_lab = pytest.mark.xdist_group("drifting")
+
+
+def lost(then, now, path=""):
+    """The paths of what `then` has and `now` lacks. Lists may grow and be reordered, and prose may change."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        is_prose = {key for key in ("description", "summary", "title") if isinstance(then.get(key), str)}
+        return [
+            each
+            for key in then.keys() - is_prose
+            for each in (lost(then[key], now[key], f"{path}/{key}") if key in now else [f"{path}/{key}"])
+        ]
+    if isinstance(then, list) and isinstance(now, list):
+        # A field that gains a type, such as null, breaks its readers.
+        if path.endswith("/type") and sorted(then) != sorted(now):
+            return [path]
+        return [f"{path}/{item}" for item in then if all(lost(item, other) for other in now)]
+    return [] if then == now else [path]
+
+
+def with_plain_enums(schema):
+    """Gives enums one form. schemars picks `enum` or `oneOf` by whether the variants have doc comments."""
+    if isinstance(schema, list):
+        return [with_plain_enums(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    options = schema.get("oneOf", [])
+    if options and all("const" in each or "enum" in each for each in options):
+        return {"type": "string", "enum": [name for each in options for name in each.get("enum") or [each["const"]]]}
+    return {key: with_plain_enums(value) for key, value in schema.items()}
+
+
+def test_the_comparison_allows_additions_and_nothing_else():
+    changed = copy.deepcopy(OPENAPI)
+    finding = changed["components"]["schemas"]["Finding"]
+    finding["properties"]["new"], finding["description"] = {"type": "string"}, "Other words."
+    finding["required"].insert(0, "new")
+    assert lost(OPENAPI, changed) == []
+    del finding["properties"]["summary"]
+    finding["properties"]["id"]["type"] = "integer"
+    finding["required"].remove("since")
+    paths = sorted(path.removeprefix("/components/schemas/Finding/") for path in lost(OPENAPI, changed))
+    assert paths == ["properties/id/type", "properties/summary", "required/since"]
+
+
+@in_lab
+def test_routes_parameters_and_fields_remain(drifting):
+    then, now = (with_plain_enums(each | {"info": {}}) for each in (OPENAPI, drifting.document("/openapi.json")))
+    assert lost(then, now) == []
+    for route, operations in then["paths"].items():
+        before, after = (
+            {each["name"] for each in path["get"]["parameters"] if each.get("required")}
+            for path in (operations, now["paths"][route])
+        )
+        assert after == before, f"{route} requires other parameters"
+
+
+@in_lab
+@pytest.mark.parametrize(
+    ("port", "path"),
+    [
+        (HTTP_PORT, "/"),
+        (HTTP_PORT, "/drift?node=n1&namespace=shop&kind=LeakedMapping&severity=critical&port=9000/TCP&ignored=false"),
+        (HTTP_PORT, "/drift?limit=5000&offset=0"),
+        (HTTP_PORT, "/ports?port=53/UDP"),
+        (HTTP_PORT, "/why/shop/sessions"),
+        (METRICS_PORT, "/livez"),
+        (METRICS_PORT, "/readyz"),
+    ],
+)
+def test_a_route_still_answers(drifting, port, path):
+    assert drifting.get(path, port).status == 200
+
+
+def metric_facts(text):
+    """Each metric's type and labels, and the series of portdrift_findings, which exist even at zero."""
+    facts = set(re.findall(r"^# TYPE (\w+) (\w+)$", text, re.MULTILINE))
+    for name, labels in re.findall(r"^(\w+)\{(.*)\} ", text, re.MULTILINE):
+        pairs = dict(re.findall(r'(\w+)="([^"]*)"', labels))
+        facts |= {(name, "label", label) for label in pairs}
+        if name == "portdrift_findings":
+            facts.add((name, pairs.get("kind"), pairs.get("severity")))
+    return facts
+
+
+@in_lab
+def test_metrics_keep_their_names_types_and_labels(drifting):
+    then = metric_facts((RELEASED / "metrics.txt").read_text())
+    assert {("portdrift_leader", "gauge"), ("portdrift_node_findings", "label", "namespace")} <= then
+    text = until(
+        lambda: "portdrift_findings{" in (text := drifting.get("/metrics", METRICS_PORT).text) and text, "metrics"
+    )
+    assert then - metric_facts(text) == set()
+
+
+def test_alerts_keep_their_names_and_severities():
+    groups = only("PrometheusRule", render({"prometheusRule": {"enabled": True}}))["spec"]["groups"]
+    rules = [rule for group in groups for rule in group["rules"]]
+    alerts = {rule["alert"]: rule.get("labels", {}).get("severity") for rule in rules if "alert" in rule}
+    assert lost(ALERTS, alerts) == []
+    assert {rule.get("record") for rule in rules} >= RECORDS
+
+
+def defaults(values, path=""):
+    """Each value by its path. A list or an empty map is one value, as adding to it changes the default."""
+    if not isinstance(values, dict) or not values:
+        return {path: values}
+    return {name: leaf for key, value in values.items() for name, leaf in defaults(value, f"{path}.{key}").items()}
+
+
+def test_chart_values_keep_their_defaults():
+    then, now = defaults(VALUES), defaults(yaml.safe_load((CHART / "values.yaml").read_text()))
+    assert {path: now.get(path) for path in then} == then
+
+
+def test_the_chart_accepts_the_released_values_and_ignore_rules():
+    rules = json.loads(json.dumps(yaml.safe_load((RELEASED / "ignore.yaml").read_text()), default=str))
+    assert "The gossip port is known" in json.dumps(render(VALUES | rules), default=str)
