@@ -36,6 +36,7 @@ fn service(kind: &str, name: &str, ip: &str, port: u16, protocol: &str) -> Value
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn host_ports_and_local_services_come_before_netfilter() {
     let mut node = Node::new();
     sh("ip link add cilium_host type veth peer name cilium_net; ip addr add 10.1.0.1/32 dev cilium_host");
@@ -64,6 +65,7 @@ fn host_ports_and_local_services_come_before_netfilter() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn ciliums_link_without_its_socket_is_a_gap() {
     let mut node = Node::new();
     assert_eq!(node.scan().state(SourceName::Cilium), SourceState::Absent);

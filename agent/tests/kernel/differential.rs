@@ -152,6 +152,7 @@ fn send(node: &Node, hook: Hook, destination: IpAddr, port: Port, marker: &UdpSo
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn predictions_agree_with_the_kernel_in_1000_arrangements() {
     let seed = std::env::var("PORTDRIFT_SEED").map_or(66568, |seed| seed.parse().unwrap());
     let (mut node, mut random) = (Node::new(), Rng::with_seed(seed));

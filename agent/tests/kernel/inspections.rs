@@ -13,6 +13,7 @@ use portdrift_model::{Port, Protocol, SocketState};
 use crate::node::{Node, PORTMAP_ENTRY, bind, ip, load_nat, open, portmap};
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn an_outgoing_connection_occupies_its_port_and_an_accepted_one_does_not() {
     let mut node = Node::new();
     let server = TcpListener::bind("0.0.0.0:7000").unwrap();
@@ -31,6 +32,7 @@ fn an_outgoing_connection_occupies_its_port_and_an_accepted_one_does_not() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_udp_flow_keeps_the_receiver_of_a_rule_that_is_gone() {
     for (program, destination, old, new) in [
         ("iptables-nft", "10.9.0.1:5353", "10.9.0.2:1053", "10.9.0.2:2053"),

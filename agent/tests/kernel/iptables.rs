@@ -21,6 +21,7 @@ fn web() -> String {
 const WEB: &str = "80/TCP * > 10.1.0.2:8080 pod pods a P0 O0";
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn portmaps_rules_are_those_that_iptables_save_prints_in_their_order() {
     on_both(|node, iptables| {
         let rules = [
@@ -50,6 +51,7 @@ fn portmaps_rules_are_those_that_iptables_save_prints_in_their_order() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn each_suggested_removal_deletes_its_own_rule_and_no_other() {
     on_both(|node, iptables| {
         let crio = r#"-m comment --comment "k8s_web_shop_1234_0 hostport 90""#;
@@ -72,6 +74,7 @@ fn each_suggested_removal_deletes_its_own_rule_and_no_other() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_rule_that_no_packet_reaches_has_no_place() {
     on_both(|node, iptables| {
         for (change, places) in [
@@ -92,6 +95,7 @@ fn a_rule_that_no_packet_reaches_has_no_place() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn crio_and_kubenet_name_their_pods() {
     on_both(|node, iptables| {
         let rules = r#"-A PREROUTING -m addrtype --dst-type LOCAL -j KUBE-HOSTPORTS
@@ -107,6 +111,7 @@ fn crio_and_kubenet_name_their_pods() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn kube_proxy_maps_only_local_addresses_and_its_endpoints_change_nothing() {
     on_both(|node, iptables| {
         let rules = include_str!("rules/kube-proxy.iptables").to_owned() + PORTMAP_ENTRY;
@@ -125,6 +130,7 @@ fn kube_proxy_maps_only_local_addresses_and_its_endpoints_change_nothing() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn the_usual_neighbours_leave_nothing_undecoded() {
     on_both(|node, iptables| {
         sh("ip link add docker0 type bridge; ip addr add 172.17.0.1/16 dev docker0");
@@ -145,6 +151,7 @@ fn the_usual_neighbours_leave_nothing_undecoded() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn what_is_not_understood_is_a_gap_for_the_ports_that_it_can_affect() {
     on_both(|node, iptables| {
         for (change, affects_others) in [
@@ -164,6 +171,7 @@ fn what_is_not_understood_is_a_gap_for_the_ports_that_it_can_affect() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn rules_in_both_back_ends_are_ambiguous() {
     let mut node = Node::new();
     load_nat("iptables-nft", &web());
@@ -178,6 +186,7 @@ fn rules_in_both_back_ends_are_ambiguous() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_new_address_is_followed_though_the_rules_are_unchanged() {
     on_both(|node, iptables| {
         load_nat(iptables, "-A PREROUTING -d 10.9.0.3 -p tcp --dport 80 -j REDIRECT --to-ports 81");
@@ -218,6 +227,7 @@ fn scans_during(node: &mut Node, write: impl FnOnce() + Send) -> Vec<Scan> {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn rules_that_change_during_a_scan_are_seen_whole_or_not_at_all() {
     on_both(|node, iptables| {
         load_nat(iptables, &many_host_ports("old"));
@@ -233,6 +243,7 @@ fn rules_that_change_during_a_scan_are_seen_whole_or_not_at_all() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn every_scan_succeeds_while_only_other_rules_change() {
     let mut node = Node::new();
     load_nat("iptables-nft", &(many_host_ports("old") + "-A KUBE-SEP-ONE -j RETURN\n"));

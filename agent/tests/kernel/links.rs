@@ -3,6 +3,7 @@
 use crate::node::{Node, ip, sh};
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn an_uplink_that_is_a_veth_has_its_addresses_and_mac() {
     let mut node = Node::new();
     sh("ip link set eth0 address 02:00:00:00:0a:0b; ip addr add 10.8.0.1 peer 10.8.0.2 dev eth0");
@@ -13,6 +14,7 @@ fn an_uplink_that_is_a_veth_has_its_addresses_and_mac() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn pods_and_ipvs_services_leave_the_scan_unchanged() {
     let mut node = Node::new();
     sh("ip link add cni0 type bridge; ip addr add 10.1.0.1/24 dev cni0; ip link add kube-ipvs0 type bridge");

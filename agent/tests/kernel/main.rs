@@ -1,6 +1,7 @@
 //! The readers against the real kernel, each test in a network namespace of its own.
 //!
-//! These tests need root, `ip`, `ss`, `nft` and both iptables back ends, and fail without them.
+//! These tests need root, `ip`, `ss`, `nft` and both iptables back ends, and fail without them. So plain
+//! `cargo test` lists them as ignored, and `tests/run` includes them.
 
 // Helpers may panic like the tests that call them.
 #![allow(clippy::unwrap_used)]

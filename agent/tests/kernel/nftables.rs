@@ -28,6 +28,7 @@ fn load_host_ports() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn portmaps_rules_and_crios_maps_are_host_ports() {
     let mut node = Node::new();
     load_host_ports();
@@ -44,6 +45,7 @@ fn portmaps_rules_and_crios_maps_are_host_ports() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn each_suggested_removal_deletes_its_own_rule_and_no_other() {
     let mut node = Node::new();
     load_host_ports();
@@ -57,6 +59,7 @@ fn each_suggested_removal_deletes_its_own_rule_and_no_other() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_dormant_table_takes_no_packet() {
     let mut node = Node::new();
     nft(&format!("{PORTMAP}add rule ip cni_hostport hostports tcp dport 80 dnat to 10.1.0.2:80 comment \"a\"\n"));
@@ -65,6 +68,7 @@ fn a_dormant_table_takes_no_packet() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn kube_proxy_maps_node_ports_and_local_external_ips() {
     let mut node = Node::new();
     let (rules, external) = (include_str!("rules/kube-proxy.nft"), "22/TCP 10.9.0.2 external shop/web-1 P0 O0");
@@ -78,6 +82,7 @@ fn kube_proxy_maps_node_ports_and_local_external_ips() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn firewallds_forwarded_ports_come_after_those_of_a_lower_priority() {
     let mut node = Node::new();
     nft(include_str!("rules/firewalld.nft"));
@@ -95,6 +100,7 @@ fn firewallds_forwarded_ports_come_after_those_of_a_lower_priority() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_rule_that_is_not_understood_is_a_gap_for_its_port() {
     let mut node = Node::new();
     for rule in [

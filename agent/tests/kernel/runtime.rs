@@ -79,6 +79,7 @@ fn serve(listener: UnixListener, handler: Handler) {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn crios_sandboxes_are_found_and_matched_with_its_maps() {
     let mut node = Node::new();
     serve(listen(&node, "var/run/crio/crio.sock").0, crio);
@@ -108,6 +109,7 @@ fn crios_sandboxes_are_found_and_matched_with_its_maps() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_containerd_without_cri_is_no_runtime() {
     let mut node = Node::new();
     serve(listen(&node, "run/containerd/containerd.sock").0, |_, _| Err(12));
@@ -115,6 +117,7 @@ fn a_containerd_without_cri_is_no_runtime() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_hung_runtime_costs_only_its_own_source_until_it_is_back() {
     let mut node = Node::new();
     let (_hung, path) = listen(&node, "var/run/crio/crio.sock");

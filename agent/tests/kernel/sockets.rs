@@ -18,6 +18,7 @@ fn owner(scan: &Scan, port: Port) -> Option<(u32, &str)> {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn listeners_are_those_that_ss_lists() {
     let mut node = Node::new();
     let mut held = Vec::new();
@@ -47,6 +48,7 @@ fn listeners_are_those_that_ss_lists() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_bound_socket_is_told_by_kernels_that_list_it() {
     let mut node = Node::new();
     let socket = open(Protocol::Tcp, ip("0.0.0.0"));
@@ -57,6 +59,7 @@ fn a_bound_socket_is_told_by_kernels_that_list_it() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_reuseport_group_is_one_entry_and_a_tied_socket_names_its_link() {
     let mut node = Node::new();
     let member = |_| {
@@ -72,6 +75,7 @@ fn a_reuseport_group_is_one_entry_and_a_tied_socket_names_its_link() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_shared_socket_is_the_oldest_holders_until_that_lets_go() {
     let (mut node, port) = (Node::new(), Port::tcp(7000));
     let socket = listen(port, ip("0.0.0.0"), false).unwrap();
@@ -86,6 +90,7 @@ fn a_shared_socket_is_the_oldest_holders_until_that_lets_go() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn an_owner_is_found_behind_many_other_descriptors() {
     let mut node = Node::new();
     let _others: Vec<_> = (0..200).map(|_| open(Protocol::Tcp, ip("0.0.0.0"))).collect();
@@ -94,6 +99,7 @@ fn an_owner_is_found_behind_many_other_descriptors() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn the_ephemeral_range_comes_with_all_its_reserved_ports() {
     let mut node = Node::new();
     sh("echo 20000 30000 >/proc/sys/net/ipv4/ip_local_port_range");
@@ -104,6 +110,7 @@ fn the_ephemeral_range_comes_with_all_its_reserved_ports() {
 }
 
 #[test]
+#[ignore = "needs root: run tests/run"]
 fn a_bare_node_lists_every_source_and_is_left_without_tables() {
     let scan = Node::new().scan();
     let absent = scan.sources.iter().filter(|source| source.state == SourceState::Absent && source.reason.is_some());
