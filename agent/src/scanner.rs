@@ -109,7 +109,9 @@ impl Scanner {
     }
 
     async fn read_runtime(&mut self, scan: &mut Scan, freshness: Freshness) {
-        if let Some((runtime, sandboxes)) = record(scan, SourceName::Runtime, self.cri.read(&self.host).await) {
+        if let Some((runtime, sandboxes)) =
+            record(scan, SourceName::Runtime, self.cri.read(&self.host, freshness).await)
+        {
             (scan.runtime, scan.sandboxes) = (Some(runtime), sandboxes);
         }
         let known =

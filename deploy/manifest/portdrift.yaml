@@ -817,6 +817,13 @@ spec:
                         - port
                         type: object
                       type: array
+                    terminationGraceSeconds:
+                      description: The pod's `terminationGracePeriodSeconds`, if it
+                        is above 30 and the agent has seen one of its containers.
+                      format: uint32
+                      minimum: 0
+                      nullable: true
+                      type: integer
                     uid:
                       description: 'The pod''s UID as the node knows it: for a static
                         pod, the config hash.'

@@ -54,6 +54,9 @@ pub struct Sandbox {
     /// The host ports that the kubelet asked for: intent, not rules.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<PortMapping>,
+    /// The pod's `terminationGracePeriodSeconds`, if it is above 30 and the agent has seen one of its containers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub termination_grace_seconds: Option<u32>,
 }
 
 /// A host port that the kubelet asked the runtime for.

@@ -127,3 +127,17 @@ pub struct NamespaceOption {
     #[prost(int32, tag = "1")]
     pub network: i32,
 }
+
+#[derive(Message)]
+pub struct ListContainersResponse {
+    #[prost(message, repeated, tag = "1")]
+    pub containers: Vec<Container>,
+}
+
+#[derive(Message)]
+pub struct Container {
+    #[prost(string, tag = "2")]
+    pub pod_sandbox_id: String,
+    #[prost(map = "string, string", tag = "9")]
+    pub annotations: HashMap<String, String>,
+}

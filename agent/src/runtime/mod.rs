@@ -1,5 +1,6 @@
 //! The container runtime's ready sandboxes, over CRI. It calls only methods that read.
 
+mod grace;
 mod grpc;
 mod messages;
 mod sandbox;
@@ -15,11 +16,12 @@ use data_encoding::BASE32;
 use portdrift_model::{Mapping, Origin, Runtime, Sandbox};
 use sha2::{Digest, Sha256};
 
-use self::{grpc::Channel, messages::*};
+use self::{grace::GraceLookup, grpc::Channel, messages::*};
 use crate::{
     CriSocket,
     host::Host,
     outcome::{Needs, Outcome, Unread},
+    pace::Freshness,
 };
 
 /// Plain containerd is late in the list, as Docker brings one along on nodes whose kubelet uses another runtime.
@@ -47,6 +49,7 @@ struct Session {
     runtime: Runtime,
     /// A ready sandbox does not change, so each is asked about once.
     sandboxes: BTreeMap<String, Sandbox>,
+    grace: GraceLookup,
 }
 
 impl Cri {
@@ -54,7 +57,7 @@ impl Cri {
         Self { socket, session: None, has_answered: false }
     }
 
-    pub async fn read(&mut self, host: &Host) -> Outcome<(Runtime, Vec<Sandbox>)> {
+    pub async fn read(&mut self, host: &Host, freshness: Freshness) -> Outcome<(Runtime, Vec<Sandbox>)> {
         // A runtime without sandboxes may be the wrong one of two, so the search is repeated.
         let kept = self.session.take().filter(|session| !session.channel.is_closed() && !session.sandboxes.is_empty());
         let session = match kept {
@@ -63,6 +66,7 @@ impl Cri {
         };
         self.has_answered = true;
         session.refresh().await.map_err(|error| unread(Path::new(&session.runtime.socket), &error))?;
+        session.read_grace_periods(freshness).await;
         Ok((session.runtime.clone(), session.sandboxes.values().cloned().collect()))
     }
 
@@ -107,7 +111,7 @@ impl Session {
         let version: VersionResponse = channel.call("Version", &Empty {}).await?;
         let socket = socket.display().to_string();
         let runtime = Runtime { name: version.runtime_name, version: version.runtime_version, socket };
-        let mut session = Self { channel, runtime, sandboxes: BTreeMap::new() };
+        let mut session = Self { channel, runtime, sandboxes: BTreeMap::new(), grace: GraceLookup::default() };
         let is_busy = !session.list().await?.is_empty();
         Ok((session, is_busy))
     }
@@ -122,6 +126,7 @@ impl Session {
         let (started, mut ready) = (Instant::now(), self.list().await?);
         ready.sort();
         self.sandboxes.retain(|id, _| ready.binary_search(id).is_ok());
+        self.grace.retain(&self.sandboxes);
         ready.retain(|id| !self.sandboxes.contains_key(id));
         for id in ready {
             if started.elapsed() > PATIENCE {
@@ -130,7 +135,8 @@ impl Session {
             let request = PodSandboxStatusRequest { pod_sandbox_id: id.clone(), verbose: true };
             match self.channel.call::<PodSandboxStatusResponse>("PodSandboxStatus", &request).await {
                 Ok(response) if response.status.state == 0 => {
-                    self.sandboxes.insert(id.clone(), sandbox::from_status(id, response)?);
+                    self.sandboxes.insert(id.clone(), sandbox::from_status(id.clone(), response)?);
+                    self.grace.add(id, Instant::now());
                 }
                 Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 // It has stopped since it was listed.
@@ -138,6 +144,16 @@ impl Session {
             }
         }
         Ok(())
+    }
+
+    /// The sandboxes are complete without these, so a failure only leaves them to a later scan.
+    async fn read_grace_periods(&mut self, freshness: Freshness) {
+        if self.grace.is_due(freshness, Instant::now()) {
+            match self.channel.call::<ListContainersResponse>("ListContainers", &Empty {}).await {
+                Ok(list) => self.grace.apply(&list.containers, &mut self.sandboxes),
+                Err(error) => tracing::debug!(%error, "cannot read the grace periods of pods"),
+            }
+        }
     }
 }
 

@@ -66,6 +66,7 @@ pub fn from_status(id: String, response: PodSandboxStatusResponse) -> serde_json
         host_network,
         addresses: addresses.filter(|_| !host_network).filter_map(|address| address.parse().ok()).collect(),
         ports: response.info.get("info").map_or(Ok(Vec::new()), |info| ports(info))?,
+        termination_grace_seconds: None,
     })
 }
 

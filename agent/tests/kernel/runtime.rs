@@ -1,6 +1,13 @@
 //! CRI-O, served as CRI's `api.proto` describes it. The lab's scenarios cover the real containerd.
 
-use std::{convert::Infallible, fs, os::unix::net::UnixListener, path::PathBuf, thread};
+use std::{
+    convert::Infallible,
+    fs,
+    os::unix::net::UnixListener,
+    path::PathBuf,
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
 
 use http::{HeaderMap, Request, Response};
 use http_body_util::{BodyExt, Full};
@@ -100,6 +107,7 @@ fn crios_sandboxes_are_found_and_matched_with_its_maps() {
         host_network: false,
         addresses: vec![ip("10.1.0.4"), ip("fd01::4")],
         ports: vec![PortMapping { port: Port::udp(90), address: None, container_port: 53 }],
+        termination_grace_seconds: None,
     };
     assert_eq!(scan.sandboxes, [expected]);
     assert_eq!(
@@ -127,4 +135,28 @@ fn a_hung_runtime_costs_only_its_own_source_until_it_is_back() {
     fs::remove_file(&path).unwrap();
     serve(UnixListener::bind(path).unwrap(), crio);
     assert_eq!(node.scan().sandboxes.len(), 1);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn the_grace_period_is_asked_for_until_a_container_shows_it() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    let mut node = Node::new();
+    serve(listen(&node, "var/run/crio/crio.sock").0, |method, request| {
+        if method != "ListContainers" {
+            return crio(method, request);
+        }
+        let annotation = [field(1, "io.kubernetes.pod.terminationGracePeriod"), field(2, "600")].concat();
+        match CALLS.fetch_add(1, Ordering::Relaxed) {
+            0 => Ok(Vec::new()),
+            1 => Err(14),
+            _ => Ok(field(1, [field(1, "app"), field(2, "live"), field(9, annotation)].concat())),
+        }
+    });
+    let seen = [(); 4].map(|()| {
+        let scan = node.scan();
+        assert!(scan.read(SourceName::Runtime), "{:?}", scan.sources);
+        (scan.sandboxes[0].termination_grace_seconds, CALLS.load(Ordering::Relaxed))
+    });
+    assert_eq!(seen, [(None, 1), (None, 2), (Some(600), 3), (Some(600), 3)]);
 }
