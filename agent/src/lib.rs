@@ -25,4 +25,5 @@ mod unix_http;
 
 pub use error::Error;
 pub use publish::{Settings, check_alive, run};
-pub use scanner::{CriSocket, ScanOptions, Scanner};
+pub use runtime::CriSocket;
+pub use scanner::{ScanOptions, Scanner};

@@ -16,7 +16,7 @@ use crate::{
     nat::{Legacy, Nftables, Node},
     outcome::{Outcome, Unread, source},
     pace::Freshness,
-    runtime::{self, Cri},
+    runtime::{self, Cri, CriSocket},
     sockets::{self, Listeners, Owners, RawSocket},
     sysctl,
 };
@@ -30,18 +30,6 @@ pub struct ScanOptions {
     pub host_root: PathBuf,
     /// The container runtime's socket.
     pub cri: CriSocket,
-}
-
-/// Where the container runtime listens.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum CriSocket {
-    /// At one of the usual paths.
-    #[default]
-    Find,
-    /// At this path on the node, and so under [`ScanOptions::host_root`].
-    At(PathBuf),
-    /// The runtime is not asked.
-    Off,
 }
 
 impl Default for ScanOptions {

@@ -2,23 +2,8 @@
 
 use std::net::IpAddr;
 
+pub use crate::mapping::Hook;
 use crate::{Mapping, Port, Scan, Socket, SocketState};
-
-/// Where a packet enters the NAT rules.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Hook {
-    /// From outside the node.
-    Prerouting,
-    /// From a process on the node.
-    Output,
-}
-
-impl Hook {
-    /// The way that the users of `address` come: only the node itself can reach its loopback.
-    pub fn toward(address: IpAddr) -> Self {
-        if address.is_loopback() { Self::Output } else { Self::Prerouting }
-    }
-}
 
 /// Who receives a connection.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,7 +6,23 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::{Family, Hook, Port};
+use crate::{Family, Port};
+
+/// Where a packet enters the NAT rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Hook {
+    /// From outside the node.
+    Prerouting,
+    /// From a process on the node.
+    Output,
+}
+
+impl Hook {
+    /// The way that the users of `address` come: only the node itself can reach its loopback.
+    pub fn toward(address: IpAddr) -> Self {
+        if address.is_loopback() { Self::Output } else { Self::Prerouting }
+    }
+}
 
 /// A rule that sends traffic for one of the node's ports elsewhere.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

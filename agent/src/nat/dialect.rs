@@ -2,10 +2,7 @@
 
 use portdrift_model::{Datapath, Family, Origin, SandboxHint};
 
-use super::{
-    rule::{Match, Rule},
-    walk::Step,
-};
+use super::rule::{Match, Rule, Step};
 
 const PORTMAP_CHAIN: &str = "CNI-HOSTPORT-DNAT";
 const KUBENET_CHAIN: &str = "KUBE-HOSTPORTS";

@@ -6,8 +6,7 @@ use portdrift_model::{Datapath, Family, Port};
 
 use super::{
     dialect::Table,
-    rule::{Action, Field, Match, Rule},
-    walk::Step,
+    rule::{Action, Field, Match, Rule, Step},
 };
 
 /// Deletes the rule of `step`, which maps `port` on `destination`.

@@ -1,6 +1,6 @@
 //! The one form that nftables expressions and iptables entries are both decoded into.
 
-use std::{io, net::IpAddr};
+use std::{io, net::IpAddr, rc::Rc};
 
 use portdrift_model::Hook;
 
@@ -85,6 +85,14 @@ pub struct BaseChain {
     pub name: String,
     pub hook: Hook,
     pub priority: i32,
+}
+
+/// A rule that a packet passed on its way.
+#[derive(Clone)]
+pub struct Step {
+    pub chain: Rc<str>,
+    pub position: usize,
+    pub rule: Rc<Rule>,
 }
 
 /// Gives the chains of one table on demand.

@@ -15,8 +15,8 @@ use super::{
     packet::{self, Node, Packet},
     ports::Ports,
     removal,
-    rule::{Action, BaseChain, Chains},
-    walk::{Flow, Mode, Step, Walker},
+    rule::{Action, BaseChain, Chains, Step},
+    walk::{Flow, Mode, Walker},
 };
 
 /// A rule for more ports than this is not listed port by port.

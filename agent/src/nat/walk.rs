@@ -13,21 +13,13 @@ use super::{
     dialect::{self, Table},
     packet::Packet,
     ports::Ports,
-    rule::{Action, Chains, Field, Rule},
+    rule::{Action, Chains, Field, Step},
 };
 
 /// The kernel's own limit on nested jumps is 16 for nftables, and higher for legacy iptables.
 const MAX_DEPTH: usize = 64;
 /// Chains that each jump twice to the next have a number of paths that doubles with each.
 const MAX_STEPS: usize = 20_000_000;
-
-/// A rule that a packet passed on its way.
-#[derive(Clone)]
-pub struct Step {
-    pub chain: Rc<str>,
-    pub position: usize,
-    pub rule: Rc<Rule>,
-}
 
 /// The ports whose packets get to some point.
 #[derive(Clone, Default)]

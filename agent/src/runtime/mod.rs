@@ -18,7 +18,6 @@ use sha2::{Digest, Sha256};
 
 use self::{grace::GraceLookup, grpc::Channel, messages::*};
 use crate::{
-    CriSocket,
     host::Host,
     outcome::{Needs, Outcome, Unread},
     pace::Freshness,
@@ -36,6 +35,18 @@ const USUAL_SOCKETS: [&str; 7] = [
 ];
 /// How long one scan waits for the statuses of new sandboxes. The next goes on where it stopped.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Where the container runtime listens.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum CriSocket {
+    /// At one of the usual paths.
+    #[default]
+    Find,
+    /// At this path on the node, and so under [`ScanOptions::host_root`](crate::ScanOptions::host_root).
+    At(PathBuf),
+    /// The runtime is not asked.
+    Off,
+}
 
 /// Finds the runtime, and keeps the connection to it.
 pub struct Cri {
