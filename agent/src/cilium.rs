@@ -16,8 +16,8 @@ use serde::Deserialize;
 use crate::{
     host::Host,
     nat::Translations,
-    outcome::{Needs, Outcome, Unread},
-    pace::{Freshness, Pace},
+    source::{Access, SourceError, SourceResult},
+    throttle::{Freshness, Throttle},
     unix_http,
 };
 
@@ -58,25 +58,25 @@ struct Flags {
 /// Reads Cilium's service table, which grows with the cluster's Services.
 #[derive(Default)]
 pub struct Cilium {
-    pace: Pace,
+    throttle: Throttle,
     last: Option<Translations>,
 }
 
 impl Cilium {
-    pub async fn read(&mut self, host: &Host, links: &[Link], freshness: Freshness) -> Outcome<Translations> {
+    pub async fn read(&mut self, host: &Host, links: &[Link], freshness: Freshness) -> SourceResult<Translations> {
         // The link outlives the agent, and so do the BPF programs that serve hostPorts.
         if !links.iter().any(|link| link.name == "cilium_host") {
-            return Err(Unread::Absent("the node has no cilium_host link".into()));
+            return Err(SourceError::Absent("the node has no cilium_host link".into()));
         }
-        if let Some(last) = self.last.clone().filter(|_| !self.pace.is_due(freshness)) {
+        if let Some(last) = self.last.clone().filter(|_| !self.throttle.is_due(freshness)) {
             return Ok(last);
         }
         self.last = None;
         let started = Instant::now();
         let services = unix_http::in_time(fetch(&host.path(SOCKET)))
             .await
-            .map_err(|error| Unread::failed(&format!("Cilium's agent at {SOCKET}"), &error, Needs::HostFiles))?;
-        self.pace.rest(started);
+            .map_err(|error| SourceError::failed(&format!("Cilium's agent at {SOCKET}"), &error, Access::HostFiles))?;
+        self.throttle.record_read(started);
         Ok(self.last.insert(Translations { mappings: mappings(services, links), undecoded: Vec::new() }).clone())
     }
 }
@@ -146,7 +146,7 @@ fn translate(spec: &Spec, is_local: impl Fn(IpAddr) -> bool) -> Option<Vec<Mappi
         location: "cilium-dbg service list".into(),
         removal: Vec::new(),
     };
-    // Releases that do not tell protocols apart take both.
+    // Releases that do not distinguish protocols take both.
     let protocols = frontend.protocol.parse().map_or(vec![Protocol::Tcp, Protocol::Udp], |protocol| vec![protocol]);
     Some(protocols.into_iter().map(mapping).collect())
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::{
     host::Host,
-    outcome::{Needs, Outcome, Unread},
+    source::{Access, SourceError, SourceResult},
 };
 
 /// A distribution's own directory comes before the common one, which it ignores.
@@ -41,12 +41,12 @@ struct Capabilities {
 }
 
 /// `loaded` is the `cniconfig` entry of containerd's verbose status.
-pub fn read(host: &Host, loaded: Option<&str>) -> Outcome<CniNetwork> {
+pub fn read(host: &Host, loaded: Option<&str>) -> SourceResult<CniNetwork> {
     match loaded.and_then(from_containerd) {
         Some(network) => Ok(network),
         None => from_files(host)
-            .map_err(|error| Unread::failed("the CNI configuration", &error, Needs::HostFiles))?
-            .ok_or_else(|| Unread::Absent("no CNI configuration found in the usual directories".into())),
+            .map_err(|error| SourceError::failed("the CNI configuration", &error, Access::HostFiles))?
+            .ok_or_else(|| SourceError::Absent("no CNI configuration found in the usual directories".into())),
     }
 }
 
@@ -102,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn the_first_file_counts_unless_containerd_tells() {
+    fn the_first_file_counts_unless_containerd_reports_its_own() {
         let single = r#"{"name": "flat", "type": "bridge"}"#;
         let (_root, host) = host_with(&[("05-podman.conf", CHAIN), ("10-a.conf", single), ("20-b.conflist", CHAIN)]);
         let flat = CniNetwork { name: "flat".into(), plugins: vec!["bridge".into()], port_mappings: false };
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn a_broken_file_fails_and_no_file_is_absent() {
-        assert!(matches!(read(&host_with(&[("10-a.conf", "{")]).1, None), Err(Unread::Failed(_))));
-        assert!(matches!(read(&host_with(&[]).1, None), Err(Unread::Absent(_))));
+        assert!(matches!(read(&host_with(&[("10-a.conf", "{")]).1, None), Err(SourceError::Failed(_))));
+        assert!(matches!(read(&host_with(&[]).1, None), Err(SourceError::Absent(_))));
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     bytes::{self, Fields},
     host::Host,
     netlink::{Attributes, Netlink},
-    outcome::{Needs, Outcome, Unread},
+    source::{Access, SourceError, SourceResult},
     sysctl,
 };
 
@@ -39,22 +39,24 @@ pub struct Entry {
 }
 
 /// The flows to each UDP port of `ports` on a local address. Dumps nothing when there is no such port.
-pub fn flows(host: &mut Host, ports: &[Port], local: &[IpAddr]) -> Outcome<Vec<(Port, UdpFlow)>> {
-    let unread = |error: io::Error| Unread::failed("tracked connections", &error, Needs::NetAdmin);
+pub fn flows(host: &mut Host, ports: &[Port], local: &[IpAddr]) -> SourceResult<Vec<(Port, UdpFlow)>> {
+    let source_error = |error: io::Error| SourceError::failed("tracked connections", &error, Access::NetAdmin);
     let timeouts = match Timeouts::read() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return Err(Unread::Absent("the kernel tracks no connections".into()));
+            return Err(SourceError::Absent("the kernel tracks no connections".into()));
         }
-        timeouts => timeouts.map_err(unread)?,
+        timeouts => timeouts.map_err(source_error)?,
     };
     if ports.iter().all(|port| port.protocol != Protocol::Udp) {
         return Ok(Vec::new());
     }
     if host.would_load("nf_conntrack_netlink") {
-        return Err(Unread::Failed("tracked connections cannot be listed until nf_conntrack_netlink is loaded".into()));
+        return Err(SourceError::Failed(
+            "tracked connections cannot be listed until nf_conntrack_netlink is loaded".into(),
+        ));
     }
     let mut groups = BTreeMap::new();
-    let mut netlink = Netlink::open(SockProtocol::NetlinkNetFilter).map_err(unread)?;
+    let mut netlink = Netlink::open(SockProtocol::NetlinkNetFilter).map_err(source_error)?;
     let each = |message: &[u8]| {
         let Some(entry) = decode(message) else { return Ok(()) };
         let (port, destination) = (Port::udp(entry.destination.port()), entry.destination.ip());
@@ -67,11 +69,11 @@ pub fn flows(host: &mut Host, ports: &[Port], local: &[IpAddr]) -> Outcome<Vec<(
         }
         Ok(())
     };
-    netlink.dump(IPCTNL_MSG_CT_GET, &[0; 4], each).map_err(unread)?;
+    netlink.dump(IPCTNL_MSG_CT_GET, &[0; 4], each).map_err(source_error)?;
     Ok(groups.into_iter().map(|((port, ..), flow)| (port, flow)).collect())
 }
 
-/// Each packet winds a flow's timer back up to one of these, so what is left of it tells the time since.
+/// Each packet resets a flow's timer to one of these, so the time left shows how long the flow has been idle.
 struct Timeouts {
     single: u32,
     stream: u32,

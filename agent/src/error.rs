@@ -1,4 +1,4 @@
-//! What can go wrong in the agent. A scan is not among it: that tells its failures source by source.
+//! What can go wrong in the agent. A scan never fails: it reports each source's failure in its result.
 
 use std::{io, path::PathBuf, time::Duration};
 

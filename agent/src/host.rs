@@ -1,4 +1,4 @@
-//! The node's file system, and which of its kernel modules a question would load.
+//! The node's file system, and which of its kernel modules a request would load.
 
 use std::{
     collections::HashMap,
@@ -22,8 +22,8 @@ impl Host {
         Self { root, dormant: HashMap::new() }
     }
 
-    /// The way to the node's `path`. Links are followed here, since the kernel would take an absolute one,
-    /// such as `/var/run`, to this process's own root.
+    /// Where this process finds the node's `path`. Links are followed here, since the kernel would take an absolute
+    /// one, such as `/var/run`, to this process's own root.
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         let mut resolved = PathBuf::new();
         self.follow(path.as_ref(), &mut resolved, &mut { MAX_LINKS });

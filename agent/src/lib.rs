@@ -14,13 +14,13 @@ mod host;
 mod links;
 mod nat;
 mod netlink;
-mod outcome;
-mod pace;
 mod publish;
 mod runtime;
 mod scanner;
 mod sockets;
+mod source;
 mod sysctl;
+mod throttle;
 mod unix_http;
 
 pub use error::Error;

@@ -26,7 +26,7 @@ use portdrift_model::Link;
 use crate::{
     bytes,
     netlink::{self, Netlink},
-    outcome::{Needs, Outcome, Unread},
+    source::{Access, SourceError, SourceResult},
 };
 
 /// The kinds of link that CNI plugins make one of for each pod.
@@ -43,7 +43,7 @@ pub struct Links {
     of_pods: HashSet<u32>,
 }
 
-/// One link as the kernel tells it.
+/// One link as the kernel reports it.
 pub struct RawLink {
     index: u32,
     name: String,
@@ -51,7 +51,7 @@ pub struct RawLink {
     mac: Option<String>,
 }
 
-/// One address as the kernel tells it.
+/// One address as the kernel reports it.
 pub struct RawAddress {
     index: u32,
     address: IpAddr,
@@ -59,8 +59,8 @@ pub struct RawAddress {
 }
 
 impl Links {
-    pub fn read() -> Outcome<Self> {
-        netlink::consistently(dump).map_err(|error| Unread::failed("links", &error, Needs::Netlink))
+    pub fn read() -> SourceResult<Self> {
+        netlink::consistently(dump).map_err(|error| SourceError::failed("links", &error, Access::Netlink))
     }
 
     /// The name of link `index`, or else its number.
@@ -68,7 +68,7 @@ impl Links {
         self.by_index.get(&index).map_or_else(|| index.to_string(), |link| link.name.clone())
     }
 
-    pub fn is_pods(&self, index: u32) -> bool {
+    pub fn is_pod_link(&self, index: u32) -> bool {
         self.of_pods.contains(&index)
     }
 

@@ -129,7 +129,7 @@ pub fn malformed(what: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("the kernel sent a malformed {what}"))
 }
 
-/// The error for a read that a concurrent change tore.
+/// The error for a read that a concurrent change made inconsistent.
 pub fn changed() -> io::Error {
     io::Error::new(io::ErrorKind::Interrupted, "it kept changing while it was read; the next scan tries again")
 }
@@ -209,7 +209,7 @@ mod tests {
     }
 
     #[test]
-    fn a_torn_dump_is_read_again() {
+    fn an_interrupted_dump_is_read_again() {
         let mut answers = [NLM_F_DUMP_INTR, 0].into_iter().map(|flags| message(NLMSG_DONE, flags, &[0; 4]));
         let dump = || {
             let mut interrupted = false;

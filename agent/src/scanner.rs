@@ -14,11 +14,11 @@ use crate::{
     host::Host,
     links::Links,
     nat::{Legacy, Nftables, Node},
-    outcome::{Outcome, Unread, source},
-    pace::Freshness,
     runtime::{self, Cri, CriSocket},
     sockets::{self, Listeners, Owners, RawSocket},
+    source::{SourceError, SourceResult, source_entry},
     sysctl,
+    throttle::Freshness,
 };
 
 const CNI_LIFETIME: Duration = Duration::from_secs(30);
@@ -42,7 +42,7 @@ impl Default for ScanOptions {
 pub struct Scanner {
     host: Host,
     cri: Cri,
-    cni: Option<(Instant, Outcome<CniNetwork>)>,
+    cni: Option<(Instant, SourceResult<CniNetwork>)>,
     nftables: Nftables,
     legacy: Legacy,
     cilium: Cilium,
@@ -50,9 +50,9 @@ pub struct Scanner {
     owners: Owners,
 }
 
-/// What one scan is to cover.
+/// What one scan reads.
 #[derive(Clone, Copy)]
-pub struct Scope<'a> {
+pub struct ScanPlan<'a> {
     pub freshness: Freshness,
     /// The ports to run the costly dumps for.
     pub inspect: &'a [Port],
@@ -75,23 +75,23 @@ impl Scanner {
         }
     }
 
-    /// Reads the node, with the costly dumps for the ports in `inspect`. What could not be read is told in
+    /// Reads the node, with the costly dumps for the ports in `inspect`. What could not be read is listed in
     /// [`Scan::sources`].
     pub async fn scan(&mut self, inspect: &[Port]) -> Scan {
-        self.scan_within(Scope { freshness: Freshness::Exact, inspect, clients_only_on: None }).await
+        self.scan_with_plan(ScanPlan { freshness: Freshness::Exact, inspect, clients_only_on: None }).await
     }
 
-    pub(crate) async fn scan_within(&mut self, scope: Scope<'_>) -> Scan {
+    pub(crate) async fn scan_with_plan(&mut self, plan: ScanPlan<'_>) -> Scan {
         let mut scan = Scan::default();
-        self.listeners.begin(scope.freshness);
+        self.listeners.begin(plan.freshness);
         // The runtime may keep the scan waiting, so it goes first and the kernel's state is the newest.
-        self.read_runtime(&mut scan, scope.freshness).await;
+        self.read_runtime(&mut scan, plan.freshness).await;
         scan.ephemeral = record(&mut scan, SourceName::Sysctl, sysctl::ephemeral_ports());
         let links = record(&mut scan, SourceName::Links, Links::read()).unwrap_or_default();
         scan.links = links.sorted();
-        self.read_datapaths(&mut scan, scope.freshness).await;
-        self.read_sockets(&mut scan, &links, scope);
-        self.read_flows(&mut scan, scope.inspect);
+        self.read_datapaths(&mut scan, plan.freshness).await;
+        self.read_sockets(&mut scan, &links, plan);
+        self.read_flows(&mut scan, plan.inspect);
         scan.sources.sort_by_key(|source| source.name);
         scan
     }
@@ -116,17 +116,19 @@ impl Scanner {
     }
 
     async fn read_datapaths(&mut self, scan: &mut Scan, freshness: Freshness) {
-        let outcomes = if scan.read(SourceName::Links) {
+        let results = if scan.read(SourceName::Links) {
             let cilium = self.cilium.read(&self.host, &scan.links, freshness).await;
             let node = Node::new(&scan.links);
             let [iptables, native] = self.nftables.read(&mut self.host, &node, freshness);
             [iptables, self.legacy.read(&node, freshness), native, cilium]
         } else {
-            std::array::from_fn(|_| Err(Unread::Failed("rules cannot be followed without the node's addresses".into())))
+            std::array::from_fn(|_| {
+                Err(SourceError::Failed("rules cannot be followed without the node's addresses".into()))
+            })
         };
         let names = [SourceName::IptablesNft, SourceName::IptablesLegacy, SourceName::Nftables, SourceName::Cilium];
-        for (name, outcome) in names.into_iter().zip(outcomes) {
-            let found = record(scan, name, outcome).unwrap_or_default();
+        for (name, result) in names.into_iter().zip(results) {
+            let found = record(scan, name, result).unwrap_or_default();
             scan.mappings.extend(found.mappings);
             scan.undecoded.extend(found.undecoded);
         }
@@ -136,24 +138,24 @@ impl Scanner {
         scan.undecoded.dedup();
     }
 
-    fn read_sockets(&mut self, scan: &mut Scan, links: &Links, scope: Scope) {
-        let (mut listeners, connections) = match self.dump_sockets(scope) {
+    fn read_sockets(&mut self, scan: &mut Scan, links: &Links, plan: ScanPlan) {
+        let (mut listeners, connections) = match self.dump_sockets(plan) {
             Ok(sockets) => sockets,
-            Err(unread) => {
+            Err(source_error) => {
                 let names = [SourceName::Sockets, SourceName::Owners];
-                return scan.sources.extend(names.map(|name| source::<()>(name, &Err(unread.clone()))));
+                return scan.sources.extend(names.map(|name| source_entry::<()>(name, &Err(source_error.clone()))));
             }
         };
         record(scan, SourceName::Sockets, Ok(()));
-        if let Some(requested) = scope.clients_only_on {
+        if let Some(requested) = plan.clients_only_on {
             let claimed = claimed_ports(scan, requested);
-            self.listeners.drop_unsettled(&mut listeners, |socket| {
+            self.listeners.drop_young_clients(&mut listeners, |socket| {
                 sockets::looks_like_client(socket.port, socket.state, scan.ephemeral.as_ref())
                     && !claimed.contains(&socket.port)
             });
         }
-        for socket in listeners.iter().filter(|socket| scope.inspect.contains(&socket.port)) {
-            self.owners.reconsider(socket.inode);
+        for socket in listeners.iter().filter(|socket| plan.inspect.contains(&socket.port)) {
+            self.owners.search_again(socket.inode);
         }
         let all = listeners.iter().chain(connections.iter().flat_map(|(_, sockets)| sockets));
         record(scan, SourceName::Owners, self.owners.find(&all.map(|socket| socket.inode).collect::<HashSet<_>>()));
@@ -164,11 +166,11 @@ impl Scanner {
         }
     }
 
-    fn dump_sockets(&mut self, scope: Scope) -> Outcome<(Vec<RawSocket>, Vec<Connections>)> {
+    fn dump_sockets(&mut self, plan: ScanPlan) -> SourceResult<(Vec<RawSocket>, Vec<Connections>)> {
         let listeners = self.listeners.read()?;
-        let ports: BTreeSet<_> = scope.inspect.iter().copied().collect();
+        let ports: BTreeSet<_> = plan.inspect.iter().copied().collect();
         let connections = ports.into_iter().map(|port| Ok((port, sockets::connections(port, &listeners)?)));
-        let connections = connections.collect::<Outcome<_>>()?;
+        let connections = connections.collect::<SourceResult<_>>()?;
         Ok((listeners, connections))
     }
 
@@ -191,7 +193,7 @@ pub fn claimed_ports(scan: &Scan, requested: &[Port]) -> HashSet<Port> {
 }
 
 /// Notes how reading `name` went, and gives what it read.
-fn record<T>(scan: &mut Scan, name: SourceName, outcome: Outcome<T>) -> Option<T> {
-    scan.sources.push(source(name, &outcome));
-    outcome.ok()
+fn record<T>(scan: &mut Scan, name: SourceName, result: SourceResult<T>) -> Option<T> {
+    scan.sources.push(source_entry(name, &result));
+    result.ok()
 }

@@ -9,20 +9,20 @@ use portdrift_model::{EphemeralPorts, PortRange};
 
 use crate::{
     netlink::malformed,
-    outcome::{Needs, Outcome, Unread},
+    source::{Access, SourceError, SourceResult},
 };
 
-pub fn ephemeral_ports() -> Outcome<EphemeralPorts> {
+pub fn ephemeral_ports() -> SourceResult<EphemeralPorts> {
     let read = || {
         let (range, reserved) = (setting("ipv4/ip_local_port_range")?, setting("ipv4/ip_local_reserved_ports")?);
         parse(&range, &reserved).ok_or_else(|| malformed("port range"))
     };
-    read().map_err(|error| Unread::failed("net.ipv4.ip_local_port_range", &error, Needs::Netlink))
+    read().map_err(|error| SourceError::failed("net.ipv4.ip_local_port_range", &error, Access::Netlink))
 }
 
 /// The text of a setting under `/proc/sys/net`.
 pub fn setting(name: &str) -> io::Result<String> {
-    // A sysctl gives only as much as the first read has room for, and `read_to_string` starts with 32 bytes.
+    // A sysctl gives only as much as fits in the first read, and `read_to_string` starts with 32 bytes.
     let mut file = BufReader::with_capacity(16 * 1024, File::open(format!("/proc/sys/net/{name}"))?);
     Ok(String::from_utf8_lossy(file.fill_buf()?).trim().to_owned())
 }

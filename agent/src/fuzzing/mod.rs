@@ -55,8 +55,8 @@ pub fn xtables(data: &[u8]) -> bool {
 
 /// A legacy table's entries, which are then walked.
 pub fn legacy(bytes: &[u8]) -> bool {
-    let survey = |family| nat::legacy::survey_block(family, bytes, &[(0, "PREROUTING")], &Node::default());
-    FAMILIES.map(survey).into_iter().flatten().any(|found| !found.mappings.is_empty())
+    let read = |family| nat::legacy::mappings_in_block(family, bytes, &[(0, "PREROUTING")], &Node::default());
+    FAMILIES.map(read).into_iter().flatten().any(|found| !found.mappings.is_empty())
 }
 
 /// An nftables message, read as a table, a chain, and a rule that is then walked. Its attribute 100 holds the
@@ -75,11 +75,11 @@ pub fn nftables(message: &[u8]) -> bool {
 
     let _ = (nftables::decode_table(message), nftables::decode_base_chain(message));
     let bases = [Hook::Prerouting, Hook::Output].map(|hook| BaseChain { name: "hostports".into(), hook, priority: 0 });
-    let survey = |family| {
+    let read = |family| {
         let table = nat::dialect::Table { datapath: Datapath::Nftables, family, name: "crio-hostports".into() };
-        nat::survey::survey(&table, &bases, &mut OneRule(message, family), &Node::default())
+        nat::mappings::find_mappings(&table, &bases, &mut OneRule(message, family), &Node::default())
     };
-    FAMILIES.map(survey).into_iter().flatten().any(|found| !found.mappings.is_empty())
+    FAMILIES.map(read).into_iter().flatten().any(|found| !found.mappings.is_empty())
 }
 
 /// One of the functions above.

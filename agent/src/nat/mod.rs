@@ -1,16 +1,16 @@
 //! The NAT rules that take the node's ports, in every netfilter back end.
 //!
 //! [`nftables`] and [`legacy`] decode the kernel's bytes into the one form in [`rule`]. [`walk`] follows packets
-//! through that form, [`dialect`] knows who wrote a rule, and [`survey`] turns the result into mappings.
+//! through that form, [`dialect`] knows who wrote a rule, and [`mappings`] turns the result into mappings.
 
 pub mod dialect;
 pub mod legacy;
+pub mod mappings;
 pub mod nftables;
 mod packet;
 mod ports;
 mod removal;
 pub mod rule;
-pub mod survey;
 mod walk;
 pub mod xtables;
 

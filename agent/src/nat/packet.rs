@@ -1,4 +1,4 @@
-//! The packet that is sent through the rules in thought, and whether it passes a match.
+//! The simulated packet that is sent through the rules, and whether it passes a match.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

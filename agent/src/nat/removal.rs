@@ -15,9 +15,9 @@ pub fn arguments(table: &Table, step: &Step, port: Port, destination: IpAddr) ->
     if table.datapath == Datapath::Nftables {
         return nft(table, step, &protocol, port.number, destination).unwrap_or_default();
     }
-    match (spell(&step.rule, &protocol), step.rule.target_chain()) {
+    match (jump_arguments(&step.rule, &protocol), step.rule.target_chain()) {
         (Some(rule), _) => [words(&["-t", "nat", "-D", &step.chain]), rule].concat(),
-        // A rule is deleted only by its exact text. Emptying the sandbox's own chain does as well.
+        // A rule is deleted only by its exact text. Emptying the sandbox's own chain has the same effect.
         (None, Some(own_chain)) => words(&["-t", "nat", "-F", own_chain]),
         (None, None) => Vec::new(),
     }
@@ -38,18 +38,18 @@ fn nft(table: &Table, step: &Step, protocol: &str, port: u16, destination: IpAdd
 }
 
 /// The text of a jump that tests only protocol and ports.
-fn spell(rule: &Rule, protocol: &str) -> Option<Vec<String>> {
+fn jump_arguments(rule: &Rule, protocol: &str) -> Option<Vec<String>> {
     let Action::Jump(target) = &rule.action else { return None };
-    let mut spelled = words(&["-p", protocol]);
+    let mut arguments = words(&["-p", protocol]);
     for test in &rule.matches {
         match test {
-            Match::Comment(comment) => spelled.extend(words(&["-m", "comment", "--comment", comment])),
+            Match::Comment(comment) => arguments.extend(words(&["-m", "comment", "--comment", comment])),
             Match::In { field, spans, negated: false } if spans.iter().all(|(first, last)| first == last) => {
                 let ports = spans.iter().map(|(port, _)| port.to_string()).collect::<Vec<_>>().join(",");
                 match field {
                     Field::Protocol => {}
-                    Field::Port => spelled.extend(words(&["-m", protocol, "--dport", &ports])),
-                    Field::Multiport => spelled.extend(words(&["-m", "multiport", "--dports", &ports])),
+                    Field::Port => arguments.extend(words(&["-m", protocol, "--dport", &ports])),
+                    Field::Multiport => arguments.extend(words(&["-m", "multiport", "--dports", &ports])),
                     _ => return None,
                 }
             }
@@ -57,7 +57,7 @@ fn spell(rule: &Rule, protocol: &str) -> Option<Vec<String>> {
         }
     }
     rule.exact_values(Field::Protocol).next()?;
-    Some([spelled, words(&["-j", target])].concat())
+    Some([arguments, words(&["-j", target])].concat())
 }
 
 fn words(words: &[&str]) -> Vec<String> {

@@ -87,7 +87,7 @@ pub struct BaseChain {
     pub priority: i32,
 }
 
-/// A rule that a packet passed on its way.
+/// A rule that a packet matched, and where it is.
 #[derive(Clone)]
 pub struct Step {
     pub chain: Rc<str>,

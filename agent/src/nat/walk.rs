@@ -25,12 +25,12 @@ const MAX_STEPS: usize = 20_000_000;
 #[derive(Clone, Default)]
 pub struct Flow {
     pub sure: Ports,
-    /// Those that get there or not, depending on `doubt`.
+    /// Those that get there or not, depending on `condition`.
     pub unsure: Ports,
-    pub doubt: Option<Rc<str>>,
+    pub condition: Option<Rc<str>>,
 }
 
-/// Whether the walk ends where a packet's way would.
+/// Whether the walk stops where a packet would.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Follow,
@@ -38,7 +38,7 @@ pub enum Mode {
     List,
 }
 
-/// Is told of each rule that takes packets: the steps to it, itself last, and the ports that it takes.
+/// Is called for each rule that takes packets: the steps to it, itself last, and the ports that it takes.
 pub type Visitor<'a> = &'a mut dyn FnMut(&[Step], &Flow);
 
 type Chain = Rc<[(Step, Ports)]>;
@@ -53,7 +53,7 @@ pub struct Walker<'a> {
     pub host_ips: BTreeSet<u128>,
 }
 
-struct Trip<'a> {
+struct Walk<'a> {
     packet: Packet<'a>,
     mode: Mode,
     trail: Vec<Step>,
@@ -67,32 +67,32 @@ impl<'a> Walker<'a> {
 
     pub fn walk<'t>(&mut self, chain: &str, packet: Packet<'t>, mode: Mode, visit: Visitor<'t>) -> io::Result<()> {
         let everything = Flow { sure: Ports::all(), ..Flow::default() };
-        self.enter(chain, everything, &mut Trip { packet, mode, trail: Vec::new(), visit }).map(drop)
+        self.enter(chain, everything, &mut Walk { packet, mode, trail: Vec::new(), visit }).map(drop)
     }
 
     /// Sends `flow` through `chain`, and returns the part of it that was accepted and so leaves the table.
-    fn enter(&mut self, chain: &str, mut flow: Flow, trip: &mut Trip) -> io::Result<Flow> {
+    fn enter(&mut self, chain: &str, mut flow: Flow, walk: &mut Walk) -> io::Result<Flow> {
         let mut accepted = Flow::default();
         for (step, ports) in self.load(chain)?.iter() {
             self.steps += 1;
-            if self.steps > MAX_STEPS || trip.trail.len() > MAX_DEPTH {
+            if self.steps > MAX_STEPS || walk.trail.len() > MAX_DEPTH {
                 return Err(io::Error::other("its chains have too many paths to follow"));
             }
-            let Some(matched) = flow.matching(step, ports, trip.packet) else { continue };
-            trip.trail.push(step.clone());
+            let Some(matched) = flow.matching(step, ports, walk.packet) else { continue };
+            walk.trail.push(step.clone());
             let (leaves_chain, leaves_table) = match &step.rule.action {
                 Action::Jump(next) | Action::Goto(next) if !dialect::is_service_chain(self.table, next) => {
-                    (matches!(step.rule.action, Action::Goto(_)), self.enter(next, matched.clone(), trip)?)
+                    (matches!(step.rule.action, Action::Goto(_)), self.enter(next, matched.clone(), walk)?)
                 }
                 Action::Return => (true, Flow::default()),
                 Action::Accept => (true, matched.clone()),
                 _ => {
-                    (trip.visit)(&trip.trail, &matched);
+                    (walk.visit)(&walk.trail, &matched);
                     (false, Flow::default())
                 }
             };
-            trip.trail.pop();
-            if trip.mode == Mode::Follow {
+            walk.trail.pop();
+            if walk.mode == Mode::Follow {
                 flow.remove(if leaves_chain { &matched } else { &leaves_table });
                 accepted.add(&leaves_table);
             }
@@ -123,7 +123,7 @@ impl Flow {
         self.sure.is_empty() && self.unsure.is_empty()
     }
 
-    /// The part that passes the rule of `step`, whose port conditions come to `ports`.
+    /// The part that passes the rule of `step`, whose port conditions allow `ports`.
     fn matching(&self, step: &Step, ports: &Ports, packet: Packet) -> Option<Self> {
         let mut depends_on = None;
         for test in &step.rule.matches {
@@ -134,10 +134,10 @@ impl Flow {
             }
         }
         let mut matched =
-            Self { sure: ports.and(&self.sure), unsure: ports.and(&self.unsure), doubt: self.doubt.clone() };
+            Self { sure: ports.and(&self.sure), unsure: ports.and(&self.unsure), condition: self.condition.clone() };
         if let Some(what) = depends_on {
             matched.unsure = matched.unsure.or(&std::mem::take(&mut matched.sure));
-            matched.doubt = Some(format!("a rule in {} depends on {what}", step.chain).into());
+            matched.condition = Some(format!("a rule in {} depends on {what}", step.chain).into());
         }
         (!matched.is_empty()).then_some(matched)
     }
@@ -146,16 +146,16 @@ impl Flow {
         if !other.is_empty() {
             self.sure = self.sure.or(&other.sure);
             self.unsure = self.unsure.or(&other.unsure).without(&self.sure);
-            self.doubt = other.doubt.clone().or(self.doubt.take());
+            self.condition = other.condition.clone().or(self.condition.take());
         }
     }
 
-    /// What surely left is gone, and what may have left is in doubt.
+    /// What surely left is gone, and what may have left becomes unsure.
     fn remove(&mut self, left: &Self) {
         if !left.is_empty() {
             self.unsure = self.unsure.or(&self.sure.and(&left.unsure)).without(&left.sure);
             self.sure = self.sure.without(&left.sure).without(&left.unsure);
-            self.doubt = left.doubt.clone().or(self.doubt.take());
+            self.condition = left.condition.clone().or(self.condition.take());
         }
     }
 }

@@ -1,18 +1,18 @@
-//! Cuts a scan down to the size that a report may have. A port is told in full or not at all.
+//! Cuts a scan down to the size that a report may have. A port is reported in full or not at all.
 
 use std::collections::{BTreeMap, HashSet};
 
 use portdrift_model::{Origin, Port, Scan, SourceName};
 use serde::Serialize;
 
-use crate::outcome::{Unread, source};
+use crate::source::{SourceError, source_entry};
 
-/// The most JSON that a report's scan comes to.
+/// The largest size of a report's scan, as JSON.
 pub const MAX_BYTES: usize = 128 * 1024;
 const MAX_SANDBOX_BYTES: usize = 88 * 1024;
 const MAX_LINK_BYTES: usize = 16 * 1024;
 const MAX_UNDECODED: usize = 8;
-/// Room for the brackets and keys of lists that are empty while the rest is measured.
+/// Bytes for the brackets and keys of lists that are empty while the rest is measured.
 const SLACK: usize = 64;
 
 /// Keeps the `requested` ports first, then pods' ports, then other mapped ports, then listeners from the lowest up.
@@ -28,17 +28,17 @@ pub fn cap(mut scan: Scan, requested: &[Port]) -> Scan {
     });
     drop_oversized_lists(&mut scan);
 
-    let mut room = MAX_BYTES.saturating_sub(size(&only(scan.clone(), &HashSet::new())) + SLACK);
+    let mut bytes_left = MAX_BYTES.saturating_sub(size(&only(scan.clone(), &HashSet::new())) + SLACK);
     let mut ports: Vec<_> = costs(&scan, requested).into_iter().collect();
-    ports.sort_by_key(|(port, cost)| (cost.urgency, *port));
-    ports.retain(|(_, cost)| room.checked_sub(cost.bytes).map(|left| room = left).is_some());
+    ports.sort_by_key(|(port, cost)| (cost.priority, *port));
+    ports.retain(|(_, cost)| bytes_left.checked_sub(cost.bytes).map(|left| bytes_left = left).is_some());
     scan.complete = ports.into_iter().map(|(port, _)| port).collect();
     scan.complete.sort();
     let kept = scan.complete.iter().copied().collect();
     only(scan, &kept)
 }
 
-/// Part of these lists would pass for the whole, so one that is too long is given up as a source.
+/// Part of these lists would look complete, so one that is too long makes its source fail.
 fn drop_oversized_lists(scan: &mut Scan) {
     let bare = only(Scan { sandboxes: scan.sandboxes.clone(), ..Scan::default() }, &HashSet::new());
     let mut dropped = Vec::new();
@@ -57,13 +57,13 @@ fn drop_oversized_lists(scan: &mut Scan) {
     for (name, what) in dropped {
         let reason = format!("the node has more {what} than fit in a report; run `portdrift check --node` on it");
         for entry in scan.sources.iter_mut().filter(|entry| entry.name == name) {
-            *entry = source::<()>(name, &Err(Unread::Failed(reason.clone())));
+            *entry = source_entry::<()>(name, &Err(SourceError::Failed(reason.clone())));
         }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Urgency {
+enum Priority {
     Requested,
     Pod,
     Mapped,
@@ -71,28 +71,28 @@ enum Urgency {
 }
 
 struct Cost {
-    urgency: Urgency,
+    priority: Priority,
     bytes: usize,
 }
 
 fn costs(scan: &Scan, requested: &[Port]) -> BTreeMap<Port, Cost> {
     let mut costs = BTreeMap::new();
-    let mut charge = |port: Port, urgency: Urgency, bytes: usize| {
-        let cost = costs.entry(port).or_insert_with(|| Cost { urgency, bytes: size(&port) + 1 });
-        *cost = Cost { urgency: cost.urgency.min(urgency), bytes: cost.bytes + bytes + 1 };
+    let mut charge = |port: Port, priority: Priority, bytes: usize| {
+        let cost = costs.entry(port).or_insert_with(|| Cost { priority, bytes: size(&port) + 1 });
+        *cost = Cost { priority: cost.priority.min(priority), bytes: cost.bytes + bytes + 1 };
     };
-    requested.iter().for_each(|&port| charge(port, Urgency::Requested, 0));
+    requested.iter().for_each(|&port| charge(port, Priority::Requested, 0));
     for declared in scan.sandboxes.iter().flat_map(|sandbox| &sandbox.ports) {
-        charge(declared.port, Urgency::Pod, size(declared) + r#","ports":[]"#.len());
+        charge(declared.port, Priority::Pod, size(declared) + r#","ports":[]"#.len());
     }
     for mapping in &scan.mappings {
-        let urgency = if matches!(mapping.origin, Origin::HostPort(_)) { Urgency::Pod } else { Urgency::Mapped };
-        charge(mapping.port, urgency, size(mapping));
+        let priority = if matches!(mapping.origin, Origin::HostPort(_)) { Priority::Pod } else { Priority::Mapped };
+        charge(mapping.port, priority, size(mapping));
     }
-    scan.listeners.iter().for_each(|socket| charge(socket.port, Urgency::Other, size(socket)));
-    scan.inspections.iter().for_each(|inspection| charge(inspection.port, Urgency::Other, size(inspection)));
+    scan.listeners.iter().for_each(|socket| charge(socket.port, Priority::Other, size(socket)));
+    scan.inspections.iter().for_each(|inspection| charge(inspection.port, Priority::Other, size(inspection)));
     for (port, rule) in scan.undecoded.iter().filter_map(|rule| Some((rule.port?, rule))) {
-        charge(port, Urgency::Other, size(rule));
+        charge(port, Priority::Other, size(rule));
     }
     costs
 }
@@ -141,15 +141,15 @@ mod tests {
         assert!(capped.truncated && (MAX_BYTES * 9 / 10..=MAX_BYTES).contains(&size(&capped)));
         assert!([requested, free, declared].into_iter().all(|port| capped.kept(port)));
         assert!(!capped.kept(Port::tcp(57_000)));
-        let told: Vec<_> = capped.listeners.iter().map(|socket| socket.port).collect();
-        assert_eq!(told, capped.complete.iter().copied().filter(|&port| port != free).collect::<Vec<_>>());
+        let reported: Vec<_> = capped.listeners.iter().map(|socket| socket.port).collect();
+        assert_eq!(reported, capped.complete.iter().copied().filter(|&port| port != free).collect::<Vec<_>>());
     }
 
     #[test]
     fn too_many_sandboxes_are_a_failed_source_and_not_a_short_list() {
         let sandboxes = vec![Sandbox { id: "x".repeat(64), ..Sandbox::default() }; 2000];
         let capped =
-            cap(Scan { sandboxes, sources: vec![source(SourceName::Runtime, &Ok(()))], ..Scan::default() }, &[]);
+            cap(Scan { sandboxes, sources: vec![source_entry(SourceName::Runtime, &Ok(()))], ..Scan::default() }, &[]);
         assert_eq!((capped.sandboxes.len(), capped.state(SourceName::Runtime)), (0, SourceState::Failed));
     }
 }

@@ -2,7 +2,7 @@
 
 mod alive;
 mod cap;
-mod draft;
+mod status;
 mod store;
 
 use std::{path::PathBuf, time::Duration};
@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 pub use self::alive::check_alive;
 use self::{
-    draft::Answer,
+    status::Answer,
     store::{Store, Stored},
 };
-use crate::{Error, ScanOptions, Scanner, pace::Freshness, scanner::Scope};
+use crate::{Error, ScanOptions, Scanner, scanner::ScanPlan, throttle::Freshness};
 
 const HEARTBEAT: Duration = Duration::from_secs(300);
 /// However fast requests come, rounds are this far apart.
@@ -39,7 +39,7 @@ pub struct Settings {
     pub alive_file: Option<PathBuf>,
 }
 
-/// Keeps the node's `PortReport` current until it is cancelled. It outlasts any trouble with the API server, and
+/// Keeps the node's `PortReport` current until it is cancelled. It retries when the API server fails, and
 /// fails only if it cannot write its alive file.
 pub async fn run(client: kube::Client, settings: Settings) -> Result<(), Error> {
     let mark_alive = |published| settings.alive_file.as_deref().map_or(Ok(()), |file| alive::write(file, published));
@@ -50,9 +50,9 @@ pub async fn run(client: kube::Client, settings: Settings) -> Result<(), Error> 
     let mut failures = 0;
     loop {
         let next_round = Instant::now() + settings.interval;
-        let outcome = publisher.round().await;
-        mark_alive(outcome.is_ok())?;
-        match outcome {
+        let result = publisher.round().await;
+        mark_alive(result.is_ok())?;
+        match result {
             Ok(()) => {
                 if std::mem::take(&mut failures) > 0 {
                     tracing::info!("the report is published again");
@@ -100,7 +100,7 @@ struct Publisher {
 }
 
 struct Written {
-    essence: Scan,
+    significant: Scan,
     resource_version: Option<String>,
     heartbeat: Instant,
 }
@@ -128,16 +128,17 @@ impl Publisher {
         let is_new_request = self.answered.as_ref() != Some(&request);
         let (freshness, inspect) =
             if is_new_request { (Freshness::Exact, &requested[..]) } else { (Freshness::Routine, &[][..]) };
-        let mut scan = self.scanner.scan_within(Scope { freshness, inspect, clients_only_on: Some(&requested) }).await;
+        let mut scan =
+            self.scanner.scan_with_plan(ScanPlan { freshness, inspect, clients_only_on: Some(&requested) }).await;
         if is_new_request {
             (self.answer, self.answered, self.written) = (Answer::new(&scan), Some(request.clone()), None);
         }
         self.answer.carry_into(&mut scan);
         self.log_sources(&scan);
 
-        let essence = draft::essence(&scan, &requested);
+        let significant = status::significant_part(&scan, &requested);
         let is_current = self.written.as_ref().is_some_and(|written| {
-            written.essence == essence
+            written.significant == significant
                 && written.resource_version == stored.metadata.resource_version
                 && written.heartbeat > Instant::now()
         });
@@ -145,7 +146,7 @@ impl Publisher {
             self.stored = Some(stored);
             return Ok(());
         }
-        let status = draft::status(scan, &requested, request.1, Timestamp::now());
+        let status = status::status(scan, &requested, request.1, Timestamp::now());
         let stored = self.store.write(&stored, &status).await?;
         tracing::debug!(
             generation = request.1,
@@ -154,7 +155,8 @@ impl Publisher {
             "wrote the report"
         );
         let heartbeat = Instant::now() + HEARTBEAT.mul_f64(0.8 + 0.2 * fastrand::f64());
-        self.written = Some(Written { essence, resource_version: stored.metadata.resource_version.clone(), heartbeat });
+        self.written =
+            Some(Written { significant, resource_version: stored.metadata.resource_version.clone(), heartbeat });
         self.stored = Some(stored);
         Ok(())
     }

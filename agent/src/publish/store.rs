@@ -28,7 +28,7 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// Tells one scan request from another, even across a report that was made anew.
+    /// Identifies a scan request, even if the report was created again.
     pub fn request_id(&self) -> (Option<String>, i64) {
         (self.metadata.uid.clone(), self.metadata.generation.unwrap_or(0))
     }
@@ -78,7 +78,7 @@ impl Store {
         }
     }
 
-    /// The Node owns the report, so the garbage collector removes that of a Node that is deleted or made anew.
+    /// The Node owns the report, so the garbage collector removes that of a Node that is deleted or created again.
     async fn create(&self) -> Result<Stored, Error> {
         let nodes = Api::<Node>::all(self.client.clone());
         let node = in_time("read the Node that --node names", nodes.get_metadata(&self.node)).await?;

@@ -8,7 +8,7 @@ use std::{
 use portdrift_model::Sandbox;
 
 use super::messages::Container;
-use crate::pace::Freshness;
+use crate::throttle::Freshness;
 
 const ANNOTATION: &str = "io.kubernetes.pod.terminationGracePeriod";
 /// Kubernetes' default. Leaving it out keeps reports small, and spares a write for each new pod.

@@ -19,8 +19,8 @@ use sha2::{Digest, Sha256};
 use self::{grace::GraceLookup, grpc::Channel, messages::*};
 use crate::{
     host::Host,
-    outcome::{Needs, Outcome, Unread},
-    pace::Freshness,
+    source::{Access, SourceError, SourceResult},
+    throttle::Freshness,
 };
 
 /// Plain containerd is late in the list, as Docker brings one along on nodes whose kubelet uses another runtime.
@@ -33,8 +33,8 @@ const USUAL_SOCKETS: [&str; 7] = [
     "/run/containerd/containerd.sock",
     "/run/dockershim.sock",
 ];
-/// How long one scan waits for the statuses of new sandboxes. The next goes on where it stopped.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long one scan waits for the statuses of new sandboxes. The next continues where it stopped.
+const STATUS_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 /// Where the container runtime listens.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl Cri {
         Self { socket, session: None, has_answered: false }
     }
 
-    pub async fn read(&mut self, host: &Host, freshness: Freshness) -> Outcome<(Runtime, Vec<Sandbox>)> {
+    pub async fn read(&mut self, host: &Host, freshness: Freshness) -> SourceResult<(Runtime, Vec<Sandbox>)> {
         // A runtime without sandboxes may be the wrong one of two, so the search is repeated.
         let kept = self.session.take().filter(|session| !session.channel.is_closed() && !session.sandboxes.is_empty());
         let session = match kept {
@@ -76,22 +76,22 @@ impl Cri {
             None => self.session.insert(Self::find(&self.socket, host, self.has_answered).await?),
         };
         self.has_answered = true;
-        session.refresh().await.map_err(|error| unread(Path::new(&session.runtime.socket), &error))?;
+        session.refresh().await.map_err(|error| source_error(Path::new(&session.runtime.socket), &error))?;
         session.read_grace_periods(freshness).await;
         Ok((session.runtime.clone(), session.sandboxes.values().cloned().collect()))
     }
 
-    /// The CNI configuration that containerd has loaded. Other runtimes do not tell theirs.
+    /// The CNI configuration that containerd has loaded. Other runtimes do not report theirs.
     pub async fn loaded_cni(&mut self) -> Option<String> {
         let channel = &mut self.session.as_mut()?.channel;
         channel.call::<StatusResponse>("Status", &StatusRequest { verbose: true }).await.ok()?.info.remove("cniconfig")
     }
 
     /// The first runtime that has sandboxes. An idle one counts only if no other failed to answer.
-    async fn find(socket: &CriSocket, host: &Host, has_answered: bool) -> Outcome<Session> {
+    async fn find(socket: &CriSocket, host: &Host, has_answered: bool) -> SourceResult<Session> {
         let candidates: Vec<PathBuf> = match socket {
             CriSocket::Off => {
-                return Err(Unread::Absent("the CRI socket is turned off (the chart's cri.enabled)".into()));
+                return Err(SourceError::Absent("the CRI socket is turned off (the chart's cri.enabled)".into()));
             }
             CriSocket::At(path) => vec![path.clone()],
             CriSocket::Find => USUAL_SOCKETS.map(PathBuf::from).into(),
@@ -103,13 +103,15 @@ impl Cri {
                 Ok((session, false)) => idle = idle.or(Some(session)),
                 // Docker's containerd has CRI turned off.
                 Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::Unsupported) => {}
-                Err(error) => failure = failure.or(Some(unread(path, &error))),
+                Err(error) => failure = failure.or(Some(source_error(path, &error))),
             }
         }
         let missing = || match socket {
-            _ if has_answered => Unread::Failed("the runtime's CRI socket is gone: is the runtime running?".into()),
-            CriSocket::At(path) => Unread::Absent(format!("no runtime serves CRI v1 at {}", path.display())),
-            _ => Unread::Absent("no CRI socket found at the usual paths; name it with --cri-socket".into()),
+            _ if has_answered => {
+                SourceError::Failed("the runtime's CRI socket is gone: is the runtime running?".into())
+            }
+            CriSocket::At(path) => SourceError::Absent(format!("no runtime serves CRI v1 at {}", path.display())),
+            _ => SourceError::Absent("no CRI socket found at the usual paths; name it with --cri-socket".into()),
         };
         failure.map_or_else(|| idle.ok_or_else(missing), Err)
     }
@@ -140,8 +142,8 @@ impl Session {
         self.grace.retain(&self.sandboxes);
         ready.retain(|id| !self.sandboxes.contains_key(id));
         for id in ready {
-            if started.elapsed() > PATIENCE {
-                return Err(io::Error::other("it answers too slowly; the next scan goes on"));
+            if started.elapsed() > STATUS_TIME_LIMIT {
+                return Err(io::Error::other("it answers too slowly; the next scan continues"));
             }
             let request = PodSandboxStatusRequest { pod_sandbox_id: id.clone(), verbose: true };
             match self.channel.call::<PodSandboxStatusResponse>("PodSandboxStatus", &request).await {
@@ -168,8 +170,8 @@ impl Session {
     }
 }
 
-fn unread(socket: &Path, error: &io::Error) -> Unread {
-    Unread::failed(&format!("the runtime at {}", socket.display()), error, Needs::HostFiles)
+fn source_error(socket: &Path, error: &io::Error) -> SourceError {
+    SourceError::failed(&format!("the runtime at {}", socket.display()), error, Access::HostFiles)
 }
 
 /// Replaces the hash that CRI-O's maps carry with the id of the ready sandbox that has it.

@@ -7,7 +7,7 @@ use portdrift_model::Process;
 
 /// What `paths`, one for each hierarchy, say of a process. The rest of the result is left empty.
 pub fn membership<'a>(paths: impl Iterator<Item = &'a str>) -> Process {
-    let detail = |told: &Process| (told.pod_uid.is_some(), told.container_id.is_some(), told.unit.is_some());
+    let detail = |found: &Process| (found.pod_uid.is_some(), found.container_id.is_some(), found.unit.is_some());
     paths.map(read_path).max_by_key(detail).unwrap_or_default()
 }
 

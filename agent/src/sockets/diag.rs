@@ -106,7 +106,7 @@ mod tests {
         let locals = [1, 2].map(|host| [&2u16.to_ne_bytes()[..], &[0x1f, 0x90, 10, 0, 0, host], &[0; 120]].concat());
         message.extend(netlink::attribute(INET_DIAG_LOCALS, &locals.concat()));
         let sockets = decode(&message, Protocol::Sctp, SocketState::Listening).unwrap();
-        let told: Vec<_> = sockets.iter().map(|socket| format!("{} {}", socket.address, socket.port)).collect();
-        assert_eq!(told, ["10.0.0.1 8080/SCTP", "10.0.0.2 8080/SCTP"]);
+        let found: Vec<_> = sockets.iter().map(|socket| format!("{} {}", socket.address, socket.port)).collect();
+        assert_eq!(found, ["10.0.0.1 8080/SCTP", "10.0.0.2 8080/SCTP"]);
     }
 }

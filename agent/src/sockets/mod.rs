@@ -18,44 +18,44 @@ use portdrift_model::{EphemeralPorts, Port, Protocol, Socket, SocketState};
 pub use self::{diag::RawSocket, owners::Owners};
 use crate::{
     links::Links,
-    outcome::{Needs, Outcome, Unread},
-    pace::{Freshness, Pace},
+    source::{Access, SourceError, SourceResult},
+    throttle::{Freshness, Throttle},
 };
 
 /// A socket that looks like a client's and has lived this long is more likely a server's.
-const SETTLED: Duration = Duration::from_secs(60);
+const SERVER_MIN_AGE: Duration = Duration::from_secs(60);
 
-/// Reads the listeners, and remembers what spares the next scan work.
+/// Reads the listeners, and remembers what saves the next scan work.
 #[derive(Default)]
 pub struct Listeners {
     bound: Vec<RawSocket>,
-    bound_pace: Pace,
+    bound_throttle: Throttle,
     bound_search: Option<io::Result<BoundSearch>>,
     first_seen: HashMap<u32, Instant>,
 }
 
-type BoundSearch = JoinHandle<io::Result<(Vec<RawSocket>, Pace)>>;
+type BoundSearch = JoinHandle<io::Result<(Vec<RawSocket>, Throttle)>>;
 
 impl Listeners {
     /// Finding bound sockets walks every connection of the machine, so it runs beside the rest of a scan.
     pub fn begin(&mut self, freshness: Freshness) {
         let search = || {
-            let (started, mut pace) = (Instant::now(), Pace::default());
+            let (started, mut throttle) = (Instant::now(), Throttle::default());
             let bound = diag::dump(Protocol::Tcp, SocketState::Bound, None)?;
-            pace.rest(started);
-            Ok((bound, pace))
+            throttle.record_read(started);
+            Ok((bound, throttle))
         };
         // A new thread is in the network namespace of this one, which one from a pool need not be.
-        self.bound_search = self.bound_pace.is_due(freshness).then(|| thread::Builder::new().spawn(search));
+        self.bound_search = self.bound_throttle.is_due(freshness).then(|| thread::Builder::new().spawn(search));
     }
 
-    pub fn read(&mut self) -> Outcome<Vec<RawSocket>> {
-        self.dump().map_err(unread)
+    pub fn read(&mut self) -> SourceResult<Vec<RawSocket>> {
+        self.dump().map_err(source_error)
     }
 
     fn dump(&mut self) -> io::Result<Vec<RawSocket>> {
         if let Some(search) = self.bound_search.take() {
-            (self.bound, self.bound_pace) = search?.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+            (self.bound, self.bound_throttle) = search?.join().unwrap_or_else(|panic| resume_unwind(panic))?;
         }
         let mut sockets = Vec::new();
         for protocol in [Protocol::Tcp, Protocol::Udp, Protocol::Sctp].into_iter().filter(|&known| kernel_has(known)) {
@@ -68,26 +68,26 @@ impl Listeners {
     }
 
     /// Drops the young sockets among those that `may_be_client` picks.
-    pub fn drop_unsettled(&mut self, sockets: &mut Vec<RawSocket>, may_be_client: impl Fn(&RawSocket) -> bool) {
+    pub fn drop_young_clients(&mut self, sockets: &mut Vec<RawSocket>, may_be_client: impl Fn(&RawSocket) -> bool) {
         let earlier = std::mem::take(&mut self.first_seen);
         sockets.retain(|socket| {
             !may_be_client(socket) || {
                 let since = earlier.get(&socket.inode).copied().unwrap_or_else(Instant::now);
                 self.first_seen.insert(socket.inode, since);
-                since.elapsed() >= SETTLED
+                since.elapsed() >= SERVER_MIN_AGE
             }
         });
     }
 }
 
-/// A resolver's UDP socket, or a TCP socket between `bind` and `connect`, cannot be told from a server's.
+/// A resolver's UDP socket, or a TCP socket between `bind` and `connect`, looks the same as a server's.
 pub fn looks_like_client(port: Port, state: SocketState, ephemeral: Option<&EphemeralPorts>) -> bool {
     (port.protocol == Protocol::Udp || state == SocketState::Bound)
         && ephemeral.is_some_and(|ephemeral| ephemeral.hands_out(port.number))
 }
 
 /// The outgoing connections whose source port is `port`. Those that a listener accepted are not among them.
-pub fn connections(port: Port, listeners: &[RawSocket]) -> Outcome<Vec<RawSocket>> {
+pub fn connections(port: Port, listeners: &[RawSocket]) -> SourceResult<Vec<RawSocket>> {
     if port.number == 0 || !kernel_has(port.protocol) {
         return Ok(Vec::new());
     }
@@ -96,7 +96,7 @@ pub fn connections(port: Port, listeners: &[RawSocket]) -> Outcome<Vec<RawSocket
         .filter(|listener| listener.port == port && listener.state == SocketState::Listening)
         .map(unowned)
         .collect();
-    let mut sockets = diag::dump(port.protocol, SocketState::Connected, Some(port.number)).map_err(unread)?;
+    let mut sockets = diag::dump(port.protocol, SocketState::Connected, Some(port.number)).map_err(source_error)?;
     // A connection without an inode was closed, and only waits for the kernel to forget it.
     sockets.retain(|socket| socket.inode != 0 && !accepting.iter().any(|listener| listener.holds(socket.address)));
     sockets.sort_by_key(|socket| (socket.address, socket.inode));
@@ -109,7 +109,7 @@ pub fn describe(sockets: &[RawSocket], owners: &Owners, links: &Links) -> Vec<So
     let mut described: Vec<_> = sockets
         .iter()
         // A time server binds to each pod's link, and those sockets come and go with the pods.
-        .filter(|socket| !links.is_pods(socket.link))
+        .filter(|socket| !links.is_pod_link(socket.link))
         .map(|socket| {
             let device = (socket.link != 0).then(|| links.name(socket.link));
             Socket { device, process: owners.of(socket.inode).cloned(), ..unowned(socket) }
@@ -134,12 +134,12 @@ fn kernel_has(protocol: Protocol) -> bool {
     protocol != Protocol::Sctp || Path::new("/proc/thread-self/net/sctp").exists()
 }
 
-fn unread(error: io::Error) -> Unread {
+fn source_error(error: io::Error) -> SourceError {
     match error.kind() {
-        io::ErrorKind::NotFound => Unread::Failed(
+        io::ErrorKind::NotFound => SourceError::Failed(
             "the kernel lists no sockets of one protocol: it needs tcp_diag and udp_diag, and with SCTP sctp_diag"
                 .into(),
         ),
-        _ => Unread::failed("sockets", &error, Needs::Netlink),
+        _ => SourceError::failed("sockets", &error, Access::Netlink),
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use portdrift_model::Process;
 
 use super::cgroup;
-use crate::outcome::{Needs, Outcome, Unread};
+use crate::source::{Access, SourceError, SourceResult};
 
 /// Servers open their listeners early. Looking at every process's first descriptors before anyone's later ones
 /// usually ends the search without reading those of 100,000 connections.
@@ -23,7 +23,7 @@ const SEARCHES: u8 = 2;
 pub struct Owners {
     found: HashMap<u32, Holder>,
     failed_searches: HashMap<u32, u8>,
-    refusal: Option<Unread>,
+    denial: Option<SourceError>,
 }
 
 struct Holder {
@@ -40,12 +40,12 @@ impl Owners {
     }
 
     /// Looks for the owner of `inode` again, even if earlier searches gave up.
-    pub fn reconsider(&mut self, inode: u32) {
+    pub fn search_again(&mut self, inode: u32) {
         self.failed_searches.remove(&inode);
     }
 
-    /// Finds the owners of `inodes` and forgets all others. Fails if one may be behind a refusal.
-    pub fn find(&mut self, inodes: &HashSet<u32>) -> Outcome<()> {
+    /// Finds the owners of `inodes` and forgets all others. Fails if access to a possible owner was denied.
+    pub fn find(&mut self, inodes: &HashSet<u32>) -> SourceResult<()> {
         self.found.retain(|inode, holder| {
             inodes.contains(inode) && socket_behind(&holder.descriptor).is_ok_and(|held| held == Some(*inode))
         });
@@ -54,22 +54,22 @@ impl Owners {
         let unknown = inodes.iter().copied().filter(|inode| *inode != 0 && !self.found.contains_key(inode));
         let wanted: HashSet<_> = unknown.filter(is_worth_searching).collect();
         if !wanted.is_empty() {
-            self.refusal =
-                self.search(wanted).err().map(|error| Unread::failed("/proc/PID/fd", &error, Needs::HostFiles));
+            self.denial =
+                self.search(wanted).err().map(|error| SourceError::failed("/proc/PID/fd", &error, Access::HostFiles));
         }
-        self.refusal.clone().filter(|_| !self.failed_searches.is_empty()).map_or(Ok(()), Err)
+        self.denial.clone().filter(|_| !self.failed_searches.is_empty()).map_or(Ok(()), Err)
     }
 
     fn search(&mut self, mut wanted: HashSet<u32>) -> io::Result<()> {
         let mut pids: Vec<u32> =
             fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
-        let mut refusal = None;
+        let mut denial = None;
         for descriptors in [0..EARLY_DESCRIPTORS, EARLY_DESCRIPTORS..usize::MAX] {
             pids.retain(|&pid| match self.search_process(pid, descriptors.clone(), &wanted) {
                 Ok(has_more) => has_more,
                 Err(error) => {
                     if error.kind() == io::ErrorKind::PermissionDenied && is_running(pid) {
-                        refusal = Some(error);
+                        denial = Some(error);
                     }
                     false
                 }
@@ -83,7 +83,7 @@ impl Owners {
         for inode in wanted {
             *self.failed_searches.entry(inode).or_default() += 1;
         }
-        refusal.map_or(Ok(()), Err)
+        denial.map_or(Ok(()), Err)
     }
 
     /// Looks at some of the descriptors of `pid`, and says whether it has more.

@@ -161,8 +161,9 @@ fn predictions_agree_with_the_kernel_in_1000_arrangements() {
     let sink_ports =
         (FIRST_SINK..FIRST_SINK + MAX_RULES).flat_map(|number| PROTOCOLS.map(|protocol| Port { number, protocol }));
     let sinks: Vec<_> = sink_ports.map(|port| Receiver::new(port, ip("::"), false).unwrap()).collect();
-    let ways = ADDRESSES.map(ip).into_iter().flat_map(|address| [(Hook::Output, address), (Hook::Prerouting, address)]);
-    let ways: Vec<_> = ways.filter(|(hook, address)| *hook == Hook::Output || !address.is_loopback()).collect();
+    let paths =
+        ADDRESSES.map(ip).into_iter().flat_map(|address| [(Hook::Output, address), (Hook::Prerouting, address)]);
+    let paths: Vec<_> = paths.filter(|(hook, address)| *hook == Hook::Output || !address.is_loopback()).collect();
     let mut tally = BTreeMap::<&str, usize>::new();
 
     for load in 0..LOADS {
@@ -177,7 +178,7 @@ fn predictions_agree_with_the_kernel_in_1000_arrangements() {
         assert!(scan.knows_mappings(Port::tcp(1)), "{:?} {:?}", scan.sources, scan.undecoded);
 
         for port in numbers.flat_map(|number| PROTOCOLS.map(|protocol| Port { number, protocol })) {
-            for &(hook, destination) in &ways {
+            for &(hook, destination) in &paths {
                 send(&node, hook, destination, port, &marker);
                 let candidates = sinks.iter().chain(listeners.iter().filter(|listener| listener.port == port));
                 let mut reached = candidates.filter(|one| one.port.protocol == port.protocol && one.was_reached());

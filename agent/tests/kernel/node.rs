@@ -90,8 +90,8 @@ impl Node {
 pub fn describe(mapping: &Mapping) -> String {
     let who = match mapping.origin.clone() {
         Origin::HostPort(hint) => {
-            let told = [hint.network, hint.sandbox, hint.sandbox_hash, hint.pod, hint.pod_uid];
-            format!("pod {}", told.into_iter().flatten().collect::<Vec<_>>().join(" "))
+            let names = [hint.network, hint.sandbox, hint.sandbox_hash, hint.pod, hint.pod_uid];
+            format!("pod {}", names.into_iter().flatten().collect::<Vec<_>>().join(" "))
         }
         Origin::NodePort { service } => format!("nodeport {}", service.unwrap_or_default()),
         Origin::ExternalIp { service } => format!("external {}", service.unwrap_or_default()),

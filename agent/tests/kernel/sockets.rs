@@ -38,18 +38,18 @@ fn listeners_are_those_that_ss_lists() {
     };
     let expected: BTreeSet<_> = sh("ss -Hlntu").lines().map(line).collect();
     let scan = node.scan();
-    let told = scan.listeners.iter().map(|socket| match socket.dual_stack {
+    let found = scan.listeners.iter().map(|socket| match socket.dual_stack {
         true => format!("{} *:{}", socket.port.protocol, socket.port.number),
         false => format!("{} {}", socket.port.protocol, SocketAddr::new(socket.address, socket.port.number)),
     });
-    assert_eq!(told.collect::<BTreeSet<_>>(), expected);
+    assert_eq!(found.collect::<BTreeSet<_>>(), expected);
     assert_eq!(expected.len(), held.len());
     assert!(scan.listeners.iter().all(|socket| socket.process.as_ref().unwrap().pid == std::process::id()));
 }
 
 #[test]
 #[ignore = "needs root: run tests/run"]
-fn a_bound_socket_is_told_by_kernels_that_list_it() {
+fn a_bound_socket_is_found_by_kernels_that_list_it() {
     let mut node = Node::new();
     let socket = open(Protocol::Tcp, ip("0.0.0.0"));
     bind(&socket, ip("0.0.0.0"), 7000).unwrap();

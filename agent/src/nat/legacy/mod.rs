@@ -19,15 +19,15 @@ use self::entries::Entries;
 use super::{
     Translations,
     dialect::Table,
+    mappings::find_mappings,
     packet::Node,
     rule::{BaseChain, padded},
-    survey::survey,
 };
 use crate::{
     bytes::{FAMILIES, Fields},
     netlink::{self, malformed},
-    outcome::{Needs, Outcome, Unread},
-    pace::{Freshness, Pace},
+    source::{Access, SourceError, SourceResult},
+    throttle::{Freshness, Throttle},
 };
 
 const SO_GET_INFO: i32 = 64;
@@ -42,19 +42,19 @@ const BUILTIN: [(usize, &str); 4] = [(0, "PREROUTING"), (1, "INPUT"), (3, "OUTPU
 /// A table's family and its `ipt_getinfo`.
 type Info = (Family, Vec<u8>);
 
-/// Reads both families' tables, and remembers what they came to.
+/// Reads both families' tables, and remembers their translations.
 #[derive(Default)]
 pub struct Legacy {
     /// The tables have no generation, so a change that keeps their sizes shows only in a full read.
-    pace: Pace,
+    throttle: Throttle,
     last: Option<(Vec<Info>, Node, Translations)>,
 }
 
 impl Legacy {
-    pub fn read(&mut self, node: &Node, freshness: Freshness) -> Outcome<Translations> {
+    pub fn read(&mut self, node: &Node, freshness: Freshness) -> SourceResult<Translations> {
         netlink::consistently(|| self.read_once(node, freshness))
-            .map_err(|error| Unread::failed("legacy iptables", &error, Needs::NetAdmin))?
-            .ok_or_else(|| Unread::Absent("legacy iptables has no nat table".into()))
+            .map_err(|error| SourceError::failed("legacy iptables", &error, Access::NetAdmin))?
+            .ok_or_else(|| SourceError::Absent("legacy iptables has no nat table".into()))
     }
 
     fn read_once(&mut self, node: &Node, freshness: Freshness) -> io::Result<Option<Translations>> {
@@ -69,7 +69,7 @@ impl Legacy {
         }
         if let Some((last_infos, last_node, found)) = &self.last
             && (last_infos, last_node) == (&infos, node)
-            && !self.pace.is_due(freshness)
+            && !self.throttle.is_due(freshness)
         {
             return Ok(Some(found.clone()));
         }
@@ -77,7 +77,7 @@ impl Legacy {
         for (family, info) in &infos {
             found.extend(read_table(*family, info, node)?);
         }
-        self.pace.rest(started);
+        self.throttle.record_read(started);
         self.last = Some((infos, node.clone(), found.clone()));
         Ok(Some(found))
     }
@@ -106,11 +106,11 @@ fn read_table(family: Family, info: &[u8], node: &Node) -> io::Result<Translatio
     }
     let offset = |&(hook, name)| Ok((word(NAME_LENGTH + 4 + 4 * hook)? as usize, name));
     let builtin = BUILTIN.iter().map(offset).collect::<io::Result<Vec<_>>>()?;
-    survey_block(family, &block[ENTRIES_HEADER..], &builtin, node)
+    mappings_in_block(family, &block[ENTRIES_HEADER..], &builtin, node)
 }
 
 /// The mappings in a table's entries.
-pub fn survey_block(
+pub fn mappings_in_block(
     family: Family,
     block: &[u8],
     builtin: &[(usize, &'static str)],
@@ -122,7 +122,7 @@ pub fn survey_block(
         hook,
         priority: NAT_PRIORITY,
     });
-    survey(&Table { datapath: Datapath::IptablesLegacy, family, name: "nat".into() }, &bases, &mut entries, node)
+    find_mappings(&Table { datapath: Datapath::IptablesLegacy, family, name: "nat".into() }, &bases, &mut entries, node)
 }
 
 /// Passes `buffer` to the kernel, which reads the question from it and writes the answer over it.

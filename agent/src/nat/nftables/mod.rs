@@ -22,16 +22,16 @@ use self::{consistent::Attempt, sets::Element};
 use super::{
     Translations,
     dialect::Table,
+    mappings::find_mappings,
     packet::Node,
     rule::{BaseChain, Chains, Rule},
-    survey::survey,
 };
 use crate::{
     bytes::{self, FAMILIES, Fields},
     host::Host,
     netlink::{self, Attributes, Netlink, malformed},
-    outcome::{Needs, Outcome, Unread},
-    pace::{Freshness, LONGEST_REST},
+    source::{Access, SourceError, SourceResult},
+    throttle::{Freshness, MAX_AGE},
 };
 
 const SUBSYSTEM: u16 = 10 << 8;
@@ -83,14 +83,16 @@ pub struct Nftables {
 
 impl Nftables {
     /// The translations of iptables-nft, and those of native tables.
-    pub fn read(&mut self, host: &mut Host, node: &Node, freshness: Freshness) -> [Outcome<Translations>; 2] {
+    pub fn read(&mut self, host: &mut Host, node: &Node, freshness: Freshness) -> [SourceResult<Translations>; 2] {
         let read = if host.would_load("nf_tables") { Ok(Found::default()) } else { self.read_whole(node, freshness) };
         match read {
             Ok(Found { iptables, native }) => [
-                iptables.ok_or_else(|| Unread::Absent("iptables-nft has no nat table".into())),
-                native.ok_or_else(|| Unread::Absent("no native nftables table has a NAT chain".into())),
+                iptables.ok_or_else(|| SourceError::Absent("iptables-nft has no nat table".into())),
+                native.ok_or_else(|| SourceError::Absent("no native nftables table has a NAT chain".into())),
             ],
-            Err(error) => ["iptables-nft", "nftables"].map(|what| Err(Unread::failed(what, &error, Needs::NetAdmin))),
+            Err(error) => {
+                ["iptables-nft", "nftables"].map(|what| Err(SourceError::failed(what, &error, Access::NetAdmin)))
+            }
         }
     }
 
@@ -98,7 +100,7 @@ impl Nftables {
     /// that would be gone in the next.
     fn read_whole(&mut self, node: &Node, freshness: Freshness) -> io::Result<Found> {
         let read = self.read_if_changed(node);
-        let is_recent = freshness == Freshness::Routine && self.read_at.is_some_and(|at| at.elapsed() < LONGEST_REST);
+        let is_recent = freshness == Freshness::Routine && self.read_at.is_some_and(|at| at.elapsed() < MAX_AGE);
         match (&read, &self.last) {
             (Ok(_), _) => self.read_at = Some(Instant::now()),
             (Err(error), Some((.., found))) if error.kind() == io::ErrorKind::Interrupted && is_recent => {
@@ -192,7 +194,7 @@ fn read_tables(node: &Node) -> io::Result<(Found, u64)> {
                 (&id, handle, &bases).hash(&mut content);
                 let mut chains =
                     TableChains { id: &id, family, rules: &mut rules, sets: &mut sets, content: &mut content };
-                all.get_or_insert_default().extend(survey(&table, &bases, &mut chains, node)?);
+                all.get_or_insert_default().extend(find_mappings(&table, &bases, &mut chains, node)?);
             }
         }
     }

@@ -23,37 +23,42 @@ use super::{
 const MAX_PORTS_OF_A_RULE: usize = 256;
 
 /// The mappings of `table`, which packets enter by `bases`.
-pub fn survey(table: &Table, bases: &[BaseChain], chains: &mut dyn Chains, node: &Node) -> io::Result<Translations> {
-    let mut survey = Survey { table, node, walker: Walker::new(table, chains), undecoded: BTreeSet::new() };
-    let listed = survey.list_host_ports()?;
+pub fn find_mappings(
+    table: &Table,
+    bases: &[BaseChain],
+    chains: &mut dyn Chains,
+    node: &Node,
+) -> io::Result<Translations> {
+    let mut finder = Finder { table, node, walker: Walker::new(table, chains), undecoded: BTreeSet::new() };
+    let listed = finder.list_host_ports()?;
     // Keyed by the mapping without its places, so that both hooks fill in one entry.
     let mut placed = BTreeMap::<Mapping, Mapping>::new();
     for base in bases {
-        for (place, mapping) in survey.follow(base)? {
+        for (place, mapping) in finder.follow(base)? {
             let entry = placed.entry(Mapping { skips_loopback: false, ..mapping.clone() }).or_insert(mapping.clone());
             entry.skips_loopback |= mapping.skips_loopback;
-            let turn = if base.hook == Hook::Prerouting { &mut entry.prerouting } else { &mut entry.output };
-            *turn = Some(turn.map_or(place, |earlier| earlier.min(place)));
+            let slot = if base.hook == Hook::Prerouting { &mut entry.prerouting } else { &mut entry.output };
+            *slot = Some(slot.map_or(place, |earlier| earlier.min(place)));
         }
     }
     for mapping in listed {
         placed.entry(mapping.clone()).or_insert(mapping);
     }
-    Ok(Translations { mappings: placed.into_values().collect(), undecoded: survey.undecoded.into_iter().collect() })
+    Ok(Translations { mappings: placed.into_values().collect(), undecoded: finder.undecoded.into_iter().collect() })
 }
 
-struct Survey<'a> {
+struct Finder<'a> {
     table: &'a Table,
     node: &'a Node,
     walker: Walker<'a>,
     undecoded: BTreeSet<Undecoded>,
 }
 
-/// For each port and way through the rules, in the order that packets try them: the steps, and the destination
+/// For each port and path through the rules, in the order that packets try them: the steps, and the destination
 /// addresses that get to the end.
 type Hits = BTreeMap<(Port, Vec<usize>), (Vec<Step>, Vec<IpAddr>)>;
 
-impl Survey<'_> {
+impl Finder<'_> {
     /// Every hostPort rule, whether or not a packet reaches it.
     fn list_host_ports(&mut self) -> io::Result<Vec<Mapping>> {
         let (mut mappings, wildcard) = (Vec::new(), self.table.family.wildcard());
@@ -72,7 +77,7 @@ impl Survey<'_> {
         Ok(mappings)
     }
 
-    /// The mappings that packets reach from `base`, each with its turn.
+    /// The mappings that packets reach from `base`, each with its place in the order.
     fn follow(&mut self, base: &BaseChain) -> io::Result<Vec<(Place, Mapping)>> {
         let loopback = packet::loopback(self.table.family);
         let mut destinations: BTreeSet<_> = self.node.destinations(self.table.family).collect();
@@ -132,13 +137,13 @@ impl Survey<'_> {
             if let Action::Opaque(what) = &last.rule.action {
                 return give_up(&flow.sure.or(&flow.unsure), &format!("a rule ends in {what}"));
             }
-            give_up(&flow.unsure, flow.doubt.as_deref().unwrap_or_default());
+            give_up(&flow.unsure, flow.condition.as_deref().unwrap_or_default());
             if certain.len() > MAX_PORTS_OF_A_RULE {
                 return give_up(certain, &format!("a rule translates more than {MAX_PORTS_OF_A_RULE} ports"));
             }
             for port in certain.iter() {
-                let way = trail.iter().map(|step| step.position).collect();
-                hits.entry((port, way)).or_insert_with(|| (trail.to_vec(), Vec::new())).1.push(destination);
+                let path = trail.iter().map(|step| step.position).collect();
+                hits.entry((port, path)).or_insert_with(|| (trail.to_vec(), Vec::new())).1.push(destination);
             }
         };
         self.walker.walk(chain, Packet { node: self.node, hook, destination }, mode, &mut visit)

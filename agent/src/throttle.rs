@@ -3,33 +3,33 @@
 use std::time::{Duration, Instant};
 
 /// A read is repeated after this many times its own duration, which holds it to 0.1% of a core.
-const REST_FACTOR: u32 = 1000;
+const DELAY_FACTOR: u32 = 1000;
 /// The oldest that any part of a routine scan may be.
-pub const LONGEST_REST: Duration = Duration::from_secs(60);
+pub const MAX_AGE: Duration = Duration::from_secs(60);
 
 /// How current a scan must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Freshness {
-    /// Somebody asked for it: read everything now.
+    /// A requested scan: read everything now.
     Exact,
-    /// The agent's own round: a costly read may be up to a minute old.
+    /// A periodic scan: a costly read may be up to a minute old.
     Routine,
 }
 
 /// When one costly read is next due.
 #[derive(Default)]
-pub struct Pace {
+pub struct Throttle {
     due: Option<Instant>,
 }
 
-impl Pace {
+impl Throttle {
     pub fn is_due(&self, freshness: Freshness) -> bool {
         freshness == Freshness::Exact || self.due.is_none_or(|due| due <= Instant::now())
     }
 
     /// Notes that a read which began at `started` has just worked.
-    pub fn rest(&mut self, started: Instant) {
-        self.due = Some(started + (started.elapsed() * REST_FACTOR).min(LONGEST_REST));
+    pub fn record_read(&mut self, started: Instant) {
+        self.due = Some(started + (started.elapsed() * DELAY_FACTOR).min(MAX_AGE));
     }
 }
 
@@ -38,11 +38,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slow_read_rests_unless_somebody_asks() {
-        let mut pace = Pace::default();
-        assert!(pace.is_due(Freshness::Routine));
-        pace.rest(Instant::now() - Duration::from_secs(1));
-        assert!(!pace.is_due(Freshness::Routine));
-        assert!(pace.is_due(Freshness::Exact));
+    fn a_slow_read_is_delayed_unless_a_scan_is_requested() {
+        let mut throttle = Throttle::default();
+        assert!(throttle.is_due(Freshness::Routine));
+        throttle.record_read(Instant::now() - Duration::from_secs(1));
+        assert!(!throttle.is_due(Freshness::Routine));
+        assert!(throttle.is_due(Freshness::Exact));
     }
 }

@@ -1,4 +1,4 @@
-//! Why a source gave nothing, in words that name the way out.
+//! Why a source could not be read, and how to fix that.
 
 use std::io;
 
@@ -6,26 +6,26 @@ use nix::unistd::geteuid;
 use portdrift_model::{Source, SourceName, SourceState};
 
 /// The result of reading one source.
-pub type Outcome<T> = Result<T, Unread>;
+pub type SourceResult<T> = Result<T, SourceError>;
 
-/// A source that gave nothing.
+/// Why a source gave no data.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Unread {
+pub enum SourceError {
     /// The node has no such thing.
     Absent(String),
     /// It may exist, and could not be read.
     Failed(String),
 }
 
-/// What a process that is already root lacks when it is denied.
+/// The access that a read needs beyond being root.
 #[derive(Clone, Copy)]
-pub enum Needs {
+pub enum Access {
     Netlink,
     NetAdmin,
     HostFiles,
 }
 
-impl Needs {
+impl Access {
     fn advice(self) -> &'static str {
         match self {
             Self::Netlink => "under SELinux, set the chart's agent.seLinuxOptions",
@@ -38,23 +38,23 @@ impl Needs {
     }
 }
 
-impl Unread {
+impl SourceError {
     /// The failure to read `what`.
-    pub fn failed(what: &str, error: &io::Error, needs: Needs) -> Self {
+    pub fn failed(what: &str, error: &io::Error, access: Access) -> Self {
         Self::Failed(match error.kind() {
             io::ErrorKind::PermissionDenied if !geteuid().is_root() => format!("reading {what} needs root"),
-            io::ErrorKind::PermissionDenied => format!("reading {what} was denied: {}", needs.advice()),
+            io::ErrorKind::PermissionDenied => format!("reading {what} was denied: {}", access.advice()),
             _ => format!("cannot read {what}: {error}"),
         })
     }
 }
 
 /// The report's entry for the source `name`.
-pub fn source<T>(name: SourceName, outcome: &Outcome<T>) -> Source {
-    let (state, reason) = match outcome {
+pub fn source_entry<T>(name: SourceName, result: &SourceResult<T>) -> Source {
+    let (state, reason) = match result {
         Ok(_) => (SourceState::Ok, None),
-        Err(Unread::Absent(reason)) => (SourceState::Absent, Some(reason.clone())),
-        Err(Unread::Failed(reason)) => (SourceState::Failed, Some(reason.clone())),
+        Err(SourceError::Absent(reason)) => (SourceState::Absent, Some(reason.clone())),
+        Err(SourceError::Failed(reason)) => (SourceState::Failed, Some(reason.clone())),
     };
     Source { name, state, reason }
 }

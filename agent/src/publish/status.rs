@@ -43,7 +43,7 @@ fn port_state(scan: &Scan, port: Port) -> PortState {
     (listeners.cloned().collect(), scan.mappings.iter().filter(|mapping| mapping.port == port).cloned().collect())
 }
 
-/// The status that tells `scan`, which began when the report was at `generation`.
+/// The status that reports `scan`, which began when the report was at `generation`.
 pub fn status(scan: Scan, requested: &[Port], generation: i64, now: Timestamp) -> PortReportStatus {
     let failed = scan.sources.iter().filter(|source| source.state == SourceState::Failed);
     PortReportStatus {
@@ -58,13 +58,13 @@ pub fn status(scan: Scan, requested: &[Port], generation: i64, now: Timestamp) -
     }
 }
 
-/// The part of `scan` whose change is worth a write. Sockets that may be clients' only ride along.
-pub fn essence(scan: &Scan, requested: &[Port]) -> Scan {
-    let (mut essence, claimed) = (scan.clone(), claimed_ports(scan, requested));
-    essence.listeners.retain(|socket| {
+/// The part of `scan` whose change is worth a write. Sockets that may be clients' are written only with other changes.
+pub fn significant_part(scan: &Scan, requested: &[Port]) -> Scan {
+    let (mut part, claimed) = (scan.clone(), claimed_ports(scan, requested));
+    part.listeners.retain(|socket| {
         claimed.contains(&socket.port) || !looks_like_client(socket.port, socket.state, scan.ephemeral.as_ref())
     });
-    cap(essence, requested)
+    cap(part, requested)
 }
 
 #[cfg(test)]
@@ -82,8 +82,9 @@ mod tests {
 
     #[test]
     fn a_clients_socket_is_worth_a_write_only_on_a_port_in_question() {
-        let differs =
-            |port, requested: &[Port]| essence(&scan_with(&[port]), requested) != essence(&scan_with(&[]), requested);
+        let differs = |port, requested: &[Port]| {
+            significant_part(&scan_with(&[port]), requested) != significant_part(&scan_with(&[]), requested)
+        };
         assert!(!differs(Port::udp(40000), &[]));
         assert!(differs(Port::udp(40000), &[Port::udp(40000)]));
         assert!(differs(Port::udp(53), &[]));
