@@ -1,16 +1,15 @@
 //! Accepted drift: the rules of an ignore file, and the pod annotation.
 
 use jiff::{Timestamp, civil::Date, tz::Offset};
+use portdrift_cluster::{
+    Cluster,
+    object::{Labels, has_all},
+};
 use portdrift_model::{Finding, Kind, PortRange};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
-use crate::{
-    Cluster,
-    object::{Labels, has_all},
-};
-
-/// On a pod, accepts findings that hurt it: kinds joined by commas, or `*`.
+/// On a pod, accepts findings that affect it: kinds joined by commas, or `*`.
 pub(crate) const IGNORE_ANNOTATION: &str = "portdrift.dev/ignore";
 
 /// The content of an ignore file.
@@ -41,7 +40,7 @@ struct Rule {
     expires: Option<Date>,
 }
 
-/// A rule with no condition would mute everything, and is as a rule an indentation mistake.
+/// A rule with no condition would mute everything, and is usually an indentation mistake.
 fn narrow_rules<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Rule>, D::Error> {
     let rules: Vec<Rule> = Option::deserialize(from)?.unwrap_or_default();
     match rules.iter().find(|rule| {
@@ -84,8 +83,13 @@ impl TryFrom<Value> for Ports {
 }
 
 impl IgnoreRules {
+    /// Adds the rules of another file.
+    pub fn extend(&mut self, other: Self) {
+        self.ignore.extend(other.ignore);
+    }
+
     /// Why `finding` is accepted, if it is.
-    pub fn reason(&self, cluster: &Cluster, finding: &Finding, now: Timestamp) -> Option<String> {
+    pub(crate) fn reason(&self, cluster: &Cluster, finding: &Finding, now: Timestamp) -> Option<String> {
         let today = Offset::UTC.to_datetime(now).date();
         let node = finding.node.as_ref().and_then(|name| cluster.nodes.get(name));
         let applies = |rule: &&Rule| {
@@ -108,8 +112,11 @@ impl IgnoreRules {
                     .is_none_or(|wanted| finding.process.as_ref().is_some_and(|name| is_named(name, wanted)))
         };
         self.ignore.iter().find(applies).map(|rule| rule.reason.clone()).or_else(|| {
-            let pod = cluster.pod(finding.pod.as_ref()?, finding.node.as_deref())?;
-            let mut kinds = pod.ignored_kinds()?.split(',').map(str::trim);
+            let named = finding.pod.as_ref()?;
+            let mut near = finding.node.iter().flat_map(|node| cluster.pods.on(node));
+            let pod =
+                near.find(|pod| pod.is_named(&named.namespace, &named.name)).or(cluster.pods.find_unbound(named))?;
+            let mut kinds = pod.annotation(IGNORE_ANNOTATION)?.split(',').map(str::trim);
             kinds
                 .any(|kind| kind == "*" || kind.parse() == Ok(finding.kind))
                 .then(|| format!("the annotation {IGNORE_ANNOTATION} of {pod}"))

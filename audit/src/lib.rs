@@ -1,27 +1,33 @@
-//! The rules of portdrift, as pure functions of a [`Cluster`] and a time. There is no client and no clock here.
+//! The rules of portdrift, the engine that turns their output into findings, and the answers `why` and `ports`.
 //!
-//! [`audit`] gives [`Suspicion`]s, not findings: whoever calls it decides when one has lasted and is proven.
+//! Everything here is a pure function of a cluster's cache and a time. There is no client and no clock.
 
-pub mod object;
+pub mod engine;
 pub mod probe;
 pub mod words;
 
-mod cluster;
+mod agent_health;
+mod candidate;
+mod coverage;
+mod drift;
+mod ghosts;
+mod group;
 mod ignore;
+mod mapping_owner;
 mod node_view;
-mod once;
+mod output;
 mod ports;
 mod remedy;
+mod result;
 mod rules;
-mod scheduling;
 mod scope;
-mod suspicion;
+mod waiting;
 mod why;
 
-pub use cluster::{Cluster, PodQuery, Template, WorkloadName};
+pub use coverage::cluster_gaps;
+pub use drift::DriftQuery;
+pub use group::Listed;
 pub use ignore::IgnoreRules;
-pub use once::{Survey, worst_first};
 pub use ports::ports;
-pub use scope::{Scope, audit};
-pub use suspicion::{Outcome, Proof, Suspicion};
+pub use result::AuditResult;
 pub use why::{why, why_template};

@@ -1,12 +1,15 @@
-//! One node as the rules see it, and whose each of its sockets and mappings is.
+//! One node as the rules see it, what is known of it, and whose each of its sockets is.
 
-use std::net::IpAddr;
+use std::{fmt::Display, net::IpAddr};
 
-use jiff::Timestamp;
-use portdrift_model::{Family, Mapping, Origin, Process, Sandbox, SandboxHint, Scan, Socket, SourceName};
+use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::{Cluster, Node, Pod, Unrecognised};
+use portdrift_model::{
+    Family, Mapping, Origin, Port, Process, Sandbox, Scan, Socket, SourceName, SourceState, Undecoded, drift::Gap,
+};
 
 use crate::{
-    cluster::{Cluster, Node, Pod, Service},
+    output::{RuleOutput, Subjects, gap},
     words::short_id,
 };
 
@@ -28,6 +31,7 @@ pub(crate) struct NodeView<'a> {
     pub cluster: &'a Cluster,
     pub node: &'a Node,
     pub scan: &'a Scan,
+    pub unrecognised: &'a [Unrecognised],
     pub now: Timestamp,
     /// The sandboxes are all there, and are those of this node's kubelet.
     pub knows_sandboxes: bool,
@@ -35,7 +39,7 @@ pub(crate) struct NodeView<'a> {
 
 /// Who a socket belongs to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Owner<'a> {
+pub(crate) enum SocketOwner<'a> {
     Pod(&'a Pod),
     /// A pod that was just deleted, and has time left to stop.
     Leaving,
@@ -44,31 +48,19 @@ pub(crate) enum Owner<'a> {
     Unknown,
 }
 
-/// Who a mapping serves.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Standing<'a> {
-    Pod(&'a Pod),
-    /// A sandbox that runs, for a pod that the API server does not know.
-    Sandbox(&'a Sandbox),
-    /// A pod that was just deleted, and has time left to stop.
-    Leaving,
-    /// Nobody: its pod is gone.
-    Leaked,
-    /// A Service, if the API server knows it.
-    Service(Option<&'a Service>),
-    /// Something outside Kubernetes.
-    Foreign,
-    Unknown,
-}
-
 impl<'a> NodeView<'a> {
-    pub fn new(cluster: &'a Cluster, node: &'a Node, scan: &'a Scan, now: Timestamp) -> Self {
+    /// Whether or not its agent still works. Rules get their view from `coverage::read_node`.
+    pub fn of_last_report(cluster: &'a Cluster, node: &'a Node, now: Timestamp) -> Result<Self, Gap> {
+        let unusable = |reason: &str| gap(Some(&node.name), "report", reason);
+        let report = cluster.reports.get(&node.name).ok_or_else(|| unusable("the node has no report"))?;
+        let scan = report.scan.as_ref().map_err(|reason| unusable(reason))?;
         // A node can have a second runtime, such as Docker's containerd. It answers, and knows none of the pods.
         let mut serving = cluster.pods.on(&node.name).iter().filter(|pod| pod.is_serving()).peekable();
         let is_the_kubelets = scan.truncated
             || serving.peek().is_none()
             || serving.any(|pod| scan.sandboxes.iter().any(|it| pod.has_uid(&it.uid)));
-        Self { cluster, node, scan, now, knows_sandboxes: scan.read(SourceName::Runtime) && is_the_kubelets }
+        let knows_sandboxes = scan.read(SourceName::Runtime) && is_the_kubelets;
+        Ok(Self { cluster, node, scan, unrecognised: &report.unrecognised, now, knows_sandboxes })
     }
 
     pub fn name(&self) -> &'a str {
@@ -95,6 +87,13 @@ impl<'a> NodeView<'a> {
         self.scan.sandboxes.iter().find(|sandbox| process.pod_uid.as_ref() == Some(&sandbox.uid))
     }
 
+    /// How long a sandbox with no pod may still be stopping, if its pod's deletion was not seen.
+    pub fn stop_time(&self, sandbox: &Sandbox) -> SignedDuration {
+        let is_unexplained = self.pod_with_uid(&sandbox.uid).is_none() && !self.cluster.pods.has_departed(&sandbox.uid);
+        let seconds = sandbox.termination_grace_seconds.filter(|_| is_unexplained);
+        SignedDuration::from_secs(seconds.unwrap_or(0).min(86_400).into())
+    }
+
     /// The runtime's own account comes first, since the API server's lags behind a restarted sandbox.
     pub fn addresses_of(&self, pod: &'a Pod) -> &'a [IpAddr] {
         self.sandbox_of(pod)
@@ -105,7 +104,7 @@ impl<'a> NodeView<'a> {
 
     /// The pod that has `address` as its own.
     pub fn pod_at(&self, address: IpAddr) -> Option<&'a Pod> {
-        self.pods().find(|pod| !pod.needs.host_network && self.addresses_of(pod).contains(&address))
+        self.pods().find(|pod| !pod.requirements.host_network && self.addresses_of(pod).contains(&address))
     }
 
     /// The addresses at which clients reach something that serves `address`: for a wildcard, all of its family.
@@ -116,21 +115,21 @@ impl<'a> NodeView<'a> {
         self.scan.addresses().filter(covered).chain((!address.is_unspecified()).then_some(address))
     }
 
-    pub fn owner(&self, socket: &'a Socket) -> Owner<'a> {
-        let Some(process) = &socket.process else { return Owner::Unknown };
+    pub fn owner(&self, socket: &'a Socket) -> SocketOwner<'a> {
+        let Some(process) = &socket.process else { return SocketOwner::Unknown };
         let by_uid = process.pod_uid.as_deref().and_then(|uid| self.pod_with_uid(uid));
         let by_container =
             || self.pods().find(|pod| process.container_id.as_deref().is_some_and(|id| pod.has_container(id)));
         match by_uid.or_else(by_container) {
-            Some(pod) => Owner::Pod(pod),
+            Some(pod) => SocketOwner::Pod(pod),
             None if process.pod_uid.as_deref().is_some_and(|uid| self.cluster.pods.is_departing(uid, self.now)) => {
-                Owner::Leaving
+                SocketOwner::Leaving
             }
-            None => Owner::Other,
+            None => SocketOwner::Other,
         }
     }
 
-    /// Whether `mapping` is for a Service's own address that only lodges on the node, as with kube-vip. What binds
+    /// Whether `mapping` is for a Service's own address that is only parked on the node, as with kube-vip. What binds
     /// a wildcard has no clients there.
     pub fn is_virtual_address(&self, mapping: &Mapping) -> bool {
         let mut own = self.node.internal_addresses.iter().chain(&self.node.external_addresses);
@@ -143,96 +142,17 @@ impl<'a> NodeView<'a> {
         !is_own_port && socket.process.as_ref().is_some_and(|process| PLACEHOLDERS.contains(&process.name.as_str()))
     }
 
-    /// A UDP socket in the ephemeral range is as a rule a client that waits for replies.
+    /// A UDP socket in the ephemeral range is usually a client that waits for replies.
     pub fn is_client(&self, socket: &Socket) -> bool {
         socket.port.protocol == portdrift_model::Protocol::Udp
             && self.scan.ephemeral.as_ref().is_some_and(|pool| pool.hands_out(socket.port.number))
-    }
-
-    pub fn standing(&self, mapping: &'a Mapping) -> Standing<'a> {
-        let service = |named: &Option<String>, ports: fn(&Service) -> &Vec<_>| match named {
-            Some(name) => self.cluster.services.get(name),
-            None => self.cluster.services.values().find(|service| ports(service).contains(&mapping.port)),
-        };
-        match &mapping.origin {
-            Origin::HostPort(hint) => self.host_port_standing(mapping, hint),
-            Origin::NodePort { service: named } => Standing::Service(service(named, |it| &it.node_ports)),
-            Origin::ExternalIp { service: named } => Standing::Service(service(named, |it| &it.external_ports)),
-            Origin::Other { .. } => Standing::Foreign,
-        }
-    }
-
-    fn host_port_standing(&self, mapping: &Mapping, hint: &SandboxHint) -> Standing<'a> {
-        if let Some(sandbox) = self.hinted_sandbox(mapping, hint) {
-            return match self.pod_with_uid(&sandbox.uid) {
-                Some(pod) => Standing::Pod(pod),
-                None if self.cluster.pods.is_departing(&sandbox.uid, self.now) => Standing::Leaving,
-                None => Standing::Sandbox(sandbox),
-            };
-        }
-        let names_sandbox = hint.sandbox.is_some() || hint.sandbox_hash.is_some();
-        let runtime_disowns = names_sandbox && self.knows_sandboxes;
-        let is_for = |pod: &&Pod| {
-            let addresses = self.addresses_of(pod);
-            pod.declares(mapping.port)
-                && !pod.needs.host_network
-                && hint.pod_uid.as_deref().is_none_or(|uid| pod.has_uid(uid))
-                && (addresses.is_empty() || mapping.target.is_none_or(|target| addresses.contains(&target.ip())))
-                // A sandbox is not ready while it is set up or torn down.
-                && (!runtime_disowns || pod.is_leaving(self.now) || self.sandbox_of(pod).is_none())
-        };
-        let is_leaving = || match (&hint.pod_uid, mapping.target) {
-            (Some(uid), _) => self.cluster.pods.is_departing(uid, self.now),
-            (None, Some(target)) => !runtime_disowns && self.cluster.pods.is_departing_from(target.ip(), self.now),
-            (None, None) => false,
-        };
-        if let Some(pod) = self.pods().find(is_for) {
-            Standing::Pod(pod)
-        } else if is_leaving() {
-            Standing::Leaving
-        } else if !self.is_pod_network(mapping, hint) {
-            if self.scan.cni.is_some() { Standing::Foreign } else { Standing::Unknown }
-        } else if runtime_disowns || self.cluster.has_api {
-            Standing::Leaked
-        } else {
-            Standing::Unknown
-        }
-    }
-
-    fn hinted_sandbox(&self, mapping: &Mapping, hint: &SandboxHint) -> Option<&'a Sandbox> {
-        let reaches = |sandbox: &Sandbox| {
-            sandbox.addresses.is_empty() || mapping.target.is_none_or(|target| sandbox.addresses.contains(&target.ip()))
-        };
-        self.scan.sandboxes.iter().find(|sandbox| match (&hint.sandbox, &hint.pod_uid, &hint.pod) {
-            (Some(id), ..) => *id == sandbox.id,
-            (None, Some(uid), _) => *uid == sandbox.uid && reaches(sandbox),
-            (None, None, Some(pod)) => *pod == format!("{}/{}", sandbox.namespace, sandbox.name) && reaches(sandbox),
-            (None, None, None) => false,
-        })
-    }
-
-    /// Podman and nerdctl write the same rules for containers that are none of the kubelet's.
-    fn is_pod_network(&self, mapping: &Mapping, hint: &SandboxHint) -> bool {
-        let Some(network) = &hint.network else {
-            // nerdctl puts its namespace before the id, where the kubelet's runtimes give the bare id.
-            return hint.sandbox.as_ref().is_none_or(|id| !id.contains('-'));
-        };
-        let serves_a_pod = |other: &Mapping| {
-            matches!(&other.origin, Origin::HostPort(theirs) if theirs.network == hint.network)
-                && other.target.and_then(|target| self.pod_at(target.ip())).is_some()
-        };
-        self.scan.cni.as_ref().is_some_and(|cni| cni.name == *network)
-            || mapping
-                .target
-                .is_some_and(|target| self.node.pod_ranges.iter().any(|range| range.contains(&target.ip())))
-            || self.scan.mappings.iter().any(serves_a_pod)
     }
 
     /// Such as `nginx (pid 812, nginx.service)`.
     pub fn describe_owner(&self, socket: &'a Socket) -> String {
         let Some(process) = &socket.process else { return "a process that could not be identified".to_owned() };
         let home = match (self.owner(socket), self.sandbox_of_process(process), &process.container_id, &process.unit) {
-            (Owner::Pod(pod), ..) => format!(", pod {pod}"),
+            (SocketOwner::Pod(pod), ..) => format!(", pod {pod}"),
             (_, Some(sandbox), ..) => format!(", sandbox of {}/{}", sandbox.namespace, sandbox.name),
             (_, _, Some(container), _) => format!(", container {}", short_id(container)),
             (.., Some(unit)) => format!(", {unit}"),
@@ -248,21 +168,91 @@ impl<'a> NodeView<'a> {
     }
 }
 
+/// Each of these fails with the gap that hides something.
+impl NodeView<'_> {
+    pub fn source_read(&self, name: SourceName) -> Result<(), Gap> {
+        if self.scan.read(name) { Ok(()) } else { Err(self.source_gap(name)) }
+    }
+
+    pub fn sandboxes_read(&self) -> Result<(), Gap> {
+        self.source_read(SourceName::Runtime)?;
+        let reason = "the runtime that answers runs none of this node's pods: set cri.socket to the kubelet's";
+        if self.knows_sandboxes { Ok(()) } else { Err(self.gap(SourceName::Runtime, reason)) }
+    }
+
+    /// Every datapath that the node has, and the addresses at which they are tried.
+    pub fn datapaths_read(&self) -> Result<(), Gap> {
+        let mut needed = SourceName::DATAPATHS.into_iter().chain([SourceName::Links]);
+        needed
+            .find(|name| self.scan.state(*name) == SourceState::Failed)
+            .map_or(Ok(()), |name| Err(self.source_gap(name)))
+    }
+
+    /// No socket or rule on `port` was left out of the report, or is of an unknown sort.
+    pub fn port_read(&self, port: Port) -> Result<(), Gap> {
+        if !self.scan.kept(port) {
+            return Err(self.truncation_gap());
+        }
+        let mut unknown = [Some(port), None].into_iter();
+        let unknown = unknown.find(|port| self.unrecognised.contains(&Unrecognised::Entry(*port)));
+        unknown.map_or(Ok(()), |port| Err(self.unrecognised_gap(port)))
+    }
+
+    /// The scan's mappings are the whole truth about `port`.
+    pub fn mappings_read(&self, port: Port) -> Result<(), Gap> {
+        self.datapaths_read()?;
+        self.port_read(port)?;
+        let undecoded = self.scan.undecoded.iter().find(|rule| rule.port.is_none_or(|affected| affected == port));
+        undecoded.map_or(Ok(()), |rule| Err(self.undecoded_gap(rule)))
+    }
+
+    /// Says that subjects are unknown on the ports for which `port_read` fails.
+    pub fn note_unread_ports(&self, out: &mut RuleOutput) {
+        if self.scan.truncated {
+            out.unknown(Subjects::OnPortsOtherThan(self.scan.complete.clone()), self.truncation_gap());
+        }
+        for entry in self.unrecognised {
+            if let Unrecognised::Entry(port) = *entry {
+                out.unknown(port.map_or(Subjects::All, Subjects::OnPort), self.unrecognised_gap(port));
+            }
+        }
+    }
+
+    pub fn gap(&self, source: impl Display, reason: &str) -> Gap {
+        gap(Some(&self.node.name), source, reason)
+    }
+
+    pub fn source_gap(&self, name: SourceName) -> Gap {
+        let reason = match self.scan.sources.iter().find(|source| source.name == name) {
+            Some(source) => source.reason.as_deref().unwrap_or("it could not be read"),
+            None => "the report does not say whether it was read",
+        };
+        self.gap(name, reason)
+    }
+
+    pub fn undecoded_gap(&self, rule: &Undecoded) -> Gap {
+        let ports = port_or_any(rule.port);
+        self.gap(rule.datapath, &format!("a rule that may divert {ports} is not understood: {}", rule.detail))
+    }
+
+    pub fn unrecognised_gap(&self, port: Option<Port>) -> Gap {
+        let ports = port_or_any(port);
+        self.gap("report", &format!("this release does not know a socket or rule on {ports}: upgrade portdrift"))
+    }
+
+    pub fn truncation_gap(&self) -> Gap {
+        self.gap(
+            "report",
+            "the node has more ports than a report holds, so only declared ones are audited: run `portdrift scan` on it",
+        )
+    }
+}
+
+fn port_or_any(port: Option<Port>) -> String {
+    port.map_or_else(|| "any port".to_owned(), |port| port.to_string())
+}
+
 /// An edited static pod has a new hash at once, and its mirror keeps the old one until the kubelet can replace it.
 fn mirrors(pod: &Pod, sandbox: &Sandbox) -> bool {
     sandbox.is_static && pod.is_named(&sandbox.namespace, &sandbox.name)
-}
-
-/// Such as `iptables-nft nat/CNI-HOSTPORT-DNAT sends 0.0.0.0:80/TCP to 10.78.1.4:8080`.
-pub(crate) fn describe_mapping(mapping: &Mapping) -> String {
-    let to = match (&mapping.origin, mapping.target) {
-        (Origin::NodePort { service } | Origin::ExternalIp { service }, _) => {
-            service.as_ref().map_or_else(|| "a Service".to_owned(), |name| format!("Service {name}"))
-        }
-        (_, Some(target)) => target.to_string(),
-        (_, None) => "a backend that it does not name".to_owned(),
-    };
-    let from = std::net::SocketAddr::new(mapping.address, mapping.port.number);
-    let unreached = if mapping.prerouting.or(mapping.output).is_none() { ", but no packet reaches it" } else { "" };
-    format!("{} {} sends {from}/{} to {to}{unreached}", mapping.datapath, mapping.location, mapping.port.protocol)
 }

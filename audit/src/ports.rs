@@ -3,36 +3,36 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use portdrift_cluster::{Cluster, Node, Pod};
 use portdrift_model::{
     API_VERSION, Port, PortPattern, SourceName,
     ports::{Holding, PortUse, Ports},
 };
 
 use crate::{
-    Cluster,
-    cluster::{Node, Pod},
-    node_view::{NodeView, Owner, Standing, describe_mapping},
-    probe::Ghost,
-    rules::agent_silent,
+    coverage::read_node,
+    mapping_owner::{MappingOwner, describe_mapping},
+    node_view::{NodeView, SocketOwner},
+    probe::{Ghost, Probes},
 };
 
 /// Lists every port by workload, or the `asked` port pod by pod, and where it is free.
-pub fn ports(cluster: &Cluster, asked: Option<PortPattern>, now: Timestamp) -> Ports {
+pub fn ports(cluster: &Cluster, probes: &Probes, asked: Option<PortPattern>, now: Timestamp) -> Ports {
     let mut uses: BTreeMap<Port, BTreeMap<Holding, Vec<String>>> = BTreeMap::new();
     // A port that nobody holds is still an answer. Port 0 stands for all in asking whether a node was read.
     let sample = asked.map_or(Port::tcp(0), |it| Port { number: it.number, protocol: it.protocol.unwrap_or_default() });
     uses.extend(asked.map(|_| (sample, BTreeMap::new())));
     let (mut read_nodes, mut unread_nodes) = (Vec::new(), Vec::new());
     for node in cluster.nodes.values() {
-        let is_heard = agent_silent::check(cluster, node, now).is_none() && !agent_silent::is_deaf(cluster, node, now);
-        let view = cluster.scan(&node.name).filter(|_| is_heard).map(|scan| NodeView::new(cluster, node, scan, now));
-        let mut sheet = Sheet { asked, rows: BTreeMap::new() };
-        sheet.add_declared(cluster, node);
-        view.iter().for_each(|view| sheet.add_scanned(view));
-        for (port, holding) in sheet.rows {
+        let view = read_node(cluster, node, now).ok();
+        let mut node_ports = NodePorts { asked, rows: BTreeMap::new() };
+        node_ports.add_declared(cluster, probes, node);
+        view.iter().for_each(|view| node_ports.add_scanned(view));
+        for (port, holding) in node_ports.rows {
             uses.entry(port).or_default().entry(holding).or_default().push(node.name.clone());
         }
-        let is_read = view.is_some_and(|view| view.scan.read(SourceName::Sockets) && view.scan.knows_mappings(sample));
+        let is_read =
+            view.is_some_and(|view| view.scan.read(SourceName::Sockets) && view.mappings_read(sample).is_ok());
         if is_read { &mut read_nodes } else { &mut unread_nodes }.push(node.name.clone());
     }
     let ports = uses.into_iter().map(|(port, holdings)| {
@@ -48,12 +48,12 @@ pub fn ports(cluster: &Cluster, asked: Option<PortPattern>, now: Timestamp) -> P
 }
 
 /// One node's ports. For all ports it leaves out what differs between replicas, so that nodes fall together.
-struct Sheet {
+struct NodePorts {
     asked: Option<PortPattern>,
     rows: BTreeMap<Port, Holding>,
 }
 
-impl Sheet {
+impl NodePorts {
     /// Adds a line to one view of `port`. Views that name different holders put them all at the head of the row.
     fn note(
         &mut self,
@@ -75,11 +75,13 @@ impl Sheet {
         }
     }
 
-    fn add_declared(&mut self, cluster: &Cluster, node: &Node) {
+    fn add_declared(&mut self, cluster: &Cluster, probes: &Probes, node: &Node) {
         for pod in cluster.pods.active_on(&node.name).filter(|_| cluster.has_api) {
-            for declared in &pod.needs.ports {
-                let (holder, how) =
-                    (|| pod.workload.to_string(), if pod.needs.host_network { "hostNetwork" } else { "hostPort" });
+            for declared in &pod.requirements.ports {
+                let (holder, how) = (
+                    || pod.workload.to_string(),
+                    if pod.requirements.host_network { "hostNetwork" } else { "hostPort" },
+                );
                 self.note(
                     declared.port,
                     holder,
@@ -100,7 +102,7 @@ impl Sheet {
                 self.note(*port, || format!("Service {name}"), |row| &mut row.api, |_| format!("NodePort of {name}"));
             }
         }
-        for ghost in cluster.probes.values().flat_map(|result| &result.ghosts) {
+        for ghost in probes.values().flat_map(|result| &result.ghosts) {
             if let Ghost::Port { port, .. } = ghost
                 && ghost.node() == Some(&node.name)
             {
@@ -131,7 +133,7 @@ impl Sheet {
         for socket in &view.scan.listeners {
             let process = socket.process.as_ref().map_or("an unknown process", |process| &process.name);
             let holder = || {
-                if let Owner::Pod(pod) = view.owner(socket) {
+                if let SocketOwner::Pod(pod) = view.owner(socket) {
                     workload(pod)
                 } else {
                     portdrift_model::printable(&format!("host: {process}"))
@@ -142,13 +144,15 @@ impl Sheet {
             self.note(socket.port, holder, |row| &mut row.kernel, line);
         }
         for mapping in &view.scan.mappings {
-            let (holder, remark) = match view.standing(mapping) {
-                Standing::Pod(pod) => (workload(pod), ""),
-                Standing::Service(Some(service)) => (format!("Service {}/{}", service.namespace, service.name), ""),
-                Standing::Service(None) => ("a Service".to_owned(), ""),
-                Standing::Leaked => ("nobody".to_owned(), " (leaked)"),
-                Standing::Foreign => ("outside Kubernetes".to_owned(), " (outside Kubernetes)"),
-                Standing::Sandbox(_) | Standing::Leaving | Standing::Unknown => ("an unknown pod".to_owned(), ""),
+            let (holder, remark) = match view.mapping_owner(mapping) {
+                MappingOwner::Pod(pod) => (workload(pod), ""),
+                MappingOwner::Service(Some(service)) => (format!("Service {}/{}", service.namespace, service.name), ""),
+                MappingOwner::Service(None) => ("a Service".to_owned(), ""),
+                MappingOwner::Leaked => ("nobody".to_owned(), " (leaked)"),
+                MappingOwner::Foreign => ("outside Kubernetes".to_owned(), " (outside Kubernetes)"),
+                MappingOwner::Sandbox(_) | MappingOwner::Leaving | MappingOwner::Unknown => {
+                    ("an unknown pod".to_owned(), "")
+                }
             };
             let line =
                 |exact| if exact { describe_mapping(mapping) } else { format!("{} rule", mapping.datapath) } + remark;

@@ -3,14 +3,10 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use portdrift_model::{PodRef, Port, why::Filter};
+use portdrift_cluster::{Cluster, Pod, WorkloadName, object::Quantity};
+use portdrift_model::{Port, why::Filter};
+use portdrift_scheduling::{Cause, Message, Placer};
 use serde::{Deserialize, Serialize};
-
-use crate::{
-    cluster::{Cluster, Pod, WorkloadName},
-    object::Quantity,
-    scheduling::{Cause, Message, Placer},
-};
 
 /// Marks a probe pod.
 pub const PROBE_LABEL: &str = "portdrift.dev/probe";
@@ -18,7 +14,10 @@ pub const PROBE_LABEL: &str = "portdrift.dev/probe";
 /// A resource that no node has. Every probe asks for it.
 pub const UNOBTAINABLE: &str = "portdrift.dev/unobtainable";
 
-/// Where the API server says that a pod's needs are met, and so where the scheduler should agree.
+/// The last result for each workload.
+pub type Probes = BTreeMap<WorkloadName, ProbeResult>;
+
+/// Where the API server says that a pod's requirements are met, and so where the scheduler should agree.
 #[derive(Clone, Debug)]
 pub struct ProbePlan {
     /// The workload that the result is for.
@@ -29,8 +28,8 @@ pub struct ProbePlan {
     pub with_free_ports: Vec<String>,
     /// The pod's requests, as quantities.
     pub requests: BTreeMap<String, String>,
-    /// The nodes that have room for them, those that the pod fits first.
-    pub with_room: Vec<String>,
+    /// The nodes that have them free, those that the pod fits first.
+    pub with_free_resources: Vec<String>,
     /// Every node.
     pub nodes: Vec<String>,
     /// Nodes that were seen to go.
@@ -43,7 +42,7 @@ pub struct ProbePlan {
 pub enum Ghost {
     /// The cache holds a port that no pod has.
     Port { node: String, port: Port },
-    /// The cache holds a pod that takes up room.
+    /// The cache holds a pod that takes up resources.
     Pod { node: String },
     /// The cache holds nodes that are gone. `names` are those that could be identified.
     Nodes { count: usize, names: Vec<String> },
@@ -94,36 +93,30 @@ impl ProbeAnswer {
 }
 
 impl ProbePlan {
-    /// For a pod of the cluster.
-    pub fn for_pod(cluster: &Cluster, pod: &PodRef) -> Option<Self> {
-        cluster.pod(pod, None).map(|pod| Self::of(cluster, pod))
-    }
-
-    /// For a manifest.
-    pub fn for_template(cluster: &Cluster, template: &crate::Template) -> Self {
-        Self::of(cluster, &template.pod)
-    }
-
-    fn of(cluster: &Cluster, pod: &Pod) -> Self {
+    /// For a pod of the cluster or of a manifest.
+    pub fn of(cluster: &Cluster, pod: &Pod) -> Self {
         let mut fits = Placer::new(cluster, pod).all_nodes();
         // A probe is of ordinary priority, so any nominated pod may count against it. A bound pod counts too.
         let taken: Vec<_> = cluster.pods.unbound().filter_map(Pod::nominated).chain(pod.node.as_deref()).collect();
         fits.retain(|fit| !taken.contains(&fit.node.name.as_str()));
         fits.sort_by_key(|fit| !fit.fits());
         let passing = |filter| fits.iter().filter(|fit| !fit.fails(filter)).map(|fit| fit.node.name.clone()).collect();
-        let ports =
-            pod.needs.ports.iter().filter(|declared| !declared.of_sidecar || cluster.version().counts_sidecar_ports());
+        let ports = pod
+            .requirements
+            .ports
+            .iter()
+            .filter(|declared| !declared.of_sidecar || cluster.version().counts_sidecar_ports());
         Self {
             workload: (*pod.workload).clone(),
             ports: ports.map(|declared| (declared.port, declared.host_ip.clone())).collect(),
             with_free_ports: passing(Filter::NodePorts),
             requests: pod
-                .needs
+                .requirements
                 .requests
                 .iter()
                 .map(|(name, amount)| (name.clone(), Quantity::text(name, *amount)))
                 .collect(),
-            with_room: passing(Filter::NodeResourcesFit),
+            with_free_resources: passing(Filter::NodeResourcesFit),
             nodes: cluster.nodes.keys().cloned().collect(),
             removed_nodes: cluster.removed_nodes.clone(),
         }

@@ -1,8 +1,7 @@
 //! Builds remedies that are safe to paste into a shell, whatever a node or user named things.
 
+use portdrift_cluster::{Pod, WorkloadName};
 use portdrift_model::printable;
-
-use crate::cluster::{Pod, WorkloadName};
 
 /// Shell commands, with advice in comments.
 #[derive(Clone, Debug, Default)]
@@ -47,7 +46,7 @@ impl Remedy {
                 self.say(format!("{pod} is static: move its manifest out of the kubelet's folder, and back."))
             }
             "Pod" => self
-                .say(format!("No controller will replace {pod}. Have its manifest at hand to apply again."))
+                .say(format!("No controller will replace {pod}. Have its manifest ready to apply again."))
                 .run(delete_pod(pod)),
             _ => self.run(delete_pod(pod)),
         }

@@ -42,7 +42,7 @@ pub struct Global {
     /// The kubeconfig context to use
     #[arg(long, global = true)]
     pub context: Option<String>,
-    /// The pod's namespace for `why`; for `check`, show only findings that hurt pods there
+    /// The pod's namespace for `why`; for `check`, show only findings that affect pods there
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
     /// The output format
@@ -141,7 +141,7 @@ pub struct Judging {
     /// How long a mismatch must last before it counts
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "TIME")]
     pub grace: SignedDuration,
-    /// Rules for drift that is accepted
+    /// Rules for drift that is accepted. `check` also applies those of the installed chart
     #[arg(long, value_name = "FILE")]
     pub ignore_file: Option<PathBuf>,
 }
@@ -226,11 +226,11 @@ pub struct Controller {
     /// Where to serve /metrics, /livez and /readyz [default: port 9090 on every address]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub metrics_address: Option<SocketAddr>,
-    /// Settle suspicions of the scheduler with pods that can never bind
+    /// Confirm or withdraw findings about the scheduler with pods that can never bind
     #[arg(long)]
     pub probe: bool,
     /// Where to create them
-    #[arg(long, default_value = portdrift_controller::prober::DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
+    #[arg(long, default_value = portdrift_client::prober::DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
     pub probe_namespace: String,
     /// The name of the Lease, and with -state of the ConfigMap, that the controller keeps in its namespace
     #[arg(long, default_value = "portdrift", value_name = "NAME")]

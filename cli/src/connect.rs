@@ -7,7 +7,7 @@ use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use portdrift_controller::Api;
+use portdrift_client::Api;
 
 use crate::args::Global;
 

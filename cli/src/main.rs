@@ -1,6 +1,7 @@
 //! The `portdrift` binary: flags, files and printing. The work is done by the other crates.
 
 mod args;
+mod audit;
 mod commands;
 mod connect;
 mod files;
@@ -31,11 +32,11 @@ async fn run(Args { global, command }: Args) -> anyhow::Result<ExitCode> {
         Command::Check(args) => {
             return Ok(ExitCode::from(if commands::check::passes(&global, args).await? { 0 } else { DRIFT }));
         }
-        Command::Scan(host) => commands::scan(&global, host).await,
-        Command::Ports(args) => commands::ports(&global, args).await,
+        Command::Scan(host) => commands::simple::scan(&global, host).await,
+        Command::Ports(args) => commands::simple::ports(&global, args).await,
         Command::Why(args) => commands::why::run(&global, args).await,
         Command::Snapshot => commands::snapshot::run(&global).await,
-        Command::Completions { shell } => commands::completions(shell),
+        Command::Completions { shell } => commands::simple::completions(shell),
         Command::Agent(args) => commands::daemons::agent(&global, args).await,
         Command::Controller(args) => commands::daemons::controller(&global, args).await,
         Command::Alive { file, published } => Ok(portdrift_agent::check_alive(&file, published)?),

@@ -1,53 +1,66 @@
-//! Shows each finding in `kubectl describe` of its pod, or else of its node.
+//! Shows each cause in `kubectl describe` of its pod, or else of its node. A group is one Event.
 
 use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
+use portdrift_client::{Collection, Error};
 use portdrift_model::{Finding, Severity};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    Context,
-    api::{Collection, Error},
-};
+use crate::context::Context;
 
 /// The API server forgets an Event after an hour.
 const REFRESH: Duration = Duration::from_mins(30);
-const RETRY: Duration = Duration::from_mins(1);
+/// After a failure, and between the updates of a group that grows.
+const RETRY: Duration = Duration::from_secs(20);
 const SPACING: Duration = Duration::from_millis(500);
+
+/// The Event of one group.
+struct Written {
+    /// The finding on whose pod or node it stands. That stays while the group changes.
+    finding: Finding,
+    /// How many findings it counts, or `None` if it could not be written.
+    count: Option<usize>,
+    at: Instant,
+}
 
 /// Runs for ever, and writes while this replica leads: one Event at a time, worst first.
 pub(crate) async fn run(context: Context) {
-    let mut next_write: HashMap<String, Instant> = HashMap::new();
+    let mut written: HashMap<String, Written> = HashMap::new();
     loop {
         sleep(SPACING).await;
         let Some(published) = context.published().filter(|_| context.leads()) else { continue };
-        next_write.retain(|_, due| *due > Instant::now());
-        let mut unwritten =
-            published.verdicts.findings.iter().filter(|finding| finding.ignored_because.is_none()).filter_map(
-                |finding| {
-                    let object = finding.pod.as_ref().map(|pod| &pod.name).or(finding.node.as_ref())?;
-                    // The name is the same on every replica, so a new leader refreshes the Event and adds none.
-                    let name = format!(
-                        "{}.portdrift-{}",
-                        object.chars().take(200).collect::<String>().trim_end_matches(['.', '-']),
-                        finding.id
-                    );
-                    (!next_write.contains_key(&name)).then_some((name, finding))
-                },
-            );
-        let Some((name, finding)) = unwritten.next() else { continue };
-        let written =
-            write(&context, &name, finding).await.inspect_err(|error| tracing::warn!(%error, "cannot write an Event"));
-        next_write.insert(name, Instant::now() + if written.is_ok() { REFRESH } else { RETRY });
+        written.retain(|_, event| event.at.elapsed() < REFRESH);
+        let due = published.result.causes().find_map(|(first, group)| {
+            let (earlier, count) = (written.get(&first.group), group.as_ref().map_or(1, |group| group.findings));
+            let is_due = earlier.is_none_or(|event| event.count != Some(count) && event.at.elapsed() >= RETRY);
+            // Who is not in the group any more must not be told of it.
+            let is_open = |finding: &&Finding| published.result.active().any(|open| open.id == finding.id);
+            (is_due && (first.pod.is_some() || first.node.is_some())).then(|| {
+                let finding = earlier.map(|event| &event.finding).filter(is_open).unwrap_or(first).clone();
+                (finding, count, group.map_or_else(|| first.summary.clone(), |group| group.summary))
+            })
+        });
+        let Some((finding, count, message)) = due else { continue };
+        let result = write(&context, &finding, &message).await;
+        let count = result.inspect_err(|error| tracing::warn!(%error, "cannot write an Event")).ok().map(|()| count);
+        written.insert(finding.group.clone(), Written { finding, count, at: Instant::now() });
     }
 }
 
-async fn write(context: &Context, name: &str, finding: &Finding) -> Result<(), Error> {
+/// The name is the same on every replica, so a new leader refreshes the Event and adds none.
+fn event_name(finding: &Finding) -> String {
+    let object = finding.pod.as_ref().map(|pod| &pod.name).or(finding.node.as_ref());
+    let object: String = object.into_iter().flat_map(|name| name.chars()).take(200).collect();
+    format!("{}.portdrift-{}", object.trim_end_matches(['.', '-']), finding.id)
+}
+
+async fn write(context: &Context, finding: &Finding, message: &str) -> Result<(), Error> {
+    let name = &event_name(finding);
     let (namespace, object): (&str, Value) = match &finding.pod {
         Some(pod) => {
-            let uid = context.cluster.read().await.pod_uid(pod, finding.node.as_deref()).map(str::to_owned);
+            let uid = context.cluster.read().await.pod(pod, finding.node.as_deref()).map(|pod| pod.uid.to_string());
             (
                 &pod.namespace,
                 json!({"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": uid}),
@@ -57,19 +70,19 @@ async fn write(context: &Context, name: &str, finding: &Finding) -> Result<(), E
         None => ("default", json!({"apiVersion": "v1", "kind": "Node", "name": finding.node, "uid": finding.node})),
     };
     let events = Collection::new("v1", "events").within(namespace);
-    let (message, now) = (finding.summary.chars().take(900).collect::<String>(), format!("{:.0}", Timestamp::now()));
+    let (message, now) = (message.chars().take(900).collect::<String>(), format!("{:.0}", Timestamp::now()));
     let event = json!({
         "apiVersion": "v1", "kind": "Event", "metadata": {"name": name},
         "involvedObject": object,
         "type": if finding.severity == Severity::Info { "Normal" } else { "Warning" },
         "reason": finding.kind, "message": message,
-        "source": {"component": "portdrift"}, "reportingComponent": "portdrift", "reportingInstance": context.settings.home.identity,
+        "source": {"component": "portdrift"}, "reportingComponent": "portdrift", "reportingInstance": context.settings.store.identity,
         "firstTimestamp": format!("{:.0}", finding.since), "lastTimestamp": now, "count": 1,
     });
     match context.api.create(&events, &event).await {
         Err(error) if error.code() == Some(409) => context
             .api
-            .merge(&events, name, &json!({"involvedObject": object, "message": message, "lastTimestamp": now}))
+            .merge::<Value>(&events, name, &json!({"involvedObject": object, "message": message, "lastTimestamp": now}))
             .await
             .map(drop),
         other => other.map(drop),

@@ -1,85 +1,140 @@
 //! Chooses the one replica that writes Events, probes and saved state. All replicas audit and serve.
+//!
+//! kube-lease-manager takes and renews the Lease. It has no deadline, so a leader whose calls hang would lead for ever.
+//! A replica therefore acts as leader only for a short time after a renewal that it has read back.
 
-use std::time::Duration;
-
-use jiff::Timestamp;
-use prometheus::IntGauge;
-use serde_json::{Value, json};
-use tokio::time::Instant;
-
-use crate::{
-    api::{Api, Collection, Error},
-    home::Home,
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
-const LEASE_TIME: Duration = Duration::from_secs(15);
-const RENEW_EVERY: Duration = Duration::from_secs(3);
+use jiff::{SignedDuration, Timestamp};
+use kube_lease_manager::{LeaseCreateMode, LeaseManager, LeaseManagerBuilder, LeaseManagerError};
+use portdrift_client::{Api, Collection, Error};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
-pub(crate) struct Election {
-    api: Api,
-    home: Home,
-    is_leader: IntGauge,
-    /// The lease's last version, and when it was first seen. Its holder's clock is never trusted.
-    observed: Option<(Value, Instant)>,
-}
+use crate::StateStore;
 
-impl Election {
-    pub fn new(api: Api, home: Home, is_leader: IntGauge) -> Self {
-        Self { api, home, is_leader, observed: None }
+const LEASE_SECONDS: u64 = 15;
+const RENEW_EVERY_SECONDS: u64 = 3;
+/// A leader steps down this long after its last renewal, which is before another may take over.
+const RENEW_DEADLINE: SignedDuration = SignedDuration::from_secs(11);
+/// A Lease that nobody has taken for this long shows that our own manager hangs.
+const ABANDONED_TIME: SignedDuration = SignedDuration::from_secs(25);
+const READ_EVERY: Duration = Duration::from_secs(2);
+
+/// Until when this replica may act as the leader.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Leadership(Arc<Mutex<Option<Timestamp>>>);
+
+impl Leadership {
+    pub fn is_held(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|until| Timestamp::now() < until)
     }
 
-    pub async fn run(&mut self) {
+    fn hold_until(&self, until: Option<Timestamp>) {
+        let led = self.is_held();
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = until;
+        if self.is_held() != led {
+            tracing::info!(leads = !led, "leadership changed");
+        }
+    }
+}
+
+pub(crate) struct Election<'a> {
+    pub api: &'a Api,
+    pub store: &'a StateStore,
+    pub leadership: &'a Leadership,
+}
+
+impl Election<'_> {
+    pub async fn run(&self) {
         let mut last_error = String::new();
         loop {
-            let leads = self.contend().await.unwrap_or_else(|error| {
-                if error.code() != Some(409) && std::mem::replace(&mut last_error, error.to_string()) != last_error {
-                    tracing::warn!(%error, "cannot lead, so this replica writes no Events, probes or state");
-                }
-                false
-            });
-            if leads != (self.is_leader.get() == 1) {
-                tracing::info!(leads, "leadership changed");
+            let error = tokio::select! {
+                error = self.contend() => error,
+                () = self.follow_lease() => continue,
+            };
+            if error != last_error {
+                tracing::warn!(error, "cannot lead, so this replica writes no Events, probes or state");
+                last_error = error;
             }
-            self.is_leader.set(leads.into());
-            tokio::time::sleep(RENEW_EVERY).await;
+            sleep(READ_EVERY).await;
         }
     }
 
     /// Lets the next replica take over at once.
-    pub async fn resign(&self) -> Result<(), Error> {
-        let leases = Collection::leases(&self.home.namespace);
-        let lease: Option<Value> = self.api.get(&leases, &self.home.name).await?;
-        if let Some(mut lease) = lease.filter(|lease| lease["spec"]["holderIdentity"] == self.home.identity) {
-            lease["spec"]["holderIdentity"] = "".into();
-            self.api.replace(&leases, &self.home.name, &lease).await?;
-        }
-        Ok(())
+    pub async fn resign(&self) -> Result<(), LeaseManagerError> {
+        let led = self.leadership.is_held();
+        self.leadership.hold_until(None);
+        if led { self.manager().await?.release().await } else { Ok(()) }
     }
 
-    async fn contend(&mut self) -> Result<bool, Error> {
-        let (leases, name) = (Collection::leases(&self.home.namespace), &self.home.name);
-        let found: Option<Value> = self.api.get(&leases, name).await?;
-        let spec = json!({
-            "holderIdentity": self.home.identity,
-            "leaseDurationSeconds": LEASE_TIME.as_secs(),
-            "renewTime": format!("{:.6}", Timestamp::now()),
-        });
-        let Some(mut lease) = found else {
-            let metadata = self.home.metadata(&self.api, name).await?;
-            let lease =
-                json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec});
-            return self.api.create(&leases, &lease).await.map(|_| true);
-        };
-        let version = &lease["metadata"]["resourceVersion"];
-        let unchanged_since =
-            self.observed.take().filter(|(seen, _)| seen == version).map_or_else(Instant::now, |(_, since)| since);
-        self.observed = Some((version.clone(), unchanged_since));
-        let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
-        if !holder.is_empty() && holder != self.home.identity && unchanged_since.elapsed() < LEASE_TIME {
-            return Ok(false);
+    /// Takes and renews the Lease until that fails, and gives the reason.
+    async fn contend(&self) -> String {
+        if let Err(error) = self.ensure_lease().await {
+            return error.to_string();
         }
-        // The version in the object makes this fail if another replica got there first.
-        lease["spec"] = spec;
-        self.api.replace(&leases, name, &lease).await.map(|_| true)
+        let contend = async {
+            let manager = self.manager().await?;
+            loop {
+                manager.changed().await?;
+                _ = timeout(READ_EVERY, self.read_lease()).await;
+            }
+        };
+        let Err(error): Result<std::convert::Infallible, LeaseManagerError> = contend.await;
+        self.api.count_error();
+        error.to_string()
     }
+
+    async fn manager(&self) -> Result<LeaseManager, LeaseManagerError> {
+        LeaseManagerBuilder::new(self.api.client(), &self.store.name)
+            .with_namespace(&self.store.namespace)
+            .with_identity(&self.store.identity)
+            .with_duration(LEASE_SECONDS)
+            .with_grace(LEASE_SECONDS - RENEW_EVERY_SECONDS)
+            .with_create_mode(LeaseCreateMode::UseExistent)
+            .build()
+            .await
+    }
+
+    /// The manager would make a Lease with no owner, which an uninstall leaves behind.
+    async fn ensure_lease(&self) -> Result<(), Error> {
+        if self.read_lease().await?.is_some() {
+            return Ok(());
+        }
+        let metadata = self.store.metadata(self.api, &self.store.name).await?;
+        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata});
+        match self.api.create(&Collection::leases(&self.store.namespace), &lease).await {
+            Err(error) if error.code() != Some(409) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns when a new manager should try: the Lease was given up while ours sleeps, or ours hangs.
+    async fn follow_lease(&self) {
+        let (started, mut was_held) = (Timestamp::now(), false);
+        loop {
+            sleep(READ_EVERY).await;
+            let Ok(lease) = self.read_lease().await else { continue };
+            let renewed = lease.as_ref().and_then(renew_time);
+            let idle = Timestamp::now().duration_since(renewed.unwrap_or(started).max(started));
+            if idle > ABANDONED_TIME || (std::mem::replace(&mut was_held, renewed.is_some()) && !was_held) {
+                return;
+            }
+        }
+    }
+
+    async fn read_lease(&self) -> Result<Option<Value>, Error> {
+        let lease: Option<Value> = self.api.get(&Collection::leases(&self.store.namespace), &self.store.name).await?;
+        // When it is ours, its time is from our own clock.
+        let ours = lease.as_ref().filter(|lease| lease["spec"]["holderIdentity"] == self.store.identity);
+        self.leadership.hold_until(ours.and_then(renew_time).and_then(|at| at.checked_add(RENEW_DEADLINE).ok()));
+        Ok(lease)
+    }
+}
+
+fn renew_time(lease: &Value) -> Option<Timestamp> {
+    lease["spec"]["renewTime"].as_str()?.parse().ok()
 }

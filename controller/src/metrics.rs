@@ -6,7 +6,7 @@ use portdrift_model::{Kind, Severity};
 use prometheus::{IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 use strum::VariantArray;
 
-use crate::engine::Published;
+use crate::published::Published;
 
 /// A fault on every node must not make a series, and an alert, for each.
 const MOST_NODE_SERIES: usize = 100;
@@ -16,8 +16,6 @@ const MOST_NODE_SERIES: usize = 100;
 pub(crate) struct Metrics {
     pub scan_requests: IntCounter,
     pub probes: IntCounter,
-    pub api_errors: IntCounter,
-    pub leader: IntGauge,
 }
 
 impl Metrics {
@@ -25,18 +23,20 @@ impl Metrics {
         Ok(Self {
             scan_requests: IntCounter::new("portdrift_scan_requests_total", "Scans asked of agents.")?,
             probes: IntCounter::new("portdrift_probes_total", "Probe pods put before the scheduler.")?,
-            api_errors: IntCounter::new("portdrift_api_errors_total", "Failed calls to the API server.")?,
-            leader: IntGauge::new("portdrift_leader", "1 on the replica that writes Events and probes.")?,
         })
     }
 
     /// A zero during start-up would resolve every alert, so findings are withheld until they are back.
-    pub fn render(&self, published: Option<&Published>) -> prometheus::Result<String> {
+    pub fn render(&self, published: Option<&Published>, api_errors: u64, leads: bool) -> prometheus::Result<String> {
         let registry = Registry::new();
-        for counter in [&self.scan_requests, &self.probes, &self.api_errors] {
+        let errors = IntCounter::new("portdrift_api_errors_total", "Failed calls to the API server.")?;
+        errors.inc_by(api_errors);
+        for counter in [&self.scan_requests, &self.probes, &errors] {
             registry.register(Box::new(counter.clone()))?;
         }
-        registry.register(Box::new(self.leader.clone()))?;
+        let leader = IntGauge::new("portdrift_leader", "1 on the replica that writes Events and probes.")?;
+        leader.set(leads.into());
+        registry.register(Box::new(leader))?;
         if let Some(published) = published.filter(|published| published.is_restored) {
             register_findings(&registry, published)?;
         }
@@ -44,22 +44,23 @@ impl Metrics {
     }
 }
 
-fn register_findings(
-    registry: &Registry,
-    Published { verdicts, audited_at, .. }: &Published,
-) -> prometheus::Result<()> {
+fn register_findings(registry: &Registry, Published { result, audited_at, .. }: &Published) -> prometheus::Result<()> {
     let gauges = |name: &str, help: &str, labels: &[&str]| {
         let gauges = IntGaugeVec::new(Opts::new(name, help), labels)?;
         registry.register(Box::new(gauges.clone())).map(|()| gauges)
     };
-    let active = verdicts.findings.iter().filter(|finding| finding.ignored_because.is_none());
+    let active = result.active();
 
     let by_kind = gauges("portdrift_findings", "Findings that are not ignored.", &["kind", "severity"])?;
+    let not_seen =
+        gauges("portdrift_findings_not_seen", "Those of them that a coverage gap hides now.", &["kind", "severity"])?;
     for (kind, severity) in
         Kind::VARIANTS.iter().flat_map(|kind| Severity::VARIANTS.iter().map(move |severity| (kind, severity)))
     {
-        let count = active.clone().filter(|finding| finding.kind == *kind && finding.severity == *severity).count();
-        by_kind.with_label_values(&[kind.to_string(), severity.to_string()]).set(count as i64);
+        let findings = active.clone().filter(|finding| finding.kind == *kind && finding.severity == *severity);
+        let labels = [kind.to_string(), severity.to_string()];
+        by_kind.with_label_values(&labels).set(findings.clone().count() as i64);
+        not_seen.with_label_values(&labels).set(findings.filter(|finding| finding.not_seen.is_some()).count() as i64);
     }
 
     // Findings come worst first, so the cap drops the mildest.
@@ -84,17 +85,17 @@ fn register_findings(
 
     let gaps = gauges("portdrift_coverage_gaps", "Things that could not be read.", &["source"])?;
     gaps.with_label_values(&["agent"]).set(0);
-    verdicts.gaps.iter().for_each(|gap| gaps.with_label_values(&[&gap.source]).inc());
+    result.gaps.iter().for_each(|gap| gaps.with_label_values(&[&gap.source]).inc());
 
     for (name, help, value) in [
         ("portdrift_node_findings_dropped", "Findings left out of portdrift_node_findings by its cap.", dropped),
         (
             "portdrift_ignored_findings",
             "Findings accepted by a rule or annotation.",
-            (verdicts.findings.len() - active.count()) as i64,
+            (result.findings.len() - active.count()) as i64,
         ),
-        ("portdrift_nodes", "Nodes in the cluster.", verdicts.nodes as i64),
-        ("portdrift_nodes_audited", "Nodes with a usable report.", verdicts.audited as i64),
+        ("portdrift_nodes", "Nodes in the cluster.", result.nodes as i64),
+        ("portdrift_nodes_audited", "Nodes with a usable report.", result.audited as i64),
         ("portdrift_last_audit_timestamp_seconds", "When the rules last ran.", audited_at.as_second()),
     ] {
         gauges(name, help, &[])?.with_label_values::<&str>(&[]).set(value);

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Finding;
+pub use crate::gap::Gap;
 
 /// What is wrong, and what could not be seen.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,6 +26,15 @@ pub struct Drift {
     pub next: Option<usize>,
     /// How many matching findings are accepted by an ignore rule or annotation.
     pub ignored: usize,
+    /// How many of the `total` cannot be seen now.
+    #[serde(default)]
+    pub not_seen: usize,
+    /// How many matching mismatches above `info` have not lasted long enough, or are not confirmed yet.
+    #[serde(default)]
+    pub unconfirmed: usize,
+    /// The groups of this page's findings that count more than one finding, pod or node.
+    #[serde(default)]
+    pub groups: Vec<FindingGroup>,
     /// Findings that ended recently, latest first.
     pub resolved: Vec<Finding>,
 }
@@ -43,13 +53,19 @@ pub struct Coverage {
     pub total_gaps: usize,
 }
 
-/// Something that could not be read, and so was not judged.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Gap {
-    /// Null for the cluster as a whole.
-    pub node: Option<String>,
-    /// An agent's source, or `agent`, `report`, `api` or `scheduler`.
-    pub source: String,
-    /// The cause and the way out.
-    pub reason: String,
+/// One cause that has more than one finding, pod or node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FindingGroup {
+    /// The `group` of its findings.
+    pub id: String,
+    /// The cause and how far it reaches, in one line.
+    pub summary: String,
+    /// How many of the matching findings it has, on all pages.
+    pub findings: usize,
+    /// How many pods they affect.
+    pub pods: usize,
+    /// How many nodes they are on.
+    pub nodes: usize,
+    /// The remedies of its first findings, as one script.
+    pub remedy: String,
 }

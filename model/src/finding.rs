@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
-use crate::{Port, Protocol};
+use crate::{Port, Protocol, gap::Gap};
 
 /// What is wrong. Each kind has a section in the runbook.
 #[derive(
@@ -27,7 +27,7 @@ use crate::{Port, Protocol};
     JsonSchema,
 )]
 pub enum Kind {
-    /// The scheduler refuses a pod over a host port that is free.
+    /// The scheduler refuses a pod because of a host port that is free.
     SchedulerStalePorts,
     /// The scheduler's refusal implies a pod or node that does not exist, or misses one.
     SchedulerStaleCache,
@@ -49,7 +49,7 @@ pub enum Kind {
     RolloutDeadlock,
     /// A pod is Pending because the port really is taken.
     PortsExhausted,
-    /// The kubelet recently refused a bound pod over ports.
+    /// The kubelet recently refused a bound pod because of its host ports.
     KubeletRejectedPod,
     /// A node annotation or address contradicts the machine.
     NodeAnnotationStale,
@@ -140,12 +140,15 @@ pub struct PortRef {
     pub address: String,
 }
 
-/// One cause of drift.
+/// One case of drift.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
-    /// Stable for one cause, across restarts and replicas.
+    /// Stable across restarts and replicas.
     pub id: String,
+    /// The same for all findings that one fault causes. A finding that stands alone has its own `id` here.
+    #[serde(default)]
+    pub group: String,
     /// What is wrong.
     pub kind: Kind,
     /// How bad it is.
@@ -176,6 +179,22 @@ pub struct Finding {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(serialize_with = "crate::time::optional_seconds")]
     pub resolved_at: Option<Timestamp>,
+    /// Why it ended, when that was not a repair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved_because: Option<String>,
+    /// Set while it cannot be seen. The other fields then hold what was seen last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_seen: Option<NotSeen>,
+}
+
+/// Why a finding can be neither seen nor called resolved.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NotSeen {
+    /// When it went out of sight.
+    #[serde(serialize_with = "crate::time::seconds")]
+    pub since: Timestamp,
+    /// What hides it. This gap is in `coverage.gaps` too.
+    pub gap: Gap,
 }
 
 impl PortRef {

@@ -9,6 +9,7 @@ pub mod why;
 
 mod delivery;
 mod finding;
+mod gap;
 mod mapping;
 mod port;
 mod report;
@@ -20,7 +21,7 @@ mod text;
 mod time;
 
 pub use delivery::{Delivery, Hook};
-pub use finding::{Confidence, Evidence, Finding, Kind, PodRef, PortRef, Severity, View};
+pub use finding::{Confidence, Evidence, Finding, Kind, NotSeen, PodRef, PortRef, Severity, View};
 pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
 pub use port::{Family, Port, PortPattern, Protocol};
 pub use report::{PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};

@@ -1,17 +1,15 @@
 //! `AgentSilent`: a node that the DaemonSet covers has no ready agent, or one that does not answer.
 
 use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::{Cluster, Node, Phase, Pod, Query, object::ObjectKind};
 use portdrift_model::{Kind, Severity, View};
 
 use crate::{
-    Proof, Suspicion,
-    cluster::{Cluster, Node, Pod, is_agent},
+    agent_health::{AgentProblem, expected_agent},
+    candidate::{Candidate, Confirmation},
+    output::{RuleOutput, Subjects, gap},
     remedy::{command, say},
-    scheduling::node_filters,
 };
-
-/// An agent answers within a second. This allows for its retries.
-const ANSWER_TIME: SignedDuration = SignedDuration::from_secs(20);
 
 /// How long a node that is not ready may take to boot, to come back, or to be removed by its cloud.
 const BOOT_TIME: SignedDuration = SignedDuration::from_mins(5);
@@ -19,56 +17,65 @@ const BOOT_TIME: SignedDuration = SignedDuration::from_mins(5);
 /// A kubelet pulls one image at a time, so an upgraded agent may queue behind a large one.
 const PULL_TIME: SignedDuration = SignedDuration::from_mins(3);
 
-/// The agent DaemonSet's pod for `node`, if that DaemonSet wants one there.
-pub(crate) fn expected_agent<'a>(cluster: &'a Cluster, node: &Node) -> Option<&'a Pod> {
-    let wants =
-        |agent: &&Pod| node_filters::selectors(agent, node).chain(node_filters::taints(agent, node)).next().is_none();
-    let is_virtual = node.label("eks.amazonaws.com/compute-type") == Some("fargate")
-        || node.label("type") == Some("virtual-kubelet");
-    cluster.agents.values().find(wants).filter(|_| !is_virtual)
-}
+/// How long an agent may take to reach the API server and pass its probe, once it or its node has started.
+const START_TIME: SignedDuration = SignedDuration::from_secs(90);
 
-/// Whether a scan request has gone unanswered for too long.
-pub(crate) fn is_deaf(cluster: &Cluster, node: &Node, now: Timestamp) -> bool {
-    let asked = cluster.reports.get(&node.name).and_then(|report| report.unanswered_since);
-    asked.is_some_and(|asked| now.duration_since(asked) > ANSWER_TIME)
-}
-
-pub(crate) fn check(cluster: &Cluster, node: &Node, now: Timestamp) -> Option<Suspicion> {
-    let expected = expected_agent(cluster, node)?;
-    let pod = cluster.pods.active_on(&node.name).filter(|pod| is_agent(&pod.labels)).max_by_key(|pod| pod.ready);
-    let has_report = cluster.reports.contains_key(&node.name);
-    let problem = match pod {
-        None => "has no agent pod".to_owned(),
-        // When a kubelet falls silent all its pods are marked not ready, so there only an answer tells.
-        Some(pod) if !pod.ready && node.ready.is_some() => format!("has the agent {pod}, which is not ready"),
-        Some(pod) if !has_report => format!("has the agent {pod}, which has written no PortReport"),
-        Some(pod) if is_deaf(cluster, node, now) => format!("has the agent {pod}, which does not answer scan requests"),
-        Some(_) => return None,
+pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) {
+    let report = cluster.reports.get(&node.name);
+    let mut missing = [ObjectKind::DaemonSet, ObjectKind::PortReport].into_iter().filter_map(|it| cluster.missing(it));
+    if let Some(reason) = missing.next() {
+        return out.unknown(Subjects::All, gap(None, "api", reason));
+    }
+    let (Some(expected), Some(problem)) = (expected_agent(cluster, node), AgentProblem::of(cluster, node, now)) else {
+        if report.is_some_and(|report| report.unanswered_since.is_some()) {
+            out.unknown(Subjects::All, gap(Some(&node.name), "agent", "the agent has not answered a scan request yet"));
+        }
+        return;
     };
     let namespace = expected.namespace();
-    let remedy = match pod {
-        Some(pod) => say("See what keeps it:")
+    let remedy = match problem.pod() {
+        Some(pod) => say("Find out what is wrong with it:")
             .run(command(["kubectl", "-n", namespace, "describe", "pod", &pod.name]))
             .run(command(["kubectl", "-n", namespace, "logs", &pod.name])),
-        None => say("See why the DaemonSet has no pod there. Pod Security and quotas are the usual causes:")
+        None => say("Find out why the DaemonSet has no pod there. Pod Security and quotas are the usual causes:")
             .run(command(["kubectl", "-n", namespace, "describe", "daemonset", &expected.workload.name])),
     };
-    let summary = format!("{} {problem}, so nothing on it is audited", node.name);
-    let suspicion = Suspicion::new(Kind::AgentSilent, Severity::Warning, &[&node.name], summary)
+    let summary = format!("{} is not audited: {}", node.name, problem.words());
+    let agent = problem.pod().map(|pod| format!(" ({pod})")).unwrap_or_default();
+    let mut candidate = Candidate::new(Kind::AgentSilent, Severity::Warning, &[&node.name], summary)
+        .group(problem.words().to_owned())
         .node(&node.name)
-        .proof(Proof::Api)
-        .but(View::Api, format!("{} covers {}, which {problem}", expected.workload, node.name))
-        .seen(View::Api, (node.ready != Some(true)).then(|| "the node is not ready".to_owned()))
+        .confirmed_by(Confirmation::Reread)
+        .rests_on([
+            Query::object(ObjectKind::PortReport, "", &node.name),
+            Query::object(ObjectKind::DaemonSet, namespace, &expected.workload.name),
+        ])
+        .conflict(View::Api, format!("{} covers {}, but {}{agent}", expected.workload, node.name, problem.words()))
+        .evidence(View::Api, (node.ready != Some(true)).then(|| "the node is not ready".to_owned()))
         .remedy(remedy);
-    Some(match (has_report, node.ready) {
-        (true, Some(true)) => {
-            let is_pulling = pod.is_some_and(|pod| pod.is_being_created);
-            let patience = if is_pulling { PULL_TIME } else { SignedDuration::ZERO };
-            suspicion.not_before(pod.map(|pod| pod.since)).patience(patience)
-        }
-        (true, _) => suspicion.patience(BOOT_TIME),
+    candidate.timing.is_told_by_gap = matches!(problem, AgentProblem::NoAnswer(_));
+    out.present(match (report, node.ready) {
         // An agent that has never reported may still be pulling its image.
-        (false, _) => suspicion.not_before(Some(node.created.max(expected.since))).patience(BOOT_TIME),
-    })
+        (None, _) => candidate.not_before(Some(node.created.max(expected.since))).min_age(BOOT_TIME),
+        (Some(_), Some(true)) => {
+            let (since, time) = time_to_start(node, problem);
+            candidate.not_before(since).min_age(if since.is_some() { time } else { SignedDuration::ZERO })
+        }
+        (Some(_), _) => candidate.not_before(node.ready_changed).min_age(BOOT_TIME),
+    });
+}
+
+/// Of the waits that an agent on a ready node is given, the one that ends last: its start and its length.
+fn time_to_start(node: &Node, problem: AgentProblem<'_>) -> (Option<Timestamp>, SignedDuration) {
+    let of_pod = problem.pod().map(|pod| match problem {
+        AgentProblem::NotReady(_) if pod.is_failing => (pod.since, SignedDuration::ZERO),
+        AgentProblem::NotReady(_) if pod.phase == Phase::Pending => (pod.since, PULL_TIME),
+        AgentProblem::NotReady(_) => (pod.since.max(pod.ready_changed), START_TIME),
+        _ => (pod.since, SignedDuration::ZERO),
+    });
+    // After a reboot the pod is the old one, and its last state says nothing.
+    let is_older = |ready: &Timestamp| problem.pod().is_none_or(|pod: &Pod| pod.since < *ready);
+    let of_node = node.ready_changed.filter(is_older).map(|ready| (ready, START_TIME));
+    let last = of_pod.into_iter().chain(of_node).max_by_key(|(since, time)| since.as_duration() + *time);
+    (last.map(|(since, _)| since), last.map(|(_, time)| time).unwrap_or_default())
 }

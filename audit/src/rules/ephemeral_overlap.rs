@@ -2,16 +2,19 @@
 //!
 //! An outgoing connection may be given it as its source port. There is one finding for a workload and port.
 
-use portdrift_model::{Kind, Severity, View};
+use portdrift_model::{Kind, Severity, SourceName, View};
 
 use crate::{
-    Outcome, Suspicion,
+    candidate::Candidate,
     node_view::NodeView,
+    output::{RuleOutput, Subjects},
     remedy::{Remedy, command},
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
-    let Some(pool) = &view.scan.ephemeral else { return };
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
+    let Some(pool) = &view.scan.ephemeral else {
+        return out.unknown(Subjects::All, view.source_gap(SourceName::Sysctl));
+    };
     for pod in view.pods().filter(|pod| pod.is_serving()) {
         for declared in pod.served_ports().filter(|declared| pool.hands_out(declared.port.number)) {
             let port = declared.port;
@@ -21,13 +24,13 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
             let reserve = command(["sysctl", "-w", &format!("net.ipv4.ip_local_reserved_ports={setting}")]);
             let summary =
                 format!("{} declares {port}, which the kernel may give to an outgoing connection", pod.workload);
-            out.raise(
-                Suspicion::new(Kind::EphemeralOverlap, Severity::Info, &[&pod.workload, &port], summary)
+            out.present(
+                Candidate::new(Kind::EphemeralOverlap, Severity::Info, &[&pod.workload, &port], summary)
                     .node(view.name())
                     .declared_port(Some(declared))
-                    .hurting(Some(pod))
-                    .seen(View::Api, format!("{pod} declares {declared}"))
-                    .but(
+                    .affected_pod(Some(pod))
+                    .evidence(View::Api, format!("{pod} declares {declared}"))
+                    .conflict(
                         View::Kernel,
                         format!(
                             "the ephemeral range is {}-{}, and {} is not reserved",

@@ -2,27 +2,30 @@
 //!
 //! The node controller marks such a node's readiness `Unknown`. That needs no comparison of two machines' clocks.
 
+use jiff::Timestamp;
+use portdrift_cluster::{Cluster, Node};
 use portdrift_model::{Kind, Severity, View};
 
 use crate::{
-    Suspicion,
-    cluster::Node,
-    remedy::{Remedy, command},
+    candidate::{Candidate, Confirmation},
+    coverage::check_agent,
+    output::{RuleOutput, Subjects},
+    remedy::{command, say},
 };
 
-/// For a node whose agent is not known to be silent. Confirming it is what asks the agent.
-pub(crate) fn check(node: &Node) -> Option<Suspicion> {
-    node.ready.is_none().then(|| {
-        let look = [command(["systemctl", "status", "kubelet"]), command(["journalctl", "-u", "kubelet", "-n", "50"])];
-        let summary = format!("the kubelet of {} has stopped renewing its lease, though the machine is up", node.name);
-        Suspicion::new(Kind::KubeletSilent, Severity::Info, &[&node.name], summary)
+pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) {
+    if node.ready.is_some() || out.or_unknown(check_agent(cluster, node, now), || Subjects::All).is_none() {
+        return;
+    }
+    let look = [command(["systemctl", "status", "kubelet"]), command(["journalctl", "-u", "kubelet", "-n", "50"])];
+    let summary = format!("the kubelet of {} has stopped renewing its lease, though the machine is up", node.name);
+    out.present(
+        Candidate::new(Kind::KubeletSilent, Severity::Info, &[&node.name], summary)
+            .group("kubelets have stopped renewing their leases, though their machines are up".to_owned())
             .node(&node.name)
-            .but(View::Api, "the node's Ready condition is Unknown".to_owned())
-            .seen(View::Kernel, "the node's agent answers scan requests".to_owned())
-            .remedy(
-                Remedy::default()
-                    .say("The machine and its network work, so look at the kubelet.")
-                    .on_node(&node.name, "Run", look),
-            )
-    })
+            .confirmed_by(Confirmation::AnsweredScan)
+            .conflict(View::Api, "the node's Ready condition is Unknown".to_owned())
+            .evidence(View::Kernel, "the node's agent answers scan requests".to_owned())
+            .remedy(say("The machine and its network work, so look at the kubelet.").on_node(&node.name, "Run", look)),
+    );
 }

@@ -3,60 +3,80 @@
 //! It is critical when it takes the traffic of a live pod or listener, or when its target address now belongs to
 //! another pod. Otherwise it is a warning: a trap for the next pod that wants the port.
 
-use portdrift_model::{Hook, Kind, Mapping, Origin, SandboxHint, Severity, SourceName, View};
+use portdrift_cluster::Pod;
+use portdrift_model::{Delivery, Hook, Kind, Mapping, Origin, SandboxHint, Severity, SourceName, View};
 
 use crate::{
-    Outcome, Suspicion,
-    cluster::Pod,
-    node_view::{NodeView, Owner, Standing, describe_mapping},
+    candidate::{Candidate, id},
+    mapping_owner::{MappingOwner, describe_mapping},
+    node_view::{NodeView, SocketOwner},
+    output::{RuleOutput, Subjects},
     remedy::{Remedy, command},
     words::short_id,
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
+    out.or_unknown(view.datapaths_read(), || Subjects::All);
+    view.note_unread_ports(out);
+    for rule in &view.scan.undecoded {
+        rule.port.into_iter().for_each(|port| out.unknown(Subjects::OnPort(port), view.undecoded_gap(rule)));
+    }
     let mut leaks = Vec::new();
     for mapping in view.scan.mappings.iter().filter(|mapping| view.scan.kept(mapping.port)) {
-        match (view.standing(mapping), &mapping.origin) {
-            // A rule that no packet reaches is inert, as in the back end that a node has moved away from.
-            (Standing::Leaked, Origin::HostPort(hint)) if mapping.prerouting.or(mapping.output).is_some() => {
-                leaks.push((mapping, hint))
+        let (Origin::HostPort(hint), port) = (&mapping.origin, mapping.port) else { continue };
+        let this_rule = || Subjects::Id(id(Kind::LeakedMapping, &[&view.name(), &port, &owner_name(mapping, hint)]));
+        match view.mapping_owner(mapping) {
+            MappingOwner::Leaked if mapping.prerouting.or(mapping.output).is_some() => leaks.push((mapping, hint)),
+            // A rule that no packet reaches is harmless, as in the back end that a node has moved away from.
+            MappingOwner::Leaked => _ = out.or_unknown(view.mappings_read(port), this_rule),
+            MappingOwner::Unknown => {
+                let reason =
+                    format!("cannot tell whether the rule for {port} still has its pod: the runtime was not read");
+                out.unknown_with_gap(this_rule(), view.gap(SourceName::Runtime, &reason));
             }
-            (Standing::Unknown, _) => {
-                let reason = format!(
-                    "cannot tell whether the rule for {} still has its pod: the runtime was not read",
-                    mapping.port
-                );
-                out.gap(Some(view.name()), SourceName::Runtime, &reason);
-            }
-            _ => {}
+            // Without the runtime, a pod that was given a leaked rule's address looks like its owner.
+            _ => _ = out.or_unknown(view.sandboxes_read(), this_rule),
         }
     }
-    // The worse family of a dual-stack leak tells it, and the remedy removes both.
-    let mut suspicions: Vec<_> = (leaks.iter())
+    // The worse family of a dual-stack leak describes it, and the remedy removes both.
+    let mut candidates: Vec<_> = (leaks.iter())
         .map(|&(mapping, hint)| {
             let twins = leaks.iter().filter(|(other, theirs)| other.port == mapping.port && *theirs == hint);
-            suspect(view, mapping, hint, twins.map(|(other, _)| *other).collect())
+            candidate(view, mapping, hint, twins.map(|(other, _)| *other).collect())
         })
         .collect();
-    suspicions.sort_by_key(|suspicion| std::cmp::Reverse(suspicion.finding.severity));
-    suspicions.into_iter().for_each(|suspicion| out.raise(suspicion));
+    candidates.sort_by_key(|candidate| std::cmp::Reverse(candidate.finding.severity));
+    candidates.into_iter().for_each(|candidate| out.present(candidate));
 }
 
-fn suspect<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twins: Vec<&Mapping>) -> Suspicion {
+fn target_name(rule: &Mapping) -> String {
+    rule.target.map_or_else(|| "a backend".to_owned(), |target| target.ip().to_string())
+}
+
+/// The best that the rule says of its pod.
+fn owner_name(rule: &Mapping, hint: &SandboxHint) -> String {
+    let mut names = [&hint.sandbox, &hint.pod_uid, &hint.sandbox_hash, &hint.pod].into_iter().flatten();
+    names.next().cloned().unwrap_or_else(|| target_name(rule))
+}
+
+fn candidate<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twins: Vec<&Mapping>) -> Candidate {
     let (port, target) = (leak.port, leak.target.map(|target| target.ip()));
-    let wins_at = |address| view.scan.deliver(Hook::toward(address), address, port).mappings().contains(&leak);
+    let deliver = |address| view.scan.deliver(Hook::toward(address), address, port);
+    let wins_at = |address| deliver(address) == Delivery::Mapped(leak);
+    let may_win_at = |address| matches!(deliver(address), Delivery::Ambiguous(rivals) if rivals.contains(&leak));
     let won: Vec<_> = view.destinations(leak.address).filter(|&address| wins_at(address)).collect();
     let stranger = target.and_then(|address| view.pod_at(address));
-    let loses_traffic = |pod: &&'a Pod| {
+    let loses_traffic = |pod: &Pod, is_lost_at: &dyn Fn(std::net::IpAddr) -> bool| {
         let still_arrives =
             |to: u16| stranger.is_some_and(|it| it.uid == pod.uid) && leak.target.is_some_and(|it| it.port() == to);
         let declared =
             pod.served_ports().filter(|declared| declared.port == port && !still_arrives(declared.container_port));
         let mut addresses =
             declared.flat_map(|declared| pod.served_addresses(declared)).flat_map(|it| view.destinations(it));
-        pod.is_serving() && addresses.any(wins_at)
+        pod.is_serving() && addresses.any(is_lost_at)
     };
-    let victim = view.pods().find(loses_traffic);
+    let victim = view.pods().find(|pod| loses_traffic(pod, &wins_at));
+    let rival = view.pods().find(|pod| loses_traffic(pod, &may_win_at));
     let listener = won.iter().find_map(|&address| view.scan.listener(address, port));
     let listener = listener.filter(|socket| !view.is_placeholder(socket) && !view.is_client(socket));
     let stranger = stranger.filter(|pod| !won.is_empty() && !pod.declares(port));
@@ -68,12 +88,17 @@ fn suspect<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twins
         _ => None,
     };
     let severity = if harm.is_some() { Severity::Critical } else { Severity::Warning };
-    let harm = harm.unwrap_or_else(|| "the rule can take the traffic of a later pod on that port".to_owned());
-    let to = target.map_or_else(|| "a backend".to_owned(), |address| address.to_string());
-    let owner =
-        [&hint.sandbox, &hint.pod_uid, &hint.sandbox_hash, &hint.pod].into_iter().flatten().next().unwrap_or(&to);
+    let harm = harm.unwrap_or_else(|| match rival {
+        Some(pod) => {
+            format!("it may take the traffic of {pod}: the order is ambiguous, as their tables have one priority")
+        }
+        None => "the rule can take the traffic of a later pod on that port".to_owned(),
+    });
+    let victim = victim.or(rival);
+    let to = target_name(leak);
+    let owner = &owner_name(leak, hint);
     let listening_pod =
-        listener.and_then(|socket| if let Owner::Pod(pod) = view.owner(socket) { Some(pod) } else { None });
+        listener.and_then(|socket| if let SocketOwner::Pod(pod) = view.owner(socket) { Some(pod) } else { None });
     let api = match victim {
         Some(pod) => {
             format!("{pod} declares {port} and has the address {}", crate::words::some_of(view.addresses_of(pod)))
@@ -81,17 +106,22 @@ fn suspect<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twins
         None => format!("no pod on {} declares {port} with the address {to}", view.name()),
     };
 
-    let summary = format!("{port} goes to {to}, whose pod is gone; {harm}");
-    Suspicion::new(Kind::LeakedMapping, severity, &[&view.name(), &port, owner], summary)
+    let summary = match severity {
+        Severity::Warning if rival.is_some() => format!("a rule sends {port} to {to}, whose pod is gone; {harm}"),
+        _ => format!("{port} goes to {to}, whose pod is gone; {harm}"),
+    };
+    Candidate::new(Kind::LeakedMapping, severity, &[&view.name(), &port, owner], summary)
+        .group(format!("a pod that is gone ({}) left its hostPort rules behind", short_id(owner)))
         .node(view.name())
         .port(port, leak.address)
-        .hurting(victim.or(listening_pod).or(stranger))
-        .but(View::Kernel, describe_mapping(leak))
-        .seen(
+        .affected_pod(victim.or(listening_pod).or(stranger))
+        .conflict(View::Kernel, describe_mapping(leak))
+        .evidence(
             View::Runtime,
-            view.knows_sandboxes.then(|| format!("the rule's owner {} is no ready sandbox", short_id(owner))),
+            view.knows_sandboxes
+                .then(|| format!("the pod that made this rule no longer exists (sandbox {})", short_id(owner))),
         )
-        .seen(View::Api, view.cluster.has_api.then_some(api))
+        .evidence(View::Api, view.cluster.has_api.then_some(api))
         .remedy(remedy(view, &twins))
 }
 

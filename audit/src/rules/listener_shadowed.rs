@@ -7,17 +7,23 @@ use std::net::IpAddr;
 use portdrift_model::{Hook, Kind, Mapping, Origin, Severity, Socket, SocketState, SourceName, View};
 
 use crate::{
-    Outcome, Suspicion,
-    node_view::{NodeView, Owner, Standing, describe_mapping},
+    candidate::Candidate,
+    mapping_owner::{MappingOwner, describe_mapping},
+    node_view::{NodeView, SocketOwner},
+    output::{RuleOutput, Subjects},
     remedy::{command, say},
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
-    for socket in &view.scan.listeners {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
+    out.or_unknown(view.source_read(SourceName::Sockets), || Subjects::All);
+    view.note_unread_ports(out);
+    for socket in view.scan.listeners.iter().filter(|socket| socket.state == SocketState::Listening) {
         let is_mapped = view.scan.mappings.iter().any(|mapping| mapping.port == socket.port);
-        let is_server =
-            socket.state == SocketState::Listening && !view.is_placeholder(socket) && !view.is_client(socket);
-        if !is_mapped || !is_server || !view.scan.knows_mappings(socket.port) {
+        if view.is_placeholder(socket)
+            || view.is_client(socket)
+            || out.or_unknown(view.mappings_read(socket.port), || Subjects::OnPort(socket.port)).is_none()
+            || !is_mapped
+        {
             continue;
         }
         for address in served_addresses(view, socket) {
@@ -42,24 +48,25 @@ fn served_addresses(view: &NodeView<'_>, socket: &Socket) -> Vec<IpAddr> {
     addresses
 }
 
-fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping, out: &mut Outcome) {
+fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping, out: &mut RuleOutput) {
     let port = socket.port;
     let listening_pod = match view.owner(socket) {
         // A pod that declares the port has a claim to it, which makes this `PortClaimedTwice`.
-        Owner::Pod(pod) if pod.declares(port) || !pod.is_serving() => return,
-        Owner::Pod(pod) => Some(pod),
-        Owner::Other => None,
-        Owner::Leaving => return,
-        Owner::Unknown => {
+        SocketOwner::Pod(pod) if pod.declares(port) || !pod.is_serving() => return,
+        SocketOwner::Pod(pod) => Some(pod),
+        SocketOwner::Other => None,
+        SocketOwner::Leaving => return,
+        SocketOwner::Unknown => {
             let reason = format!(
                 "a rule takes the traffic of the listener on {port}, which may be a placeholder: its owner could not be identified"
             );
-            return out.gap(Some(view.name()), SourceName::Owners, &reason);
+            return out.unknown_with_gap(Subjects::OnPort(port), view.gap(SourceName::Owners, &reason));
         }
     };
     let kind = if matches!(mapping.origin, Origin::NodePort { .. }) { "NodePort" } else { "external IP" };
-    let (taker, since, remedy) = match view.standing(mapping) {
-        Standing::Pod(pod) if pod.deadline.is_none() => (
+    let owner = view.mapping_owner(mapping);
+    let (taker, since, remedy) = match owner {
+        MappingOwner::Pod(pod) if pod.deadline.is_none() => (
             format!("the hostPort of {pod}"),
             Some(pod.since),
             say(format!(
@@ -68,14 +75,14 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
             ))
             .recreate(pod),
         ),
-        Standing::Sandbox(sandbox) if sandbox.is_static => (
+        MappingOwner::Sandbox(sandbox) if sandbox.is_static => (
             format!("the hostPort of the static pod {}/{}", sandbox.namespace, sandbox.name),
             None,
             say("Change the hostPort in the static pod's manifest on the node."),
         ),
         // The listener may be the very endpoint that the Service delivers to.
-        Standing::Service(Some(service)) if listening_pod.is_some_and(|pod| service.is_served_by(pod)) => return,
-        Standing::Service(Some(service)) if !service.selector.is_empty() => {
+        MappingOwner::Service(Some(service)) if listening_pod.is_some_and(|pod| service.is_served_by(pod)) => return,
+        MappingOwner::Service(Some(service)) if !service.selector.is_empty() => {
             (
                 format!("the {kind} of Service {}/{}", service.namespace, service.name),
                 None,
@@ -83,26 +90,40 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
                     .run(command(["kubectl", "-n", &service.namespace, "edit", "service", &service.name])),
             )
         }
-        Standing::Service(_) => {
+        MappingOwner::Service(_) => {
             let reason = format!(
                 "a Service takes the traffic of the listener on {port}, which may be its own endpoint: its pods are not known"
             );
-            return out.gap(Some(view.name()), "api", &reason);
+            return out.unknown_with_gap(Subjects::OnPort(port), view.gap("api", &reason));
+        }
+        MappingOwner::Unknown => {
+            out.or_unknown(view.sandboxes_read(), || Subjects::OnPort(port));
+            return;
         }
         _ => return,
     };
     // A k3s load balancer takes the port both as a hostPort and as an external IP. That is one finding.
     let summary = format!("{taker} takes the traffic of {} on {port}", view.describe_owner(socket));
-    out.raise(
-        Suspicion::new(Kind::ListenerShadowed, Severity::Critical, &[&view.name(), &port], summary)
+    let process = socket.process.as_ref().map_or("", |process| process.name.as_str());
+    let cause = match owner {
+        MappingOwner::Pod(pod) => format!("the hostPort of {} takes the traffic of {process}", pod.workload),
+        _ => format!("{taker} takes the traffic of {process}"),
+    };
+    out.present(
+        Candidate::new(Kind::ListenerShadowed, Severity::Critical, &[&view.name(), &port], summary)
+            .group(cause)
+            .rests_on(owner.query())
             .node(view.name())
             .port(port, socket.address)
-            .hurting(listening_pod)
+            .affected_pod(listening_pod)
             .not_before(since)
-            .process(socket.process.as_ref().map(|process| process.name.as_str()))
-            .seen(View::Api, view.cluster.has_api.then(|| format!("{port} is {taker}; no pod declares the listener")))
-            .seen(View::Kernel, view.describe_socket(socket))
-            .but(View::Kernel, describe_mapping(mapping))
+            .process(Some(process))
+            .evidence(
+                View::Api,
+                view.cluster.has_api.then(|| format!("{port} is {taker}; no pod declares the listener")),
+            )
+            .evidence(View::Kernel, view.describe_socket(socket))
+            .conflict(View::Kernel, describe_mapping(mapping))
             .remedy(remedy),
     );
 }

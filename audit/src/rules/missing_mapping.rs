@@ -1,16 +1,18 @@
 //! `MissingMapping`: a running pod's hostPort has no rule that traffic reaches.
 //!
 //! Traffic comes from outside through PREROUTING, or for a loopback `hostIP` through OUTPUT. Where another pod's or
-//! a Service's rule takes it, that rule is the cause, and another finding tells it.
+//! a Service's rule takes it, that rule is the cause, and another finding reports it.
 
 use std::net::IpAddr;
 
-use portdrift_model::{Family, Hook, Kind, Mapping, Origin, Severity, SourceName, View};
+use portdrift_cluster::{HostPort, Pod};
+use portdrift_model::{Family, Hook, Kind, Mapping, Origin, Severity, SourceName, SourceState, View};
 
 use crate::{
-    Outcome, Suspicion,
-    cluster::{HostPort, Pod},
-    node_view::{NodeView, Standing, describe_mapping},
+    candidate::{Candidate, id},
+    mapping_owner::{MappingOwner, describe_mapping},
+    node_view::NodeView,
+    output::{RuleOutput, Subjects},
     remedy::{Remedy, say},
     words::short_id,
 };
@@ -38,11 +40,14 @@ const WITHOUT_HOST_PORTS: &[&str] = &[
     "vlan",
 ];
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     let has_network =
         |pod: &&Pod| !pod.addresses.is_empty() && (!view.knows_sandboxes || view.sandbox_of(pod).is_some());
-    for pod in view.pods().filter(|pod| pod.is_serving() && !pod.needs.host_network).filter(has_network) {
-        for declared in pod.served_ports().filter(|declared| view.scan.knows_mappings(declared.port)) {
+    for pod in view.pods().filter(|pod| pod.is_serving() && !pod.requirements.host_network).filter(has_network) {
+        for declared in pod.served_ports() {
+            if out.or_unknown(view.mappings_read(declared.port), || subject(view, pod, declared)).is_none() {
+                continue;
+            }
             // A dual-stack pod on a node with one family has no clients of the other.
             for address in pod.served_addresses(declared).filter(|&address| view.destinations(address).next().is_some())
             {
@@ -52,57 +57,66 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
     }
 }
 
-fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: IpAddr, out: &mut Outcome) {
-    let (port, hook) = (declared.port, Hook::toward(address));
-    let delivery = view.scan.deliver(hook, address, port);
-    if delivery.mappings().iter().any(|taker| !matches!(view.standing(taker), Standing::Foreign)) {
-        return;
-    }
+fn subject(view: &NodeView<'_>, pod: &Pod, declared: &HostPort) -> Subjects {
+    Subjects::Id(id(Kind::MissingMapping, &[&view.name(), &declared.port, &pod.uid]))
+}
+
+fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: IpAddr, out: &mut RuleOutput) {
+    let (port, hook, family) = (declared.port, Hook::toward(address), Family::of(address));
     let is_own = |mapping: &&'a Mapping| {
         mapping.port == port
             && mapping.covers(address)
-            && matches!(view.standing(mapping), Standing::Pod(owner) if owner.uid == pod.uid)
+            && matches!(view.mapping_owner(mapping), MappingOwner::Pod(owner) if owner.uid == pod.uid)
     };
+    let own = view.scan.mappings.iter().find(is_own);
+    let delivery = view.scan.deliver(hook, address, port);
+    let is_taken_by_kubernetes =
+        delivery.mappings().iter().any(|taker| !matches!(view.mapping_owner(taker), MappingOwner::Foreign));
     let recreate =
         |remedy: Remedy| remedy.say("Rules are written only when a pod starts, so recreate it:").recreate(pod);
-    let (cause, kernel, remedy) = match (delivery.mappings().first(), view.scan.mappings.iter().find(is_own)) {
-        (Some(taker), _) => (
-            "a rule from outside Kubernetes takes the port first".to_owned(),
+    let (cause, kernel, remedy) = match (delivery.mappings().first(), own) {
+        (_, Some(own)) if is_taken_by_kubernetes && own.place(hook).is_some() => return,
+        (Some(taker), _) if !is_taken_by_kubernetes => (
+            format!("a rule from outside Kubernetes, in {}, takes the port first", taker.location),
             describe_mapping(taker),
             say("Remove the rule that the evidence names, or stop the container that published the port."),
         ),
-        (None, Some(own)) => {
+        (_, Some(own)) => {
             let entry = if hook == Hook::Output { "OUTPUT" } else { "PREROUTING" };
-            let cause = format!("its rule is there, but the jump from {entry} is gone or an earlier rule ends the way");
+            let cause = format!(
+                "its rule is there, but the jump from {entry} is gone or an earlier rule accepts the packet first"
+            );
             (cause, format!("packets from {entry} do not get to {}", own.location), recreate(Remedy::default()))
         }
-        (None, None) => match likely_cause(view, declared, Family::of(address)) {
-            Some((cause, first)) => {
-                (cause, format!("no {} rule translates {port}", Family::of(address)), recreate(first))
+        (_, None) => match likely_cause(view, declared, family) {
+            Some((cause, first)) => (cause, format!("no {family} rule translates {port}"), recreate(first)),
+            None if is_taken_by_kubernetes => return,
+            None if view.scan.state(SourceName::Cni) == SourceState::Failed => {
+                return out.unknown(subject(view, pod, declared), view.source_gap(SourceName::Cni));
             }
             None => {
                 let reason = format!(
                     "no rule for {port} of {pod} was found, but its network may implement hostPorts in a way that cannot be read"
                 );
-                return out.gap(Some(view.name()), SourceName::Cni, &reason);
+                return out.unknown_with_gap(subject(view, pod, declared), view.gap(SourceName::Cni, &reason));
             }
         },
     };
     let asked = view.sandbox_of(pod).filter(|sandbox| sandbox.ports.iter().any(|asked| asked.port == port));
     let summary = format!("{pod} gets no traffic on {port}: {cause}");
-    out.raise(
-        Suspicion::new(Kind::MissingMapping, Severity::Critical, &[&view.name(), &port, &pod.uid], summary)
-            .node(view.name())
-            .port(port, address)
-            .hurting(Some(pod))
-            .seen(View::Api, view.cluster.has_api.then(|| format!("{pod} is running and declares hostPort {declared}")))
-            .seen(
-                View::Runtime,
-                asked.map(|sandbox| format!("sandbox {} was started with {port}", short_id(&sandbox.id))),
-            )
-            .but(View::Kernel, kernel)
-            .remedy(remedy),
-    );
+    let candidate = Candidate::new(Kind::MissingMapping, Severity::Critical, &[&view.name(), &port, &pod.uid], summary)
+        .group(format!("hostPorts on {} get no traffic: {}", view.name(), cause.replace("its rule", "the rule")))
+        .node(view.name())
+        .port(port, address)
+        .affected_pod(Some(pod))
+        .evidence(View::Api, view.cluster.has_api.then(|| format!("{pod} is running and declares hostPort {declared}")))
+        .evidence(
+            View::Runtime,
+            asked.map(|sandbox| format!("sandbox {} was started with {port}", short_id(&sandbox.id))),
+        )
+        .conflict(View::Kernel, kernel)
+        .remedy(remedy);
+    if is_taken_by_kubernetes { out.duplicates.push(candidate) } else { out.present(candidate) }
 }
 
 /// Why there is no rule, and what to do before recreating the pod. `None` without positive evidence that a rule
@@ -127,7 +141,7 @@ fn likely_cause(view: &NodeView<'_>, declared: &HostPort, family: Family) -> Opt
                 say("Choose a hostPort outside 30000-32767."),
             ),
             _ => (
-                "Cilium has no HostPort entry for it".to_owned(),
+                "Cilium has no HostPort entry for the port".to_owned(),
                 say("Cilium serves hostPorts only with kubeProxyReplacement=true, or with portmap chained."),
             ),
         }),

@@ -1,18 +1,22 @@
-//! The findings, one module each. To add one, write its module and list it below.
+//! The findings, one module each. To add one, add its `Kind`: the compiler then asks for its rule below.
+//!
+//! A rule says of each subject that it is present or unknown, and names what it used. All else is absent.
 
-pub(crate) mod agent_silent;
+mod agent_silent;
 mod ephemeral_overlap;
 mod kubelet_rejected_pod;
-pub(crate) mod kubelet_silent;
+mod kubelet_silent;
 mod leaked_mapping;
 mod listener_shadowed;
 mod missing_mapping;
-pub(crate) mod node_annotation_stale;
+mod node_annotation_stale;
 mod orphan_sandbox;
 mod port_claimed_twice;
 mod port_squatted;
+mod port_wait;
 mod ports_exhausted;
-pub(crate) mod rollout_deadlock;
+mod rollout;
+mod rollout_deadlock;
 mod scheduler_stale_cache;
 mod scheduler_stale_ports;
 mod stale_scheduler;
@@ -20,35 +24,46 @@ mod stale_udp_flow;
 mod undeclared_port;
 
 use jiff::Timestamp;
+use portdrift_cluster::{Cluster, Node};
+use portdrift_model::Kind;
 
-pub(crate) use self::stale_scheduler::{confirmed_ghosts, restart_scheduler};
-use crate::{
-    Outcome, Suspicion,
-    cluster::{Cluster, Node},
-    node_view::NodeView,
-    scheduling::Judgement,
+pub(crate) use self::{
+    rollout::{deadlocked, stop_old_pods_first},
+    stale_scheduler::restart_scheduler,
 };
+use crate::{node_view::NodeView, output::RuleOutput, waiting::Waiting};
 
-/// Rules that hold a node's scan against the API.
-pub(crate) const SCAN_RULES: &[fn(&NodeView<'_>, &mut Outcome)] = &[
-    leaked_mapping::check,
-    missing_mapping::check,
-    port_squatted::check,
-    listener_shadowed::check,
-    port_claimed_twice::check,
-    orphan_sandbox::check,
-    stale_udp_flow::check,
-    node_annotation_stale::check,
-    undeclared_port::check,
-    ephemeral_overlap::check,
-];
+/// A rule, by what it reads.
+pub(crate) enum Rule {
+    /// A node's objects in the API.
+    Node(fn(&Cluster, &Node, Timestamp, &mut RuleOutput)),
+    /// Those and its scan. While there is no scan to use, its subjects are unknown.
+    Scan(fn(&NodeView<'_>, &mut RuleOutput)),
+    /// A workload's pods that the scheduler refused.
+    Workload(fn(&Waiting<'_>, &mut RuleOutput)),
+}
 
-/// Rules about a node that need no scan.
-pub(crate) const NODE_RULES: &[fn(&Cluster, &Node, Timestamp, &mut Outcome)] =
-    &[kubelet_rejected_pod::check, node_annotation_stale::check_ttl];
-
-type RefusalRule = fn(&Cluster, &Judgement<'_>, Timestamp) -> Option<Suspicion>;
-
-/// Rules about a pod that the scheduler refused. One stuck workload is one finding: the first that applies.
-pub(crate) const REFUSAL_RULES: &[RefusalRule] =
-    &[scheduler_stale_ports::check, scheduler_stale_cache::check, rollout_deadlock::check, ports_exhausted::check];
+/// Rules run in the order of their kinds, so a later one can leave a fault to an earlier one.
+pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
+    match kind {
+        Kind::SchedulerStalePorts => &[Rule::Workload(scheduler_stale_ports::check)],
+        Kind::SchedulerStaleCache => &[Rule::Workload(scheduler_stale_cache::check)],
+        Kind::LeakedMapping => &[Rule::Scan(leaked_mapping::check)],
+        Kind::MissingMapping => &[Rule::Scan(missing_mapping::check)],
+        Kind::PortSquatted => &[Rule::Scan(port_squatted::check)],
+        Kind::ListenerShadowed => &[Rule::Scan(listener_shadowed::check)],
+        Kind::PortClaimedTwice => &[Rule::Scan(port_claimed_twice::check)],
+        Kind::OrphanSandbox => &[Rule::Scan(orphan_sandbox::check)],
+        Kind::StaleUdpFlow => &[Rule::Scan(stale_udp_flow::check)],
+        Kind::RolloutDeadlock => &[Rule::Workload(rollout_deadlock::check)],
+        Kind::PortsExhausted => &[Rule::Workload(ports_exhausted::check)],
+        Kind::KubeletRejectedPod => &[Rule::Node(kubelet_rejected_pod::check)],
+        Kind::NodeAnnotationStale => {
+            &[Rule::Scan(node_annotation_stale::check), Rule::Node(node_annotation_stale::check_ttl)]
+        }
+        Kind::AgentSilent => &[Rule::Node(agent_silent::check)],
+        Kind::KubeletSilent => &[Rule::Node(kubelet_silent::check)],
+        Kind::UndeclaredPort => &[Rule::Scan(undeclared_port::check)],
+        Kind::EphemeralOverlap => &[Rule::Scan(ephemeral_overlap::check)],
+    }
+}

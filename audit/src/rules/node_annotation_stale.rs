@@ -3,14 +3,15 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use portdrift_model::{Family, Kind, Severity, SourceName, View};
+use portdrift_cluster::{Cluster, Node};
+use portdrift_model::{Family, Kind, Severity, SourceName, View, drift::Gap};
 use serde_json::Value;
 
 use self::Claim::{CriSocket, LinkAddress, LocalAddress, VtepMac};
 use crate::{
-    Outcome, Proof, Suspicion,
-    cluster::{Cluster, Node},
+    candidate::{Candidate, Confirmation, id},
     node_view::NodeView,
+    output::{RuleOutput, Subjects},
     remedy::{Remedy, command, say},
     words::{count, some_of},
 };
@@ -48,48 +49,50 @@ const ANNOTATIONS: &[(&str, Claim, &str)] = &[
 const TTL_STEPS: &[(&str, usize, usize)] =
     &[("0", 0, 100), ("15", 90, 500), ("30", 450, 1000), ("60", 900, 2000), ("300", 1800, usize::MAX)];
 
-/// Whether these rules need the annotation `key`.
-pub(crate) fn reads(key: &str) -> bool {
-    key == TTL || key == PUBLIC_IP_OVERWRITE || ANNOTATIONS.iter().any(|(known, ..)| *known == key)
-}
-
-pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     let node = view.node;
-    let mut raise = |subject: &str, value: &str, (truth_view, truth): (View, String), remedy: Remedy| {
+    let unknown = |subject: &str| Subjects::Id(id(Kind::NodeAnnotationStale, &[&node.name, &subject]));
+    let stale = |subject: &str, value: &str, (truth_view, truth): (View, String), remedy: Remedy| {
         let summary = format!("{subject} says {value}, but {truth}");
-        out.raise(
-            Suspicion::new(Kind::NodeAnnotationStale, Severity::Warning, &[&node.name, &subject], summary)
-                .node(&node.name)
-                .not_before(Some(node.created))
-                .but(View::Api, format!("{subject}: {value}"))
-                .seen(truth_view, truth)
-                .remedy(remedy),
-        );
+        Candidate::new(Kind::NodeAnnotationStale, Severity::Warning, &[&node.name, &subject], summary)
+            .group(format!("{subject} contradicts the machine"))
+            .node(&node.name)
+            .not_before(Some(node.created))
+            .conflict(View::Api, format!("{subject}: {value}"))
+            .evidence(truth_view, truth)
+            .remedy(remedy)
     };
     for (key, claim, writer) in ANNOTATIONS {
         let is_overridden = *key == PUBLIC_IP && node.annotations.contains_key(PUBLIC_IP_OVERWRITE);
         let Some(value) = node.annotations.get(*key).filter(|_| !is_overridden) else { continue };
-        let Some(truth) = contradiction(view, claim, value) else { continue };
+        let read = if matches!(claim, CriSocket) { view.sandboxes_read() } else { links_read(view) };
+        let Some(truth) = out.or_unknown(read, || unknown(key)).and_then(|()| contradiction(view, claim, value)) else {
+            continue;
+        };
         let remedy = match (claim, &view.scan.runtime) {
             (CriSocket, Some(runtime)) => say("Record the socket in use, or the next kubeadm upgrade will fail:")
                 .run(annotate(node, key, &format!("unix://{}", runtime.socket))),
             _ => say(format!("Restart {writer} on {}: it writes this annotation when it starts.", node.name)),
         };
-        raise(key, value, truth, remedy);
+        out.present(stale(key, value, truth, remedy));
     }
     // A cloud provider also lists addresses that no link has, so one of each family is enough.
-    for family in [Family::IPv4, Family::IPv6].into_iter().filter(|_| knows_links(view)) {
+    for (family, subject) in [(Family::IPv4, "the IPv4 InternalIP"), (Family::IPv6, "the IPv6 InternalIP")] {
         let listed: Vec<_> = node.internal_addresses.iter().filter(|address| Family::of(**address) == family).collect();
-        if !listed.is_empty() && !listed.iter().any(|address| is_local(view, **address)) {
+        if !listed.is_empty()
+            && out.or_unknown(links_read(view), || unknown(subject)).is_some()
+            && !listed.iter().any(|address| is_local(view, **address))
+        {
             let remedy =
                 say(format!("Correct --node-ip or the cloud's record of {}, then restart its kubelet.", node.name));
-            raise(&format!("the {family} InternalIP"), &some_of(listed), local_addresses(view), remedy);
+            out.present(stale(subject, &some_of(listed), local_addresses(view), remedy));
         }
     }
 }
 
-fn knows_links(view: &NodeView<'_>) -> bool {
-    view.scan.read(SourceName::Links) && !view.scan.truncated
+/// A report that is cut has all its links, or else that source is failed.
+fn links_read(view: &NodeView<'_>) -> Result<(), Gap> {
+    view.source_read(SourceName::Links)
 }
 
 fn is_local(view: &NodeView<'_>, address: IpAddr) -> bool {
@@ -111,7 +114,7 @@ fn contradiction(view: &NodeView<'_>, claim: &Claim, value: &str) -> Option<(Vie
     match claim {
         LocalAddress => {
             let is_foreign = |address| !is_local(view, address) && !view.node.external_addresses.contains(&address);
-            (knows_links(view) && addresses.any(is_foreign)).then(|| local_addresses(view))
+            addresses.any(is_foreign).then(|| local_addresses(view))
         }
         LinkAddress(name) => {
             // The kernel makes a bare `tunl0` whenever the module is loaded, in use or not.
@@ -127,7 +130,7 @@ fn contradiction(view: &NodeView<'_>, claim: &Claim, value: &str) -> Option<(Vie
                 .then(|| (View::Kernel, format!("{name} has the MAC {mac}")))
         }
         CriSocket => {
-            let runtime = view.scan.runtime.as_ref().filter(|_| view.knows_sandboxes)?;
+            let runtime = view.scan.runtime.as_ref()?;
             let path = |socket: &str| socket.trim_start_matches("unix://").replacen("/var/run/", "/run/", 1);
             (path(value) != path(&runtime.socket))
                 .then(|| (View::Runtime, format!("{} answers at {}", runtime.name, runtime.socket)))
@@ -140,25 +143,40 @@ fn annotate(node: &Node, key: &str, value: &str) -> String {
 }
 
 /// `ttl` only sets how long kubelets cache Secrets and ConfigMaps, so this is `info`.
-pub(super) fn check_ttl(cluster: &Cluster, node: &Node, _now: Timestamp, out: &mut Outcome) {
+pub(super) fn check_ttl(cluster: &Cluster, node: &Node, _now: Timestamp, out: &mut RuleOutput) {
     let Some(value) = node.annotations.get(TTL) else { return };
     let nodes = cluster.nodes.len();
     let legal: Vec<_> =
         TTL_STEPS.iter().filter(|(_, least, most)| (*least..=*most).contains(&nodes)).map(|step| step.0).collect();
     if let Some(right) = legal.first().filter(|_| !legal.contains(&value.as_str())) {
         let expected = format!("a cluster of {} has {}", count(nodes, "node"), legal.join(" or "));
-        let summary = format!("{TTL} says {value}, but {expected}; this has no bearing on scheduling");
-        out.raise(
-            Suspicion::new(Kind::NodeAnnotationStale, Severity::Info, &[&node.name, &TTL], summary)
+        let summary = format!("{TTL} says {value}, but {expected}; this does not affect scheduling");
+        out.present(
+            Candidate::new(Kind::NodeAnnotationStale, Severity::Info, &[&node.name, &TTL], summary)
+                .group(format!("{TTL} does not match the size of the cluster"))
                 .node(&node.name)
                 .not_before(Some(node.created))
-                .proof(Proof::Api)
-                .but(View::Api, format!("{TTL}: {value}"))
-                .seen(View::Api, expected)
+                .confirmed_by(Confirmation::Reread)
+                .conflict(View::Api, format!("{TTL}: {value}"))
+                .evidence(View::Api, expected)
                 .remedy(
                     say("The controller manager corrects it when the node is next updated. To do so now:")
                         .run(annotate(node, TTL, right)),
                 ),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portdrift_cluster::object::KEPT_ANNOTATIONS;
+
+    use super::*;
+
+    #[test]
+    fn the_parser_keeps_every_annotation_that_is_read_here() {
+        for key in ANNOTATIONS.iter().map(|(key, ..)| *key).chain([TTL, PUBLIC_IP_OVERWRITE]) {
+            assert!(KEPT_ANNOTATIONS.contains(&key), "{key}");
+        }
     }
 }

@@ -5,32 +5,32 @@
 use portdrift_model::{Family, Kind, Sandbox, Severity, View};
 
 use crate::{
-    Outcome, Suspicion,
+    candidate::Candidate,
     node_view::NodeView,
+    output::{RuleOutput, Subjects},
     remedy::{Remedy, command},
     words::{short_id, some_of},
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
+    let Some(()) = out.or_unknown(view.sandboxes_read(), || Subjects::All) else { return };
     let is_orphan = |sandbox: &&Sandbox| {
         !sandbox.is_static
             && view.pod_with_uid(&sandbox.uid).is_none()
             && !view.cluster.pods.is_departing(&sandbox.uid, view.now)
     };
-    for sandbox in view.scan.sandboxes.iter().filter(|_| view.knows_sandboxes).filter(is_orphan) {
+    for sandbox in view.scan.sandboxes.iter().filter(is_orphan) {
         let its_sockets = view.scan.listeners.iter().filter(|socket| {
             socket.process.as_ref().is_some_and(|process| process.pod_uid.as_ref() == Some(&sandbox.uid))
         });
         let is_squatter = |port| {
-            let mut raised = out.suspicions.iter().map(|suspicion| &suspicion.finding);
+            let mut raised = out.candidates.iter().map(|candidate| &candidate.finding);
             raised.any(|finding| {
                 finding.kind == Kind::PortSquatted && finding.port.as_ref().is_some_and(|it| it.port() == port)
             })
         };
         // One cause is one finding, and that one's remedy stops this sandbox.
-        if its_sockets.clone().any(|socket| is_squatter(socket.port)) {
-            continue;
-        }
+        let is_told_as_squatter = its_sockets.clone().any(|socket| is_squatter(socket.port));
         let mapped = sandbox.ports.iter().filter(|_| !sandbox.host_network);
         let held: Vec<_> = (mapped.map(|asked| (asked.port, asked.address.unwrap_or(Family::IPv4.wildcard()))))
             .chain(its_sockets.map(|socket| (socket.port, socket.address)))
@@ -51,19 +51,21 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
         };
         let remove = ["stopp", "rmp"].map(|verb| command(["crictl", verb, &sandbox.id]));
         let summary = format!("{name} still runs, though the API server has no such pod{harm}");
-        let mut suspicion = Suspicion::new(Kind::OrphanSandbox, severity, &[&view.name(), &sandbox.id], summary)
+        let mut candidate = Candidate::new(Kind::OrphanSandbox, severity, &[&view.name(), &sandbox.id], summary)
+            .group(format!("pods that the API server does not know still run on {}", view.name()))
             .node(view.name())
-            .hurting(contested.map(|(_, pod)| pod))
-            .seen(View::Api, format!("no pod on {} has the UID {}", view.name(), sandbox.uid))
-            .but(View::Runtime, format!("sandbox {} of {name} is ready{ports}", short_id(&sandbox.id)))
+            .affected_pod(contested.map(|(_, pod)| pod))
+            .min_age_from_first_sight(view.stop_time(sandbox))
+            .evidence(View::Api, format!("no pod on {} has the UID {}", view.name(), sandbox.uid))
+            .conflict(View::Runtime, format!("sandbox {} of {name} is ready{ports}", short_id(&sandbox.id)))
             .remedy(
                 Remedy::default()
                     .on_node(view.name(), "Remove the sandbox", remove)
-                    .say("If more appear, see why the kubelet does not clean up."),
+                    .say("If more appear, find out why the kubelet does not clean up."),
             );
         if let Some(&(port, address)) = contested.map(|(held, _)| held).or(held.first()) {
-            suspicion = suspicion.port(port, address);
+            candidate = candidate.port(port, address);
         }
-        out.raise(suspicion);
+        if is_told_as_squatter { out.duplicates.push(candidate) } else { out.present(candidate) }
     }
 }

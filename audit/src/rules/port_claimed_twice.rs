@@ -4,18 +4,26 @@
 
 use std::net::IpAddr;
 
+use portdrift_cluster::{Pod, object::ObjectKind};
 use portdrift_model::{Delivery, Hook, Kind, Port, Severity, SourceName, View};
 
 use crate::{
-    Outcome, Suspicion,
-    cluster::Pod,
-    node_view::{NodeView, Owner, Standing, describe_mapping},
+    candidate::Candidate,
+    mapping_owner::{MappingOwner, describe_mapping},
+    node_view::{NodeView, SocketOwner},
+    output::{RuleOutput, Subjects, gap},
     remedy::{Remedy, command, say},
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     for pod in view.pods().filter(|pod| pod.is_serving()) {
-        for declared in pod.served_ports().filter(|declared| view.scan.knows_mappings(declared.port)) {
+        for declared in pod.served_ports() {
+            let on_port = || Subjects::OnPort(declared.port);
+            let Some(()) = out.or_unknown(view.mappings_read(declared.port), on_port) else { continue };
+            if pod.requirements.host_network {
+                let sockets = view.source_read(SourceName::Sockets).and_then(|()| view.source_read(SourceName::Owners));
+                out.or_unknown(sockets, on_port);
+            }
             for address in pod.served_addresses(declared).flat_map(|address| view.destinations(address)) {
                 check_address(view, pod, declared.port, address, out);
             }
@@ -23,8 +31,8 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
     }
 }
 
-/// Raises the finding if someone else with a claim gets the traffic that `pod` expects at `address`.
-fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr, out: &mut Outcome) {
+/// Reports it if someone else with a claim gets the traffic that `pod` expects at `address`.
+fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr, out: &mut RuleOutput) {
     let is_rival = |other: &Pod| other.uid != pod.uid && other.is_serving() && other.declares(port);
     let against_pod = |other: &Pod| {
         let remedy =
@@ -32,18 +40,19 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
         (format!("pod {other}"), Some(other.since), remedy.recreate(pod))
     };
     let delivery = view.scan.deliver(Hook::toward(address), address, port);
-    let mut rivals = Vec::<((String, _, Remedy), String)>::new();
+    let mut rivals = Vec::<((String, _, Remedy), String, _)>::new();
     let is_named =
         || pod.served_ports().any(|declared| declared.port == port && declared.host_ip.parse() == Ok(address));
     for mapping in delivery.mappings().iter().filter(|mapping| !view.is_virtual_address(mapping) || is_named()) {
-        let rival = match view.standing(mapping) {
-            Standing::Pod(other) if is_rival(other) => against_pod(other),
-            Standing::Sandbox(other) if other.is_static => (
+        let owner = view.mapping_owner(mapping);
+        let rival = match owner {
+            MappingOwner::Pod(other) if is_rival(other) => against_pod(other),
+            MappingOwner::Sandbox(other) if other.is_static => (
                 format!("static pod {}/{}", other.namespace, other.name),
                 None,
                 say("Change the port in the static pod's manifest on the node."),
             ),
-            Standing::Service(Some(service)) if !service.is_served_by(pod) && !service.selector.is_empty() => {
+            MappingOwner::Service(Some(service)) if !service.is_served_by(pod) && !service.selector.is_empty() => {
                 let edit = command(["kubectl", "-n", &service.namespace, "edit", "service", &service.name]);
                 (
                     format!("Service {}/{}", service.namespace, service.name),
@@ -51,27 +60,37 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
                     say("Give the pod or the Service another port:").run(edit),
                 )
             }
+            MappingOwner::Service(None) => {
+                if let Some(reason) = view.cluster.missing(ObjectKind::Service) {
+                    out.unknown(Subjects::OnPort(port), gap(None, "api", reason));
+                }
+                continue;
+            }
+            MappingOwner::Unknown => {
+                out.or_unknown(view.sandboxes_read(), || Subjects::OnPort(port));
+                continue;
+            }
             _ => continue,
         };
-        rivals.push((rival, describe_mapping(mapping)));
+        rivals.push((rival, describe_mapping(mapping), owner.query()));
     }
     // Two hostNetwork pods can share a port, with SO_REUSEPORT or on addresses of their own.
     let has_socket = || {
         view.scan.listeners.iter().any(|socket| {
-            socket.port == port && !matches!(view.owner(socket), Owner::Pod(owner) if owner.uid != pod.uid)
+            socket.port == port && !matches!(view.owner(socket), SocketOwner::Pod(owner) if owner.uid != pod.uid)
         })
     };
     if let Delivery::Listener(socket) = delivery
-        && let Owner::Pod(other) = view.owner(socket)
-        && pod.needs.host_network
+        && let SocketOwner::Pod(other) = view.owner(socket)
+        && pod.requirements.host_network
         && is_rival(other)
         && view.scan.read(SourceName::Sockets)
         && !has_socket()
     {
-        rivals.push((against_pod(other), view.describe_socket(socket)));
+        rivals.push((against_pod(other), view.describe_socket(socket), None));
     }
 
-    for ((rival, since, remedy), kernel) in rivals {
+    for ((rival, since, remedy), kernel, service) in rivals {
         let outcome = match delivery {
             Delivery::Ambiguous(_) => {
                 "which of them gets the traffic is ambiguous, as their tables have one priority".to_owned()
@@ -81,19 +100,21 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
         let mut pair = [format!("pod {pod}"), rival.clone()];
         pair.sort();
         let summary = format!("{pod} and {rival} both hold {port}; {outcome}");
-        out.raise(
-            Suspicion::new(
+        out.present(
+            Candidate::new(
                 Kind::PortClaimedTwice,
                 Severity::Critical,
                 &[&view.name(), &port, &pair[0], &pair[1]],
                 summary,
             )
+            .group(format!("{} shares {port} with another pod or a Service", pod.workload))
+            .rests_on(service)
             .node(view.name())
             .port(port, address)
-            .hurting(Some(pod))
+            .affected_pod(Some(pod))
             .not_before(since)
-            .but(View::Api, format!("{pod} declares {port} on {}, and so does {rival}", view.name()))
-            .seen(View::Kernel, kernel)
+            .conflict(View::Api, format!("{pod} declares {port} on {}, and so does {rival}", view.name()))
+            .evidence(View::Kernel, kernel)
             .remedy(remedy),
         );
     }

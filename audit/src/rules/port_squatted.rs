@@ -1,11 +1,12 @@
 //! `PortSquatted`: a hostNetwork pod has no socket on its port, and someone else's socket, in any state, blocks it.
 
+use portdrift_cluster::{HostPort, Pod};
 use portdrift_model::{Kind, Severity, Socket, SocketState, SourceName, View};
 
 use crate::{
-    Outcome, Suspicion,
-    cluster::{HostPort, Pod},
-    node_view::{NodeView, Owner},
+    candidate::Candidate,
+    node_view::{NodeView, SocketOwner},
+    output::{RuleOutput, Subjects},
     remedy::{Remedy, command, say},
 };
 
@@ -13,20 +14,20 @@ use crate::{
 const ESSENTIAL: &[&str] =
     &["kube", "k3s", "k0s", "rke2", "etcd", "containerd", "crio", "dockerd", "sshd", "systemd", "chronyd", "cilium"];
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
-    if !view.scan.read(SourceName::Sockets) {
-        return;
-    }
-    for pod in view.pods().filter(|pod| pod.is_serving() && pod.needs.host_network) {
-        for declared in pod.served_ports().filter(|declared| view.scan.kept(declared.port)) {
-            check_port(view, pod, declared, out);
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
+    for pod in view.pods().filter(|pod| pod.is_serving() && pod.requirements.host_network) {
+        for declared in pod.served_ports() {
+            let read = view.source_read(SourceName::Sockets).and_then(|()| view.port_read(declared.port));
+            if out.or_unknown(read, || Subjects::OnPort(declared.port)).is_some() {
+                check_port(view, pod, declared, out);
+            }
         }
     }
 }
 
-fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &mut Outcome) {
+fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &mut RuleOutput) {
     let port = declared.port;
-    let is_own = |socket: &'a Socket| matches!(view.owner(socket), Owner::Pod(owner) if owner.uid == pod.uid);
+    let is_own = |socket: &'a Socket| matches!(view.owner(socket), SocketOwner::Pod(owner) if owner.uid == pod.uid);
     let listeners = view.scan.listeners.iter().filter(|socket| socket.port == port);
     if listeners.clone().any(is_own) {
         return;
@@ -47,43 +48,54 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &
         blocker = inspection
             .and_then(|inspection| inspection.connections.iter().filter(|socket| !is_own(socket)).find(blocks));
         // Connections show only on request, so keep asking while the pod is in trouble.
-        out.ports_in_question.insert(port);
-        out.wants_scan |= inspection.is_none() || blocker.is_some() || !pod.ready;
+        out.coverage.ports_in_question.insert(port);
+        out.coverage.wants_scan |= inspection.is_none() || blocker.is_some() || !pod.ready;
         if inspection.is_none() && !pod.ready {
             let reason = format!(
                 "{pod} has no socket on {port}, and the outgoing connections that could block it show only on a scan request"
             );
-            out.gap(Some(view.name()), SourceName::Sockets, &reason);
+            out.unknown_with_gap(Subjects::OnPort(port), view.gap(SourceName::Sockets, &reason));
+        } else if inspection.is_none() {
+            let reason = format!("the outgoing connections from {port} show only on a scan request");
+            out.unknown(Subjects::OnPort(port), view.gap(SourceName::Sockets, &reason));
         }
     }
     let Some(socket) = blocker else { return };
     // Without the runtime, a static pod's new self looks like a stranger until its mirror is replaced.
     let is_in_a_pod = socket.process.as_ref().is_some_and(|process| process.pod_uid.is_some());
     let owner = match view.owner(socket) {
-        Owner::Other if is_in_a_pod && pod.workload.is_static() && !view.knows_sandboxes => Owner::Unknown,
+        SocketOwner::Other if is_in_a_pod && pod.workload.is_static() && !view.knows_sandboxes => SocketOwner::Unknown,
         owner => owner,
     };
     match owner {
-        Owner::Unknown => {
+        SocketOwner::Unknown => {
             let reason =
                 format!("the socket on {port} may or may not be that of {pod}: its owner could not be identified");
-            out.gap(Some(view.name()), SourceName::Owners, &reason);
+            out.unknown_with_gap(Subjects::OnPort(port), view.gap(SourceName::Owners, &reason));
         }
-        Owner::Leaving => {}
-        Owner::Pod(other) if other.is_leaving(view.now) || (other.is_serving() && other.declares(port)) => {}
-        Owner::Pod(_) | Owner::Other => {
+        SocketOwner::Leaving => {}
+        SocketOwner::Pod(other) if other.is_leaving(view.now) || (other.is_serving() && other.declares(port)) => {}
+        SocketOwner::Pod(_) | SocketOwner::Other => {
             let summary = format!("{pod} cannot bind {port}: {} holds it", view.describe_owner(socket));
-            out.raise(
-                Suspicion::new(Kind::PortSquatted, Severity::Critical, &[&view.name(), &port, &pod.workload], summary)
+            let process = socket.process.as_ref();
+            let stop_time = process.and_then(|process| view.sandbox_of_process(process)).map(|it| view.stop_time(it));
+            let name = process.map_or("", |process| process.name.as_str());
+            out.present(
+                Candidate::new(Kind::PortSquatted, Severity::Critical, &[&view.name(), &port, &pod.workload], summary)
+                    .group(format!("{name} holds ports that {} needs", pod.workload))
                     .node(view.name())
                     .port(port, socket.address)
-                    .hurting(Some(pod))
-                    .process(socket.process.as_ref().map(|process| process.name.as_str()))
-                    .seen(
+                    .affected_pod(Some(pod))
+                    .min_age_from_first_sight(stop_time.unwrap_or_default())
+                    .process(Some(name))
+                    .evidence(
                         View::Api,
                         view.cluster.has_api.then(|| format!("{pod} uses the host's network and declares {declared}")),
                     )
-                    .but(View::Kernel, format!("{}, and the pod has no socket there", view.describe_socket(socket)))
+                    .conflict(
+                        View::Kernel,
+                        format!("{}, and the pod has no socket there", view.describe_socket(socket)),
+                    )
                     .remedy(remedy(view, socket)),
             );
         }
@@ -102,7 +114,7 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
         .on_node(view.name(), "Close the connection", [close]);
     }
     let stop = match (view.owner(socket), view.sandbox_of_process(process), &process.container_id, &process.unit) {
-        (Owner::Pod(other), ..) => {
+        (SocketOwner::Pod(other), ..) => {
             return say(format!(
                 "Declare {number} as a port of {other}, so that the scheduler keeps the two apart. Then move it:"
             ))

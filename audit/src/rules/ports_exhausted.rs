@@ -1,51 +1,29 @@
 //! `PortsExhausted`: a pod is Pending because the port really is taken on every node that it could use.
 
-use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::Pod;
 use portdrift_model::{Kind, Severity, View};
+use portdrift_scheduling::{Fit, Judgement};
 
-use super::rollout_deadlock::{is_moving, is_predecessor};
+use super::{
+    port_wait::{check_port_wait, really_blocked, waiting_for_port},
+    rollout::{is_moving, is_predecessor},
+};
 use crate::{
-    Proof, Suspicion,
-    cluster::{Cluster, HostPort, Pod},
+    candidate::Candidate,
+    output::RuleOutput,
     remedy::{command, on_workload, say},
-    scheduling::{Cause, Fit, Judgement, node_filters},
+    waiting::Waiting,
     words::some_of,
 };
 
-/// How long an autoscaler or a drain may take to give the pod a node.
-const NEW_NODE_TIME: SignedDuration = SignedDuration::from_mins(10);
-
-/// The scheduler says so, the cluster agrees, and no preemption is under way.
-pub(super) fn really_blocked(judgement: &Judgement<'_>) -> bool {
-    judgement.message.count(&Cause::Ports) > 0
-        && judgement.open_nodes().next().is_none()
-        && judgement.pod.nominated().is_none()
-}
-
-/// Completes a finding about a pod that waits for `holders`.
-pub(super) fn waiting_for_port(
-    suspicion: Suspicion,
-    judgement: &Judgement<'_>,
-    holders: &[(&HostPort, &Pod)],
-) -> Suspicion {
-    let mut suspicion = suspicion
-        .hurting(Some(judgement.pod))
-        .declared_port(holders.first().map(|(wanted, _)| *wanted))
-        .proof(Proof::Api)
-        .seen(View::Scheduler, judgement.refusal.first_sentence().to_owned());
-    suspicion.witnesses =
-        holders.iter().filter_map(|(_, holder)| holder.node.as_deref()).take(3).map(str::to_owned).collect();
-    if let [only] = &suspicion.witnesses[..] {
-        suspicion.finding.node = Some(only.clone());
+pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
+    if !out.has(Kind::RolloutDeadlock) {
+        check_port_wait(waiting, out, exhausted);
     }
-    let is_pinned = node_filters::pinned_nodes(judgement.pod).is_some();
-    let may_get_a_node =
-        judgement.fits.iter().any(|fit| fit.node.in_cloud || fit.node.cordoned || fit.node.ready != Some(true));
-    if may_get_a_node && !is_pinned { suspicion.patience(NEW_NODE_TIME) } else { suspicion }
 }
 
-pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp) -> Option<Suspicion> {
-    let pod = judgement.pod;
+fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidate> {
+    let (cluster, pod, now) = (waiting.cluster, judgement.pod, waiting.now);
     let comes_free = judgement.fits.iter().any(|fit| fit.is_freed_by(|other| other.is_leaving(now)));
     let holders: Vec<_> = judgement.blocked_by_ports().flat_map(Fit::holders).collect();
     let rolls_on = || {
@@ -87,8 +65,9 @@ pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp
             "--grace-period=0",
             "--ignore-not-found",
         ]);
-        let remedy =
-            say("See what keeps it: a finalizer, or a kubelet that is down. Once its containers are surely gone:");
+        let remedy = say(
+            "Find out why it is not gone: a finalizer, or a kubelet that is down. Once its containers are surely gone:",
+        );
         (format!("{holder} holds it, and is Terminating past its deadline"), remedy.run(unblock).run(force))
     } else if holder.workload == pod.workload {
         let remedy = say("A host port allows one replica on a node. Add nodes, use a Service instead, or scale down:");
@@ -108,12 +87,12 @@ pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp
         (format!("{} holds it", holder.workload), say(advice))
     };
     let summary = format!("{pod} is Pending because {wanted} is taken: {cause}");
-    let suspicion = Suspicion::new(Kind::PortsExhausted, Severity::Warning, &[&pod.workload], summary);
+    let candidate = Candidate::new(Kind::PortsExhausted, Severity::Warning, &[&pod.workload], summary);
     let held = some_of(holders.iter().map(|(_, holder)| format!("{holder} on {}", node(holder))));
     Some(
-        waiting_for_port(suspicion, judgement, &holders)
+        waiting_for_port(candidate, waiting, judgement, &holders)
             .not_before(holder.deadline)
-            .seen(View::Api, format!("the scheduler is right: {wanted} is held by {held}"))
+            .evidence(View::Api, format!("the scheduler is right: {wanted} is held by {held}"))
             .remedy(remedy),
     )
 }

@@ -1,53 +1,66 @@
 //! `SchedulerStaleCache`: the scheduler's refusal implies a pod or node that does not exist, or misses one.
 
-use jiff::Timestamp;
-use portdrift_model::{Kind, Severity, View};
+use portdrift_cluster::{Query, object::ObjectKind};
+use portdrift_model::{Kind, Severity, View, why::Filter};
+use portdrift_scheduling::{Cause, Dispute};
 
-use super::stale_scheduler::{accuse, can_be_accused, confirmed_ghosts};
+use super::stale_scheduler::{Case, check_refusals};
 use crate::{
-    Suspicion,
-    cluster::Cluster,
+    candidate::Candidate,
+    output::RuleOutput,
     probe::Ghost,
-    scheduling::{Cause, Dispute, Judgement},
+    waiting::Waiting,
     words::{count, some_of},
 };
 
-pub(super) fn check(cluster: &Cluster, judgement: &Judgement<'_>, now: Timestamp) -> Option<Suspicion> {
-    let (dispute, retry) = judgement.dispute.as_ref().filter(|_| can_be_accused(cluster, now))?;
-    let (pod, open) = (judgement.pod, judgement.open_nodes().map(|node| node.name.as_str()).collect::<Vec<_>>());
-    let is_in_the_way = |ghost: &&Ghost| match ghost {
-        Ghost::Port { .. } => false,
-        Ghost::Pod { node } => open.contains(&node.as_str()),
-        Ghost::Nodes { .. } | Ghost::MissingNode { .. } => true,
-    };
-    // A probe reads ports, room and nodes. It cannot clear the scheduler of anything else.
-    let can_be_probed =
-        matches!(dispute, Dispute::NodeCount { .. } | Dispute::Refuses { cause: Cause::Insufficient(_), .. });
-    let proven =
-        match confirmed_ghosts(cluster, pod, &judgement.fits).map(|ghosts| ghosts.into_iter().find(is_in_the_way)) {
-            Some(None) if can_be_probed => return None,
-            found => found.flatten(),
-        };
-    let new = |cause: &dyn std::fmt::Display, what: String| {
-        Suspicion::new(Kind::SchedulerStaleCache, Severity::Critical, &[cause], format!("{pod} is Pending, and {what}"))
-    };
-    let (suspicion, api) = match dispute {
-        Dispute::Refuses { cause: Cause::Ports, .. } => return None,
-        Dispute::Refuses { cause, said, true_of } => {
-            let ghost =
-                if *cause > Cause::Ports { "counts a pod that is gone" } else { "holds an old state of a node" };
-            let suspicion = new(&pod.workload, format!("it fits on {}: the scheduler {ghost}", some_of(&open)));
-            let suspicion = if let [only] = open[..] { suspicion.node(only) } else { suspicion };
-            (suspicion, format!("\"{}\" is true of {}, not of {said}", cause.words(), count(*true_of, "node")))
+pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
+    // One stuck workload is one finding.
+    if !out.has(Kind::SchedulerStalePorts) {
+        check_refusals(waiting, Filter::NodeResourcesFit, out, |case| {
+            wrong_refusal(case).or_else(|| wrong_nodes(case))
+        });
+    }
+}
+
+fn wrong_refusal(case: &Case<'_>) -> Option<Candidate> {
+    let (pod, open) = (case.judgement.pod, case.judgement.open_nodes().map(|it| it.name.as_str()).collect::<Vec<_>>());
+    let proven = case.ghosts.iter().copied().find(|ghost| matches!(ghost, Ghost::Pod { .. }));
+    let (counts_a_pod, api) = match &case.judgement.dispute {
+        // A probe reads ports, resources and nodes. It cannot clear the scheduler of anything else.
+        Some((Dispute::Refuses { cause: Cause::Insufficient(_), .. }, _)) if case.is_probed && proven.is_none() => {
+            return None;
         }
-        // One wrong list of nodes shows in every waiting pod, and is one cause.
-        Dispute::NodeCount { said, actual } => {
-            let ghost = if said > actual { "still counts a node that is gone" } else { "misses a node" };
-            let suspicion = new(&"nodes", format!("the scheduler {ghost}: it knows {said} where there are {actual}"));
-            let removed = (said > actual && !cluster.removed_nodes.is_empty())
-                .then(|| format!("; lately removed: {}", some_of(&cluster.removed_nodes)));
-            (suspicion, format!("the cluster has {}{}", count(*actual, "node"), removed.unwrap_or_default()))
+        Some((Dispute::Refuses { cause, said, true_of }, _)) if *cause != Cause::Ports => {
+            let (words, true_of) = (cause.words(), count(*true_of, "node"));
+            (*cause > Cause::Ports, Some(format!("\"{words}\" is true of {true_of}, not of {said}")))
         }
+        _ => proven.map(|_| (true, None))?,
     };
-    Some(accuse(cluster, suspicion, judgement, *retry, proven).seen(View::Api, api))
+    let ghost = if counts_a_pod { "counts a pod that is gone" } else { "holds an old state of a node" };
+    let summary = format!("{pod} is Pending, and it fits on {}: the scheduler {ghost}", some_of(&open));
+    let candidate = Candidate::new(Kind::SchedulerStaleCache, Severity::Critical, &[&pod.workload], summary)
+        .group(format!("the scheduler's cache is stale: it {ghost}"));
+    let candidate = if let [only] = open[..] { candidate.node(only) } else { candidate };
+    Some(case.accuse(candidate, proven, |_| true).evidence(View::Api, api))
+}
+
+/// One wrong list of nodes shows in every waiting pod, and is one finding.
+fn wrong_nodes(case: &Case<'_>) -> Option<Candidate> {
+    let (cluster, pod) = (case.waiting.cluster, case.judgement.pod);
+    let proven = case.ghosts.iter().copied().find(|it| matches!(it, Ghost::Nodes { .. } | Ghost::MissingNode { .. }));
+    let (has_too_many, counts) = match (&case.judgement.dispute, proven) {
+        (_, None) if case.is_probed => return None,
+        (Some((Dispute::NodeCount { said, actual }, _)), _) => {
+            (said > actual, format!(": it knows {said} where there are {actual}"))
+        }
+        (_, ghost) => (matches!(ghost?, Ghost::Nodes { .. }), String::new()),
+    };
+    let ghost = if has_too_many { "still counts a node that is gone" } else { "misses a node" };
+    let summary = format!("{pod} is Pending, and the scheduler {ghost}{counts}");
+    let removed = (has_too_many && !cluster.removed_nodes.is_empty())
+        .then(|| format!("; removed lately: {}", some_of(&cluster.removed_nodes)));
+    let api = format!("the cluster has {}{}", count(cluster.nodes.len(), "node"), removed.unwrap_or_default());
+    let candidate = Candidate::new(Kind::SchedulerStaleCache, Severity::Critical, &[&"nodes"], summary)
+        .rests_on([Query::All(ObjectKind::Node)]);
+    Some(case.accuse(candidate, proven, |_| false).evidence(View::Api, api))
 }

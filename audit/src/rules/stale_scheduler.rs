@@ -1,77 +1,110 @@
 //! What the two findings against the scheduler share: when to accuse it, and what to do about it.
 
-use jiff::Timestamp;
-use portdrift_model::{Confidence, View};
+use std::collections::BTreeSet;
+
+use portdrift_cluster::Pod;
+use portdrift_cluster::object::ObjectKind;
+use portdrift_model::{Confidence, View, why::Filter};
+use portdrift_scheduling::{FilterFailure, Fit, Judgement, RETRY_TIME, Retry, SWEEP};
 
 use crate::{
-    Proof, Suspicion,
-    cluster::{Cluster, Pod},
+    candidate::{Candidate, Confirmation, Reach},
+    ghosts::ProbeReading,
+    output::{RuleOutput, Subjects, gap},
     probe::Ghost,
     remedy::{Remedy, command, say},
-    scheduling::{Fit, Judgement, Obstacle, Retry, SWEEP, may_be_reserved},
+    waiting::{Waiting, pod_query},
 };
 
-/// What probes found that the cluster still contradicts. `None` when the pod has not been probed since its refusal.
-pub(crate) fn confirmed_ghosts<'a>(cluster: &'a Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Option<Vec<&'a Ghost>> {
-    let result = cluster
-        .probes
-        .get(&pod.workload)
-        .filter(|result| pod.refusal().is_none_or(|refusal| refusal.at <= result.at))?;
-    // A real pod may have arrived while the probes ran.
-    let lacks = |node: &str, obstacle: fn(&Obstacle<'_>) -> bool| {
-        fits.iter().any(|fit| fit.node.name == node && !fit.obstacles.iter().any(obstacle))
-    };
-    let stands = |ghost: &&Ghost| match ghost {
-        Ghost::Port { node, .. } => {
-            lacks(node, |obstacle| matches!(obstacle, Obstacle::Port { .. })) && !may_be_reserved(cluster, pod, true)
-        }
-        Ghost::Pod { node } => {
-            lacks(node, |obstacle| matches!(obstacle, Obstacle::Resource { .. }))
-                && !may_be_reserved(cluster, pod, false)
-        }
-        Ghost::MissingNode { node } => cluster.nodes.contains_key(node),
-        // So may a node, and a creation time is cut to the second.
-        Ghost::Nodes { .. } => {
-            cluster.last_removal <= result.at
-                && cluster.nodes.values().all(|node| result.at.duration_since(node.created).as_secs() >= 1)
-        }
-    };
-    Some(result.ghosts.iter().filter(stands).collect())
+/// What there is against the scheduler in one refusal.
+pub(super) struct Case<'a> {
+    pub waiting: &'a Waiting<'a>,
+    pub judgement: &'a Judgement<'a>,
+    /// What a probe found in the pod's way.
+    pub ghosts: Vec<&'a Ghost>,
+    /// A probe was made and left no doubt, so what it did not find is not there.
+    pub is_probed: bool,
 }
 
-/// Completes an accusation. `proven` is the ghost that a probe found, if any.
-pub(super) fn accuse(
-    cluster: &Cluster,
-    suspicion: Suspicion,
-    judgement: &Judgement<'_>,
-    retry: Retry,
-    proven: Option<&Ghost>,
-) -> Suspicion {
-    let mut suspicion = suspicion
-        .hurting(Some(judgement.pod))
-        .proof(Proof::Probe)
-        .but(View::Scheduler, judgement.refusal.first_sentence().to_owned())
-        .seen(View::Api, cluster.doubt_about_pods())
-        .remedy(restart_scheduler(
-            proven.and_then(Ghost::node).or(judgement.open_nodes().next().map(|node| node.name.as_str())),
-        ));
-    suspicion.witnesses = judgement.open_nodes().take(3).map(|node| node.name.clone()).collect();
-    match (proven, retry) {
-        (Some(ghost), _) => {
-            suspicion.finding.confidence = Confidence::Confirmed;
-            suspicion.finding.node = ghost.node().map(str::to_owned);
-            suspicion.but(View::Scheduler, format!("a probe shows that {}", ghost.describe()))
+/// Runs `rule` on each refusal. `filter` is the one whose verdict the rule doubts.
+pub(super) fn check_refusals(
+    waiting: &Waiting<'_>,
+    filter: Filter,
+    out: &mut RuleOutput,
+    rule: fn(&Case<'_>) -> Option<Candidate>,
+) {
+    // A scheduler that is down has not tried again, whatever has happened.
+    if waiting.cluster.scheduler_is_down(waiting.now) {
+        let reason =
+            "the scheduler's lease has expired, so its refusals are out of date: find out why it is not running";
+        if waiting.judgements.iter().any(|judgement| judgement.dispute.is_some()) {
+            out.unknown_with_gap(Subjects::All, gap(None, "scheduler", reason));
         }
-        (None, Retry::Certain) => suspicion,
-        (None, Retry::AtSweep(since)) => {
-            Suspicion { began: since.map(|since| since.max(judgement.pod.since)), patience: SWEEP, ..suspicion }
+        return;
+    }
+    let is_ours = |judgement: &&Judgement<'_>| judgement.pod.requirements.other_scheduler.is_none();
+    for judgement in waiting.judgements.iter().filter(is_ours) {
+        let probe = ProbeReading::of(waiting.cluster, waiting.probes, judgement.pod, &judgement.fits);
+        let ghosts = probe.iter().flat_map(|probe| probe.blocking(&judgement.fits)).collect();
+        let is_probed = probe.as_ref().is_some_and(|probe| probe.doubts.is_empty());
+        match rule(&Case { waiting, judgement, ghosts, is_probed }) {
+            Some(candidate) => out.present(candidate),
+            None if probe.is_some_and(|probe| is_probed && probe.ghosts.is_empty()) => {}
+            None => note_hidden_nodes(judgement, filter, out),
         }
     }
 }
 
-/// A scheduler that is down has not tried again, whatever has happened.
-pub(super) fn can_be_accused(cluster: &Cluster, now: Timestamp) -> bool {
-    !cluster.scheduler_is_down(now)
+/// The message shows the cache of a node only if the scheduler got as far as `filter` there, and has tried lately.
+fn note_hidden_nodes(judgement: &Judgement<'_>, filter: Filter, out: &mut RuleOutput) {
+    let is_old = !judgement.is_message_true();
+    let is_masked =
+        |fit: &Fit<'_>| matches!(fit.failures.first(), Some(FilterFailure::Cordoned | FilterFailure::Taint(_)));
+    let hidden = judgement.fits.iter().filter(|fit| !fit.fails(filter) && (is_old || is_masked(fit)));
+    let nodes: BTreeSet<_> = hidden.map(|fit| fit.node.name.clone()).collect();
+    if !nodes.is_empty() {
+        let reason = format!(
+            "{} still waits, but its node is cordoned or tainted, or the scheduler's message is out of date: \
+             `portdrift why --probe` reads the scheduler's cache",
+            judgement.pod
+        );
+        out.unknown(Subjects::OnNodes(nodes), gap(None, "scheduler", &reason));
+    }
+}
+
+impl Case<'_> {
+    /// Completes an accusation. `proven` is the ghost that a probe found, if any. `frees` picks the pods whose end
+    /// would wake the waiting one.
+    pub fn accuse(&self, candidate: Candidate, proven: Option<&Ghost>, frees: impl Fn(&Pod) -> bool) -> Candidate {
+        let (cluster, judgement) = (self.waiting.cluster, self.judgement);
+        let open = || judgement.open_nodes().map(|node| node.name.as_str());
+        let stale_node = proven.and_then(Ghost::node);
+        let mut candidate = candidate
+            .affected_pod(Some(judgement.pod))
+            .confirmed_by(Confirmation::Probe)
+            .rests_on([pod_query(judgement.pod)])
+            .conflict(View::Scheduler, judgement.refusal.first_sentence().to_owned())
+            .evidence(View::Api, cluster.missing(ObjectKind::Pod).map(str::to_owned))
+            .remedy(restart_scheduler(stale_node.or(open().next())));
+        let others = open().filter(|node| Some(*node) != stale_node);
+        candidate.related_nodes = stale_node.into_iter().chain(others).take(3).map(str::to_owned).collect();
+        candidate.reach = Reach { pods: self.waiting.pods.len(), nodes: 0 };
+        candidate.timing.keeps_clock = true;
+        if let Some(ghost) = proven {
+            candidate.finding.confidence = Confidence::Confirmed;
+            candidate.finding.node = stale_node.map(str::to_owned);
+            return candidate.conflict(View::Scheduler, format!("a probe shows that {}", ghost.describe()));
+        }
+        candidate.timing.min_watch = RETRY_TIME;
+        match judgement.dispute.as_ref().map(|(_, retry)| *retry) {
+            Some(Retry::Soon) => {
+                let ended = open().flat_map(|node| cluster.pods.on(node)).filter(|pod| !pod.is_active() && frees(pod));
+                candidate.not_before(ended.map(|pod| pod.ready_changed).max())
+            }
+            Some(Retry::AtSweep(Some(change))) => candidate.not_before(Some(change)).min_age(SWEEP),
+            Some(Retry::AtSweep(None)) | None => candidate.min_age_from_first_sight(SWEEP),
+        }
+    }
 }
 
 pub(crate) fn restart_scheduler(stale_node: Option<&str>) -> Remedy {

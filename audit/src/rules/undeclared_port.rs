@@ -2,27 +2,34 @@
 //!
 //! There is one finding for a workload and port, on however many nodes it runs.
 
-use portdrift_model::{Kind, Severity, Socket, SocketState, View};
+use portdrift_model::{Kind, Severity, Socket, SocketState, SourceName, View};
 
 use crate::{
-    Outcome, Suspicion,
-    node_view::{NodeView, Owner},
+    candidate::Candidate,
+    node_view::{NodeView, SocketOwner},
+    output::{RuleOutput, Subjects},
     remedy::say,
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
+    out.or_unknown(view.source_read(SourceName::Sockets), || Subjects::All);
+    view.note_unread_ports(out);
     // A loopback port that the kernel picked is new at every start, so it cannot be declared.
     let is_picked = |socket: &Socket| {
         socket.address.is_loopback()
             && view.scan.ephemeral.as_ref().is_some_and(|pool| pool.hands_out(socket.port.number))
     };
     for socket in view.scan.listeners.iter().filter(|socket| socket.state == SocketState::Listening) {
-        let Owner::Pod(pod) = view.owner(socket) else { continue };
         let port = socket.port;
+        if socket.process.is_none() {
+            let reason = format!("the owner of the socket on {port} could not be identified");
+            out.unknown(Subjects::OnPort(port), view.gap(SourceName::Owners, &reason));
+        }
+        let SocketOwner::Pod(pod) = view.owner(socket) else { continue };
         let holds_for_a_rule =
             view.is_placeholder(socket) && view.scan.mappings.iter().any(|mapping| mapping.port == port);
         if !pod.is_serving()
-            || !pod.needs.host_network
+            || !pod.requirements.host_network
             || pod.declares(port)
             || view.is_client(socket)
             || is_picked(socket)
@@ -35,14 +42,14 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut Outcome) {
             pod.workload
         );
         let entry = format!("{{containerPort: {}, protocol: {}}}", port.number, port.protocol);
-        out.raise(
-            Suspicion::new(Kind::UndeclaredPort, Severity::Info, &[&pod.workload, &port], summary)
+        out.present(
+            Candidate::new(Kind::UndeclaredPort, Severity::Info, &[&pod.workload, &port], summary)
                 .node(view.name())
                 .port(port, socket.address)
-                .hurting(Some(pod))
+                .affected_pod(Some(pod))
                 .process(socket.process.as_ref().map(|process| process.name.as_str()))
-                .but(View::Api, format!("{pod} uses the host's network and does not declare {port}"))
-                .seen(View::Kernel, view.describe_socket(socket))
+                .conflict(View::Api, format!("{pod} uses the host's network and does not declare {port}"))
+                .evidence(View::Kernel, view.describe_socket(socket))
                 .remedy(say(format!("Add {entry} to the container's ports in {}.", pod.workload))),
         );
     }

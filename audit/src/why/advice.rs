@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use portdrift_cluster::{
+    Cluster, Node, Pod,
+    object::{Operator, Quantity, Requirement},
+};
+use portdrift_scheduling::{FilterFailure, Fit};
+
 use super::describe::{gist, placed, selector};
 use crate::{
-    cluster::{Cluster, Node, Pod},
-    object::{Operator, Quantity, Requirement},
     remedy::command,
-    rules::rollout_deadlock::{deadlocked, stop_old_pods_first},
-    scheduling::{Fit, Obstacle},
+    rules::{deadlocked, stop_old_pods_first},
 };
 
 /// Labels that nodes no longer get, and what took their place.
@@ -21,7 +24,7 @@ const SUCCESSORS: &[(&str, &str)] = &[
     ("node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"),
 ];
 
-fn requirements(pod: &Pod) -> impl Iterator<Item = &Requirement> {
+fn node_requirements(pod: &Pod) -> impl Iterator<Item = &Requirement> {
     pod.node_terms.iter().flatten().flat_map(|term| &term.match_expressions)
 }
 
@@ -36,84 +39,84 @@ pub(super) fn changes(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<Str
     }
     // A node that the pod was meant for is nearer than one that it was meant to stay off.
     let distance = |fit: &&Fit<'_>| -> usize {
-        let weight = |obstacle: &Obstacle<'_>| match obstacle {
-            Obstacle::NotPinned | Obstacle::OtherNodeNamed(_) => 1000,
-            Obstacle::Selector(_) | Obstacle::Taint(_) => 3,
+        let weight = |failure: &FilterFailure<'_>| match failure {
+            FilterFailure::NotPinned | FilterFailure::OtherNodeNamed(_) => 1000,
+            FilterFailure::Selector(_) | FilterFailure::Taint(_) => 3,
             _ => 1,
         };
-        fit.obstacles.iter().map(weight).sum()
+        fit.failures.iter().map(weight).sum()
     };
     let Some(nearest) = fits.iter().min_by_key(distance) else { return vec!["The cluster has no nodes.".to_owned()] };
     let mut seen = BTreeSet::new();
-    let distinct = nearest.obstacles.iter().filter(|obstacle| seen.insert(gist(obstacle, nearest.node)));
-    // The successor is told already, and to put a dead label on a node would be the wrong fix.
+    let distinct = nearest.failures.iter().filter(|failure| seen.insert(gist(failure, nearest.node)));
+    // The successor is named already, and to put a dead label on a node would be the wrong fix.
     let dead = dead_labels(cluster, pod);
-    let rests_on_dead_label = |obstacle: &&Obstacle<'_>| {
-        dead.iter().any(|(old, _)| match obstacle {
-            Obstacle::Selector(failed) => failed.iter().any(|wanted| wanted.key == *old),
-            Obstacle::SpreadLabel(constraint) => constraint.topology_key == *old,
-            Obstacle::NoPartner { term, .. } => term.topology_key == *old,
+    let rests_on_dead_label = |failure: &&FilterFailure<'_>| {
+        dead.iter().any(|(old, _)| match failure {
+            FilterFailure::Selector(failed) => failed.iter().any(|wanted| wanted.key == *old),
+            FilterFailure::SpreadLabel(constraint) => constraint.topology_key == *old,
+            FilterFailure::NoPartner { term, .. } => term.topology_key == *old,
             _ => false,
         })
     };
-    distinct.filter(|it| !rests_on_dead_label(it)).map(|obstacle| change(cluster, obstacle, nearest.node)).collect()
+    distinct.filter(|it| !rests_on_dead_label(it)).map(|failure| change(cluster, failure, nearest.node)).collect()
 }
 
-fn change(cluster: &Cluster, obstacle: &Obstacle<'_>, node: &Node) -> String {
+fn change(cluster: &Cluster, failure: &FilterFailure<'_>, node: &Node) -> String {
     let name = &node.name;
-    match obstacle {
-        Obstacle::NotPinned | Obstacle::OtherNodeNamed(_) => {
+    match failure {
+        FilterFailure::NotPinned | FilterFailure::OtherNodeNamed(_) => {
             "The pod names a node that does not exist. Correct the name, or remove it.".to_owned()
         }
-        Obstacle::Cordoned => format!("Uncordon the node: {}", command(["kubectl", "uncordon", name])),
-        Obstacle::Taint(taint) if taint.key.starts_with("node.kubernetes.io/") => {
-            format!("Mend {name}, which Kubernetes has tainted {taint}.")
+        FilterFailure::Cordoned => format!("Uncordon the node: {}", command(["kubectl", "uncordon", name])),
+        FilterFailure::Taint(taint) if taint.key.starts_with("node.kubernetes.io/") => {
+            format!("Fix {name}, which Kubernetes has tainted {taint}.")
         }
-        Obstacle::Taint(taint) => format!("Tolerate {taint} in the pod, if it is meant to run on {name}."),
-        Obstacle::Selector(failed) => change_selector(cluster, failed, node),
-        Obstacle::Port { wanted, holder } if holder.deadline.is_some() => {
-            format!("Wait for {} to go, or see what keeps it: it holds {wanted}.", placed(holder))
+        FilterFailure::Taint(taint) => format!("Tolerate {taint} in the pod, if it is meant to run on {name}."),
+        FilterFailure::Selector(failed) => change_selector(cluster, failed, node),
+        FilterFailure::Port { wanted, holder } if holder.deadline.is_some() => {
+            format!("Wait for {} to go, or find out why it is still there: it holds {wanted}.", placed(holder))
         }
         // Its pod would come back, and would be on a new node too.
-        Obstacle::Port { wanted, holder } if holder.workload.kind == "DaemonSet" => {
+        FilterFailure::Port { wanted, holder } if holder.workload.kind == "DaemonSet" => {
             format!(
                 "{} holds {wanted}. Give one of the two another host port, or keep it off some nodes.",
                 holder.workload
             )
         }
-        Obstacle::Port { wanted, holder } => {
+        FilterFailure::Port { wanted, holder } => {
             format!("Free {wanted}, which {} holds, or give the pod another host port, or add a node.", placed(holder))
         }
-        Obstacle::Resource { name: "pods", .. } => {
+        FilterFailure::Resource { name: "pods", .. } => {
             format!("Free a pod slot on {name}, raise its kubelet's maxPods, or add a node.")
         }
-        Obstacle::Resource { name: resource, allocatable: 0, .. } => {
+        FilterFailure::Resource { name: resource, allocatable: 0, .. } => {
             format!("{name} has no {resource}. Add a node that has, or check its device plugin.")
         }
-        Obstacle::Resource { name: resource, used, allocatable, .. } => {
+        FilterFailure::Resource { name: resource, used, allocatable, .. } => {
             let free = Quantity::text(resource, allocatable.saturating_sub(*used));
-            format!("Request at most {free} of {resource}, make room on {name}, or add a node.")
+            format!("Request at most {free} of {resource}, free some on {name}, or add a node.")
         }
-        Obstacle::SpreadLabel(constraint) => {
+        FilterFailure::SpreadLabel(constraint) => {
             format!("Give the nodes the label {}, or spread over a key that they have.", constraint.topology_key)
         }
-        Obstacle::Skew { constraint, .. } => {
+        FilterFailure::Skew { constraint, .. } => {
             format!(
-                "Make room in the emptiest {}, raise maxSkew, or set whenUnsatisfiable: ScheduleAnyway.",
+                "Free resources in the emptiest {}, raise maxSkew, or set whenUnsatisfiable: ScheduleAnyway.",
                 constraint.topology_key
             )
         }
-        Obstacle::NoPartner { term, .. } if node.label(&term.topology_key).is_none() => {
+        FilterFailure::NoPartner { term, .. } if node.label(&term.topology_key).is_none() => {
             format!("Give the nodes the label {}, or use a topologyKey that they have.", term.topology_key)
         }
-        Obstacle::NoPartner { elsewhere: Some((other, _)), .. } => {
-            format!("Make room beside {}, or make the affinity preferred.", placed(other))
+        FilterFailure::NoPartner { elsewhere: Some((other, _)), .. } => {
+            format!("Free resources beside {}, or make the affinity preferred.", placed(other))
         }
-        Obstacle::NoPartner { term, .. } => format!(
+        FilterFailure::NoPartner { term, .. } => format!(
             "Start a pod with {}, or correct the affinity's selector and namespaces.",
             selector(term.label_selector.as_ref())
         ),
-        Obstacle::Avoids { term, other } | Obstacle::Repelled { term, other } => {
+        FilterFailure::Avoids { term, other } | FilterFailure::Repelled { term, other } => {
             let key = &term.topology_key;
             let place = if key == "kubernetes.io/hostname" { String::new() } else { format!(" in another {key}") };
             format!("Add a node{place}, move {other} elsewhere, or make the anti-affinity preferred.")
@@ -146,10 +149,10 @@ pub(super) fn deprecated_labels(cluster: &Cluster, pod: &Pod) -> Vec<String> {
 
 /// Keys that the pod uses, that no node has, and that have a successor.
 fn dead_labels(cluster: &Cluster, pod: &Pod) -> Vec<(&'static str, &'static str)> {
-    let needs = &pod.needs;
-    let topology = needs.affinity.iter().chain(&needs.anti_affinity).map(|term| &term.topology_key);
-    let keys: BTreeSet<_> = (needs.node_selector.keys().chain(requirements(pod).map(|wanted| &wanted.key)))
-        .chain(topology.chain(needs.spread.iter().map(|constraint| &constraint.topology_key)))
+    let requirements = &pod.requirements;
+    let topology = requirements.affinity.iter().chain(&requirements.anti_affinity).map(|term| &term.topology_key);
+    let keys: BTreeSet<_> = (requirements.node_selector.keys().chain(node_requirements(pod).map(|wanted| &wanted.key)))
+        .chain(topology.chain(requirements.spread.iter().map(|constraint| &constraint.topology_key)))
         .map(String::as_str)
         .collect();
     let is_dead = |old: &str| keys.contains(old) && !cluster.nodes.values().any(|node| node.labels.contains_key(old));
@@ -169,5 +172,5 @@ pub(super) fn ineffective_exclusions(pod: &Pod, node: &Node) -> Vec<String> {
             node.name
         )
     };
-    requirements(pod).filter(misses).map(explain).collect()
+    node_requirements(pod).filter(misses).map(explain).collect()
 }

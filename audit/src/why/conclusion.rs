@@ -1,19 +1,17 @@
 //! The one thing to say about a pod: the scheduler is right, or it is wrong.
 
-use jiff::{SignedDuration, Timestamp};
-use portdrift_model::why::Verdict;
+use jiff::Timestamp;
+use portdrift_cluster::{Cluster, Pod};
+use portdrift_model::{Finding, why::Verdict};
+use portdrift_scheduling::{Dispute, FilterFailure, Fit, Judgement, Retry};
 
 use super::advice::{changes, ineffective_exclusions};
 use crate::{
-    cluster::{Cluster, Pod},
-    probe::Ghost,
-    rules::{confirmed_ghosts, restart_scheduler},
-    scheduling::{Dispute, Fit, Judgement, Obstacle, Retry, SWEEP},
+    AuditResult,
+    ghosts::ProbeReading,
+    rules::restart_scheduler,
     words::{count, some_of},
 };
-
-/// The longest that the scheduler takes to retry a pod that it has woken.
-const BACKOFF: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) struct Conclusion {
     pub verdict: Verdict,
@@ -33,14 +31,14 @@ pub(super) fn of_bound(pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conclusion {
     let Some(fit) = fits.iter().find(|fit| fit.node.name == node) else {
         return conclude(Verdict::Bound, format!("{pod} is bound to {node}, which no longer exists."), Vec::new());
     };
-    let standing = match fit.fits() {
+    let outlook = match fit.fits() {
         true => "which meets all that it requires".to_owned(),
         false => format!(
             "which would refuse it now ({}); filters apply only when a pod is placed",
-            some_of(fit.obstacles.iter().map(Obstacle::filter))
+            some_of(fit.failures.iter().map(FilterFailure::filter))
         ),
     };
-    conclude(Verdict::Bound, format!("{pod} is bound to {node}, {standing}."), ineffective_exclusions(pod, fit.node))
+    conclude(Verdict::Bound, format!("{pod} is bound to {node}, {outlook}."), ineffective_exclusions(pod, fit.node))
 }
 
 /// For a pod that the scheduler has not spoken on.
@@ -57,12 +55,12 @@ pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Conc
         None => (Verdict::FitsNowhere, "fits on no node".to_owned(), changes(cluster, pod, fits)),
     };
     advice.extend(
-        pod.needs
+        pod.requirements
             .other_scheduler
             .iter()
             .map(|name| format!("Only the scheduler {name} will place it. Check that it runs.")),
     );
-    match &pod.needs.gates[..] {
+    match &pod.requirements.gates[..] {
         [] => conclude(verdict, format!("{pod} {outlook}."), advice),
         gates => {
             let text = format!(
@@ -74,53 +72,50 @@ pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Conc
     }
 }
 
-pub(super) fn of_refused(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>], now: Timestamp) -> Conclusion {
+/// Only the engine's findings call the scheduler wrong, so this cannot disagree with `/drift`.
+pub(super) fn of_refused(
+    cluster: &Cluster,
+    audit: &AuditResult,
+    pod: &Pod,
+    fits: &[Fit<'_>],
+    now: Timestamp,
+) -> Conclusion {
     let open = open_nodes(fits);
-    let ghosts = confirmed_ghosts(cluster, pod, fits);
-    let is_in_the_way = |ghost: &&&Ghost| match ghost {
-        Ghost::Port { node, .. } | Ghost::Pod { node } => fits.iter().any(|fit| fit.fits() && fit.node.name == *node),
-        Ghost::Nodes { .. } | Ghost::MissingNode { .. } => true,
-    };
-    let own_faults = || open.is_none().then(|| changes(cluster, pod, fits)).into_iter().flatten();
-    let wrong = |evidence: String, ghost: Option<&Ghost>| {
-        let remedy = restart_scheduler(ghost.and_then(Ghost::node).or(open.as_deref())).text();
-        let mut advice: Vec<_> = remedy.lines().map(|line| line.trim_start_matches("# ").to_owned()).collect();
-        advice.extend(own_faults().map(|change| format!("The pod also fits on no real node. {change}")));
-        conclude(Verdict::SchedulerWrong, format!("The scheduler is wrong about {pod}: {evidence}."), advice)
-    };
-    if let Some(ghost) = ghosts.iter().flatten().find(is_in_the_way).filter(|_| pod.needs.other_scheduler.is_none()) {
-        return wrong(format!("a probe shows that {}", ghost.describe()), Some(ghost));
-    }
-
+    let probe = ProbeReading::of(cluster, &audit.probes, pod, fits);
+    let ghost = probe.as_ref().and_then(|probe| probe.blocking(fits).next());
     let candidates =
-        fits.iter().filter(|fit| !matches!(fit.obstacles.first(), Some(Obstacle::NotPinned))).cloned().collect();
+        fits.iter().filter(|fit| !matches!(fit.failures.first(), Some(FilterFailure::NotPinned))).cloned().collect();
     let dispute = Judgement::of(cluster, pod, candidates).and_then(|judgement| judgement.dispute);
-    if let Some((dispute, retry)) = &dispute {
-        let evidence = match dispute {
-            Dispute::Refuses { cause, said, true_of } => format!(
-                "it says \"{}\" of {}, which is true of {true_of}, and the pod fits on {}",
-                cause.words(),
-                count(*said, "node"),
-                open.as_deref().unwrap_or_default()
-            ),
-            Dispute::NodeCount { said, actual } => {
-                format!("it counts {} where there are {actual}", count(*said, "node"))
+    let evidence = ghost.map(|ghost| format!("a probe shows that {}", ghost.describe()));
+    let evidence = evidence.or_else(|| dispute.as_ref().map(|(dispute, _)| describe_dispute(dispute, open.as_deref())));
+    let own_faults = || open.is_none().then(|| changes(cluster, pod, fits)).into_iter().flatten();
+
+    // Another pod of the same workload may be refused rightly.
+    let is_about_pod = |finding: &&Finding| evidence.is_some() || finding.pod == Some(pod.reference());
+    if let Some(finding) = audit.accusations(&pod.workload).find(is_about_pod) {
+        let remedy = restart_scheduler(finding.node.as_deref().or(open.as_deref())).text();
+        let not_seen = finding.not_seen.iter().map(|it| format!("This cannot be seen now: {}.", it.gap.reason));
+        let mut advice: Vec<_> = not_seen.collect();
+        advice.extend(remedy.lines().map(|line| line.trim_start_matches("# ").to_owned()));
+        advice.extend(own_faults().map(|change| format!("The pod also fits on no real node. {change}")));
+        let evidence = evidence.as_ref().filter(|_| finding.not_seen.is_none()).unwrap_or(&finding.summary);
+        return conclude(Verdict::SchedulerWrong, format!("The scheduler is wrong about {pod}: {evidence}."), advice);
+    }
+    if let (Some(evidence), Some((_, retry))) = (evidence, dispute) {
+        let doubt = match (probe, retry) {
+            _ if cluster.scheduler_is_down(now) => "Its lease has expired: find out why it is not running.",
+            _ if ghost.is_some() => "portdrift is reading the cluster again to confirm this. Ask again in a moment.",
+            (Some(probe), _) if probe.doubts.is_empty() => {
+                "A probe shows that its cache is right about nodes, ports and resources. It tries again within 5 minutes."
+            }
+            (_, Retry::Soon) => {
+                "It may not have tried again yet, and does within 10 seconds. If the pod still waits in a minute, ask again."
+            }
+            (_, Retry::AtSweep(_)) => {
+                "It may not have tried again yet, and does within 5 minutes. `why --probe` finds out at once."
             }
         };
-        let has_retried = match retry {
-            Retry::Certain => now.duration_since(pod.since) >= BACKOFF,
-            Retry::AtSweep(since) => since.is_some_and(|since| now.duration_since(since) >= SWEEP),
-        };
-        let doubt = match ghosts {
-            _ if cluster.scheduler_is_down(now) => "Its lease has expired: see why it is not running.",
-            Some(_) => {
-                "A probe shows that its cache is right about nodes, ports and room. It tries again within 5 minutes."
-            }
-            None if has_retried => return wrong(evidence, None),
-            None => "It may not have tried again yet, and does within 5 minutes. `why --probe` tells at once.",
-        };
-        let mut advice = vec![doubt.to_owned()];
-        advice.extend(own_faults());
+        let advice = [doubt.to_owned()].into_iter().chain(own_faults()).collect();
         return conclude(
             Verdict::MessageOld,
             format!("The scheduler's message about {pod} is out of date: {evidence}."),
@@ -146,5 +141,19 @@ pub(super) fn of_refused(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>], now: Ti
             );
             conclude(Verdict::NotChecked, text, vec![format!("Go by the scheduler's own words: {said}")])
         }
+    }
+}
+
+fn describe_dispute(dispute: &Dispute, open: Option<&str>) -> String {
+    match dispute {
+        Dispute::Refuses { cause, said, true_of } => {
+            let truth = match true_of {
+                0 => "but that is true of none".to_owned(),
+                _ => format!("but that is true of only {true_of}"),
+            };
+            let (said, open) = (count(*said, "node"), open.unwrap_or_default());
+            format!("it says \"{}\" of {said}, {truth}, and the pod fits on {open}", cause.words())
+        }
+        Dispute::NodeCount { said, actual } => format!("it counts {} where there are {actual}", count(*said, "node")),
     }
 }

@@ -1,29 +1,29 @@
-//! Puts an obstacle into words.
+//! Puts a filter's failure into words.
 
-use portdrift_model::why::Reason;
-
-use crate::{
-    cluster::{Node, Pod},
+use portdrift_cluster::{
+    Node, Pod,
     object::{LabelSelector, PodTerm, Quantity},
-    scheduling::{Obstacle, node_filters::NODE_NAME_FIELD},
-    words::{count, some_of},
 };
+use portdrift_model::why::Reason;
+use portdrift_scheduling::{FilterFailure, node_filters::NODE_NAME_FIELD};
 
-pub(super) fn reason(obstacle: &Obstacle<'_>, node: &Node) -> Reason {
+use crate::words::{count, some_of};
+
+pub(super) fn reason(failure: &FilterFailure<'_>, node: &Node) -> Reason {
     Reason {
-        filter: obstacle.filter(),
-        message: obstacle.cause().words(),
-        detail: portdrift_model::printable(&detail(obstacle, node)),
+        filter: failure.filter(),
+        message: failure.cause().words(),
+        detail: portdrift_model::printable(&detail(failure, node)),
     }
 }
 
-/// What an obstacle has in common with its like on other nodes.
-pub(super) fn gist(obstacle: &Obstacle<'_>, node: &Node) -> String {
-    match obstacle {
-        Obstacle::Taint(taint) => taint.key.clone(),
-        Obstacle::Selector(failed) => some_of(failed),
-        Obstacle::Port { wanted, .. } => wanted.to_string(),
-        Obstacle::NoPartner { term, .. } if node.label(&term.topology_key).is_none() => term.topology_key.clone(),
+/// What a filter's failure has in common with its like on other nodes.
+pub(super) fn gist(failure: &FilterFailure<'_>, node: &Node) -> String {
+    match failure {
+        FilterFailure::Taint(taint) => taint.key.clone(),
+        FilterFailure::Selector(failed) => some_of(failed),
+        FilterFailure::Port { wanted, .. } => wanted.to_string(),
+        FilterFailure::NoPartner { term, .. } if node.label(&term.topology_key).is_none() => term.topology_key.clone(),
         other => other.cause().words(),
     }
 }
@@ -45,26 +45,26 @@ pub(super) fn placed(pod: &Pod) -> String {
     }
 }
 
-fn detail(obstacle: &Obstacle<'_>, node: &Node) -> String {
+fn detail(failure: &FilterFailure<'_>, node: &Node) -> String {
     let labels = |term: &PodTerm| selector(term.label_selector.as_ref());
-    match obstacle {
-        Obstacle::NotPinned => "the pod's affinity pins it to other nodes by name".to_owned(),
-        Obstacle::Cordoned => "the node is cordoned".to_owned(),
-        Obstacle::OtherNodeNamed(name) => format!("the pod's nodeName is {name}"),
-        Obstacle::Taint(taint) => format!("the pod does not tolerate {taint}"),
-        Obstacle::Selector(failed) if failed.is_empty() => {
+    match failure {
+        FilterFailure::NotPinned => "the pod's affinity pins it to other nodes by name".to_owned(),
+        FilterFailure::Cordoned => "the node is cordoned".to_owned(),
+        FilterFailure::OtherNodeNamed(name) => format!("the pod's nodeName is {name}"),
+        FilterFailure::Taint(taint) => format!("the pod does not tolerate {taint}"),
+        FilterFailure::Selector(failed) if failed.is_empty() => {
             "the pod's node affinity has only empty terms, which match no node".to_owned()
         }
-        Obstacle::Selector(failed) => some_of(failed.iter().map(|wanted| match node.label(&wanted.key) {
+        FilterFailure::Selector(failed) => some_of(failed.iter().map(|wanted| match node.label(&wanted.key) {
             _ if wanted.key == NODE_NAME_FIELD => format!("the pod requires {wanted}"),
             Some(value) => format!("the pod requires {wanted} and the node has {value:?}"),
             None => format!("the pod requires {wanted} and the node has no such label"),
         })),
-        Obstacle::Port { wanted, holder } => format!("{wanted} is held by {}", placed(holder)),
-        Obstacle::Resource { name: "pods", used, allocatable, users, .. } => {
+        FilterFailure::Port { wanted, holder } => format!("{wanted} is held by {}", placed(holder)),
+        FilterFailure::Resource { name: "pods", used, allocatable, users, .. } => {
             format!("the node allows {allocatable} pods and has {used}: {}", some_of(users))
         }
-        Obstacle::Resource { name, wanted, used, allocatable, users } => {
+        FilterFailure::Resource { name, wanted, used, allocatable, users } => {
             let amount = |amount| Quantity::text(name, amount);
             let taken =
                 if users.is_empty() { String::new() } else { format!("; the rest is requested by {}", some_of(users)) };
@@ -75,27 +75,27 @@ fn detail(obstacle: &Obstacle<'_>, node: &Node) -> String {
                 amount(allocatable.saturating_sub(*used))
             )
         }
-        Obstacle::SpreadLabel(constraint) => {
+        FilterFailure::SpreadLabel(constraint) => {
             format!("the pod spreads over {}, and the node has no such label", constraint.topology_key)
         }
-        Obstacle::Skew { constraint, here, least } => format!(
+        FilterFailure::Skew { constraint, here, least } => format!(
             "{} has {} with {} where the emptiest domain counts as {least}, and maxSkew is {}",
             domain(&constraint.topology_key, node),
             count(*here as usize, "pod"),
             selector(constraint.label_selector.as_ref()),
             constraint.max_skew,
         ),
-        Obstacle::NoPartner { term, .. } if node.label(&term.topology_key).is_none() => {
+        FilterFailure::NoPartner { term, .. } if node.label(&term.topology_key).is_none() => {
             format!("the pod's affinity has the topology key {}, and the node has no such label", term.topology_key)
         }
-        Obstacle::NoPartner { term, elsewhere } => {
+        FilterFailure::NoPartner { term, elsewhere } => {
             let nearest = elsewhere.map_or_else(
                 || "no pod anywhere meets all its affinity terms".to_owned(),
                 |(other, value)| format!("{other} attracts it to {}={value}", term.topology_key),
             );
             format!("the pod needs one with {} in {}; {nearest}", labels(term), domain(&term.topology_key, node))
         }
-        Obstacle::Avoids { term, other } => {
+        FilterFailure::Avoids { term, other } => {
             format!(
                 "the pod's anti-affinity to {} keeps it out of {}, which has {}",
                 labels(term),
@@ -103,7 +103,7 @@ fn detail(obstacle: &Obstacle<'_>, node: &Node) -> String {
                 placed(other)
             )
         }
-        Obstacle::Repelled { term, other } => {
+        FilterFailure::Repelled { term, other } => {
             format!("{} repels pods with {} from {}", placed(other), labels(term), domain(&term.topology_key, node))
         }
     }

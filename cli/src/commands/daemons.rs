@@ -3,7 +3,7 @@
 use std::{io::IsTerminal, time::Duration};
 
 use anyhow::Result;
-use portdrift_controller::Home;
+use portdrift_controller::StateStore;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
@@ -31,9 +31,9 @@ pub async fn agent(global: &Global, Agent { node, interval, alive_file, host }: 
 
 pub async fn controller(global: &Global, args: Controller) -> Result<()> {
     let shutdown = start(global, "controller")?;
-    let ignore = files::ignore_rules(args.judging.ignore_file.as_deref())?;
+    let ignore = files::ignore::load(args.judging.ignore_file.as_deref())?;
     let api = connect::api(global).await?;
-    let home = Home {
+    let store = StateStore {
         namespace: global
             .namespace
             .clone()
@@ -50,7 +50,7 @@ pub async fn controller(global: &Global, args: Controller) -> Result<()> {
         metrics_address: args.metrics_address,
         ignore,
         probe_namespace: args.probe.then_some(args.probe_namespace),
-        home,
+        store,
     };
     Ok(portdrift_controller::run(api, settings, shutdown).await?)
 }

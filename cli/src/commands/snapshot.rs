@@ -1,48 +1,43 @@
 //! `portdrift snapshot`: an audit's inputs, and which of their mismatches were only normal work.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use anyhow::Result;
-use jiff::Timestamp;
-use portdrift_audit::{Cluster, Proof, Survey};
-use portdrift_controller::{Api, inputs};
-use portdrift_model::Severity;
+use jiff::{SignedDuration, Timestamp};
+use portdrift_audit::engine::{Engine, Mode, Settings};
 
 use crate::{
     args::Global,
+    audit::Live,
     connect,
     files::snapshot::{self, FORMAT, Header, Snapshot},
-    print::{self, Progress},
+    print,
 };
 
 /// Two of an agent's scans, at its default interval.
-const CATCH_UP_TIME: Duration = Duration::from_secs(10);
+const CATCH_UP_TIME: SignedDuration = SignedDuration::from_secs(10);
 
 pub async fn run(global: &Global) -> Result<()> {
-    let (api, mut cluster, mut items) = (connect::api(global).await?, Cluster::new(Timestamp::now()), Vec::new());
-    let progress = Progress::start("Reading the cluster");
-    let circumstances = inputs::read(&api, |object| {
-        items.push(snapshot::item(&object));
-        cluster.apply(object, Timestamp::now());
-    })
-    .await?;
-    drop(progress);
-    circumstances.apply_to(&mut cluster);
-    let taken_at = Timestamp::now();
-    let header = Header { format: FORMAT, taken_at, circumstances, fleeting: fleeting(&api, cluster).await? };
-    print::json(&Snapshot::new(header, items.into_iter().collect::<Result<_, _>>()?))
-}
+    let mut items = Vec::new();
+    let live = Live::load(connect::api(global).await?, |object| items.push(snapshot::item(object))).await?;
+    let (taken_at, established) = (Timestamp::now(), live.established().await);
+    let (ignore_file, _) = live.installed_ignore_rules().await;
 
-/// Reports lag behind pods, so in one look every pod that has just gone seems to have left its sandbox behind.
-async fn fleeting(api: &Api, mut cluster: Cluster) -> Result<BTreeSet<String>> {
-    let mut doubted = Survey::of(&cluster, Timestamp::now()).suspicions;
-    doubted.retain(|_, suspicion| suspicion.proof == Proof::Scan && suspicion.finding.severity > Severity::Info);
-    if doubted.is_empty() {
-        return Ok(BTreeSet::new());
-    }
-    let _progress = Progress::start("Something looks wrong; looking again to rule out normal work");
-    tokio::time::sleep(CATCH_UP_TIME).await;
-    inputs::reload(api, &mut cluster).await?;
-    let lasting = Survey::of(&cluster, Timestamp::now()).suspicions;
-    Ok(doubted.into_keys().filter(|id| !lasting.contains_key(id)).collect())
+    // Reports lag behind pods, so in one look every pod that has just gone seems to have left its sandbox behind.
+    let mut one_look = Engine::new(Settings::new(Mode::File, SignedDuration::ZERO));
+    one_look.step(&*live.cluster.read().await, BTreeSet::new(), Vec::new(), taken_at);
+    // A snapshot only reads, so it asks for no scan.
+    let mut engine = Engine::new(Settings { can_scan: false, ..Settings::new(Mode::Command, CATCH_UP_TIME) });
+    engine.adopt(established.clone(), taken_at);
+    live.settle(&mut engine, async |action| live.perform(action).await).await?;
+
+    let header = Header {
+        format: FORMAT,
+        taken_at,
+        cluster: live.info,
+        fleeting: &one_look.open_ids() - &engine.open_ids(),
+        ignore_file,
+        established,
+    };
+    print::json(&Snapshot::new(header, items.into_iter().collect::<Result<_, _>>()?))
 }

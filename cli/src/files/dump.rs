@@ -1,20 +1,23 @@
-//! Builds a cluster view from a snapshot, or from what `kubectl get` prints.
+//! Builds a cluster's cache from a snapshot, or from what `kubectl get` prints.
 
 use std::{collections::BTreeSet, path::Path};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
-use portdrift_audit::{
-    Cluster,
+use portdrift_audit::{IgnoreRules, engine::SavedState};
+use portdrift_cluster::{
+    Cluster, Unread,
     object::{Object, ObjectKind},
 };
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{
-    MIB, documents, open,
+    documents, ignore,
     snapshot::{self, Header},
+    text::{MIB, open},
 };
+use crate::print::Progress;
 
 /// 150,000 pods at kubectl's usual 20 KB each are 3 GB, and twice that in UTF-16.
 const LIMIT: u64 = 8192 * MIB;
@@ -68,9 +71,13 @@ pub struct Recording {
     pub at: Timestamp,
     /// See [`Header::fleeting`].
     pub fleeting: BTreeSet<String>,
+    /// The rules that were installed.
+    pub ignore: IgnoreRules,
+    pub established: SavedState,
 }
 
 pub fn load(path: &Path) -> Result<Recording> {
+    let _progress = Progress::start("Reading the file");
     read(path).map_err(|error| anyhow!("cannot audit {}: {error:#}\n{WHAT_TO_SUPPLY}.", path.display()))
 }
 
@@ -114,11 +121,14 @@ fn read(path: &Path) -> Result<Recording> {
     let now = header.as_ref().map_or_else(|| time_of_dump(&objects), |header| header.taken_at);
     let mut cluster = Cluster::new(now);
     match &header {
-        Some(header) => header.circumstances.apply_to(&mut cluster),
+        Some(header) => header.cluster.apply_to(&mut cluster),
         None => note_omissions(&objects, &mut cluster)?,
     }
     objects.into_iter().for_each(|object| cluster.apply(object, now));
-    Ok(Recording { cluster, at: now, fleeting: header.map(|header| header.fleeting).unwrap_or_default() })
+    let (fleeting, ignore_file, established) =
+        header.map(|it| (it.fleeting, it.ignore_file, it.established)).unwrap_or_default();
+    let ignore = ignore::parse(ignore_file.unwrap_or_default().as_bytes()).context("the snapshot's ignoreFile")?;
+    Ok(Recording { cluster, at: now, fleeting, ignore, established })
 }
 
 /// A dump has no time of its own. Judged as of now, every wait in an old one would look stuck.
@@ -143,7 +153,7 @@ fn note_omissions(objects: &[Object], cluster: &mut Cluster) -> Result<()> {
     if of_kind(ObjectKind::PortReport).next().is_none() {
         cluster.set_unread(
             ObjectKind::PortReport,
-            Some("the file has no PortReports, so no node's sockets and rules were seen".to_owned()),
+            Some(Unread::Missing("the file has no PortReports, so no node's sockets and rules were seen".to_owned())),
         );
     }
     let namespaces: BTreeSet<_> = of_kind(ObjectKind::Pod).map(|pod| &pod.meta().namespace).collect();
@@ -151,7 +161,7 @@ fn note_omissions(objects: &[Object], cluster: &mut Cluster) -> Result<()> {
         let doubt = format!(
             "every pod in the file is in the namespace {only}; if it was made without -A, held ports will look free"
         );
-        cluster.set_unread(ObjectKind::Pod, Some(doubt));
+        cluster.set_unread(ObjectKind::Pod, Some(Unread::Missing(doubt)));
     }
     Ok(())
 }

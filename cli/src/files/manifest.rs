@@ -3,10 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use portdrift_audit::Template;
+use portdrift_cluster::Template;
 use serde_json::Value;
 
-use super::{HAND_WRITTEN_LIMIT, documents, open};
+use super::{
+    documents,
+    text::{HAND_WRITTEN_LIMIT, open},
+};
 
 /// Each kind that makes pods, and where its pod spec stands.
 const POD_SPECS: &[(&str, &str)] = &[

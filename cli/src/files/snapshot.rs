@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use portdrift_audit::object::Object;
-use portdrift_controller::inputs::Circumstances;
+use portdrift_audit::engine::SavedState;
+use portdrift_client::ClusterInfo;
+use portdrift_cluster::object::Object;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -19,10 +20,16 @@ pub struct Header {
     pub format: u32,
     pub taken_at: Timestamp,
     #[serde(flatten)]
-    pub circumstances: Circumstances,
+    pub cluster: ClusterInfo,
     /// The ids of findings that the items show, and that were gone some seconds later.
     #[serde(default)]
     pub fleeting: BTreeSet<String>,
+    /// The text of the installed chart's ignore file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ignore_file: Option<String>,
+    /// What the controller had established, which one look may not show.
+    #[serde(default, skip_serializing_if = "SavedState::is_empty")]
+    pub established: SavedState,
 }
 
 #[derive(Debug, Serialize)]

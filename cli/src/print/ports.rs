@@ -3,7 +3,7 @@
 use portdrift_audit::words::{count, some_of};
 use portdrift_model::ports::Ports;
 
-use super::Page;
+use super::page::Page;
 
 pub fn render(ports: &Ports, page: &mut Page) {
     let rows = ports.ports.iter().flat_map(|used| {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use portdrift_audit::words::short_id;
 use portdrift_model::{Mapping, Origin, Process, Scan};
 
-use super::{BOLD, Page};
+use super::page::{BOLD, Page};
 
 pub fn render(scan: &Scan, page: &mut Page) {
     page.styled(BOLD, "Listeners").line("");

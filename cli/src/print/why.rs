@@ -4,7 +4,7 @@ use anstyle::AnsiColor;
 use portdrift_audit::words::count;
 use portdrift_model::why::{Group, Verdict, Why};
 
-use super::{BOLD, DIM, Page};
+use super::page::{BOLD, DIM, Page};
 
 const MOST_GROUPS: usize = 10;
 const MOST_REASONS: usize = 8;

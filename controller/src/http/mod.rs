@@ -22,7 +22,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{Context, Error};
+use crate::{Error, context::Context};
 
 const MOST_CONNECTIONS: u32 = 256;
 /// For a request's line and headers. No route reads a body.

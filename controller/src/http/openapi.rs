@@ -17,10 +17,16 @@ pub(super) fn document() -> Value {
     let (text, port) = (json!({"type": "string"}), json!({"type": "string", "examples": ["8080", "53/UDP"]}));
     let drift = [
         any_of("node", "Findings on one of these nodes.", text.clone()),
-        any_of("namespace", "Findings that hurt a pod in one of these namespaces.", text),
+        any_of("namespace", "Findings that affect a pod in one of these namespaces.", text.clone()),
         any_of("kind", "Findings of one of these kinds.", schemas.subschema_for::<Kind>().into()),
         any_of("severity", "Findings of one of these severities.", schemas.subschema_for::<Severity>().into()),
         any_of("port", "Findings about one of these ports.", port.clone()),
+        any_of("group", "Findings of one of these groups.", text),
+        query(
+            "collapse",
+            "List only the first finding of each group. `total` and the pages then count groups.",
+            json!({"type": "boolean"}),
+        ),
         query("ignored", "List the ignored findings instead of the others.", json!({"type": "boolean"})),
         query(
             "limit",

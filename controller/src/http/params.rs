@@ -2,16 +2,15 @@
 
 use std::{fmt::Display, str::FromStr};
 
+use portdrift_audit::DriftQuery;
 use portdrift_model::{Kind, PortPattern, Severity};
 use strum::VariantArray;
-
-use crate::Query;
 
 pub(super) const DEFAULT_LIMIT: usize = 500;
 pub(super) const MOST_LIMIT: usize = 5000;
 
-pub(super) fn drift(params: &[(String, String)]) -> Result<Query, String> {
-    let mut query = Query { limit: Some(DEFAULT_LIMIT), ..Query::default() };
+pub(super) fn drift(params: &[(String, String)]) -> Result<DriftQuery, String> {
+    let mut query = DriftQuery { limit: Some(DEFAULT_LIMIT), ..DriftQuery::default() };
     for (name, values) in params {
         // A form sends its empty fields too.
         for value in values.split(',').filter(|value| !value.is_empty()) {
@@ -23,6 +22,8 @@ pub(super) fn drift(params: &[(String, String)]) -> Result<Query, String> {
                 "severity" => query.severities.push(one_of::<Severity>(value).map_err(|expected| bad(&expected))?),
                 "port" => query.ports.push(value.parse().map_err(|cause| format!("parameter port: {cause}"))?),
                 "ignored" => query.ignored = value.parse().map_err(|_| bad("true or false"))?,
+                "group" => query.groups.push(value.to_owned()),
+                "collapse" => query.collapse = value.parse().map_err(|_| bad("true or false"))?,
                 "offset" => query.offset = value.parse().map_err(|_| bad("a whole number"))?,
                 "limit" => {
                     let limit = value.parse().ok().filter(|limit| (1..=MOST_LIMIT).contains(limit));
@@ -30,7 +31,7 @@ pub(super) fn drift(params: &[(String, String)]) -> Result<Query, String> {
                 }
                 _ => {
                     return Err(format!(
-                        "parameter {name} is not known; use node, namespace, kind, severity, port, ignored, limit or offset"
+                        "parameter {name} is not known; use node, namespace, kind, severity, port, group, collapse, ignored, limit or offset"
                     ));
                 }
             }

@@ -10,12 +10,13 @@ use axum::{
     routing::get,
 };
 use jiff::Timestamp;
-use portdrift_audit::Cluster;
+use portdrift_audit::{AuditResult, cluster_gaps};
+use portdrift_cluster::Cluster;
 use portdrift_model::PodRef;
 use tokio::sync::Semaphore;
 
 use super::{openapi, params};
-use crate::{Context, engine::Published};
+use crate::{context::Context, published::Published};
 
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: &[(&str, &str, &str)] = &[
@@ -78,20 +79,20 @@ async fn synced(context: &Context) -> Result<Published, Problem> {
     if let Some(published) = context.published() {
         return Ok(published);
     }
-    let causes: String = context.cluster.read().await.gaps().iter().map(|gap| format!("; {}", gap.reason)).collect();
+    let causes: String = cluster_gaps(&*context.cluster.read().await).map(|gap| format!("; {}", gap.reason)).collect();
     Err(Problem(StatusCode::SERVICE_UNAVAILABLE, format!("the controller has not synced yet{causes}")))
 }
 
 async fn drift(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
     let query = params::drift(&params).map_err(bad_request)?;
     let published = synced(&context).await?;
-    Ok(Json(published.verdicts.document(&query, published.audited_at)).into_response())
+    Ok(Json(published.result.document(&query, published.audited_at)).into_response())
 }
 
 async fn ports(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
     let port = params::ports(&params).map_err(bad_request)?;
-    read_whole_cluster(&context, move |cluster| {
-        Json(portdrift_audit::ports(cluster, port, Timestamp::now())).into_response()
+    read_whole_cluster(&context, move |cluster, audit| {
+        Json(portdrift_audit::ports(cluster, &audit.probes, port, Timestamp::now())).into_response()
     })
     .await
 }
@@ -101,7 +102,12 @@ async fn why(
     Path((namespace, name)): Path<(String, String)>,
 ) -> Result<Response, Problem> {
     let pod = PodRef { namespace, name };
-    let explain = move |cluster: &Cluster| match portdrift_audit::why(cluster, &pod, Timestamp::now()) {
+    let explain = move |cluster: &Cluster, audit: &AuditResult| match portdrift_audit::why(
+        cluster,
+        audit,
+        &pod,
+        Timestamp::now(),
+    ) {
         Some(why) => Json(why).into_response(),
         None => Problem(StatusCode::NOT_FOUND, format!("there is no pod {pod}")).into_response(),
     };
@@ -110,22 +116,25 @@ async fn why(
 
 async fn read_whole_cluster(
     context: &Context,
-    answer: impl FnOnce(&Cluster) -> Response + Send + 'static,
+    answer: impl FnOnce(&Cluster, &AuditResult) -> Response + Send + 'static,
 ) -> Result<Response, Problem> {
     synced(context).await?;
     let busy = || Problem(StatusCode::SERVICE_UNAVAILABLE, "too many requests are waiting; try again".to_owned());
     let turn = tokio::time::timeout(TURN_TIME, WHOLE_CLUSTER_READS.acquire()).await.map_err(|_| busy())?;
     let cluster = context.cluster.clone().read_owned().await;
-    let work = tokio::task::spawn_blocking(move || (answer(&cluster), turn).0);
+    let audit = context.published().map(|published| published.result).unwrap_or_default();
+    let work = tokio::task::spawn_blocking(move || (answer(&cluster, &audit), turn).0);
     work.await.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
 }
 
 async fn ready(State(context): State<Context>) -> Result<&'static str, Problem> {
-    synced(&context).await.map(|_| "ok\n")
+    // A replica that served only some of the findings would make the rest look resolved.
+    let restoring = || Problem(StatusCode::SERVICE_UNAVAILABLE, "the saved findings are not all back yet".to_owned());
+    synced(&context).await?.is_restored.then_some("ok\n").ok_or_else(restoring)
 }
 
 async fn metrics(State(context): State<Context>) -> Result<Response, Problem> {
-    let text = context.metrics.render(context.published().as_ref());
+    let text = context.metrics.render(context.published().as_ref(), context.api.error_count(), context.leads());
     let text = text.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
 }

@@ -41,7 +41,8 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $state }}]
-    verbs: [get, update]
+    # A replica of 0.1.0 renews with `update` until an upgrade has replaced it.
+    verbs: [get, patch, update]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ $state }}-state]

@@ -1,0 +1,190 @@
+//! What a rule hands back for a fault that it sees: a finding, and what must happen before that may be published.
+
+use std::{fmt::Display, net::IpAddr};
+
+use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::{HostPort, Pod, Query};
+use portdrift_model::{Confidence, Evidence, Finding, Kind, Port, PortRef, Severity, View, printable};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::remedy::Remedy;
+
+/// A mismatch that a rule sees now. Only the engine decides whether it has lasted and is proven.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Candidate {
+    /// As it would be published.
+    pub finding: Finding,
+    pub confirmation: Confirmation,
+    /// What the findings of its group have in common.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// Nodes besides that of its scope whose objects and reports it rests on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub related_nodes: Vec<String>,
+    /// How many pods and nodes it stands for, where that is more than it names.
+    #[serde(default)]
+    pub reach: Reach,
+    /// Other objects that it rests on.
+    #[serde(skip)]
+    pub objects: Vec<Query>,
+    #[serde(skip)]
+    pub timing: Timing,
+}
+
+/// What turns a candidate that has lasted into a finding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Confirmation {
+    /// A fresh scan of its nodes, and then a fresh read of its objects. Without the right to ask, the last report does.
+    Scan,
+    /// The same, where the last report proves nothing, because the machine may be dead.
+    AnsweredScan,
+    /// A fresh read of its objects.
+    Reread,
+    /// Only a probe confirms it. After a fresh read it is published as suspected.
+    Probe,
+}
+
+impl Confirmation {
+    pub fn rests_on_scan(self) -> bool {
+        matches!(self, Self::Scan | Self::AnsweredScan)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reach {
+    pub pods: usize,
+    pub nodes: usize,
+}
+
+/// How long normal work can look like a candidate, beyond the grace period.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Timing {
+    /// The latest time that the inputs themselves give for its start.
+    pub began: Option<Timestamp>,
+    /// Counted from `began`, or else from its first sight.
+    pub min_age: SignedDuration,
+    /// How long it must be seen without a break, however short the grace period is.
+    pub min_watch: SignedDuration,
+    /// A later look may shorten its wait, and never lengthens it.
+    pub keeps_clock: bool,
+    /// A gap says as much already, so a command does not wait for it.
+    pub is_told_by_gap: bool,
+}
+
+/// The id of the finding of `kind` about `subject`, which is what makes it this finding and no other.
+pub(crate) fn id(kind: Kind, subject: &[&dyn Display]) -> String {
+    let start = Sha256::new_with_prefix(kind.to_string());
+    let digest = subject.iter().fold(start, |hash, part| hash.chain_update(format!("\0{part}")));
+    data_encoding::HEXLOWER.encode(&digest.finalize()[..8])
+}
+
+impl Candidate {
+    pub fn new(kind: Kind, severity: Severity, subject: &[&dyn Display], summary: String) -> Self {
+        let id = id(kind, subject);
+        let finding = Finding {
+            group: id.clone(),
+            id,
+            kind,
+            severity,
+            confidence: Confidence::Suspected,
+            node: None,
+            port: None,
+            pod: None,
+            process: None,
+            since: Timestamp::UNIX_EPOCH,
+            summary: printable(&summary),
+            evidence: Vec::new(),
+            remedy: String::new(),
+            ignored_because: None,
+            resolved_at: None,
+            resolved_because: None,
+            not_seen: None,
+        };
+        let (cause, related_nodes, reach, objects, timing) = Default::default();
+        Self { finding, confirmation: Confirmation::Scan, cause, related_nodes, reach, objects, timing }
+    }
+
+    /// Puts it into one group with all findings of its kind that give the same `cause`.
+    pub fn group(mut self, cause: String) -> Self {
+        self.finding.group = id(self.finding.kind, &[&"group", &cause]);
+        self.cause = Some(printable(&cause));
+        self
+    }
+
+    pub fn node(mut self, node: &str) -> Self {
+        self.finding.node = Some(node.to_owned());
+        self
+    }
+
+    pub fn port(mut self, port: Port, address: IpAddr) -> Self {
+        self.finding.port =
+            Some(PortRef { number: port.number, protocol: port.protocol, address: address.to_string() });
+        self
+    }
+
+    pub fn declared_port(mut self, port: Option<&HostPort>) -> Self {
+        self.finding.port = port.map(HostPort::reference);
+        self
+    }
+
+    /// The mismatch cannot be older than this pod.
+    pub fn affected_pod(mut self, pod: Option<&Pod>) -> Self {
+        self.finding.pod = pod.map(Pod::reference);
+        self.not_before(pod.map(|pod| pod.since))
+    }
+
+    pub fn process(mut self, name: Option<&str>) -> Self {
+        self.finding.process = name.map(str::to_owned);
+        self
+    }
+
+    /// Names objects that must be read again before it is published.
+    pub fn rests_on(mut self, objects: impl IntoIterator<Item = Query>) -> Self {
+        self.objects.extend(objects);
+        self
+    }
+
+    pub fn confirmed_by(self, confirmation: Confirmation) -> Self {
+        Self { confirmation, ..self }
+    }
+
+    pub fn not_before(mut self, time: Option<Timestamp>) -> Self {
+        self.timing.began = self.timing.began.max(time.filter(|time| *time > Timestamp::UNIX_EPOCH));
+        self
+    }
+
+    pub fn min_age(mut self, min_age: SignedDuration) -> Self {
+        self.timing.min_age = min_age;
+        self
+    }
+
+    /// For a wait whose start no object shows, so that it counts from the first sight.
+    pub fn min_age_from_first_sight(mut self, min_age: SignedDuration) -> Self {
+        if !min_age.is_zero() {
+            self.timing = Timing { began: None, min_age, keeps_clock: true, ..self.timing };
+        }
+        self
+    }
+
+    /// Adds what a view holds, if anything.
+    pub fn evidence(self, view: View, detail: impl Into<Option<String>>) -> Self {
+        self.add_evidence(view, detail.into(), false)
+    }
+
+    /// Adds what the view that disagrees with the others holds.
+    pub fn conflict(self, view: View, detail: String) -> Self {
+        self.add_evidence(view, Some(detail), true)
+    }
+
+    fn add_evidence(mut self, view: View, detail: Option<String>, disagrees: bool) -> Self {
+        self.finding.evidence.extend(detail.map(|detail| Evidence { view, detail: printable(&detail), disagrees }));
+        self
+    }
+
+    pub fn remedy(mut self, remedy: Remedy) -> Self {
+        self.finding.remedy = remedy.text();
+        self
+    }
+}

@@ -1,0 +1,130 @@
+//! Whether a node's report can be used, and what the cluster and each report leave unread.
+
+use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::{Cluster, Node, Phase, Pod, Query, Unrecognised, object::ObjectKind};
+use portdrift_model::{SourceName, SourceState, drift::Gap};
+
+use crate::{
+    agent_health::{AgentProblem, expected_agent, scan_timed_out},
+    node_view::NodeView,
+    output::{RuleOutput, gap},
+};
+
+/// An agent writes every 5 minutes. After this long without a write, it is asked for one.
+const HEARTBEAT: SignedDuration = SignedDuration::from_mins(7);
+
+/// Under a silent kubelet, only an answer shows that the machine is still up.
+const HEARTBEAT_WITHOUT_KUBELET: SignedDuration = SignedDuration::from_secs(30);
+
+/// What could not be read of the cluster as a whole.
+pub fn cluster_gaps(cluster: &Cluster) -> impl Iterator<Item = Gap> {
+    let no_api = (!cluster.has_api).then_some(
+        "no cluster is configured, so pods, Services, node annotations and the scheduler were not seen: \
+         pass --kubeconfig or set KUBECONFIG",
+    );
+    let reasons = cluster.unread.values().map(|unread| unread.reason()).chain(no_api);
+    reasons.map(|reason| gap(None, "api", reason)).chain(outage_gap(cluster))
+}
+
+pub(crate) fn outage_gap(cluster: &Cluster) -> Option<Gap> {
+    cluster.outage.as_ref().map(|cause| gap(None, "api", &format!("the audit is paused: {cause}")))
+}
+
+fn silent_kubelet_gap(node: &Node) -> Gap {
+    gap(Some(&node.name), "api", "the kubelet is silent, so what the API server says of its pods is out of date")
+}
+
+/// Fails when nothing shows that the node's agent is at work.
+pub(crate) fn check_agent(cluster: &Cluster, node: &Node, now: Timestamp) -> Result<(), Gap> {
+    let has_report = cluster.reports.contains_key(&node.name);
+    let reason = match AgentProblem::of(cluster, node, now) {
+        _ if !has_report && cluster.missing(ObjectKind::PortReport).is_some() => {
+            "its sockets and rules were not seen, as there are no PortReports to read"
+        }
+        Some(problem) => &format!("{}, so the node's ports are not audited", problem.words()),
+        None if !cluster.agents.is_empty() && expected_agent(cluster, node).is_none() => {
+            "the agent's DaemonSet does not cover this node"
+        }
+        None if !has_report => {
+            "no agent reports on this node: install the chart, or run `portdrift check --node NAME` on it"
+        }
+        None if scan_timed_out(cluster, &node.name, now) => "its report is out of date: no agent answers scan requests",
+        None => return Ok(()),
+    };
+    Err(gap(Some(&node.name), "agent", reason))
+}
+
+/// The node with its scan, or why that cannot be used.
+pub(crate) fn read_node<'a>(cluster: &'a Cluster, node: &'a Node, now: Timestamp) -> Result<NodeView<'a>, Gap> {
+    check_agent(cluster, node, now)?;
+    let view = NodeView::of_last_report(cluster, node, now)?;
+    // Under a silent kubelet, only the runtime can say which pods run.
+    if node.ready.is_none() && !view.knows_sandboxes { Err(silent_kubelet_gap(node)) } else { Ok(view) }
+}
+
+/// Lists the node's gaps, and asks for what may close them.
+pub(crate) fn note_gaps(
+    cluster: &Cluster,
+    node: &Node,
+    view: &Result<NodeView<'_>, Gap>,
+    now: Timestamp,
+    out: &mut RuleOutput,
+) {
+    if let Some(report) = cluster.reports.get(&node.name).filter(|_| check_agent(cluster, node, now).is_ok()) {
+        let heartbeat = if node.ready.is_some() { HEARTBEAT } else { HEARTBEAT_WITHOUT_KUBELET };
+        out.coverage.wants_scan |= now.duration_since(report.heard) > heartbeat;
+        if node.ready.is_none() {
+            out.gap(silent_kubelet_gap(node));
+        }
+    }
+    match view {
+        Ok(view) => {
+            out.coverage.audited = true;
+            note_unread_parts(view, out);
+            doubt_pods(view, out);
+        }
+        Err(gap) => {
+            out.gap(gap.clone());
+            // The watch may have missed the agent's return.
+            if expected_agent(cluster, node).is_some() {
+                let report = Query::object(ObjectKind::PortReport, "", &node.name);
+                out.coverage.doubted = vec![report, Query::PodsOn(node.name.clone())];
+            }
+        }
+    }
+}
+
+fn note_unread_parts(view: &NodeView<'_>, out: &mut RuleOutput) {
+    let scan = view.scan;
+    let listed = scan.sources.iter().map(|source| source.name);
+    let sources = listed.chain([SourceName::Sockets]).chain(SourceName::DATAPATHS);
+    for name in sources.filter(|name| scan.state(*name) == SourceState::Failed) {
+        out.gap(view.source_gap(name));
+    }
+    // A node can do without any datapath, but not without a runtime.
+    view.sandboxes_read().err().into_iter().for_each(|gap| out.gap(gap));
+    scan.undecoded.iter().for_each(|rule| out.gap(view.undecoded_gap(rule)));
+    for entry in view.unrecognised {
+        out.gap(match entry {
+            Unrecognised::FailedSource { name, reason } => view.gap(name, reason),
+            Unrecognised::Entry(port) => view.unrecognised_gap(*port),
+        });
+    }
+    if scan.truncated {
+        out.gap(view.truncation_gap());
+        let coverage = &mut out.coverage;
+        coverage.ports_in_question.extend(view.pods().flat_map(|pod| &pod.requirements.ports).map(|it| it.port));
+        coverage.wants_scan |= coverage.ports_in_question.iter().any(|port| !scan.kept(*port));
+    }
+}
+
+/// A pod whose phase does not match the runtime may be one whose event the watch has lost, and it can hide a fault.
+fn doubt_pods(view: &NodeView<'_>, out: &mut RuleOutput) {
+    let is_out_of_step = |pod: &Pod| match view.knows_sandboxes {
+        true => (pod.phase == Phase::Running) != view.sandbox_of(pod).is_some() || pod.deadline.is_some(),
+        false => !pod.is_serving(),
+    };
+    if view.pods().filter(|pod| !pod.requirements.ports.is_empty()).any(is_out_of_step) {
+        out.coverage.doubted.push(Query::PodsOn(view.name().to_owned()));
+    }
+}

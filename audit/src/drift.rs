@@ -1,0 +1,87 @@
+//! The document of `/drift` and `check`.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use portdrift_model::{
+    API_VERSION, Finding, Kind, PortPattern, Severity,
+    drift::{Coverage, Drift},
+};
+
+use crate::{
+    AuditResult,
+    group::{by_group, summarise},
+};
+
+/// Which findings to show. An empty list allows all.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct DriftQuery {
+    pub nodes: Vec<String>,
+    pub namespaces: Vec<String>,
+    pub kinds: Vec<Kind>,
+    pub severities: Vec<Severity>,
+    pub ports: Vec<PortPattern>,
+    pub groups: Vec<String>,
+    /// List only the first finding of each group, and page by groups.
+    pub collapse: bool,
+    /// List the ignored findings instead of the others.
+    pub ignored: bool,
+    pub offset: usize,
+    pub limit: Option<usize>,
+}
+
+fn allows<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
+    list.is_empty() || list.iter().any(matches)
+}
+
+impl DriftQuery {
+    fn matches(&self, finding: &Finding) -> bool {
+        allows(&self.nodes, |node| finding.node.as_ref() == Some(node))
+            && allows(&self.namespaces, |namespace| finding.pod.as_ref().is_some_and(|pod| pod.namespace == *namespace))
+            && allows(&self.groups, |group| *group == finding.group)
+            && allows(&self.kinds, |kind| *kind == finding.kind)
+            && allows(&self.severities, |severity| *severity == finding.severity)
+            && allows(&self.ports, |wanted| finding.port.as_ref().is_some_and(|port| wanted.matches(port.port())))
+    }
+}
+
+impl AuditResult {
+    /// The document for `query`. Its offset and limit page the findings and the gaps alike.
+    pub fn document(&self, query: &DriftQuery, generated_at: Timestamp) -> Drift {
+        let limit = query.limit.unwrap_or(usize::MAX);
+        let matching = self.findings.iter().filter(|listed| query.matches(&listed.finding));
+        let chosen = matching.clone().filter(|listed| listed.finding.ignored_because.is_some() == query.ignored);
+        let groups = by_group(chosen.clone());
+        let listed: Vec<_> = match query.collapse {
+            true => groups.iter().map(|members| &members[0].finding).collect(),
+            false => chosen.map(|listed| &listed.finding).collect(),
+        };
+        let findings: Vec<_> = listed.iter().skip(query.offset).take(limit).map(|&finding| finding.clone()).collect();
+        let shown: HashSet<_> = findings.iter().map(|finding| &finding.group).collect();
+        let groups = groups.iter().filter(|members| shown.contains(&members[0].finding.group));
+        let gaps = self
+            .gaps
+            .iter()
+            .filter(|gap| gap.node.is_none() || allows(&query.nodes, |node| gap.node.as_ref() == Some(node)));
+        let (total, total_gaps, end) = (listed.len(), gaps.clone().count(), query.offset.saturating_add(limit));
+        Drift {
+            api_version: API_VERSION.to_owned(),
+            generated_at,
+            coverage: Coverage {
+                nodes: self.nodes,
+                audited: self.audited,
+                total_gaps,
+                gaps: gaps.skip(query.offset).take(limit).cloned().collect(),
+            },
+            groups: groups.filter_map(|members| summarise(members)).collect(),
+            total,
+            next: (end < total.max(total_gaps)).then_some(end),
+            ignored: matching.filter(|listed| listed.finding.ignored_because.is_some()).count(),
+            not_seen: listed.iter().filter(|finding| finding.not_seen.is_some()).count(),
+            unconfirmed: self.unconfirmed.iter().filter(|finding| query.matches(finding)).count(),
+            resolved: self.resolved.iter().filter(|finding| query.matches(finding)).take(limit).cloned().collect(),
+            findings,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What the engine asks its caller to do, and what it is told in return.
+
+use std::collections::BTreeSet;
+
+use portdrift_cluster::{Query, WorkloadName};
+use portdrift_model::Port;
+
+use crate::probe::{ProbePlan, ProbeResult};
+
+/// Work for the engine's caller. Each action gets exactly one [`Answer`].
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// Ask a node for a fresh scan that covers these ports in full.
+    #[allow(missing_docs)]
+    Scan { node: String, ports: BTreeSet<Port> },
+    /// Read these objects from the API server into the cache.
+    Reread(Query),
+    /// Read the scheduler's cache.
+    Probe(Box<ProbePlan>),
+}
+
+/// What an action is about. Requests with the same task are merged.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[allow(missing_docs)]
+pub enum Task {
+    Scan(String),
+    Reread(Query),
+    Probe(WorkloadName),
+}
+
+/// How an action went.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Answer {
+    pub task: Task,
+    pub reply: Reply,
+}
+
+/// The result of one action.
+#[derive(Clone, Debug)]
+pub enum Reply {
+    /// The cache has the result.
+    Done,
+    /// The scan was asked for. Its result is the report of this UID that has answered this generation. Order comes
+    /// from that, and never from two machines' clocks.
+    #[allow(missing_docs)]
+    Requested { uid: String, generation: i64 },
+    /// What the probes found.
+    Probed(ProbeResult),
+    /// The cause and the fix.
+    Failed(String),
+}
+
+impl Action {
+    /// What its answer must name.
+    pub fn task(&self) -> Task {
+        match self {
+            Self::Scan { node, .. } => Task::Scan(node.clone()),
+            Self::Reread(query) => Task::Reread(query.clone()),
+            Self::Probe(plan) => Task::Probe(plan.workload.clone()),
+        }
+    }
+}

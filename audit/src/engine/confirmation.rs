@@ -1,0 +1,87 @@
+//! What a candidate that has lasted still needs: a fresh scan of its nodes, then a fresh read of its objects.
+
+use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::{Cluster, Query, object::ObjectKind};
+use portdrift_model::Confidence;
+
+use super::{Settings, Task, entry::Entry, queue::Queue};
+use crate::{
+    candidate::Confirmation,
+    probe::Probes,
+    scope::{Scope, node_queries},
+};
+
+/// After an outage, agents, kubelets and the scheduler need time to reconnect.
+const RECOVERY: SignedDuration = SignedDuration::from_secs(45);
+/// How long an accusation of the scheduler waits for the leader's probe.
+const PROBE_TIME: SignedDuration = SignedDuration::from_secs(20);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum NextStep {
+    Wait,
+    Ask(Vec<Task>),
+    Publish,
+}
+
+pub(super) fn report_query(node: &str) -> Query {
+    Query::object(ObjectKind::PortReport, "", node)
+}
+
+fn nodes(entry: &Entry) -> impl Iterator<Item = &String> {
+    entry.main_scope().and_then(Scope::node).into_iter().chain(&entry.candidate.related_nodes)
+}
+
+/// The objects that the rule named. Without `with_reports`, a scan or a watch brings those.
+pub(super) fn rereads(entry: &Entry, with_reports: bool) -> impl Iterator<Item = Task> {
+    let with_reports = with_reports && entry.candidate.confirmation.rests_on_scan();
+    let reports = nodes(entry).filter(move |_| with_reports).map(|node| report_query(node));
+    let objects = nodes(entry).flat_map(|node| node_queries(node)).chain(entry.candidate.objects.iter().cloned());
+    reports.chain(objects).map(Task::Reread)
+}
+
+pub(super) struct Confirmer<'a> {
+    pub settings: &'a Settings,
+    pub cluster: &'a Cluster,
+    pub queue: &'a Queue,
+    pub probes: &'a Probes,
+    pub now: Timestamp,
+}
+
+impl Confirmer<'_> {
+    pub fn next_step(&self, entry: &Entry) -> NextStep {
+        let Some(due) = self.due_at(entry).filter(|due| *due <= self.now) else { return NextStep::Wait };
+        let confirmation = entry.candidate.confirmation;
+        if confirmation == Confirmation::AnsweredScan && !self.settings.can_scan {
+            return NextStep::Wait;
+        }
+        // Objects are read after the scans, so that they are never older than what they are compared with.
+        let (mut missing, mut scanned) = (Vec::new(), due);
+        for node in nodes(entry).filter(|_| confirmation.rests_on_scan() && self.settings.can_scan) {
+            let task = Task::Scan(node.clone());
+            match self.queue.succeeded_since(&task, due) {
+                Some(ended) => scanned = scanned.max(ended),
+                None => missing.push(task),
+            }
+        }
+        if missing.is_empty() {
+            let rereads = rereads(entry, !self.settings.can_scan);
+            missing.extend(rereads.filter(|task| self.queue.succeeded_since(task, scanned).is_none()));
+        }
+        if missing.is_empty() { NextStep::Publish } else { NextStep::Ask(missing) }
+    }
+
+    fn due_at(&self, entry: &Entry) -> Option<Timestamp> {
+        let (candidate, due) = (&entry.candidate, entry.due_at()?);
+        let recovered = self.cluster.last_outage.filter(|_| !candidate.confirmation.rests_on_scan());
+        let is_probed = entry.main_scope().and_then(Scope::workload).is_some_and(|workload| {
+            self.probes.get(workload).is_some_and(|result| result.at >= entry.since)
+                || self.queue.failure(&Task::Probe(workload.clone())).is_some()
+        });
+        let awaits_probe = self.settings.has_probes
+            && candidate.confirmation == Confirmation::Probe
+            && candidate.finding.confidence == Confidence::Suspected
+            && !is_probed;
+        let waits = [recovered.map(|at| at + RECOVERY), awaits_probe.then(|| entry.grace_ends() + PROBE_TIME)];
+        Some(waits.into_iter().flatten().fold(due, Timestamp::max))
+    }
+}

@@ -1,0 +1,149 @@
+//! One subject, from its first sight to its end.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use portdrift_model::{Confidence, Finding, NotSeen, drift::Gap};
+
+use crate::{
+    candidate::{Candidate, Confirmation},
+    group::Listed,
+    scope::Scope,
+};
+
+/// Whether a subject is there, and since when that is so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sight {
+    Present(Timestamp),
+    Unknown(Timestamp),
+    Absent(Timestamp),
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    /// As the first of its scopes last described it.
+    pub candidate: Candidate,
+    /// The scopes in which it is not absent, each with the gap that hides it there.
+    pub scopes: BTreeMap<Scope, Option<Gap>>,
+    pub sight: Sight,
+    pub since: Timestamp,
+    pub is_published: bool,
+    /// It was published on one look, with no confirmation.
+    pub is_seen_once: bool,
+    /// The last scope that it was seen in, which outlasts `scopes`.
+    pub last_scope: Scope,
+    /// When it has been seen for the grace period. Time out of sight does not count.
+    grace_ends: Timestamp,
+    /// When it has outlasted the normal work that looks like it.
+    min_age_ends: Timestamp,
+}
+
+fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
+    time.saturating_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+impl Entry {
+    pub fn new(candidate: Candidate, scope: Scope, grace: SignedDuration, now: Timestamp) -> Self {
+        let mut entry = Self {
+            candidate,
+            scopes: [(scope.clone(), None)].into(),
+            last_scope: scope,
+            sight: Sight::Present(now),
+            since: now,
+            is_published: false,
+            is_seen_once: false,
+            grace_ends: after(now, grace),
+            min_age_ends: Timestamp::MAX,
+        };
+        entry.min_age_ends = entry.end_of_min_age(now);
+        entry
+    }
+
+    pub fn is_present(&self) -> bool {
+        matches!(self.sight, Sight::Present(_))
+    }
+
+    /// Seen, and not published yet.
+    pub fn is_candidate(&self) -> bool {
+        self.is_present() && !self.is_published
+    }
+
+    /// The scope whose description is kept.
+    pub fn main_scope(&self) -> Option<&Scope> {
+        self.scopes.iter().min_by_key(|(_, gap)| gap.is_some()).map(|(scope, _)| scope)
+    }
+
+    /// Takes a newer description.
+    pub fn describe(&mut self, candidate: Candidate, now: Timestamp) {
+        // The scheduler retries each pod on its own, so another pod's wait proves nothing about this one.
+        if candidate.finding.pod != self.candidate.finding.pod && !candidate.timing.min_watch.is_zero() {
+            (self.sight, self.min_age_ends) = (Sight::Present(now), Timestamp::MAX);
+        }
+        self.candidate = candidate;
+        let Sight::Present(seen_from) = self.sight else { return };
+        let ends = self.end_of_min_age(seen_from);
+        self.min_age_ends = if self.candidate.timing.keeps_clock { ends.min(self.min_age_ends) } else { ends };
+    }
+
+    fn end_of_min_age(&self, seen_from: Timestamp) -> Timestamp {
+        let timing = self.candidate.timing;
+        if timing.min_age.is_zero() { seen_from } else { after(timing.began.unwrap_or(seen_from), timing.min_age) }
+    }
+
+    /// Works out `sight` from `scopes`.
+    pub fn update_sight(&mut self, now: Timestamp) {
+        let is_present = self.scopes.values().any(Option::is_none);
+        self.sight = match self.sight {
+            Sight::Present(_) if is_present => return,
+            Sight::Unknown(from) | Sight::Absent(from) if is_present => {
+                if from < self.grace_ends {
+                    self.grace_ends = after(self.grace_ends, now.duration_since(from));
+                }
+                Sight::Present(now)
+            }
+            Sight::Absent(_) if self.scopes.is_empty() => return,
+            _ if self.scopes.is_empty() => Sight::Absent(now),
+            Sight::Unknown(_) => return,
+            _ => Sight::Unknown(now),
+        };
+    }
+
+    pub fn grace_ends(&self) -> Timestamp {
+        self.grace_ends
+    }
+
+    /// When it has lasted, if it stays in sight. Only what is asked from then on can confirm it.
+    pub fn due_at(&self) -> Option<Timestamp> {
+        let Sight::Present(seen_from) = self.sight else { return None };
+        Some(self.grace_ends.max(self.min_age_ends).max(after(seen_from, self.candidate.timing.min_watch)))
+    }
+
+    /// Whether its own timestamps show that it has lasted, for one look. A wait that they cannot show is not over.
+    pub fn looks_old(&self, grace: SignedDuration, now: Timestamp) -> bool {
+        let timing = self.candidate.timing;
+        let needed = grace.max(timing.min_age).max(timing.min_watch);
+        timing.began.map_or(timing.min_age.is_zero(), |began| now.duration_since(began) >= needed)
+    }
+
+    pub fn finding(&self) -> Finding {
+        let not_seen = match (self.sight, self.scopes.values().flatten().next()) {
+            (Sight::Unknown(since), Some(gap)) => Some(NotSeen { since, gap: gap.clone() }),
+            _ => None,
+        };
+        let confidence = match self.candidate.confirmation {
+            Confirmation::Probe => self.candidate.finding.confidence,
+            _ if self.is_published && !self.is_seen_once => Confidence::Confirmed,
+            _ => Confidence::Suspected,
+        };
+        Finding { since: self.since, confidence, not_seen, ..self.candidate.finding.clone() }
+    }
+
+    pub fn listed(&self) -> Listed {
+        let nodes = self.scopes.keys().filter_map(Scope::node).count();
+        let mut reach = self.candidate.reach;
+        // A finding about a workload's port is one for all its nodes, with a pod on each.
+        (reach.pods, reach.nodes) = (reach.pods.max(self.scopes.len()), reach.nodes.max(nodes));
+        let workloads = self.scopes.keys().chain([&self.last_scope]).filter_map(Scope::workload).cloned().collect();
+        Listed { finding: self.finding(), cause: self.candidate.cause.clone(), reach, workloads }
+    }
+}

@@ -1,0 +1,77 @@
+//! What the engine's caller reads between steps.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use jiff::Timestamp;
+use portdrift_cluster::Cluster;
+use portdrift_model::{Confidence, Finding, Severity};
+
+use super::{Engine, Focus, entry::Entry};
+use crate::{AuditResult, candidate::Confirmation, coverage::cluster_gaps};
+
+impl Engine {
+    /// What is established now.
+    pub fn result(&self, cluster: &Cluster, now: Timestamp) -> AuditResult {
+        let ignored_because = |finding: &Finding| self.settings.ignore.reason(cluster, finding, now);
+        let list = |entry: &Entry| {
+            let mut listed = entry.listed();
+            listed.finding.ignored_because = ignored_because(&listed.finding);
+            if !self.settings.can_scan && entry.candidate.confirmation != Confirmation::Probe {
+                listed.finding.confidence = Confidence::Suspected;
+            }
+            listed
+        };
+        let mut findings: Vec<_> = self.tracker.published().map(list).collect();
+        findings.sort_by_cached_key(|listed| worst_first(&listed.finding));
+
+        let coverages = || self.turns.last_audits.values().map(|last| &last.coverage);
+        let hiding = findings.iter().filter_map(|listed| listed.finding.not_seen.as_ref()).map(|it| &it.gap);
+        let gaps = coverages().flat_map(|coverage| &coverage.gaps).chain(hiding).chain(&self.failures);
+        let gaps: BTreeSet<_> = gaps.cloned().chain(cluster_gaps(cluster)).collect();
+
+        let alarming = self.tracker.candidates().filter(|entry| entry.candidate.finding.severity > Severity::Info);
+        let is_open = |finding: &&Finding| self.tracker.entries.get(&finding.id).is_some_and(|it| it.is_published);
+        AuditResult {
+            findings,
+            unconfirmed: alarming.map(Entry::finding).filter(|it| ignored_because(it).is_none()).collect(),
+            resolved: self.tracker.resolved.iter().filter(|finding| !is_open(finding)).cloned().collect(),
+            gaps: gaps.into_iter().collect(),
+            nodes: if let Focus::Node(_) = self.settings.focus { 1 } else { cluster.nodes.len() },
+            audited: coverages().filter(|coverage| coverage.audited).count(),
+            probes: self.probes.clone(),
+        }
+    }
+
+    /// Whether a finding or a gap has changed since the last call.
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.tracker.changed)
+    }
+
+    /// Whether an action is under way, so that an early next step may have an answer to take.
+    pub fn is_busy(&self) -> bool {
+        self.queue.is_busy()
+    }
+
+    /// Whether a command still waits for its first scans.
+    pub fn is_scanning(&self) -> bool {
+        !self.first_look.has_ended()
+    }
+
+    /// Whether a command has its answer: all that its first scans showed is confirmed or gone, or cannot be soon.
+    pub fn is_settled(&self, now: Timestamp) -> bool {
+        let can_be_confirmed =
+            |entry: &&Entry| self.settings.can_scan || entry.candidate.confirmation != Confirmation::AnsweredScan;
+        let mut candidates = self.tracker.candidates().filter(can_be_confirmed);
+        self.first_look.has_ended() && !candidates.any(|entry| self.first_look.awaits(entry, self.settings.grace, now))
+    }
+
+    /// The ids of all that is not absent, published or not.
+    pub fn open_ids(&self) -> BTreeSet<String> {
+        self.tracker.entries.iter().filter(|(_, entry)| !entry.scopes.is_empty()).map(|(id, _)| id.clone()).collect()
+    }
+}
+
+fn worst_first(finding: &Finding) -> impl Ord + use<> {
+    let port = finding.port.as_ref().map(|port| port.port());
+    (Reverse(finding.severity), finding.kind, finding.node.clone(), port, finding.id.clone())
+}

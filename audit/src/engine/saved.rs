@@ -1,0 +1,63 @@
+//! What the leader hands to its successors, to the other replicas and to the commands.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use portdrift_cluster::WorkloadName;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::tracker::Tracker;
+use crate::{
+    candidate::Candidate,
+    probe::{ProbeResult, Probes},
+    scope::Scope,
+};
+
+/// A ConfigMap holds 1 MiB. Ids come first, at 55 bytes each, and whole findings fill what they leave.
+const MOST_BYTES: usize = 900 * 1024;
+const MOST_IDS: usize = 15_000;
+const BYTES_PER_ID: usize = 55;
+
+/// The findings that are established, and what probes found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SavedState {
+    /// By id, the `since` of each published finding.
+    pub(super) findings: BTreeMap<String, Timestamp>,
+    pub(super) probes: Vec<(WorkloadName, ProbeResult)>,
+    /// The findings themselves, so that one can be listed while it cannot be seen.
+    #[serde(deserialize_with = "readable_details")]
+    pub(super) details: Vec<(Scope, Candidate)>,
+}
+
+/// After a downgrade, a finding of a kind that this release does not know must not cost the others.
+fn readable_details<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(Scope, Candidate)>, D::Error> {
+    Ok(Vec::<Value>::deserialize(from)?.into_iter().filter_map(|it| serde_json::from_value(it).ok()).collect())
+}
+
+impl SavedState {
+    pub(super) fn of(tracker: &Tracker, probes: &Probes) -> Self {
+        // What cannot be seen could not be found again, so it goes first.
+        let mut entries: Vec<_> = tracker.published().filter(|entry| !entry.scopes.is_empty()).collect();
+        entries.sort_by_key(|entry| (entry.is_present(), std::cmp::Reverse(entry.candidate.finding.severity)));
+        entries.truncate(MOST_IDS);
+        let mut free_bytes = MOST_BYTES.saturating_sub(entries.len() * BYTES_PER_ID);
+        let details = entries.iter().map_while(|entry| {
+            let candidate = Candidate { finding: entry.finding(), ..entry.candidate.clone() };
+            let detail = (entry.main_scope()?.clone(), candidate);
+            free_bytes = free_bytes.checked_sub(serde_json::to_vec(&detail).ok()?.len())?;
+            Some(detail)
+        });
+        Self {
+            details: details.collect(),
+            findings: entries.iter().map(|entry| (entry.candidate.finding.id.clone(), entry.since)).collect(),
+            probes: probes.clone().into_iter().collect(),
+        }
+    }
+
+    /// Whether it holds no finding and no probe result.
+    pub fn is_empty(&self) -> bool {
+        self.findings.is_empty() && self.probes.is_empty()
+    }
+}

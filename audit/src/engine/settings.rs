@@ -1,0 +1,64 @@
+//! How the engine is driven.
+
+use jiff::SignedDuration;
+use portdrift_cluster::WorkloadName;
+
+use crate::{IgnoreRules, scope::Scope};
+
+/// Who drives the engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// The controller, for ever, with watches that keep the cache current.
+    Watch,
+    /// A command, until the engine has settled. Only actions change the cache.
+    Command,
+    /// A file. There is one step and no action, so the objects' own timestamps say what has lasted.
+    File,
+}
+
+/// What is audited.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Focus {
+    #[default]
+    Cluster,
+    Node(String),
+    /// The waiting pods of these.
+    Workloads(Vec<WorkloadName>),
+}
+
+impl Focus {
+    pub(super) fn includes(&self, scope: &Scope) -> bool {
+        match (self, scope) {
+            (Self::Cluster, _) => true,
+            (Self::Node(wanted), Scope::Node(node)) => wanted == node,
+            (Self::Workloads(wanted), Scope::Workload(workload)) => wanted.contains(workload),
+            (Self::Node(_), Scope::Workload(_)) | (Self::Workloads(_), Scope::Node(_)) => false,
+        }
+    }
+}
+
+/// What does not change while an engine runs.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Who drives it.
+    pub mode: Mode,
+    /// How long a mismatch must last before it is confirmed.
+    pub grace: SignedDuration,
+    /// What is audited.
+    pub focus: Focus,
+    /// Accepted drift.
+    pub ignore: IgnoreRules,
+    /// Scans can be asked for. Without them, findings are only suspected.
+    pub can_scan: bool,
+    /// Some replica probes the scheduler, so an accusation waits a little for the result.
+    pub has_probes: bool,
+}
+
+impl Settings {
+    /// For the whole cluster, with no ignore rule and no probe.
+    pub fn new(mode: Mode, grace: SignedDuration) -> Self {
+        let (focus, ignore) = Default::default();
+        Self { mode, grace, focus, ignore, can_scan: mode != Mode::File, has_probes: false }
+    }
+}

@@ -1,0 +1,158 @@
+//! One step of the engine: take the answers, audit, publish, and plan.
+
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::Cluster;
+use portdrift_model::{Severity, drift::Gap};
+
+use super::{
+    Action, Answer, Engine, Mode, Reply, Settings, Task, confirmation::NextStep, turns::WORKLOAD_COST_A_SECOND,
+};
+use crate::{
+    candidate::Confirmation,
+    coverage::outage_gap,
+    output::{RuleOutput, Subjects, gap},
+    scope::{Scope, audit},
+};
+
+/// A finding outlasts one odd scan, so that its alert does not flap.
+const LINGER: SignedDuration = SignedDuration::from_secs(6);
+const PROBE_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
+
+impl Engine {
+    /// Audits what has changed and what is due, and gives the actions to start. Call it at least once a second.
+    pub fn step(
+        &mut self,
+        cluster: &Cluster,
+        changed_nodes: BTreeSet<String>,
+        answers: Vec<Answer>,
+        now: Timestamp,
+    ) -> Vec<Action> {
+        self.started.get_or_insert(now);
+        for answer in answers {
+            self.queue.record(&answer, now);
+            match (answer.task, answer.reply) {
+                (Task::Probe(workload), Reply::Probed(result)) => self.set_probe(workload, result),
+                (Task::Scan(node), _) => _ = self.dirty.insert(Scope::Node(node)),
+                _ => {}
+            }
+        }
+        if let Some(gap) = outage_gap(cluster) {
+            self.pause(gap, now);
+            return Vec::new();
+        }
+        let scanned = self.queue.collect_scans(cluster, now);
+        self.dirty.extend(changed_nodes.into_iter().chain(scanned).map(Scope::Node));
+
+        let is_first = self.second.is_none();
+        let is_new_second = self.second.is_none_or(|began| now.duration_since(began).abs().as_secs() >= 1);
+        if is_first {
+            self.dirty.extend(self.turns.all(cluster, &self.tracker));
+        }
+        if is_new_second {
+            self.second = Some(now);
+            self.queue.begin_second(now);
+            self.probes.retain(|_, result| now.duration_since(result.at) < PROBE_LIFETIME);
+            self.dirty.extend(self.turns.begin_second(cluster, &self.tracker));
+        }
+        // A candidate is published only on an audit that has seen the answers.
+        let ready = self.ready(cluster, now);
+        self.dirty.extend(ready.iter().filter_map(|id| self.tracker.entries.get(id)?.main_scope().cloned()));
+        self.audit_dirty(cluster, now);
+        let mut cost = 0;
+        while let Some(scope) =
+            (is_new_second && cost < WORKLOAD_COST_A_SECOND).then(|| self.turns.next_workload()).flatten()
+        {
+            cost += 1 + self.audit(cluster, scope, now);
+        }
+        self.restore_inherited(cluster, is_first, now);
+        for id in self.ready(cluster, now).intersection(&ready) {
+            self.publish(id);
+        }
+        let linger = if self.settings.mode == Mode::Watch { LINGER } else { SignedDuration::ZERO };
+        self.tracker.expire(cluster, linger, now);
+        let actions =
+            if self.settings.mode == Mode::File { Vec::new() } else { self.plan(cluster, is_new_second, now) };
+        self.publish_on_one_look(now);
+        actions
+    }
+
+    /// With the API server away the cache only grows old, so nothing is seen.
+    fn pause(&mut self, gap: Gap, now: Timestamp) {
+        let mut output = RuleOutput::default();
+        output.unknown(Subjects::All, gap);
+        for scope in self.tracker.by_scope.keys().cloned().collect::<Vec<_>>() {
+            self.tracker.observe(&scope, &mut output, now);
+        }
+        self.second = None;
+    }
+
+    fn audit_dirty(&mut self, cluster: &Cluster, now: Timestamp) {
+        while let Some(scope) = self.dirty.pop_first() {
+            self.audit(cluster, scope, now);
+        }
+    }
+
+    /// Gives the cost.
+    fn audit(&mut self, cluster: &Cluster, scope: Scope, now: Timestamp) -> usize {
+        if !self.settings.focus.includes(&scope) {
+            return 0;
+        }
+        let mut output = audit(cluster, &self.probes, &scope, now);
+        if let (Scope::Node(node), Mode::Command, true) = (&scope, self.settings.mode, output.coverage.audited) {
+            self.begin_first_look(cluster, node, &mut output, now);
+        }
+        let next_owners = self.tracker.observe(&scope, &mut output, now);
+        self.dirty.extend(next_owners);
+        self.tracker.changed |= self.turns.record(scope, output.coverage, now);
+        output.cost
+    }
+
+    fn begin_first_look(&mut self, cluster: &Cluster, node: &str, output: &mut RuleOutput, now: Timestamp) {
+        if let Some(reason) = self.queue.failure(&Task::Scan(node.to_owned())) {
+            // The old report is all there is, and `check` promises a fresh one.
+            output.gap(gap(Some(node), "agent", reason));
+        }
+        if self.settings.can_scan {
+            self.first_look.include(node, &output.coverage.ports_in_question, now);
+        } else if let Some(report) =
+            cluster.reports.get(node).filter(|it| it.unanswered_since.is_some() && self.started == Some(now))
+        {
+            // Someone else's request shows as well whether the agent answers.
+            self.queue.await_report(node, &report.uid, report.generation, now);
+            self.first_look.include(node, &BTreeSet::new(), now);
+        }
+    }
+
+    /// The candidates that have all their answers.
+    fn ready(&self, cluster: &Cluster, now: Timestamp) -> BTreeSet<String> {
+        let confirmer = self.confirmer(cluster, now);
+        let ready = self.tracker.candidates().filter(|entry| confirmer.next_step(entry) == NextStep::Publish);
+        ready.map(|entry| entry.candidate.finding.id.clone()).collect()
+    }
+
+    fn publish(&mut self, id: &str) {
+        if let Some(entry) = self.tracker.entries.get_mut(id) {
+            (entry.is_published, self.tracker.changed) = (true, true);
+        }
+    }
+
+    /// A file has only one look. A command has more, but makes nobody wait for an `info` finding.
+    fn publish_on_one_look(&mut self, now: Timestamp) {
+        let (Settings { mode, grace, .. }, started) = (&self.settings, self.started.unwrap_or(now));
+        for entry in self.tracker.entries.values_mut().filter(|entry| entry.is_candidate()) {
+            let is_taken = match mode {
+                Mode::Watch => false,
+                Mode::Command => self.first_look.has_ended() && entry.candidate.finding.severity == Severity::Info,
+                Mode::File => true,
+            };
+            let has_answered = |node: &String| self.queue.succeeded_since(&Task::Scan(node.clone()), started).is_some();
+            let is_alive = entry.candidate.confirmation != Confirmation::AnsweredScan
+                || entry.main_scope().and_then(Scope::node).is_some_and(has_answered);
+            if is_taken && is_alive && entry.looks_old(*grace, now) {
+                (entry.is_published, entry.is_seen_once) = (true, true);
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Whose each of a node's mappings is.
+
+use portdrift_cluster::{Pod, Query, Service, object::ObjectKind};
+use portdrift_model::{Mapping, Origin, Sandbox, SandboxHint};
+
+use crate::node_view::NodeView;
+
+/// Who a mapping serves.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum MappingOwner<'a> {
+    Pod(&'a Pod),
+    /// A sandbox that runs, for a pod that the API server does not know.
+    Sandbox(&'a Sandbox),
+    /// A pod that was just deleted, and has time left to stop.
+    Leaving,
+    /// Nobody: its pod is gone.
+    Leaked,
+    /// A Service, if the API server knows it.
+    Service(Option<&'a Service>),
+    /// Something outside Kubernetes.
+    Foreign,
+    Unknown,
+}
+
+impl MappingOwner<'_> {
+    /// Reads the owner again, unless it is among the node's pods.
+    pub fn query(self) -> Option<Query> {
+        let Self::Service(Some(service)) = self else { return None };
+        Some(Query::object(ObjectKind::Service, &service.namespace, &service.name))
+    }
+}
+
+impl<'a> NodeView<'a> {
+    pub fn mapping_owner(&self, mapping: &'a Mapping) -> MappingOwner<'a> {
+        let service = |named: &Option<String>, ports: fn(&Service) -> &Vec<_>| match named {
+            Some(name) => self.cluster.services.get(name),
+            None => self.cluster.services.values().find(|service| ports(service).contains(&mapping.port)),
+        };
+        match &mapping.origin {
+            Origin::HostPort(hint) => self.host_port_owner(mapping, hint),
+            Origin::NodePort { service: named } => MappingOwner::Service(service(named, |it| &it.node_ports)),
+            Origin::ExternalIp { service: named } => MappingOwner::Service(service(named, |it| &it.external_ports)),
+            Origin::Other { .. } => MappingOwner::Foreign,
+        }
+    }
+
+    fn host_port_owner(&self, mapping: &Mapping, hint: &SandboxHint) -> MappingOwner<'a> {
+        if let Some(sandbox) = self.hinted_sandbox(mapping, hint) {
+            return match self.pod_with_uid(&sandbox.uid) {
+                Some(pod) => MappingOwner::Pod(pod),
+                None if self.cluster.pods.is_departing(&sandbox.uid, self.now) => MappingOwner::Leaving,
+                None => MappingOwner::Sandbox(sandbox),
+            };
+        }
+        let names_sandbox = hint.sandbox.is_some() || hint.sandbox_hash.is_some();
+        let runtime_disowns = names_sandbox && self.knows_sandboxes;
+        let is_for = |pod: &&Pod| {
+            let addresses = self.addresses_of(pod);
+            pod.declares(mapping.port)
+                && !pod.requirements.host_network
+                && hint.pod_uid.as_deref().is_none_or(|uid| pod.has_uid(uid))
+                && (addresses.is_empty() || mapping.target.is_none_or(|target| addresses.contains(&target.ip())))
+                // A sandbox is not ready while it is set up or torn down.
+                && (!runtime_disowns || pod.is_leaving(self.now) || self.sandbox_of(pod).is_none())
+        };
+        let is_leaving = || match (&hint.pod_uid, mapping.target) {
+            (Some(uid), _) => self.cluster.pods.is_departing(uid, self.now),
+            (None, Some(target)) => !runtime_disowns && self.cluster.pods.is_departing_from(target.ip(), self.now),
+            (None, None) => false,
+        };
+        if let Some(pod) = self.pods().find(is_for) {
+            MappingOwner::Pod(pod)
+        } else if is_leaving() {
+            MappingOwner::Leaving
+        } else if !self.is_pod_network(mapping, hint) {
+            if self.scan.cni.is_some() { MappingOwner::Foreign } else { MappingOwner::Unknown }
+        } else if runtime_disowns || self.cluster.has_api {
+            MappingOwner::Leaked
+        } else {
+            MappingOwner::Unknown
+        }
+    }
+
+    fn hinted_sandbox(&self, mapping: &Mapping, hint: &SandboxHint) -> Option<&'a Sandbox> {
+        let reaches = |sandbox: &Sandbox| {
+            sandbox.addresses.is_empty() || mapping.target.is_none_or(|target| sandbox.addresses.contains(&target.ip()))
+        };
+        self.scan.sandboxes.iter().find(|sandbox| match (&hint.sandbox, &hint.pod_uid, &hint.pod) {
+            (Some(id), ..) => *id == sandbox.id,
+            (None, Some(uid), _) => *uid == sandbox.uid && reaches(sandbox),
+            (None, None, Some(pod)) => *pod == format!("{}/{}", sandbox.namespace, sandbox.name) && reaches(sandbox),
+            (None, None, None) => false,
+        })
+    }
+
+    /// Podman and nerdctl write the same rules for containers that are none of the kubelet's.
+    fn is_pod_network(&self, mapping: &Mapping, hint: &SandboxHint) -> bool {
+        let Some(network) = &hint.network else {
+            // nerdctl puts its namespace before the id, where the kubelet's runtimes give the bare id.
+            return hint.sandbox.as_ref().is_none_or(|id| !id.contains('-'));
+        };
+        let serves_a_pod = |other: &Mapping| {
+            matches!(&other.origin, Origin::HostPort(theirs) if theirs.network == hint.network)
+                && other.target.and_then(|target| self.pod_at(target.ip())).is_some()
+        };
+        self.scan.cni.as_ref().is_some_and(|cni| cni.name == *network)
+            || mapping
+                .target
+                .is_some_and(|target| self.node.pod_ranges.iter().any(|range| range.contains(&target.ip())))
+            || self.scan.mappings.iter().any(serves_a_pod)
+    }
+}
+
+/// Such as `iptables-nft nat/CNI-HOSTPORT-DNAT sends 0.0.0.0:80/TCP to 10.78.1.4:8080`.
+pub(crate) fn describe_mapping(mapping: &Mapping) -> String {
+    let to = match (&mapping.origin, mapping.target) {
+        (Origin::NodePort { service } | Origin::ExternalIp { service }, _) => {
+            service.as_ref().map_or_else(|| "a Service".to_owned(), |name| format!("Service {name}"))
+        }
+        (_, Some(target)) => target.to_string(),
+        (_, None) => "a backend that it does not name".to_owned(),
+    };
+    let from = std::net::SocketAddr::new(mapping.address, mapping.port.number);
+    let unreached = if mapping.prerouting.or(mapping.output).is_none() { ", but no packet reaches it" } else { "" };
+    format!("{} {} sends {from}/{} to {to}{unreached}", mapping.datapath, mapping.location, mapping.port.protocol)
+}

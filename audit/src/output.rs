@@ -1,0 +1,118 @@
+//! What the rules say of one node or workload. A subject is present, unknown, or else absent.
+
+use std::{collections::BTreeSet, fmt::Display};
+
+use portdrift_cluster::Query;
+use portdrift_model::{Kind, Port, drift::Gap, printable};
+
+use crate::candidate::Candidate;
+
+/// The subjects that a rule could not see.
+#[derive(Clone, Debug)]
+pub(crate) enum Subjects {
+    All,
+    /// Those that rest on a scan.
+    Scanned,
+    Id(String),
+    OnPort(Port),
+    OnPortsOtherThan(Vec<Port>),
+    /// Those that rest on one of these nodes.
+    OnNodes(BTreeSet<String>),
+}
+
+#[derive(Clone, Debug)]
+struct Unknown {
+    /// `None` for every kind.
+    kind: Option<Kind>,
+    subjects: Subjects,
+    gap: Gap,
+}
+
+/// What could be read of a scope, and what its rules want to have read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Coverage {
+    /// The scope is a node with a usable report.
+    pub audited: bool,
+    pub gaps: Vec<Gap>,
+    /// The ports that any scan request for this node must list.
+    pub ports_in_question: BTreeSet<Port>,
+    /// The rules need a new scan to go on.
+    pub wants_scan: bool,
+    /// Objects that look out of date, though that is no finding.
+    pub doubted: Vec<Query>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RuleOutput {
+    pub candidates: Vec<Candidate>,
+    /// Faults that another finding tells better. They start no finding, and end none.
+    pub duplicates: Vec<Candidate>,
+    pub coverage: Coverage,
+    /// How many nodes were tried for a pod, as a measure of the work done.
+    pub cost: usize,
+    unknowns: Vec<Unknown>,
+    /// The kind whose rule is running.
+    speaker: Option<Kind>,
+}
+
+pub(crate) fn gap(node: Option<&str>, source: impl Display, reason: &str) -> Gap {
+    Gap { node: node.map(str::to_owned), source: printable(&source.to_string()), reason: printable(reason) }
+}
+
+impl RuleOutput {
+    /// Runs `rule`, whose unknown subjects are those of `kind`.
+    pub fn for_kind(&mut self, kind: Kind, rule: impl FnOnce(&mut Self)) {
+        self.speaker = Some(kind);
+        rule(self);
+        self.speaker = None;
+    }
+
+    /// Several sockets or families can show one fault. The first describes it.
+    pub fn present(&mut self, candidate: Candidate) {
+        if !self.candidates.iter().any(|known| known.finding.id == candidate.finding.id) {
+            self.candidates.push(candidate);
+        }
+    }
+
+    /// Says that `gap` hides `subjects`. That alone lists the gap only while it hides a finding.
+    pub fn unknown(&mut self, subjects: Subjects, gap: Gap) {
+        self.unknowns.push(Unknown { kind: self.speaker, subjects, gap });
+    }
+
+    /// The same, for a gap that is always listed.
+    pub fn unknown_with_gap(&mut self, subjects: Subjects, gap: Gap) {
+        self.gap(gap.clone());
+        self.unknown(subjects, gap);
+    }
+
+    /// Gives what was read, or else says that `subjects` are unknown.
+    pub fn or_unknown<T>(&mut self, read: Result<T, Gap>, subjects: impl FnOnce() -> Subjects) -> Option<T> {
+        read.map_err(|gap| self.unknown(subjects(), gap)).ok()
+    }
+
+    pub fn gap(&mut self, gap: Gap) {
+        if !self.coverage.gaps.contains(&gap) {
+            self.coverage.gaps.push(gap);
+        }
+    }
+
+    pub fn has(&self, kind: Kind) -> bool {
+        self.candidates.iter().any(|candidate| candidate.finding.kind == kind)
+    }
+
+    /// The gap that hides an earlier candidate. With none, and not present, it is absent.
+    pub fn hiding(&self, earlier: &Candidate) -> Option<&Gap> {
+        let finding = &earlier.finding;
+        let port = finding.port.as_ref().map(|port| port.port());
+        let covers = |unknown: &&Unknown| match &unknown.subjects {
+            _ if unknown.kind.is_some_and(|kind| kind != finding.kind) => false,
+            Subjects::All => true,
+            Subjects::Scanned => earlier.confirmation.rests_on_scan(),
+            Subjects::Id(id) => *id == finding.id,
+            Subjects::OnPort(hidden) => port == Some(*hidden),
+            Subjects::OnPortsOtherThan(seen) => port.is_some_and(|port| !seen.contains(&port)),
+            Subjects::OnNodes(nodes) => earlier.related_nodes.iter().any(|node| nodes.contains(node)),
+        };
+        self.unknowns.iter().find(covers).map(|unknown| &unknown.gap)
+    }
+}

@@ -1,0 +1,51 @@
+//! What the engine has established at one moment.
+
+use portdrift_cluster::WorkloadName;
+use portdrift_model::{
+    Finding, Kind,
+    drift::{FindingGroup, Gap},
+};
+
+use crate::{
+    group::{Listed, by_group, summarise},
+    probe::Probes,
+};
+
+/// `/drift`, `/why`, the metrics, Events and the commands' output are all made from this.
+#[derive(Clone, Debug, Default)]
+pub struct AuditResult {
+    /// Worst first, with those that are ignored or not seen now.
+    pub findings: Vec<Listed>,
+    /// Mismatches above `info` that are seen, and have not lasted or are not confirmed yet.
+    pub unconfirmed: Vec<Finding>,
+    /// Latest first.
+    pub resolved: Vec<Finding>,
+    /// What could not be read.
+    pub gaps: Vec<Gap>,
+    /// The nodes that were to be audited.
+    pub nodes: usize,
+    /// Those with a usable report.
+    pub audited: usize,
+    /// What probes found lately.
+    pub probes: Probes,
+}
+
+impl AuditResult {
+    /// The findings that are not ignored.
+    pub fn active(&self) -> impl Iterator<Item = &Finding> + Clone {
+        self.findings.iter().map(|listed| &listed.finding).filter(|finding| finding.ignored_because.is_none())
+    }
+
+    /// The first active finding of each group, with the group's summary if it stands for more than itself.
+    pub fn causes(&self) -> impl Iterator<Item = (&Finding, Option<FindingGroup>)> {
+        let active = self.findings.iter().filter(|listed| listed.finding.ignored_because.is_none());
+        by_group(active).into_iter().map(|members| (&members[0].finding, summarise(&members)))
+    }
+
+    /// The findings against the scheduler that the waiting pods of `workload` show.
+    pub(crate) fn accusations(&self, workload: &WorkloadName) -> impl Iterator<Item = &Finding> {
+        let shown = self.findings.iter().filter(|listed| listed.workloads.contains(workload));
+        let findings = shown.map(|listed| &listed.finding);
+        findings.filter(|finding| matches!(finding.kind, Kind::SchedulerStalePorts | Kind::SchedulerStaleCache))
+    }
+}

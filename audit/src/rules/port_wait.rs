@@ -1,0 +1,83 @@
+//! What the two findings about a port that really is taken have in common.
+
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+use portdrift_cluster::{HostPort, Pod};
+use portdrift_model::View;
+use portdrift_scheduling::{Cause, FilterFailure, Fit, Judgement, Message, SWEEP, node_filters};
+
+use crate::{
+    candidate::{Candidate, Confirmation, Reach},
+    output::{RuleOutput, Subjects, gap},
+    waiting::{Waiting, pod_query},
+};
+
+/// How long an autoscaler or a drain may take to give the pod a node.
+const NEW_NODE_TIME: SignedDuration = SignedDuration::from_mins(10);
+
+/// One stuck workload is one finding, so `rule` yields to the rules before it.
+pub(super) fn check_port_wait(
+    waiting: &Waiting<'_>,
+    out: &mut RuleOutput,
+    rule: fn(&Waiting<'_>, &Judgement<'_>) -> Option<Candidate>,
+) {
+    // A dispute that must wait for the scheduler's sweep does not hide what is certain now.
+    let is_told = out.candidates.iter().any(|earlier| earlier.timing.min_age != SWEEP);
+    match waiting.judgements.iter().find_map(|judgement| rule(waiting, judgement)) {
+        Some(candidate) if is_told => out.duplicates.push(candidate),
+        Some(candidate) => out.present(candidate),
+        None => {}
+    }
+    // A cordon or taint comes first in the scheduler's message, and hides that the port is still taken.
+    let is_masked = |fit: &&Fit<'_>| {
+        matches!(fit.failures.first(), Some(FilterFailure::Cordoned | FilterFailure::Taint(_)))
+            && fit.holders().any(|(_, holder)| holder.deadline.is_none())
+    };
+    for judgement in &waiting.judgements {
+        let masked: BTreeSet<_> = judgement.fits.iter().filter(is_masked).map(|fit| fit.node.name.clone()).collect();
+        if !masked.is_empty() {
+            let reason =
+                format!("{} still waits, but the node that has its port is cordoned or tainted", judgement.pod);
+            out.unknown(Subjects::OnNodes(masked), gap(None, "scheduler", &reason));
+        }
+    }
+}
+
+/// The scheduler says so, the cluster agrees, and no preemption is under way.
+pub(super) fn really_blocked(judgement: &Judgement<'_>) -> bool {
+    judgement.message.count(&Cause::Ports) > 0
+        && judgement.open_nodes().next().is_none()
+        && judgement.pod.nominated().is_none()
+}
+
+/// Completes a finding about a pod that waits for `holders`.
+pub(super) fn waiting_for_port(
+    candidate: Candidate,
+    waiting: &Waiting<'_>,
+    judgement: &Judgement<'_>,
+    holders: &[(&HostPort, &Pod)],
+) -> Candidate {
+    let nominated = holders.iter().map(|(_, holder)| *holder).filter(|holder| holder.node.is_none());
+    let mut candidate = candidate
+        .affected_pod(Some(judgement.pod))
+        .declared_port(holders.first().map(|(wanted, _)| *wanted))
+        .confirmed_by(Confirmation::Reread)
+        .rests_on([judgement.pod].into_iter().chain(nominated.take(3)).map(pod_query))
+        .evidence(View::Scheduler, judgement.refusal.first_sentence().to_owned());
+    let mut nodes: BTreeSet<_> = holders.iter().filter_map(|(_, holder)| holder.node.as_deref()).collect();
+    candidate.related_nodes = nodes.iter().take(3).map(|&node| node.to_owned()).collect();
+
+    let lacks_port = |pod: &&&Pod| {
+        pod.refusal().and_then(|it| Message::parse(&it.message)).is_some_and(|it| it.count(&Cause::Ports) > 0)
+    };
+    let refused: Vec<_> = waiting.pods.iter().filter(lacks_port).collect();
+    nodes.extend(refused.iter().filter_map(|pod| node_filters::pinned_nodes(pod)).flatten());
+    candidate.reach = Reach { pods: refused.len(), nodes: nodes.len() };
+    candidate.finding.node = nodes.first().filter(|_| nodes.len() == 1).map(|&node| node.to_owned());
+
+    let is_pinned = node_filters::pinned_nodes(judgement.pod).is_some();
+    let may_get_a_node =
+        judgement.fits.iter().any(|fit| fit.node.in_cloud || fit.node.cordoned || fit.node.ready != Some(true));
+    if may_get_a_node && !is_pinned { candidate.min_age(NEW_NODE_TIME) } else { candidate }
+}

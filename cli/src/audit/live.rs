@@ -1,0 +1,89 @@
+//! A cluster, with what its installed release knows.
+
+use std::{io::Write, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use portdrift_audit::{
+    AuditResult, IgnoreRules,
+    engine::{Action, Answer, Engine, SavedState},
+};
+use portdrift_client::{Api, ClusterInfo, Installation, SharedCluster, prober};
+use portdrift_cluster::{Cluster, object::Object};
+use tokio::sync::RwLock;
+
+use super::settle::settle;
+use crate::{
+    files,
+    print::{Progress, lines_as_text},
+};
+
+/// More often than the scheduler's lease can run out.
+const CONTROL_PLANE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Live {
+    pub api: Api,
+    pub cluster: SharedCluster,
+    pub info: ClusterInfo,
+    installation: Option<Installation>,
+}
+
+impl Live {
+    /// Reads the whole cluster, and shows each object to `visit`.
+    pub async fn load(api: Api, visit: impl FnMut(&Object)) -> Result<Self> {
+        let _progress = Progress::start("Reading the cluster");
+        let cluster = Arc::new(RwLock::new(Cluster::new(Timestamp::now())));
+        let info = portdrift_client::load(&api, &cluster, visit).await?;
+        let installation = Installation::find(&*cluster.read().await);
+        Ok(Self { api, cluster, info, installation })
+    }
+
+    /// The text of the chart's ignore file, and its rules. Without them the audit is still true, so a failure is a note.
+    pub async fn installed_ignore_rules(&self) -> (Option<String>, IgnoreRules) {
+        let read = async {
+            let Some(installation) = &self.installation else { return Ok(Default::default()) };
+            let text = installation.ignore_file(&self.api).await?;
+            let rules = files::ignore::parse(text.as_deref().unwrap_or_default().as_bytes());
+            Ok((text, rules.with_context(|| format!("the ConfigMap {}", installation.ignore_map()))?))
+        };
+        read.await.unwrap_or_else(|error| note("the installed ignore rules are not applied", error))
+    }
+
+    /// What a running controller has established, which may have taken longer than a command can wait.
+    pub async fn established(&self) -> SavedState {
+        let Some(installation) = self.installation.as_ref().filter(|it| it.has_controller) else {
+            return SavedState::default();
+        };
+        let state = installation.saved_state(&self.api).await;
+        state.unwrap_or_else(|error| note("findings that only the controller knows are left out", error.into()))
+    }
+
+    pub async fn can_scan(&self) -> Result<bool> {
+        let has_reports = !self.cluster.read().await.reports.is_empty();
+        Ok(has_reports && portdrift_client::may_request_scans(&self.api).await?)
+    }
+
+    pub async fn perform(&self, action: Action) -> Answer {
+        portdrift_client::perform(&self.api, &self.cluster, prober::DEFAULT_NAMESPACE, action).await
+    }
+
+    /// Fails if the API server goes away meanwhile: what was not confirmed would otherwise pass for healthy.
+    pub async fn settle(&self, engine: &mut Engine, perform: impl AsyncFn(Action) -> Answer) -> Result<AuditResult> {
+        let follow_control_plane = async {
+            loop {
+                tokio::time::sleep(CONTROL_PLANE_INTERVAL).await;
+                portdrift_client::read_control_plane(&self.api).await?.apply_to(&mut *self.cluster.write().await);
+            }
+        };
+        tokio::select! {
+            result = settle(engine, &self.cluster, perform) => Ok(result),
+            failure = follow_control_plane => failure,
+        }
+    }
+}
+
+/// Says what is missing, and gives the empty value to go on with.
+fn note<T: Default>(consequence: &str, cause: anyhow::Error) -> T {
+    _ = writeln!(std::io::stderr(), "portdrift: {consequence}: {}", lines_as_text(&format!("{cause:#}")));
+    T::default()
+}

@@ -1,0 +1,173 @@
+//! Calls to the API server. Each has a time limit, and each failure names what was being done.
+
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use http::Method;
+use jiff::Timestamp;
+use portdrift_cluster::{
+    Cluster,
+    object::{Object, ObjectKind},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
+
+use crate::{Collection, Error};
+
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+
+/// An API server under load takes long over a page, and gives up by itself after a minute.
+pub(crate) const PAGE_TIME_LIMIT: Duration = Duration::from_secs(90);
+
+/// A page is held whole while it is parsed, so this bounds the memory of a list.
+pub(crate) const PAGE_SIZE: u32 = 250;
+
+/// When the API server last failed a read or came back, and why it fails now.
+type Outage = (Option<Timestamp>, Option<String>);
+
+/// A client of the API server.
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    outage: Arc<Mutex<Outage>>,
+    errors: Arc<AtomicU64>,
+}
+
+/// A part of a list.
+pub(crate) struct Page {
+    pub objects: Vec<Object>,
+    /// The resource version of the whole list.
+    pub version: Option<u64>,
+    /// Asks for the next page.
+    pub next: Option<String>,
+}
+
+impl Api {
+    /// Wraps a configured client.
+    pub fn new(client: kube::Client) -> Self {
+        Self { client, outage: Arc::default(), errors: Arc::default() }
+    }
+
+    /// The client inside, for libraries that make their own calls.
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
+    /// The namespace of the kubeconfig's context, or of the pod.
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// How many calls have failed, apart from conflicts and missing objects.
+    pub fn error_count(&self) -> u64 {
+        self.errors.load(Ordering::Relaxed)
+    }
+
+    /// Counts a failed call.
+    pub fn count_error(&self) {
+        self.errors.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Tells `cluster` whether the API server answers reads.
+    pub fn note_outage(&self, cluster: &mut Cluster) {
+        (cluster.last_outage, cluster.outage) = self.outage.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    }
+
+    /// Only this small read shows an outage. A write also fails over a broken webhook, and a list when it is large.
+    pub(crate) async fn version(&self) -> Result<String, Error> {
+        let version = self.json::<Value>("read the server's version", Method::GET, "/version", None).await;
+        let failure = version.as_ref().err().filter(|error| error.code().is_none_or(|code| code >= 500));
+        let mut outage = self.outage.lock().unwrap_or_else(PoisonError::into_inner);
+        if failure.is_some() || outage.1.is_some() {
+            *outage = (Some(Timestamp::now()), failure.map(ToString::to_string));
+        }
+        Ok(version?["gitVersion"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// `None` when there is no such object.
+    pub async fn get<T: DeserializeOwned>(&self, from: &Collection, name: &str) -> Result<Option<T>, Error> {
+        match self.json(&from.action("get"), Method::GET, &format!("{}/{name}", from.path()), None).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Gives the object as it was stored.
+    pub async fn create(&self, into: &Collection, object: &Value) -> Result<Value, Error> {
+        self.json(&into.action("create"), Method::POST, &into.path(), Some(object)).await
+    }
+
+    /// Applies a JSON merge patch, and gives the result.
+    pub async fn merge<T: DeserializeOwned>(&self, within: &Collection, name: &str, patch: &Value) -> Result<T, Error> {
+        self.json(&within.action("patch"), Method::PATCH, &format!("{}/{name}", within.path()), Some(patch)).await
+    }
+
+    pub(crate) async fn delete(&self, from: &Collection, name: &str) -> Result<Value, Error> {
+        let options = serde_json::json!({"propagationPolicy": "Background"});
+        self.json(&from.action("delete"), Method::DELETE, &format!("{}/{name}", from.path()), Some(&options)).await
+    }
+
+    pub(crate) async fn list_page(
+        &self,
+        kind: ObjectKind,
+        from: &Collection,
+        field_selector: Option<String>,
+        continue_token: Option<String>,
+    ) -> Result<Page, Error> {
+        #[derive(Deserialize)]
+        struct List<'a> {
+            metadata: kube::core::ListMeta,
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+        }
+        let action = from.action("list");
+        let garbled = |cause| Error::Garbled { action: action.clone(), cause };
+        let query = kube::api::ListParams { field_selector, continue_token, ..Default::default() }.limit(PAGE_SIZE);
+        let request = kube::core::Request::new(from.path()).list(&query).map_err(kube::Error::BuildRequest);
+        let text = self.call(&action, PAGE_TIME_LIMIT, async { self.client.request_text(request?).await }).await?;
+        let List { metadata, items } = serde_json::from_str(&text).map_err(garbled)?;
+        let objects = items.into_iter().flatten().map(|raw| Object::parse(kind, raw)).collect::<Result<_, _>>();
+        Ok(Page {
+            objects: objects.map_err(garbled)?,
+            version: metadata.resource_version.and_then(|version| version.parse().ok()),
+            next: metadata.continue_.filter(|token| !token.is_empty()),
+        })
+    }
+
+    async fn json<T: DeserializeOwned>(
+        &self,
+        action: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, Error> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request =
+            http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, content_type);
+        let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
+        let answer = async { self.client.request_text(request.map_err(kube::Error::HttpError)?).await };
+        let text = self.call(action, TIME_LIMIT, answer).await?;
+        serde_json::from_str(&text).map_err(|cause| Error::Garbled { action: action.to_owned(), cause })
+    }
+
+    async fn call<T>(
+        &self,
+        action: &str,
+        limit: Duration,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
+        let result = match tokio::time::timeout(limit, request).await {
+            Ok(answer) => answer.map_err(|error| Error::of(action, error)),
+            Err(_) => Err(Error::TimedOut { action: action.to_owned(), waited: limit }),
+        };
+        if result.as_ref().is_err_and(|error| !matches!(error.code(), Some(404 | 409))) {
+            self.count_error();
+        }
+        result
+    }
+}

@@ -1,0 +1,66 @@
+//! Where objects live in the API, and what RBAC calls them.
+
+use portdrift_cluster::object::ObjectKind;
+
+/// A collection of objects, in one namespace or in all.
+#[derive(Clone, Debug)]
+pub struct Collection {
+    group_version: &'static str,
+    pub(crate) plural: &'static str,
+    namespace: Option<String>,
+}
+
+impl Collection {
+    /// `group_version` is such as `v1` or `apps/v1`.
+    pub fn new(group_version: &'static str, plural: &'static str) -> Self {
+        Self { group_version, plural, namespace: None }
+    }
+
+    /// The objects of a kind that the audit reads.
+    pub fn of(kind: ObjectKind) -> Self {
+        match kind {
+            ObjectKind::Node => Self::new("v1", "nodes"),
+            ObjectKind::Namespace => Self::new("v1", "namespaces"),
+            ObjectKind::Service => Self::new("v1", "services"),
+            ObjectKind::Pod => Self::new("v1", "pods"),
+            ObjectKind::Deployment => Self::new("apps/v1", "deployments"),
+            ObjectKind::DaemonSet => Self::new("apps/v1", "daemonsets"),
+            ObjectKind::PortReport => Self::new(portdrift_model::API_VERSION, "portreports"),
+        }
+    }
+
+    /// The Leases of a namespace.
+    pub fn leases(namespace: &str) -> Self {
+        Self::new("coordination.k8s.io/v1", "leases").within(namespace)
+    }
+
+    /// The ConfigMaps of a namespace.
+    pub fn config_maps(namespace: &str) -> Self {
+        Self::new("v1", "configmaps").within(namespace)
+    }
+
+    /// Only those in `namespace`, unless that is empty.
+    pub fn within(self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()).filter(|name| !name.is_empty()), ..self }
+    }
+
+    pub(crate) fn group_and_version(&self) -> (&'static str, &'static str) {
+        self.group_version.split_once('/').unwrap_or(("", self.group_version))
+    }
+
+    pub(crate) fn path(&self) -> String {
+        let root = if self.group_version == "v1" { "api" } else { "apis" };
+        let namespace = self.namespace.as_ref().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+        format!("/{root}/{}{namespace}/{}", self.group_version, self.plural)
+    }
+
+    /// As RBAC names it, such as `list deployments.apps cluster-wide`.
+    pub(crate) fn action(&self, verb: &str) -> String {
+        let group = self.group_version.split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
+        let place = self
+            .namespace
+            .as_ref()
+            .map_or_else(|| "cluster-wide".to_owned(), |name| format!("in the namespace {name}"));
+        format!("{verb} {}{group} {place}", self.plural)
+    }
+}

@@ -1,0 +1,51 @@
+//! A failed call, in words that name what was being done and the fix.
+
+use std::time::Duration;
+
+/// A failed call.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("permission to {action} is missing ({message}); grant it with RBAC, or use another identity")]
+    Forbidden { action: String, message: String },
+    #[error("the API server does not accept the credentials; log in again, or check the kubeconfig")]
+    Unauthorized,
+    #[error("cannot {action}: {message}")]
+    Refused { action: String, code: u16, message: String },
+    #[error("cannot {action}: {cause}; check that the API server is up and that its address and certificate are right")]
+    Unreachable { action: String, cause: String },
+    #[error("cannot {action}: no answer within {} s; the API server is overloaded, or the network drops packets to it", .waited.as_secs())]
+    TimedOut { action: String, waited: Duration },
+    #[error("cannot {action}: the answer is not understood: {cause}")]
+    Garbled { action: String, cause: serde_json::Error },
+}
+
+impl Error {
+    pub(crate) fn of(action: &str, error: kube::Error) -> Self {
+        let action = action.to_owned();
+        match error {
+            kube::Error::Api(status) => match status.code {
+                401 => Self::Unauthorized,
+                403 => Self::Forbidden { action, message: status.message },
+                code => Self::Refused { action, code, message: status.message },
+            },
+            kube::Error::SerdeError(cause) => Self::Garbled { action, cause },
+            error => Self::Unreachable { action, cause: root_cause(&error) },
+        }
+    }
+
+    /// The HTTP status, where there was an answer.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Forbidden { .. } => Some(403),
+            Self::Unauthorized => Some(401),
+            Self::Refused { code, .. } => Some(*code),
+            Self::Unreachable { .. } | Self::TimedOut { .. } | Self::Garbled { .. } => None,
+        }
+    }
+}
+
+/// The layers above it only say that a request failed.
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

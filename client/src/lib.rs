@@ -1,0 +1,22 @@
+//! Talks to the API server for the audit: reads and watches objects, and carries out the engine's actions.
+//!
+//! The controller and the commands share it. It decides nothing.
+
+pub mod prober;
+
+mod actions;
+mod api;
+mod collection;
+mod error;
+mod installation;
+mod read;
+mod watch;
+mod watched;
+
+pub use actions::{may_request_scans, perform};
+pub use api::Api;
+pub use collection::Collection;
+pub use error::Error;
+pub use installation::{Installation, STATE_KEY, read_saved_state};
+pub use read::{ClusterInfo, SharedCluster, load, read_control_plane, reread};
+pub use watch::follow;

@@ -1,0 +1,139 @@
+//! The cache of a cluster. Its owner writes it from a watch, a list or a file, and the rules read it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::{SignedDuration, Timestamp};
+use portdrift_model::{PodRef, Scan};
+
+use crate::{
+    Node, Pod, Report, Rollout, Service, Version, WorkloadName,
+    object::{Labels, ObjectKind},
+    pods::{DELETION_MEMORY, Pods},
+};
+
+/// Why the objects of one kind cannot be trusted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unread {
+    /// Some or all are missing: they may not be listed, or a file leaves them out.
+    Missing(String),
+    /// They were listed, and their watch is failing.
+    Stale(String),
+}
+
+impl Unread {
+    pub fn reason(&self) -> &str {
+        let (Self::Missing(reason) | Self::Stale(reason)) = self;
+        reason
+    }
+}
+
+/// The newest version that is known of an object other than a pod. It outlives the object for a while.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    pub version: u64,
+    pub deleted: Option<Timestamp>,
+}
+
+/// Nodes, pods, Services, workloads and reports.
+#[derive(Debug, Default)]
+pub struct Cluster {
+    pub nodes: BTreeMap<String, Node>,
+    pub pods: Pods,
+    pub reports: HashMap<String, Report>,
+    pub namespaces: HashMap<String, Labels>,
+    /// By `namespace/name`, as NAT rules name them.
+    pub services: BTreeMap<String, Service>,
+    pub rollouts: HashMap<WorkloadName, Rollout>,
+    /// The pod that each DaemonSet of agents would make.
+    pub agents: BTreeMap<WorkloadName, Pod>,
+    /// The last few nodes that were seen to go, which the scheduler may still count.
+    pub removed_nodes: Vec<String>,
+    /// A node may have been removed as late as this. Before the cache began, anything may have happened.
+    pub last_removal: Timestamp,
+    /// False for one machine seen alone, whose pods are made up from its sandboxes.
+    pub has_api: bool,
+    pub unread: BTreeMap<ObjectKind, Unread>,
+    /// Why the API server answers no reads, while it does not.
+    pub outage: Option<String>,
+    /// When it last failed a read, or came back.
+    pub last_outage: Option<Timestamp>,
+    /// When the scheduler's lease runs out, if it has one.
+    pub scheduler_lease_expiry: Option<Timestamp>,
+    pub server: Option<Version>,
+    /// By kind and `namespace/name`.
+    pub(crate) stamps: BTreeMap<ObjectKind, HashMap<Box<str>, Stamp>>,
+    pub(crate) changed_nodes: BTreeSet<String>,
+}
+
+impl Cluster {
+    /// An empty cache that begins at `now`.
+    pub fn new(now: Timestamp) -> Self {
+        Self { last_removal: now, has_api: true, ..Self::default() }
+    }
+
+    /// One machine, with no API server behind it.
+    pub fn of_machine(name: &str, scan: Scan, now: Timestamp) -> Self {
+        let mut cluster = Self { has_api: false, ..Self::new(now) };
+        cluster.nodes.insert(name.to_owned(), Node { name: name.to_owned(), ready: Some(true), ..Node::default() });
+        for sandbox in &scan.sandboxes {
+            cluster.pods.insert(Pod::of_sandbox(sandbox, name), now);
+        }
+        cluster.set_scan(name, scan, now);
+        cluster
+    }
+
+    /// Uses a scan made here and now for `node`, whatever its agent says.
+    pub fn set_scan(&mut self, node: &str, scan: Scan, now: Timestamp) {
+        self.reports.insert(node.to_owned(), Report::of_scan(scan, now));
+        self.unread.remove(&ObjectKind::PortReport);
+        self.agents.clear();
+        self.changed_nodes.insert(node.to_owned());
+    }
+
+    /// Notes why the objects of `kind` cannot be trusted, or with `None` that they can.
+    pub fn set_unread(&mut self, kind: ObjectKind, unread: Option<Unread>) {
+        match unread {
+            Some(unread) => self.unread.insert(kind, unread),
+            None => self.unread.remove(&kind),
+        };
+    }
+
+    /// The nodes on which something has changed since the last call.
+    pub fn take_changed_nodes(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.changed_nodes)
+    }
+
+    /// Forgets what is no longer of use. Call it now and then.
+    pub fn tidy(&mut self, now: Timestamp) {
+        let is_recent = |at: Timestamp, memory: SignedDuration| now.duration_since(at) < memory;
+        self.pods.tidy(now);
+        for stamps in self.stamps.values_mut() {
+            stamps.retain(|_, stamp| stamp.deleted.is_none_or(|at| is_recent(at, DELETION_MEMORY)));
+        }
+    }
+
+    /// The pod of this name, which is looked for on `node` first.
+    pub fn pod(&self, pod: &PodRef, node: Option<&str>) -> Option<&Pod> {
+        let is_it = |known: &&Pod| known.is_named(&pod.namespace, &pod.name);
+        let near = node.map_or(&[][..], |node| self.pods.on(node));
+        near.iter().find(is_it).or_else(|| self.pods.find_unbound(pod)).or_else(|| self.pods.all().find(is_it))
+    }
+
+    pub fn scan(&self, node: &str) -> Option<&Scan> {
+        self.reports.get(node)?.scan.as_ref().ok()
+    }
+
+    /// Why objects of `kind` may be missing, if they may.
+    pub fn missing(&self, kind: ObjectKind) -> Option<&str> {
+        if let Some(Unread::Missing(reason)) = self.unread.get(&kind) { Some(reason) } else { None }
+    }
+
+    /// A dump does not say, but no kubelet is newer than its control plane.
+    pub fn version(&self) -> Version {
+        self.server.or_else(|| self.nodes.values().filter_map(|node| node.kubelet).max()).unwrap_or(Version(u32::MAX))
+    }
+
+    pub fn scheduler_is_down(&self, now: Timestamp) -> bool {
+        self.scheduler_lease_expiry.is_some_and(|expiry| expiry < now)
+    }
+}

@@ -1,0 +1,31 @@
+//! Kubernetes objects, cut down to what the audit reads, and the cache that indexes them.
+//!
+//! This crate knows no rule, probe or ignore file, and has no clock: each call that needs the time takes it.
+
+#![allow(missing_docs, reason = "most fields are those of the Kubernetes API, under its names")]
+
+pub mod object;
+
+mod cache;
+mod listing;
+mod node;
+mod pod;
+mod pods;
+mod report;
+mod requirements;
+mod template;
+mod update;
+mod version;
+mod workload;
+mod workload_name;
+
+pub use cache::{Cluster, Unread};
+pub use listing::{Listing, Query};
+pub use node::Node;
+pub use pod::{Phase, Pod, Refusal};
+pub use report::{Report, Unrecognised};
+pub use requirements::{HostPort, Requirements};
+pub use template::Template;
+pub use version::Version;
+pub use workload::{Rollout, Service};
+pub use workload_name::WorkloadName;

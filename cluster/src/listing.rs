@@ -1,0 +1,130 @@
+//! Applies the answer to a read, including what it lacks.
+//!
+//! A list goes into the cache page by page, and then removes what it did not bring. So no second copy is ever held.
+
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, Hash, RandomState},
+};
+
+use jiff::Timestamp;
+use portdrift_model::PodRef;
+
+use crate::{
+    Cluster, Pod,
+    object::{Object, ObjectKind},
+    update::key,
+};
+
+/// Some objects of the API server.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Query {
+    /// One object. For a bound pod, use `PodsOn`.
+    Object {
+        kind: ObjectKind,
+        namespace: String,
+        name: String,
+    },
+    /// The pods that are bound to a node.
+    PodsOn(String),
+    All(ObjectKind),
+}
+
+impl Query {
+    /// `namespace` is empty for a cluster-scoped kind.
+    pub fn object(kind: ObjectKind, namespace: &str, name: &str) -> Self {
+        Self::Object { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn kind(&self) -> ObjectKind {
+        match self {
+            Self::Object { kind, .. } | Self::All(kind) => *kind,
+            Self::PodsOn(_) => ObjectKind::Pod,
+        }
+    }
+}
+
+/// A read that is under way.
+#[derive(Debug)]
+pub struct Listing {
+    query: Query,
+    is_relist: bool,
+    /// For one object, the version that the cache had when the read began.
+    version_before: u64,
+    hasher: RandomState,
+    listed: HashSet<u64>,
+}
+
+impl Listing {
+    /// A read beside the watch. Whatever the cache has that is newer than the answer stays.
+    pub fn reread(cluster: &Cluster, query: Query) -> Self {
+        let mut listing = Self { query, is_relist: false, ..Self::relist(ObjectKind::Pod) };
+        if let Query::Object { kind, namespace, name } = &listing.query {
+            let stamp = cluster.stamps.get(kind).and_then(|stamps| stamps.get(key(namespace, name).as_str()));
+            let pod = listing.pods(cluster).next();
+            listing.version_before = pod.map(|pod| pod.version).or(stamp.map(|stamp| stamp.version)).unwrap_or(0);
+        }
+        listing
+    }
+
+    /// The list that a watch starts from. It replaces everything, as versions go back when etcd is restored.
+    pub fn relist(kind: ObjectKind) -> Self {
+        let (hasher, listed) = Default::default();
+        Self { query: Query::All(kind), is_relist: true, version_before: 0, hasher, listed }
+    }
+
+    pub fn add(&mut self, cluster: &mut Cluster, object: Object, now: Timestamp) {
+        let meta = object.meta();
+        self.listed.insert(match &object {
+            Object::Pod(pod) => self.hash((&*meta.uid, &*meta.namespace, &*meta.name, &*pod.spec.node_name)),
+            _ => self.hash(&*key(&meta.namespace, &meta.name)),
+        });
+        cluster.store(object, self.is_relist, now);
+    }
+
+    /// Removes what the answer lacked. A list has a version; one object that was not found has none.
+    pub fn finish(self, cluster: &mut Cluster, list_version: Option<u64>, now: Timestamp) {
+        let as_of = if self.is_relist { u64::MAX } else { list_version.unwrap_or(self.version_before) };
+        // The watch that follows a relist may bring an object again, and must not be refused.
+        let deleted_at = if self.is_relist { 0 } else { as_of };
+        let is_gone = |pod: &&Pod| {
+            let identity = (&*pod.uid, pod.namespace(), &*pod.name, pod.node.as_deref().unwrap_or_default());
+            pod.version <= as_of && !self.listed.contains(&self.hash(identity))
+        };
+        for pod in self.pods(cluster).filter(is_gone).cloned().collect::<Vec<_>>() {
+            // An unbound pod that a page lacked may be bound by now.
+            cluster.remove_pod(&pod, pod.node.is_some().then_some(deleted_at), now);
+        }
+        let kind = self.query.kind();
+        let Some(stamps) = cluster.stamps.get(&kind) else { return };
+        let asked: Vec<_> = match &self.query {
+            Query::Object { namespace, name, .. } => Vec::from_iter(stamps.get_key_value(&*key(namespace, name))),
+            Query::All(_) | Query::PodsOn(_) => stamps.iter().collect(),
+        };
+        let gone = asked.into_iter().filter(|(key, stamp)| {
+            (stamp.deleted.is_none() || self.is_relist)
+                && stamp.version <= as_of
+                && !self.listed.contains(&self.hash(&***key))
+        });
+        for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            cluster.remove_object(kind, &key, deleted_at, now);
+        }
+    }
+
+    /// The cached pods that the answer should have.
+    fn pods<'a>(&self, cluster: &'a Cluster) -> Box<dyn Iterator<Item = &'a Pod> + 'a> {
+        match &self.query {
+            Query::All(ObjectKind::Pod) => Box::new(cluster.pods.all()),
+            Query::PodsOn(node) => Box::new(cluster.pods.on(node).iter()),
+            Query::Object { kind: ObjectKind::Pod, namespace, name } => {
+                let pod = PodRef { namespace: namespace.clone(), name: name.clone() };
+                Box::new(cluster.pods.find_unbound(&pod).into_iter())
+            }
+            Query::All(_) | Query::Object { .. } => Box::new(std::iter::empty()),
+        }
+    }
+
+    fn hash(&self, identity: impl Hash) -> u64 {
+        self.hasher.hash_one(identity)
+    }
+}

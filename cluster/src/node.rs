@@ -1,0 +1,94 @@
+//! A node, reduced to what the rules read.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{
+    Version,
+    object::{Labels, NodeObject, Taint},
+};
+
+/// Longer than the scheduler takes to retry every pod, after which a change no longer matters.
+const LABEL_CHANGE_MEMORY: SignedDuration = SignedDuration::from_mins(10);
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub cordoned: bool,
+    pub taints: Vec<Taint>,
+    pub allocatable: BTreeMap<String, u64>,
+    /// Missing when the control plane has stopped hearing from the kubelet.
+    pub ready: Option<bool>,
+    /// When `ready` last changed.
+    pub ready_changed: Option<Timestamp>,
+    pub internal_addresses: Vec<IpAddr>,
+    pub external_addresses: Vec<IpAddr>,
+    pub pod_ranges: Vec<IpNet>,
+    /// A cloud provider runs it, so an autoscaler may add more like it.
+    pub in_cloud: bool,
+    pub kubelet: Option<Version>,
+    pub created: Timestamp,
+    /// When its taints, cordon or resources are last known to have changed.
+    pub changed: Timestamp,
+    /// When each label that changed lately did so. A label matters only to the pods that name it.
+    pub label_changes: BTreeMap<String, Timestamp>,
+}
+
+impl Node {
+    pub fn of(NodeObject { metadata, spec, status }: NodeObject) -> Self {
+        let addresses = |kind: &str| {
+            status
+                .addresses
+                .iter()
+                .filter(|entry| entry.r#type == kind)
+                .flat_map(|entry| entry.address.parse())
+                .collect()
+        };
+        let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+        let created = metadata.creation_timestamp.unwrap_or_default();
+        Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            cordoned: spec.unschedulable,
+            taints: spec.taints,
+            allocatable: status.allocatable.iter().map(|(name, amount)| (name.clone(), amount.counted(name))).collect(),
+            ready: ready.map_or(Some(false), |ready| (ready.status != "Unknown").then(|| ready.status == "True")),
+            ready_changed: ready.and_then(|ready| ready.last_transition_time),
+            internal_addresses: addresses("InternalIP"),
+            external_addresses: addresses("ExternalIP"),
+            pod_ranges: spec.pod_cidrs.iter().flat_map(|range| range.parse()).collect(),
+            in_cloud: spec
+                .provider_id
+                .is_some_and(|id| !id.is_empty() && !id.starts_with("k3s:") && !id.starts_with("kind:")),
+            kubelet: Version::parse(&status.node_info.kubelet_version),
+            created,
+            changed: created,
+            label_changes: BTreeMap::new(),
+        }
+    }
+
+    /// Dates what differs from its earlier self.
+    pub(crate) fn date_changes(&mut self, before: Self, now: Timestamp) {
+        let is_same = (&self.uid, self.cordoned, &self.taints, &self.allocatable)
+            == (&before.uid, before.cordoned, &before.taints, &before.allocatable);
+        self.changed = if is_same { before.changed } else { now };
+        self.label_changes = before.label_changes;
+        self.label_changes.retain(|_, at| now.duration_since(*at) < LABEL_CHANGE_MEMORY);
+        for key in self.labels.keys().chain(before.labels.keys()) {
+            if self.labels.get(key) != before.labels.get(key) {
+                self.label_changes.insert(key.clone(), now);
+            }
+        }
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+}

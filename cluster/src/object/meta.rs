@@ -1,0 +1,92 @@
+//! What all objects have in common.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize};
+
+/// The labels of an object.
+pub type Labels = BTreeMap<String, String>;
+
+/// On a mirror pod, the UID by which its node knows it.
+pub const CONFIG_HASH: &str = "kubernetes.io/config.hash";
+
+/// All others are dropped, because `last-applied-configuration` holds a pod's whole environment.
+pub const KEPT_ANNOTATIONS: &[&str] = &[
+    CONFIG_HASH,
+    "alpha.kubernetes.io/provided-node-ip",
+    "flannel.alpha.coreos.com/backend-data",
+    "flannel.alpha.coreos.com/public-ip",
+    "flannel.alpha.coreos.com/public-ip-overwrite",
+    "k3s.io/internal-ip",
+    "k8s.ovn.org/node-primary-ifaddr",
+    "kubeadm.alpha.kubernetes.io/cri-socket",
+    "network.cilium.io/ipv4-cilium-host",
+    "node.alpha.kubernetes.io/ttl",
+    "portdrift.dev/ignore",
+    "projectcalico.org/IPv4Address",
+    "projectcalico.org/IPv4IPIPTunnelAddr",
+    "projectcalico.org/IPv4VXLANTunnelAddr",
+    "projectcalico.org/IPv6Address",
+];
+
+/// The metadata of an object.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Meta {
+    /// Its name.
+    pub name: String,
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    /// Where a watch goes on from.
+    #[serde(skip_serializing)]
+    pub resource_version: String,
+    pub uid: String,
+    pub generation: Option<i64>,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub labels: Labels,
+    #[serde(deserialize_with = "kept_annotations")]
+    pub annotations: Labels,
+    pub owner_references: Vec<OwnerReference>,
+}
+
+impl Meta {
+    /// The resource version as a number, or 0 where there is none, as in a snapshot.
+    pub fn version(&self) -> u64 {
+        self.resource_version.parse().unwrap_or(0)
+    }
+}
+
+fn kept_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
+    let mut annotations = Labels::deserialize(from)?;
+    annotations.retain(|key, _| KEPT_ANNOTATIONS.contains(&key.as_str()));
+    Ok(annotations)
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OwnerReference {
+    pub kind: String,
+    pub name: String,
+    pub controller: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: Option<String>,
+    pub message: Option<String>,
+    pub last_transition_time: Option<Timestamp>,
+    #[serde(skip_serializing)]
+    pub last_heartbeat_time: Option<Timestamp>,
+}
+
+/// A Namespace.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NamespaceObject {
+    pub metadata: Meta,
+}

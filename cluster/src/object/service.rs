@@ -1,0 +1,38 @@
+//! The parts of a Service that take ports on nodes.
+
+use portdrift_model::{Port, Protocol};
+use serde::{Deserialize, Serialize};
+
+use super::{Labels, Meta};
+
+/// A Service.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceObject {
+    pub metadata: Meta,
+    pub spec: ServiceSpec,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceSpec {
+    pub r#type: String,
+    pub selector: Labels,
+    pub ports: Vec<ServicePort>,
+    #[serde(rename = "externalIPs")]
+    pub external_ips: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ServicePort {
+    pub port: u16,
+    pub node_port: Option<u16>,
+    pub protocol: Protocol,
+}
+
+impl ServicePort {
+    pub fn numbered(&self, number: u16) -> Port {
+        Port { number, protocol: self.protocol }
+    }
+}

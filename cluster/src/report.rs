@@ -1,0 +1,117 @@
+//! What a node's agent reported. A newer agent's additions cost only what they describe.
+
+use jiff::Timestamp;
+use portdrift_model::{Mapping, Port, REPORT_FORMAT, Scan, Socket, Source, Undecoded};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
+
+use crate::object::ReportObject;
+
+/// Twice what an agent may write, and low enough that no report can exhaust the controller.
+const MOST_REPORT_KIB: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub uid: String,
+    /// The scan, or why there is none to use.
+    pub scan: Result<Scan, String>,
+    /// What was left out of the scan.
+    pub unrecognised: Vec<Unrecognised>,
+    /// That of the last scan request.
+    pub generation: i64,
+    /// The generation of the last scan request that the agent answered.
+    pub answered: i64,
+    /// When this cache first saw a request without its answer.
+    pub unanswered_since: Option<Timestamp>,
+    /// When this cache last saw the report change.
+    pub heard: Timestamp,
+}
+
+/// An entry with a value that this release does not know.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unrecognised {
+    /// A source that was neither read nor absent.
+    FailedSource { name: String, reason: String },
+    /// A socket or rule on this port, or on any.
+    Entry(Option<Port>),
+}
+
+/// What can be read of a report of any format.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Envelope {
+    format: u64,
+    observed_generation: i64,
+}
+
+impl Report {
+    pub(crate) fn of(ReportObject { metadata, status }: ReportObject, now: Timestamp) -> Self {
+        let status = status.as_deref().map(RawValue::get);
+        let envelope: Envelope = status.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let (generation, mut unrecognised) = (metadata.generation.unwrap_or(0), Vec::new());
+        Self {
+            uid: metadata.uid,
+            scan: parse_scan(status, envelope.format, &mut unrecognised),
+            unrecognised,
+            generation,
+            answered: envelope.observed_generation,
+            unanswered_since: (envelope.observed_generation < generation).then_some(now),
+            heard: now,
+        }
+    }
+
+    pub(crate) fn of_scan(scan: Scan, now: Timestamp) -> Self {
+        let (uid, unrecognised) = Default::default();
+        Self { uid, scan: Ok(scan), unrecognised, generation: 0, answered: 0, unanswered_since: None, heard: now }
+    }
+}
+
+fn parse_scan(status: Option<&str>, format: u64, unrecognised: &mut Vec<Unrecognised>) -> Result<Scan, String> {
+    let text = status.ok_or("the agent has not written its first scan")?;
+    if format > u64::from(REPORT_FORMAT) {
+        return Err(format!(
+            "the report has format {format} and this release reads {REPORT_FORMAT}: upgrade portdrift"
+        ));
+    }
+    let size = text.len().div_ceil(1024);
+    if size > MOST_REPORT_KIB {
+        return Err(format!("the report has {size} KiB, over the limit of {MOST_REPORT_KIB} KiB: restart its agent"));
+    }
+    let parsed = match serde_json::from_str(text) {
+        Err(error) if is_unknown_value(&error) => parse_known_entries(text, unrecognised),
+        parsed => parsed,
+    };
+    let mut scan: Scan = parsed.map_err(|error| format!("the report is malformed ({error}): restart its agent"))?;
+    // Thousands of these are held for as long as the controller runs.
+    scan.sandboxes.shrink_to_fit();
+    scan.listeners.shrink_to_fit();
+    scan.mappings.shrink_to_fit();
+    Ok(scan)
+}
+
+fn is_unknown_value(error: &serde_json::Error) -> bool {
+    error.to_string().starts_with("unknown variant")
+}
+
+fn parse_known_entries(text: &str, unrecognised: &mut Vec<Unrecognised>) -> serde_json::Result<Scan> {
+    let mut scan: Value = serde_json::from_str(text)?;
+    let failed = take_unknown::<Source>(&mut scan, "sources")
+        .filter(|source| source["state"] != "ok" && source["state"] != "absent");
+    unrecognised.extend(failed.map(|source| Unrecognised::FailedSource {
+        name: source["name"].as_str().unwrap_or_default().to_owned(),
+        reason: source["reason"].as_str().unwrap_or("it could not be read").to_owned(),
+    }));
+    let entries = take_unknown::<Socket>(&mut scan, "listeners")
+        .chain(take_unknown::<Mapping>(&mut scan, "mappings"))
+        .chain(take_unknown::<Undecoded>(&mut scan, "undecoded"));
+    unrecognised.extend(entries.map(|entry| Unrecognised::Entry(Port::deserialize(&entry["port"]).ok())));
+    unrecognised.dedup();
+    Scan::deserialize(scan)
+}
+
+/// Removes the entries of the list `key` that have an unknown enum value.
+fn take_unknown<T: DeserializeOwned>(scan: &mut Value, key: &str) -> std::vec::IntoIter<Value> {
+    let is_unknown = |entry: &mut Value| T::deserialize(&*entry).is_err_and(|error| is_unknown_value(&error));
+    let list = scan.get_mut(key).and_then(Value::as_array_mut);
+    list.map(|list| list.extract_if(.., is_unknown).collect::<Vec<_>>()).unwrap_or_default().into_iter()
+}

@@ -1,0 +1,186 @@
+//! What a pod asks of a node. Replicas ask the same, so they share one [`Requirements`].
+
+use std::{collections::BTreeMap, fmt, net::IpAddr};
+
+use portdrift_model::{Family, Port, PortRef};
+
+use crate::object::{
+    Container, Labels, Operator, PodObject, PodTerm, Quantity, Required, Resources, SpreadConstraint, Toleration,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Requirements {
+    pub host_network: bool,
+    pub ports: Vec<HostPort>,
+    pub requests: BTreeMap<String, u64>,
+    pub priority: i32,
+    pub node_selector: Labels,
+    pub tolerations: Vec<Toleration>,
+    pub spread: Vec<SpreadConstraint>,
+    pub affinity: Vec<PodTerm>,
+    pub anti_affinity: Vec<PodTerm>,
+    pub gates: Vec<String>,
+    /// Set when it is not the default scheduler.
+    pub other_scheduler: Option<String>,
+    pub has_volumes: bool,
+    pub has_device_claims: bool,
+    pub termination_seconds: i64,
+}
+
+/// A host port as a pod declares it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    pub port: Port,
+    /// As typed: the API does not validate it, and the scheduler compares it as text.
+    pub host_ip: String,
+    pub container_port: u16,
+    pub of_sidecar: bool,
+}
+
+impl HostPort {
+    fn scheduler_ip(&self) -> &str {
+        if self.host_ip.is_empty() { "0.0.0.0" } else { &self.host_ip }
+    }
+
+    /// The scheduler's rule, in which `::` is no wildcard.
+    pub fn conflicts(&self, other: &Self) -> bool {
+        let (mine, theirs) = (self.scheduler_ip(), other.scheduler_ip());
+        self.port == other.port && (mine == theirs || mine == "0.0.0.0" || theirs == "0.0.0.0")
+    }
+
+    /// The address of `family` that the kernel is asked to serve it on.
+    pub fn address(&self, family: Family) -> Option<IpAddr> {
+        if self.host_ip.is_empty() {
+            return Some(family.wildcard());
+        }
+        self.host_ip.parse().ok().filter(|&address| Family::of(address) == family)
+    }
+
+    pub fn reference(&self) -> PortRef {
+        PortRef { number: self.port.number, protocol: self.port.protocol, address: self.scheduler_ip().to_owned() }
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.scheduler_ip() {
+            "0.0.0.0" => write!(f, "{}", self.port),
+            address => write!(f, "{} on {address}", self.port),
+        }
+    }
+}
+
+impl Requirements {
+    /// How much of a node's `resource` the pod takes. It takes one of `pods`.
+    pub fn takes(&self, resource: &str) -> u64 {
+        if resource == "pods" { 1 } else { self.requests.get(resource).copied().unwrap_or(0) }
+    }
+
+    /// Applies the API server's defaults too, so a template gives what its pods will.
+    pub fn of(pod: &PodObject) -> Self {
+        let (spec, labels) = (&pod.spec, &pod.metadata.labels);
+        let mut spread = spec.topology_spread_constraints.clone();
+        spread.retain(|constraint| constraint.when_unsatisfiable != "ScheduleAnyway");
+        for constraint in &mut spread {
+            if let Some(selector) = &mut constraint.label_selector {
+                selector.narrow(&constraint.match_label_keys, Operator::In, labels);
+            }
+        }
+        Self {
+            host_network: spec.host_network,
+            ports: host_ports(pod),
+            requests: requests(pod),
+            priority: spec.priority,
+            node_selector: spec.node_selector.clone(),
+            tolerations: spec.tolerations.clone(),
+            spread,
+            affinity: pod_terms(spec.affinity.pod_affinity.as_ref(), labels),
+            anti_affinity: pod_terms(spec.affinity.pod_anti_affinity.as_ref(), labels),
+            gates: spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect(),
+            other_scheduler: Some(&spec.scheduler_name)
+                .filter(|name| !matches!(name.as_str(), "" | "default-scheduler"))
+                .cloned(),
+            has_volumes: spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some()),
+            has_device_claims: !spec.resource_claims.is_empty(),
+            termination_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
+        }
+    }
+}
+
+fn pod_terms(affinity: Option<&Required<Vec<PodTerm>>>, labels: &Labels) -> Vec<PodTerm> {
+    let mut terms = affinity.and_then(|affinity| affinity.required.clone()).unwrap_or_default();
+    for term in &mut terms {
+        if let Some(selector) = &mut term.label_selector {
+            selector.narrow(&term.match_label_keys, Operator::In, labels);
+            selector.narrow(&term.mismatch_label_keys, Operator::NotIn, labels);
+        }
+    }
+    terms
+}
+
+fn host_ports(pod: &PodObject) -> Vec<HostPort> {
+    let sidecars = pod.spec.init_containers.iter().filter(|container| container.is_sidecar());
+    let containers = pod.spec.containers.iter().map(|container| (container, false));
+    containers
+        .chain(sidecars.map(|container| (container, true)))
+        .flat_map(|(container, of_sidecar)| container.ports.iter().map(move |declared| (declared, of_sidecar)))
+        .filter_map(|(declared, of_sidecar)| {
+            let copied = pod.spec.host_network && declared.host_port == 0;
+            let number = if copied { declared.container_port } else { declared.host_port };
+            (number != 0).then(|| HostPort {
+                port: Port { number, protocol: declared.protocol },
+                host_ip: declared.host_ip.clone(),
+                container_port: declared.container_port,
+                of_sidecar,
+            })
+        })
+        .collect()
+}
+
+type Amounts = BTreeMap<String, Quantity>;
+
+fn merge(into: &mut Amounts, from: &Amounts, combine: fn(u128, u128) -> u128) {
+    for (name, amount) in from {
+        let total = into.entry(name.clone()).or_default();
+        total.0 = combine(total.0, amount.0);
+    }
+}
+
+/// A limit without a request is the request.
+fn requested(resources: &Resources) -> Amounts {
+    resources.limits.clone().into_iter().chain(resources.requests.clone()).collect()
+}
+
+/// The most that the pod needs at any point of its life, plus its overhead.
+fn requests(pod: &PodObject) -> BTreeMap<String, u64> {
+    let of = |container: &Container| {
+        let mut amounts = requested(&container.resources);
+        let statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
+        for held in statuses.filter(|status| status.name == container.name).flat_map(|status| &status.resources) {
+            merge(&mut amounts, &held.requests, u128::max);
+        }
+        amounts
+    };
+    let (mut running, mut peak) = (Amounts::new(), Amounts::new());
+    for container in &pod.spec.init_containers {
+        let mut meanwhile = running.clone();
+        merge(&mut meanwhile, &of(container), u128::saturating_add);
+        merge(&mut peak, &meanwhile, u128::max);
+        if container.is_sidecar() {
+            running = meanwhile;
+        }
+    }
+    for container in &pod.spec.containers {
+        merge(&mut running, &of(container), u128::saturating_add);
+    }
+    merge(&mut peak, &running, u128::max);
+    if let Some(whole_pod) = &pod.spec.resources {
+        peak = whole_pod.limits.clone().into_iter().chain(peak).chain(whole_pod.requests.clone()).collect();
+    }
+    merge(&mut peak, &pod.spec.overhead, u128::saturating_add);
+    peak.into_iter()
+        .map(|(name, amount)| (amount.counted(&name), name))
+        .filter(|(amount, _)| *amount > 0)
+        .map(|(amount, name)| (name, amount))
+        .collect()
+}

@@ -1,0 +1,144 @@
+//! Applies one object to the cache. Watches and re-reads run side by side, so the newer copy wins, not the later.
+
+use jiff::Timestamp;
+
+use crate::{
+    Cluster, Node, Pod, Report, Rollout, Service, Template, WorkloadName,
+    cache::Stamp,
+    object::{Object, ObjectKind, WorkloadObject},
+};
+
+const REMEMBERED_NODES: usize = 8;
+
+pub(crate) fn key(namespace: &str, name: &str) -> String {
+    format!("{namespace}/{name}")
+}
+
+impl Cluster {
+    /// Adds an object or replaces its earlier self, unless a newer copy or a later deletion is known.
+    pub fn apply(&mut self, object: Object, now: Timestamp) {
+        self.store(object, false, now);
+    }
+
+    /// Removes an object, given its last state.
+    pub fn delete(&mut self, object: Object, now: Timestamp) {
+        let (kind, meta) = (object.kind(), object.meta());
+        let (key, version) = (key(&meta.namespace, &meta.name), meta.version());
+        match object {
+            Object::Pod(pod) => self.remove_pod(&Pod::of(*pod), Some(version), now),
+            _ if self.is_newer_known(kind, &key, version) => {}
+            _ => self.remove_object(kind, &key, version, now),
+        }
+    }
+
+    fn is_newer_known(&self, kind: ObjectKind, key: &str, version: u64) -> bool {
+        let stamp = self.stamps.get(&kind).and_then(|stamps| stamps.get(key)).filter(|_| version > 0);
+        stamp.is_some_and(|stamp| stamp.version > version || (stamp.version == version && stamp.deleted.is_some()))
+    }
+
+    pub(crate) fn store(&mut self, object: Object, even_if_older: bool, now: Timestamp) {
+        let (kind, meta) = (object.kind(), object.meta());
+        let (key, version) = (key(&meta.namespace, &meta.name), meta.version());
+        // A pod carries its own version.
+        if kind != ObjectKind::Pod {
+            if !even_if_older && self.is_newer_known(kind, &key, version) {
+                return;
+            }
+            self.stamps.entry(kind).or_default().insert(key.as_str().into(), Stamp { version, deleted: None });
+        }
+        match object {
+            Object::Pod(pod) => {
+                let pod = Pod::of(*pod);
+                if even_if_older || !self.pods.has_newer(&pod) {
+                    self.note_pod_change(&pod, pod.nominated(), now);
+                    self.pods.insert(pod, now);
+                }
+            }
+            Object::Node(node) => self.insert_node(Node::of(*node), now),
+            Object::Namespace(namespace) => {
+                self.namespaces.insert(namespace.metadata.name, namespace.metadata.labels);
+            }
+            Object::Deployment(workload) | Object::DaemonSet(workload) => self.insert_workload(kind, *workload),
+            Object::Service(service) => match Service::of(*service) {
+                Some(service) => _ = self.services.insert(key, service),
+                None => _ = self.services.remove(&key),
+            },
+            Object::PortReport(report) => self.insert_report(report.metadata.name.clone(), Report::of(*report, now)),
+        }
+    }
+
+    /// Removes an object other than a pod, which was gone at `version`.
+    pub(crate) fn remove_object(&mut self, kind: ObjectKind, key: &str, version: u64, now: Timestamp) {
+        self.stamps.entry(kind).or_default().insert(key.into(), Stamp { version, deleted: Some(now) });
+        let (namespace, name) = key.split_once('/').unwrap_or_default();
+        match kind {
+            ObjectKind::Node if self.nodes.remove(name).is_some() => {
+                self.last_removal = now;
+                self.removed_nodes.insert(0, name.to_owned());
+                self.removed_nodes.truncate(REMEMBERED_NODES);
+                self.changed_nodes.insert(name.to_owned());
+            }
+            ObjectKind::PortReport if self.reports.remove(name).is_some() => {
+                self.changed_nodes.insert(name.to_owned());
+            }
+            ObjectKind::Namespace => _ = self.namespaces.remove(name),
+            ObjectKind::Service => _ = self.services.remove(key),
+            ObjectKind::Deployment | ObjectKind::DaemonSet => {
+                let workload = WorkloadName::new(&kind.to_string(), namespace, name);
+                self.rollouts.remove(&workload);
+                self.agents.remove(&workload);
+            }
+            ObjectKind::Node | ObjectKind::PortReport | ObjectKind::Pod => {}
+        }
+    }
+
+    /// `deleted_at` is the version at which it was gone, and `None` if it may only have moved.
+    pub(crate) fn remove_pod(&mut self, pod: &Pod, deleted_at: Option<u64>, now: Timestamp) {
+        self.note_pod_change(pod, None, now);
+        self.pods.remove(pod);
+        if let Some(version) = deleted_at {
+            self.pods.note_departure(pod, version, now);
+        }
+    }
+
+    fn note_pod_change(&mut self, pod: &Pod, nominated: Option<&str>, now: Timestamp) {
+        self.changed_nodes.extend(pod.node.as_deref().map(str::to_owned));
+        // A nomination that ends frees resources on its node, and the scheduler retries no pod for that.
+        let before = self.pods.find_unbound(&pod.reference()).and_then(Pod::nominated);
+        if let Some(node) = before.filter(|&node| Some(node) != nominated).and_then(|node| self.nodes.get_mut(node)) {
+            node.changed = now;
+        }
+    }
+
+    fn insert_node(&mut self, mut node: Node, now: Timestamp) {
+        if let Some(before) = self.nodes.remove(&node.name) {
+            node.date_changes(before, now);
+        }
+        self.removed_nodes.retain(|name| *name != node.name);
+        self.changed_nodes.insert(node.name.clone());
+        self.nodes.insert(node.name.clone(), node);
+    }
+
+    fn insert_report(&mut self, node: String, mut report: Report) {
+        let before = self.reports.get(&node).filter(|old| (&old.uid, old.answered) == (&report.uid, report.answered));
+        if let (Some(since), Some(earlier)) = (&mut report.unanswered_since, before.and_then(|it| it.unanswered_since))
+        {
+            *since = earlier;
+        }
+        self.reports.insert(node.clone(), report);
+        self.changed_nodes.insert(node);
+    }
+
+    fn insert_workload(&mut self, kind: ObjectKind, workload: WorkloadObject) {
+        let name = WorkloadName::new(&kind.to_string(), &workload.metadata.namespace, &workload.metadata.name);
+        self.rollouts.insert(name.clone(), Rollout::of(&workload));
+        if kind == ObjectKind::DaemonSet {
+            let since = workload.metadata.creation_timestamp.unwrap_or_default();
+            let mut pod = Template::of_workload("DaemonSet", workload, "").pod;
+            pod.since = since;
+            if pod.portdrift_component() == Some("agent") {
+                self.agents.insert(name, pod);
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! What the controller's tasks share.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use jiff::SignedDuration;
+use portdrift_audit::IgnoreRules;
+use portdrift_client::{Api, SharedCluster};
+use tokio::sync::watch;
+
+use crate::{StateStore, leader::Leadership, metrics::Metrics, published::Published};
+
+/// How the controller runs.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// How long a mismatch must last before it is confirmed.
+    pub grace: SignedDuration,
+    /// Where to serve `/drift` and the page. By default, port 8080 on every address.
+    pub http_address: Option<SocketAddr>,
+    /// Where to serve `/metrics` and the health checks. By default, port 9090 on every address.
+    pub metrics_address: Option<SocketAddr>,
+    /// Accepted drift.
+    pub ignore: IgnoreRules,
+    /// Where to create probe pods. Without one, nothing is probed.
+    pub probe_namespace: Option<String>,
+    /// Its own objects.
+    pub store: StateStore,
+}
+
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub api: Api,
+    pub settings: Arc<Settings>,
+    pub cluster: SharedCluster,
+    pub metrics: Metrics,
+    pub leadership: Leadership,
+    pub output: watch::Receiver<Option<Published>>,
+}
+
+impl Context {
+    /// `None` until the first audit.
+    pub fn published(&self) -> Option<Published> {
+        self.output.borrow().clone()
+    }
+
+    pub fn leads(&self) -> bool {
+        self.leadership.is_held()
+    }
+}

@@ -1,0 +1,133 @@
+//! Runs every filter for one pod on each node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portdrift_cluster::{Cluster, HostPort, Node, Pod};
+use portdrift_model::why::Filter;
+
+use crate::{Cause, FilterFailure, affinity::Affinity, node_filters, spread::Spread};
+
+/// One node's verdict on a pod.
+#[derive(Clone, Debug)]
+pub struct Fit<'a> {
+    pub node: &'a Node,
+    /// In the scheduler's order.
+    pub failures: Vec<FilterFailure<'a>>,
+}
+
+impl<'a> Fit<'a> {
+    /// The ports that are taken, each with its holder.
+    pub fn holders(&self) -> impl Iterator<Item = (&'a HostPort, &'a Pod)> {
+        self.failures.iter().filter_map(FilterFailure::port_holder)
+    }
+
+    /// Whether a port is taken, and the pod would fit once the pods that `goes` picks had left.
+    pub fn is_freed_by(&self, goes: impl Fn(&Pod) -> bool) -> bool {
+        let leaves_with_them = |failure: &FilterFailure<'_>| match failure {
+            FilterFailure::Port { holder: other, .. }
+            | FilterFailure::Avoids { other, .. }
+            | FilterFailure::Repelled { other, .. } => goes(other),
+            FilterFailure::Resource { name, wanted, allocatable, users, .. } => {
+                let staying = users.iter().filter(|user| !goes(user)).map(|user| user.requirements.takes(name));
+                staying.fold(*wanted, u64::saturating_add) <= *allocatable
+            }
+            _ => false,
+        };
+        self.fails(Filter::NodePorts) && self.failures.iter().all(leaves_with_them)
+    }
+
+    pub fn fits(&self) -> bool {
+        self.failures.is_empty()
+    }
+
+    pub fn fails(&self, filter: Filter) -> bool {
+        self.failures.iter().any(|failure| failure.filter() == filter)
+    }
+
+    /// What the scheduler would say: the first failure, or every resource that is short.
+    fn reported(&self) -> impl Iterator<Item = Cause> {
+        let short = self.failures.iter().take_while(|failure| failure.filter() == Filter::NodeResourcesFit).count();
+        self.failures.iter().take(short.max(1)).map(FilterFailure::cause)
+    }
+}
+
+/// The counts that a scheduler with a true cache would give.
+pub(crate) fn expected_counts(fits: &[Fit<'_>]) -> BTreeMap<Cause, usize> {
+    let mut counts = BTreeMap::new();
+    fits.iter().flat_map(Fit::reported).for_each(|cause| *counts.entry(cause).or_default() += 1);
+    counts
+}
+
+/// Tries one pod on the nodes of a cluster. A bound pod is judged as if it were not placed yet.
+pub struct Placer<'a> {
+    cluster: &'a Cluster,
+    pod: &'a Pod,
+    named_node: Option<&'a str>,
+    pinned: Option<BTreeSet<&'a str>>,
+    nominated: Vec<&'a Pod>,
+    spread: Spread<'a>,
+    affinity: Affinity<'a>,
+    sidecars_count: bool,
+}
+
+impl<'a> Placer<'a> {
+    pub fn new(cluster: &'a Cluster, pod: &'a Pod) -> Self {
+        let outranks =
+            |other: &&Pod| other.nominated().is_some() && other.requirements.priority >= pod.requirements.priority;
+        Self {
+            cluster,
+            pod,
+            named_node: None,
+            pinned: node_filters::pinned_nodes(pod),
+            nominated: cluster.pods.unbound().filter(outranks).collect(),
+            spread: Spread::new(cluster, pod),
+            affinity: Affinity::new(cluster, pod),
+            sidecars_count: cluster.version().counts_sidecar_ports(),
+        }
+    }
+
+    /// For a manifest, whose `nodeName` is a demand and not the outcome of scheduling.
+    pub fn obeying_node_name(self) -> Self {
+        Self { named_node: self.pod.node.as_deref(), ..self }
+    }
+
+    pub fn all_nodes(&self) -> Vec<Fit<'a>> {
+        self.cluster.nodes.values().map(|node| self.fit(node)).collect()
+    }
+
+    /// The nodes that the scheduler runs its filters on: for a DaemonSet's pod, only one.
+    pub fn candidates(&self) -> Vec<Fit<'a>> {
+        match &self.pinned {
+            Some(names) => {
+                names.iter().filter_map(|name| self.cluster.nodes.get(*name)).map(|node| self.fit(node)).collect()
+            }
+            None => self.all_nodes(),
+        }
+    }
+
+    fn fit(&self, node: &'a Node) -> Fit<'a> {
+        let pod = self.pod;
+        let is_other = |other: &&Pod| !std::ptr::eq(*other, pod);
+        let nominated: Vec<_> = self
+            .nominated
+            .iter()
+            .copied()
+            .filter(is_other)
+            .filter(|other| other.nominated() == Some(&node.name))
+            .collect();
+        let neighbours: Vec<_> =
+            self.cluster.pods.active_on(&node.name).filter(is_other).chain(nominated.iter().copied()).collect();
+        let unpinned = self.pinned.as_ref().is_some_and(|names| !names.contains(node.name.as_str()));
+
+        let mut failures = Vec::from_iter(unpinned.then_some(FilterFailure::NotPinned));
+        failures.extend(node_filters::cordon(pod, node));
+        failures.extend(self.named_node.filter(|name| *name != node.name).map(FilterFailure::OtherNodeNamed));
+        failures.extend(node_filters::taints(pod, node));
+        failures.extend(node_filters::selectors(pod, node).filter(|_| !unpinned));
+        failures.extend(node_filters::ports(pod, &neighbours, self.sidecars_count));
+        failures.extend(node_filters::resources(pod, node, &neighbours));
+        failures.extend(self.spread.failures(node, &nominated));
+        failures.extend(self.affinity.failures(node, &nominated));
+        Fit { node, failures }
+    }
+}

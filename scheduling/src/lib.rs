@@ -1,0 +1,22 @@
+//! A model of kube-scheduler's filters and messages. It knows no rule.
+//!
+//! Unlike the scheduler, it names every filter that fails on every node.
+
+#![allow(missing_docs, reason = "the names are kube-scheduler's own")]
+
+pub mod node_filters;
+
+mod affinity;
+mod failure;
+mod fit;
+mod judgement;
+mod message;
+mod reservation;
+mod spread;
+
+pub use affinity::selects_namespaces;
+pub use failure::FilterFailure;
+pub use fit::{Fit, Placer};
+pub use judgement::{Dispute, Judgement, RETRY_TIME, Retry, SWEEP};
+pub use message::{Cause, Message};
+pub use reservation::Reservations;
