@@ -2,11 +2,30 @@
 
 use kube::CustomResourceExt;
 use portdrift_model::PortReport;
+use serde_json::{Value, json};
+
+/// A newer agent may name a source, a datapath or an origin that this release does not know. The API server must not
+/// refuse its whole report for that.
+fn open_up(schema: &mut Value) {
+    if let Some(fields) = schema.as_object_mut() {
+        fields.remove("enum");
+        if fields.remove("oneOf").is_some() {
+            fields.insert("x-kubernetes-preserve-unknown-fields".to_owned(), true.into());
+        }
+    }
+    match schema {
+        Value::Object(fields) => fields.values_mut().for_each(open_up),
+        Value::Array(items) => items.iter_mut().for_each(open_up),
+        _ => {}
+    }
+}
 
 #[test]
 fn the_chart_holds_the_crd_of_the_type() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/helm/portdrift/files/crd.json");
-    let generated = serde_json::to_string_pretty(&PortReport::crd()).unwrap() + "\n";
+    let mut crd = json!(PortReport::crd());
+    open_up(&mut crd);
+    let generated = serde_json::to_string_pretty(&crd).unwrap() + "\n";
     if std::env::var_os("UPDATE_GENERATED").is_some() {
         std::fs::write(path, &generated).unwrap();
     }

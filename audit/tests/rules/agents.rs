@@ -1,20 +1,11 @@
-use portdrift_audit::PodQuery;
+use portdrift_cluster::{Unread, object::ObjectKind};
 use portdrift_model::{Kind::*, Severity::Info};
 use serde_json::{Value, json};
 
 use crate::world::*;
 
-fn agent_labels() -> Value {
-    json!({"metadata": {"labels": {"app.kubernetes.io/name": "portdrift", "app.kubernetes.io/component": "agent"}}})
-}
-
 fn daemon_set() -> Value {
-    let template = agent_labels().with(json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "n1"}}}));
-    json!({"kind": "DaemonSet", "metadata": {"namespace": "shop", "name": "agent", "creationTimestamp": at(0)}, "spec": {"template": template}})
-}
-
-fn agent() -> Value {
-    pod("agent", 0).with(agent_labels())
+    agents_for(json!({"kubernetes.io/hostname": "n1"}))
 }
 
 fn leaky_report() -> Value {
@@ -64,34 +55,19 @@ fn an_upgraded_agent_has_time_to_pull_its_image_but_not_to_fail() {
 }
 
 #[test]
-fn a_silent_kubelet_is_suspected_only_where_the_agent_may_still_answer() {
-    let silent = node("n1").with(json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
-    let suspected = |node: Value, generation: i64| {
-        let report =
-            report(json!({"sandboxes": [sandbox("agent")]}), &[]).with(json!({"metadata": {"generation": generation}}));
-        let world = World::watched_since(NOW - 25, [node, daemon_set(), agent(), report]);
-        portdrift_audit::Survey::of(&world.0, at(NOW))
-            .suspicions
-            .into_values()
-            .map(|it| it.finding.kind)
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(
-        [suspected(silent.clone(), 1), suspected(silent, 2), suspected(node("n1"), 1)],
-        [vec![KubeletSilent], vec![AgentSilent], vec![]]
-    );
+fn a_file_without_reports_says_nothing_of_the_agents() {
+    let mut world = World::of([daemon_set(), agent()]);
+    world.only(AgentSilent);
+    world.cluster.set_unread(ObjectKind::PortReport, Some(Unread::Missing("the file has none".into())));
+    assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec!["api".to_owned(), "agent".to_owned()]));
 }
 
 #[test]
-fn under_a_silent_kubelet_an_orphan_takes_a_second_look() {
-    let silent = node("n1").with(json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}));
+fn one_look_at_a_node_with_a_silent_kubelet_proves_nothing() {
     let report = report(json!({"sandboxes": [sandbox("agent"), sandbox("old")]}), &[]);
-    let world = World::of([silent, daemon_set(), agent(), report]);
-    let grace = jiff::SignedDuration::from_secs(30);
-    let suspicions = portdrift_audit::Survey::of(&world.0, at(NOW)).suspicions;
-    let orphan = suspicions.values().find(|it| it.finding.kind == OrphanSandbox).unwrap();
-    assert!(orphan.is_due(at(NOW - 30), grace, at(NOW)));
-    assert_eq!(world.kinds(), [], "the machine may be dead");
+    let kinds =
+        |status| World::of([node("n1").with(readiness(status, 0)), daemon_set(), agent(), report.clone()]).kinds();
+    assert_eq!((kinds("True"), kinds("Unknown")), (vec![OrphanSandbox], vec![]));
 }
 
 #[test]
@@ -109,7 +85,7 @@ fn a_kubelets_refusal_expires() {
 }
 
 #[test]
-fn each_annotation_is_held_against_the_machine() {
+fn each_annotation_is_compared_with_the_machine() {
     let links = json!([{"name": "eth0", "addresses": ["10.0.0.1", "fd00::1"]}, {"name": "tunl0", "addresses": ["10.1.0.1"]},
         {"name": "flannel.1", "mac": "aa:bb:cc:00:00:01"}]);
     let scan = json!({"links": links, "runtime": {"name": "containerd", "version": "2", "socket": "/run/containerd/containerd.sock"}});
@@ -145,17 +121,4 @@ fn either_ttl_is_legal_in_an_overlap() {
     };
     assert_eq!([world(90, "0").kinds(), world(90, "15").kinds(), world(100, "0").kinds()], [[]; 3]);
     assert_eq!([world(89, "15"), world(101, "0")].map(|world| world.only(NodeAnnotationStale).severity), [Info; 2]);
-}
-
-#[test]
-fn a_fresh_list_mends_a_missed_deletion_and_spares_what_is_newer() {
-    let kinds = |version: &str| {
-        let mut world = World::of([
-            pod("web", 9000).with(json!({"metadata": {"resourceVersion": version}})),
-            report(json!({}), &["runtime"]),
-        ]);
-        world.0.reconcile_pods(&PodQuery::OnNode("n1".into()), vec![], "50", at(NOW));
-        world.kinds()
-    };
-    assert_eq!((kinds("49"), kinds("51")), (vec![], vec![MissingMapping]));
 }

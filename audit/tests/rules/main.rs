@@ -1,9 +1,12 @@
-//! Each rule where it fires and where it must stay quiet, on hand-built clusters. The lab shows the same on real ones.
+//! Each rule where it fires and where it must stay quiet, on small clusters. The lab shows the same on real ones.
 
 #![allow(clippy::unwrap_used)]
 
 mod agents;
+mod groups;
 mod mappings;
+#[path = "../objects/mod.rs"]
+mod objects;
 mod scheduler;
 mod sockets;
 mod why;

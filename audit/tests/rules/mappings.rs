@@ -149,3 +149,31 @@ fn without_the_runtime_a_force_deleted_pod_is_known_by_its_address() {
     assert_eq!(world.findings_at(NOW + 29), []);
     assert_eq!(world.findings_at(NOW + 31)[0].kind, LeakedMapping);
 }
+
+#[test]
+fn a_leak_in_another_table_of_the_same_priority_has_an_ambiguous_order() {
+    let leak = |priority: i32| {
+        let place = json!({"priority": priority, "chain": 7, "rank": 0});
+        let own = own().with(json!({"datapath": "nftables", "prerouting": place, "output": place}));
+        web_with(json!([rule("dead", 9000, "10.1.0.4", 0), own]), json!({}), &[]).only(LeakedMapping)
+    };
+    let (level, ahead) = (leak(-100), leak(-99));
+    assert!(level.severity == Warning && level.summary.contains("shop/web: the order is ambiguous"), "{level:?}");
+    assert!(ahead.severity == Critical && ahead.summary.ends_with("gets none of its traffic"));
+}
+
+#[test]
+fn what_a_newer_agent_adds_costs_only_what_it_describes() {
+    let with = |source: Value, mappings: Value| {
+        let mut report = report(json!({"sandboxes": [sandbox("web")], "mappings": mappings, "routes": [{}]}), &[]);
+        report["status"]["sources"].as_array_mut().unwrap().push(source);
+        let world = World::of([pod("web", 9000), report]);
+        (world.kinds(), world.gap_sources(), world.look_at(NOW).audited)
+    };
+    let ipvs = |state| json!({"name": "ipvs", "state": state});
+    let strange = |port| json!([rule("web", port, "10.1.0.5", 0).with(json!({"datapath": "ipvs"}))]);
+    assert_eq!(with(ipvs("ok"), json!([])), (vec![MissingMapping], vec![], 1));
+    assert_eq!(with(ipvs("failed"), json!([])), (vec![MissingMapping], vec!["ipvs".to_owned()], 1));
+    assert_eq!(with(ipvs("ok"), strange(9001)), (vec![MissingMapping], vec!["report".to_owned()], 1));
+    assert_eq!(with(ipvs("ok"), strange(9000)), (vec![], vec!["report".to_owned()], 1));
+}

@@ -1,5 +1,5 @@
-use portdrift_audit::probe::{Ghost, ProbePlan, ProbeResult};
-use portdrift_model::{Confidence, Kind::*, PodRef, Port};
+use portdrift_audit::probe::{Ghost, ProbeResult};
+use portdrift_model::{Confidence, Kind::*, PodRef, Port, why::Verdict};
 use serde_json::{Value, json};
 
 use crate::world::*;
@@ -9,8 +9,8 @@ fn wants_port(nodes: usize) -> Value {
 }
 
 fn probed(mut world: World, ghosts: Vec<Ghost>) -> World {
-    let plan = ProbePlan::for_pod(&world.0, &PodRef { namespace: "shop".into(), name: "new".into() }).unwrap();
-    world.0.set_probe(plan.workload, ProbeResult { at: at(NOW), probes: 3, ghosts });
+    let pod = world.cluster.pod(&PodRef { namespace: "shop".into(), name: "new".into() }, None).unwrap();
+    world.probes.insert((*pod.workload).clone(), ProbeResult { at: at(NOW), probes: 3, ghosts });
     world
 }
 
@@ -59,7 +59,7 @@ fn the_scheduler_is_not_accused_without_grounds() {
     assert_eq!(World::of([wants_port(1).with(json!({"metadata": {"creationTimestamp": at(NOW - 5)}}))]).kinds(), []);
 
     let mut down = World::of([wants_port(1)]);
-    down.0.set_scheduler_lease(Some(at(NOW - 60)));
+    down.cluster.scheduler_lease_expiry = Some(at(NOW - 60));
     assert_eq!((down.kinds(), down.gap_sources().contains(&"scheduler".to_owned())), (vec![], true));
 }
 
@@ -89,7 +89,7 @@ fn one_look_cannot_tell_a_ghost_node_from_an_old_message() {
 }
 
 #[test]
-fn a_ghost_pod_shows_as_room_that_is_not_taken() {
+fn a_ghost_pod_shows_as_resources_that_are_not_taken() {
     let full = || refused("new", 0, "0/1 nodes are available: 1 Too many pods.");
     let small = || node("n1").with(json!({"status": {"allocatable": {"pods": "1"}}}));
     World::of([small(), full()]).only(SchedulerStaleCache);
@@ -161,4 +161,56 @@ fn a_holder_that_also_takes_the_cpu_exhausts_the_port_and_no_replica_is_scaled_a
     let second = pod("b", 9000).with(json!({"spec": {"nodeName": "n2"}}));
     let world = World::of([node("n2"), replica(pod("a", 9000)), replica(second), replica(wants_port(2))]);
     assert!(world.only(PortsExhausted).remedy.contains("--replicas=2"));
+}
+
+fn wants_cpu() -> Value {
+    refused("new", 0, "0/1 nodes are available: 1 Insufficient cpu.").with(json!({"spec": {"overhead": {"cpu": "1"}}}))
+}
+
+#[test]
+fn a_holder_that_has_just_finished_leaves_the_scheduler_time_to_retry() {
+    let finished =
+        |second| pod("job", 0).with(readiness("False", second)).with(json!({"status": {"phase": "Succeeded"}}));
+    let (just_now, long_ago) = (World::of([finished(NOW), wants_cpu()]), World::of([finished(NOW - 60), wants_cpu()]));
+    assert_eq!((just_now.kinds(), just_now.why("new").verdict), (vec![], Verdict::MessageOld));
+    assert_eq!((long_ago.kinds(), long_ago.why("new").verdict), (vec![SchedulerStaleCache], Verdict::SchedulerWrong));
+}
+
+#[test]
+fn a_pod_that_waits_for_its_volume_excuses_only_the_resources_that_it_asks_for() {
+    let why = |cpu: &str| {
+        let binding = json!({"nodeName": "", "volumes": [{"persistentVolumeClaim": {}}], "overhead": {"cpu": cpu}});
+        let db = pod("db", 0).with(json!({"spec": binding, "status": {"phase": "Pending"}}));
+        probed(World::of([db, wants_cpu()]), vec![Ghost::Pod { node: "n1".into() }]).why("new")
+    };
+    let (small, large) = (why("100m"), why("1500m"));
+    assert!(small.verdict == Verdict::SchedulerWrong && small.probe[0].contains("a pod on n1 that does not exist"));
+    assert!(large.verdict == Verdict::NotChecked && large.probe[0].contains("maybe for shop/db"), "{large:?}");
+}
+
+#[test]
+fn a_label_changes_the_wait_only_of_a_pod_that_names_it() {
+    let kinds = |key: &str| {
+        let labelled = |labels| node("n1").with(json!({"metadata": {"labels": labels}}));
+        let waiting = wants_port(1).with(json!({"spec": {"nodeSelector": {"pool": "edge"}}}));
+        let mut world = World::watched_since(50, [labelled(json!({"pool": "edge", key: "old"})), waiting]);
+        world.apply(NOW - 60, labelled(json!({"pool": "edge", key: "edge"})));
+        world.kinds()
+    };
+    assert_eq!((kinds("team"), kinds("pool")), (vec![SchedulerStalePorts], vec![]));
+}
+
+#[test]
+fn min_ready_seconds_delays_a_deadlock_and_does_not_rename_it() {
+    let strategy = json!({"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});
+    let slow = || json!({"kind": "Deployment", "metadata": {"namespace": "shop", "name": "web"}, "spec": {"minReadySeconds": 60, "strategy": strategy}});
+    rollout(json!(0), vec![slow()]).only(RolloutDeadlock);
+
+    let first_new = |second| {
+        let placed =
+            pod("first", 9000).with(owned_by("Deployment", "web", "b")).with(json!({"spec": {"nodeName": "n2"}}));
+        let waiting = wants_port(2).with(owned_by("Deployment", "web", "b"));
+        rollout(json!(0), vec![slow(), node("n2"), placed.with(readiness("True", second)), waiting]).kinds()
+    };
+    assert_eq!((first_new(NOW - 50), first_new(NOW - 100)), (vec![], vec![RolloutDeadlock]));
 }

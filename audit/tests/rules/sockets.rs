@@ -1,4 +1,3 @@
-use portdrift_audit::IgnoreRules;
 use portdrift_model::Kind::*;
 use serde_json::{Value, json};
 
@@ -93,11 +92,9 @@ fn a_port_in_the_ephemeral_range_is_told_until_it_is_reserved() {
 
 #[test]
 fn an_ignore_rule_needs_all_its_conditions() {
-    let world = squatted();
     let accepts = |rule: Value| {
-        let rules: IgnoreRules =
-            serde_json::from_value(json!({"ignore": [rule.with(json!({"reason": "known"}))]})).unwrap();
-        rules.reason(&world.0, &world.only(PortSquatted), at(NOW)).is_some()
+        let ignore = serde_json::from_value(json!({"ignore": [rule.with(json!({"reason": "known"}))]})).unwrap();
+        World { ignore, ..squatted() }.only(PortSquatted).ignored_because.is_some()
     };
     let all = json!({"kind": "PortSquatted", "namespace": "shop", "ports": "9000-9100", "process": "prometheus-node-exporter",
         "nodeSelector": {"kubernetes.io/hostname": "n1"}, "expires": "2027-01-15"});
@@ -116,7 +113,9 @@ fn an_ignore_rule_needs_all_its_conditions() {
 
 #[test]
 fn ports_names_both_sides_of_a_squatted_port_and_one_of_a_healthy_one() {
-    let holder = |world: World| portdrift_audit::ports(&world.0, None, at(NOW)).ports[0].holders[0].workload.clone();
+    let holder = |world: World| {
+        portdrift_audit::ports(&world.cluster, &world.probes, None, at(NOW)).ports[0].holders[0].workload.clone()
+    };
     let healthy = exporter(host_pod("exporter", 9100), json!({"listeners": [pod_listener("exporter", 9100)]}));
     assert_eq!([squatted(), healthy].map(holder), ["Pod shop/exporter + host: prometheus-node", "Pod shop/exporter"]);
 }
@@ -161,11 +160,4 @@ fn no_remedy_stops_what_the_node_needs() {
         [stops("nginx", 7), stops("init", 1), stops("kubelet", 7), stops("sshd", 7)],
         [true, false, false, false]
     );
-}
-
-#[test]
-fn a_failed_source_blinds_only_the_kinds_that_need_it() {
-    let world = World::of([report(json!({}), &["owners"])]);
-    let outcome = portdrift_audit::audit(&world.0, &portdrift_audit::Scope::Node("n1".into()), at(NOW));
-    assert_eq!([PortSquatted, LeakedMapping, AgentSilent].map(|kind| outcome.is_blind_to(kind)), [true, false, false]);
 }

@@ -1,116 +1,34 @@
-//! A small cluster to build cases from. Objects go in as JSON, as they come from the API server.
+//! A small cluster, and one look at it.
 
-use jiff::{SignedDuration, Timestamp};
-use portdrift_audit::{Cluster, Survey, object::Object};
+use std::collections::BTreeSet;
+
+use jiff::SignedDuration;
+use portdrift_audit::{
+    AuditResult, IgnoreRules,
+    engine::{Engine, Mode, Settings},
+    probe::Probes,
+};
+use portdrift_cluster::Cluster;
 use portdrift_model::{Finding, Kind, PodRef, why::Why};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-pub const NO_PORTS: &str = "node(s) didn't have free ports for the requested pod ports";
+pub use crate::objects::*;
 
-/// Objects are made at second 0, and are judged at `NOW`.
-pub const NOW: i64 = 3600;
-
-pub fn at(second: i64) -> Timestamp {
-    Timestamp::from_second(1_800_000_000 + second).unwrap()
+pub struct World {
+    pub cluster: Cluster,
+    pub probes: Probes,
+    pub ignore: IgnoreRules,
 }
-
-pub trait With {
-    /// Applies a JSON merge patch.
-    fn with(self, patch: Value) -> Value;
-}
-
-impl With for Value {
-    fn with(mut self, patch: Value) -> Value {
-        let Value::Object(fields) = patch else { return patch };
-        for (key, field) in fields {
-            self[&key] = self[&key].take().with(field);
-        }
-        self
-    }
-}
-
-pub fn node(name: &str) -> Value {
-    json!({"kind": "Node",
-        "metadata": {"name": name, "uid": name, "creationTimestamp": at(0), "labels": {"kubernetes.io/hostname": name}},
-        "status": {"allocatable": {"pods": "110", "cpu": "2"}, "conditions": [{"type": "Ready", "status": "True"}],
-            "addresses": [{"type": "InternalIP", "address": "10.0.0.1"}], "nodeInfo": {"kubeletVersion": "v1.34.3"}}})
-}
-
-/// Runs on n1 at 10.1.0.5, with the UID `name`.
-pub fn pod(name: &str, host_port: u16) -> Value {
-    json!({"kind": "Pod",
-        "metadata": {"name": name, "namespace": "shop", "uid": name, "creationTimestamp": at(0), "labels": {"app": name}},
-        "spec": {"nodeName": "n1", "containers": [{"ports": [{"containerPort": 80, "hostPort": host_port}]}]},
-        "status": {"phase": "Running", "podIP": "10.1.0.5", "conditions": [{"type": "Ready", "status": "True"}]}})
-}
-
-pub fn host_pod(name: &str, port: u16) -> Value {
-    pod(name, 0).with(json!({"spec": {"hostNetwork": true, "containers": [{"ports": [{"containerPort": port}]}]}, "status": {"podIP": "10.0.0.1"}}))
-}
-
-pub fn refused(name: &str, host_port: u16, message: &str) -> Value {
-    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message, "lastTransitionTime": at(100)});
-    pod(name, host_port).with(
-        json!({"spec": {"nodeName": ""}, "status": {"phase": "Pending", "podIP": null, "conditions": [condition]}}),
-    )
-}
-
-pub fn owned_by(kind: &str, name: &str, revision: &str) -> Value {
-    let (owner, label) = match kind {
-        "Deployment" => (json!({"kind": "ReplicaSet", "name": format!("{name}-{revision}")}), "pod-template-hash"),
-        _ => (json!({"kind": kind, "name": name}), "controller-revision-hash"),
-    };
-    json!({"metadata": {"ownerReferences": [owner.with(json!({"controller": true}))], "labels": {label: revision}}})
-}
-
-pub fn tcp(number: u16) -> Value {
-    json!({"number": number, "protocol": "TCP"})
-}
-
-pub fn sandbox(pod: &str) -> Value {
-    json!({"id": format!("box{pod}"), "namespace": "shop", "name": pod, "uid": pod})
-}
-
-/// portmap's rule for the sandbox of `pod`.
-pub fn rule(pod: &str, port: u16, target: &str, rank: u32) -> Value {
-    let place = json!({"priority": -100, "chain": 0, "rank": rank});
-    json!({"port": tcp(port), "address": "0.0.0.0", "target": format!("{target}:80"), "datapath": "iptables-nft",
-        "origin": {"hostPort": {"sandbox": format!("box{pod}"), "network": "pods"}}, "prerouting": place, "output": place,
-        "location": "nat/CNI-HOSTPORT-DNAT", "removal": ["-t", "nat", "-D", "CNI-HOSTPORT-DNAT", "--comment", "id: \"a\""]})
-}
-
-pub fn listener(process: &str, port: u16) -> Value {
-    json!({"port": tcp(port), "address": "0.0.0.0", "state": "listening", "process": {"pid": 7, "name": process}})
-}
-
-pub fn pod_listener(pod: &str, port: u16) -> Value {
-    listener("app", port).with(json!({"process": {"podUid": pod}}))
-}
-
-/// The report of n1, which has the address 10.0.0.1, with every source read but those in `failed`.
-pub fn report(scan: Value, failed: &[&str]) -> Value {
-    let names =
-        ["sockets", "owners", "links", "iptables-nft", "iptables-legacy", "nftables", "runtime", "cni", "conntrack"];
-    let state = |name| if failed.contains(&name) { "failed" } else { "ok" };
-    let mut sources: Vec<_> = names.iter().map(|name| json!({"name": name, "state": state(*name)})).collect();
-    sources.push(json!({"name": "cilium", "state": "absent"}));
-    let status = json!({"format": 1, "observedGeneration": 1, "sources": sources,
-        "links": [{"name": "eth0", "addresses": ["10.0.0.1"]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
-        "cni": {"name": "pods", "plugins": ["bridge", "portmap"], "portMappings": true},
-        "ephemeral": {"range": {"first": 32768, "last": 60999}}});
-    json!({"kind": "PortReport", "metadata": {"name": "n1", "generation": 1}, "status": status.with(scan)})
-}
-
-pub struct World(pub Cluster);
 
 impl World {
-    /// A view that begins now, as that of `check` does. It has the node n1.
+    /// A cache that begins now, as that of `check` does. It has the node n1.
     pub fn of(objects: impl IntoIterator<Item = Value>) -> Self {
         Self::watched_since(NOW, objects)
     }
 
     pub fn watched_since(second: i64, objects: impl IntoIterator<Item = Value>) -> Self {
-        let mut world = Self(Cluster::new(at(second)));
+        let mut world =
+            Self { cluster: Cluster::new(at(second)), probes: Probes::new(), ignore: IgnoreRules::default() };
         let objects: Vec<_> = objects.into_iter().collect();
         let has_n1 = objects.iter().any(|object| object["kind"] == "Node" && object["metadata"]["name"] == "n1");
         (!has_n1).then(|| node("n1")).into_iter().chain(objects).for_each(|object| world.apply(second, object));
@@ -118,15 +36,26 @@ impl World {
     }
 
     pub fn apply(&mut self, second: i64, object: Value) {
-        self.0.apply(parse(object), at(second));
+        self.cluster.apply(parse(object), at(second));
     }
 
     pub fn delete(&mut self, second: i64, object: Value) {
-        self.0.delete(parse(object), at(second));
+        self.cluster.delete(parse(object), at(second));
+    }
+
+    pub fn look_at(&self, second: i64) -> AuditResult {
+        let settings = Settings::new(Mode::File, SignedDuration::from_secs(30));
+        let mut engine = Engine::new(Settings { ignore: self.ignore.clone(), ..settings });
+        self.probes.iter().for_each(|(workload, result)| engine.set_probe(workload.clone(), result.clone()));
+        assert!(
+            engine.step(&self.cluster, BTreeSet::new(), Vec::new(), at(second)).is_empty(),
+            "a file has no actions"
+        );
+        engine.result(&self.cluster, at(second))
     }
 
     pub fn findings_at(&self, second: i64) -> Vec<Finding> {
-        Survey::of(&self.0, at(second)).suspected(SignedDuration::from_secs(30), at(second))
+        self.look_at(second).findings.into_iter().map(|listed| listed.finding).collect()
     }
 
     pub fn kinds(&self) -> Vec<Kind> {
@@ -140,14 +69,11 @@ impl World {
     }
 
     pub fn gap_sources(&self) -> Vec<String> {
-        Survey::of(&self.0, at(NOW)).gaps.into_iter().map(|gap| gap.source).collect()
+        self.look_at(NOW).gaps.into_iter().map(|gap| gap.source).collect()
     }
 
     pub fn why(&self, name: &str) -> Why {
-        portdrift_audit::why(&self.0, &PodRef { namespace: "shop".into(), name: name.into() }, at(NOW)).unwrap()
+        let pod = PodRef { namespace: "shop".into(), name: name.into() };
+        portdrift_audit::why(&self.cluster, &self.look_at(NOW), &pod, at(NOW)).unwrap()
     }
-}
-
-pub fn parse(object: Value) -> Object {
-    Object::parse(object["kind"].as_str().unwrap().parse().unwrap(), &object).unwrap()
 }

@@ -1,0 +1,15 @@
+//! The engine over time, with no cluster and no real clock. The API server and the agents are stand-ins.
+
+#![allow(clippy::unwrap_used)]
+
+mod commands;
+mod handover;
+#[path = "../objects/mod.rs"]
+mod objects;
+mod publishing;
+mod rig;
+mod scheduler;
+mod server;
+mod sight;
+mod simulation;
+mod turns;

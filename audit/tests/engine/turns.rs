@@ -1,0 +1,64 @@
+//! Actions are merged, served in turn and within a rate, and back off.
+
+use std::collections::BTreeSet;
+
+use portdrift_audit::engine::Task;
+use portdrift_model::Kind::MissingMapping;
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+/// Nodes with a hostNetwork pod that is not ready and has no socket. Only a scan request can show what blocks it.
+fn crash_looping(count: usize) -> impl Iterator<Item = Value> {
+    (0..count).map(|index| format!("m{index}")).flat_map(|name| {
+        let exporter = host_pod(&name, 9100).with(readiness("False", 0)).with(json!({"spec": {"nodeName": name}}));
+        let scan = report(json!({"sandboxes": [sandbox(&name)], "inspections": [{"port": tcp(9100)}]}), &[]);
+        [node(&name), exporter, scan.with(json!({"metadata": {"name": name}}))]
+    })
+}
+
+#[test]
+fn of_300_nodes_in_doubt_each_is_asked_once_before_any_is_asked_twice() {
+    let mut rig = Rig::watching(crash_looping(300));
+    rig.run(65);
+    let scans = rig.scans();
+    for round in scans[..600].chunks(300) {
+        assert_eq!(round.iter().map(|(_, node)| node).collect::<BTreeSet<_>>().len(), 300);
+    }
+    assert!(scans.chunk_by(|a, b| a.0 == b.0).all(|in_one_second| in_one_second.len() <= 10));
+}
+
+#[test]
+fn a_node_is_asked_less_often_until_its_answer_changes() {
+    let mut rig = Rig::watching(crash_looping(1));
+    let pauses = |rig: &Rig| rig.scans().windows(2).map(|pair| pair[1].0 - pair[0].0).collect::<Vec<_>>();
+    rig.run(405);
+    assert_eq!(pauses(&rig), [10, 20, 40, 80, 120, 120]);
+
+    rig.put(rig.server.kernels["m0"].clone().with(json!({"status": {"inspections": []}})));
+    rig.run(12);
+    assert_eq!(pauses(&rig)[6..], [15, 10]);
+}
+
+#[test]
+fn a_real_fault_does_not_wait_behind_nodes_in_doubt() {
+    let mut rig = Rig::watching(crash_looping(300).chain([pod("web", 9000), without_its_rule()]));
+    rig.run(GRACE + 4);
+    assert_eq!(rig.kinds(), [MissingMapping]);
+}
+
+#[test]
+fn twenty_faults_on_a_node_share_one_scan_and_one_reread() {
+    let names: Vec<_> = (0..20).map(|index| format!("web{index}")).collect();
+    let scan = report(json!({"sandboxes": names.iter().map(|name| sandbox(name)).collect::<Vec<_>>()}), &[]);
+    let mut rig = Rig::watching((9000..).zip(&names).map(|(port, name)| pod(name, port)).chain([scan]));
+    rig.run(GRACE + MOMENT);
+    assert_eq!((rig.findings().len(), rig.asked.len()), (20, 3));
+}
+
+#[test]
+fn a_healthy_node_is_asked_only_when_its_heartbeat_is_overdue() {
+    let mut rig = Rig::watching([pod("web", 9000), web_report(json!({}), &[])]);
+    rig.run(600);
+    assert_eq!(rig.asked, [(NOW + 421, Task::Scan("n1".into()))]);
+}

@@ -1,0 +1,136 @@
+//! Objects to build cases from. They are JSON, as they come from the API server.
+
+#![allow(dead_code, reason = "each test binary uses some of them")]
+
+use jiff::Timestamp;
+use portdrift_cluster::object::Object;
+use serde_json::{Value, json};
+
+pub const NO_PORTS: &str = "node(s) didn't have free ports for the requested pod ports";
+
+/// Objects are made at second 0, and are judged at `NOW`.
+pub const NOW: i64 = 3600;
+
+pub fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(1_800_000_000 + second).unwrap()
+}
+
+pub trait With {
+    /// Applies a JSON merge patch.
+    fn with(self, patch: Value) -> Value;
+}
+
+impl With for Value {
+    fn with(mut self, patch: Value) -> Value {
+        let Value::Object(fields) = patch else { return patch };
+        for (key, field) in fields {
+            self[&key] = self[&key].take().with(field);
+        }
+        if self.is_null() { json!({}) } else { self }
+    }
+}
+
+pub fn node(name: &str) -> Value {
+    json!({"kind": "Node",
+        "metadata": {"name": name, "uid": name, "creationTimestamp": at(0), "labels": {"kubernetes.io/hostname": name}},
+        "status": {"allocatable": {"pods": "110", "cpu": "2"}, "conditions": [{"type": "Ready", "status": "True"}],
+            "addresses": [{"type": "InternalIP", "address": "10.0.0.1"}], "nodeInfo": {"kubeletVersion": "v1.34.3"}}})
+}
+
+/// Runs on n1 at 10.1.0.5, with the UID `name`.
+pub fn pod(name: &str, host_port: u16) -> Value {
+    json!({"kind": "Pod",
+        "metadata": {"name": name, "namespace": "shop", "uid": name, "creationTimestamp": at(0), "labels": {"app": name}},
+        "spec": {"nodeName": "n1", "containers": [{"ports": [{"containerPort": 80, "hostPort": host_port}]}]},
+        "status": {"phase": "Running", "podIP": "10.1.0.5", "conditions": [{"type": "Ready", "status": "True"}]}})
+}
+
+pub fn host_pod(name: &str, port: u16) -> Value {
+    pod(name, 0).with(json!({"spec": {"hostNetwork": true, "containers": [{"ports": [{"containerPort": port}]}]}, "status": {"podIP": "10.0.0.1"}}))
+}
+
+pub fn refused(name: &str, host_port: u16, message: &str) -> Value {
+    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message, "lastTransitionTime": at(100)});
+    pod(name, host_port).with(
+        json!({"spec": {"nodeName": ""}, "status": {"phase": "Pending", "podIP": null, "conditions": [condition]}}),
+    )
+}
+
+pub fn owned_by(kind: &str, name: &str, revision: &str) -> Value {
+    let (owner, label) = match kind {
+        "Deployment" => (json!({"kind": "ReplicaSet", "name": format!("{name}-{revision}")}), "pod-template-hash"),
+        _ => (json!({"kind": kind, "name": name}), "controller-revision-hash"),
+    };
+    json!({"metadata": {"ownerReferences": [owner.with(json!({"controller": true}))], "labels": {label: revision}}})
+}
+
+pub fn tcp(number: u16) -> Value {
+    json!({"number": number, "protocol": "TCP"})
+}
+
+pub fn sandbox(pod: &str) -> Value {
+    json!({"id": format!("box{pod}"), "namespace": "shop", "name": pod, "uid": pod})
+}
+
+/// portmap's rule for the sandbox of `pod`.
+pub fn rule(pod: &str, port: u16, target: &str, rank: u32) -> Value {
+    let place = json!({"priority": -100, "chain": 0, "rank": rank});
+    json!({"port": tcp(port), "address": "0.0.0.0", "target": format!("{target}:80"), "datapath": "iptables-nft",
+        "origin": {"hostPort": {"sandbox": format!("box{pod}"), "network": "pods"}}, "prerouting": place, "output": place,
+        "location": "nat/CNI-HOSTPORT-DNAT", "removal": ["-t", "nat", "-D", "CNI-HOSTPORT-DNAT", "--comment", "id: \"a\""]})
+}
+
+pub fn listener(process: &str, port: u16) -> Value {
+    json!({"port": tcp(port), "address": "0.0.0.0", "state": "listening", "process": {"pid": 7, "name": process}})
+}
+
+pub fn pod_listener(pod: &str, port: u16) -> Value {
+    listener("app", port).with(json!({"process": {"podUid": pod}}))
+}
+
+/// The report of n1, which has the address 10.0.0.1, with every source read but those in `failed`.
+pub fn report(scan: Value, failed: &[&str]) -> Value {
+    let names = [
+        "sockets",
+        "owners",
+        "links",
+        "iptables-nft",
+        "iptables-legacy",
+        "nftables",
+        "runtime",
+        "cni",
+        "conntrack",
+        "sysctl",
+    ];
+    let state = |name| if failed.contains(&name) { "failed" } else { "ok" };
+    let mut sources: Vec<_> = names.iter().map(|name| json!({"name": name, "state": state(*name)})).collect();
+    sources.push(json!({"name": "cilium", "state": "absent"}));
+    let status = json!({"format": 1, "observedGeneration": 1, "sources": sources,
+        "links": [{"name": "eth0", "addresses": ["10.0.0.1"]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
+        "cni": {"name": "pods", "plugins": ["bridge", "portmap"], "portMappings": true},
+        "ephemeral": {"range": {"first": 32768, "last": 60999}}});
+    json!({"kind": "PortReport", "metadata": {"name": "n1", "generation": 1}, "status": status.with(scan)})
+}
+
+pub fn parse(object: Value) -> Object {
+    Object::parse(object["kind"].as_str().unwrap().parse().unwrap(), &object).unwrap()
+}
+
+fn agent_labels() -> Value {
+    json!({"metadata": {"labels": {"app.kubernetes.io/name": "portdrift", "app.kubernetes.io/component": "agent"}}})
+}
+
+/// The DaemonSet of agents, for the nodes that have these labels.
+pub fn agents_for(node_selector: Value) -> Value {
+    let template = agent_labels().with(json!({"spec": {"nodeSelector": node_selector}}));
+    json!({"kind": "DaemonSet", "metadata": {"namespace": "shop", "name": "agent", "creationTimestamp": at(0)}, "spec": {"template": template}})
+}
+
+pub fn agent() -> Value {
+    pod("agent", 0).with(agent_labels())
+}
+
+/// A pod's or a node's `Ready` condition, which last changed at `second`.
+pub fn readiness(status: &str, second: i64) -> Value {
+    json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": at(second)}]}})
+}

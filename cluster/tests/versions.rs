@@ -1,0 +1,108 @@
+//! Watches, re-reads and relists write one cache side by side. The newer copy wins, whichever comes later.
+
+#![allow(clippy::unwrap_used)]
+
+use jiff::Timestamp;
+use portdrift_cluster::{
+    Cluster, Listing, Query,
+    object::{Object, ObjectKind},
+};
+use serde_json::json;
+
+const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+fn pod(uid: &str, node: &str, version: u64) -> Object {
+    let metadata = json!({"namespace": "shop", "name": "web-0", "uid": uid, "resourceVersion": version.to_string()});
+    Object::parse(ObjectKind::Pod, json!({"metadata": metadata, "spec": {"nodeName": node}})).unwrap()
+}
+
+/// An object called n1, whose UID shows its version.
+fn object(kind: ObjectKind, version: u64) -> Object {
+    let metadata = json!({"name": "n1", "uid": format!("v{version}"), "resourceVersion": version.to_string()});
+    Object::parse(kind, &json!({"metadata": metadata})).unwrap()
+}
+
+fn cluster(objects: impl IntoIterator<Item = Object>) -> Cluster {
+    let mut cluster = Cluster::new(NOW);
+    objects.into_iter().for_each(|object| cluster.apply(object, NOW));
+    cluster
+}
+
+fn answer(cluster: &mut Cluster, mut listing: Listing, objects: Vec<Object>, version: Option<u64>) {
+    objects.into_iter().for_each(|object| listing.add(cluster, object, NOW));
+    listing.finish(cluster, version, NOW);
+}
+
+fn pods(cluster: &Cluster) -> Vec<String> {
+    let mut pods: Vec<_> =
+        cluster.pods.all().map(|it| format!("{} {}", it.uid, it.node.as_deref().unwrap_or("-"))).collect();
+    pods.sort();
+    pods
+}
+
+fn uid(cluster: &Cluster, kind: ObjectKind) -> Option<&str> {
+    match kind {
+        ObjectKind::Node => cluster.nodes.get("n1").map(|node| node.uid.as_str()),
+        _ => cluster.reports.get("n1").map(|report| report.uid.as_str()),
+    }
+}
+
+#[test]
+fn a_relist_removes_a_pod_whose_name_lives_on_elsewhere() {
+    let mut cluster = cluster([pod("old", "n1", 5)]);
+    answer(&mut cluster, Listing::relist(ObjectKind::Pod), vec![pod("new", "n2", 9)], None);
+    assert_eq!(pods(&cluster), ["new n2"]);
+    assert!(cluster.pods.has_departed("old"));
+}
+
+#[test]
+fn a_late_deletion_spares_the_next_pod_of_that_name() {
+    let mut cluster = cluster([pod("old", "n1", 5), pod("new", "n1", 9)]);
+    cluster.delete(pod("old", "n1", 7), NOW);
+    assert_eq!(pods(&cluster), ["new n1"]);
+}
+
+#[test]
+fn a_reread_removes_a_pod_whose_deletion_was_missed_and_spares_a_newer_one() {
+    let after_an_empty_list = |version| {
+        let mut cluster = cluster([pod("web", "n1", version)]);
+        let listing = Listing::reread(&cluster, Query::PodsOn("n1".into()));
+        answer(&mut cluster, listing, vec![], Some(50));
+        // The watch is behind, and brings the pod once more.
+        cluster.apply(pod("web", "n1", version), NOW);
+        pods(&cluster).len()
+    };
+    assert_eq!((after_an_empty_list(49), after_an_empty_list(51)), (0, 1));
+}
+
+#[test]
+fn a_slow_reread_undoes_nothing_that_the_watch_has_brought() {
+    for kind in [ObjectKind::Node, ObjectKind::PortReport] {
+        let race = |meanwhile: fn(&mut Cluster, Object, Timestamp), answered: Option<u64>| {
+            let mut cluster = cluster([object(kind, 5)]);
+            let listing = Listing::reread(&cluster, Query::object(kind, "", "n1"));
+            meanwhile(&mut cluster, object(kind, 9), NOW);
+            answer(&mut cluster, listing, Vec::from_iter(answered.map(|version| object(kind, version))), None);
+            uid(&cluster, kind).map(str::to_owned).unwrap_or_default()
+        };
+        assert_eq!([race(Cluster::apply, Some(7)), race(Cluster::apply, Some(11))], ["v9", "v11"], "{kind}");
+        assert_eq!([race(Cluster::delete, Some(7)), race(Cluster::delete, Some(11))], ["", "v11"], "{kind}");
+        assert_eq!([race(Cluster::apply, None), race(|_, _, _| {}, None)], ["v9", ""], "{kind}");
+    }
+}
+
+#[test]
+fn a_relist_takes_versions_back_as_a_restored_etcd_does() {
+    let mut cluster = cluster([object(ObjectKind::Node, 900), pod("web", "n1", 900), pod("gone", "n2", 901)]);
+    cluster.delete(pod("gone", "n2", 902), NOW);
+    answer(&mut cluster, Listing::relist(ObjectKind::Node), vec![object(ObjectKind::Node, 5)], None);
+    answer(&mut cluster, Listing::relist(ObjectKind::Pod), vec![pod("web", "", 5), pod("gone", "n2", 4)], None);
+    assert_eq!((uid(&cluster, ObjectKind::Node), pods(&cluster)), (Some("v5"), vec!["gone n2".into(), "web -".into()]));
+
+    cluster.apply(object(ObjectKind::Node, 6), NOW);
+    cluster.apply(pod("web", "n1", 7), NOW);
+    assert_eq!(
+        (uid(&cluster, ObjectKind::Node), pods(&cluster)),
+        (Some("v6"), vec!["gone n2".into(), "web n1".into()])
+    );
+}
