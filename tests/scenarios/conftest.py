@@ -10,8 +10,10 @@ import time
 
 import pytest
 
+from harness.lab import Host
 from harness.namespace import Namespace
 from harness.portdrift import CONTROLLER_ON_N1, Portdrift
+from harness.wait import until
 
 SPARE_NODES = ["n3", "n4", "n5"]
 WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
@@ -48,7 +50,7 @@ def n2(lab):
 
 
 @pytest.fixture
-def spare(lab, portdrift):
+def spare(lab, shop, portdrift):
     for name in itertools.cycle(SPARE_NODES):
         with open(lab.state / f"{name}.lock", "w") as lock:
             try:
@@ -57,7 +59,23 @@ def spare(lab, portdrift):
                 time.sleep(0.3)
                 continue
             yield lab.node(name)
+            empty(lab.node(name), shop, portdrift)
             return
+
+
+def empty(node: Host, shop: Namespace, portdrift: Portdrift) -> None:
+    """A pod that stopped later would leak its rules if the next borrower had taken portmap out of the CNI chain."""
+    shop.api.delete("pods", namespace=shop.name)
+
+    def is_empty() -> bool:
+        assert shop.api.items("pods", shop.name, fields=f"spec.nodeName={node.name}") == []
+        # A force-deleted pod has left the API before its rules go.
+        rules = node.shell("iptables-save -t nat; ip6tables-save -t nat")
+        assert "-A CNI-HOSTPORT-DNAT" not in rules, rules
+        assert portdrift.alarms(node=node.name) == []
+        return True
+
+    until(is_empty, f"{node.name} to have no pod, rule or finding of this scenario")
 
 
 @pytest.fixture
