@@ -1,9 +1,12 @@
 """The API server, or the way to it, fails."""
 
+import time
+
 import pytest
 
-from harness.manifests import pod
-from harness.portdrift import CONTROLLER_ON_N1, Portdrift
+from harness.manifests import CALICO_ADDRESS, pod
+from harness.portdrift import CONTROLLER_ON_N1, Portdrift, apply_remedy
+from harness.portmap import PortmapRules
 from harness.wait import until
 from harness.witness import HEALTHY_PORT
 
@@ -16,41 +19,81 @@ def portdrift(lab):
     return portdrift
 
 
-def requests_seen(lab):
-    return (lab.state / "lossy-watch.log").read_text().splitlines()
+def test_the_controllers_own_watch_misses_a_pod(lab, portdrift, witness):
+    """To the controller, the pod's sandbox is an orphan until it reads the node's pods again."""
+    began = time.time()
+    witness.shop.start(pod("missed", "n1", 9000, labels={"lab/lose-add": ""}))
 
+    def knows_the_pod():
+        witness.sees_nothing_false()
+        return portdrift.get(f"/why/{witness.shop.name}/missed").status == 200
 
-def test_the_controllers_own_watch_misses_a_deletion(n2, witness):
-    witness.shop.start(pod("gone", "n2", 9000, labels={"lab/lose-delete": ""}))
+    until(knows_the_pod, "the controller to learn of the pod", within=60)
+    assert any("fieldSelector=spec.nodeName=n1" in request.path for request in lab.requests(began))
     witness.watches(5)
 
-    # The controller's cache now has a running pod whose rule is gone.
-    witness.shop.delete_pod("gone", force=True)
-    until(lambda: "--dports 9000 " not in n2.run("iptables-save", "-t", "nat").stdout, "the rule to go")
-
-    witness.watches(25)
-    witness.recovers()
+    lab.api.patch("pods", "missed", {"metadata": {"labels": {"lab/lose-add": None}}}, witness.shop.name)
+    witness.shop.delete_pod("missed")
 
 
-def test_every_watch_expires(lab, witness):
-    before = len(requests_seen(lab))
+def test_every_watch_expires(lab, portdrift, witness):
+    def is_known(name):
+        return portdrift.get(f"/why/{witness.shop.name}/{name}").status == 200
 
-    lab.lossy_fault("expire")
+    # Nothing is in doubt about a pod that no scheduler takes, so only a new list can tell of it.
+    witness.shop.create(pod("early", schedulerName="none"))
+    until(lambda: is_known("early"), "the controller to see the pod")
+    lab.lossy_fault("mute?pods,nodes")
+    try:
+        witness.shop.delete_pod("early")
+        witness.shop.create(pod("late", schedulerName="none"))
+        lab.api.patch("nodes", "n1", {"metadata": {"annotations": {CALICO_ADDRESS: "10.77.0.99/24"}}})
+        witness.watches(2)
+        assert (is_known("early"), is_known("late")) == (True, False)
+    finally:
+        lab.lossy_fault("expire")
 
-    until(lambda: any("/pods?" in line for line in requests_seen(lab)[before:]), "the controller to list again")
-    witness.recovers()
+    until(lambda: is_known("late") and not is_known("early"), "the controller to list the pods again")
+    stale = portdrift.finds("NodeAnnotationStale", node="n1")
+    lab.api.patch("nodes", "n1", {"metadata": {"annotations": {CALICO_ADDRESS: None}}})
+    portdrift.clears(stale)
+    portdrift.keeps(witness.finding)
 
 
+@pytest.mark.full
+def test_a_pod_moves_under_its_name_while_the_watch_is_down(lab, portdrift, witness):
+    n1, shop = lab.node("n1"), witness.shop
+    uid = shop.start(pod("web-0", "n1", 9001, terminationGracePeriodSeconds=1))["metadata"]["uid"]
+    rules = PortmapRules.of(n1, 9001)
+    until(lambda: uid in str(lab.api.read("portreports", "n1")), "the report to list the pod")
+
+    lab.lossy_fault("mute?pods")
+    try:
+        shop.delete_pod("web-0")
+        rules.leak()
+        shop.start(pod("web-0", "n2", 9001))
+    finally:
+        lab.lossy_fault("expire")
+    assert "--dports 9001 " in n1.run("iptables-save", "-t", "nat").stdout
+
+    leak = portdrift.finds("LeakedMapping", node="n1", port=9001)
+
+    apply_remedy(n1, leak)
+    portdrift.clears(leak)
+
+
+@pytest.mark.full
 def test_every_request_is_answered_with_429(lab, witness):
-    before = len(requests_seen(lab))
+    began = time.time()
 
     lab.lossy_fault("throttle?15")
     witness.watches(15)
 
-    assert 0 < len(requests_seen(lab)) - before < 300, "three clients try again, and not in a tight loop"
+    assert 0 < len(lab.requests(began)) < 300, "three clients try again, and not in a tight loop"
     witness.recovers()
 
 
+@pytest.mark.full
 def test_a_dead_webhook_fails_the_controllers_writes(lab, portdrift, witness):
     resources = ["configmaps", "events", "leases"]
     webhook = {

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from harness.manifests import pod
+from harness.manifests import CALICO_ADDRESS, pod
 from harness.wait import until
 from harness.witness import HEALTHY_PORT
 
@@ -42,6 +42,27 @@ def test_the_runtime_hangs_and_is_restarted(lab, portdrift, witness):
     assert portdrift.gaps("n2") == {}
 
 
+@pytest.mark.full
+def test_a_node_that_is_not_read_passes_for_neither_quiet_nor_repaired(portdrift, witness):
+    """The other scenarios rest on these two helpers."""
+    with witness.portdrift.lab.node("n2").serve("latecomer", HEALTHY_PORT):
+        repaired = portdrift.finds("ListenerShadowed", port=HEALTHY_PORT)
+    portdrift.clears(repaired)
+    [agent] = portdrift.pods("agent", "n2")
+
+    portdrift.signal(agent, "STOP")
+    try:
+        with pytest.raises(AssertionError, match=r"to answer|not read"):
+            portdrift.stays_quiet(1, port=HEALTHY_PORT)
+        with pytest.raises(AssertionError, match=r"to answer|not read"):
+            portdrift.clears(repaired, within=1)
+    finally:
+        portdrift.signal(agent, "CONT")
+
+    witness.recovers("AgentSilent")
+
+
+@pytest.mark.full
 def test_the_agent_is_killed(portdrift, witness):
     [agent] = portdrift.pods("agent", "n2")
 
@@ -65,15 +86,16 @@ def test_rules_change_during_the_dumps(n2, witness):
 @pytest.mark.full
 def test_the_agent_hangs_while_a_fault_waits_to_be_confirmed(lab, portdrift, witness):
     [agent] = portdrift.pods("agent", "n2")
-    calico = "projectcalico.org/IPv4Address"
 
     portdrift.signal(agent, "STOP")
-    lab.api.patch("nodes", "n2", {"metadata": {"annotations": {calico: "10.77.0.99/24"}}})
+    lab.api.patch("nodes", "n2", {"metadata": {"annotations": {CALICO_ADDRESS: "10.77.0.99/24"}}})
     try:
         silent = portdrift.finds("AgentSilent", within=120, node="n2")
-        assert portdrift.alarms() == [silent], "an old report confirms nothing"
+        assert portdrift.loses_sight_of(witness.finding)["source"] == "agent"
+        listed = {each["id"] for each in portdrift.alarms()}
+        assert listed == {silent["id"], witness.finding["id"]}, "an old report confirms nothing"
     finally:
-        lab.api.patch("nodes", "n2", {"metadata": {"annotations": {calico: None}}})
+        lab.api.patch("nodes", "n2", {"metadata": {"annotations": {CALICO_ADDRESS: None}}})
         portdrift.signal(agent, "CONT")
 
     witness.recovers("AgentSilent")

@@ -3,12 +3,15 @@
 import fcntl
 import itertools
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from harness.api import HUB_ADDRESS, Api
 from harness.network import Network
@@ -90,6 +93,15 @@ class Process:
         self.stop()
 
 
+@dataclass(frozen=True)
+class Request:
+    """A call that went through lossy-watch."""
+
+    time: float
+    method: str
+    path: str
+
+
 class Lab:
     def __init__(self, name: str) -> None:
         self.name = name
@@ -119,6 +131,10 @@ class Lab:
     def node(self, name: str) -> Host:
         return Host(self, name)
 
+    def node_names(self) -> list[str]:
+        """The nodes that have a machine behind them."""
+        return sorted(path.name for path in self.state.iterdir() if re.fullmatch(r"n\d+", path.name))
+
     @cached_property
     def api(self) -> Api:
         return Api(self.hub.network, self.state)
@@ -133,10 +149,15 @@ class Lab:
         until(lambda: self.lossy_fault("skew?0"), "lossy-watch to listen")
 
     def lossy_fault(self, fault: str) -> bool:
-        """Switch on `expire`, `throttle?SECONDS` or `skew?SECONDS`."""
+        """Switch on one of the faults that tests/lab/lossy_watch.py lists."""
         reply = self.hub.network.request(HUB_ADDRESS, LOSSY_PORT, f"/lab/{fault}", "POST", tls=self.api.tls)
         assert reply.status == 200, reply.text
         return True
+
+    def requests(self, since: float = 0) -> list[Request]:
+        """The calls to the API server that lossy-watch has had since that time."""
+        lines = re.findall(r"^([\d.]+) (\w+) (/(?!lab/).*)\n", (self.state / "lossy-watch.log").read_text(), re.M)
+        return [Request(float(at), method, unquote(path)) for at, method, path in lines if float(at) >= since]
 
     def restart_scheduler(self, *flags: str, lossy: bool = False) -> None:
         """Give the scheduler a fresh cache, and return once it is filled."""

@@ -6,6 +6,7 @@ from harness.api import Object
 
 IMAGE = "localhost/busybox:lab"
 CONTAINER_PORT = 80
+CALICO_ADDRESS = "projectcalico.org/IPv4Address"
 
 
 def pod(

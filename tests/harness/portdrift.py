@@ -2,6 +2,8 @@
 
 import json
 import os
+import secrets
+import time
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -9,12 +11,14 @@ from harness.api import HUB_ADDRESS, Object
 from harness.lab import LOSSY_PORT, Host, Lab, Result
 from harness.namespace import is_ready
 from harness.network import Reply
-from harness.wait import throughout, until
+from harness.wait import POLL_SECONDS, until
 
 NAMESPACE = "portdrift"
 HTTP_PORT, METRICS_PORT = 8080, 9090
 DEFAULT_GRACE, SHORT_GRACE = 30, 5
-SCAN_INTERVAL = 5
+SCAN_INTERVAL, ANSWER_TIME = 5, 20
+# A source can fail for a scan or two while other scenarios change the same node.
+LONGEST_PASSING_GAP = 30
 # Scenarios that break a whole node pick another one.
 CONTROLLER_ON_N1 = ("--set-json", 'controller.nodeSelector={"kubernetes.io/hostname": "n1"}')
 
@@ -48,11 +52,20 @@ def told(finding: Object) -> str:
     return "\n".join([finding["summary"], *(each["detail"] for each in finding["evidence"]), finding["remedy"]])
 
 
-class Portdrift:
-    """The chart's release in a lab. Filters are those of /drift: node, namespace, kind, severity, port."""
+def identities(findings: list[Object]) -> set[tuple[str, str]]:
+    """What must not change while a fault stands: each finding's id and `since`."""
+    return {(finding["id"], finding["since"]) for finding in findings}
 
-    def __init__(self, lab: Lab, grace: int = SHORT_GRACE) -> None:
+
+class Portdrift:
+    """The chart's release in a lab. Filters are those of /drift: node, namespace, kind, severity, port.
+
+    `nodes` are those that the scenario relies on being read: by default, all that have a machine.
+    """
+
+    def __init__(self, lab: Lab, grace: int = SHORT_GRACE, nodes: list[str] | None = None) -> None:
         self.lab, self.grace = lab, grace
+        self.nodes = lab.node_names() if nodes is None else nodes
         self._address: str | None = None
 
     def install(self, *helm_args: str) -> "Portdrift":
@@ -123,33 +136,87 @@ class Portdrift:
         """The findings above `info`."""
         return [finding for finding in self.findings(**filters) if finding["severity"] != "info"]
 
-    def gaps(self, node: str) -> dict[str, str]:
-        """The reason for each source that could not be read on `node`."""
+    def gaps(self, node: str | None) -> dict[str, str]:
+        """The reason for each source that could not be read on `node`, or with None in the cluster as a whole."""
         return {gap["source"]: gap["reason"] for gap in self.drift()["coverage"]["gaps"] if gap["node"] == node}
 
     def finds(self, kind: str, within: float = 60, **filters: object) -> Object:
-        """Wait for a finding of `kind`, and return it."""
+        """Wait for a finding of `kind` that is seen now, and return it."""
 
         def first() -> Object:
             findings = self.findings(**filters)
-            matching = [finding for finding in findings if finding["kind"] == kind]
+            matching = [finding for finding in findings if finding["kind"] == kind and "notSeen" not in finding]
             assert matching, f"findings {_summaries(findings)}, gaps {self.drift()['coverage']['gaps']}"
             return matching[0]
 
         return until(first, f"{kind} {filters}", within)
 
-    def clears(self, finding: Object, within: float = 30) -> None:
-        """Wait for `finding` to leave."""
-        until(lambda: finding["id"] not in {each["id"] for each in self.findings()}, f"{finding} to leave", within)
+    def keeps(self, finding: Object) -> Object:
+        """Assert that `finding` is listed with its id and `since`, seen or not, and return it as it is now."""
+        drift = self.drift(kind=finding["kind"])
+        listed = [each for each in drift["findings"] if each["id"] == finding["id"]]
+        is_resolved = finding["id"] in [each["id"] for each in drift["resolved"]]
+        assert listed and not is_resolved, f"{'resolved' if is_resolved else 'lost'}: {finding['summary']}"
+        assert listed[0]["since"] == finding["since"]
+        return dict(listed[0])
 
-    def stays_quiet(self, seconds: float | None = None, **filters: object) -> None:
-        """Nothing above `info`, for longer than a fault takes to show: a scan, the grace period, a second scan."""
+    def loses_sight_of(self, finding: Object, within: float = 60) -> Object:
+        """Wait for `finding` to be marked as not seen, listed all the while. Return the gap that hides it."""
+        deadline = time.monotonic() + within
+        while "notSeen" not in (current := self.keeps(finding)):
+            assert time.monotonic() < deadline, f"still seen after {within:.0f} s: {current}"
+            time.sleep(POLL_SECONDS)
+        gap = dict(current["notSeen"]["gap"])
+        until(lambda: gap in self.drift()["coverage"]["gaps"], f"{gap} to be among the gaps", within=10)
+        return gap
 
-        def check() -> None:
-            alarms = self.alarms(**filters)
+    def clears(self, finding: Object, within: float = 30, despite: str = "") -> None:
+        """Wait for `finding` to be resolved, on a node that is read. `despite` is a source that may be a gap."""
+        nodes = [node for node in self.nodes if node == finding["node"]]
+
+        def is_resolved() -> bool:
+            drift = self.drift(kind=finding["kind"])
+            assert finding["id"] not in [each["id"] for each in drift["findings"]], "it is still listed"
+            assert finding["id"] in [each["id"] for each in drift["resolved"]], "it is gone, but not resolved"
+            assert not (gaps := _gaps(drift, nodes, despite)), f"not read: {gaps}"
+            return True
+
+        until(is_resolved, f"{finding} to be resolved", within)
+        self._await_scans(nodes)
+
+    def stays_quiet(self, seconds: float | None = None, despite: str = "", **filters: object) -> None:
+        """Nothing above `info`, for longer than a fault takes to show: a scan, the grace period, a second scan.
+
+        Only time in which the nodes are read counts. `despite` is a source that may be a gap.
+        """
+        nodes = [str(filters["node"])] if "node" in filters else self.nodes
+        quiet, unread, last = 0.0, 0.0, time.monotonic()
+        while quiet < (seconds or self.grace + 3 * SCAN_INTERVAL):
+            time.sleep(POLL_SECONDS)
+            drift = self.drift(**filters)
+            alarms = [finding for finding in drift["findings"] if finding["severity"] != "info"]
             assert not alarms, f"false alarm: {json.dumps(alarms, indent=1)}"
+            elapsed, last = time.monotonic() - last, time.monotonic()
+            if gaps := _gaps(drift, nodes, despite):
+                unread += elapsed
+                assert unread < LONGEST_PASSING_GAP, f"quiet, but not read: {gaps}"
+            else:
+                quiet += elapsed
+        self._await_scans(nodes)
 
-        throughout(seconds or self.grace + 3 * SCAN_INTERVAL, check)
+    def _await_scans(self, nodes: list[str]) -> None:
+        """An agent that hangs is no gap until it is asked for a scan, so ask."""
+        request = {"spec": {"scanRequest": {"nonce": secrets.token_hex(8)}}}
+        asked = {node: self.lab.api.patch("portreports", node, request)["metadata"]["generation"] for node in nodes}
+
+        def has_answered(node: str) -> bool:
+            return bool(self.lab.api.read("portreports", node)["status"]["observedGeneration"] >= asked[node])
+
+        until(lambda: all(map(has_answered, nodes)), f"the agents of {nodes} to answer", ANSWER_TIME)
+
+
+def _gaps(drift: Object, nodes: list[str], despite: str) -> list[Object]:
+    return [gap for gap in drift["coverage"]["gaps"] if gap["node"] in (None, *nodes) and gap["source"] != despite]
 
 
 def _summaries(findings: list[Object]) -> list[str]:

@@ -1,7 +1,7 @@
 """A planted fault beside healthy pods. Whatever else breaks, /drift must show that fault and no other."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from harness.api import Object
@@ -20,7 +20,7 @@ class Witness:
     finding: Object
 
     def sees_nothing_false(self, *allowed_kinds: str) -> None:
-        """/drift may be down, or lack the planted finding. It must not show another."""
+        """/drift may be down. It must not show another finding."""
         try:
             alarms = self.portdrift.alarms()
         except (AssertionError, OSError):
@@ -30,9 +30,14 @@ class Witness:
             raise FalseAlarm(false)
 
     def watches(self, seconds: float | None = None, *allowed_kinds: str) -> None:
-        """By default for longer than a finding takes to show."""
-        seconds = seconds or self.portdrift.grace + 2 * SCAN_INTERVAL
-        throughout(seconds, lambda: self.sees_nothing_false(*allowed_kinds))
+        """The planted finding stays listed, and no other comes. By default for longer than one takes to show."""
+
+        def check() -> None:
+            self.sees_nothing_false(*allowed_kinds)
+            with suppress(OSError):
+                self.portdrift.keeps(self.finding)
+
+        throughout(seconds or self.portdrift.grace + 2 * SCAN_INTERVAL, check)
 
     def recovers(self, *allowed_kinds: str, within: float = 120) -> None:
         """The planted finding is there alone, under its id, and a new fault is still found."""
@@ -41,11 +46,12 @@ class Witness:
             self.sees_nothing_false(*allowed_kinds)
             drift = self.portdrift.drift()
             assert [each["id"] for each in self.portdrift.alarms()] == [self.finding["id"]], drift
+            assert not any("notSeen" in each for each in drift["findings"]), drift
             assert drift["coverage"]["audited"] == drift["coverage"]["nodes"], drift
             return True
 
         until(is_as_before, "the planted finding alone, on a cluster that is audited in full", within)
-        # A controller that went deaf would pass so far.
+        # A controller whose watches had stopped would pass so far.
         with self.portdrift.lab.node(self.finding["node"]).serve("latecomer", HEALTHY_PORT):
             fresh = self.portdrift.finds("ListenerShadowed", within, port=HEALTHY_PORT)
         self.portdrift.clears(fresh)

@@ -8,7 +8,12 @@ kubernetes/kubernetes#66568 reported. Labels choose what a watch loses, for pods
 
 Other faults are switched with a POST:
 
+    /lab/mute?R,R           drop every event of these resources, such as pods,nodes, until the next expire
     /lab/expire             end every open watch with 410 Gone
+    /lab/fail-watches?R=N   end each watch of the resource R at once, with an ERROR event of code N
+    /lab/slow-lists?R=N     hold each page of a list of R for N seconds
+    /lab/hang?R=N           hold each call to an object of R for N seconds, and then drop it
+    /lab/reset              switch off the last three
     /lab/throttle?N         answer every request with 429 for N seconds, and end the open watches
     /lab/skew?N             add N seconds to the timestamps in each PortReport status written
 
@@ -37,12 +42,17 @@ class Faults:
     throttled_until: float = 0
     skew: timedelta = timedelta()
     expiries: int = 0
-    watches: set[socket.socket] = field(default_factory=set)
+    muted: set[str] = field(default_factory=set)
+    failing_watches: dict[str, int] = field(default_factory=dict)
+    slow_lists: dict[str, int] = field(default_factory=dict)
+    hanging: dict[str, int] = field(default_factory=dict)
+    watches: dict[socket.socket, str] = field(default_factory=dict)
 
-    def end_watches(self) -> None:
-        for upstream in list(self.watches):
-            with contextlib.suppress(OSError):
-                socket.socket.shutdown(upstream, socket.SHUT_RDWR)
+    def end_watches(self, only: str | None = None) -> None:
+        for upstream, resource in list(self.watches.items()):
+            if only in (None, resource):
+                with contextlib.suppress(OSError):
+                    socket.socket.shutdown(upstream, socket.SHUT_RDWR)
 
 
 FAULTS = Faults()
@@ -73,20 +83,39 @@ class Proxy(BaseHTTPRequestHandler):
     def serve(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         print(f"{time.time():.3f} {self.command} {self.path}\n", end="", flush=True)
+        # In a call to a collection the resource comes last, and in a call to an object before the name.
+        *_, parent, self.resource = self.path.partition("?")[0].split("/")
         if self.path.startswith("/lab/"):
             self.switch_fault()
         elif time.monotonic() < FAULTS.throttled_until:
             self.answer(429, "TooManyRequests")
+        elif parent in FAULTS.hanging:
+            time.sleep(FAULTS.hanging[parent])
+            self.close_connection = True
         else:
+            if self.command == "GET" and "watch=true" not in self.path:
+                time.sleep(FAULTS.slow_lists.get(self.resource, 0))
             self.forward(body)
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     def switch_fault(self) -> None:
-        match self.path.removeprefix("/lab/").split("?"):
+        match re.split("[?=]", self.path.removeprefix("/lab/")):
+            case ["mute", resources]:
+                FAULTS.muted = set(resources.split(","))
             case ["expire"]:
                 FAULTS.expiries += 1
                 FAULTS.end_watches()
+                FAULTS.muted = set()
+            case ["fail-watches", resource, code]:
+                FAULTS.failing_watches[resource] = int(code)
+                FAULTS.end_watches(resource)
+            case ["slow-lists", resource, seconds]:
+                FAULTS.slow_lists[resource] = int(seconds)
+            case ["hang", resource, seconds]:
+                FAULTS.hanging[resource] = int(seconds)
+            case ["reset"]:
+                FAULTS.failing_watches, FAULTS.slow_lists, FAULTS.hanging = {}, {}, {}
             case ["throttle", seconds]:
                 FAULTS.throttled_until = time.monotonic() + float(seconds)
                 FAULTS.end_watches()
@@ -126,15 +155,21 @@ class Proxy(BaseHTTPRequestHandler):
             self.write_chunk(b"")
 
     def relay_watch(self, upstream: socket.socket, events: http.client.HTTPResponse) -> None:
+        if code := FAULTS.failing_watches.get(self.resource):
+            return self.write_error(code)
         expiries = FAULTS.expiries
-        FAULTS.watches.add(upstream)
+        FAULTS.watches[upstream] = self.resource
         with contextlib.suppress(OSError, http.client.HTTPException):
             for line in events:
-                if line.endswith(b"\n") and not is_lost(line):
+                if line.endswith(b"\n") and self.resource not in FAULTS.muted and not is_lost(line):
                     self.write_chunk(line)
-        FAULTS.watches.discard(upstream)
+        del FAULTS.watches[upstream]
         if FAULTS.expiries != expiries:
-            self.write_chunk(json.dumps({"type": "ERROR", "object": status(410, "Expired")}).encode() + b"\n")
+            self.write_error(410)
+
+    def write_error(self, code: int) -> None:
+        event = {"type": "ERROR", "object": status(code, "Expired" if code == 410 else "InternalError")}
+        self.write_chunk(json.dumps(event).encode() + b"\n")
 
     def write_chunk(self, data: bytes) -> None:
         self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))

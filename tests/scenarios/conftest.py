@@ -30,7 +30,7 @@ def lab(shared_lab):
 
 @pytest.fixture
 def portdrift(lab):
-    return Portdrift(lab)
+    return Portdrift(lab, nodes=[name for name in lab.node_names() if name not in SPARE_NODES])
 
 
 @pytest.fixture
@@ -58,6 +58,7 @@ def spare(lab, shop, portdrift):
             except BlockingIOError:
                 time.sleep(0.3)
                 continue
+            portdrift.nodes = [name]
             yield lab.node(name)
             empty(lab.node(name), shop, portdrift)
             return

@@ -3,7 +3,7 @@
 import pytest
 
 from harness.manifests import host_network_pod, pod, workload
-from harness.portdrift import CONTROLLER_ON_N1, DEFAULT_GRACE, NAMESPACE, Portdrift, apply_remedy, told
+from harness.portdrift import CONTROLLER_ON_N1, DEFAULT_GRACE, NAMESPACE, Portdrift, apply_remedy, identities, told
 from harness.portmap import PortmapRules
 from harness.wait import throughout, until
 
@@ -157,14 +157,17 @@ def test_a_node_loses_its_agent(lab, shop, n2, port, portdrift):
 
         silent = portdrift.finds("AgentSilent", node="n2")
         assert silent["severity"] == "warning"
-        assert portdrift.alarms(node="n2") == [silent]
-        assert portdrift.gaps("n2")
+        gap = portdrift.loses_sight_of(shadowed)
+        assert (gap["node"], gap["source"]) == ("n2", "agent")
+        assert identities(portdrift.alarms(node="n2")) == identities([silent, shadowed])
+        assert portdrift.drift(node="n2")["notSeen"] == 1
+        assert portdrift.metrics()['portdrift_findings_not_seen{kind="ListenerShadowed",severity="critical"}'] == 1
         assert portdrift.drift()["coverage"]["audited"] == 1
 
         n2.run("ctr", "-n", "k8s.io", "images", "import", "/run/portdrift.tar")
         replace_agent()
         portdrift.clears(silent)
-        assert portdrift.finds("ListenerShadowed", port=port)["id"] == shadowed["id"]
+        assert identities([portdrift.finds("ListenerShadowed", port=port)]) == identities([shadowed])
 
 
 def assert_empty(findings):

@@ -18,7 +18,7 @@ def test_the_runtime_is_a_gap_and_healthy_pods_are_quiet(shop, n1, port, portdri
     shop.start(pod("web", "n1", port))
     assert n1.who_answers(port) == "web"
 
-    portdrift.stays_quiet(port=port)
+    portdrift.stays_quiet(despite="runtime", port=port)
     assert "runtime" in portdrift.gaps("n1")
 
 
