@@ -6,7 +6,7 @@ from deploy.chart import set_json
 from harness.lab import running_lab
 from harness.manifests import host_network_pod
 from harness.namespace import Namespace
-from harness.portdrift import Portdrift
+from harness.portdrift import Portdrift, cli_json
 from harness.wait import until
 
 pytestmark = pytest.mark.full
@@ -56,6 +56,15 @@ def test_an_upgrade_with_rules_accepts_only_what_they_match(portdrift):
     metrics = portdrift.metrics()
     assert metrics["portdrift_ignored_findings"] == 1
     assert metrics['portdrift_findings{kind="PortSquatted",severity="critical"}'] == 1
+
+
+def test_check_applies_the_rules_of_the_chart(portdrift):
+    portdrift.install(*set_json({"ignore": [MATCH]}))
+
+    drift = cli_json(portdrift.lab.hub, "check", "--grace=2s")
+
+    squatted = [each["port"]["number"] for each in drift["findings"] if each["kind"] == "PortSquatted"]
+    assert (squatted, drift["ignored"]) == ([8002], 1)
 
 
 @pytest.mark.parametrize("accepted", ["UndeclaredPort,PortSquatted", "*"])

@@ -5,7 +5,7 @@ import json
 from harness.manifests import pod
 from harness.portdrift import apply_remedy, told
 from harness.portmap import PortmapRules, without_portmap
-from harness.wait import until
+from harness.wait import throughout, until
 
 
 def test_a_leaked_rule_that_hurts_nobody_is_a_warning(shop, n2, port, portdrift):
@@ -101,20 +101,41 @@ def test_an_earlier_rule_keeps_traffic_from_the_host_port(shop, n2, port, portdr
 
 def test_a_firewall_reload_flushes_the_nat_table(shop, spare, port, portdrift):
     """kubernetes/kubernetes#93091"""
-    shop.start(pod("web", spare.name, port))
+    ports = {"web": port, "api": port + 5000, "db": port + 10000}
+    for app, number in ports.items():
+        shop.create(pod(app, spare.name, number))
+    for app in ports:
+        shop.ready_pod(app)
 
     spare.shell("iptables -w -t nat -F; iptables -w -t nat -X")
     # kube-proxy writes its rules again after a reload, and portmap does not.
     spare.lab.command("restart", f"{spare.name}/proxy")
     assert spare.who_answers(port) is None
 
-    finding = portdrift.finds("MissingMapping", port=port)
-    assert "flush" in told(finding)
+    findings = [portdrift.finds("MissingMapping", port=number) for number in ports.values()]
+    assert [finding["pod"]["name"] for finding in findings] == list(ports)
+    assert all("flush" in told(finding) for finding in findings)
+    [group] = [each for each in portdrift.drift(node=spare.name)["groups"] if each["id"] == findings[0]["group"]]
+    assert (group["findings"], group["pods"], group["nodes"]) == (3, 3, 1)
+    assert {finding["group"] for finding in findings} == {group["id"]}
 
-    shop.delete_pod("web")
+    def events():
+        missing = shop.api.items("events", fields="reason=MissingMapping")
+        on_node = [each for each in missing if each["involvedObject"]["name"] == spare.name]
+        return on_node + [each for each in missing if each["metadata"]["namespace"] == shop.name]
+
+    def are_one():
+        assert len(events()) == 1
+
+    until(events, "an Event")
+    throughout(3, are_one)
+
+    for app in ports:
+        shop.delete_pod(app)
     shop.start(pod("web", spare.name, port))
     assert spare.who_answers(port) == "web"
-    portdrift.clears(finding)
+    for finding in findings:
+        portdrift.clears(finding)
 
 
 def test_portmap_is_not_in_the_cni_chain(shop, spare, port, portdrift):
@@ -142,10 +163,33 @@ def test_a_rule_that_cannot_be_decoded_is_a_gap_and_no_finding(shop, spare, port
         assert spare.who_answers(port) == "web"
 
         until(lambda: "u32" in str(portdrift.gaps(spare.name)), "a gap that names the match", within=30)
-        portdrift.stays_quiet(port=port)
+        [source] = portdrift.gaps(spare.name)
+        portdrift.stays_quiet(despite=source, port=port)
         shop.delete_pod("web")
     finally:
         spare.shell(f"iptables -w -t nat -D {odd}")
+
+
+def test_a_finding_that_an_undecoded_rule_hides_is_kept(shop, spare, port, portdrift):
+    shop.start(pod("web", spare.name, port))
+    rules = PortmapRules.of(spare, port)
+    rules.remove()
+    finding = portdrift.finds("MissingMapping", port=port)
+
+    odd = "PREROUTING -p tcp -m u32 --u32 '0>>22&0x3C@0&0xFFFF=9' -j DNAT --to-destination 10.78.0.9:80"
+    spare.shell(f"iptables -w -t nat -I {odd}")
+    try:
+        assert spare.who_answers(port) is None
+
+        gap = portdrift.loses_sight_of(finding)
+        assert gap["node"] == spare.name and "u32" in gap["reason"]
+        throughout(8, lambda: portdrift.keeps(finding))
+        rules.restore()
+    finally:
+        spare.shell(f"iptables -w -t nat -D {odd}")
+
+    assert spare.who_answers(port) == "web"
+    portdrift.clears(finding)
 
 
 def test_a_static_pod_is_matched_with_its_mirror(shop, n2, port, portdrift):

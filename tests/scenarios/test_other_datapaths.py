@@ -12,7 +12,7 @@ import pytest
 
 from harness.manifests import pod
 from harness.portdrift import apply_remedy
-from harness.portmap import without_portmap
+from harness.portmap import PortmapRules, without_portmap
 from harness.wait import until
 
 ENTRY_CHAINS = """
@@ -71,7 +71,10 @@ def sandbox_id(node, pod):
     return node.run("ctr", "-n", "k8s.io", "containers", "list", "-q", labels).stdout.strip()
 
 
-@pytest.mark.parametrize("datapath", [PortmapNftables, CrioNftables, CrioIptables])
+@pytest.mark.parametrize(
+    "datapath",
+    [PortmapNftables, *(pytest.param(each, marks=pytest.mark.full) for each in (CrioNftables, CrioIptables))],
+)
 def test_a_rule_is_quiet_while_its_pod_runs_and_a_leak_afterwards(shop, spare, port, portdrift, datapath):
     spare.shell(datapath.setup)
     try:
@@ -88,6 +91,30 @@ def test_a_rule_is_quiet_while_its_pod_runs_and_a_leak_afterwards(shop, spare, p
         portdrift.clears(finding)
     finally:
         spare.shell(datapath.teardown)
+
+
+@pytest.mark.full
+def test_a_leak_in_iptables_and_the_new_pods_rule_in_nftables_share_a_priority(shop, spare, port, portdrift):
+    shop.start(pod("old", spare.name, port, host_ip="0.0.0.0"))
+    rules = PortmapRules.of(spare, port)
+    shop.delete_pod("old")
+    spare.shell(PortmapNftables.setup)
+    try:
+        with without_portmap(spare):
+            web = shop.start(pod("web", spare.name, port, host_ip="0.0.0.0"))
+            spare.shell(PortmapNftables.rule(port, web, sandbox_id(spare, web)))
+            rules.leak()
+            assert spare.who_answers(port) == "web", "of two chains at one priority, the later comes first"
+
+            finding = portdrift.finds("LeakedMapping", port=port)
+            apply_remedy(spare, finding)
+            portdrift.clears(finding)
+            shop.delete_pod("web")
+    finally:
+        spare.shell(PortmapNftables.teardown)
+
+    assert "ambiguous" in finding["summary"]
+    assert finding["severity"] == "warning"
 
 
 def test_dockers_published_port_is_listed_and_is_no_leak(shop, n2, port, portdrift):
@@ -164,5 +191,5 @@ def test_a_cilium_entry_belongs_to_a_recreated_pods_old_uid(shop, spare, port, p
 
         agent.stop()
         until(lambda: "cilium" in portdrift.gaps(spare.name), "a gap for Cilium", within=30)
-        portdrift.stays_quiet(port=port)
+        portdrift.stays_quiet(despite="cilium", port=port)
         shop.delete_pod("web")

@@ -3,6 +3,7 @@
 import json
 import time
 
+from harness import manifests
 from harness.api import Object
 from harness.lab import Lab
 from harness.namespace import Namespace
@@ -27,6 +28,15 @@ def plant_ghost_pod(shop: Namespace, pod: Object) -> None:
 def plant_ghost_node(lab: Lab, name: str) -> None:
     paper.add_nodes(lab.api, paper.node(name, LOSE_DELETE))
     lab.api.delete("nodes", name)
+
+
+def plant_stale_port(lab: Lab, shop: Namespace, node: str, port: int) -> None:
+    """The pod `web` then waits for a port that is free on the only node that it may use."""
+    paper.add_nodes(lab.api, paper.node(node))
+    plant_ghost_pod(shop, manifests.pod("ghost", host_port=port, nodeName=node))
+    settle()
+    shop.create(manifests.pod("web", node, port))
+    assert "didn't have free ports" in shop.refusal("web")
 
 
 def restart_with_long_backoff(lab: Lab) -> None:

@@ -8,11 +8,19 @@ import pytest
 from harness.lab import running_lab
 from harness.manifests import pod, workload
 from harness.portdrift import Portdrift, told
-from harness.wait import throughout, until
+from harness.wait import throughout
 from scheduler.asking import node_of, refused_pod
 from scheduler.needs import requesting
 from scheduler.paper import add_nodes, keep_nodes_alive, node
-from scheduler.stale import LOSE_ADD, LOSE_DELETE, plant_ghost_node, plant_ghost_pod, restart_with_long_backoff, settle
+from scheduler.stale import (
+    LOSE_ADD,
+    LOSE_DELETE,
+    plant_ghost_node,
+    plant_ghost_pod,
+    plant_stale_port,
+    restart_with_long_backoff,
+    settle,
+)
 
 POOL = {"pool": "edge"}
 
@@ -53,13 +61,45 @@ class TestFromRefusals:
         finding = portdrift.finds("SchedulerStaleCache", namespace=shop.name)
         assert (finding["node"], finding["severity"], finding["confidence"]) == ("haunted", "critical", "suspected")
         assert portdrift.alarms(namespace=shop.name) == [finding], "two replicas wait, for one cause"
-        until(lambda: why(refused_pod(shop, "web"))["verdict"] == "SchedulerWrong", "the scheduler's backoff to pass")
-        why.text(refused_pod(shop, "web"))
+        assert portdrift.document(f"/why/{shop.name}/{finding['pod']['name']}")["verdict"] == "SchedulerWrong"
+        assert why.text(refused_pod(shop, "web")).startswith("The scheduler is wrong")
 
         lab.restart_scheduler()
         assert node_of(shop, "web") == "haunted"
         portdrift.clears(finding)
 
+    def test_a_new_label_on_the_node_changes_no_verdict(self, lab, shop, portdrift):
+        plant_stale_port(lab, shop, "haunted", 8080)
+        finding = portdrift.finds("SchedulerStalePorts", namespace=shop.name)
+
+        lab.api.patch("nodes", "haunted", {"metadata": {"labels": {"rack": "7"}}})
+
+        def both_agree():
+            portdrift.keeps(finding)
+            assert portdrift.document(f"/why/{shop.name}/web")["verdict"] == "SchedulerWrong"
+
+        throughout(8, both_agree)
+
+    @pytest.mark.full
+    def test_a_node_that_is_not_ready_for_a_moment_keeps_its_finding(self, lab, shop, portdrift, why):
+        def set_ready(is_ready):
+            conditions = [{"type": "Ready", "status": str(is_ready)}]
+            taints = None if is_ready else [{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}]
+            lab.api.patch("nodes", "haunted/status", {"status": {"conditions": conditions}})
+            lab.api.patch("nodes", "haunted", {"spec": {"taints": taints}})
+
+        plant_stale_port(lab, shop, "haunted", 8080)
+        finding = portdrift.finds("SchedulerStalePorts", namespace=shop.name)
+
+        set_ready(False)
+        throughout(10, lambda: portdrift.keeps(finding))
+        set_ready(True)
+        throughout(15, lambda: portdrift.keeps(finding))
+
+        assert "notSeen" not in portdrift.keeps(finding)
+        assert why("web")["verdict"] == "SchedulerWrong"
+
+    @pytest.mark.full
     def test_a_deleted_node_is_still_counted(self, lab, shop, portdrift):
         """kubernetes/kubernetes#94437"""
         plant_ghost_node(lab, "ghost")
@@ -88,6 +128,7 @@ class TestFromRefusals:
         assert node_of(shop, "web") == "unknown"
         portdrift.clears(finding)
 
+    @pytest.mark.full
     def test_true_refusals_and_old_messages_are_quiet(self, lab, shop, portdrift, why):
         add_nodes(lab.api, node("full"), node("leaving"))
         shop.create(requesting(pod("real", nodeName="full"), cpu="3"))
@@ -114,7 +155,7 @@ class TestFromRefusals:
         throughout(31, portdrift.drift)
 
         shop.delete_pod("holder", force=True)
-        portdrift.stays_quiet(kind="SchedulerStalePorts")
+        portdrift.stays_quiet(despite="scheduler", kind="SchedulerStalePorts")
         assert "lease has expired" in why.text("web")
         assert "scheduler" in [gap["source"] for gap in portdrift.drift()["coverage"]["gaps"]]
         lab.api.delete("leases", "kube-scheduler", "kube-system")
@@ -150,7 +191,8 @@ class TestWithProbes:
         finding = portdrift.finds("SchedulerStaleCache", namespace=shop.name)
         assert finding["confidence"] == "confirmed" and "the deleted node ghost" in told(finding)
 
-    def test_a_suspicion_from_an_old_message_is_withdrawn(self, lab, shop, portdrift):
+    @pytest.mark.full
+    def test_a_probe_shows_that_the_message_is_only_old(self, lab, shop, portdrift):
         restart_with_long_backoff(lab)
         add_nodes(lab.api, node("only"))
         shop.create(pod("holder", host_port=8080, nodeName="only"))

@@ -6,7 +6,7 @@ import pytest
 
 from harness.manifests import pod, workload
 from harness.namespace import is_ready
-from harness.portdrift import CONTROLLER_ON_N1, Portdrift, apply_remedy, told
+from harness.portdrift import CONTROLLER_ON_N1, Portdrift, apply_remedy, cli_json, told
 from harness.wait import until
 from scheduler.asking import filters, refused_pod
 
@@ -63,6 +63,23 @@ def test_a_deployment_with_one_eligible_node_cannot_surge(lab, shop, port, portd
     assert lab.node("n2").who_answers(port) == pending
 
 
+@pytest.mark.full
+def test_a_deadlock_with_min_ready_seconds_is_no_lack_of_ports(lab, shop, port, portdrift):
+    shop.start(workload("Deployment", pod("web", "n2", port, **QUICK), minReadySeconds=2))
+    until(lambda: lab.api.read("deployments", "web", shop.name)["status"].get("availableReplicas"), "a replica")
+    shop.roll("deployments", "web")
+    shop.refusal("web")
+
+    portdrift.finds("RolloutDeadlock", within=90, port=port)
+
+    drift, checked = portdrift.drift(port=port), cli_json(lab.hub, "check", "--grace=2s", "-n", shop.name)
+    kinds = [
+        [each["kind"] for each in listed] for listed in (drift["findings"] + drift["resolved"], checked["findings"])
+    ]
+    assert kinds == [["RolloutDeadlock"], ["RolloutDeadlock"]]
+
+
+@pytest.mark.full
 def test_a_daemon_set_cannot_surge(lab, shop, port, portdrift):
     """kubernetes/kubernetes#106417"""
     shop.start(workload("DaemonSet", pod("exporter", None, port, **QUICK), updateStrategy=SURGE))
@@ -85,13 +102,25 @@ def test_two_daemon_sets_want_one_port(lab, shop, port, portdrift):
 
     finding = portdrift.finds("PortsExhausted", port=port)
     assert f"DaemonSet {shop.name}/first holds it" in finding["summary"]
-    assert len(shop.pods("second")) == 2 and portdrift.alarms(namespace=shop.name) == [finding]
+    assert len(shop.pods("second")) == 2
+    assert [each["id"] for each in portdrift.alarms(namespace=shop.name)] == [finding["id"]]
+
+    def counts_both_nodes():
+        drift = portdrift.drift(port=port)
+        [current] = drift["findings"]
+        assert current["node"] is None, "no one node is at fault"
+        [group] = [each for each in drift["groups"] if each["id"] == current["group"]]
+        assert (group["findings"], group["pods"], group["nodes"]) == (1, 2, 2)
+        return True
+
+    until(counts_both_nodes, "one finding for both nodes", within=15)
 
     lab.api.delete("daemonsets", "first", shop.name)
     shop.ready_pod("second")
     portdrift.clears(finding)
 
 
+@pytest.mark.full
 def test_a_terminating_pod_holds_the_port(lab, shop, port, portdrift):
     """kubernetes/kubernetes#97227"""
     shop.start(pod("old", "n2", port, **QUICK))
@@ -103,12 +132,13 @@ def test_a_terminating_pod_holds_the_port(lab, shop, port, portdrift):
         assert f"{shop.name}/old holds it, and is Terminating" in finding["summary"]
 
         apply_remedy(lab.hub, finding)
-        portdrift.clears(finding)
+        portdrift.clears(finding, despite="api")  # the kubelet may count as silent by now
     finally:
         lab.command("thaw", "n2/kubelet")
     shop.ready_pod("web")
 
 
+@pytest.mark.full
 def test_more_replicas_than_nodes_are_one_finding(lab, shop, port, portdrift):
     shop.start(workload("Deployment", pod("web", None, port, **QUICK), replicas=6))
 
@@ -137,6 +167,7 @@ def test_rollouts_that_can_go_on_are_quiet(shop, portdrift):
     assert all(rolled_out(shop, app, 1) for app in workloads)
 
 
+@pytest.mark.full
 def test_waits_that_are_no_drift_are_quiet(lab, shop, portdrift):
     slow, reused, shared = next(PORTS), next(PORTS), next(PORTS)
     # A holder that is Terminating within its deadline.

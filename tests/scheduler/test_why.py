@@ -1,14 +1,19 @@
 """`portdrift why` on a cluster where nothing is installed and the scheduler is right."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness.manifests import pod
-from harness.portdrift import cli
+from harness.portdrift import cli, cli_json
 from scheduler.asking import details, filters, node_of
 from scheduler.needs import away_from, near, node_affinity, requesting
 from scheduler.paper import HOSTNAME, ZONE, add_nodes, node
+from scheduler.stale import settle
 
 pytestmark = pytest.mark.xdist_group("scheduler.paper")
+LONGEST_BACKOFF = 10
 MASTER = "node-role.kubernetes.io/master"
 OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
 
@@ -148,6 +153,29 @@ def test_a_pod_that_preempts_waits_for_its_victim(lab, shop, why):
     shop.refusal("web")
 
     assert "nominated for only" in why.text("web")
+
+
+def test_a_scheduler_that_is_about_to_retry_is_not_accused(lab, shop, why):
+    add_nodes(lab.api, node("only"))
+    shop.create(requesting(pod("holder", nodeName="only"), cpu="3"))
+    settle()
+    shop.create(requesting(pod("web"), cpu="2"))
+    assert "Insufficient cpu" in shop.refusal("web")
+    time.sleep(LONGEST_BACKOFF + 1)
+
+    # This stretches the moment between the holder's end and the scheduler's next try.
+    lab.command("freeze", "scheduler")
+    with ThreadPoolExecutor() as commands:
+        try:
+            shop.delete_pod("holder", force=True)
+            checked, answer = commands.submit(cli_json, lab.hub, "check", "--grace=0s"), commands.submit(why, "web")
+            time.sleep(3)
+        finally:
+            lab.command("thaw", "scheduler")
+
+    assert node_of(shop, "web") == "only"
+    accused = [each["kind"] for each in checked.result()["findings"]], answer.result()["verdict"] == "SchedulerWrong"
+    assert accused == ([], False)
 
 
 def test_a_missing_pod_is_an_error(lab):

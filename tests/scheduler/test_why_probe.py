@@ -59,6 +59,27 @@ def test_a_ghost_pod_is_placed_on_its_node(lab, lossy, shop, why):
     assert "a pod on haunted that does not exist" in answer["conclusion"]
 
 
+def test_a_pod_that_waits_for_its_volume_elsewhere_hides_no_ghost(lab, lossy, shop, why):
+    add_nodes(lab.api, node("haunted"), node("storage"))
+    storage_class = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": shop.name}}
+    lab.api.create(storage_class | {"provisioner": "example.com/slow", "volumeBindingMode": "WaitForFirstConsumer"})
+    spec = {"storageClassName": shop.name, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": 1}}}
+    shop.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec})
+    until(lambda: lab.api.items("events", shop.name, fields="reason=WaitForFirstConsumer"), "the claim to be seen")
+    shop.create(pod("db", "storage", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]))
+    until(
+        lambda: "selected-node" in str(lab.api.items("persistentvolumeclaims", shop.name)), "db to wait for its volume"
+    )
+
+    plant_ghost_pod(shop, requesting(pod("ghost", nodeName="haunted"), cpu="3"))
+    shop.create(requesting(pod("web", "haunted"), cpu="2"))
+    assert "1 Insufficient cpu" in shop.refusal("web")
+
+    answer = why("web", "--probe")
+    assert "a pod on haunted that does not exist" in answer["conclusion"], answer["probe"]
+    assert answer["verdict"] == "SchedulerWrong"
+
+
 def test_a_ghost_node_is_counted(lab, lossy, shop, why):
     add_nodes(lab.api, node("real"))
     plant_ghost_node(lab, "ghost")
@@ -108,6 +129,7 @@ def test_a_probe_preempts_nothing(lab, shop, why):
     assert "deletionTimestamp" not in shop.pods("victim")[0]["metadata"]
 
 
+@pytest.mark.full
 def test_no_probe_outlives_a_caller_that_is_killed(lab, shop):
     add_nodes(lab.api, node("only"))
     shop.create(pod("web", "nowhere", 8080))
