@@ -1,9 +1,11 @@
 """Debian's Prometheus and Alertmanager, watching a lab and calling a webhook."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from threading import Thread
 from urllib.parse import urlencode
 
@@ -11,7 +13,7 @@ import yaml
 
 from deploy.chart import only, render
 from harness.api import Object
-from harness.lab import Lab
+from harness.lab import Lab, Process
 from harness.wait import until
 
 LOOPBACK = "127.0.0.1"
@@ -19,6 +21,8 @@ PROMETHEUS_PORT, ALERTMANAGER_PORT, WEBHOOK_PORT = 9090, 9093, 9094
 
 
 class Monitoring:
+    prometheus: Process
+
     def __init__(self, lab: Lab, service_monitor: Object) -> None:
         self.lab, self.monitor = lab, service_monitor["spec"]
         self.home = lab.state / "monitoring"
@@ -40,6 +44,11 @@ class Monitoring:
         ]
         assert targets, "the ServiceMonitor selects nothing"
         (self.home / "targets.json").write_text(json.dumps(targets))
+
+    def load_rules(self, chart: Path) -> None:
+        """Reload, as the operator does when a PrometheusRule changes."""
+        shutil.copy(chart / "files/alerts.yaml", self.home / "rules.yaml")
+        self.lab.hub.run("kill", "-HUP", str(self.prometheus.pid))
 
     def query(self, expression: str) -> list[Object]:
         reply = self.lab.hub.network.request(
@@ -116,7 +125,7 @@ def monitoring(lab: Lab, docs_url: str) -> Iterator[Monitoring]:
             f"--config.file={home}/prometheus.yaml",
             f"--storage.tsdb.path={home}/tsdb",
             f"--web.listen-address={LOOPBACK}:{PROMETHEUS_PORT}",
-        ),
+        ) as stack.prometheus,
     ):
         until(lambda: stack.query("portdrift_findings"), "Prometheus to scrape the controller")
         yield stack

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Images, written straight into docker-archive files: the lab has no registry and needs no builder.
 
-# archive NAME CONFIG_JSON: pack $STATE/image-NAME/root as localhost/NAME:lab in $STATE/NAME.tar.
+# archive NAME CONFIG_JSON [TAG]: pack $STATE/image-NAME/root as localhost/NAME:TAG in $STATE/NAME.tar.
 archive() {
   local dir=$STATE/image-$1 digest
   tar -C "$dir/root" -cf "$dir/layer.tar" .
@@ -10,7 +10,7 @@ archive() {
 {"architecture": "$(architecture)", "os": "linux", "config": $2,
  "rootfs": {"type": "layers", "diff_ids": ["sha256:$digest"]}}
 END
-  echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"localhost/$1:lab\"], \"Layers\": [\"layer.tar\"]}]" \
+  echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"localhost/$1:${3:-lab}\"], \"Layers\": [\"layer.tar\"]}]" \
     >"$dir/manifest.json"
   tar -C "$dir" -cf "$STATE/$1.tar" config.json manifest.json layer.tar
   rm -r "$dir"
@@ -32,15 +32,20 @@ load() {
   for name in $(nodes); do on "$name" ctr -n k8s.io images import - <"$1" >/dev/null; done
 }
 
+# load_binary FILE TAG
+load_binary() {
+  install -D "$1" "$STATE/image-portdrift/root/portdrift"
+  archive portdrift '{"Entrypoint": ["/portdrift"], "User": "65532"}' "$2"
+  load "$STATE/portdrift.tar"
+}
+
 load_portdrift() {
   [ ! -f "$STATE/portdrift.loaded" ] || return 0
   if [ -n "${PORTDRIFT_IMAGE:-}" ]; then
     load "$PORTDRIFT_IMAGE"
   else
     [ -x "${PORTDRIFT_BIN:-}" ] || die "set PORTDRIFT_BIN to a static portdrift binary, or use tests/run"
-    install -D "$PORTDRIFT_BIN" "$STATE/image-portdrift/root/portdrift"
-    archive portdrift '{"Entrypoint": ["/portdrift"], "User": "65532"}'
-    load "$STATE/portdrift.tar"
+    load_binary "$PORTDRIFT_BIN" lab
   fi
   touch "$STATE/portdrift.loaded"
 }
