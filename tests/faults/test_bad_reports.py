@@ -8,6 +8,7 @@ from harness.manifests import host_network_pod, pod
 from harness.portdrift import cli_json
 from harness.wait import until
 
+pytestmark = pytest.mark.full
 BAD_STATUS = {
     "malformed": lambda real: {"listeners": [real | {"address": "not an address"}]},
     "oversized": lambda real: {"listeners": [real | {"address": f"10.1.{n // 250}.{n % 250}"} for n in range(6000)]},
@@ -43,7 +44,6 @@ def test_a_report_that_cannot_be_used(lab, portdrift, witness, flaw):
     portdrift.await_full_coverage()
 
 
-@pytest.mark.full
 def test_a_node_with_60000_listeners(lab, n2, portdrift, witness):
     holders = [
         n2.spawn("/usr/bin/python3", "-c", LISTEN, f"127.0.1.{1 + number // 3}", str(12000 + number % 3 * 4000))

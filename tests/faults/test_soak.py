@@ -4,10 +4,13 @@ import contextlib
 import itertools
 import time
 
+import pytest
+
 from harness.api import ApiError
 from harness.manifests import host_network_pod, pod, workload
 from harness.wait import until
 
+pytestmark = pytest.mark.full
 MEMORY_SLACK_KIB, DESCRIPTOR_SLACK = 4096, 8
 
 

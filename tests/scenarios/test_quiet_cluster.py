@@ -52,6 +52,7 @@ def test_rollouts(shop, n1, portdrift):
     until(lambda: n1.who_answers(9100) not in (None, first), "a new exporter")
 
 
+@pytest.mark.full
 def test_a_pod_waits_for_a_port_that_really_is_taken(shop, portdrift):
     """kubernetes/kubernetes#108665: once it is bound, its past refusals mean nothing."""
     shop.start(pod("holder", "n1", 8082))
@@ -70,6 +71,7 @@ def test_a_pod_waits_for_a_port_that_really_is_taken(shop, portdrift):
     portdrift.stays_quiet(10)
 
 
+@pytest.mark.full
 def test_a_scheduler_message_that_is_merely_old(lab, shop, portdrift):
     anywhere = [{"operator": "Exists"}]
     labels = {"kubernetes.io/hostname": "edge"}

@@ -7,7 +7,7 @@ from harness.portdrift import Portdrift, told
 from harness.wait import until
 
 
-@pytest.fixture(params=["iptables", "nftables"])
+@pytest.fixture(params=["iptables", pytest.param("nftables", marks=pytest.mark.full)])
 def proxy_mode(request):
     return request.param
 

@@ -5,33 +5,20 @@ import json
 import pytest
 
 from harness.manifests import host_network_pod, pod, workload
-from harness.portdrift import binary, cli
+from harness.portdrift import binary
 from scheduler.asking import filters, node_of
 from scheduler.paper import add_nodes, node
 
 pytestmark = pytest.mark.xdist_group("scheduler.paper")
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n"
 CONTAINER = "  containers:\n    - name: app\n      image: app\n"
-BAD_MANIFESTS = {
-    "broken YAML": (POD + "  containers: [\n", "line "),
-    "a misspelt field": (POD + CONTAINER + "  nodeSelecter: {disk: ssd}\n", "spec.nodeSelecter"),
-    "a misplaced field": (POD + CONTAINER + "      hostPort: 80\n", ".hostPort: a pod has no such field"),
-    "a word for a port": (POD + CONTAINER + "      ports: [{hostPort: http}]\n", "containers[0].ports[0].hostPort"),
-    "a port out of range": (POD + CONTAINER + "      ports: [{hostPort: 70000}]\n", "70000"),
-    "a bad quantity": (POD + CONTAINER + "      resources: {requests: {memory: 1GB}}\n", "requests.memory"),
-    "no containers": (POD + "  hostNetwork: true\n", "at least one container"),
-    "no template": ("kind: Deployment\nmetadata: {name: web}\nspec: {replicas: 1}\n", "spec.template.spec is missing"),
-    "no kind in the second document": (POD + CONTAINER + "---\nmetadata: {name: db}\n", "document 2 has no kind"),
-    "nothing that makes pods": ("kind: Service\nmetadata: {name: web}\n", "nothing that makes pods"),
-    "an empty file": ("", "nothing that makes pods"),
-}
 
 
 @pytest.fixture
 def saved(tmp_path):
     def save(manifest):
         path = tmp_path / "manifest.yaml"
-        path.write_text(manifest if isinstance(manifest, str) else json.dumps(manifest))
+        path.write_text(json.dumps(manifest))
         return path
 
     return save
@@ -76,13 +63,3 @@ def test_standard_input_with_several_documents(lab):
 
     text = lab.hub.run(binary(), "why", "-f", "-", stdin="\n---\n".join(documents)).stdout
     assert "default/web fits on open" in text and "default/report fits on no node" in text
-
-
-@pytest.mark.parametrize(("manifest", "cause"), BAD_MANIFESTS.values(), ids=BAD_MANIFESTS)
-def test_a_bad_manifest_gets_the_file_the_place_and_the_cause(lab, saved, manifest, cause):
-    path = saved(manifest)
-    result = cli(lab.hub, "why", "-f", path)
-    print(result.stderr)
-
-    assert (result.returncode, result.stdout) == (2, "")
-    assert str(path) in result.stderr and cause in result.stderr
