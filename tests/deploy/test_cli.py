@@ -1,4 +1,4 @@
-"""The command line's manners, against a cluster with findings."""
+"""The command line as a Unix tool, against a cluster with findings."""
 
 import json
 import os

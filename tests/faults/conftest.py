@@ -3,8 +3,8 @@
 import pytest
 
 from harness.lab import running_lab
+from harness.planted import planted_fault
 from harness.portdrift import CONTROLLER_ON_N1, Portdrift
-from harness.witness import planted_fault
 
 
 @pytest.fixture(scope="module")
@@ -19,9 +19,9 @@ def portdrift(lab):
 
 
 @pytest.fixture(scope="module")
-def witness(portdrift):
-    with planted_fault(portdrift, "n2") as witness:
-        yield witness
+def planted(portdrift):
+    with planted_fault(portdrift, "n2") as planted:
+        yield planted
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import time
 import pytest
 
 from harness.manifests import CALICO_ADDRESS, pod
+from harness.planted import HEALTHY_PORT
 from harness.portdrift import CONTROLLER_ON_N1, Portdrift, apply_remedy
 from harness.portmap import PortmapRules
 from harness.wait import until
-from harness.witness import HEALTHY_PORT
 
 
 @pytest.fixture(scope="module")
@@ -19,36 +19,36 @@ def portdrift(lab):
     return portdrift
 
 
-def test_the_controllers_own_watch_misses_a_pod(lab, portdrift, witness):
+def test_the_controllers_own_watch_misses_a_pod(lab, portdrift, planted):
     """To the controller, the pod's sandbox is an orphan until it reads the node's pods again."""
     began = time.time()
-    witness.shop.start(pod("missed", "n1", 9000, labels={"lab/lose-add": ""}))
+    planted.shop.start(pod("missed", "n1", 9000, labels={"lab/lose-add": ""}))
 
     def knows_the_pod():
-        witness.sees_nothing_false()
-        return portdrift.get(f"/why/{witness.shop.name}/missed").status == 200
+        planted.has_no_false_alarm()
+        return portdrift.get(f"/why/{planted.shop.name}/missed").status == 200
 
     until(knows_the_pod, "the controller to learn of the pod", within=60)
     assert any("fieldSelector=spec.nodeName=n1" in request.path for request in lab.requests(began))
-    witness.watches(5)
+    planted.stays_alone(5)
 
-    lab.api.patch("pods", "missed", {"metadata": {"labels": {"lab/lose-add": None}}}, witness.shop.name)
-    witness.shop.delete_pod("missed")
+    lab.api.patch("pods", "missed", {"metadata": {"labels": {"lab/lose-add": None}}}, planted.shop.name)
+    planted.shop.delete_pod("missed")
 
 
-def test_every_watch_expires(lab, portdrift, witness):
+def test_every_watch_expires(lab, portdrift, planted):
     def is_known(name):
-        return portdrift.get(f"/why/{witness.shop.name}/{name}").status == 200
+        return portdrift.get(f"/why/{planted.shop.name}/{name}").status == 200
 
     # Nothing is in doubt about a pod that no scheduler takes, so only a new list can tell of it.
-    witness.shop.create(pod("early", schedulerName="none"))
+    planted.shop.create(pod("early", schedulerName="none"))
     until(lambda: is_known("early"), "the controller to see the pod")
     lab.lossy_fault("mute?pods,nodes")
     try:
-        witness.shop.delete_pod("early")
-        witness.shop.create(pod("late", schedulerName="none"))
+        planted.shop.delete_pod("early")
+        planted.shop.create(pod("late", schedulerName="none"))
         lab.api.patch("nodes", "n1", {"metadata": {"annotations": {CALICO_ADDRESS: "10.77.0.99/24"}}})
-        witness.watches(2)
+        planted.stays_alone(2)
         assert (is_known("early"), is_known("late")) == (True, False)
     finally:
         lab.lossy_fault("expire")
@@ -57,12 +57,12 @@ def test_every_watch_expires(lab, portdrift, witness):
     stale = portdrift.finds("NodeAnnotationStale", node="n1")
     lab.api.patch("nodes", "n1", {"metadata": {"annotations": {CALICO_ADDRESS: None}}})
     portdrift.clears(stale)
-    portdrift.keeps(witness.finding)
+    portdrift.keeps(planted.finding)
 
 
 @pytest.mark.full
-def test_a_pod_moves_under_its_name_while_the_watch_is_down(lab, portdrift, witness):
-    n1, shop = lab.node("n1"), witness.shop
+def test_a_pod_moves_under_its_name_while_the_watch_is_down(lab, portdrift, planted):
+    n1, shop = lab.node("n1"), planted.shop
     uid = shop.start(pod("web-0", "n1", 9001, terminationGracePeriodSeconds=1))["metadata"]["uid"]
     rules = PortmapRules.of(n1, 9001)
     until(lambda: uid in str(lab.api.read("portreports", "n1")), "the report to list the pod")
@@ -83,18 +83,18 @@ def test_a_pod_moves_under_its_name_while_the_watch_is_down(lab, portdrift, witn
 
 
 @pytest.mark.full
-def test_every_request_is_answered_with_429(lab, witness):
+def test_every_request_is_answered_with_429(lab, planted):
     began = time.time()
 
     lab.lossy_fault("throttle?15")
-    witness.watches(15)
+    planted.stays_alone(15)
 
     assert 0 < len(lab.requests(began)) < 300, "three clients try again, and not in a tight loop"
-    witness.recovers()
+    planted.recovers()
 
 
 @pytest.mark.full
-def test_a_dead_webhook_fails_the_controllers_writes(lab, portdrift, witness):
+def test_a_dead_webhook_fails_the_controllers_writes(lab, portdrift, planted):
     resources = ["configmaps", "events", "leases"]
     webhook = {
         "name": "dead.example.com",
@@ -108,38 +108,38 @@ def test_a_dead_webhook_fails_the_controllers_writes(lab, portdrift, witness):
     lab.api.create(kind | {"metadata": {"name": "dead"}, "webhooks": [webhook]})
     try:
         until(lambda: portdrift.metrics()["portdrift_leader"] == 0, "the controller to fail to renew its lease")
-        witness.shop.create(pod("second", "n2", HEALTHY_PORT))
-        assert "free ports" in witness.shop.refusal("second")
+        planted.shop.create(pod("second", "n2", HEALTHY_PORT))
+        assert "free ports" in planted.shop.refusal("second")
         exhausted = portdrift.finds("PortsExhausted")
-        witness.shop.delete_pod("second")
+        planted.shop.delete_pod("second")
         portdrift.clears(exhausted)
     finally:
         lab.kubectl("delete", "validatingwebhookconfiguration", "dead")
 
-    witness.recovers()
+    planted.recovers()
 
 
-def test_the_api_server_is_killed(lab, witness):
+def test_the_api_server_is_killed(lab, planted):
     lab.command("stop", "apiserver")
-    witness.watches()
+    planted.stays_alone()
     lab.command("start", "apiserver")
 
-    witness.recovers()
+    planted.recovers()
 
 
 @pytest.mark.full
-def test_the_api_server_is_frozen(lab, witness):
+def test_the_api_server_is_frozen(lab, planted):
     lab.command("freeze", "apiserver")
     try:
-        witness.watches(35)
+        planted.stays_alone(35)
     finally:
         lab.command("thaw", "apiserver")
 
-    witness.recovers()
+    planted.recovers()
 
 
 @pytest.mark.full
-def test_every_token_is_rotated(lab, portdrift, witness):
+def test_every_token_is_rotated(lab, portdrift, planted):
     def restarts():
         pods = portdrift.pods("agent") + portdrift.pods("controller")
         return [each["status"]["containerStatuses"][0]["restartCount"] for each in pods]
@@ -156,5 +156,5 @@ def test_every_token_is_rotated(lab, portdrift, witness):
     lab.command("restart", "n1/kubelet")
     lab.command("restart", "n2/kubelet")
 
-    witness.recovers(within=240)
+    planted.recovers(within=240)
     assert restarts() == before

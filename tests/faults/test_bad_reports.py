@@ -24,11 +24,11 @@ signal.pause()
 
 
 @pytest.mark.parametrize("flaw", BAD_STATUS)
-def test_a_report_that_cannot_be_used(lab, portdrift, witness, flaw):
+def test_a_report_that_cannot_be_used(lab, portdrift, planted, flaw):
     [agent] = portdrift.pods("agent", "n1")
     good = lab.api.read("portreports", "n1")["status"]
 
-    portdrift.signal(agent, "STOP")  # or it would mend its report
+    portdrift.signal(agent, "STOP")  # or it would repair its report
     try:
         lab.api.patch("portreports", "n1/status", {"status": BAD_STATUS[flaw](good["listeners"][0])})
 
@@ -36,29 +36,29 @@ def test_a_report_that_cannot_be_used(lab, portdrift, witness, flaw):
         for drift in (portdrift.drift(), cli_json(lab.hub, "check", "--grace", "1s")):
             assert drift["coverage"]["audited"] == 1
             assert {gap["node"] for gap in drift["coverage"]["gaps"]} == {"n1"}
-            assert witness.finding["id"] in [finding["id"] for finding in drift["findings"]]
-        witness.watches(None, "AgentSilent")
+            assert planted.finding["id"] in [finding["id"] for finding in drift["findings"]]
+        planted.stays_alone(None, "AgentSilent")
     finally:
         portdrift.signal(agent, "CONT")
 
     portdrift.await_full_coverage()
 
 
-def test_a_node_with_60000_listeners(lab, n2, portdrift, witness):
+def test_a_node_with_60000_listeners(lab, n2, portdrift, planted):
     holders = [
         n2.spawn("/usr/bin/python3", "-c", LISTEN, f"127.0.1.{1 + number // 3}", str(12000 + number % 3 * 4000))
         for number in range(15)
     ]
     until(lambda: all(holder.log.read_text() == "listening\n" for holder in holders), "60,000 listeners")
-    witness.shop.start(pod("late", "n2", 31000))
-    witness.shop.start(host_network_pod("later", "n2", 31001))
+    planted.shop.start(pod("late", "n2", 31000))
+    planted.shop.start(host_network_pod("later", "n2", 31001))
 
     def truncated_report():
         status = lab.api.read("portreports", "n2")["status"]
         return status if status["truncated"] and status["listenerCount"] > 60000 else None
 
     assert len(json.dumps(until(truncated_report, "a truncated report"))) < 256 * 1024
-    witness.watches()
-    witness.recovers()
+    planted.stays_alone()
+    planted.recovers()
     [agent] = portdrift.pods("agent", "n2")
     assert agent["status"]["containerStatuses"][0]["restartCount"] == 0, "it keeps within its memory limit"

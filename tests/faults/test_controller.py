@@ -15,14 +15,14 @@ def leader(portdrift):
     return portdrift.lab.api.read("leases", "portdrift", NAMESPACE)["spec"].get("holderIdentity")
 
 
-def times_announced(witness):
-    events = witness.portdrift.lab.api.items("events", fields="reason=ListenerShadowed")
-    return sum(event.get("count", 1) for event in events if str(witness.finding["port"]["number"]) in event["message"])
+def times_announced(planted):
+    events = planted.portdrift.lab.api.items("events", fields="reason=ListenerShadowed")
+    return sum(event.get("count", 1) for event in events if str(planted.finding["port"]["number"]) in event["message"])
 
 
-def test_a_restart_neither_resolves_nor_refires_the_alert(lab, portdrift, witness):
-    announced = until(lambda: times_announced(witness), "an Event")
-    until(lambda: witness.finding["id"] in str(lab.api.items("configmaps", NAMESPACE)), "the finding to be saved")
+def test_a_restart_neither_resolves_nor_refires_the_alert(lab, portdrift, planted):
+    announced = until(lambda: times_announced(planted), "an Event")
+    until(lambda: planted.finding["id"] in str(lab.api.items("configmaps", NAMESPACE)), "the finding to be saved")
     [old] = portdrift.pods("controller")
     scraped = set()
 
@@ -39,12 +39,12 @@ def test_a_restart_neither_resolves_nor_refires_the_alert(lab, portdrift, witnes
     until(is_back, "the new controller to export its findings")
 
     assert {value for _, value in scraped} == {"1"}
-    assert portdrift.finds("ListenerShadowed")["since"] == witness.finding["since"]
-    witness.recovers()
-    assert times_announced(witness) == announced
+    assert portdrift.finds("ListenerShadowed")["since"] == planted.finding["since"]
+    planted.recovers()
+    assert times_announced(planted) == announced
 
 
-def test_the_leader_is_killed(lab, portdrift, witness):
+def test_the_leader_is_killed(lab, portdrift, planted):
     portdrift.install(*CONTROLLER_ON_N1, "--set", "controller.replicas=2")
     name = until(lambda: leader(portdrift), "a leader")
     [old] = [each for each in portdrift.pods("controller") if name.startswith(each["metadata"]["name"])]
@@ -55,5 +55,5 @@ def test_the_leader_is_killed(lab, portdrift, witness):
     portdrift.signal(old, "KILL")
 
     until(lambda: leader(portdrift) not in (name, None, ""), "another leader")
-    witness.recovers()
-    assert portdrift.finds("ListenerShadowed")["since"] == witness.finding["since"]
+    planted.recovers()
+    assert portdrift.finds("ListenerShadowed")["since"] == planted.finding["since"]

@@ -30,8 +30,8 @@ def footprints(lab):
     return {(node, pid): (int(heap), int(descriptors)) for node, (pid, heap, descriptors) in lines}
 
 
-def test_soak(lab, witness, pytestconfig):
-    shop, seconds = witness.shop, 60 * pytestconfig.getoption("--soak-minutes")
+def test_soak(lab, planted, pytestconfig):
+    shop, seconds = planted.shop, 60 * pytestconfig.getoption("--soak-minutes")
     shop.start(workload("Deployment", pod("api", None, 9000)))
     shop.start(workload("Deployment", pod("dns", "n2", 9001, protocol="UDP"), strategy={"type": "Recreate"}))
     shop.start(workload("DaemonSet", host_network_pod("exporter", None, 9100)))
@@ -52,7 +52,7 @@ def test_soak(lab, witness, pytestconfig):
     started, warm = time.monotonic(), None
     for turn, change in enumerate(itertools.cycle(changes)):
         change(turn)
-        witness.watches(3)
+        planted.stays_alone(3)
         elapsed = time.monotonic() - started
         if not warm and elapsed > seconds / 3:
             warm = footprints(lab)
@@ -60,7 +60,7 @@ def test_soak(lab, witness, pytestconfig):
             break
 
     until(lambda: lab.node("n2").who_answers(9002), "the last pod to serve")
-    witness.recovers()
+    planted.recovers()
     final = footprints(lab)
     print(f"(heap KiB, descriptors) after a third: {warm}; at the end: {final}")
     assert len(final) == 3 and final.keys() == warm.keys(), "two agents and a controller, none restarted"

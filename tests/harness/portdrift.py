@@ -47,7 +47,7 @@ def apply_remedy(node: Host, finding: Object) -> None:
     node.run("env", f"KUBECONFIG={node.lab.kubeconfig}", "KUBECACHEDIR=/run/kubectl", "sh", "-ec", finding["remedy"])
 
 
-def told(finding: Object) -> str:
+def text_of(finding: Object) -> str:
     """All that a finding says in words."""
     return "\n".join([finding["summary"], *(each["detail"] for each in finding["evidence"]), finding["remedy"]])
 

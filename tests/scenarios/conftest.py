@@ -1,6 +1,6 @@
 """Scenarios run side by side on one dual-stack cluster, each with its own namespace and port.
 
-n1 and n2 are shared. A scenario that breaks a whole node borrows a `spare` one, and mends it.
+n1 and n2 are shared. A scenario that breaks a whole node borrows a `spare` one, and repairs it.
 """
 
 import fcntl

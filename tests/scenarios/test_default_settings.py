@@ -3,7 +3,7 @@
 import pytest
 
 from harness.manifests import host_network_pod, pod, workload
-from harness.portdrift import CONTROLLER_ON_N1, DEFAULT_GRACE, NAMESPACE, Portdrift, apply_remedy, identities, told
+from harness.portdrift import CONTROLLER_ON_N1, DEFAULT_GRACE, NAMESPACE, Portdrift, apply_remedy, identities, text_of
 from harness.portmap import PortmapRules
 from harness.wait import throughout, until
 
@@ -12,7 +12,7 @@ from harness.wait import throughout, until
 def lab(shared_lab):
     def prepare(lab):
         lab.restart_scheduler(lossy=True)
-        # The TTL controller would mend a wrong annotation before anyone saw it.
+        # The TTL controller would repair a wrong annotation before anyone saw it.
         lab.command("restart", "controllers", "--controllers=*,-ttl")
         Portdrift(lab, DEFAULT_GRACE).install(*CONTROLLER_ON_N1)
 
@@ -38,7 +38,7 @@ def test_scheduler_refuses_a_port_that_is_free(lab, shop, n1, port, portdrift):
     assert pending["status"]["phase"] == "Pending"
     assert (finding["severity"], finding["confidence"]) == ("critical", "suspected")
     assert finding["pod"] == {"namespace": shop.name, "name": pending["metadata"]["name"]}
-    assert "n1" in told(finding)
+    assert "n1" in text_of(finding)
 
     lab.restart_scheduler(lossy=True)
     portdrift.clears(finding)
@@ -58,7 +58,7 @@ def test_a_deleted_pods_rule_takes_the_new_pods_traffic(shop, n1, port, portdrif
     finding = portdrift.finds("LeakedMapping", port=port, severity="critical")
     assert (finding["node"], finding["confidence"]) == ("n1", "confirmed")
     assert finding["pod"] == {"namespace": shop.name, "name": "web"}
-    assert old["status"]["podIP"] in told(finding)
+    assert old["status"]["podIP"] in text_of(finding)
     assert portdrift.alarms(port=port) == [finding], "one cause is one finding"
 
     apply_remedy(n1, finding)
@@ -106,7 +106,7 @@ def test_a_host_port_takes_a_host_daemons_traffic(shop, n1, portdrift):
 
         finding = portdrift.finds("ListenerShadowed", port=80)
         assert (finding["node"], finding["severity"], finding["process"]) == ("n1", "critical", "nginx")
-        assert f"{shop.name}/balancer" in told(finding)
+        assert f"{shop.name}/balancer" in text_of(finding)
 
         shop.delete_pod("balancer")
         assert n1.who_answers(80) == "nginx"
@@ -135,8 +135,8 @@ def test_node_annotations_contradict_the_machine(lab, n1, portdrift):
 
     address = portdrift.finds("NodeAnnotationStale", node="n1", severity="warning")
     lifetime = portdrift.finds("NodeAnnotationStale", within=10, node="n1", severity="info")
-    assert calico in told(address) and "10.77.0.99" in told(address)
-    assert ttl in told(lifetime)
+    assert calico in text_of(address) and "10.77.0.99" in text_of(address)
+    assert ttl in text_of(lifetime)
 
     lab.api.patch("nodes", "n1", {"metadata": {"annotations": {calico: f"{n1.address}/24", ttl: "0"}}})
     portdrift.clears(address)

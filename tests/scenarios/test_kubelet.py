@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from harness.manifests import pod
-from harness.portdrift import told
+from harness.portdrift import text_of
 from harness.wait import throughout, until
 
 
@@ -26,7 +26,7 @@ def test_a_force_deleted_pod_runs_on_under_a_hung_kubelet(lab, shop, spare, port
 
         orphan = portdrift.finds("OrphanSandbox", within=120, node=spare.name)
         assert orphan["severity"] == "critical", "its port is wanted"
-        assert f"{shop.name}/old" in told(orphan)
+        assert f"{shop.name}/old" in text_of(orphan)
         assert portdrift.alarms(node=spare.name) == [orphan], "one cause is one finding"
 
         silent = portdrift.finds("KubeletSilent", within=120, node=spare.name)
@@ -49,7 +49,7 @@ def test_a_force_deleted_pod_is_quiet_under_a_working_kubelet(shop, n2, port, po
     portdrift.stays_quiet(port=port)
 
     assert n2.who_answers(port) is None
-    assert [finding for finding in portdrift.findings(kind="OrphanSandbox") if shop.name in told(finding)] == []
+    assert [finding for finding in portdrift.findings(kind="OrphanSandbox") if shop.name in text_of(finding)] == []
 
 
 def test_the_kubelet_refuses_a_pod_that_was_bound_by_hand(shop, port, portdrift):

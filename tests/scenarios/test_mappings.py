@@ -3,7 +3,7 @@
 import json
 
 from harness.manifests import pod
-from harness.portdrift import apply_remedy, told
+from harness.portdrift import apply_remedy, text_of
 from harness.portmap import PortmapRules, without_portmap
 from harness.wait import throughout, until
 
@@ -34,7 +34,7 @@ def test_a_leaked_rule_delivers_to_a_stranger(shop, n2, port, portdrift):
 
     finding = portdrift.finds("LeakedMapping", port=port)
     assert finding["severity"] == "critical"
-    assert f"{shop.name}/payroll" in told(finding)
+    assert f"{shop.name}/payroll" in text_of(finding)
 
     apply_remedy(n2, finding)
     assert n2.who_answers(port) is None
@@ -114,7 +114,7 @@ def test_a_firewall_reload_flushes_the_nat_table(shop, spare, port, portdrift):
 
     findings = [portdrift.finds("MissingMapping", port=number) for number in ports.values()]
     assert [finding["pod"]["name"] for finding in findings] == list(ports)
-    assert all("flush" in told(finding) for finding in findings)
+    assert all("flush" in text_of(finding) for finding in findings)
     [group] = [each for each in portdrift.drift(node=spare.name)["groups"] if each["id"] == findings[0]["group"]]
     assert (group["findings"], group["pods"], group["nodes"]) == (3, 3, 1)
     assert {finding["group"] for finding in findings} == {group["id"]}

@@ -2,7 +2,7 @@
 
 import json
 
-from harness.portdrift import told
+from harness.portdrift import text_of
 from harness.wait import until
 
 LINKS = {"tunl0": "10.79.0.1", "vxlan.calico": "10.79.0.2", "cilium_host": "10.79.0.3", "flannel.1": "10.79.0.4"}
@@ -38,7 +38,7 @@ def test_each_annotation_is_quiet_when_true_and_found_when_stale(spare, portdrif
     stale = annotations("10.77.0.99", "fd77::99", elsewhere, "02:00:00:00:00:99", "/var/run/dockershim.sock")
 
     def reported():
-        text = "\n".join(map(told, portdrift.findings(node=spare.name, kind="NodeAnnotationStale")))
+        text = "\n".join(map(text_of, portdrift.findings(node=spare.name, kind="NodeAnnotationStale")))
         return {key for key in true if key in text}
 
     def all_are_reported():
@@ -76,7 +76,7 @@ def test_the_nodes_internal_ip_has_left_the_machine(lab, spare, portdrift):
 
         def complaints():
             findings = portdrift.findings(node=spare.name, kind="NodeAnnotationStale")
-            return [finding for finding in findings if "InternalIP" in told(finding) and lease in told(finding)]
+            return [finding for finding in findings if "InternalIP" in text_of(finding) and lease in text_of(finding)]
 
         [finding] = until(complaints, "a finding about the InternalIP", within=60)
     finally:

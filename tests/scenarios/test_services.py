@@ -3,7 +3,7 @@
 import pytest
 
 from harness.manifests import pod, service
-from harness.portdrift import Portdrift, told
+from harness.portdrift import Portdrift, text_of
 from harness.wait import until
 
 
@@ -29,7 +29,7 @@ def test_a_node_port_takes_a_host_daemons_traffic(shop, n1, node_port, portdrift
 
         finding = portdrift.finds("ListenerShadowed", port=node_port)
         assert finding["process"] == "kube-apiserver"
-        assert f"{shop.name}/web" in told(finding)
+        assert f"{shop.name}/web" in text_of(finding)
 
         shop.api.delete("services", "web", shop.name)
         until(lambda: n1.who_answers(node_port) == "kube-apiserver", "the daemon to get its port back")
@@ -45,7 +45,7 @@ def test_an_external_ip_is_the_nodes_own(shop, n1, portdrift):
 
         finding = portdrift.finds("ListenerShadowed", port=22)
         assert finding["process"] == "sshd"
-        assert f"{shop.name}/git" in told(finding)
+        assert f"{shop.name}/git" in text_of(finding)
 
         shop.api.patch("services", "git", {"spec": {"externalIPs": ["10.77.0.200"]}}, shop.name)
         until(lambda: n1.who_answers(22) == "sshd", "sshd to get its port back")
@@ -60,7 +60,7 @@ def test_a_host_port_is_also_a_node_port(shop, n1, node_port, portdrift):
 
     finding = portdrift.finds("PortClaimedTwice", port=node_port)
     assert finding["severity"] == "critical"
-    assert f"{shop.name}/web" in told(finding) and f"{shop.name}/game" in told(finding)
+    assert f"{shop.name}/web" in text_of(finding) and f"{shop.name}/game" in text_of(finding)
     assert n1.who_answers(node_port) in ("web", "game")
 
     shop.api.delete("services", "web", shop.name)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.manifests import IMAGE, host_network_pod, pod, workload
-from harness.portdrift import told
+from harness.portdrift import text_of
 from harness.wait import until
 
 ONLY_BOUND = "held = socket.socket(); held.bind(('0.0.0.0', {port}))"
@@ -29,7 +29,7 @@ def test_an_old_container_still_holds_the_port(lab, shop, n2, portdrift):
     assert n2.who_answers(9100) == "old"
 
     finding = portdrift.finds("PortSquatted", port=9100)
-    assert container[:12] in told(finding)
+    assert container[:12] in text_of(finding)
 
     n2.run(*ctr, "tasks", "delete", "--force", container)
     until(lambda: n2.who_answers(9100) == "exporter", "the pod to get its port")

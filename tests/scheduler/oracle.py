@@ -14,8 +14,8 @@ from harness.api import Object
 from harness.lab import Lab
 from harness.namespace import condition
 from harness.wait import until
-from scheduler import dice, paper
-from scheduler.dice import Dice, Resident
+from scheduler import paper, random_cluster
+from scheduler.random_cluster import RandomCluster, Resident
 
 FITS = "fits on "
 
@@ -36,9 +36,9 @@ class Oracle:
     def __init__(self, lab: Lab) -> None:
         self.api = lab.api
 
-    def build(self, cluster: Dice) -> None:
+    def build(self, cluster: RandomCluster) -> None:
         """Replace the lab's nodes and pods."""
-        paper.wipe(self.api, dice.NAMESPACES)
+        paper.wipe(self.api, random_cluster.NAMESPACES)
         paper.add_nodes(self.api, *cluster.nodes)
         # The scheduler keeps a node's ports as a set, so a pod that ends takes with it a port that another has too.
         finished = [each for each in cluster.residents if each.state in ("Succeeded", "Failed")]
@@ -107,12 +107,12 @@ def _create_fixtures(lab: Lab) -> None:
         manifest = {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}
         lab.api.create(manifest, metadata.get("namespace"))
 
-    for name, labels in dice.NAMESPACES.items():
+    for name, labels in random_cluster.NAMESPACES.items():
         create("v1", "Namespace", {"name": name, "labels": labels})
-    for name in [*dice.NAMESPACES, "default"]:
+    for name in [*random_cluster.NAMESPACES, "default"]:
         if not lab.api.get("serviceaccounts", "default", name):
             create("v1", "ServiceAccount", {"name": "default", "namespace": name})
-    for name, value in dice.PRIORITIES.items():
+    for name, value in random_cluster.PRIORITIES.items():
         create("scheduling.k8s.io/v1", "PriorityClass", {"name": name}, value=value)
-    overhead = {"podFixed": dice.OVERHEAD}
-    create("node.k8s.io/v1", "RuntimeClass", {"name": dice.RUNTIME_CLASS}, handler="none", overhead=overhead)
+    overhead = {"podFixed": random_cluster.OVERHEAD}
+    create("node.k8s.io/v1", "RuntimeClass", {"name": random_cluster.RUNTIME_CLASS}, handler="none", overhead=overhead)

@@ -12,14 +12,20 @@ R = TypeVar("R")
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 
 
-def node(name: str, labels: dict[str, str] | None = None, room: dict[str, str] | None = None, **spec: Any) -> Object:
-    room = {"cpu": "4", "memory": "8Gi", "pods": "110"} | (room or {})
+def node(
+    name: str, labels: dict[str, str] | None = None, resources: dict[str, str] | None = None, **spec: Any
+) -> Object:
+    resources = {"cpu": "4", "memory": "8Gi", "pods": "110"} | (resources or {})
     return {
         "apiVersion": "v1",
         "kind": "Node",
         "metadata": {"name": name, "labels": {HOSTNAME: name} | (labels or {})},
         "spec": spec,
-        "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
     }
 
 

@@ -1,4 +1,4 @@
-"""Plants ghosts in a scheduler that runs behind lossy-watch, and makes a sound one slow to speak."""
+"""Plants ghosts in a scheduler that runs behind lossy-watch, and makes a healthy one slow to retry."""
 
 import json
 import time

@@ -10,8 +10,8 @@ import pytest
 from harness.lab import running_lab
 from harness.portdrift import cli
 from scheduler.comparison import Case, scheduler_tally
-from scheduler.dice import GPU, Dice
 from scheduler.oracle import consulting
+from scheduler.random_cluster import GPU, RandomCluster
 
 PODS_PER_CLUSTER = 40
 FIRST_SEED = int(os.environ.get("DIFFERENTIAL_SEED", 1))
@@ -46,7 +46,7 @@ def cases(request, tmp_path_factory):
     folder, cases = tmp_path_factory.mktemp("snapshots"), []
     with running_lab("differential", nodes=0) as lab, consulting(lab) as oracle:
         for seed in range(FIRST_SEED, FIRST_SEED - (-pods // PODS_PER_CLUSTER)):
-            cluster = Dice(seed)
+            cluster = RandomCluster(seed)
             oracle.build(cluster)
             # Nothing tells when the scheduler's watches have caught up.
             time.sleep(1)

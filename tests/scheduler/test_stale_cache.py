@@ -7,11 +7,11 @@ import pytest
 
 from harness.lab import running_lab
 from harness.manifests import pod, workload
-from harness.portdrift import Portdrift, told
+from harness.portdrift import Portdrift, text_of
 from harness.wait import throughout
 from scheduler.asking import node_of, refused_pod
-from scheduler.needs import requesting
 from scheduler.paper import add_nodes, keep_nodes_alive, node
+from scheduler.requirements import requesting
 from scheduler.stale import (
     LOSE_ADD,
     LOSE_DELETE,
@@ -109,7 +109,7 @@ class TestFromRefusals:
         assert shop.refusal("web").startswith("0/2 nodes")
 
         finding = portdrift.finds("SchedulerStaleCache", namespace=shop.name)
-        assert "knows 2 where there are 1" in finding["summary"] and "ghost" in told(finding)
+        assert "knows 2 where there are 1" in finding["summary"] and "ghost" in text_of(finding)
         assert [each["id"] for each in portdrift.alarms(namespace=shop.name)] == [finding["id"]]
 
         lab.restart_scheduler()
@@ -189,7 +189,7 @@ class TestWithProbes:
         lab.api.delete("nodes", "ghost")
 
         finding = portdrift.finds("SchedulerStaleCache", namespace=shop.name)
-        assert finding["confidence"] == "confirmed" and "the deleted node ghost" in told(finding)
+        assert finding["confidence"] == "confirmed" and "the deleted node ghost" in text_of(finding)
 
     @pytest.mark.full
     def test_a_probe_shows_that_the_message_is_only_old(self, lab, shop, portdrift):

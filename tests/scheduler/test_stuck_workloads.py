@@ -6,7 +6,7 @@ import pytest
 
 from harness.manifests import pod, workload
 from harness.namespace import is_ready
-from harness.portdrift import CONTROLLER_ON_N1, Portdrift, apply_remedy, cli_json, told
+from harness.portdrift import CONTROLLER_ON_N1, Portdrift, apply_remedy, cli_json, text_of
 from harness.wait import until
 from scheduler.asking import filters, refused_pod
 
@@ -49,7 +49,7 @@ def test_a_deployment_with_one_eligible_node_cannot_surge(lab, shop, port, portd
 
     finding = portdrift.finds("RolloutDeadlock", port=port)
     assert (finding["severity"], finding["node"], finding["pod"]["name"]) == ("warning", "n2", pending)
-    assert old in told(finding)
+    assert old in text_of(finding)
     assert portdrift.alarms(namespace=shop.name) == [finding]
 
     served = portdrift.document(f"/why/{shop.name}/{pending}")

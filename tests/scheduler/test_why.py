@@ -8,8 +8,8 @@ import pytest
 from harness.manifests import pod
 from harness.portdrift import cli, cli_json
 from scheduler.asking import details, filters, node_of
-from scheduler.needs import away_from, near, node_affinity, requesting
 from scheduler.paper import HOSTNAME, ZONE, add_nodes, node
+from scheduler.requirements import away_from, near, node_affinity, requesting
 from scheduler.stale import settle
 
 pytestmark = pytest.mark.xdist_group("scheduler.paper")
@@ -19,7 +19,7 @@ OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
 
 
 def test_full_nodes_that_also_lack_a_label(lab, shop, why):
-    add_nodes(lab.api, node("small-1", room={"pods": "4"}), node("small-2", room={"pods": "4"}))
+    add_nodes(lab.api, node("small-1", resources={"pods": "4"}), node("small-2", resources={"pods": "4"}))
     for index in range(8):
         shop.create(pod(f"filler-{index}", nodeName=f"small-{1 + index // 4}"))
     shop.create(pod("web", affinity=node_affinity("disktype", "In", "ssd")))
@@ -47,8 +47,8 @@ def test_not_in_true_lets_a_pod_onto_a_master(lab, shop, why):
     assert (answer["verdict"], filters(answer)) == ("Bound", {"master": []})
     assert "empty value" in text and "DoesNotExist" in text
 
-    shop.create(pod("mended", affinity=node_affinity(MASTER, "DoesNotExist")))
-    assert "node affinity" in shop.refusal("mended")
+    shop.create(pod("fixed", affinity=node_affinity(MASTER, "DoesNotExist")))
+    assert "node affinity" in shop.refusal("fixed")
     why.follow(answer)
     shop.create(pod("next", affinity=node_affinity(MASTER, "NotIn", "true")))
     assert "taint" in shop.refusal("next")
@@ -120,7 +120,7 @@ def test_a_gate_is_told_once_and_changes_no_fit(lab, shop, why):
 
 
 def test_a_bound_pod_is_not_in_its_own_way(lab, shop, why):
-    add_nodes(lab.api, node("only", room={"pods": "1", "cpu": "1"}))
+    add_nodes(lab.api, node("only", resources={"pods": "1", "cpu": "1"}))
     shop.create(requesting(pod("web", host_port=8080, affinity=away_from("web", HOSTNAME)), cpu="1"))
     assert node_of(shop, "web") == "only"
     assert filters(why("web")) == {"only": []}

@@ -9,8 +9,8 @@ from harness.manifests import pod
 from harness.portdrift import binary, cli
 from harness.wait import until
 from scheduler.asking import node_of
-from scheduler.needs import requesting
 from scheduler.paper import add_nodes, node
+from scheduler.requirements import requesting
 from scheduler.stale import LOSE_ADD, plant_ghost_node, plant_ghost_pod, restart_with_long_backoff, settle
 
 pytestmark = pytest.mark.xdist_group("scheduler.paper")
@@ -116,10 +116,10 @@ def test_an_old_message_is_not_a_stale_cache(lab, lossy, shop, why):
 
 
 def test_a_probe_preempts_nothing(lab, shop, why):
-    """The victim has a lower priority than the probes, and holds the room that they ask for."""
+    """The victim has a lower priority than the probes, and holds the resources that they ask for."""
     low = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "low"}, "value": -1}
     lab.api.create(low)
-    add_nodes(lab.api, node("only", room={"pods": "1"}))
+    add_nodes(lab.api, node("only", resources={"pods": "1"}))
     shop.create(pod("victim", nodeName="only", priorityClassName="low"))
     shop.create(pod("web", "nowhere", 8080))
     shop.refusal("web")

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from harness.api import Object
 from scheduler import paper
-from scheduler.needs import REQUIRED
 from scheduler.paper import HOSTNAME, ZONE
+from scheduler.requirements import REQUIRED
 
 T = TypeVar("T")
 NAMESPACES = {"red": {"team": "a"}, "green": {"team": "a", "audited": ""}, "blue": {"team": "b"}}
@@ -36,7 +36,7 @@ class Resident:
     state: str  # Running, Terminating, Succeeded, Failed or Nominated
 
 
-class Dice:
+class RandomCluster:
     """One cluster, and any number of pods for it. The seed decides all."""
 
     def __init__(self, seed: int) -> None:
@@ -87,15 +87,15 @@ class Dice:
         return {key: self._one(values) for key, values in pool.items() if self._chance(probability)}
 
     def _node(self, name: str) -> Object:
-        room = {
+        resources = {
             "cpu": self._one(["2", "3500m", "8", "16"]),
             "memory": self._one(["3Gi", "8G", "32Gi"]),
             "ephemeral-storage": self._one(["10Gi", "50Gi", "50Gi"]),
             "pods": self._one(["2", "4", "110", "110", "110", "110"]),
         }
-        room |= self._labels({GPU: ["0", "2", "4"], HUGE_PAGES: ["8Mi"]}, 0.75)
+        resources |= self._labels({GPU: ["0", "2", "4"], HUGE_PAGES: ["8Mi"]}, 0.75)
         spec = self._sometimes(unschedulable=(0.07, lambda: True), taints=(0.22, self._taints))
-        return paper.node(name, self._labels(NODE_LABELS, 0.88), room, **spec)
+        return paper.node(name, self._labels(NODE_LABELS, 0.88), resources, **spec)
 
     def _taints(self) -> list[Object]:
         keys = self._some(TAINT_KEYS)

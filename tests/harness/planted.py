@@ -14,12 +14,12 @@ PLANTED_PORT, HEALTHY_PORT, HEALTHY_HOST_NETWORK_PORT = 8000, 8001, 8002
 
 
 @dataclass
-class Witness:
+class PlantedFault:
     portdrift: Portdrift
     shop: Namespace
     finding: Object
 
-    def sees_nothing_false(self, *allowed_kinds: str) -> None:
+    def has_no_false_alarm(self, *allowed_kinds: str) -> None:
         """/drift may be down. It must not show another finding."""
         try:
             alarms = self.portdrift.alarms()
@@ -29,11 +29,11 @@ class Witness:
         if false:
             raise FalseAlarm(false)
 
-    def watches(self, seconds: float | None = None, *allowed_kinds: str) -> None:
+    def stays_alone(self, seconds: float | None = None, *allowed_kinds: str) -> None:
         """The planted finding stays listed, and no other comes. By default for longer than one takes to show."""
 
         def check() -> None:
-            self.sees_nothing_false(*allowed_kinds)
+            self.has_no_false_alarm(*allowed_kinds)
             with suppress(OSError):
                 self.portdrift.keeps(self.finding)
 
@@ -43,7 +43,7 @@ class Witness:
         """The planted finding is there alone, under its id, and a new fault is still found."""
 
         def is_as_before() -> bool:
-            self.sees_nothing_false(*allowed_kinds)
+            self.has_no_false_alarm(*allowed_kinds)
             drift = self.portdrift.drift()
             assert [each["id"] for each in self.portdrift.alarms()] == [self.finding["id"]], drift
             assert not any("notSeen" in each for each in drift["findings"]), drift
@@ -63,7 +63,7 @@ class FalseAlarm(Exception):
 
 
 @contextmanager
-def planted_fault(portdrift: Portdrift, node: str) -> Iterator[Witness]:
+def planted_fault(portdrift: Portdrift, node: str) -> Iterator[PlantedFault]:
     host, shop = portdrift.lab.node(node), Namespace(portdrift.lab)
     shop.create(pod("balancer", node, PLANTED_PORT))
     shop.create(pod("web", node, HEALTHY_PORT))
@@ -72,4 +72,4 @@ def planted_fault(portdrift: Portdrift, node: str) -> Iterator[Witness]:
         for app in ("balancer", "web", "ingress"):
             shop.ready_pod(app)
         assert host.who_answers(PLANTED_PORT) == "balancer"
-        yield Witness(portdrift, shop, portdrift.finds("ListenerShadowed", port=PLANTED_PORT))
+        yield PlantedFault(portdrift, shop, portdrift.finds("ListenerShadowed", port=PLANTED_PORT))
