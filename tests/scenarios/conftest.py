@@ -73,10 +73,10 @@ def empty(node: Host, shop: Namespace, portdrift: Portdrift) -> None:
         # A force-deleted pod has left the API before its rules go.
         rules = node.shell("iptables-save -t nat; ip6tables-save -t nat")
         assert "-A CNI-HOSTPORT-DNAT" not in rules, rules
-        assert portdrift.alarms(node=node.name) == []
+        assert (portdrift.alarms(node=node.name), portdrift.gaps(node.name)) == ([], {})
         return True
 
-    until(is_empty, f"{node.name} to have no pod, rule or finding of this scenario")
+    until(is_empty, f"{node.name} to have no pod, rule, finding or gap of this scenario")
 
 
 @pytest.fixture

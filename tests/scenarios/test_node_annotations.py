@@ -47,7 +47,8 @@ def test_each_annotation_is_quiet_when_true_and_found_when_stale(spare, portdrif
 
     try:
         annotate(spare, true)
-        portdrift.stays_quiet(node=spare.name, kind="NodeAnnotationStale")
+        # A node with a cilium_host link is expected to have Cilium's agent too.
+        portdrift.stays_quiet(despite="cilium", node=spare.name, kind="NodeAnnotationStale")
 
         annotate(spare, stale)
         until(all_are_reported, "every stale annotation", within=60)
