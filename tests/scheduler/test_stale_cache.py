@@ -8,7 +8,7 @@ import pytest
 from harness.lab import running_lab
 from harness.manifests import pod, workload
 from harness.portdrift import Portdrift, text_of
-from harness.wait import throughout
+from harness.wait import throughout, until
 from scheduler.asking import node_of, refused_pod
 from scheduler.paper import add_nodes, keep_nodes_alive, node
 from scheduler.requirements import requesting
@@ -71,6 +71,7 @@ class TestFromRefusals:
     def test_a_new_label_on_the_node_changes_no_verdict(self, lab, shop, portdrift):
         plant_stale_port(lab, shop, "haunted", 8080)
         finding = portdrift.finds("SchedulerStalePorts", namespace=shop.name)
+        until(lambda: portdrift.document(f"/why/{shop.name}/web")["verdict"] == "SchedulerWrong", "the verdict")
 
         lab.api.patch("nodes", "haunted", {"metadata": {"labels": {"rack": "7"}}})
 
