@@ -2,7 +2,6 @@
 
 import json
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -20,13 +19,19 @@ pytestmark = pytest.mark.full
 FIRING = {("LeakedMapping", "n1"), ("ListenerShadowed", "n1"), ("PortSquatted", "n2")}
 
 
+def helm(lab, action, chart, tag, *flags):
+    """Without --wait, which would never end while an old agent is held."""
+    values = f"--set=image.tag={tag},image.pullPolicy=Never,controller.grace={SHORT_GRACE}s"
+    lab.hub.run("helm", action, "portdrift", chart, "-n", NAMESPACE, values, *flags)
+
+
 @pytest.fixture
 def portdrift():
     binary = released_binary()
     with running_lab("upgrade") as lab:
         lab.command("load-binary", binary, "released")
-        values = f"--set=image.tag=released,image.pullPolicy=Never,controller.grace={SHORT_GRACE}s"
-        lab.hub.run("helm", "install", "portdrift", released_chart(), "-n", NAMESPACE, "--create-namespace", values)
+        lab.command("load")
+        helm(lab, "install", released_chart(), "released", "--create-namespace")
         portdrift = Portdrift(lab)
         portdrift.await_full_coverage()
         plant(lab, Namespace(lab, "shop"))
@@ -42,6 +47,9 @@ def test_an_upgrade_loses_no_finding_and_resolves_no_alert(portdrift):
     lab, before = portdrift.lab, portdrift.findings()
     assert {finding["kind"] for finding in before} == set(PLANTED)
 
+    # The last release may have called its own agents silent while they started.
+    resolved_before = identities(portdrift.drift()["resolved"])
+
     def nothing_changes():
         """Asks every ready controller, old or new."""
         with suppress(AssertionError):  # for a moment there may be none to scrape
@@ -54,7 +62,7 @@ def test_an_upgrade_loses_no_finding_and_resolves_no_alert(portdrift):
             except OSError:
                 continue  # it has just been stopped
             assert identities(drift["findings"]) == identities(before), drift["findings"]
-            assert drift["resolved"] == []
+            assert identities(drift["resolved"]) <= resolved_before
             answered.update(tags([controller]))
         assert [alert for alert in stack.delivered if alert["status"] != "firing"] == []
 
@@ -75,15 +83,12 @@ def test_an_upgrade_loses_no_finding_and_resolves_no_alert(portdrift):
         return {(each["labels"]["kind"], each["labels"]["node"]): each["startsAt"] for each in critical}
 
     answered = set()
-    with monitoring(lab, "https://docs.example/portdrift") as stack, ThreadPoolExecutor() as background:
+    with monitoring(lab, "https://docs.example/portdrift") as stack:
         stack.load_rules(released_chart())
         until(lambda: alerts().keys() == FIRING, "the alerts to fire", within=150)
         fired = alerts()
 
-        values = f"--set=controller.grace={SHORT_GRACE}s,agent.updateStrategy.type=OnDelete"
-        upgrade = background.submit(lab.command, "deploy", values)
-        watch_until(upgrade.done, "helm")
-        upgrade.result()
+        helm(lab, "upgrade", CHART, "lab", "--set=agent.updateStrategy.type=OnDelete")
         stack.load_rules(CHART)
         watch_until(lambda: tags(portdrift.pods("controller")) == ["lab"], "the new controller alone")
 
