@@ -135,13 +135,13 @@ impl Pods {
         }
     }
 
-    /// Removes this very pod from where it stands, and never another of its name.
-    pub(crate) fn remove(&mut self, pod: &Pod) {
-        if self.find_unbound(&pod.reference()).is_some_and(|known| known.uid == pod.uid) {
-            self.unbound.remove(&pod.reference());
-        }
-        if let Some(neighbours) = pod.node.as_ref().and_then(|node| self.bound.get_mut(node)) {
-            neighbours.retain(|known| known.uid != pod.uid || !known.is_named(pod.namespace(), &pod.name));
+    /// Removes this very pod from `node`, or from the unbound ones, and never another of its name.
+    pub(crate) fn remove(&mut self, pod: &Pod, node: Option<&str>) {
+        let is_it = |known: &Pod| known.uid == pod.uid && known.is_named(pod.namespace(), &pod.name);
+        match node {
+            Some(node) => self.bound.get_mut(node).into_iter().for_each(|pods| pods.retain(|known| !is_it(known))),
+            None if self.find_unbound(&pod.reference()).is_some_and(is_it) => _ = self.unbound.remove(&pod.reference()),
+            None => {}
         }
     }
 

@@ -25,7 +25,12 @@ impl Cluster {
         let (kind, meta) = (object.kind(), object.meta());
         let (key, version) = (key(&meta.namespace, &meta.name), meta.version());
         match object {
-            Object::Pod(pod) => self.remove_pod(&Pod::of(*pod), Some(version), now),
+            Object::Pod(pod) => {
+                let pod = Pod::of(*pod);
+                self.remove_pod(&pod, Some(version), now);
+                // The event that bound it may have been lost.
+                self.pods.remove(&pod, None);
+            }
             _ if self.is_newer_known(kind, &key, version) => {}
             _ => self.remove_object(kind, &key, version, now),
         }
@@ -95,7 +100,7 @@ impl Cluster {
     /// `deleted_at` is the version at which it was gone, and `None` if it may only have moved.
     pub(crate) fn remove_pod(&mut self, pod: &Pod, deleted_at: Option<u64>, now: Timestamp) {
         self.note_pod_change(pod, None, now);
-        self.pods.remove(pod);
+        self.pods.remove(pod, pod.node.as_deref());
         if let Some(version) = deleted_at {
             self.pods.note_departure(pod, version, now);
         }

@@ -39,7 +39,8 @@ const drift = (state, keys, limit) => get(`drift${search({ ...pick(state, keys),
 const VIEWS = {
   findings: {
     filters: [...DRIFT_FILTERS, "ignored"],
-    load: (state) => drift(state, [...DRIFT_FILTERS, "ignored", "offset"], PAGE),
+    load: (state) =>
+      drift({ ...state, collapse: !state.group }, [...DRIFT_FILTERS, "ignored", "offset", "collapse"], PAGE),
     draw: drawFindings,
   },
   ports: { filters: ["port", "node"], load: (state) => get(`ports${search(pick(state, ["port"]))}`), draw: drawPorts },

@@ -4,7 +4,7 @@ import { PAGE, SOURCES, badge, button, el, empty, fourViews, isFirstDrawing, lin
 import { nodeLink, nodeList, number, offsetOf, pager, plural, row, some, time } from "./elements.js";
 
 export const MOST_GAPS = 5000;
-export const DRIFT_FILTERS = ["port", "node", "namespace", "kind", "severity"];
+export const DRIFT_FILTERS = ["port", "node", "namespace", "kind", "severity", "group"];
 const VERDICT_TONES = {
   SchedulerWrong: "critical",
   SchedulerRight: "warning",
@@ -50,10 +50,13 @@ function remedy(text) {
   return el("div.remedy", el("h4", "Remedy", copy), code);
 }
 
-function findingRow(finding, index) {
-  const { kind, node, port, pod, resolvedAt, ignoredBecause } = finding;
+/** With a `group`, the row stands for all its findings, and shows the evidence of the first. */
+function findingRow(finding, index, group) {
+  const { kind, node, port, pod, resolvedAt, resolvedBecause, ignoredBecause, notSeen } = finding;
   const tone = resolvedAt || ignoredBecause ? "plain" : finding.severity;
-  return row(`${finding.id} ${resolvedAt ?? ""}`, finding, {
+  const hasOthers = group?.findings > 1;
+  const state = ignoredBecause ? "ignored" : notSeen ? "not seen now" : finding.confidence;
+  return row(`${finding.id} ${resolvedAt ?? ""}`, [finding, group], {
     tone,
     open: index === 0 && isFirstDrawing(),
     head: () => [
@@ -61,21 +64,34 @@ function findingRow(finding, index) {
       el(
         "div.what",
         el("b", kind),
-        node && el("code", node),
-        port && el("code", portName(port)),
-        el("p", finding.summary),
+        group?.nodes > 1 ? el("code", plural(group.nodes, "node")) : node && el("code", node),
+        hasOthers ? el("code", plural(group.findings, "finding")) : port && el("code", portName(port)),
+        el("p", (group ?? finding).summary),
       ),
       el(
         "div.when",
         resolvedAt ? el("span", "ended ", time(resolvedAt), " ago") : el("span", "for ", time(finding.since)),
-        el(`span.${finding.confidence}`, ignoredBecause ? "ignored" : finding.confidence),
+        el(`span.${notSeen ? "suspected" : finding.confidence}`, state),
       ),
     ],
     body: () => [
       ignoredBecause && el("p.note", `Ignored: ${ignoredBecause}`),
+      notSeen &&
+        el(
+          "p.note",
+          `Not seen since ${notSeen.since}, and not known to be fixed: ${notSeen.gap.reason}. `,
+          link("See the gap", { view: "coverage", node: notSeen.gap.node }),
+        ),
       resolvedAt && el("p.note", `Lasted from ${finding.since} to ${resolvedAt}. This is what the views held then.`),
+      resolvedBecause && el("p.note", `It ended because ${resolvedBecause}.`),
+      hasOthers &&
+        el(
+          "p.note",
+          `The evidence is for the first: ${finding.summary}. `,
+          link(`List all ${plural(group.findings, "finding")}`, { group: group.id, ignored: Boolean(ignoredBecause) }),
+        ),
       fourViews((source) => finding.evidence.filter((line) => line.view === source), "Not part of this finding"),
-      finding.remedy && remedy(finding.remedy),
+      finding.remedy && remedy((group ?? finding).remedy),
       el(
         "p.links",
         el("span.muted", meanings.get(kind)),
@@ -110,8 +126,12 @@ function noFindings({ coverage, ignored }, state) {
 
 export function drawFindings(drift, state) {
   const accepted = link(`${plural(drift.ignored, "finding")} ignored`, { ...state, offset: 0, ignored: true });
+  // One group's own page lists its findings. Every other page has a row for each cause.
+  const groups = new Map(state.group ? [] : drift.groups.map((group) => [group.id, group]));
+  const rows = drift.findings.map((finding, index) => findingRow(finding, index, groups.get(finding.group)));
+  const noun = [...groups.values()].some((group) => group.findings > 1) ? "cause" : "finding";
   return [
-    drift.total > 0 ? [drift.findings.map(findingRow), pager(state, drift.total, "finding")] : noFindings(drift, state),
+    drift.total > 0 ? [rows, pager(state, drift.total, noun)] : noFindings(drift, state),
     drift.ignored > 0 && state.ignored !== "true" && el("p.pager", accepted),
   ];
 }
@@ -120,7 +140,10 @@ export function drawResolved({ resolved }, state) {
   if (resolved.length === 0)
     return empty("Nothing resolved recently", "A finding that ends is kept here with its evidence.");
   return [
-    resolved.slice(offsetOf(state)).slice(0, PAGE).map(findingRow),
+    resolved
+      .slice(offsetOf(state))
+      .slice(0, PAGE)
+      .map((finding, index) => findingRow(finding, index)),
     pager(state, resolved.length, "resolved finding"),
   ];
 }

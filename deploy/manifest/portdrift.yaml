@@ -147,10 +147,6 @@ spec:
                           type: integer
                         protocol:
                           description: A transport protocol, spelt as in a pod spec.
-                          enum:
-                          - TCP
-                          - UDP
-                          - SCTP
                           type: string
                       required:
                       - number
@@ -203,10 +199,6 @@ spec:
                       type: integer
                     protocol:
                       description: A transport protocol, spelt as in a pod spec.
-                      enum:
-                      - TCP
-                      - UDP
-                      - SCTP
                       type: string
                   required:
                   - number
@@ -302,10 +294,6 @@ spec:
                               protocol:
                                 description: A transport protocol, spelt as in a pod
                                   spec.
-                                enum:
-                                - TCP
-                                - UDP
-                                - SCTP
                                 type: string
                             required:
                             - number
@@ -345,10 +333,6 @@ spec:
                           state:
                             description: Whether it takes traffic, or only blocks
                               `bind`.
-                            enum:
-                            - listening
-                            - bound
-                            - connected
                             type: string
                         required:
                         - address
@@ -403,10 +387,6 @@ spec:
                           type: integer
                         protocol:
                           description: A transport protocol, spelt as in a pod spec.
-                          enum:
-                          - TCP
-                          - UDP
-                          - SCTP
                           type: string
                       required:
                       - number
@@ -474,10 +454,6 @@ spec:
                           type: integer
                         protocol:
                           description: A transport protocol, spelt as in a pod spec.
-                          enum:
-                          - TCP
-                          - UDP
-                          - SCTP
                           type: string
                       required:
                       - number
@@ -516,10 +492,6 @@ spec:
                       type: object
                     state:
                       description: Whether it takes traffic, or only blocks `bind`.
-                      enum:
-                      - listening
-                      - bound
-                      - connected
                       type: string
                   required:
                   - address
@@ -548,26 +520,12 @@ spec:
                       type: string
                     datapath:
                       description: What implements it.
-                      enum:
-                      - iptables-nft
-                      - iptables-legacy
-                      - nftables
-                      - cilium
                       type: string
                     location:
                       description: Where to look for it, such as `nat/CNI-HOSTPORT-DNAT`.
                       type: string
                     origin:
                       description: Who it says it is for.
-                      oneOf:
-                      - required:
-                        - hostPort
-                      - required:
-                        - nodePort
-                      - required:
-                        - externalIp
-                      - required:
-                        - other
                       properties:
                         externalIp:
                           description: A Service's external or load balancer IP that
@@ -627,6 +585,7 @@ spec:
                           - name
                           type: object
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     output:
                       description: Its turn for packets from the node itself. Missing
                         when none reach it.
@@ -664,10 +623,6 @@ spec:
                           type: integer
                         protocol:
                           description: A transport protocol, spelt as in a pod spec.
-                          enum:
-                          - TCP
-                          - UDP
-                          - SCTP
                           type: string
                       required:
                       - number
@@ -803,10 +758,6 @@ spec:
                               protocol:
                                 description: A transport protocol, spelt as in a pod
                                   spec.
-                                enum:
-                                - TCP
-                                - UDP
-                                - SCTP
                                 type: string
                             required:
                             - number
@@ -844,18 +795,6 @@ spec:
                   properties:
                     name:
                       description: One thing that an agent reads.
-                      enum:
-                      - sockets
-                      - owners
-                      - links
-                      - iptables-nft
-                      - iptables-legacy
-                      - nftables
-                      - cilium
-                      - runtime
-                      - cni
-                      - conntrack
-                      - sysctl
                       type: string
                     reason:
                       description: Why it is absent or failed, and the way out.
@@ -863,10 +802,6 @@ spec:
                       type: string
                     state:
                       description: How reading a source went.
-                      enum:
-                      - ok
-                      - absent
-                      - failed
                       type: string
                   required:
                   - name
@@ -887,11 +822,6 @@ spec:
                   properties:
                     datapath:
                       description: What implements it.
-                      enum:
-                      - iptables-nft
-                      - iptables-legacy
-                      - nftables
-                      - cilium
                       type: string
                     detail:
                       description: Where it stands, and what about it is not understood.
@@ -908,10 +838,6 @@ spec:
                           type: integer
                         protocol:
                           description: A transport protocol, spelt as in a pod spec.
-                          enum:
-                          - TCP
-                          - UDP
-                          - SCTP
                           type: string
                       required:
                       - number
@@ -1023,7 +949,8 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [portdrift]
-    verbs: [get, update]
+    # A replica of 0.1.0 renews with `update` until an upgrade has replaced it.
+    verbs: [get, patch, update]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [portdrift-state]

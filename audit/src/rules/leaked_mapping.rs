@@ -16,6 +16,7 @@ use crate::{
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
+    let Some(()) = out.or_unknown(view.source_read(SourceName::Links), || Subjects::All) else { return };
     out.or_unknown(view.datapaths_read(), || Subjects::All);
     view.note_unread_ports(out);
     for rule in &view.scan.undecoded {
@@ -106,6 +107,10 @@ fn candidate<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twi
         None => format!("no pod on {} declares {port} with the address {to}", view.name()),
     };
 
+    let runtime = match view.knows_sandboxes {
+        true => format!("the pod that made this rule no longer exists (sandbox {})", short_id(owner)),
+        false => "it was not read, so the deleted pod's sandbox may still run".to_owned(),
+    };
     let summary = match severity {
         Severity::Warning if rival.is_some() => format!("a rule sends {port} to {to}, whose pod is gone; {harm}"),
         _ => format!("{port} goes to {to}, whose pod is gone; {harm}"),
@@ -116,11 +121,7 @@ fn candidate<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twi
         .port(port, leak.address)
         .affected_pod(victim.or(listening_pod).or(stranger))
         .conflict(View::Kernel, describe_mapping(leak))
-        .evidence(
-            View::Runtime,
-            view.knows_sandboxes
-                .then(|| format!("the pod that made this rule no longer exists (sandbox {})", short_id(owner))),
-        )
+        .evidence(View::Runtime, runtime)
         .evidence(View::Api, view.cluster.has_api.then_some(api))
         .remedy(remedy(view, &twins))
 }

@@ -36,6 +36,11 @@ impl Oracle {
         for finding in listed.values().filter(|finding| !self.listed.contains_key(&finding.id)) {
             let last_true = match finding.kind {
                 Kind::AgentSilent => self.hung.get(finding.node.as_ref().unwrap()),
+                // An orphan's rule outlives its pod too. Only the runtime can tell the two apart, and the finding says so.
+                Kind::LeakedMapping if finding.evidence.iter().any(|it| it.detail.contains("may still run")) => {
+                    let (_, port) = fault_of(finding);
+                    self.stood.get(&(Kind::LeakedMapping, port)).max(self.stood.get(&(Kind::OrphanSandbox, port)))
+                }
                 _ => self.stood.get(&fault_of(finding)),
             };
             let is_true = last_true.is_some_and(|second| now - second <= CONFIRMATION_SECONDS);
