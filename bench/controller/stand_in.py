@@ -41,6 +41,7 @@ class Cluster:
         self.events: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
         self.serials: Counter[tuple[int, int]] = Counter()
         self.requests: Counter[int] = Counter()
+        self.own_objects: dict[str, Object] = {}
         self.random = random.Random(0)
         self.deployments = list(fleet.deployments(nodes))
         self.bound = nodes * fleet.PODS_PER_NODE
@@ -155,18 +156,24 @@ class Handler(BaseHTTPRequestHandler):
             self.answer({"metadata": {"resourceVersion": str(cluster.version)}, "items": [*map(cluster.stamped, pods)]})
         elif "limit" in query:
             self.page(last, int(query["limit"]), query.get("continue", f"{cluster.version}-0"))
+        elif url.path in cluster.own_objects:
+            self.answer(cluster.own_objects[url.path])
         elif parent in cluster.collections:
             self.answer(cluster.stamped(cluster.collections[parent][1](_index(last))))
         else:
             self.answer({"kind": "Status", "status": "Failure", "reason": "NotFound", "code": 404}, 404)
 
     def do_POST(self) -> None:
-        """Scan requests are answered at once. Leases, state and Events are accepted and forgotten."""
+        """Scan requests are answered at once. The Lease is kept, and state and Events are forgotten."""
         body, cluster = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server.cluster
         if "/portreports/" in self.path:
             cluster.requests[_index(self.path)] += 1
             body = cluster.stamped(cluster.report(_index(self.path)))
             cluster.emit("portreports", "MODIFIED", body)
+        elif "/leases" in self.path:
+            path = urlsplit(self.path).path + (f"/{body['metadata']['name']}" if self.command == "POST" else "")
+            earlier = cluster.own_objects.get(path, body)
+            body = cluster.own_objects[path] = earlier | {"spec": earlier.get("spec", {}) | body.get("spec", {})}
         self.answer(body)
 
     do_PUT = do_PATCH = do_POST

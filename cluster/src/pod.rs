@@ -170,7 +170,7 @@ impl Pod {
         matches!(self.phase, Phase::Pending | Phase::Running)
     }
 
-    /// Running, and not on its way out.
+    /// Running, and not terminating.
     pub fn is_serving(&self) -> bool {
         self.phase == Phase::Running && self.deadline.is_none()
     }

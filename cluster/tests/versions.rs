@@ -11,8 +11,10 @@ use serde_json::json;
 
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
+/// `old` and `new` are two pods of one name, as a StatefulSet makes them.
 fn pod(uid: &str, node: &str, version: u64) -> Object {
-    let metadata = json!({"namespace": "shop", "name": "web-0", "uid": uid, "resourceVersion": version.to_string()});
+    let name = if matches!(uid, "old" | "new") { "web-0" } else { uid };
+    let metadata = json!({"namespace": "shop", "name": name, "uid": uid, "resourceVersion": version.to_string()});
     Object::parse(ObjectKind::Pod, json!({"metadata": metadata, "spec": {"nodeName": node}})).unwrap()
 }
 

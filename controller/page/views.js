@@ -242,11 +242,11 @@ function groupRow(group) {
 
 export function drawWhy(why, state) {
   if (!state.pod) {
-    const hurt = groupBy(
+    const affected = groupBy(
       why.findings.filter((finding) => finding.pod),
       (finding) => podName(finding.pod),
     ).slice(0, PAGE);
-    const offers = hurt.map(([pod, [finding]]) => [link(pod, { view: "why", pod }), ` ${finding.kind}`]);
+    const offers = affected.map(([pod, [finding]]) => [link(pod, { view: "why", pod }), ` ${finding.kind}`]);
     return [
       empty(
         "Why is this pod Pending?",

@@ -118,7 +118,7 @@ pub enum View {
 pub struct Evidence {
     pub view: View,
     pub detail: String,
-    /// This is the view that is out of line.
+    /// This is the view that differs from the others.
     #[serde(default)]
     pub disagrees: bool,
 }
@@ -159,14 +159,14 @@ pub struct Finding {
     pub node: Option<String>,
     /// The port concerned.
     pub port: Option<PortRef>,
-    /// The pod that is hurt.
+    /// The affected pod.
     pub pod: Option<PodRef>,
     /// The name of the process concerned.
     pub process: Option<String>,
     /// When it was first seen.
     #[serde(serialize_with = "crate::time::seconds")]
     pub since: Timestamp,
-    /// What is broken and who is hurt, in one line.
+    /// What is broken and who is affected, in one line.
     pub summary: String,
     /// What each view holds.
     pub evidence: Vec<Evidence>,

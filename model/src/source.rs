@@ -57,7 +57,7 @@ pub enum SourceState {
 pub struct Source {
     pub name: SourceName,
     pub state: SourceState,
-    /// Why it is absent or failed, and the way out.
+    /// Why it is absent or failed, and the fix.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }

@@ -93,7 +93,7 @@ tests:
             exp_annotations:
               summary: SchedulerStalePorts in namespace shop
               description: >-
-                The scheduler refuses pods that the cluster has room for. `portdrift why POD` shows the evidence.
+                The scheduler refuses pods that fit on a node. `portdrift why POD` shows the evidence.
               runbook_url: docs/findings.md#schedulerstaleports
 
   - name: findings beyond the cap alert once for each kind, even a kind with no place left

@@ -150,6 +150,37 @@ def test_no_findings_with_gaps_is_not_called_healthy(page, drifting):
     expect(page.locator(".row")).to_contain_text(gap["reason"])
 
 
+def test_a_group_is_one_row_that_leads_to_its_findings(page, drifting):
+    drift = drifting.drift(kind="LeakedMapping")
+    [first] = drift["findings"]
+    members = [first | {"id": str(index), "summary": f"member {index}"} for index in range(5)]
+    group = {"id": first["group"], "summary": "one flush", "findings": 5, "pods": 5, "nodes": 1, "remedy": "fix all"}
+
+    def document(query):
+        listed = members[:1] if query.get("collapse") == "true" else members
+        return drift | {"findings": listed, "total": len(listed), "groups": [group]}
+
+    replay(page, "/drift", document)
+    page.goto("/")
+    expect(page.locator(".row .what p")).to_have_text(["one flush"])
+    expect(page.locator(".remedy pre")).to_have_text("fix all")
+    page.get_by_role("link", name="List all 5 findings").click()
+    expect(page.locator(".row .what p")).to_have_text([each["summary"] for each in members])
+    assert drifting.findings(group=first["group"], collapse="true") == [first], "the real route takes the same query"
+
+
+def test_a_finding_that_is_not_seen_says_so_and_leads_to_its_gap(page, drifting):
+    gap = {"node": "n1", "source": "agent", "reason": "the agent is not ready"}
+    drift = drifting.drift(kind="LeakedMapping")
+    drift["findings"][0]["notSeen"] = {"since": drift["generatedAt"], "gap": gap}
+    drift["coverage"] |= {"gaps": [gap], "totalGaps": 1}
+    replay(page, "/drift", lambda _: drift)
+    page.goto("/")
+    expect(page.locator(".row .when")).to_contain_text("not seen now")
+    page.get_by_role("link", name="See the gap").click()
+    expect(page.locator(".row .what p")).to_have_text([gap["reason"]])
+
+
 def test_no_ignored_findings_is_not_called_healthy(page):
     page.goto("/")
     page.get_by_label("Ignored only").check()

@@ -36,6 +36,14 @@ impl Tracker {
         let is_listed =
             |id: &String| self.inherited.contains_key(id) || self.entries.get(id).is_some_and(|it| it.is_published);
         present.extend(output.duplicates.drain(..).filter(|it| is_listed(&it.finding.id)));
+        // What makes a finding severe can be hidden too, and a gap must not resolve its alert.
+        present.retain(|new| {
+            let earlier =
+                self.entries.get(&new.finding.id).filter(|it| it.is_published && it.scopes.contains_key(scope));
+            earlier
+                .map(|it| &it.candidate)
+                .is_none_or(|it| it.finding.severity <= new.finding.severity || output.hiding(it).is_none())
+        });
         let mut ids = BTreeSet::new();
         for candidate in present {
             if ids.insert(candidate.finding.id.clone()) {

@@ -19,7 +19,7 @@ const RECENT: SignedDuration = SignedDuration::from_mins(15);
 pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) {
     let neighbours: Vec<_> = cluster.pods.active_on(&node.name).collect();
     let is_recent = |pod: &&Pod| pod.phase == Phase::RejectedOverPorts && now.duration_since(pod.since) < RECENT;
-    // A forced deletion can make the kubelet refuse one replacement. Once the next runs, nobody is hurt.
+    // A forced deletion can make the kubelet refuse one replacement. Once the next runs, nothing is broken.
     let is_replaced = |pod: &&Pod| {
         neighbours.iter().any(|other| other.workload == pod.workload && other.since >= pod.since && other.is_serving())
     };

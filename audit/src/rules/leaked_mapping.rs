@@ -27,7 +27,11 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
         let (Origin::HostPort(hint), port) = (&mapping.origin, mapping.port) else { continue };
         let this_rule = || Subjects::Id(id(Kind::LeakedMapping, &[&view.name(), &port, &owner_name(mapping, hint)]));
         match view.mapping_owner(mapping) {
-            MappingOwner::Leaked if mapping.prerouting.or(mapping.output).is_some() => leaks.push((mapping, hint)),
+            MappingOwner::Leaked if mapping.prerouting.or(mapping.output).is_some() => {
+                // A listener whose traffic it takes makes it critical.
+                out.or_unknown(view.source_read(SourceName::Sockets), this_rule);
+                leaks.push((mapping, hint));
+            }
             // A rule that no packet reaches is harmless, as in the back end that a node has moved away from.
             MappingOwner::Leaked => _ = out.or_unknown(view.mappings_read(port), this_rule),
             MappingOwner::Unknown => {

@@ -1,7 +1,10 @@
 //! Only absent resolves a finding.
 
 use portdrift_cluster::{Unread, object::ObjectKind};
-use portdrift_model::Kind::{self, *};
+use portdrift_model::{
+    Kind::{self, *},
+    Severity,
+};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -120,6 +123,22 @@ fn a_pod_that_is_deleted_ends_its_finding_though_its_port_cannot_be_read() {
     rig.put(web_report(json!({"sandboxes": [], "mappings": []}), &["iptables-nft"]));
     rig.run(MOMENT);
     assert_eq!((rig.kinds(), rig.result().resolved.len()), (vec![], 1));
+}
+
+#[test]
+fn a_gap_does_not_make_a_finding_milder() {
+    let leak = |listeners: Value, failed| {
+        report(json!({"mappings": [rule("dead", 80, "10.1.0.4", 0)], "listeners": listeners}), failed)
+    };
+    let mut rig = Rig::watching([leak(json!([listener("nginx", 80)]), &[])]);
+    let finding = rig.finds(LeakedMapping);
+    let mut after = |failed| {
+        rig.put(leak(json!([]), failed));
+        rig.run(MOMENT);
+        let finding = rig.still(&finding);
+        (finding.severity, finding.not_seen.is_some())
+    };
+    assert_eq!([after(&["sockets"]), after(&[])], [(Severity::Critical, true), (Severity::Warning, false)]);
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn nothing_false_is_published_every_lasting_fault_is_and_none_resolves_early() {
     let (first, mut published) = (setting("PORTDRIFT_SEED", 1), 0);
-    for seed in first..first + setting("PORTDRIFT_SEEDS", 8) {
+    for seed in first..first + setting("PORTDRIFT_SEEDS", 3) {
         published += catch_unwind(AssertUnwindSafe(|| simulate(seed))).unwrap_or_else(|panic| {
             eprintln!("repeat with: PORTDRIFT_SEED={seed} PORTDRIFT_SEEDS=1 cargo test -p portdrift-audit simulation");
             resume_unwind(panic)

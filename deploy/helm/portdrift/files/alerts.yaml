@@ -54,7 +54,7 @@ groups:
         annotations:
           summary: *where
           description: >-
-            The scheduler refuses pods that the cluster has room for. `portdrift why POD` shows the evidence.
+            The scheduler refuses pods that fit on a node. `portdrift why POD` shows the evidence.
           runbook_url: *runbook
 
       # The controller names at most 100 places. This covers the rest, with one alert for each kind.
@@ -76,7 +76,7 @@ groups:
           severity: warning
         annotations:
           summary: portdrift cannot read {{ $labels.source }}, so drift there goes unreported
-          description: Each gap's node, cause and way out are on portdrift's page, at /?view=coverage.
+          description: Each gap's node, cause and fix are on portdrift's page, at /?view=coverage.
           runbook_url: docs/alerts.md#portdriftcoveragelost
 
       - alert: PortdriftNoNodeAudited

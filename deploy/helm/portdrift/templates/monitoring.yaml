@@ -14,7 +14,7 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ .interval }}
-      # `namespace` is that of the pod that is hurt, which is what alerts are routed by.
+      # `namespace` is that of the affected pod, which is what alerts are routed by.
       honorLabels: true
 {{- end }}
 {{- end }}
