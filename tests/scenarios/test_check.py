@@ -145,7 +145,7 @@ def test_an_agent_that_does_not_answer_is_a_gap_and_its_findings_are_not_seen(la
 
         installed.signal(agent, "STOP")
         try:
-            command = (lab.hub, "check", "--grace=1s", "--fail-on=never", "--require-coverage", "-n", shop.name)
+            command = (lab.hub, "check", "--grace=1s", "--fail-on=never", "--require-coverage")
             with ThreadPoolExecutor() as commands:
                 text, document = commands.submit(cli, *command), commands.submit(cli_json, *command)
         finally:
