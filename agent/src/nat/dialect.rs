@@ -90,8 +90,9 @@ fn sandbox_hint(table: &Table, step: &Step) -> Option<SandboxHint> {
             Some(SandboxHint { sandbox: id.strip_suffix('"').map(Into::into), network: Some(network.into()), ..none })
         }
         // CRI-O's `k8s_POD_NAMESPACE_UID_ATTEMPT hostport PORT`, or kubenet's `POD_NAMESPACE hostport PORT`.
+        // Before 1.33, CRI-O put its sandbox's name in the place of kubenet's pod, with an empty namespace.
         _ => match comment.split_once(" hostport ")?.0.split('_').collect::<Vec<_>>()[..] {
-            ["k8s", pod, namespace, uid, _] => {
+            ["k8s", pod, namespace, uid, _] | ["k8s", pod, namespace, uid, _, ""] => {
                 Some(SandboxHint { pod: Some(format!("{namespace}/{pod}")), pod_uid: Some(uid.into()), ..none })
             }
             [pod, namespace] => Some(SandboxHint { pod: Some(format!("{namespace}/{pod}")), ..none }),

@@ -112,6 +112,23 @@ fn crio_and_kubenet_name_their_pods() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn crio_before_1_33_ends_the_name_with_an_underscore() {
+    on_both(|node, iptables| {
+        for (name, owner) in [("k8s_web_shop_12-34_0_", "pod shop/web 12-34"), ("k8s_web_shop_12-34_0_x", "KUBE-HP-A")]
+        {
+            let rules = format!(
+                r#"-A PREROUTING -m addrtype --dst-type LOCAL -j KUBE-HOSTPORTS
+                -A KUBE-HOSTPORTS -p tcp -m comment --comment "{name} hostport 90" --dport 90 -j KUBE-HP-A
+                -A KUBE-HP-A -p tcp -j DNAT --to-destination 10.1.0.5:80"#
+            );
+            load_nat(iptables, &rules);
+            assert_eq!(node.mappings(), [format!("90/TCP * > 10.1.0.5:80 {owner} P0")]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn kube_proxy_maps_only_local_addresses_and_its_endpoints_change_nothing() {
     on_both(|node, iptables| {
         let rules = include_str!("rules/kube-proxy.iptables").to_owned() + PORTMAP_ENTRY;
