@@ -2,13 +2,14 @@
 
 use portdrift_model::{Datapath, Family, Origin, SandboxHint};
 
-use super::rule::{Match, Rule, Step};
+use super::rule::{Action, Field, Match, Rule, Step};
 
 const PORTMAP_CHAIN: &str = "CNI-HOSTPORT-DNAT";
 const KUBENET_CHAIN: &str = "KUBE-HOSTPORTS";
 const PORTMAP_TABLE: &str = "cni_hostport";
 const CRIO_TABLE: &str = "crio-hostports";
 const KUBE_PROXY_TABLE: &str = "kube-proxy";
+const OVN_TABLE: &str = "ovn-kubernetes";
 
 /// One table, as packets of one family see it.
 #[derive(Clone, Debug)]
@@ -53,6 +54,21 @@ pub fn is_for_cluster_ip(table: &Table, chain: &str, rule: &Rule) -> bool {
     }
 }
 
+/// Whether each rule of `chain` picks one of a Service's endpoints by chance. Together they take all its traffic.
+pub fn picks_an_endpoint(table: &Table, chain: &str) -> bool {
+    chain == "OVN-KUBE-ETP" || (table.name == OVN_TABLE && chain == "services-etp-no-nodeport")
+}
+
+/// Whether the rule of `step` is firewalld's way into or out of the zone of some source addresses. Such a zone is an
+/// exception for the clients that it lists, and all others go on to their link's zone.
+pub fn chooses_zone_by_source(table: &Table, step: &Step) -> bool {
+    let tests_link = |test: &Match| matches!(test, Match::In { field: Field::InLink, .. });
+    let chain = if table.name == "firewalld" { step.chain.trim_start_matches("nat_") } else { &step.chain };
+    starts_with_any(chain, &["PREROUTING_ZONES", "PREROUTING_POLICIES"])
+        && matches!(step.rule.action, Action::Jump(_) | Action::Goto(_) | Action::Return)
+        && !step.rule.matches.iter().any(tests_link)
+}
+
 /// Who the translation at the end of `trail` is for, and the step that says so.
 pub fn origin<'a>(table: &Table, trail: &'a [Step], last: &'a Step) -> (Origin, &'a Step) {
     if let Some(step) = trail.iter().find(|step| host_port_chains(table).contains(&&*step.chain))
@@ -67,11 +83,21 @@ pub fn origin<'a>(table: &Table, trail: &'a [Step], last: &'a Step) -> (Origin, 
             let is_node_port = chain == "KUBE-NODEPORTS" || last.rule.map.as_deref() == Some("service-nodeports");
             if is_node_port { Origin::NodePort { service } } else { Origin::ExternalIp { service } }
         }
+        _ if table.name == OVN_TABLE => match last.rule.map.as_deref() {
+            Some(map) if map.starts_with("nodeports-") => Origin::NodePort { service: None },
+            Some(map) if map.starts_with("external-ips-") => Origin::ExternalIp { service: None },
+            _ if picks_an_endpoint(table, &last.chain) => Origin::ExternalIp { service: None },
+            _ => other("OVN-Kubernetes"),
+        },
+        ("OVN-KUBE-ETP", _) if last.rule.exact_values(Field::Destination).next().is_some() => {
+            Origin::ExternalIp { service: None }
+        }
         ("OVN-KUBE-NODEPORT" | "OVN-KUBE-ETP", _) => Origin::NodePort { service: None },
         ("OVN-KUBE-EXTERNALIP", _) => Origin::ExternalIp { service: None },
         ("DOCKER" | "DOCKER-INGRESS" | "DOCKER_OUTPUT", _) => other("Docker"),
         ("ANTREA-NODE-PORT-LOCAL", _) => other("Antrea NodePortLocal"),
         _ if table.name == "docker-bridges" => other("Docker"),
+        (chain, None) if table.name == "netavark" || chain.starts_with("NETAVARK-") => other("Podman"),
         (chain, None) => other(chain),
     };
     (origin, last)

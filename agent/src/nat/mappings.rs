@@ -126,6 +126,7 @@ impl Finder<'_> {
 
     fn send(&mut self, chain: &str, hook: Hook, destination: IpAddr, mode: Mode, hits: &mut Hits) -> io::Result<()> {
         let (table, undecoded) = (self.table, &mut self.undecoded);
+        let (mut doubts, mut sure) = (BTreeMap::new(), BTreeMap::<_, Ports>::new());
         let mut visit = |trail: &[Step], flow: &Flow| {
             let Some(last) = trail.last() else { return };
             let mut give_up = |ports: &Ports, why: &str| {
@@ -137,7 +138,14 @@ impl Finder<'_> {
             if let Action::Opaque(what) = &last.rule.action {
                 return give_up(&flow.sure.or(&flow.unsure), &format!("a rule ends in {what}"));
             }
-            give_up(&flow.unsure, flow.condition.as_deref().unwrap_or_default());
+            let rule = (last.chain.clone(), last.position);
+            if mode == Mode::Follow && !flow.unsure.is_empty() {
+                let key = (rule.clone(), flow.condition.clone());
+                let (_, ports) = doubts.entry(key).or_insert_with(|| (last.clone(), Ports::default()));
+                *ports = ports.or(&flow.unsure);
+            }
+            let reached = sure.entry(rule).or_default();
+            *reached = reached.or(&flow.sure);
             if certain.len() > MAX_PORTS_OF_A_RULE {
                 return give_up(certain, &format!("a rule translates more than {MAX_PORTS_OF_A_RULE} ports"));
             }
@@ -146,7 +154,13 @@ impl Finder<'_> {
                 hits.entry((port, path)).or_insert_with(|| (trail.to_vec(), Vec::new())).1.push(destination);
             }
         };
-        self.walker.walk(chain, Packet { node: self.node, hook, destination }, mode, &mut visit)
+        self.walker.walk(chain, Packet { node: self.node, hook, destination }, mode, &mut visit)?;
+        // A rule that one path may reach is not in doubt if another surely does, as with a policy for every zone.
+        for ((rule, why), (step, ports)) in doubts {
+            let ports = sure.get(&rule).map_or(ports.clone(), |reached| ports.without(reached));
+            self.undecoded.extend(not_understood(table, &step, &ports, why.as_deref().unwrap_or_default()));
+        }
+        Ok(())
     }
 
     fn host_ips(&self) -> Vec<IpAddr> {

@@ -13,7 +13,7 @@ use super::{
     dialect::{self, Table},
     packet::Packet,
     ports::Ports,
-    rule::{Action, Chains, Field, Step},
+    rule::{Action, Chains, Field, Match, Step},
 };
 
 /// The kernel's own limit on nested jumps is 16 for nftables, and higher for legacy iptables.
@@ -93,6 +93,11 @@ impl<'a> Walker<'a> {
             };
             walk.trail.pop();
             if walk.mode == Mode::Follow {
+                let (mut matched, mut leaves_table) = (matched, leaves_table);
+                if !matched.unsure.is_empty() && dialect::chooses_zone_by_source(self.table, step) {
+                    matched.unsure = Ports::default();
+                    leaves_table.unsure = Ports::default();
+                }
                 flow.remove(if leaves_chain { &matched } else { &leaves_table });
                 accepted.add(&leaves_table);
             }
@@ -105,7 +110,10 @@ impl<'a> Walker<'a> {
             return Ok(chain.clone());
         }
         let (chain, mut steps) = (Rc::<str>::from(name), Vec::new());
-        self.source.read(name, &mut |rule| {
+        self.source.read(name, &mut |mut rule| {
+            if dialect::picks_an_endpoint(self.table, name) {
+                rule.matches.retain(|test| !matches!(test, Match::Unknown(_)));
+            }
             if rule.action != Action::Continue && !dialect::is_for_cluster_ip(self.table, name, &rule) {
                 if dialect::holds_host_ports(self.table, name) {
                     self.host_ips.extend(rule.exact_values(Field::Destination));

@@ -11,6 +11,7 @@ mod differential;
 mod inspections;
 mod iptables;
 mod links;
+mod neighbours;
 mod nftables;
 mod node;
 mod runtime;

@@ -134,7 +134,7 @@ pub fn feed(script: &str, input: &str) -> String {
 pub fn load_nat(program: &str, rules: &str) {
     let words: Vec<_> = rules.split_whitespace().collect();
     let named = words.windows(2).filter(|pair| ["-A", "-j", "-g"].contains(&pair[0])).map(|pair| pair[1]);
-    let mut chains: Vec<_> = named.filter(|name| name.contains('-') || *name == "DOCKER").collect();
+    let mut chains: Vec<_> = named.filter(|name| name.contains(['-', '_']) || *name == "DOCKER").collect();
     chains.sort_unstable();
     chains.dedup();
     let declared: String = chains.iter().map(|chain| format!(":{chain} - [0:0]\n")).collect();

@@ -156,6 +156,7 @@ impl State {
             b"match" => self.rule.matches.extend(extension(arguments)?.to_matches(self.family)),
             b"target" => self.rule.action = extension(arguments)?.to_action(self.family),
             // Type, family, and the registers of the lowest address, the highest, and the lowest port.
+            b"nat" if self.is_other_family(arguments.be32(2)) => {}
             b"nat" => self.translate(arguments.be32(3), arguments.be32(5)),
             b"redir" => self.translate(None, arguments.be32(1)),
             b"reject" | b"queue" | b"tproxy" | b"synproxy" | b"fwd" => {
@@ -240,6 +241,11 @@ impl State {
         let (first, last, negated) = (sets::value(arguments, 3)?, sets::value(arguments, 4)?, arguments.be32(2)? != 0);
         self.rule.matches.push(self.registers.load(arguments.be32(1)?).between(first, last, negated, self.family));
         Some(())
+    }
+
+    /// In an `inet` table, the kernel skips `dnat ip` for an IPv6 packet, though the rule has no test for that.
+    fn is_other_family(&self, number: Option<u32>) -> bool {
+        number.and_then(|number| bytes::family_of(number.try_into().ok()?)).is_some_and(|family| family != self.family)
     }
 
     fn translate(&mut self, address: Option<u32>, port: Option<u32>) {
