@@ -32,7 +32,7 @@ impl Access {
             Self::NetAdmin => "it needs the NET_ADMIN capability, and under SELinux the chart's agent.seLinuxOptions",
             Self::HostFiles => {
                 "it needs hostPID and the SYS_PTRACE and DAC_READ_SEARCH capabilities; under AppArmor set the \
-                 chart's agent.appArmorProfile, and under SELinux agent.seLinuxOptions"
+                 chart's agent.appArmorProfile.type to Unconfined, and under SELinux set agent.seLinuxOptions"
             }
         }
     }

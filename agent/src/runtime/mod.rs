@@ -103,6 +103,10 @@ impl Cri {
                 Ok((session, false)) => idle = idle.or(Some(session)),
                 // Docker's containerd has CRI turned off.
                 Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::Unsupported) => {}
+                // A denied directory says nothing of what is in it, so the path may be that of another distribution.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !host.path(path).exists() => {
+                    failure = failure.or(Some(SourceError::failed("the node's files", &error, Access::HostFiles)));
+                }
                 Err(error) => failure = failure.or(Some(source_error(path, &error))),
             }
         }

@@ -17,6 +17,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use nix::unistd::{Uid, setfsuid};
 use portdrift_model::{Port, PortMapping, Sandbox, SourceName, SourceState};
 use serde_json::json;
 
@@ -159,4 +160,19 @@ fn the_grace_period_is_asked_for_until_a_container_shows_it() {
         (scan.sandboxes[0].termination_grace_seconds, CALLS.load(Ordering::Relaxed))
     });
     assert_eq!(seen, [(None, 1), (None, 2), (Some(600), 3), (Some(600), 3)]);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_denied_root_names_the_setting_and_no_socket() {
+    let mut node = Node::new();
+    // As under AppArmor: the process is root, and every path under the node's root is denied. Only this thread changes.
+    sh(&format!("chmod 700 {}", node.root().display()));
+    let root = setfsuid(Uid::from_raw(65534));
+    let scan = node.scan();
+    setfsuid(root);
+    for name in [SourceName::Runtime, SourceName::Cni] {
+        let reason = source(&scan, name).reason.as_ref().unwrap();
+        assert!(reason.contains("agent.appArmorProfile.type to Unconfined") && !reason.contains("k3s"), "{reason}");
+    }
 }
