@@ -9,7 +9,7 @@ use std::{
 use portdrift_model::{CniNetwork, Inspection, Port, Scan, SourceName};
 
 use crate::{
-    cilium::Cilium,
+    cilium::{self, Cilium},
     cni, conntrack,
     host::Host,
     links::Links,
@@ -133,6 +133,7 @@ impl Scanner {
             scan.undecoded.extend(found.undecoded);
         }
         runtime::resolve_hashes(&mut scan.mappings, &scan.sandboxes);
+        cilium::narrow_to_loopback(&mut scan.mappings, &scan.sandboxes);
         scan.mappings.sort();
         scan.undecoded.sort();
         scan.undecoded.dedup();

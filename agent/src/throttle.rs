@@ -27,7 +27,7 @@ impl Throttle {
         freshness == Freshness::Exact || self.due.is_none_or(|due| due <= Instant::now())
     }
 
-    /// Notes that a read which began at `started` has just worked.
+    /// Notes that a read which began at `started` has just ended.
     pub fn record_read(&mut self, started: Instant) {
         self.due = Some(started + (started.elapsed() * DELAY_FACTOR).min(MAX_AGE));
     }

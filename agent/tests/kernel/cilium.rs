@@ -52,7 +52,7 @@ fn host_ports_and_local_services_come_before_netfilter() {
     serve(&node, json!(services));
     let expected = [
         "22/TCP 10.9.0.1 external shop/web P0 O0",
-        "80/TCP * !lo > 10.1.0.2:8080 pod shop/web 12-34 P1 O1",
+        "80/TCP * > 10.1.0.2:8080 pod shop/web 12-34 P1 O1",
         "81/TCP 10.9.0.2 > 10.1.0.2:8080 pod shop/old P0 O0",
         "81/UDP 10.9.0.2 > 10.1.0.2:8080 pod shop/old P0 O0",
         "30080/TCP * !lo nodeport shop/web P1 O1",

@@ -1,18 +1,26 @@
 //! The hostPorts and Services that Cilium implements in BPF, from its agent's `GET /v1/service`.
 
+mod array;
+#[cfg(test)]
+mod tests;
+
 use std::{
     io,
     net::{IpAddr, SocketAddr},
     path::Path,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use http::Request;
-use http_body_util::Empty;
-use hyper::{body::Bytes, client::conn::http1};
-use portdrift_model::{Datapath, Link, Mapping, Origin, Place, Port, Protocol, SandboxHint};
+use http_body_util::{BodyExt, Empty};
+use hyper::{
+    body::{Bytes, Incoming},
+    client::conn::http1,
+};
+use portdrift_model::{Datapath, Family, Link, Mapping, Origin, Place, Port, Protocol, Sandbox, SandboxHint};
 use serde::Deserialize;
 
+use self::array::Splitter;
 use crate::{
     host::Host,
     nat::Translations,
@@ -24,6 +32,11 @@ use crate::{
 const SOCKET: &str = "/var/run/cilium/cilium.sock";
 /// BPF programs see a packet before any netfilter chain.
 const PRIORITY: i32 = -1000;
+/// How long a scan waits for the pieces of one answer, in all.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+/// These two end an answer that never does, and bound what is kept of it.
+const MAX_ANSWER: usize = 1 << 30;
+const MAX_MAPPINGS: usize = 100_000;
 
 #[derive(Deserialize)]
 struct Service {
@@ -59,7 +72,8 @@ struct Flags {
 #[derive(Default)]
 pub struct Cilium {
     throttle: Throttle,
-    last: Option<Translations>,
+    /// A failure is kept too, since it can cost Cilium as much as a success.
+    last: Option<SourceResult<Translations>>,
 }
 
 impl Cilium {
@@ -69,19 +83,69 @@ impl Cilium {
             return Err(SourceError::Absent("the node has no cilium_host link".into()));
         }
         if let Some(last) = self.last.clone().filter(|_| !self.throttle.is_due(freshness)) {
-            return Ok(last);
+            return last;
         }
-        self.last = None;
         let started = Instant::now();
-        let services = unix_http::in_time(fetch(&host.path(SOCKET)))
+        let read = fetch(&host.path(SOCKET), links)
             .await
-            .map_err(|error| SourceError::failed(&format!("Cilium's agent at {SOCKET}"), &error, Access::HostFiles))?;
+            .map(|all| Translations { mappings: without_repeats(all), undecoded: Vec::new() })
+            .map_err(|error| SourceError::failed(&format!("Cilium's agent at {SOCKET}"), &error, Access::HostFiles));
         self.throttle.record_read(started);
-        Ok(self.last.insert(Translations { mappings: mappings(services, links), undecoded: Vec::new() }).clone())
+        self.last.insert(read).clone()
     }
 }
 
-async fn fetch(socket: &Path) -> io::Result<Vec<Service>> {
+/// Cilium lists a hostPort with a loopback `hostIP` as a wildcard, and its API omits the flag that tells the two apart.
+pub fn narrow_to_loopback(mappings: &mut [Mapping], sandboxes: &[Sandbox]) {
+    for mapping in mappings.iter_mut().filter(|it| it.datapath == Datapath::Cilium && it.address.is_unspecified()) {
+        let Origin::HostPort(hint) = &mapping.origin else { continue };
+        // Cilium knows a static pod by its mirror's UID, which the runtime does not have.
+        let is_owner = |sandbox: &&Sandbox| {
+            hint.pod.as_ref().and_then(|pod| pod.split_once('/')) == Some((&sandbox.namespace, &sandbox.name))
+                && (sandbox.is_static || hint.pod_uid.as_ref().is_none_or(|uid| *uid == sandbox.uid))
+        };
+        let asked = sandboxes.iter().filter(is_owner).flat_map(|sandbox| &sandbox.ports);
+        let addresses: Vec<_> = asked
+            .filter(|asked| asked.port == mapping.port)
+            .map(|asked| asked.address.unwrap_or(mapping.address))
+            .filter(|&address| Family::of(address) == mapping.family())
+            .collect();
+        if !addresses.contains(&mapping.address)
+            && let Some(loopback) = addresses.into_iter().find(IpAddr::is_loopback)
+        {
+            (mapping.address, mapping.prerouting) = (loopback, None);
+        }
+    }
+}
+
+/// Most of the table is ClusterIPs and their backends, which are dropped as they arrive.
+async fn fetch(socket: &Path, links: &[Link]) -> io::Result<Vec<Mapping>> {
+    let is_local =
+        |address: IpAddr| address.is_unspecified() || links.iter().any(|link| link.addresses.contains(&address));
+    let mut body = unix_http::in_time(request_services(socket)).await?;
+    let (mut splitter, mut all, mut length, mut waited) = (Splitter::default(), Vec::new(), 0, Duration::ZERO);
+    loop {
+        let asked = Instant::now();
+        let frame = unix_http::in_time(async { body.frame().await.transpose().map_err(io::Error::other) }).await?;
+        waited += asked.elapsed();
+        let Some(frame) = frame else { return splitter.finish().map(|()| all) };
+        let piece = frame.into_data().unwrap_or_default();
+        length += piece.len();
+        splitter.feed(&piece, |object| {
+            let spec = serde_json::from_slice::<Service>(object)?.spec;
+            all.extend(spec.and_then(|spec| translate(&spec, is_local)).into_iter().flatten());
+            Ok(())
+        })?;
+        if waited > MAX_WAIT {
+            return Err(io::Error::other(format!("its answer takes over {} s", MAX_WAIT.as_secs())));
+        }
+        if length > MAX_ANSWER || all.len() > MAX_MAPPINGS {
+            return Err(io::Error::other("its service table is too large"));
+        }
+    }
+}
+
+async fn request_services(socket: &Path) -> io::Result<Incoming> {
     let (mut sender, connection) =
         http1::handshake(unix_http::connect(socket).await?).await.map_err(io::Error::other)?;
     tokio::spawn(connection);
@@ -90,15 +154,10 @@ async fn fetch(socket: &Path) -> io::Result<Vec<Service>> {
     if !response.status().is_success() {
         return Err(io::Error::other(format!("it answered {}", response.status())));
     }
-    let (body, _) = unix_http::collect(response.into_body()).await?;
-    Ok(serde_json::from_slice::<Option<_>>(&body)?.unwrap_or_default())
+    Ok(response.into_body())
 }
 
-fn mappings(services: Vec<Service>, links: &[Link]) -> Vec<Mapping> {
-    let is_local =
-        |address: IpAddr| address.is_unspecified() || links.iter().any(|link| link.addresses.contains(&address));
-    let specs = services.into_iter().filter_map(|service| service.spec);
-    let mut all: Vec<_> = specs.filter_map(|spec| translate(&spec, is_local)).flatten().collect();
+fn without_repeats(mut all: Vec<Mapping>) -> Vec<Mapping> {
     all.sort();
     // Cilium repeats a wildcard frontend for each address of the node.
     let same_port = all.chunk_by(|a, b| a.port == b.port);
@@ -142,7 +201,7 @@ fn translate(spec: &Spec, is_local: impl Fn(IpAddr) -> bool) -> Option<Vec<Mappi
         origin: origin.clone(),
         prerouting: place(address),
         output: place(address),
-        skips_loopback: address.is_unspecified(),
+        skips_loopback: address.is_unspecified() && !matches!(origin, Origin::HostPort(_)),
         location: "cilium-dbg service list".into(),
         removal: Vec::new(),
     };
