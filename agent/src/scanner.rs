@@ -15,7 +15,7 @@ use crate::{
     links::Links,
     nat::{Legacy, Nftables, Node},
     runtime::{self, Cri, CriSocket},
-    sockets::{self, Listeners, Owners, RawSocket},
+    sockets::{self, Gaps, HostServices, Listeners, Owners},
     source::{SourceError, SourceResult, source_entry},
     sysctl,
     throttle::Freshness,
@@ -48,6 +48,7 @@ pub struct Scanner {
     cilium: Cilium,
     listeners: Listeners,
     owners: Owners,
+    services: HostServices,
 }
 
 /// What one scan reads.
@@ -72,6 +73,7 @@ impl Scanner {
             cilium: Cilium::default(),
             listeners: Listeners::default(),
             owners: Owners::default(),
+            services: HostServices::default(),
         }
     }
 
@@ -97,10 +99,12 @@ impl Scanner {
     }
 
     async fn read_runtime(&mut self, scan: &mut Scan, freshness: Freshness) {
-        if let Some((runtime, sandboxes)) =
-            record(scan, SourceName::Runtime, self.cri.read(&self.host, freshness).await)
-        {
-            (scan.runtime, scan.sandboxes) = (Some(runtime), sandboxes);
+        match self.cri.read(&self.host, freshness).await {
+            Ok((runtime, sandboxes, entry)) => {
+                (scan.runtime, scan.sandboxes) = (Some(runtime), sandboxes);
+                scan.sources.push(entry);
+            }
+            Err(error) => scan.sources.push(source_entry::<()>(SourceName::Runtime, &Err(error))),
         }
         let known =
             self.cni.take().filter(|(read, _)| freshness == Freshness::Routine && read.elapsed() < CNI_LIFETIME);
@@ -140,14 +144,12 @@ impl Scanner {
     }
 
     fn read_sockets(&mut self, scan: &mut Scan, links: &Links, plan: ScanPlan) {
-        let (mut listeners, connections) = match self.dump_sockets(plan) {
-            Ok(sockets) => sockets,
-            Err(source_error) => {
-                let names = [SourceName::Sockets, SourceName::Owners];
-                return scan.sources.extend(names.map(|name| source_entry::<()>(name, &Err(source_error.clone()))));
-            }
-        };
-        record(scan, SourceName::Sockets, Ok(()));
+        let mut gaps = Gaps::default();
+        let mut listeners = self.listeners.read(&mut gaps);
+        let ports: BTreeSet<_> = plan.inspect.iter().copied().collect();
+        let inspect = |port| Some((port, self.listeners.connections(port, &listeners, &mut gaps)?));
+        let connections: Vec<_> = ports.into_iter().filter_map(inspect).collect();
+        scan.sources.push(gaps.entry());
         if let Some(requested) = plan.clients_only_on {
             let claimed = claimed_ports(scan, requested);
             self.listeners.drop_young_clients(&mut listeners, |socket| {
@@ -159,20 +161,14 @@ impl Scanner {
             self.owners.search_again(socket.inode);
         }
         let all = listeners.iter().chain(connections.iter().flat_map(|(_, sockets)| sockets));
-        record(scan, SourceName::Owners, self.owners.find(&all.map(|socket| socket.inode).collect::<HashSet<_>>()));
-        scan.listeners = sockets::describe(&listeners, &self.owners, links);
+        record(scan, SourceName::Owners, self.owners.find(&all.clone().map(|socket| socket.inode).collect()));
+        let unnamed = all.filter(|socket| self.owners.of(socket.inode).is_none());
+        self.services.find(&self.host, &unnamed.filter_map(|socket| socket.cgroup).collect());
+        scan.listeners = sockets::describe(&listeners, &self.owners, &self.services, links);
         for (port, sockets) in connections {
-            let connections = sockets::describe(&sockets, &self.owners, links);
+            let connections = sockets::describe(&sockets, &self.owners, &self.services, links);
             scan.inspections.push(Inspection { port, connections, flows: Vec::new() });
         }
-    }
-
-    fn dump_sockets(&mut self, plan: ScanPlan) -> SourceResult<(Vec<RawSocket>, Vec<Connections>)> {
-        let listeners = self.listeners.read()?;
-        let ports: BTreeSet<_> = plan.inspect.iter().copied().collect();
-        let connections = ports.into_iter().map(|port| Ok((port, sockets::connections(port, &listeners)?)));
-        let connections = connections.collect::<SourceResult<_>>()?;
-        Ok((listeners, connections))
     }
 
     fn read_flows(&mut self, scan: &mut Scan, inspect: &[Port]) {
@@ -184,8 +180,6 @@ impl Scanner {
         }
     }
 }
-
-type Connections = (Port, Vec<RawSocket>);
 
 /// The ports that somebody asked about, that a sandbox declares, or that a rule maps.
 pub fn claimed_ports(scan: &Scan, requested: &[Port]) -> HashSet<Port> {

@@ -56,5 +56,5 @@ pub fn source_entry<T>(name: SourceName, result: &SourceResult<T>) -> Source {
         Err(SourceError::Absent(reason)) => (SourceState::Absent, Some(reason.clone())),
         Err(SourceError::Failed(reason)) => (SourceState::Failed, Some(reason.clone())),
     };
-    Source { name, state, reason }
+    Source { name, state, reason, unread_part: None }
 }

@@ -14,6 +14,7 @@ mod ghosts;
 mod group;
 mod ignore;
 mod mapping_owner;
+mod node_gaps;
 mod node_view;
 mod output;
 mod ports;

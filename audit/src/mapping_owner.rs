@@ -1,7 +1,7 @@
 //! Whose each of a node's mappings is.
 
 use portdrift_cluster::{Pod, Query, Service, object::ObjectKind};
-use portdrift_model::{Mapping, Origin, Sandbox, SandboxHint};
+use portdrift_model::{Datapath, Mapping, Origin, Sandbox, SandboxHint};
 
 use crate::node_view::NodeView;
 
@@ -44,9 +44,25 @@ impl<'a> NodeView<'a> {
         }
     }
 
+    /// Cilium lists a loopback `hostIP` as a wildcard, and an agent that lacks the sandbox reports it so.
+    pub fn is_for_loopback_only(&self, mapping: &'a Mapping) -> bool {
+        if mapping.datapath != Datapath::Cilium || !mapping.address.is_unspecified() {
+            return false;
+        }
+        let MappingOwner::Pod(pod) = self.mapping_owner(mapping) else { return false };
+        let declared = pod.served_ports().filter(|declared| declared.port == mapping.port);
+        let addresses: Vec<_> = declared.filter_map(|declared| declared.address(mapping.family())).collect();
+        addresses.iter().any(|it| it.is_loopback()) && !addresses.contains(&mapping.address)
+    }
+
     fn host_port_owner(&self, mapping: &Mapping, hint: &SandboxHint) -> MappingOwner<'a> {
         if let Some(sandbox) = self.hinted_sandbox(mapping, hint) {
+            // A rule that names only the pod may be that of its earlier sandbox, which had another address.
+            let is_in_doubt = hint.sandbox.is_none()
+                && self.sandbox_read(sandbox).is_err()
+                && mapping.target.is_some_and(|to| self.pod_at(to.ip()).is_none_or(|pod| !pod.has_uid(&sandbox.uid)));
             return match self.pod_with_uid(&sandbox.uid) {
+                _ if is_in_doubt => MappingOwner::Unknown,
                 Some(pod) => MappingOwner::Pod(pod),
                 None if self.cluster.pods.is_departing(&sandbox.uid, self.now) => MappingOwner::Leaving,
                 None => MappingOwner::Sandbox(sandbox),

@@ -1,17 +1,12 @@
 //! One node as the rules see it, what is known of it, and whose each of its sockets is.
 
-use std::{fmt::Display, net::IpAddr};
+use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Node, Pod, Unrecognised};
-use portdrift_model::{
-    Family, Mapping, Origin, Port, Process, Sandbox, Scan, Socket, SourceName, SourceState, Undecoded, drift::Gap,
-};
+use portdrift_model::{Family, Mapping, Origin, Process, Sandbox, Scan, Socket, SourceName, drift::Gap};
 
-use crate::{
-    output::{RuleOutput, Subjects, gap},
-    words::short_id,
-};
+use crate::{output::gap, words::short_id};
 
 /// Programs that hold a socket only to keep others off a port that they translate.
 const PLACEHOLDERS: &[&str] = &[
@@ -33,7 +28,7 @@ pub(crate) struct NodeView<'a> {
     pub scan: &'a Scan,
     pub unrecognised: &'a [Unrecognised],
     pub now: Timestamp,
-    /// The sandboxes are all there, and are those of this node's kubelet.
+    /// The sandboxes are all there, and are those of this node's kubelet. Some may lack details: see `sandbox_read`.
     pub knows_sandboxes: bool,
 }
 
@@ -59,7 +54,7 @@ impl<'a> NodeView<'a> {
         let is_the_kubelets = scan.truncated
             || serving.peek().is_none()
             || serving.any(|pod| scan.sandboxes.iter().any(|it| pod.has_uid(&it.uid)));
-        let knows_sandboxes = scan.read(SourceName::Runtime) && is_the_kubelets;
+        let knows_sandboxes = lists_sandboxes(scan) && is_the_kubelets;
         Ok(Self { cluster, node, scan, unrecognised: &report.unrecognised, now, knows_sandboxes })
     }
 
@@ -116,7 +111,9 @@ impl<'a> NodeView<'a> {
     }
 
     pub fn owner(&self, socket: &'a Socket) -> SocketOwner<'a> {
-        let Some(process) = &socket.process else { return SocketOwner::Unknown };
+        let Some(process) = &socket.process else {
+            return if socket.host_cgroup.is_some() { SocketOwner::Other } else { SocketOwner::Unknown };
+        };
         let by_uid = process.pod_uid.as_deref().and_then(|uid| self.pod_with_uid(uid));
         let by_container =
             || self.pods().find(|pod| process.container_id.as_deref().is_some_and(|id| pod.has_container(id)));
@@ -142,6 +139,12 @@ impl<'a> NodeView<'a> {
         !is_own_port && socket.process.as_ref().is_some_and(|process| PLACEHOLDERS.contains(&process.name.as_str()))
     }
 
+    /// Whether its process is hidden, and its cgroup is that of a program that holds or starts placeholders.
+    pub fn may_be_placeholder(&self, socket: &Socket) -> bool {
+        let mut names = PLACEHOLDERS.iter().chain(&["docker", "k3s", "rke2", "kubelite", "podruntime"]);
+        socket.host_cgroup.as_ref().is_some_and(|cgroup| names.any(|name| cgroup.contains(name)))
+    }
+
     /// A UDP socket in the ephemeral range is usually a client that waits for replies.
     pub fn is_client(&self, socket: &Socket) -> bool {
         socket.port.protocol == portdrift_model::Protocol::Udp
@@ -150,7 +153,10 @@ impl<'a> NodeView<'a> {
 
     /// Such as `nginx (pid 812, nginx.service)`.
     pub fn describe_owner(&self, socket: &'a Socket) -> String {
-        let Some(process) = &socket.process else { return "a process that could not be identified".to_owned() };
+        let Some(process) = &socket.process else {
+            let in_cgroup = socket.host_cgroup.as_ref().map(|cgroup| format!("a host process in the cgroup {cgroup}"));
+            return in_cgroup.unwrap_or_else(|| "a process that could not be identified".to_owned());
+        };
         let home = match (self.owner(socket), self.sandbox_of_process(process), &process.container_id, &process.unit) {
             (SocketOwner::Pod(pod), ..) => format!(", pod {pod}"),
             (_, Some(sandbox), ..) => format!(", sandbox of {}/{}", sandbox.namespace, sandbox.name),
@@ -168,88 +174,9 @@ impl<'a> NodeView<'a> {
     }
 }
 
-/// Each of these fails with the gap that hides something.
-impl NodeView<'_> {
-    pub fn source_read(&self, name: SourceName) -> Result<(), Gap> {
-        if self.scan.read(name) { Ok(()) } else { Err(self.source_gap(name)) }
-    }
-
-    pub fn sandboxes_read(&self) -> Result<(), Gap> {
-        self.source_read(SourceName::Runtime)?;
-        let reason = "the runtime that answers runs none of this node's pods: set cri.socket to the kubelet's";
-        if self.knows_sandboxes { Ok(()) } else { Err(self.gap(SourceName::Runtime, reason)) }
-    }
-
-    /// Every datapath that the node has, and the addresses at which they are tried.
-    pub fn datapaths_read(&self) -> Result<(), Gap> {
-        let mut needed = SourceName::DATAPATHS.into_iter().chain([SourceName::Links]);
-        needed
-            .find(|name| self.scan.state(*name) == SourceState::Failed)
-            .map_or(Ok(()), |name| Err(self.source_gap(name)))
-    }
-
-    /// No socket or rule on `port` was left out of the report, or is of an unknown sort.
-    pub fn port_read(&self, port: Port) -> Result<(), Gap> {
-        if !self.scan.kept(port) {
-            return Err(self.truncation_gap());
-        }
-        let mut unknown = [Some(port), None].into_iter();
-        let unknown = unknown.find(|port| self.unrecognised.contains(&Unrecognised::Entry(*port)));
-        unknown.map_or(Ok(()), |port| Err(self.unrecognised_gap(port)))
-    }
-
-    /// The scan's mappings are the whole truth about `port`.
-    pub fn mappings_read(&self, port: Port) -> Result<(), Gap> {
-        self.datapaths_read()?;
-        self.port_read(port)?;
-        let undecoded = self.scan.undecoded.iter().find(|rule| rule.port.is_none_or(|affected| affected == port));
-        undecoded.map_or(Ok(()), |rule| Err(self.undecoded_gap(rule)))
-    }
-
-    /// Says that subjects are unknown on the ports for which `port_read` fails.
-    pub fn note_unread_ports(&self, out: &mut RuleOutput) {
-        if self.scan.truncated {
-            out.unknown(Subjects::OnPortsOtherThan(self.scan.complete.clone()), self.truncation_gap());
-        }
-        for entry in self.unrecognised {
-            if let Unrecognised::Entry(port) = *entry {
-                out.unknown(port.map_or(Subjects::All, Subjects::OnPort), self.unrecognised_gap(port));
-            }
-        }
-    }
-
-    pub fn gap(&self, source: impl Display, reason: &str) -> Gap {
-        gap(Some(&self.node.name), source, reason)
-    }
-
-    pub fn source_gap(&self, name: SourceName) -> Gap {
-        let reason = match self.scan.sources.iter().find(|source| source.name == name) {
-            Some(source) => source.reason.as_deref().unwrap_or("it could not be read"),
-            None => "the report does not say whether it was read",
-        };
-        self.gap(name, reason)
-    }
-
-    pub fn undecoded_gap(&self, rule: &Undecoded) -> Gap {
-        let ports = port_or_any(rule.port);
-        self.gap(rule.datapath, &format!("a rule that may divert {ports} is not understood: {}", rule.detail))
-    }
-
-    pub fn unrecognised_gap(&self, port: Option<Port>) -> Gap {
-        let ports = port_or_any(port);
-        self.gap("report", &format!("this release does not know a socket or rule on {ports}: upgrade portdrift"))
-    }
-
-    pub fn truncation_gap(&self) -> Gap {
-        self.gap(
-            "report",
-            "the node has more ports than a report holds, so only declared ones are audited: run `portdrift scan` on it",
-        )
-    }
-}
-
-fn port_or_any(port: Option<Port>) -> String {
-    port.map_or_else(|| "any port".to_owned(), |port| port.to_string())
+/// A sandbox that gives no status is still listed.
+pub(crate) fn lists_sandboxes(scan: &Scan) -> bool {
+    scan.read(SourceName::Runtime) || scan.unread_part(SourceName::Runtime).is_some()
 }
 
 /// An edited static pod has a new hash at once, and its mirror keeps the old one until the kubelet can replace it.

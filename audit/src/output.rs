@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt::Display};
 
 use portdrift_cluster::Query;
-use portdrift_model::{Kind, Port, drift::Gap, printable};
+use portdrift_model::{Kind, Port, Protocol, drift::Gap, printable};
 
 use crate::candidate::Candidate;
 
@@ -15,6 +15,7 @@ pub(crate) enum Subjects {
     Scanned,
     Id(String),
     OnPort(Port),
+    OnProtocol(Protocol),
     OnPortsOtherThan(Vec<Port>),
     /// Those that rest on one of these nodes.
     OnNodes(BTreeSet<String>),
@@ -110,6 +111,7 @@ impl RuleOutput {
             Subjects::Scanned => earlier.confirmation.rests_on_scan(),
             Subjects::Id(id) => *id == finding.id,
             Subjects::OnPort(hidden) => port == Some(*hidden),
+            Subjects::OnProtocol(hidden) => port.is_some_and(|port| port.protocol == *hidden),
             Subjects::OnPortsOtherThan(seen) => port.is_some_and(|port| !seen.contains(&port)),
             Subjects::OnNodes(nodes) => earlier.related_nodes.iter().any(|node| nodes.contains(node)),
         };

@@ -283,6 +283,11 @@ spec:
                             description: Bound to `::` without `IPV6_V6ONLY`, so it
                               holds the IPv4 port too.
                             type: boolean
+                          hostCgroup:
+                            description: With no `process`, the cgroup that the socket
+                              was made in, if that is a host service's and so no pod's.
+                            nullable: true
+                            type: string
                           port:
                             description: The local port.
                             properties:
@@ -444,6 +449,11 @@ spec:
                       description: Bound to `::` without `IPV6_V6ONLY`, so it holds
                         the IPv4 port too.
                       type: boolean
+                    hostCgroup:
+                      description: With no `process`, the cgroup that the socket was
+                        made in, if that is a host service's and so no pod's.
+                      nullable: true
+                      type: string
                     port:
                       description: The local port.
                       properties:
@@ -803,6 +813,52 @@ spec:
                     state:
                       description: How reading a source went.
                       type: string
+                    unreadPart:
+                      description: In a failed source, the only part that was not
+                        read. A reader that ignores this trusts none of the source.
+                      nullable: true
+                      properties:
+                        ports:
+                          description: The ports whose sockets may hold more addresses
+                            than they show.
+                          items:
+                            description: A port number and its protocol, written `8080/TCP`.
+                            properties:
+                              number:
+                                format: uint16
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              protocol:
+                                description: A transport protocol, spelt as in a pod
+                                  spec.
+                                enum:
+                                - TCP
+                                - UDP
+                                - SCTP
+                                type: string
+                            required:
+                            - number
+                            - protocol
+                            type: object
+                          type: array
+                        protocols:
+                          description: The protocols whose sockets may be missing.
+                          items:
+                            description: A transport protocol, spelt as in a pod spec.
+                            enum:
+                            - TCP
+                            - UDP
+                            - SCTP
+                            type: string
+                          type: array
+                        sandboxes:
+                          description: The ids of the sandboxes that are listed with
+                            only their pod's name and UID.
+                          items:
+                            type: string
+                          type: array
+                      type: object
                   required:
                   - name
                   - state

@@ -28,7 +28,7 @@ pub use report::{PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, Sc
 pub use sandbox::{CniNetwork, PortMapping, Runtime, Sandbox};
 pub use scan::{EphemeralPorts, Inspection, Link, PortRange, Scan, UdpFlow};
 pub use socket::{Process, Socket, SocketState};
-pub use source::{Source, SourceName, SourceState};
+pub use source::{Source, SourceName, SourceState, UnreadPart};
 pub use text::printable;
 
 /// The `apiVersion` of every document that portdrift writes.

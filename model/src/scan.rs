@@ -5,7 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CniNetwork, Mapping, Port, Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded};
+use crate::{
+    CniNetwork, Mapping, Port, Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded, UnreadPart,
+};
 
 /// One node's ports. Lists are sorted, so an unchanged node gives an equal scan.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -125,6 +127,18 @@ impl Scan {
     /// Whether `name` was read in full.
     pub fn read(&self, name: SourceName) -> bool {
         self.state(name) == SourceState::Ok
+    }
+
+    /// What is missing of `name`, if the rest of it was read. A part that names nothing is one of a later release.
+    pub fn unread_part(&self, name: SourceName) -> Option<&UnreadPart> {
+        let source = self.sources.iter().find(|source| source.name == name)?;
+        source.unread_part.as_ref().filter(|&part| *part != UnreadPart::default())
+    }
+
+    /// Whether the kernel listed every socket on `port`.
+    pub fn knows_sockets(&self, port: Port) -> bool {
+        let spares = |part: &UnreadPart| !part.protocols.contains(&port.protocol) && !part.ports.contains(&port);
+        self.read(SourceName::Sockets) || self.unread_part(SourceName::Sockets).is_some_and(spares)
     }
 
     /// Whether truncation left everything about `port` in place.

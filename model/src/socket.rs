@@ -27,6 +27,9 @@ pub struct Socket {
     /// Missing when the owner could not be identified.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub process: Option<Process>,
+    /// With no `process`, the cgroup that the socket was made in, if that is a host service's and so no pod's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_cgroup: Option<String>,
 }
 
 /// What a socket does with its port.

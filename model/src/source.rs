@@ -4,6 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
+use crate::{Port, Protocol};
+
 /// One thing that an agent reads.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -53,6 +55,7 @@ pub enum SourceState {
 
 /// The outcome of reading one source.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[allow(missing_docs)]
 pub struct Source {
     pub name: SourceName,
@@ -60,4 +63,22 @@ pub struct Source {
     /// Why it is absent or failed, and the fix.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// In a failed source, the only part that was not read. A reader that ignores this trusts none of the source.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unread_part: Option<UnreadPart>,
+}
+
+/// What is missing from a source that was read in part.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct UnreadPart {
+    /// The protocols whose sockets may be missing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub protocols: Vec<Protocol>,
+    /// The ports whose sockets may hold more addresses than they show.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<Port>,
+    /// The ids of the sandboxes that are listed with only their pod's name and UID.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sandboxes: Vec<String>,
 }

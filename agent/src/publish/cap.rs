@@ -122,7 +122,15 @@ mod tests {
     fn listeners(count: u16) -> Vec<Socket> {
         let (address, state) = ([0, 0, 0, 0].into(), SocketState::Listening);
         (1..=count)
-            .map(|n| Socket { port: Port::tcp(n), address, dual_stack: false, state, device: None, process: None })
+            .map(|n| Socket {
+                port: Port::tcp(n),
+                address,
+                dual_stack: false,
+                state,
+                device: None,
+                process: None,
+                host_cgroup: None,
+            })
             .collect()
     }
 

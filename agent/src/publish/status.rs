@@ -75,7 +75,8 @@ mod tests {
 
     fn scan_with(ports: &[Port]) -> Scan {
         let (address, state) = ([0, 0, 0, 0].into(), SocketState::Listening);
-        let socket = |&port| Socket { port, address, dual_stack: false, state, device: None, process: None };
+        let socket =
+            |&port| Socket { port, address, dual_stack: false, state, device: None, process: None, host_cgroup: None };
         let ephemeral = EphemeralPorts { range: PortRange { first: 32768, last: 60999 }, reserved: Vec::new() };
         Scan { listeners: ports.iter().map(socket).collect(), ephemeral: Some(ephemeral), ..Scan::default() }
     }

@@ -13,7 +13,8 @@ use crate::unix_http;
 /// A flag for compression, and the message's length.
 const FRAME_HEADER: usize = 5;
 
-/// A connection to a runtime. Dropping it closes it.
+/// A connection to a runtime. Dropping its last clone closes it.
+#[derive(Clone)]
 pub struct Channel(http2::SendRequest<Full<Bytes>>);
 
 impl Channel {

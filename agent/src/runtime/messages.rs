@@ -53,6 +53,10 @@ pub struct ListPodSandboxResponse {
 pub struct PodSandbox {
     #[prost(string, tag = "1")]
     pub id: String,
+    #[prost(message, required, tag = "2")]
+    pub metadata: PodSandboxMetadata,
+    #[prost(map = "string, string", tag = "6")]
+    pub annotations: HashMap<String, String>,
 }
 
 #[derive(Message)]

@@ -13,14 +13,15 @@ use std::{
 };
 
 use data_encoding::BASE32;
-use portdrift_model::{Mapping, Origin, Runtime, Sandbox};
+use futures::{StreamExt, stream};
+use portdrift_model::{Mapping, Origin, Runtime, Sandbox, Source, SourceName, UnreadPart};
 use sha2::{Digest, Sha256};
 
 use self::{grace::GraceLookup, grpc::Channel, messages::*};
 use crate::{
     host::Host,
-    source::{Access, SourceError, SourceResult},
-    throttle::Freshness,
+    source::{Access, SourceError, SourceResult, source_entry},
+    throttle::{Freshness, Throttle},
 };
 
 /// Plain containerd is late in the list, as Docker brings one along on nodes whose kubelet uses another runtime.
@@ -35,6 +36,8 @@ const USUAL_SOCKETS: [&str; 7] = [
 ];
 /// How long one scan waits for the statuses of new sandboxes. The next continues where it stopped.
 const STATUS_TIME_LIMIT: Duration = Duration::from_secs(10);
+/// Sandboxes that hang then wait side by side.
+const STATUSES_AT_ONCE: usize = 8;
 
 /// Where the container runtime listens.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -60,7 +63,17 @@ struct Session {
     runtime: Runtime,
     /// A ready sandbox does not change, so each is asked about once.
     sandboxes: BTreeMap<String, Sandbox>,
+    /// The ready sandboxes that have given no status.
+    unread: BTreeMap<String, UnreadSandbox>,
     grace: GraceLookup,
+}
+
+struct UnreadSandbox {
+    sandbox: Sandbox,
+    /// `None` until it has been asked about.
+    error: Option<io::Error>,
+    /// Keeps one that hangs from delaying every scan.
+    retry: Throttle,
 }
 
 impl Cri {
@@ -68,17 +81,22 @@ impl Cri {
         Self { socket, session: None, has_answered: false }
     }
 
-    pub async fn read(&mut self, host: &Host, freshness: Freshness) -> SourceResult<(Runtime, Vec<Sandbox>)> {
+    /// Also gives the report's entry for the source, which names the sandboxes that gave no status.
+    pub async fn read(&mut self, host: &Host, freshness: Freshness) -> SourceResult<(Runtime, Vec<Sandbox>, Source)> {
         // A runtime without sandboxes may be the wrong one of two, so the search is repeated.
-        let kept = self.session.take().filter(|session| !session.channel.is_closed() && !session.sandboxes.is_empty());
+        let is_busy = |session: &Session| !session.sandboxes.is_empty() || !session.unread.is_empty();
+        let kept = self.session.take().filter(|session| !session.channel.is_closed() && is_busy(session));
         let session = match kept {
             Some(session) => self.session.insert(session),
             None => self.session.insert(Self::find(&self.socket, host, self.has_answered).await?),
         };
         self.has_answered = true;
-        session.refresh().await.map_err(|error| source_error(Path::new(&session.runtime.socket), &error))?;
+        session.refresh(freshness).await.map_err(|error| source_error(Path::new(&session.runtime.socket), &error))?;
         session.read_grace_periods(freshness).await;
-        Ok((session.runtime.clone(), session.sandboxes.values().cloned().collect()))
+        let unread = session.unread.values().map(|unread| &unread.sandbox);
+        let mut sandboxes: Vec<_> = session.sandboxes.values().chain(unread).cloned().collect();
+        sandboxes.sort();
+        Ok((session.runtime.clone(), sandboxes, session.entry()))
     }
 
     /// The CNI configuration that containerd has loaded. Other runtimes do not report theirs.
@@ -128,39 +146,73 @@ impl Session {
         let version: VersionResponse = channel.call("Version", &Empty {}).await?;
         let socket = socket.display().to_string();
         let runtime = Runtime { name: version.runtime_name, version: version.runtime_version, socket };
-        let mut session = Self { channel, runtime, sandboxes: BTreeMap::new(), grace: GraceLookup::default() };
+        let mut session = Self {
+            channel,
+            runtime,
+            sandboxes: BTreeMap::new(),
+            unread: BTreeMap::new(),
+            grace: GraceLookup::default(),
+        };
         let is_busy = !session.list().await?.is_empty();
         Ok((session, is_busy))
     }
 
-    async fn list(&mut self) -> io::Result<Vec<String>> {
+    async fn list(&mut self) -> io::Result<BTreeMap<String, PodSandbox>> {
         let ready: ListPodSandboxResponse =
             self.channel.call("ListPodSandbox", &ListPodSandboxRequest::default()).await?;
-        Ok(ready.items.into_iter().map(|sandbox| sandbox.id).collect())
+        Ok(ready.items.into_iter().map(|sandbox| (sandbox.id.clone(), sandbox)).collect())
     }
 
-    async fn refresh(&mut self) -> io::Result<()> {
-        let (started, mut ready) = (Instant::now(), self.list().await?);
-        ready.sort();
-        self.sandboxes.retain(|id, _| ready.binary_search(id).is_ok());
+    async fn refresh(&mut self, freshness: Freshness) -> io::Result<()> {
+        let (started, ready) = (Instant::now(), self.list().await?);
+        self.sandboxes.retain(|id, _| ready.contains_key(id));
+        self.unread.retain(|id, _| ready.contains_key(id));
         self.grace.retain(&self.sandboxes);
-        ready.retain(|id| !self.sandboxes.contains_key(id));
-        for id in ready {
-            if started.elapsed() > STATUS_TIME_LIMIT {
-                return Err(io::Error::other("it answers too slowly; the next scan continues"));
-            }
-            let request = PodSandboxStatusRequest { pod_sandbox_id: id.clone(), verbose: true };
-            match self.channel.call::<PodSandboxStatusResponse>("PodSandboxStatus", &request).await {
-                Ok(response) if response.status.state == 0 => {
-                    self.sandboxes.insert(id.clone(), sandbox::from_status(id.clone(), response)?);
+        for (id, listed) in ready.into_iter().filter(|(id, _)| !self.sandboxes.contains_key(id)) {
+            let new = || UnreadSandbox { sandbox: sandbox::from_list(listed), error: None, retry: Throttle::default() };
+            self.unread.entry(id).or_insert_with(new);
+        }
+        let due = self.unread.iter().filter(|(_, unread)| unread.retry.is_due(freshness));
+        // Those that have failed before go last, so that they cannot use up the time.
+        let mut due: Vec<_> = due.map(|(id, unread)| (unread.error.is_some(), id.clone())).collect();
+        due.sort();
+        let channel = self.channel.clone();
+        let in_time = due.into_iter().take_while(move |_| started.elapsed() < STATUS_TIME_LIMIT);
+        let calls = in_time.map(move |(_, id)| {
+            let channel = channel.clone();
+            async move { (Instant::now(), status(channel, &id).await, id) }
+        });
+        let mut answers = stream::iter(calls).buffer_unordered(STATUSES_AT_ONCE);
+        while let Some((asked, answer, id)) = answers.next().await {
+            let Some(mut unread) = self.unread.remove(&id) else { continue };
+            match answer {
+                Ok(Some(sandbox)) => {
+                    self.sandboxes.insert(id.clone(), sandbox);
                     self.grace.add(id, Instant::now());
                 }
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                // It has stopped since it was listed.
-                _ => {}
+                Ok(None) => {}
+                Err(error) => {
+                    unread.retry.record_read(asked);
+                    self.unread.insert(id, UnreadSandbox { error: Some(error), ..unread });
+                }
             }
         }
         Ok(())
+    }
+
+    fn entry(&self) -> Source {
+        let Some(UnreadSandbox { sandbox, error, .. }) = self.unread.values().next() else {
+            return source_entry(SourceName::Runtime, &Ok(()));
+        };
+        let cause =
+            error.as_ref().map_or_else(|| "it is too slow; the next scan continues".into(), io::Error::to_string);
+        let more = if self.unread.len() > 1 { format!(" and {} more", self.unread.len() - 1) } else { String::new() };
+        let reason = format!(
+            "the runtime does not describe the sandbox of {}/{}{more}: {cause}",
+            sandbox.namespace, sandbox.name
+        );
+        let part = UnreadPart { sandboxes: self.unread.keys().cloned().collect(), ..UnreadPart::default() };
+        Source { unread_part: Some(part), ..source_entry::<()>(SourceName::Runtime, &Err(SourceError::Failed(reason))) }
     }
 
     /// The sandboxes are complete without these, so a failure only leaves them to a later scan.
@@ -171,6 +223,16 @@ impl Session {
                 Err(error) => tracing::debug!(%error, "cannot read the grace periods of pods"),
             }
         }
+    }
+}
+
+/// `None` if the sandbox has stopped since it was listed.
+async fn status(mut channel: Channel, id: &str) -> io::Result<Option<Sandbox>> {
+    let request = PodSandboxStatusRequest { pod_sandbox_id: id.to_owned(), verbose: true };
+    match channel.call::<PodSandboxStatusResponse>("PodSandboxStatus", &request).await {
+        Ok(response) if response.status.state == 0 => Ok(Some(sandbox::from_status(id.to_owned(), response)?)),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(None),
     }
 }
 

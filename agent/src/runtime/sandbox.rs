@@ -3,7 +3,7 @@
 use portdrift_model::{Port, PortMapping, Protocol, Sandbox};
 use serde::Deserialize;
 
-use super::messages::{NODE_NAMESPACE, PodSandboxStatusResponse};
+use super::messages::{NODE_NAMESPACE, PodSandbox, PodSandboxStatusResponse};
 
 /// CRI leaves port mappings out of a status, so each runtime has its own place for them in this document.
 #[derive(Default, Deserialize)]
@@ -52,21 +52,28 @@ enum WantedProtocol {
     Name(String),
 }
 
+/// What the list of sandboxes tells of one: its pod, and nothing of its network.
+pub fn from_list(listed: PodSandbox) -> Sandbox {
+    Sandbox {
+        id: listed.id,
+        namespace: listed.metadata.namespace,
+        name: listed.metadata.name,
+        uid: listed.metadata.uid,
+        is_static: listed.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api"),
+        ..Sandbox::default()
+    }
+}
+
 pub fn from_status(id: String, response: PodSandboxStatusResponse) -> serde_json::Result<Sandbox> {
     let status = response.status;
     let host_network = status.linux.namespaces.options.network == NODE_NAMESPACE;
     let addresses =
         [status.network.ip].into_iter().chain(status.network.additional_ips.into_iter().map(|more| more.ip));
     Ok(Sandbox {
-        id,
-        namespace: status.metadata.namespace,
-        name: status.metadata.name,
-        uid: status.metadata.uid,
-        is_static: status.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api"),
         host_network,
         addresses: addresses.filter(|_| !host_network).filter_map(|address| address.parse().ok()).collect(),
         ports: response.info.get("info").map_or(Ok(Vec::new()), |info| ports(info))?,
-        termination_grace_seconds: None,
+        ..from_list(PodSandbox { id, metadata: status.metadata, annotations: status.annotations })
     })
 }
 

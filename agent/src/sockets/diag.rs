@@ -16,6 +16,7 @@ const SOCKET_ID_LENGTH: usize = 48;
 const MESSAGE_HEADER: usize = 72;
 const INET_DIAG_SKV6ONLY: u16 = 11;
 const INET_DIAG_LOCALS: u16 = 12;
+const INET_DIAG_CGROUP_ID: u16 = 21;
 const SOCKADDR_STORAGE: usize = 128;
 
 const ESTABLISHED: u32 = 1 << 1;
@@ -37,19 +38,25 @@ pub struct RawSocket {
     /// The index of the link that it is tied to, or 0.
     pub link: u32,
     pub inode: u32,
+    /// The id of the v2 cgroup that it was made in.
+    pub cgroup: Option<u64>,
 }
 
-/// The sockets of `protocol` in `state`, on one local port or on all.
-pub fn dump(protocol: Protocol, state: SocketState, port: Option<u16>) -> io::Result<Vec<RawSocket>> {
-    let states = match (state, protocol) {
+/// The kernel's states that count as `state`, one bit each.
+pub fn states(protocol: Protocol, state: SocketState) -> u32 {
+    match (state, protocol) {
         (SocketState::Listening, Protocol::Udp) => CLOSE,
         (SocketState::Listening, _) => LISTEN,
         (SocketState::Bound, _) => BOUND_INACTIVE,
         (SocketState::Connected, _) => ESTABLISHED | SYN_SENT | FIN_WAIT | CLOSE_WAIT,
-    };
+    }
+}
+
+/// The sockets of `protocol` in `state`, on one local port or on all.
+pub fn dump(protocol: Protocol, state: SocketState, port: Option<u16>) -> io::Result<Vec<RawSocket>> {
     let mut netlink = Netlink::open(SockProtocol::NetlinkSockDiag)?;
     let mut sockets = Vec::new();
-    for (kind, request) in requests(protocol, states, port.unwrap_or(0)) {
+    for (kind, request) in requests(protocol, states(protocol, state), port.unwrap_or(0)) {
         netlink.dump(kind, &request, |message| {
             let decoded = decode(message, protocol, state).ok_or_else(|| netlink::malformed("socket"))?;
             sockets.extend(decoded.into_iter().filter(|socket| port.is_none_or(|port| socket.port.number == port)));
@@ -81,9 +88,10 @@ pub fn decode(message: &[u8], protocol: Protocol, state: SocketState) -> Option<
         None => vec![message.address_at(8, family)?],
     };
     let v6_only = attributes.get(INET_DIAG_SKV6ONLY).is_some_and(|flag| flag != [0]);
+    let cgroup = attributes.get(INET_DIAG_CGROUP_ID).and_then(|id| id.array_at(0)).map(u64::from_ne_bytes);
     let socket = |address: IpAddr| {
         let dual_stack = address == Family::IPv6.wildcard() && !v6_only;
-        RawSocket { port, address: address.to_canonical(), dual_stack, state, link, inode }
+        RawSocket { port, address: address.to_canonical(), dual_stack, state, link, inode, cgroup }
     };
     Some(addresses.into_iter().map(socket).collect())
 }
@@ -105,8 +113,10 @@ mod tests {
         message.resize(MESSAGE_HEADER, 0);
         let locals = [1, 2].map(|host| [&2u16.to_ne_bytes()[..], &[0x1f, 0x90, 10, 0, 0, host], &[0; 120]].concat());
         message.extend(netlink::attribute(INET_DIAG_LOCALS, &locals.concat()));
+        message.extend(netlink::attribute(INET_DIAG_CGROUP_ID, &77u64.to_ne_bytes()));
         let sockets = decode(&message, Protocol::Sctp, SocketState::Listening).unwrap();
         let found: Vec<_> = sockets.iter().map(|socket| format!("{} {}", socket.address, socket.port)).collect();
         assert_eq!(found, ["10.0.0.1 8080/SCTP", "10.0.0.2 8080/SCTP"]);
+        assert_eq!(sockets[0].cgroup, Some(77));
     }
 }

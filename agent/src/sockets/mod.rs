@@ -2,7 +2,12 @@
 
 pub mod cgroup;
 pub mod diag;
+mod gaps;
 mod owners;
+mod proc_net;
+mod services;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -13,21 +18,59 @@ use std::{
     time::{Duration, Instant},
 };
 
-use portdrift_model::{EphemeralPorts, Port, Protocol, Socket, SocketState};
+use portdrift_model::{EphemeralPorts, Family, Port, Protocol, Socket, SocketState};
 
-pub use self::{diag::RawSocket, owners::Owners};
+pub use self::{diag::RawSocket, gaps::Gaps, owners::Owners, services::HostServices};
 use crate::{
     links::Links,
-    source::{Access, SourceError, SourceResult},
     throttle::{Freshness, Throttle},
 };
 
 /// A socket that looks like a client's and has lived this long is more likely a server's.
 const SERVER_MIN_AGE: Duration = Duration::from_secs(60);
 
+type Dump = fn(Protocol, SocketState, Option<u16>) -> io::Result<Vec<RawSocket>>;
+
+/// The two ways to list sockets.
+#[derive(Clone, Copy)]
+struct Readers {
+    diag: Dump,
+    fallback: Dump,
+}
+
+impl Default for Readers {
+    fn default() -> Self {
+        Self { diag: diag::dump, fallback: proc_net::dump }
+    }
+}
+
+impl Readers {
+    /// `None` if neither works.
+    fn dump(
+        self,
+        protocol: Protocol,
+        state: SocketState,
+        port: Option<u16>,
+        gaps: &mut Gaps,
+    ) -> Option<Vec<RawSocket>> {
+        let error = match (self.diag)(protocol, state, port) {
+            Ok(sockets) => return Some(sockets),
+            Err(error) => error,
+        };
+        let sockets =
+            (self.fallback)(protocol, state, port).map_err(|_| gaps.protocol_failed(protocol, &error)).ok()?;
+        let on_wildcard = |family: Family| sockets.iter().filter(move |socket| socket.address == family.wildcard());
+        // Where another socket has all of IPv4, it makes no difference.
+        let ipv4: HashSet<_> = on_wildcard(Family::IPv4).map(|socket| socket.port).collect();
+        on_wildcard(Family::IPv6).filter(|it| !ipv4.contains(&it.port)).for_each(|it| gaps.family_unknown(it.port));
+        Some(sockets)
+    }
+}
+
 /// Reads the listeners, and remembers what saves the next scan work.
 #[derive(Default)]
 pub struct Listeners {
+    readers: Readers,
     bound: Vec<RawSocket>,
     bound_throttle: Throttle,
     bound_search: Option<io::Result<BoundSearch>>,
@@ -39,9 +82,14 @@ type BoundSearch = JoinHandle<io::Result<(Vec<RawSocket>, Throttle)>>;
 impl Listeners {
     /// Finding bound sockets walks every connection of the machine, so it runs beside the rest of a scan.
     pub fn begin(&mut self, freshness: Freshness) {
-        let search = || {
+        let dump = self.readers.diag;
+        let search = move || {
             let (started, mut throttle) = (Instant::now(), Throttle::default());
-            let bound = diag::dump(Protocol::Tcp, SocketState::Bound, None)?;
+            let bound = match dump(Protocol::Tcp, SocketState::Bound, None) {
+                // A kernel without tcp_diag lists none, like one before 6.8.
+                Err(_) if dump(Protocol::Tcp, SocketState::Listening, None).is_err() => Vec::new(),
+                bound => bound?,
+            };
             throttle.record_read(started);
             Ok((bound, throttle))
         };
@@ -49,22 +97,43 @@ impl Listeners {
         self.bound_search = self.bound_throttle.is_due(freshness).then(|| thread::Builder::new().spawn(search));
     }
 
-    pub fn read(&mut self) -> SourceResult<Vec<RawSocket>> {
-        self.dump().map_err(source_error)
-    }
-
-    fn dump(&mut self) -> io::Result<Vec<RawSocket>> {
+    /// The listeners that can be read. The rest is noted in `gaps`.
+    pub fn read(&mut self, gaps: &mut Gaps) -> Vec<RawSocket> {
         if let Some(search) = self.bound_search.take() {
-            (self.bound, self.bound_throttle) = search?.join().unwrap_or_else(|panic| resume_unwind(panic))?;
+            match search.and_then(|search| search.join().unwrap_or_else(|panic| resume_unwind(panic))) {
+                Ok(found) => (self.bound, self.bound_throttle) = found,
+                Err(error) => {
+                    self.bound.clear();
+                    gaps.protocol_failed(Protocol::Tcp, &error);
+                }
+            }
         }
         let mut sockets = Vec::new();
         for protocol in [Protocol::Tcp, Protocol::Udp, Protocol::Sctp].into_iter().filter(|&known| kernel_has(known)) {
-            sockets.extend(diag::dump(protocol, SocketState::Listening, None)?);
+            sockets.extend(self.readers.dump(protocol, SocketState::Listening, None, gaps).unwrap_or_default());
         }
         let listening: HashSet<_> = sockets.iter().map(|socket| socket.inode).collect();
         self.bound.retain(|socket| !listening.contains(&socket.inode));
         sockets.extend(self.bound.iter().cloned());
-        Ok(sockets)
+        sockets
+    }
+
+    /// The outgoing connections whose source port is `port`. Those that a listener accepted are not among them.
+    pub fn connections(&self, port: Port, listeners: &[RawSocket], gaps: &mut Gaps) -> Option<Vec<RawSocket>> {
+        if port.number == 0 || !kernel_has(port.protocol) {
+            return Some(Vec::new());
+        }
+        let accepting: Vec<_> = listeners
+            .iter()
+            .filter(|listener| listener.port == port && listener.state == SocketState::Listening)
+            .map(unowned)
+            .collect();
+        let mut sockets = self.readers.dump(port.protocol, SocketState::Connected, Some(port.number), gaps)?;
+        // A connection without an inode was closed, and only waits for the kernel to forget it.
+        sockets.retain(|socket| socket.inode != 0 && !accepting.iter().any(|listener| listener.holds(socket.address)));
+        sockets.sort_by_key(|socket| (socket.address, socket.inode));
+        sockets.dedup_by_key(|socket| socket.address);
+        Some(sockets)
     }
 
     /// Drops the young sockets among those that `may_be_client` picks.
@@ -86,39 +155,24 @@ pub fn looks_like_client(port: Port, state: SocketState, ephemeral: Option<&Ephe
         && ephemeral.is_some_and(|ephemeral| ephemeral.hands_out(port.number))
 }
 
-/// The outgoing connections whose source port is `port`. Those that a listener accepted are not among them.
-pub fn connections(port: Port, listeners: &[RawSocket]) -> SourceResult<Vec<RawSocket>> {
-    if port.number == 0 || !kernel_has(port.protocol) {
-        return Ok(Vec::new());
-    }
-    let accepting: Vec<_> = listeners
-        .iter()
-        .filter(|listener| listener.port == port && listener.state == SocketState::Listening)
-        .map(unowned)
-        .collect();
-    let mut sockets = diag::dump(port.protocol, SocketState::Connected, Some(port.number)).map_err(source_error)?;
-    // A connection without an inode was closed, and only waits for the kernel to forget it.
-    sockets.retain(|socket| socket.inode != 0 && !accepting.iter().any(|listener| listener.holds(socket.address)));
-    sockets.sort_by_key(|socket| (socket.address, socket.inode));
-    sockets.dedup_by_key(|socket| socket.address);
-    Ok(sockets)
-}
-
 /// Gives each socket its owner and link. A `SO_REUSEPORT` group becomes one entry for each pod or unit in it.
-pub fn describe(sockets: &[RawSocket], owners: &Owners, links: &Links) -> Vec<Socket> {
+pub fn describe(sockets: &[RawSocket], owners: &Owners, services: &HostServices, links: &Links) -> Vec<Socket> {
     let mut described: Vec<_> = sockets
         .iter()
         // A time server binds to each pod's link, and those sockets come and go with the pods.
         .filter(|socket| !links.is_pod_link(socket.link))
         .map(|socket| {
             let device = (socket.link != 0).then(|| links.name(socket.link));
-            Socket { device, process: owners.of(socket.inode).cloned(), ..unowned(socket) }
+            let process = owners.of(socket.inode).cloned();
+            let host_cgroup = socket.cgroup.filter(|_| process.is_none()).and_then(|id| services.of(id)).cloned();
+            Socket { device, process, host_cgroup, ..unowned(socket) }
         })
         .collect();
     described.sort();
     let mut seen = HashSet::new();
     described.retain(|socket| {
         let owner = socket.process.clone().map(|process| (process.name, process.unit, process.container_id));
+        let owner = (owner, socket.host_cgroup.clone());
         seen.insert((socket.port, socket.address, socket.dual_stack, socket.state as u8, socket.device.clone(), owner))
     });
     described
@@ -126,20 +180,10 @@ pub fn describe(sockets: &[RawSocket], owners: &Owners, links: &Links) -> Vec<So
 
 fn unowned(socket: &RawSocket) -> Socket {
     let &RawSocket { port, address, dual_stack, state, .. } = socket;
-    Socket { port, address, dual_stack, state, device: None, process: None }
+    Socket { port, address, dual_stack, state, device: None, process: None, host_cgroup: None }
 }
 
 /// Asking for SCTP sockets would load the protocol's module.
 fn kernel_has(protocol: Protocol) -> bool {
     protocol != Protocol::Sctp || Path::new("/proc/thread-self/net/sctp").exists()
-}
-
-fn source_error(error: io::Error) -> SourceError {
-    match error.kind() {
-        io::ErrorKind::NotFound => SourceError::Failed(
-            "the kernel lists no sockets of one protocol: it needs tcp_diag and udp_diag, and with SCTP sctp_diag"
-                .into(),
-        ),
-        _ => SourceError::failed("sockets", &error, Access::Netlink),
-    }
 }

@@ -26,6 +26,9 @@ use crate::{
     node::{Node, ip, sh, source},
 };
 
+/// In place of a status code: no answer ever comes.
+const HANG: u8 = u8::MAX;
+
 /// Answers a method with a message, or with a gRPC status code.
 type Handler = fn(&str, &[u8]) -> Result<Vec<u8>, u8>;
 
@@ -70,6 +73,9 @@ fn serve(listener: UnixListener, handler: Handler) {
     let answer = move |request: Request<Incoming>| async move {
         let method = request.uri().path().strip_prefix("/runtime.v1.RuntimeService/").unwrap().to_owned();
         let outcome = handler(&method, &request.collect().await.unwrap().to_bytes()[5..]);
+        if outcome == Err(HANG) {
+            std::future::pending::<()>().await;
+        }
         let code = u16::from(outcome.as_ref().err().copied().unwrap_or(0));
         let status = HeaderMap::from_iter([("grpc-status".parse().unwrap(), code.into())]);
         let framed = outcome.map(|message| [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat());
@@ -175,4 +181,31 @@ fn a_denied_root_names_the_setting_and_no_socket() {
         let reason = source(&scan, name).reason.as_ref().unwrap();
         assert!(reason.contains("agent.appArmorProfile.type to Unconfined") && !reason.contains("k3s"), "{reason}");
     }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_hung_sandbox_costs_only_its_own_details_until_it_answers() {
+    static CALLS: AtomicUsize = AtomicUsize::new(0);
+    let mut node = Node::new();
+    serve(listen(&node, "var/run/crio/crio.sock").0, |method, request| match method {
+        "ListPodSandbox" => {
+            let metadata = field(2, [field(1, "web"), field(2, "56-78"), field(3, "shop")].concat());
+            Ok([field(1, [field(1, "hung"), metadata].concat()), field(1, field(1, "live"))].concat())
+        }
+        "PodSandboxStatus" if request.starts_with(&field(1, "hung")) => match CALLS.fetch_add(1, Ordering::Relaxed) {
+            0 => Err(HANG),
+            _ => crio(method, &[field(1, "live"), vec![2 << 3, 1]].concat()),
+        },
+        _ => crio(method, request),
+    });
+    let scan = node.scan();
+    let listed: Vec<_> = scan.sandboxes.iter().map(|it| (&*it.id, &*it.uid, it.ports.len())).collect();
+    assert_eq!(listed, [("hung", "56-78", 0), ("live", "12-34", 1)]);
+    assert_eq!(scan.unread_part(SourceName::Runtime).unwrap().sandboxes, ["hung"]);
+    // Release 0.1.0 knows no parts, and must not take the missing ports for none.
+    let entry = source(&scan, SourceName::Runtime);
+    assert!(entry.state == SourceState::Failed && entry.reason.as_ref().unwrap().contains("shop/web: no answer"));
+    let scan = node.scan();
+    assert!(scan.read(SourceName::Runtime) && scan.sandboxes[0].ports.len() == 1, "{scan:?}");
 }

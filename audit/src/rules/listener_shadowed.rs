@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
-    out.or_unknown(view.source_read(SourceName::Sockets), || Subjects::All);
+    view.note_unread_sockets(out);
     view.note_unread_ports(out);
     for socket in view.scan.listeners.iter().filter(|socket| socket.state == SocketState::Listening) {
         let is_mapped = view.scan.mappings.iter().any(|mapping| mapping.port == socket.port);
@@ -28,7 +28,8 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
         }
         for address in served_addresses(view, socket) {
             for mapping in view.scan.deliver(Hook::toward(address), address, socket.port).mappings() {
-                if socket.address == address || !view.is_virtual_address(mapping) {
+                let is_taken = address.is_loopback() || !view.is_for_loopback_only(mapping);
+                if is_taken && (socket.address == address || !view.is_virtual_address(mapping)) {
                     check_pair(view, socket, mapping, out);
                 }
             }
@@ -54,9 +55,9 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
         // A pod that declares the port has a claim to it, which makes this `PortClaimedTwice`.
         SocketOwner::Pod(pod) if pod.declares(port) || !pod.is_serving() => return,
         SocketOwner::Pod(pod) => Some(pod),
-        SocketOwner::Other => None,
+        SocketOwner::Other if !view.may_be_placeholder(socket) => None,
         SocketOwner::Leaving => return,
-        SocketOwner::Unknown => {
+        SocketOwner::Other | SocketOwner::Unknown => {
             let reason = format!(
                 "a rule takes the traffic of the listener on {port}, which may be a placeholder: its owner could not be identified"
             );
@@ -97,14 +98,15 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
             return out.unknown_with_gap(Subjects::OnPort(port), view.gap("api", &reason));
         }
         MappingOwner::Unknown => {
-            out.or_unknown(view.sandboxes_read(), || Subjects::OnPort(port));
+            out.or_unknown(view.source_read(SourceName::Runtime).and(view.sandboxes_read()), || Subjects::OnPort(port));
             return;
         }
         _ => return,
     };
     // A k3s load balancer takes the port both as a hostPort and as an external IP. That is one finding.
     let summary = format!("{taker} takes the traffic of {} on {port}", view.describe_owner(socket));
-    let process = socket.process.as_ref().map_or("", |process| process.name.as_str());
+    let name = socket.process.as_ref().map(|process| process.name.as_str());
+    let process = name.unwrap_or("a host process");
     let cause = match owner {
         MappingOwner::Pod(pod) => format!("the hostPort of {} takes the traffic of {process}", pod.workload),
         _ => format!("{taker} takes the traffic of {process}"),
@@ -117,7 +119,7 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
             .port(port, socket.address)
             .affected_pod(listening_pod)
             .not_before(since)
-            .process(Some(process))
+            .process(name)
             .evidence(
                 View::Api,
                 view.cluster.has_api.then(|| format!("{port} is {taker}; no pod declares the listener")),

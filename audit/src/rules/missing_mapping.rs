@@ -68,6 +68,14 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
             && mapping.covers(address)
             && matches!(view.mapping_owner(mapping), MappingOwner::Pod(owner) if owner.uid == pod.uid)
     };
+    let stands_for_it = |mapping: &'a Mapping| {
+        (mapping.port, mapping.family()) == (port, family)
+            && matches!(view.mapping_owner(mapping), MappingOwner::Pod(owner) if owner.uid == pod.uid)
+            && view.is_for_loopback_only(mapping)
+    };
+    if address.is_loopback() && view.scan.mappings.iter().any(stands_for_it) {
+        return;
+    }
     let own = view.scan.mappings.iter().find(is_own);
     let delivery = view.scan.deliver(hook, address, port);
     let is_taken_by_kubernetes =

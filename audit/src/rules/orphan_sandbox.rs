@@ -5,7 +5,7 @@
 use portdrift_model::{Family, Kind, Sandbox, Severity, View};
 
 use crate::{
-    candidate::Candidate,
+    candidate::{Candidate, id},
     node_view::NodeView,
     output::{RuleOutput, Subjects},
     remedy::{Remedy, command},
@@ -20,6 +20,8 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
             && !view.cluster.pods.is_departing(&sandbox.uid, view.now)
     };
     for sandbox in view.scan.sandboxes.iter().filter(is_orphan) {
+        let this_sandbox = || Subjects::Id(id(Kind::OrphanSandbox, &[&view.name(), &sandbox.id]));
+        let Some(()) = out.or_unknown(view.sandbox_read(sandbox), this_sandbox) else { continue };
         let its_sockets = view.scan.listeners.iter().filter(|socket| {
             socket.process.as_ref().is_some_and(|process| process.pod_uid.as_ref() == Some(&sandbox.uid))
         });

@@ -21,7 +21,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
             let on_port = || Subjects::OnPort(declared.port);
             let Some(()) = out.or_unknown(view.mappings_read(declared.port), on_port) else { continue };
             if pod.requirements.host_network {
-                let sockets = view.source_read(SourceName::Sockets).and_then(|()| view.source_read(SourceName::Owners));
+                let sockets = view.sockets_read(declared.port).and_then(|()| view.source_read(SourceName::Owners));
                 out.or_unknown(sockets, on_port);
             }
             for address in pod.served_addresses(declared).flat_map(|address| view.destinations(address)) {
@@ -44,6 +44,9 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
     let is_named =
         || pod.served_ports().any(|declared| declared.port == port && declared.host_ip.parse() == Ok(address));
     for mapping in delivery.mappings().iter().filter(|mapping| !view.is_virtual_address(mapping) || is_named()) {
+        if !address.is_loopback() && view.is_for_loopback_only(mapping) {
+            continue;
+        }
         let owner = view.mapping_owner(mapping);
         let rival = match owner {
             MappingOwner::Pod(other) if is_rival(other) => against_pod(other),
@@ -67,7 +70,9 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
                 continue;
             }
             MappingOwner::Unknown => {
-                out.or_unknown(view.sandboxes_read(), || Subjects::OnPort(port));
+                out.or_unknown(view.source_read(SourceName::Runtime).and(view.sandboxes_read()), || {
+                    Subjects::OnPort(port)
+                });
                 continue;
             }
             _ => continue,
@@ -84,7 +89,7 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
         && let SocketOwner::Pod(other) = view.owner(socket)
         && pod.requirements.host_network
         && is_rival(other)
-        && view.scan.read(SourceName::Sockets)
+        && view.scan.knows_sockets(port)
         && !has_socket()
     {
         rivals.push((against_pod(other), view.describe_socket(socket), None));

@@ -17,7 +17,7 @@ const ESSENTIAL: &[&str] =
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     for pod in view.pods().filter(|pod| pod.is_serving() && pod.requirements.host_network) {
         for declared in pod.served_ports() {
-            let read = view.source_read(SourceName::Sockets).and_then(|()| view.port_read(declared.port));
+            let read = view.sockets_read(declared.port).and_then(|()| view.port_read(declared.port));
             if out.or_unknown(read, || Subjects::OnPort(declared.port)).is_some() {
                 check_port(view, pod, declared, out);
             }
@@ -79,15 +79,15 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &
             let summary = format!("{pod} cannot bind {port}: {} holds it", view.describe_owner(socket));
             let process = socket.process.as_ref();
             let stop_time = process.and_then(|process| view.sandbox_of_process(process)).map(|it| view.stop_time(it));
-            let name = process.map_or("", |process| process.name.as_str());
+            let name = process.map(|process| process.name.as_str());
             out.present(
                 Candidate::new(Kind::PortSquatted, Severity::Critical, &[&view.name(), &port, &pod.workload], summary)
-                    .group(format!("{name} holds ports that {} needs", pod.workload))
+                    .group(format!("{} holds ports that {} needs", name.unwrap_or("a host process"), pod.workload))
                     .node(view.name())
                     .port(port, socket.address)
                     .affected_pod(Some(pod))
                     .min_age_from_first_sight(stop_time.unwrap_or_default())
-                    .process(Some(name))
+                    .process(name)
                     .evidence(
                         View::Api,
                         view.cluster.has_api.then(|| format!("{pod} uses the host's network and declares {declared}")),
@@ -104,7 +104,6 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &
 
 fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
     let number = socket.port.number;
-    let Some(process) = &socket.process else { return Remedy::default() };
     if socket.state == SocketState::Connected {
         let protocol = format!("--{}", socket.port.protocol).to_lowercase();
         let close = command(["ss", "--kill", &protocol, "state", "connected", "sport", "=", &format!(":{number}")]);
@@ -113,6 +112,12 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
         ))
         .on_node(view.name(), "Close the connection", [close]);
     }
+    let Some(process) = &socket.process else {
+        let cgroup = socket.host_cgroup.as_deref().unwrap_or_default();
+        return say(format!(
+            "Give the pod another port or node, or turn off the node's service in the cgroup {cgroup}."
+        ));
+    };
     let stop = match (view.owner(socket), view.sandbox_of_process(process), &process.container_id, &process.unit) {
         (SocketOwner::Pod(other), ..) => {
             return say(format!(

@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
-    out.or_unknown(view.source_read(SourceName::Sockets), || Subjects::All);
+    view.note_unread_sockets(out);
     view.note_unread_ports(out);
     // A loopback port that the kernel picked is new at every start, so it cannot be declared.
     let is_picked = |socket: &Socket| {
