@@ -12,6 +12,7 @@ mod node;
 mod pod;
 mod pods;
 mod report;
+mod requests;
 mod requirements;
 mod template;
 mod update;

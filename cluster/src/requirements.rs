@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use portdrift_model::{Family, Port, PortRef};
 
-use crate::object::{
-    Container, Labels, Operator, PodObject, PodTerm, Quantity, Required, Resources, SpreadConstraint, Toleration,
+use crate::{
+    object::{Labels, Operator, PodObject, PodTerm, Required, SpreadConstraint, Toleration},
+    requests::requests,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -24,6 +25,10 @@ pub struct Requirements {
     pub other_scheduler: Option<String>,
     pub has_volumes: bool,
     pub has_device_claims: bool,
+    /// A ResourceClaim gives it CPU or memory, which `requests` may leave out.
+    pub claims_node_resources: bool,
+    /// What it asks that the model of the scheduler cannot judge, in words.
+    pub unmodelled: Vec<String>,
     pub termination_seconds: i64,
 }
 
@@ -102,6 +107,8 @@ impl Requirements {
                 .cloned(),
             has_volumes: spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some()),
             has_device_claims: !spec.resource_claims.is_empty(),
+            claims_node_resources: !pod.status.node_allocatable_resource_claim_statuses.is_empty(),
+            unmodelled: unmodelled(pod),
             termination_seconds: spec.termination_grace_period_seconds.unwrap_or(30),
         }
     }
@@ -137,50 +144,10 @@ fn host_ports(pod: &PodObject) -> Vec<HostPort> {
         .collect()
 }
 
-type Amounts = BTreeMap<String, Quantity>;
-
-fn merge(into: &mut Amounts, from: &Amounts, combine: fn(u128, u128) -> u128) {
-    for (name, amount) in from {
-        let total = into.entry(name.clone()).or_default();
-        total.0 = combine(total.0, amount.0);
-    }
-}
-
-/// A limit without a request is the request.
-fn requested(resources: &Resources) -> Amounts {
-    resources.limits.clone().into_iter().chain(resources.requests.clone()).collect()
-}
-
-/// The most that the pod needs at any point of its life, plus its overhead.
-fn requests(pod: &PodObject) -> BTreeMap<String, u64> {
-    let of = |container: &Container| {
-        let mut amounts = requested(&container.resources);
-        let statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
-        for held in statuses.filter(|status| status.name == container.name).flat_map(|status| &status.resources) {
-            merge(&mut amounts, &held.requests, u128::max);
-        }
-        amounts
-    };
-    let (mut running, mut peak) = (Amounts::new(), Amounts::new());
-    for container in &pod.spec.init_containers {
-        let mut meanwhile = running.clone();
-        merge(&mut meanwhile, &of(container), u128::saturating_add);
-        merge(&mut peak, &meanwhile, u128::max);
-        if container.is_sidecar() {
-            running = meanwhile;
-        }
-    }
-    for container in &pod.spec.containers {
-        merge(&mut running, &of(container), u128::saturating_add);
-    }
-    merge(&mut peak, &running, u128::max);
-    if let Some(whole_pod) = &pod.spec.resources {
-        peak = whole_pod.limits.clone().into_iter().chain(peak).chain(whole_pod.requests.clone()).collect();
-    }
-    merge(&mut peak, &pod.spec.overhead, u128::saturating_add);
-    peak.into_iter()
-        .map(|(name, amount)| (amount.counted(&name), name))
-        .filter(|(amount, _)| *amount > 0)
-        .map(|(amount, name)| (name, amount))
-        .collect()
+fn unmodelled(pod: &PodObject) -> Vec<String> {
+    // Whether the scheduler obeys `Gt` and `Lt` depends on a feature gate, which cannot be seen.
+    let tolerations = (pod.spec.tolerations.iter())
+        .filter(|toleration| !matches!(toleration.operator.as_str(), "" | "Equal" | "Exists"))
+        .map(|toleration| format!("the operator {} in the toleration of {}", toleration.operator, toleration.key));
+    pod.spec.unknown.0.iter().map(|name| format!("the field spec.{name}")).chain(tolerations).collect()
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Node, Pod, Refusal, Version, object::ObjectKind};
 
-use crate::{Cause, Fit, Message, Reservations, fit::expected_counts, selects_namespaces};
+use crate::{Cause, Fit, Message, Reservations, fit::expected_counts, selects_namespaces, unmodelled};
 
 /// The scheduler retries every waiting pod after 5 minutes, and checks for those every 30 seconds.
 pub const SWEEP: SignedDuration = SignedDuration::from_mins(6);
@@ -26,6 +26,8 @@ pub struct Judgement<'a> {
     pub message: Message,
     pub fits: Vec<Fit<'a>>,
     pub dispute: Option<(Dispute, Retry)>,
+    /// What keeps the model from judging the refusal. With any, there is no dispute.
+    pub unmodelled: Vec<String>,
 }
 
 /// What the scheduler says and the cluster contradicts.
@@ -50,9 +52,10 @@ impl<'a> Judgement<'a> {
     /// `None` when the pod has no refusal in words that are understood.
     pub fn of(cluster: &Cluster, pod: &'a Pod, fits: Vec<Fit<'a>>) -> Option<Self> {
         let refusal = pod.refusal()?;
-        let mut judgement = Self { pod, refusal, message: Message::parse(&refusal.message)?, fits, dispute: None };
+        let (message, unmodelled) = (Message::parse(&refusal.message)?, unmodelled(cluster, pod, &fits));
+        let mut judgement = Self { pod, refusal, message, fits, dispute: None, unmodelled };
         // Another scheduler has its own filters, and a nominated pod is only waiting for its victims.
-        if pod.requirements.other_scheduler.is_none() && pod.nominated().is_none() {
+        if pod.requirements.other_scheduler.is_none() && pod.nominated().is_none() && judgement.unmodelled.is_empty() {
             judgement.dispute = judgement.wrong_refusal(cluster).or_else(|| judgement.wrong_node_count(cluster));
         }
         Some(judgement)

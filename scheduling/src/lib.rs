@@ -13,6 +13,7 @@ mod judgement;
 mod message;
 mod reservation;
 mod spread;
+mod unmodelled;
 
 pub use affinity::selects_namespaces;
 pub use failure::FilterFailure;
@@ -20,3 +21,4 @@ pub use fit::{Fit, Placer};
 pub use judgement::{Dispute, Judgement, RETRY_TIME, Retry, SWEEP};
 pub use message::{Cause, Message};
 pub use reservation::Reservations;
+pub use unmodelled::{device_class_resource, unmodelled};

@@ -44,6 +44,13 @@ pub(super) fn check_refusals(
     }
     let is_ours = |judgement: &&Judgement<'_>| judgement.pod.requirements.other_scheduler.is_none();
     for judgement in waiting.judgements.iter().filter(is_ours) {
+        if let Some(what) = judgement.unmodelled.first() {
+            if judgement.open_nodes().next().is_some() {
+                let reason = format!("{} is Pending, and portdrift cannot check {what}", judgement.pod.workload);
+                out.unknown_with_gap(Subjects::All, gap(None, "scheduler", &reason));
+            }
+            continue;
+        }
         let probe = ProbeReading::of(waiting.cluster, waiting.probes, judgement.pod, &judgement.fits);
         let ghosts = probe.iter().flat_map(|probe| probe.blocking(&judgement.fits)).collect();
         let is_probed = probe.as_ref().is_some_and(|probe| probe.doubts.is_empty());

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Pod};
 use portdrift_model::{Finding, why::Verdict};
-use portdrift_scheduling::{Dispute, FilterFailure, Fit, Judgement, Retry};
+use portdrift_scheduling::{Dispute, FilterFailure, Fit, Judgement, Retry, device_class_resource, unmodelled};
 
 use super::advice::{changes, ineffective_exclusions};
 use crate::{
@@ -25,6 +25,22 @@ fn conclude(verdict: Verdict, text: String, advice: Vec<String>) -> Conclusion {
 
 fn open_nodes(fits: &[Fit<'_>]) -> Option<String> {
     Some(some_of(fits.iter().filter(|fit| fit.fits()).map(|fit| &fit.node.name))).filter(|names| !names.is_empty())
+}
+
+/// For a pod that may fit, where the model cannot tell.
+fn of_unmodelled(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Option<Conclusion> {
+    let text = match open_nodes(fits) {
+        Some(open) => {
+            let what = unmodelled(cluster, pod, fits).into_iter().next()?;
+            format!("{pod} may fit on {open}, but portdrift cannot check {what}.")
+        }
+        None => {
+            let name = device_class_resource(cluster, pod, fits)?;
+            format!("{pod} fits only if a DeviceClass serves {name}. See `kubectl get deviceclasses,resourceslices`.")
+        }
+    };
+    let said = pod.refusal().map(|refusal| format!("Go by the scheduler's own words: {}", refusal.first_sentence()));
+    Some(conclude(Verdict::NotChecked, text, said.into_iter().collect()))
 }
 
 pub(super) fn of_bound(pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conclusion {
@@ -61,7 +77,9 @@ pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Conc
             .map(|name| format!("Only the scheduler {name} will place it. Check that it runs.")),
     );
     match &pod.requirements.gates[..] {
-        [] => conclude(verdict, format!("{pod} {outlook}."), advice),
+        [] => {
+            of_unmodelled(cluster, pod, fits).unwrap_or_else(|| conclude(verdict, format!("{pod} {outlook}."), advice))
+        }
         gates => {
             let text = format!(
                 "{pod} is held back by the scheduling gate {}. Once that is removed, it {outlook}.",
@@ -121,6 +139,9 @@ pub(super) fn of_refused(
             format!("The scheduler's message about {pod} is out of date: {evidence}."),
             advice,
         );
+    }
+    if let Some(conclusion) = of_unmodelled(cluster, pod, fits).filter(|_| pod.nominated().is_none()) {
+        return conclusion;
     }
     match (open, pod.nominated()) {
         (_, Some(node)) => {

@@ -12,7 +12,7 @@ use portdrift_model::{
     API_VERSION, PodRef, printable,
     why::{Filter, Group, NodeVerdict, Why},
 };
-use portdrift_scheduling::{Cause, Fit, Message, Placer, selects_namespaces};
+use portdrift_scheduling::{Cause, Fit, Message, Placer, device_class_resource, selects_namespaces, unmodelled};
 
 use self::conclusion::Conclusion;
 use crate::{AuditResult, coverage::read_node, ghosts::ProbeReading, mapping_owner::describe_mapping, words::count};
@@ -82,7 +82,7 @@ fn document(
         advice: advice.map(|line| printable(&line)).collect(),
         scheduler_message: pod.refusal().map(|refusal| refusal.message.clone()),
         gates: pod.requirements.gates.clone(),
-        not_checked: not_checked(cluster, pod),
+        not_checked: not_checked(cluster, pod, fits),
         probe: ProbeReading::of(cluster, &audit.probes, pod, fits).map(probe_lines).unwrap_or_default(),
         groups: groups(fits, &nodes),
         nodes,
@@ -128,7 +128,7 @@ fn kernel_evidence(cluster: &Cluster, pod: &Pod, node: &Node, now: Timestamp) ->
     sockets.chain(mappings).map(|line| printable(&line)).collect()
 }
 
-fn not_checked(cluster: &Cluster, pod: &Pod) -> Vec<String> {
+fn not_checked(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String> {
     let requirements = &pod.requirements;
     let lacks_namespaces = cluster.namespaces.is_empty() && selects_namespaces(cluster, pod);
     let of_the_pod = [
@@ -144,6 +144,8 @@ fn not_checked(cluster: &Cluster, pod: &Pod) -> Vec<String> {
             .iter()
             .map(|name| format!("the profile of the scheduler {name}; the default one is modelled")),
     );
+    items.extend(unmodelled(cluster, pod, fits));
+    items.extend(device_class_resource(cluster, pod, fits).map(|name| format!("whether a DeviceClass serves {name}")));
     let message = pod.refusal().and_then(|refusal| Message::parse(&refusal.message)).unwrap_or_default();
     let others = message.counts.keys().filter(|cause| matches!(cause, Cause::Other(_)));
     items.extend(others.map(|cause| format!("the scheduler's reason \"{}\"", cause.words())));

@@ -11,6 +11,9 @@ mod quantity;
 mod report;
 mod selector;
 mod service;
+mod unknown;
 mod workload;
 
-pub use self::{kind::*, meta::*, node::*, pod::*, quantity::*, report::*, selector::*, service::*, workload::*};
+pub use self::{
+    kind::*, meta::*, node::*, pod::*, quantity::*, report::*, selector::*, service::*, unknown::*, workload::*,
+};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use portdrift_model::Protocol;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use super::{Condition, LabelSelector, Labels, Meta, NodeTerm, Quantity, Toleration};
+use super::{Condition, LabelSelector, Labels, Meta, NodeTerm, Quantity, Toleration, UnknownFields};
 
 /// A Pod, or a pod template.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,6 +37,8 @@ pub struct PodSpec {
     pub scheduling_gates: Vec<Named>,
     pub resource_claims: Vec<Named>,
     pub volumes: Vec<Volume>,
+    #[serde(flatten)]
+    pub unknown: UnknownFields,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -150,7 +152,17 @@ pub struct PodStatus {
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
+    /// What the whole pod has now, with its overhead.
+    pub resources: Option<Resources>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub allocated_resources: BTreeMap<String, Quantity>,
+    pub resize: Option<String>,
+    pub node_allocatable_resource_claim_statuses: Vec<ClaimStatus>,
 }
+
+/// Only that there is one.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ClaimStatus {}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -166,6 +178,8 @@ pub struct ContainerStatus {
     pub container_id: Option<String>,
     /// What the container has now, which differs from its spec during a resize.
     pub resources: Option<Resources>,
+    #[serde(rename = "allocatedResources", skip_serializing_if = "BTreeMap::is_empty")]
+    pub allocated_resources: BTreeMap<String, Quantity>,
     pub state: Option<ContainerState>,
 }
 

@@ -133,8 +133,15 @@ impl Toleration {
     }
 
     pub fn tolerates(&self, taint: &Taint) -> bool {
+        let numbers = || taint.value.parse::<i64>().ok().zip(self.value.parse::<i64>().ok());
         (self.effect.is_empty() || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
-            && (self.operator == "Exists" || self.value == taint.value)
+            && match self.operator.as_str() {
+                "" | "Equal" => self.value == taint.value,
+                "Gt" => numbers().is_some_and(|(of_taint, bound)| of_taint > bound),
+                "Lt" => numbers().is_some_and(|(of_taint, bound)| of_taint < bound),
+                // `Exists`, or an operator of a later release, which may tolerate anything.
+                _ => true,
+            }
     }
 }

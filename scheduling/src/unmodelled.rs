@@ -1,0 +1,48 @@
+//! What may decide where a pod fits, and lies outside the model.
+
+use portdrift_cluster::{Cluster, Pod, Version};
+
+use crate::{Cause, FilterFailure, Fit, Message, fit::expected_counts};
+
+/// A DeviceClass can serve an extended resource from the first release, and does by default from the second.
+const DEVICE_CLASSES: (Version, Version) = (Version(34), Version(36));
+
+/// Why the model cannot say that `pod` fits on the nodes where it finds nothing in the way.
+pub fn unmodelled(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String> {
+    let mut reasons = pod.requirements.unmodelled.clone();
+    let lacks_resources = |message: Message| message.count_where(|cause| matches!(cause, Cause::Insufficient(_))) > 0;
+    if message(pod).is_some_and(lacks_resources) {
+        let mut neighbours =
+            fits.iter().filter(|fit| fit.fits()).flat_map(|fit| cluster.pods.active_on(&fit.node.name));
+        let holder = neighbours.find(|other| other.requirements.claims_node_resources);
+        reasons.extend(holder.map(|other| format!("the CPU or memory that {other} holds through a ResourceClaim")));
+    }
+    reasons
+}
+
+/// A resource that is all that some node lacks, and that a DeviceClass may serve there. The node does not list those.
+pub fn device_class_resource<'a>(cluster: &Cluster, pod: &Pod, fits: &[Fit<'a>]) -> Option<&'a str> {
+    if cluster.version() < DEVICE_CLASSES.0 {
+        return None;
+    }
+    let (message, expected) = (message(pod), expected_counts(fits));
+    let may_be_served = |name: &str| match &message {
+        // Without a DeviceClass, the scheduler counts each such node as short of it.
+        Some(message) => {
+            let cause = Cause::Insufficient(name.to_owned());
+            expected.get(&cause).is_some_and(|expected| message.count(&cause) < *expected)
+        }
+        None => cluster.version() >= DEVICE_CLASSES.1 || name.starts_with("deviceclass.resource.kubernetes.io/"),
+    };
+    let unlisted = |failure: &FilterFailure<'a>| match failure {
+        FilterFailure::Resource { name, allocatable: 0, .. } if name.contains('/') && may_be_served(name) => {
+            Some(*name)
+        }
+        _ => None,
+    };
+    fits.iter().find_map(|fit| fit.failures.iter().map(unlisted).collect::<Option<Vec<_>>>()?.pop())
+}
+
+fn message(pod: &Pod) -> Option<Message> {
+    Message::parse(&pod.refusal()?.message)
+}
