@@ -45,6 +45,9 @@ pub struct Global {
     /// The pod's namespace for `why`; for `check`, show only findings that affect pods there
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
+    /// A schedulerName that is a profile of kube-scheduler with the default filters; can be repeated
+    #[arg(long = "scheduler-name", global = true, value_name = "NAME", value_delimiter = ',')]
+    pub scheduler_names: Vec<String>,
     /// The output format
     #[arg(short, long, global = true, default_value = "table")]
     pub output: Output,

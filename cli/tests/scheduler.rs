@@ -146,3 +146,25 @@ fn a_field_that_is_not_modelled_is_a_gap_and_no_finding() {
     }
     assert_eq!(with("securityContext").verdict(), "SchedulerWrong SchedulerStalePorts");
 }
+
+fn refused_by(scheduler: &str, message: &str) -> Snapshot {
+    Snapshot::of(&[node(json!({})), refused(json!({"schedulerName": scheduler}), message)])
+}
+
+#[test]
+fn a_profile_of_kube_scheduler_is_the_default_scheduler() {
+    let gke = refused_by("gke.io/optimize-utilization-scheduler", NO_PORT);
+    assert_eq!(gke.verdict(), "SchedulerWrong SchedulerStalePorts");
+    let named = refused_by("packing", NO_PORT);
+    assert_eq!(named.verdict(), "NotChecked");
+    assert_eq!(named.run("check --scheduler-name packing")["findings"][0]["kind"], "SchedulerStalePorts");
+    assert_eq!(named.run("why shop/web --scheduler-name other,packing")["verdict"], "SchedulerWrong");
+}
+
+#[test]
+fn another_schedulers_refusal_over_a_port_is_a_gap() {
+    for message in [NO_PORT, &NO_PORT.replace("available", "unavailable")] {
+        assert!(refused_by("volcano", message).gaps().contains("the scheduler volcano refuses"));
+    }
+    assert!(!refused_by("volcano", NO_CPU).gaps().contains("volcano"));
+}

@@ -9,6 +9,7 @@ use crate::{Api, Collection, Error};
 /// The key of the saved state in its ConfigMap.
 pub const STATE_KEY: &str = "state.json";
 const IGNORE_KEY: &str = "ignore.yaml";
+const SCHEDULER_NAMES_KEY: &str = "scheduler-names";
 
 /// A release of the chart.
 #[derive(Clone, Debug)]
@@ -48,6 +49,12 @@ impl Installation {
     /// The text of its ignore file.
     pub async fn ignore_file(&self, api: &Api) -> Result<Option<String>, Error> {
         read_key(api, &self.namespace, &format!("{}-ignore", self.name), IGNORE_KEY).await
+    }
+
+    /// The profiles of kube-scheduler that its values name.
+    pub async fn scheduler_names(&self, api: &Api) -> Result<Vec<String>, Error> {
+        let names = read_key(api, &self.namespace, &format!("{}-ignore", self.name), SCHEDULER_NAMES_KEY).await?;
+        Ok(names.unwrap_or_default().split_whitespace().map(str::to_owned).collect())
     }
 
     /// What its leader last saved.

@@ -1,6 +1,9 @@
 //! Reads objects into the cache, without a watch.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{
@@ -25,6 +28,9 @@ pub struct ClusterInfo {
     pub server_version: String,
     /// When the scheduler's lease runs out.
     pub scheduler_lease_expiry: Option<Timestamp>,
+    /// More profiles of kube-scheduler, by `schedulerName`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub scheduler_names: BTreeSet<String>,
     /// By kind, why its objects are missing.
     pub unread: BTreeMap<String, String>,
 }
@@ -34,6 +40,7 @@ impl ClusterInfo {
     pub fn apply_to(&self, cluster: &mut Cluster) {
         cluster.server = Version::parse(&self.server_version);
         cluster.scheduler_lease_expiry = self.scheduler_lease_expiry;
+        cluster.scheduler_names.extend(self.scheduler_names.iter().cloned());
         for kind in ObjectKind::VARIANTS {
             if let Some(reason) = self.unread.get(&kind.to_string()) {
                 cluster.set_unread(*kind, Some(Unread::Missing(reason.clone())));
@@ -43,10 +50,11 @@ impl ClusterInfo {
 }
 
 /// The server's version and the scheduler's lease. The call also shows when an outage begins and ends.
-pub async fn read_control_plane(api: &Api) -> Result<ClusterInfo, Error> {
+pub async fn read_control_plane(api: &Api, cluster: &SharedCluster) -> Result<ClusterInfo, Error> {
     let server_version = api.version().await?;
+    let leases = Collection::leases(cluster.read().await.scheduler_namespace());
     // A managed cluster has no such lease, or hides it.
-    let lease: Value = match api.get(&Collection::leases("kube-system"), "kube-scheduler").await {
+    let lease: Value = match api.get(&leases, "kube-scheduler").await {
         Err(Error::Forbidden { .. }) => Value::Null,
         other => other?.unwrap_or_default(),
     };
@@ -55,7 +63,7 @@ pub async fn read_control_plane(api: &Api) -> Result<ClusterInfo, Error> {
     let lasts =
         SignedDuration::from_secs(lease["spec"]["leaseDurationSeconds"].as_i64().unwrap_or(15).clamp(0, 3600) + 15);
     let scheduler_lease_expiry = renewed.and_then(|renewed| renewed.checked_add(lasts).ok());
-    Ok(ClusterInfo { server_version, scheduler_lease_expiry, unread: BTreeMap::new() })
+    Ok(ClusterInfo { server_version, scheduler_lease_expiry, ..ClusterInfo::default() })
 }
 
 /// Lists every kind, and shows each object to `visit`. Nodes and pods must be readable; any other kind that is not
@@ -76,7 +84,7 @@ pub async fn load(api: &Api, cluster: &SharedCluster, mut visit: impl FnMut(&Obj
         };
         unread.insert(kind.to_string(), reason);
     }
-    let info = ClusterInfo { unread, ..read_control_plane(api).await? };
+    let info = ClusterInfo { unread, ..read_control_plane(api, cluster).await? };
     info.apply_to(&mut *cluster.write().await);
     Ok(info)
 }

@@ -59,6 +59,8 @@ pub struct Cluster {
     pub last_outage: Option<Timestamp>,
     /// When the scheduler's lease runs out, if it has one.
     pub scheduler_lease_expiry: Option<Timestamp>,
+    /// More values of `schedulerName` that are profiles of kube-scheduler with its default filters.
+    pub scheduler_names: BTreeSet<String>,
     pub server: Option<Version>,
     /// By kind and `namespace/name`.
     pub(crate) stamps: BTreeMap<ObjectKind, HashMap<Box<str>, Stamp>>,
@@ -131,6 +133,22 @@ impl Cluster {
     /// A dump does not say, but no kubelet is newer than its control plane.
     pub fn version(&self) -> Version {
         self.server.or_else(|| self.nodes.values().filter_map(|node| node.kubelet).max()).unwrap_or(Version(u32::MAX))
+    }
+
+    /// The pod's scheduler, unless that is kube-scheduler, whose profiles share one cache.
+    pub fn other_scheduler<'a>(&self, pod: &'a Pod) -> Option<&'a str> {
+        const KNOWN_PROFILES: [&str; 2] = ["gke.io/default-scheduler", "gke.io/optimize-utilization-scheduler"];
+        let name = pod.requirements.scheduler_name.as_deref();
+        name.filter(|name| !KNOWN_PROFILES.contains(name) && !self.scheduler_names.contains(*name))
+    }
+
+    /// Where kube-scheduler keeps its lease.
+    pub fn scheduler_namespace(&self) -> &'static str {
+        const OPENSHIFT: &str = "openshift-kube-scheduler";
+        // Not everyone may list namespaces.
+        let is_openshift = self.namespaces.contains_key(OPENSHIFT)
+            || self.nodes.values().any(|node| node.label("node.openshift.io/os_id").is_some());
+        if is_openshift { OPENSHIFT } else { "kube-system" }
     }
 
     pub fn scheduler_is_down(&self, now: Timestamp) -> bool {

@@ -21,8 +21,8 @@ pub struct Requirements {
     pub affinity: Vec<PodTerm>,
     pub anti_affinity: Vec<PodTerm>,
     pub gates: Vec<String>,
-    /// Set when it is not the default scheduler.
-    pub other_scheduler: Option<String>,
+    /// Set when it is not `default-scheduler`.
+    pub scheduler_name: Option<String>,
     pub has_volumes: bool,
     pub has_device_claims: bool,
     /// A ResourceClaim gives it CPU or memory, which `requests` may leave out.
@@ -102,7 +102,7 @@ impl Requirements {
             affinity: pod_terms(spec.affinity.pod_affinity.as_ref(), labels),
             anti_affinity: pod_terms(spec.affinity.pod_anti_affinity.as_ref(), labels),
             gates: spec.scheduling_gates.iter().map(|gate| gate.name.clone()).collect(),
-            other_scheduler: Some(&spec.scheduler_name)
+            scheduler_name: Some(&spec.scheduler_name)
                 .filter(|name| !matches!(name.as_str(), "" | "default-scheduler"))
                 .cloned(),
             has_volumes: spec.volumes.iter().any(|volume| volume.persistent_volume_claim.is_some()),

@@ -22,7 +22,7 @@ pub(crate) async fn follow_control_plane(context: Context) {
 }
 
 pub(crate) async fn read_control_plane(context: &Context) -> Result<(), Error> {
-    let info = portdrift_client::read_control_plane(&context.api).await?;
+    let info = portdrift_client::read_control_plane(&context.api, &context.cluster).await?;
     info.apply_to(&mut *context.cluster.write().await);
     Ok(())
 }

@@ -22,6 +22,8 @@ pub struct Settings {
     pub ignore: IgnoreRules,
     /// Where to create probe pods. Without one, nothing is probed.
     pub probe_namespace: Option<String>,
+    /// More profiles of kube-scheduler, by `schedulerName`.
+    pub scheduler_names: Vec<String>,
     /// Its own objects.
     pub store: StateStore,
 }

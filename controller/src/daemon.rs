@@ -23,10 +23,12 @@ use crate::{
 /// Runs the controller until `shutdown`.
 pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     let (publisher, output) = watch::channel(None);
+    let mut cluster = Cluster::new(Timestamp::now());
+    cluster.scheduler_names.extend(settings.scheduler_names.iter().cloned());
     let context = Context {
         api,
         settings: Arc::new(settings),
-        cluster: Arc::new(RwLock::new(Cluster::new(Timestamp::now()))),
+        cluster: Arc::new(RwLock::new(cluster)),
         metrics: Metrics::new()?,
         leadership: Leadership::default(),
         output,

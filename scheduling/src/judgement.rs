@@ -55,7 +55,7 @@ impl<'a> Judgement<'a> {
         let (message, unmodelled) = (Message::parse(&refusal.message)?, unmodelled(cluster, pod, &fits));
         let mut judgement = Self { pod, refusal, message, fits, dispute: None, unmodelled };
         // Another scheduler has its own filters, and a nominated pod is only waiting for its victims.
-        if pod.requirements.other_scheduler.is_none() && pod.nominated().is_none() && judgement.unmodelled.is_empty() {
+        if cluster.other_scheduler(pod).is_none() && pod.nominated().is_none() && judgement.unmodelled.is_empty() {
             judgement.dispute = judgement.wrong_refusal(cluster).or_else(|| judgement.wrong_node_count(cluster));
         }
         Some(judgement)

@@ -20,7 +20,7 @@ impl<'a> Reservations<'a> {
                 && pod.is_active()
                 && pod.refusal().is_none()
                 && requirements.gates.is_empty()
-                && requirements.other_scheduler.is_none()
+                && cluster.other_scheduler(pod).is_none()
         };
         Self { cluster, pods: cluster.pods.unbound().filter(is_being_prepared).collect() }
     }

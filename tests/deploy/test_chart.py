@@ -73,6 +73,18 @@ def test_openshift_allows_what_the_agent_asks_and_picks_the_controllers_user():
     assert "runAsUser" not in pod_of("Deployment", objects)["spec"]["securityContext"]
 
 
+def test_on_openshift_the_controller_may_read_the_schedulers_lease():
+    rights = [each for each in render({"openshift": {"enabled": True}}) if each["metadata"]["name"].endswith("-leases")]
+    assert [each["metadata"]["namespace"] for each in rights] == ["openshift-kube-scheduler"] * 2
+
+
+def test_scheduler_names_reach_the_controller_and_the_commands():
+    objects = render({"schedulerNames": ["packing", "example.com/batch"]})
+    args = pod_of("Deployment", objects)["spec"]["containers"][0]["args"]
+    assert {"--scheduler-name=packing", "--scheduler-name=example.com/batch"} < set(args)
+    assert only("ConfigMap", objects)["data"]["scheduler-names"] == "packing example.com/batch"
+
+
 def test_the_security_page_explains_each_capability():
     for capability in agent_of(render({}))["securityContext"]["capabilities"]["add"]:
         assert f"| `{capability}` |" in (REPOSITORY / "docs/security.md").read_text()

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use portdrift_cluster::Pod;
 use portdrift_cluster::object::ObjectKind;
+use portdrift_cluster::{Cluster, Pod};
 use portdrift_model::{Confidence, View, why::Filter};
 use portdrift_scheduling::{FilterFailure, Fit, Judgement, RETRY_TIME, Retry, SWEEP};
 
@@ -33,6 +33,7 @@ pub(super) fn check_refusals(
     out: &mut RuleOutput,
     rule: fn(&Case<'_>) -> Option<Candidate>,
 ) {
+    note_other_scheduler(waiting, out);
     // A scheduler that is down has not tried again, whatever has happened.
     if waiting.cluster.scheduler_is_down(waiting.now) {
         let reason =
@@ -42,7 +43,7 @@ pub(super) fn check_refusals(
         }
         return;
     }
-    let is_ours = |judgement: &&Judgement<'_>| judgement.pod.requirements.other_scheduler.is_none();
+    let is_ours = |judgement: &&Judgement<'_>| waiting.cluster.other_scheduler(judgement.pod).is_none();
     for judgement in waiting.judgements.iter().filter(is_ours) {
         if let Some(what) = judgement.unmodelled.first() {
             if judgement.open_nodes().next().is_some() {
@@ -59,6 +60,23 @@ pub(super) fn check_refusals(
             None if probe.is_some_and(|probe| is_probed && probe.ghosts.is_empty()) => {}
             None => note_hidden_nodes(judgement, filter, out),
         }
+    }
+}
+
+/// Another scheduler has its own cache and filters, and may have its own form of message.
+fn note_other_scheduler(waiting: &Waiting<'_>, out: &mut RuleOutput) {
+    let is_about_ports = |message: &str| {
+        let message = message.to_lowercase();
+        ["free port", "host port", "hostport", "nodeports"].iter().any(|words| message.contains(words))
+    };
+    let mut refused = waiting.pods.iter().filter(|pod| pod.refusal().is_some_and(|it| is_about_ports(&it.message)));
+    if let Some((pod, name)) = refused.find_map(|pod| Some((pod, waiting.cluster.other_scheduler(pod)?))) {
+        let reason = format!(
+            "the scheduler {name} refuses {} because of a host port, and its cache is not checked. If it is a profile \
+             of kube-scheduler, name it with --scheduler-name or in the chart's schedulerNames",
+            pod.workload
+        );
+        out.unknown_with_gap(Subjects::All, gap(None, "scheduler", &reason));
     }
 }
 
@@ -92,7 +110,7 @@ impl Case<'_> {
             .rests_on([pod_query(judgement.pod)])
             .conflict(View::Scheduler, judgement.refusal.first_sentence().to_owned())
             .evidence(View::Api, cluster.missing(ObjectKind::Pod).map(str::to_owned))
-            .remedy(restart_scheduler(stale_node.or(open().next())));
+            .remedy(restart_scheduler(cluster, stale_node.or(open().next())));
         let others = open().filter(|node| Some(*node) != stale_node);
         candidate.related_nodes = stale_node.into_iter().chain(others).take(3).map(str::to_owned).collect();
         candidate.reach = Reach { pods: self.waiting.pods.len(), nodes: 0 };
@@ -114,10 +132,10 @@ impl Case<'_> {
     }
 }
 
-pub(crate) fn restart_scheduler(stale_node: Option<&str>) -> Remedy {
+pub(crate) fn restart_scheduler(cluster: &Cluster, stale_node: Option<&str>) -> Remedy {
     let meanwhile = stale_node.map(|node| format!(" Until then add a node, or replace {node} with one of a new name."));
     say("Restart the active kube-scheduler, which rebuilds its cache. Its lease names the machine:")
-        .run(command(["kubectl", "-n", "kube-system", "get", "lease", "kube-scheduler", "-o", "jsonpath={.spec.holderIdentity}"]))
+        .run(command(["kubectl", "-n", cluster.scheduler_namespace(), "get", "lease", "kube-scheduler", "-o", "jsonpath={.spec.holderIdentity}"]))
         .say("Deleting a static pod's mirror restarts nothing. There, run: crictl stop $(crictl ps -q --name kube-scheduler)")
         .say(format!("On a managed cluster, ask the provider to restart it.{}", meanwhile.unwrap_or_default()))
 }

@@ -71,9 +71,8 @@ pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Conc
         None => (Verdict::FitsNowhere, "fits on no node".to_owned(), changes(cluster, pod, fits)),
     };
     advice.extend(
-        pod.requirements
-            .other_scheduler
-            .iter()
+        cluster
+            .other_scheduler(pod)
             .map(|name| format!("Only the scheduler {name} will place it. Check that it runs.")),
     );
     match &pod.requirements.gates[..] {
@@ -111,7 +110,7 @@ pub(super) fn of_refused(
     // Another pod of the same workload may be refused rightly.
     let is_about_pod = |finding: &&Finding| evidence.is_some() || finding.pod == Some(pod.reference());
     if let Some(finding) = audit.accusations(&pod.workload).find(is_about_pod) {
-        let remedy = restart_scheduler(finding.node.as_deref().or(open.as_deref())).text();
+        let remedy = restart_scheduler(cluster, finding.node.as_deref().or(open.as_deref())).text();
         let not_seen = finding.not_seen.iter().map(|it| format!("This cannot be seen now: {}.", it.gap.reason));
         let mut advice: Vec<_> = not_seen.collect();
         advice.extend(remedy.lines().map(|line| line.trim_start_matches("# ").to_owned()));

@@ -139,9 +139,8 @@ fn not_checked(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String> {
     let mut items: Vec<_> =
         of_the_pod.into_iter().filter(|(applies, _)| *applies).map(|(_, item)| item.to_owned()).collect();
     items.extend(
-        requirements
-            .other_scheduler
-            .iter()
+        cluster
+            .other_scheduler(pod)
             .map(|name| format!("the profile of the scheduler {name}; the default one is modelled")),
     );
     items.extend(unmodelled(cluster, pod, fits));

@@ -30,11 +30,20 @@ pub struct Live {
 
 impl Live {
     /// Reads the whole cluster, and shows each object to `visit`.
-    pub async fn load(api: Api, visit: impl FnMut(&Object)) -> Result<Self> {
+    pub async fn load(api: Api, scheduler_names: &[String], visit: impl FnMut(&Object)) -> Result<Self> {
         let _progress = Progress::start("Reading the cluster");
         let cluster = Arc::new(RwLock::new(Cluster::new(Timestamp::now())));
-        let info = portdrift_client::load(&api, &cluster, visit).await?;
+        let mut info = portdrift_client::load(&api, &cluster, visit).await?;
         let installation = Installation::find(&*cluster.read().await);
+        info.scheduler_names.extend(scheduler_names.iter().cloned());
+        if let Some(installation) = &installation
+            && has_other_scheduler(&*cluster.read().await)
+        {
+            let names = installation.scheduler_names(&api).await;
+            let consequence = "the installed schedulerNames are not applied";
+            info.scheduler_names.extend(names.unwrap_or_else(|error| note(consequence, error.into())));
+        }
+        info.apply_to(&mut *cluster.write().await);
         Ok(Self { api, cluster, info, installation })
     }
 
@@ -72,7 +81,8 @@ impl Live {
         let follow_control_plane = async {
             loop {
                 tokio::time::sleep(CONTROL_PLANE_INTERVAL).await;
-                portdrift_client::read_control_plane(&self.api).await?.apply_to(&mut *self.cluster.write().await);
+                let info = portdrift_client::read_control_plane(&self.api, &self.cluster).await?;
+                info.apply_to(&mut *self.cluster.write().await);
             }
         };
         tokio::select! {
@@ -80,6 +90,10 @@ impl Live {
             failure = follow_control_plane => failure,
         }
     }
+}
+
+fn has_other_scheduler(cluster: &Cluster) -> bool {
+    cluster.pods.all().any(|pod| cluster.other_scheduler(pod).is_some())
 }
 
 /// Says what is missing, and gives the empty value to go on with.

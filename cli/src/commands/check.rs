@@ -24,7 +24,7 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
     let ignore = files::ignore::load(args.judging.ignore_file.as_deref())?;
     let (result, at) = match &args.origin.from {
         Some(path) => {
-            let file = dump::load(path)?;
+            let file = dump::load(path, &global.scheduler_names)?;
             (judge_file(&file, args.judging.grace, ignore, Focus::Cluster), file.at)
         }
         None => (audit(global, args, ignore).await?, Timestamp::now()),
@@ -52,7 +52,7 @@ async fn audit(global: &Global, args: Check, ignore: IgnoreRules) -> Result<Audi
         let machine = Machine::new(args.node, Scanner::new(args.host.into()))?;
         return Ok(machine.audit_alone(&mut Engine::new(settings)).await);
     };
-    let live = Live::load(api, |_| {}).await?;
+    let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
     settings.ignore.extend(live.installed_ignore_rules().await.1);
     match &args.node {
         Some(node) => settings.focus = Focus::Node(node.clone()),

@@ -50,6 +50,7 @@ pub async fn controller(global: &Global, args: Controller) -> Result<()> {
         metrics_address: args.metrics_address,
         ignore,
         probe_namespace: args.probe.then_some(args.probe_namespace),
+        scheduler_names: global.scheduler_names.clone(),
         store,
     };
     Ok(portdrift_controller::run(api, settings, shutdown).await?)

@@ -21,9 +21,10 @@ pub async fn scan(global: &Global, host: Host) -> Result<()> {
 pub async fn ports(global: &Global, Ports { port, origin }: Ports) -> Result<()> {
     let probes = Probes::new();
     let ports = match origin.from {
-        Some(path) => dump::load(&path).map(|file| portdrift_audit::ports(&file.cluster, &probes, port, file.at))?,
+        Some(path) => dump::load(&path, &global.scheduler_names)
+            .map(|file| portdrift_audit::ports(&file.cluster, &probes, port, file.at))?,
         None => {
-            let live = Live::load(connect::api(global).await?, |_| {}).await?;
+            let live = Live::load(connect::api(global).await?, &global.scheduler_names, |_| {}).await?;
             portdrift_audit::ports(&*live.cluster.read().await, &probes, port, Timestamp::now())
         }
     };

@@ -19,7 +19,8 @@ const CATCH_UP_TIME: SignedDuration = SignedDuration::from_secs(10);
 
 pub async fn run(global: &Global) -> Result<()> {
     let mut items = Vec::new();
-    let live = Live::load(connect::api(global).await?, |object| items.push(snapshot::item(object))).await?;
+    let api = connect::api(global).await?;
+    let live = Live::load(api, &global.scheduler_names, |object| items.push(snapshot::item(object))).await?;
     let (taken_at, established) = (Timestamp::now(), live.established().await);
     let (ignore_file, _) = live.installed_ignore_rules().await;
 

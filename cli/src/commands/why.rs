@@ -36,12 +36,13 @@ pub async fn run(global: &Global, args: Why) -> Result<()> {
         args.filename.as_deref().map(|path| manifest::load(path, namespace)).transpose()?.unwrap_or_default();
     let question = Question { pod: args.pod.as_deref().map(|name| pod_named(name, namespace)), templates };
     let Some(api) = api else {
-        let file = dump::load(args.origin.from.as_deref().context("no cluster and no file was given")?)?;
+        let path = args.origin.from.as_deref().context("no cluster and no file was given")?;
+        let file = dump::load(path, &global.scheduler_names)?;
         let audit = judge_file(&file, FILE_GRACE, IgnoreRules::default(), question.focus(&file.cluster));
         return question.answer(global, &file.cluster, &audit, file.at);
     };
 
-    let live = Live::load(api, |_| {}).await?;
+    let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
     let focus = question.focus(&*live.cluster.read().await);
     // The scheduler is given time to retry whatever the grace period is, and nothing else here needs one.
     let settings = Settings { focus, can_scan: false, ..Settings::new(Mode::Command, SignedDuration::ZERO) };

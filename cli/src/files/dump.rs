@@ -76,9 +76,12 @@ pub struct Recording {
     pub established: SavedState,
 }
 
-pub fn load(path: &Path) -> Result<Recording> {
+pub fn load(path: &Path, scheduler_names: &[String]) -> Result<Recording> {
     let _progress = Progress::start("Reading the file");
-    read(path).map_err(|error| anyhow!("cannot audit {}: {error:#}\n{WHAT_TO_SUPPLY}.", path.display()))
+    let mut file =
+        read(path).map_err(|error| anyhow!("cannot audit {}: {error:#}\n{WHAT_TO_SUPPLY}.", path.display()))?;
+    file.cluster.scheduler_names.extend(scheduler_names.iter().cloned());
+    Ok(file)
 }
 
 fn read(path: &Path) -> Result<Recording> {

@@ -80,6 +80,9 @@ agent:
   extraArgs: []
   extraEnv: []
 
+# More values of `schedulerName` that are profiles of kube-scheduler with its default filters. GKE's are known.
+schedulerNames: []
+
 controller:
   # Every replica serves. Only the leader writes Events and probes.
   replicas: 1

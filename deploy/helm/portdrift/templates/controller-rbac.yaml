@@ -57,12 +57,13 @@ rules:
 ---
 {{ include "portdrift.binding" (dict "root" . "name" $name "account" $name "namespace" .Release.Namespace) }}
 ---
+{{- $leases := ternary "openshift-kube-scheduler" "kube-system" .Values.openshift.enabled }}
 # Its lease tells whether the scheduler is alive.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $state }}-leases
-  namespace: kube-system
+  namespace: {{ $leases }}
   labels: {{- include "portdrift.labels" . | nindent 4 }}
 rules:
   - apiGroups: [coordination.k8s.io]
@@ -70,4 +71,4 @@ rules:
     resourceNames: [kube-scheduler]
     verbs: [get]
 ---
-{{ include "portdrift.binding" (dict "root" . "name" (printf "%s-leases" $state) "account" $name "namespace" "kube-system") }}
+{{ include "portdrift.binding" (dict "root" . "name" (printf "%s-leases" $state) "account" $name "namespace" $leases) }}

@@ -9,6 +9,9 @@ metadata:
   labels: {{- include "portdrift.labels" . | nindent 4 }}
 data:
   ignore.yaml: | {{- $ignore | nindent 4 }}
+  {{- with .Values.schedulerNames }}
+  scheduler-names: {{ join " " . | quote }}
+  {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -65,6 +68,9 @@ spec:
             - --ignore-file=/etc/portdrift/ignore.yaml
             - --state-name={{ include "portdrift.fullname" . }}
             - --owner-deployment={{ $name }}
+            {{- range .Values.schedulerNames }}
+            - --scheduler-name={{ . }}
+            {{- end }}
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
             {{- if $controller.httpLoopbackOnly }}

@@ -1,0 +1,42 @@
+//! What the commands learn of a cluster's scheduler.
+
+#![allow(clippy::unwrap_used)]
+
+mod server;
+
+use serde_json::{Value, json};
+
+fn list(item: Value) -> Value {
+    json!({"metadata": {}, "items": [item]})
+}
+
+#[test]
+fn the_schedulers_lease_is_found_on_openshift() {
+    let cluster = server::cluster(|head| match head {
+        _ if head.contains("/namespaces?") => Some(list(json!({"metadata": {"name": "openshift-kube-scheduler"}}))),
+        _ if head.contains("/namespaces/openshift-kube-scheduler/leases/kube-scheduler ") => {
+            Some(json!({"spec": {"renewTime": "2026-01-01T00:00:00Z", "leaseDurationSeconds": 137}}))
+        }
+        _ => None,
+    });
+    let snapshot = server::snapshot(cluster, json!({}), &[], &[]).unwrap();
+    assert_eq!(snapshot["schedulerLeaseExpiry"], "2026-01-01T00:02:32Z");
+}
+
+#[test]
+fn a_snapshot_keeps_the_scheduler_names_of_the_chart_and_the_flag() {
+    let cluster = server::cluster(|head| match head {
+        _ if head.contains("/pods?") => Some(list(json!({
+            "metadata": {
+                "name": "pd-agent-x", "namespace": "ops",
+                "labels": {"app.kubernetes.io/name": "portdrift", "app.kubernetes.io/component": "agent"},
+                "ownerReferences": [{"kind": "DaemonSet", "name": "pd-agent", "controller": true}],
+            },
+            "spec": {"schedulerName": "packing"},
+        }))),
+        _ if head.contains("/ops/configmaps/pd-ignore ") => Some(json!({"data": {"scheduler-names": "batch packing"}})),
+        _ => None,
+    });
+    let snapshot = server::snapshot(cluster, json!({}), &["--scheduler-name=spread"], &[]).unwrap();
+    assert_eq!(snapshot["schedulerNames"], json!(["batch", "packing", "spread"]));
+}
