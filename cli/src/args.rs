@@ -1,6 +1,6 @@
 //! The command line. Doc comments here are the help text.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
@@ -42,6 +42,15 @@ pub struct Global {
     /// The kubeconfig context to use
     #[arg(long, global = true)]
     pub context: Option<String>,
+    /// The user or service account to act as
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub as_user: Option<String>,
+    /// A group to act as; can be repeated
+    #[arg(long = "as-group", global = true, requires = "as_user", value_name = "GROUP")]
+    pub as_groups: Vec<String>,
+    /// How long to wait for each answer of the API server; 0 is no limit [default: 20s, and 90s for a list]
+    #[arg(long, global = true, value_parser = request_timeout, value_name = "TIME")]
+    pub request_timeout: Option<Duration>,
     /// The pod's namespace for `why`; for `check`, show only findings that affect pods there
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
@@ -247,4 +256,10 @@ fn duration(text: &str) -> Result<SignedDuration, String> {
     let is_sane = |time: &SignedDuration| !time.is_negative() && time.as_hours() <= 24;
     let text = if text == "0" { "0s" } else { text };
     text.parse().ok().filter(is_sane).ok_or_else(|| "expected a time of up to a day, such as 30s or 2m".to_owned())
+}
+
+/// As kubectl reads it: a bare number is seconds.
+fn request_timeout(text: &str) -> Result<Duration, String> {
+    let time = text.parse().map(Duration::from_secs).or_else(|_| duration(text).map(SignedDuration::unsigned_abs))?;
+    Ok(if time.is_zero() { Duration::MAX } else { time })
 }

@@ -6,6 +6,7 @@ mod commands;
 mod connect;
 mod files;
 mod print;
+mod process;
 
 use std::{io::Write, process::ExitCode};
 
@@ -19,6 +20,11 @@ const DRIFT: u8 = 1;
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
+    #[allow(unsafe_code, reason = "only `main` knows that it is alone")]
+    // SAFETY: no thread has been started.
+    unsafe {
+        process::prepare();
+    }
     let args = Args::from_arg_matches(&args::command().get_matches()).unwrap_or_else(|error| error.exit());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(args))).unwrap_or_else(|error| {

@@ -36,6 +36,7 @@ pub struct Api {
     client: kube::Client,
     outage: Arc<Mutex<Outage>>,
     errors: Arc<AtomicU64>,
+    time_limit: Option<Duration>,
 }
 
 /// A part of a list.
@@ -50,7 +51,12 @@ pub(crate) struct Page {
 impl Api {
     /// Wraps a configured client.
     pub fn new(client: kube::Client) -> Self {
-        Self { client, outage: Arc::default(), errors: Arc::default() }
+        Self { client, outage: Arc::default(), errors: Arc::default(), time_limit: None }
+    }
+
+    /// Replaces the time limit of every call but a watch. `None` keeps each call's own.
+    pub fn with_time_limit(self, time_limit: Option<Duration>) -> Self {
+        Self { time_limit, ..self }
     }
 
     /// The client inside, for libraries that make their own calls.
@@ -161,6 +167,7 @@ impl Api {
         limit: Duration,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Result<T, Error> {
+        let limit = self.time_limit.unwrap_or(limit);
         let result = match tokio::time::timeout(limit, request).await {
             Ok(answer) => answer.map_err(|error| Error::of(action, error)),
             Err(_) => Err(Error::TimedOut { action: action.to_owned(), waited: limit }),

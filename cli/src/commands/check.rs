@@ -7,7 +7,6 @@ use portdrift_audit::{
     AuditResult, DriftQuery, IgnoreRules,
     engine::{Engine, Focus, Mode, Settings},
 };
-use portdrift_client::Api;
 use portdrift_model::Severity;
 
 use crate::{
@@ -48,7 +47,7 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
 
 async fn audit(global: &Global, args: Check, ignore: IgnoreRules) -> Result<AuditResult> {
     let mut settings = Settings { ignore, ..Settings::new(Mode::Command, args.judging.grace) };
-    let Some(api) = connect::configured(global).await?.map(Api::new) else {
+    let Some(api) = connect::configured(global).await? else {
         let machine = Machine::new(args.node, Scanner::new(args.host.into()))?;
         return Ok(machine.audit_alone(&mut Engine::new(settings)).await);
     };

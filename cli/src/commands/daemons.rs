@@ -24,7 +24,7 @@ pub async fn agent(global: &Global, Agent { node, interval, alive_file, host }: 
         alive_file,
     };
     tokio::select! {
-        result = portdrift_agent::run(connect::client(global).await?, settings) => Ok(result?),
+        result = portdrift_agent::run(connect::api(global).await?.client(), settings) => Ok(result?),
         () = shutdown => Ok(()),
     }
 }

@@ -1,10 +1,14 @@
 //! Finds the cluster as kubectl does. A kubeconfig that is there and does not work is an error, never a fall back.
 
+mod old_certificate;
+pub mod proxy;
+
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use kube::{
     Client, Config,
+    client::AuthError,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use portdrift_client::Api;
@@ -12,7 +16,7 @@ use portdrift_client::Api;
 use crate::args::Global;
 
 /// `None` when nothing at all names a cluster.
-pub async fn configured(global: &Global) -> Result<Option<Client>> {
+pub async fn configured(global: &Global) -> Result<Option<Api>> {
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let default =
         std::env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.try_exists().unwrap_or(false));
@@ -25,7 +29,7 @@ pub async fn configured(global: &Global) -> Result<Option<Client>> {
     if paths.iter().any(|path| path.exists()) {
         paths.retain(|path| path.exists());
     }
-    let config = match (&paths[..], &global.context) {
+    let mut config = match (&paths[..], &global.context) {
         ([], Some(context)) => {
             return Err(anyhow!("there is no kubeconfig to find the context {context} in; pass --kubeconfig"));
         }
@@ -35,11 +39,37 @@ pub async fn configured(global: &Global) -> Result<Option<Client>> {
             .context("cannot use the pod's service account; mount its token, or pass --kubeconfig")?,
         _ => from_files(&paths, global.context.clone()).await?,
     };
-    let server = config.cluster_url.clone();
-    Client::try_from(config)
-        .map(Some)
-        .map_err(flatten)
-        .with_context(|| format!("the kubeconfig's credentials for {server} cannot be used"))
+    if let Some(user) = &global.as_user {
+        config.auth_info.impersonate = Some(user.clone());
+    }
+    if !global.as_groups.is_empty() {
+        config.auth_info.impersonate_groups = Some(global.as_groups.clone());
+    }
+    let client = client(&config)
+        .with_context(|| format!("the kubeconfig's settings for {} cannot be used", config.cluster_url))?;
+    Ok(Some(Api::new(client).with_time_limit(global.request_timeout)))
+}
+
+fn client(config: &Config) -> Result<Client> {
+    let plugin = config.auth_info.exec.as_ref();
+    let command = plugin.and_then(|plugin| plugin.command.as_deref()).unwrap_or_default();
+    Client::try_from(config.clone()).or_else(|error| match error {
+        error if old_certificate::is_cause_of(&error) => old_certificate::client(config),
+        kube::Error::Auth(AuthError::AuthExecStart(cause)) => {
+            let hint = plugin.and_then(|plugin| plugin.install_hint.as_deref());
+            let hint = hint.unwrap_or("Install it, or add its folder to the PATH.");
+            Err(anyhow!("the login plugin {command} cannot be started: {cause}. {hint}"))
+        }
+        // The library's messages quote the plugin's standard output, which may hold a token.
+        kube::Error::Auth(AuthError::AuthExecRun { out, .. }) => {
+            let said = String::from_utf8_lossy(&out.stderr);
+            Err(anyhow!("{}", format!("the login plugin {command} failed ({}). {said}", out.status).trim_end()))
+        }
+        kube::Error::Auth(AuthError::AuthExecParse(_)) => {
+            Err(anyhow!("the login plugin {command} did not print an ExecCredential; run it by hand to see why"))
+        }
+        error => Err(flatten(error)),
+    })
 }
 
 async fn from_files(paths: &[PathBuf], context: Option<String>) -> Result<Config> {
@@ -51,11 +81,14 @@ async fn from_files(paths: &[PathBuf], context: Option<String>) -> Result<Config
         merged =
             read.map_err(first_line).with_context(|| format!("the kubeconfig {} cannot be read", path.display()))?;
     }
+    let own_proxy = proxy::of_cluster(&merged, context.as_deref());
     let config =
         Config::from_custom_kubeconfig(merged, &KubeConfigOptions { context, ..KubeConfigOptions::default() }).await;
-    config.map_err(flatten).with_context(|| {
+    let mut config = config.map_err(flatten).with_context(|| {
         format!("the kubeconfig {} cannot be used; see `kubectl config get-contexts`", paths[0].display())
-    })
+    })?;
+    config.proxy_url = proxy::choose(own_proxy, &config)?;
+    Ok(config)
 }
 
 /// These errors already tell their causes, which would otherwise be printed twice.
@@ -63,10 +96,6 @@ fn flatten(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{error}")
 }
 
-pub async fn client(global: &Global) -> Result<Client> {
-    configured(global).await?.context("no cluster is configured; pass --kubeconfig, or set KUBECONFIG")
-}
-
 pub async fn api(global: &Global) -> Result<Api> {
-    client(global).await.map(Api::new)
+    configured(global).await?.context("no cluster is configured; pass --kubeconfig, or set KUBECONFIG")
 }
