@@ -40,12 +40,64 @@ jobs:
           grep -Fx "appVersion: $version" deploy/helm/portdrift/Chart.yaml
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.arch }}
+          name: linux-${{ matrix.arch }}
           path: built
           retention-days: 1
 
+  type-check:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup default 1.95 && rustup component add clippy
+      - run: .ci/run --targets
+
+  workstation:
+    needs: type-check
+    strategy:
+      matrix:
+        include:
+          - {platform: darwin-amd64, runner: macos-15, target: x86_64-apple-darwin}
+          - {platform: darwin-arm64, runner: macos-15, target: aarch64-apple-darwin}
+          # With the C runtime linked in, it needs no Visual C++ redistributable.
+          - platform: windows-amd64
+            runner: windows-2025
+            target: x86_64-pc-windows-msvc
+            flags: -C target-feature=+crt-static
+            suffix: .exe
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    defaults:
+      run:
+        shell: bash
+    env:
+      TARGET: ${{ matrix.target }}
+      RUSTFLAGS: ${{ matrix.flags }}
+      PROGRAM: target/${{ matrix.target }}/release/portdrift${{ matrix.suffix }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: rustup default 1.95 && rustup target add "$TARGET"
+      - run: cargo build --release --locked --package portdrift --target "$TARGET"
+      - name: Check that it reads a snapshot, and says that `scan` needs Linux
+        run: |
+          "$PROGRAM" check --from examples/lab-snapshot.json --fail-on never
+          { "$PROGRAM" scan 2>&1 || true; } | grep "needs Linux"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: ${{ env.PROGRAM }}
+          retention-days: 1
+
   publish:
-    needs: build
+    needs: [build, workstation]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:
@@ -57,7 +109,7 @@ jobs:
           persist-credentials: false
       - uses: actions/download-artifact@v5
         with:
-          pattern: "{amd64,arm64}"
+          pattern: "{linux,darwin,windows}-*"
           path: built
       - name: Name the image
         run: |
@@ -67,7 +119,7 @@ jobs:
         run: |
           repository=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY
           # Artifacts lose their modes.
-          chmod +x built/*/portdrift
+          chmod +x built/*/portdrift*
           deploy/krew/package "$GITHUB_REF_NAME" "$repository" built dist
           docs=$repository/blob/$GITHUB_REF_NAME/docs
           sed -i -e "s|repository: localhost/portdrift|repository: $IMAGE|" -e "/No image is published/d" \
@@ -82,7 +134,7 @@ jobs:
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           for arch in amd64 arm64; do
-            docker load --input "built/$arch/image.tar"
+            docker load --input "built/linux-$arch/image.tar"
             docker tag "portdrift:$arch" "$IMAGE:$VERSION-$arch"
             docker push "$IMAGE:$VERSION-$arch"
           done

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
+#[cfg(target_os = "linux")]
 use portdrift_agent::{CriSocket, ScanOptions};
 use portdrift_model::PortPattern;
 
@@ -135,6 +136,7 @@ pub struct Host {
     no_cri: bool,
 }
 
+#[cfg(target_os = "linux")]
 impl From<Host> for ScanOptions {
     fn from(Host { host_root, cri_socket, no_cri }: Host) -> Self {
         Self { host_root, cri: if no_cri { CriSocket::Off } else { cri_socket.map_or(CriSocket::Find, CriSocket::At) } }

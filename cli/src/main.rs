@@ -38,14 +38,21 @@ async fn run(Args { global, command }: Args) -> anyhow::Result<ExitCode> {
         Command::Check(args) => {
             return Ok(ExitCode::from(if commands::check::passes(&global, args).await? { 0 } else { DRIFT }));
         }
+        #[cfg(target_os = "linux")]
         Command::Scan(host) => commands::simple::scan(&global, host).await,
         Command::Ports(args) => commands::simple::ports(&global, args).await,
         Command::Why(args) => commands::why::run(&global, args).await,
         Command::Snapshot => commands::snapshot::run(&global).await,
         Command::Completions { shell } => commands::simple::completions(shell),
+        #[cfg(target_os = "linux")]
         Command::Agent(args) => commands::daemons::agent(&global, args).await,
         Command::Controller(args) => commands::daemons::controller(&global, args).await,
+        #[cfg(target_os = "linux")]
         Command::Alive { file, published } => Ok(portdrift_agent::check_alive(&file, published)?),
+        #[cfg(not(target_os = "linux"))]
+        Command::Scan(_) | Command::Agent(_) | Command::Alive { .. } => {
+            anyhow::bail!("this command needs Linux, because it reads a node's kernel; run it on the node")
+        }
     }?;
     Ok(ExitCode::SUCCESS)
 }

@@ -18,10 +18,25 @@ spec:
     - selector:
         matchLabels: {os: linux, arch: amd64}
       uri: "@DOWNLOADS@/portdrift-linux-amd64.tar.gz"
-      sha256: "@SHA256_amd64@"
+      sha256: "@SHA256_linux-amd64@"
       bin: portdrift
     - selector:
         matchLabels: {os: linux, arch: arm64}
       uri: "@DOWNLOADS@/portdrift-linux-arm64.tar.gz"
-      sha256: "@SHA256_arm64@"
+      sha256: "@SHA256_linux-arm64@"
       bin: portdrift
+    - selector:
+        matchLabels: {os: darwin, arch: amd64}
+      uri: "@DOWNLOADS@/portdrift-darwin-amd64.tar.gz"
+      sha256: "@SHA256_darwin-amd64@"
+      bin: portdrift
+    - selector:
+        matchLabels: {os: darwin, arch: arm64}
+      uri: "@DOWNLOADS@/portdrift-darwin-arm64.tar.gz"
+      sha256: "@SHA256_darwin-arm64@"
+      bin: portdrift
+    - selector:
+        matchLabels: {os: windows, arch: amd64}
+      uri: "@DOWNLOADS@/portdrift-windows-amd64.tar.gz"
+      sha256: "@SHA256_windows-amd64@"
+      bin: portdrift.exe

@@ -151,15 +151,16 @@ def test_each_alert_waits_and_links_to_a_section_that_exists():
 
 
 def test_the_krew_manifest_matches_its_archives(tmp_path):
-    for arch in "amd64", "arm64":
-        (tmp_path / arch).mkdir()
-        (tmp_path / arch / "portdrift").write_text(arch)
+    for name in "linux-amd64", "linux-arm64", "darwin-amd64", "darwin-arm64", "windows-amd64":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / ("portdrift.exe" if "windows" in name else "portdrift")).write_text(name)
     run(REPOSITORY / "deploy/krew/package", "v1.2.3", "https://git.example/pd", tmp_path, tmp_path / "out")
     spec = yaml.safe_load((tmp_path / "out/portdrift-krew.yaml").read_text())["spec"]
-    assert (spec["version"], len(spec["platforms"])) == ("v1.2.3", 2)
+    assert (spec["version"], len(spec["platforms"])) == ("v1.2.3", 5)
     for platform in spec["platforms"]:
         archive = tmp_path / "out" / platform["uri"].removeprefix("https://git.example/pd/releases/download/v1.2.3/")
         assert hashlib.sha256(archive.read_bytes()).hexdigest() == platform["sha256"]
         with tarfile.open(archive) as files:
             assert files.getnames() == [platform["bin"], "LICENSE"]
-            assert files.extractfile(platform["bin"]).read().decode() == platform["selector"]["matchLabels"]["arch"]
+            name = "{os}-{arch}".format(**platform["selector"]["matchLabels"])
+            assert files.extractfile(platform["bin"]).read().decode() == name

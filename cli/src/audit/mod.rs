@@ -2,7 +2,10 @@
 
 mod file;
 mod live;
+#[cfg(target_os = "linux")]
 mod machine;
 mod settle;
 
-pub use self::{file::judge_file, live::Live, machine::Machine};
+#[cfg(target_os = "linux")]
+pub use self::machine::Machine;
+pub use self::{file::judge_file, live::Live};

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use portdrift_agent::Scanner;
 use portdrift_audit::{
     AuditResult, DriftQuery, IgnoreRules,
     engine::{Engine, Focus, Mode, Settings},
@@ -11,7 +10,7 @@ use portdrift_model::Severity;
 
 use crate::{
     args::{Check, FailOn, Global, Output},
-    audit::{Live, Machine, judge_file},
+    audit::{Live, judge_file},
     connect,
     files::{self, dump},
     print,
@@ -47,20 +46,33 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
 
 async fn audit(global: &Global, args: Check, ignore: IgnoreRules) -> Result<AuditResult> {
     let mut settings = Settings { ignore, ..Settings::new(Mode::Command, args.judging.grace) };
-    let Some(api) = connect::configured(global).await? else {
-        let machine = Machine::new(args.node, Scanner::new(args.host.into()))?;
-        return Ok(machine.audit_alone(&mut Engine::new(settings)).await);
-    };
+    let Some(api) = connect::configured(global).await? else { return audit_machine(args, None, settings).await };
     let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
     settings.ignore.extend(live.installed_ignore_rules().await.1);
-    match &args.node {
-        Some(node) => settings.focus = Focus::Node(node.clone()),
-        None => settings.can_scan = live.can_scan().await?,
+    if let Some(node) = &args.node {
+        settings.focus = Focus::Node(node.clone());
+        return audit_machine(args, Some(&live), settings).await;
     }
+    settings.can_scan = live.can_scan().await?;
     let mut engine = Engine::new(settings);
-    if args.node.is_some() {
-        return Machine::new(args.node, Scanner::new(args.host.into()))?.audit_as_node(&live, &mut engine).await;
-    }
     engine.adopt(live.established().await, Timestamp::now());
     live.settle(&mut engine, async |action| live.perform(action).await).await
+}
+
+#[cfg(target_os = "linux")]
+async fn audit_machine(args: Check, live: Option<&Live>, settings: Settings) -> Result<AuditResult> {
+    let machine = crate::audit::Machine::new(args.node, portdrift_agent::Scanner::new(args.host.into()))?;
+    let mut engine = Engine::new(settings);
+    match live {
+        Some(live) => machine.audit_as_node(live, &mut engine).await,
+        None => Ok(machine.audit_alone(&mut engine).await),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+async fn audit_machine(_: Check, live: Option<&Live>, _: Settings) -> Result<AuditResult> {
+    anyhow::bail!(match live {
+        Some(_) => "--node needs Linux, because it reads this machine's kernel; leave it out to ask the agents",
+        None => "no cluster is configured, and auditing this machine needs Linux; pass --kubeconfig, or set KUBECONFIG",
+    })
 }

@@ -1,21 +1,21 @@
 //! Starts the agent or the controller, with logs and a clean shutdown.
 
-use std::{io::IsTerminal, time::Duration};
+use std::io::IsTerminal;
 
 use anyhow::Result;
 use portdrift_controller::StateStore;
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::{
-    args::{Agent, Controller, Global, LogFormat},
+    args::{Controller, Global, LogFormat},
     connect, files,
 };
 
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-
-pub async fn agent(global: &Global, Agent { node, interval, alive_file, host }: Agent) -> Result<()> {
+#[cfg(target_os = "linux")]
+pub async fn agent(global: &Global, args: crate::args::Agent) -> Result<()> {
+    const SHORTEST_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
+    let crate::args::Agent { node, interval, alive_file, host } = args;
     let shutdown = start(global, "agent")?;
     let settings = portdrift_agent::Settings {
         node,
@@ -41,7 +41,7 @@ pub async fn controller(global: &Global, args: Controller) -> Result<()> {
             .unwrap_or_else(|| api.default_namespace().to_owned()),
         name: args.state_name,
         identity: std::env::var("POD_NAME")
-            .or_else(|_| nix::unistd::gethostname().map(|host| format!("{}_{}", host.display(), std::process::id())))?,
+            .or_else(|_| hostname().map(|host| format!("{host}_{}", std::process::id())))?,
         owner_deployment: args.owner_deployment,
     };
     let settings = portdrift_controller::Settings {
@@ -68,7 +68,12 @@ fn start(global: &Global, daemon: &str) -> Result<impl Future<Output = ()> + use
     let filter = Targets::new().with_default(of_libraries).with_target("portdrift", global.log_level);
     tracing_subscriber::registry().with(logs.with_filter(filter)).try_init()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), daemon, "starting");
+    stop_signal()
+}
 
+#[cfg(unix)]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
@@ -76,4 +81,17 @@ fn start(global: &Global, daemon: &str) -> Result<impl Future<Output = ()> + use
             _ = interrupt.recv() => {}
         }
     })
+}
+
+#[cfg(windows)]
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(async move { _ = interrupt.recv().await })
+}
+
+fn hostname() -> Result<String> {
+    #[cfg(unix)]
+    return Ok(nix::unistd::gethostname()?.to_string_lossy().into_owned());
+    #[cfg(windows)]
+    return Ok(std::env::var("COMPUTERNAME")?);
 }

@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use portdrift_agent::Scanner;
 use portdrift_audit::probe::Probes;
 
 use crate::{
-    args::{self, Global, Host, Ports},
+    args::{self, Global, Ports},
     audit::Live,
     connect,
     files::dump,
     print,
 };
 
-pub async fn scan(global: &Global, host: Host) -> Result<()> {
-    let scan = Scanner::new(host.into()).scan(&[]).await;
+#[cfg(target_os = "linux")]
+pub async fn scan(global: &Global, host: args::Host) -> Result<()> {
+    let scan = portdrift_agent::Scanner::new(host.into()).scan(&[]).await;
     print::document(global.output, &scan, print::scan::render)
 }
 

@@ -4,6 +4,7 @@ pub mod drift;
 mod page;
 pub mod ports;
 mod progress;
+#[cfg(target_os = "linux")]
 pub mod scan;
 pub mod why;
 
