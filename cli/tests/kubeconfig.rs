@@ -82,3 +82,18 @@ fn a_login_plugin_gives_its_token_or_its_own_cause() {
         assert!(error.contains(cause) && !error.contains("s3cret"), "{error}");
     }
 }
+
+#[test]
+fn a_login_plugin_that_fails_to_renew_its_token_is_named_as_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let logged_out = folder.path().join("logged-out");
+    let credential = json!({"status": {"token": "s3cret", "expirationTimestamp": "2020-01-01T00:00:00Z"}});
+    let script = format!("echo '{credential}'; test ! -e {}", logged_out.display());
+    let port = server::listen(move |stream| {
+        std::fs::write(&logged_out, "").unwrap();
+        server::answer(stream, echo);
+    });
+    let user = json!({"exec": {"command": "/bin/sh", "args": ["-c", script]}});
+    let error = snapshot(json!({"server": format!("http://127.0.0.1:{port}")}), user, &[], &[]).unwrap_err();
+    assert!(error.contains("the login plugin gave no new credentials") && !error.contains("s3cret"), "{error}");
+}

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use kube::client::AuthError;
+
 /// A failed call.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
@@ -10,6 +12,8 @@ pub enum Error {
     Forbidden { action: String, message: String },
     #[error("the API server does not accept the credentials; log in again, or check the kubeconfig")]
     Unauthorized,
+    #[error("cannot {action}: the login plugin gave no new credentials; log in again, or run it by hand to see why")]
+    Login { action: String },
     #[error("cannot {action}: {message}")]
     Refused { action: String, code: u16, message: String },
     #[error("cannot {action}: {cause}; check that the API server is up and that its address and certificate are right")]
@@ -30,6 +34,8 @@ impl Error {
                 code => Self::Refused { action, code, message: status.message },
             },
             kube::Error::SerdeError(cause) => Self::Garbled { action, cause },
+            // The library's message quotes the plugin's output, which may hold a token.
+            error if causes(&error).any(is_of_login_plugin) => Self::Login { action },
             error => Self::Unreachable { action, cause: root_cause(&error) },
         }
     }
@@ -40,12 +46,25 @@ impl Error {
             Self::Forbidden { .. } => Some(403),
             Self::Unauthorized => Some(401),
             Self::Refused { code, .. } => Some(*code),
-            Self::Unreachable { .. } | Self::TimedOut { .. } | Self::Garbled { .. } => None,
+            Self::Login { .. } | Self::Unreachable { .. } | Self::TimedOut { .. } | Self::Garbled { .. } => None,
         }
     }
 }
 
 /// The layers above it only say that a request failed.
 fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+fn is_of_login_plugin(error: &(dyn std::error::Error + 'static)) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(AuthError::AuthExecStart(_) | AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_))
+    )
 }
