@@ -168,3 +168,18 @@ fn another_schedulers_refusal_over_a_port_is_a_gap() {
     }
     assert!(!refused_by("volcano", NO_CPU).gaps().contains("volcano"));
 }
+
+#[test]
+fn a_nominated_pod_repels_only_where_the_filter_runs() {
+    let avoid = |selector| {
+        let term = json!({"topologyKey": "host", "labelSelector": selector});
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}})
+    };
+    let mut n1 = node(json!({}));
+    n1["metadata"]["labels"] = json!({"host": "n1"});
+    let spec = json!({"affinity": avoid(json!({})), "containers": [{"name": "app"}]});
+    let nominated = pod("db", spec, json!({"nominatedNodeName": "n1"}));
+    let verdict = |spec| Snapshot::of(&[n1.clone(), nominated.clone(), pod("web", spec, json!({}))]).verdict();
+    assert_eq!(verdict(json!({})), "Fits");
+    assert_eq!(verdict(json!({"affinity": avoid(json!({"matchLabels": {"app": "none"}}))})), "FitsNowhere");
+}

@@ -1,6 +1,6 @@
 //! The `InterPodAffinity` filter.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use portdrift_cluster::{
     Cluster, Node, Pod, Version,
@@ -12,6 +12,9 @@ use crate::FilterFailure;
 /// From this release, the scheduler also tries the namespace selectors of the pod that it is placing on an empty set
 /// of labels. One made of `NotIn` and `DoesNotExist` alone therefore selects every namespace.
 const TRIES_EMPTY_LABELS: Version = Version(34);
+
+/// These releases skip the filter for a pod that has no terms, and that no bound pod repels. Later ones may not.
+const SKIPS_IDLE_FILTER: RangeInclusive<Version> = Version(27)..=Version(36);
 
 /// By topology key and value, a term that applies in that domain and the pod that makes it so.
 type Domains<'a> = BTreeMap<(&'a str, &'a str), (&'a PodTerm, &'a Pod)>;
@@ -74,6 +77,10 @@ impl<'a> Affinity<'a> {
 
     /// Nominated pods repel, and do not attract: they may never arrive.
     pub fn failures(&self, node: &'a Node, nominated: &[&'a Pod]) -> Vec<FilterFailure<'a>> {
+        let has_terms = !self.pod.requirements.affinity.is_empty() || !self.pod.requirements.anti_affinity.is_empty();
+        if !has_terms && self.repelling.is_empty() && SKIPS_IDLE_FILTER.contains(&self.cluster.version()) {
+            return Vec::new();
+        }
         let mut arriving = Self::empty(self.cluster, self.pod);
         nominated.iter().for_each(|other| arriving.add(other, node));
         let terms = &self.pod.requirements.affinity;
