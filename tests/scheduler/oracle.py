@@ -63,7 +63,7 @@ class Oracle:
             status = {"nominatedNodeName": resident.node}
         else:
             self.api.create(pod | {"spec": pod["spec"] | {"nodeName": resident.node}}, namespace)
-            status = {"phase": "Running" if resident.state == "Terminating" else resident.state}
+            status = {"phase": "Running" if resident.state == "Terminating" else resident.state} | resident.resize
         self.api.patch("pods", f"{name}/status", {"status": status}, namespace)
         if resident.state == "Terminating":
             # With no kubelet to finish the deletion, the pod stays.

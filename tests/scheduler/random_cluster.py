@@ -34,6 +34,7 @@ class Resident:
     manifest: Object
     node: str
     state: str  # Running, Terminating, Succeeded, Failed or Nominated
+    resize: Object  # the part of its status that shows a resize under way
 
 
 class RandomCluster:
@@ -45,10 +46,8 @@ class RandomCluster:
         self.node_names = names
         self.nodes = [self._node(name) for name in names]
         states = ["Running"] * 6 + ["Terminating", "Terminating", "Nominated", "Nominated", "Succeeded", "Failed"]
-        self.residents = [
-            Resident(self._resident(f"resident-{index}"), self._one(names), self._one(states))
-            for index in range(self.random.randint(len(names), 4 * len(names)))
-        ]
+        pods = [self._resident(f"resident-{index}") for index in range(self.random.randint(len(names), 4 * len(names)))]
+        self.residents = [Resident(pod, self._one(names), self._one(states), self._resize(pod)) for pod in pods]
 
     def pod(self, name: str) -> Object:
         # Only a node's first failure is counted, so early filters must often be absent for late ones to show.
@@ -67,6 +66,22 @@ class RandomCluster:
     def _resident(self, name: str) -> Object:
         affinity = self._sometimes(podAntiAffinity=(0.12, self._pod_terms), podAffinity=(0.1, self._pod_terms))
         return self._pod(name, {"affinity": affinity})
+
+    def _resize(self, pod: Object) -> Object:
+        def status(container: Object) -> Object:
+            in_force, allocated = ({"cpu": self._one(["50m", "1", "3"])} for _ in range(2))
+            resources = {"resources": {"requests": in_force}, "allocatedResources": allocated}
+            return {"name": container["name"], "image": "none"} | resources
+
+        if self._chance(0.7):
+            return {}
+        sidecars = [container for container in pod["spec"]["initContainers"] if "restartPolicy" in container]
+        reason = self._one(["Infeasible", "Deferred"])
+        return {
+            "containerStatuses": [status(container) for container in pod["spec"]["containers"]],
+            "initContainerStatuses": [status(container) for container in sidecars],
+            "conditions": [{"type": "PodResizePending", "status": "True", "reason": reason}],
+        }
 
     def _one(self, options: Sequence[T]) -> T:
         return self.random.choice(options)
@@ -127,6 +142,12 @@ class RandomCluster:
             runtimeClassName=(0.12, lambda: RUNTIME_CLASS),
             priorityClassName=(0.4, lambda: self._one(list(PRIORITIES))),
         )
+        if self._chance(0.15):
+            # The API refuses a pod whose containers ask for more than it does.
+            for each in spec["containers"] + spec["initContainers"]:
+                each["resources"] = self._one([{}, {"requests": {"cpu": "100m"}}])
+            amounts = {"cpu": self._one(["500m", "2", "3"])} | self._labels({"memory": ["1Gi", "4Gi"]}, 0.5)
+            spec["resources"] = {self._one(["requests", "requests", "limits"]): amounts}
         spec |= {"hostNetwork": host_network, "automountServiceAccountToken": False}
         namespace = self._one(["red", "red", *NAMESPACES])
         metadata = {"name": name, "namespace": namespace, "labels": self._labels(POD_LABELS, 0.9)}

@@ -38,6 +38,9 @@ RARE_FIELDS = [
     *("restartPolicy", "overhead", "minDomains", "nodeAffinityPolicy", "nodeTaintsPolicy", "podAffinity"),
     *("namespaces", "namespaceSelector", "deletionTimestamp", "phase", "nominatedNodeName", "priority"),
 ]
+# Before 1.33 the API server drops a resize's status.
+if int(os.environ.get("K8S", "1.34").split(".")[1]) >= 33:
+    RARE_FIELDS += ["containerStatuses", "allocatedResources"]
 
 
 @pytest.fixture(scope="module")
