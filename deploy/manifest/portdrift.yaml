@@ -807,7 +807,7 @@ spec:
                       description: One thing that an agent reads.
                       type: string
                     reason:
-                      description: Why it is absent or failed, and the way out.
+                      description: Why it is absent or failed, and the fix.
                       nullable: true
                       type: string
                     state:
@@ -832,10 +832,6 @@ spec:
                               protocol:
                                 description: A transport protocol, spelt as in a pod
                                   spec.
-                                enum:
-                                - TCP
-                                - UDP
-                                - SCTP
                                 type: string
                             required:
                             - number
@@ -846,10 +842,6 @@ spec:
                           description: The protocols whose sockets may be missing.
                           items:
                             description: A transport protocol, spelt as in a pod spec.
-                            enum:
-                            - TCP
-                            - UDP
-                            - SCTP
                             type: string
                           type: array
                         sandboxes:
