@@ -1,16 +1,8 @@
 // Loads the view that the URL's query names, and keeps it fresh. The query is the page's only state.
 
 import { PAGE, number, rowOf, search, showAges, turnRows } from "./elements.js";
-import {
-  DRIFT_FILTERS,
-  MOST_GAPS,
-  drawCoverage,
-  drawFindings,
-  drawPorts,
-  drawResolved,
-  drawWhy,
-  meanings,
-} from "./views.js";
+import { DRIFT_FILTERS, drawFindings, drawResolved, meanings } from "./findings.js";
+import { MOST_GAPS, drawCoverage, drawPorts, drawWhy } from "./views.js";
 
 const REFRESH_MS = 10_000;
 const TIMEOUT_MS = 20_000;

@@ -6,6 +6,8 @@ export const SOURCES = { api: "API server", scheduler: "Scheduler", runtime: "Ru
 export const search = (values) => `?${new URLSearchParams(Object.entries(values).filter(([, value]) => value))}`;
 export const number = (value) => value.toLocaleString("en");
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const portName = (port) => `${port.number}/${port.protocol}`;
+export const podName = (pod) => `${pod.namespace}/${pod.name}`;
 
 /** `el("p.note", ...children)`. Arrays are flattened, and children that are falsy are left out. */
 export function el(selector, ...children) {

@@ -24,6 +24,7 @@ const PAGE: &[(&str, &str, &str)] = &[
     ("/app.css", "text/css; charset=utf-8", include_str!("../../page/app.css")),
     ("/app.js", JAVASCRIPT, include_str!("../../page/app.js")),
     ("/elements.js", JAVASCRIPT, include_str!("../../page/elements.js")),
+    ("/findings.js", JAVASCRIPT, include_str!("../../page/findings.js")),
     ("/views.js", JAVASCRIPT, include_str!("../../page/views.js")),
 ];
 
