@@ -23,6 +23,9 @@ pub(crate) struct Candidate {
     /// Nodes besides that of its scope whose objects and reports it rests on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub related_nodes: Vec<String>,
+    /// The UID of the pod that it ends with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject_pod: Option<String>,
     /// How many pods and nodes it stands for, where that is more than it names.
     #[serde(default)]
     pub reach: Reach,
@@ -102,8 +105,8 @@ impl Candidate {
             resolved_because: None,
             not_seen: None,
         };
-        let (cause, related_nodes, reach, objects, timing) = Default::default();
-        Self { finding, confirmation: Confirmation::Scan, cause, related_nodes, reach, objects, timing }
+        let (cause, related_nodes, subject_pod, reach, objects, timing) = Default::default();
+        Self { finding, confirmation: Confirmation::Scan, cause, related_nodes, subject_pod, reach, objects, timing }
     }
 
     /// Puts it into one group with all findings of its kind that give the same `cause`.
@@ -133,6 +136,11 @@ impl Candidate {
     pub fn affected_pod(mut self, pod: Option<&Pod>) -> Self {
         self.finding.pod = pod.map(Pod::reference);
         self.not_before(pod.map(|pod| pod.since))
+    }
+
+    /// For a fault of this very pod, which its deletion ends whether or not its node can be read.
+    pub fn ends_with(self, pod: &Pod) -> Self {
+        Self { subject_pod: Some(pod.uid.to_string()), ..self }
     }
 
     pub fn process(mut self, name: Option<&str>) -> Self {

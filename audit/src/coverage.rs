@@ -30,7 +30,7 @@ pub(crate) fn outage_gap(cluster: &Cluster) -> Option<Gap> {
     cluster.outage.as_ref().map(|cause| gap(None, "api", &format!("the audit is paused: {cause}")))
 }
 
-fn silent_kubelet_gap(node: &Node) -> Gap {
+pub(crate) fn silent_kubelet_gap(node: &Node) -> Gap {
     gap(Some(&node.name), "api", "the kubelet is silent, so what the API server says of its pods is out of date")
 }
 

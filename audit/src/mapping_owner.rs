@@ -90,7 +90,7 @@ impl<'a> NodeView<'a> {
             MappingOwner::Leaving
         } else if !self.is_pod_network(mapping, hint) {
             if self.scan.cni.is_some() { MappingOwner::Foreign } else { MappingOwner::Unknown }
-        } else if runtime_disowns || self.cluster.has_api {
+        } else if runtime_disowns || (self.cluster.has_api && self.cluster.missing(ObjectKind::Pod).is_none()) {
             MappingOwner::Leaked
         } else {
             MappingOwner::Unknown

@@ -11,8 +11,10 @@ use crate::candidate::Candidate;
 #[derive(Clone, Debug)]
 pub(crate) enum Subjects {
     All,
-    /// Those that rest on a scan.
-    Scanned,
+    /// Those that rest on a scan, unless they are about one pod and its UID is not among these.
+    Scanned {
+        pods: Vec<String>,
+    },
     Id(String),
     OnPort(Port),
     OnProtocol(Protocol),
@@ -108,7 +110,10 @@ impl RuleOutput {
         let covers = |unknown: &&Unknown| match &unknown.subjects {
             _ if unknown.kind.is_some_and(|kind| kind != finding.kind) => false,
             Subjects::All => true,
-            Subjects::Scanned => earlier.confirmation.rests_on_scan(),
+            Subjects::Scanned { pods } => {
+                earlier.confirmation.rests_on_scan()
+                    && earlier.subject_pod.as_ref().is_none_or(|uid| pods.contains(uid))
+            }
             Subjects::Id(id) => *id == finding.id,
             Subjects::OnPort(hidden) => port == Some(*hidden),
             Subjects::OnProtocol(hidden) => port.is_some_and(|port| port.protocol == *hidden),

@@ -80,11 +80,12 @@ fn audit_node(cluster: &Cluster, node: &Node, view: &Result<NodeView<'_>, Gap>, 
             out.gap(gap(Some(&node.name), "api", &reason));
         }
     }
+    let pods = || cluster.pods.active_on(&node.name).map(|pod| pod.uid.to_string()).collect();
     for (kind, rule) in rules() {
         out.for_kind(kind, |out| match (rule, view) {
             (Rule::Node(check), _) => check(cluster, node, now, out),
             (Rule::Scan(check), Ok(view)) => check(view, out),
-            (Rule::Scan(_), Err(gap)) => out.unknown(Subjects::Scanned, gap.clone()),
+            (Rule::Scan(_), Err(gap)) => out.unknown(Subjects::Scanned { pods: pods() }, gap.clone()),
             (Rule::Workload(_), _) => {}
         });
     }
@@ -103,8 +104,15 @@ fn audit_workload(waiting: &Waiting<'_>, out: &mut RuleOutput) {
             out.for_kind(kind, |out| check(waiting, out));
         }
     }
-    if let (Some(pod), []) = (waiting.pods.first(), &waiting.judgements[..]) {
-        let reason = format!("the scheduler's last message about {pod} is not understood: see `kubectl describe pod`");
-        out.unknown(Subjects::All, gap(None, "scheduler", &reason));
+    if let Some((pod, why)) = waiting.unjudged {
+        let gap = gap(None, "scheduler", &format!("a waiting pod of {} is not judged, because {why}", pod.workload));
+        // Another scheduler's pods have a gap of their own, and a workload with a finding has its answer.
+        if out.candidates.is_empty()
+            && !pod.requirements.ports.is_empty()
+            && waiting.cluster.other_scheduler(pod).is_none()
+        {
+            out.gap(gap.clone());
+        }
+        out.unknown(Subjects::All, gap);
     }
 }

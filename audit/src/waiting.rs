@@ -19,6 +19,8 @@ pub(crate) struct Waiting<'a> {
     pub pods: Vec<&'a Pod>,
     /// One for the pods that ask the same and were told the same.
     pub judgements: Vec<Judgement<'a>>,
+    /// A pod that is not judged, and why not.
+    pub unjudged: Option<(&'a Pod, &'static str)>,
 }
 
 fn refused_pods(cluster: &Cluster) -> impl Iterator<Item = &Pod> {
@@ -41,11 +43,17 @@ impl<'a> Waiting<'a> {
         let mut pods: Vec<&Pod> = refused_pods(cluster).filter(|pod| *pod.workload == *workload).collect();
         pods.sort_by_key(|pod| pod.since);
         let mut judged = HashSet::new();
-        let distinct = pods.iter().filter(|pod| {
+        let mut distinct = pods.iter().copied().filter(|pod| {
             judged.insert((&pod.requirements, &pod.node_terms, pod.revision(), pod.refusal().map(|it| &it.message)))
         });
-        let judge = |pod: &&'a Pod| Judgement::of(cluster, pod, Placer::new(cluster, pod).candidates());
-        let judgements = distinct.take(MOST_JUDGED).filter_map(judge).collect();
-        Self { cluster, probes, now, pods, judgements }
+        let (mut judgements, mut unjudged) = (Vec::new(), None);
+        for pod in distinct.by_ref().take(MOST_JUDGED) {
+            match Judgement::of(cluster, pod, Placer::new(cluster, pod).candidates()) {
+                Some(judgement) => judgements.push(judgement),
+                None => unjudged = Some((pod, "the scheduler's message is not understood: see `kubectl describe pod`")),
+            }
+        }
+        let unjudged = distinct.next().map(|pod| (pod, "too many of its pods wait for different reasons")).or(unjudged);
+        Self { cluster, probes, now, pods, judgements, unjudged }
     }
 }

@@ -84,15 +84,18 @@ impl Api {
         (cluster.last_outage, cluster.outage) = self.outage.lock().unwrap_or_else(PoisonError::into_inner).clone();
     }
 
-    /// Only this small read shows an outage. A write also fails over a broken webhook, and a list when it is large.
-    pub(crate) async fn version(&self) -> Result<String, Error> {
-        let version = self.json::<Value>("read the server's version", Method::GET, "/version", None).await;
-        let failure = version.as_ref().err().filter(|error| error.code().is_none_or(|code| code >= 500));
+    /// Takes the result of a small read. A write also fails over a broken webhook, and a list when it is large.
+    pub(crate) fn record_outage(&self, error: Option<&Error>) {
+        let failure = error.filter(|error| error.code().is_none_or(|code| code >= 500));
         let mut outage = self.outage.lock().unwrap_or_else(PoisonError::into_inner);
         if failure.is_some() || outage.1.is_some() {
             *outage = (Some(Timestamp::now()), failure.map(ToString::to_string));
         }
-        Ok(version?["gitVersion"].as_str().unwrap_or_default().to_owned())
+    }
+
+    pub(crate) async fn version(&self) -> Result<String, Error> {
+        let version: Value = self.json("read the server's version", Method::GET, "/version", None).await?;
+        Ok(version["gitVersion"].as_str().unwrap_or_default().to_owned())
     }
 
     /// `None` when there is no such object.

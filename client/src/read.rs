@@ -51,6 +51,13 @@ impl ClusterInfo {
 
 /// The server's version and the scheduler's lease. The call also shows when an outage begins and ends.
 pub async fn read_control_plane(api: &Api, cluster: &SharedCluster) -> Result<ClusterInfo, Error> {
+    // The version is served without etcd, and the lease is not.
+    let info = read_version_and_lease(api, cluster).await;
+    api.record_outage(info.as_ref().err());
+    info
+}
+
+async fn read_version_and_lease(api: &Api, cluster: &SharedCluster) -> Result<ClusterInfo, Error> {
     let server_version = api.version().await?;
     let leases = Collection::leases(cluster.read().await.scheduler_namespace());
     // A managed cluster has no such lease, or hides it.

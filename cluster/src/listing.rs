@@ -79,7 +79,13 @@ impl Listing {
             Object::Pod(pod) => self.hash((&*meta.uid, &*meta.namespace, &*meta.name, &*pod.spec.node_name)),
             _ => self.hash(&*key(&meta.namespace, &meta.name)),
         });
-        cluster.store(object, self.is_relist, now);
+        // The watch has bound or removed the pod meanwhile. Among the unbound ones, nothing would show this copy as old.
+        let is_overtaken = matches!(&object, Object::Pod(pod) if pod.spec.node_name.is_empty())
+            && self.version_before > 0
+            && self.pods(cluster).next().is_none();
+        if !is_overtaken {
+            cluster.store(object, self.is_relist, now);
+        }
     }
 
     /// Removes what the answer lacked. A list has a version; one object that was not found has none.

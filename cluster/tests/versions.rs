@@ -108,3 +108,12 @@ fn a_relist_takes_versions_back_as_a_restored_etcd_does() {
         (Some("v6"), vec!["gone n2".into(), "web n1".into()])
     );
 }
+
+#[test]
+fn a_slow_reread_does_not_unbind_a_pod() {
+    let mut cluster = cluster([pod("web", "", 5)]);
+    let listing = Listing::reread(&cluster, Query::object(ObjectKind::Pod, "shop", "web"));
+    cluster.apply(pod("web", "n1", 9), NOW);
+    answer(&mut cluster, listing, vec![pod("web", "", 5)], None);
+    assert_eq!(pods(&cluster), ["web n1"]);
+}

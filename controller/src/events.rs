@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use jiff::Timestamp;
 use portdrift_client::{Collection, Error};
-use portdrift_model::{Finding, Severity};
+use portdrift_model::{Finding, Severity, drift::FindingGroup};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -32,17 +32,17 @@ pub(crate) async fn run(context: Context) {
         sleep(SPACING).await;
         let Some(published) = context.published().filter(|_| context.leads()) else { continue };
         written.retain(|_, event| event.at.elapsed() < REFRESH);
-        let due = published.result.causes().find_map(|(first, group)| {
-            let (earlier, count) = (written.get(&first.group), group.as_ref().map_or(1, |group| group.findings));
-            let is_due = earlier.is_none_or(|event| event.count != Some(count) && event.at.elapsed() >= RETRY);
-            // Who is not in the group any more must not be told of it.
-            let is_open = |finding: &&Finding| published.result.active().any(|open| open.id == finding.id);
-            (is_due && (first.pod.is_some() || first.node.is_some())).then(|| {
-                let finding = earlier.map(|event| &event.finding).filter(is_open).unwrap_or(first).clone();
-                (finding, count, group.map_or_else(|| first.summary.clone(), |group| group.summary))
-            })
+        let count_of = |group: &Option<FindingGroup>| group.as_ref().map_or(1, |group| group.findings);
+        let due = published.result.causes().filter(|(first, group)| {
+            let is_outdated = |event: &Written| event.count != Some(count_of(group)) && event.at.elapsed() >= RETRY;
+            (first.pod.is_some() || first.node.is_some()) && written.get(&first.group).is_none_or(is_outdated)
         });
-        let Some((finding, count, message)) = due else { continue };
+        // Events that keep failing must not hold up those that were never tried.
+        let next = due.min_by_key(|(first, _)| written.get(&first.group).map(|event| event.at));
+        let Some((first, group)) = next else { continue };
+        let is_open = |finding: &&Finding| published.result.active().any(|open| open.id == finding.id);
+        let finding = written.get(&first.group).map(|event| &event.finding).filter(is_open).unwrap_or(first).clone();
+        let (count, message) = (count_of(&group), group.map_or_else(|| first.summary.clone(), |group| group.summary));
         let result = write(&context, &finding, &message).await;
         let count = result.inspect_err(|error| tracing::warn!(%error, "cannot write an Event")).ok().map(|()| count);
         written.insert(finding.group.clone(), Written { finding, count, at: Instant::now() });

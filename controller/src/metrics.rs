@@ -1,6 +1,6 @@
 //! The Prometheus metrics. Pods, processes and ports stay out of labels, so the series are bounded.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use portdrift_model::{Kind, Severity};
 use prometheus::{IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
@@ -63,9 +63,11 @@ fn register_findings(registry: &Registry, Published { result, audited_at, .. }: 
         not_seen.with_label_values(&labels).set(findings.filter(|finding| finding.not_seen.is_some()).count() as i64);
     }
 
-    // Findings come worst first, so the cap drops the mildest.
+    // The cap drops the mildest, and of those the newest, so that a new finding takes no alert's series.
+    let mut alerting: Vec<_> = active.clone().filter(|finding| finding.severity > Severity::Info).collect();
+    alerting.sort_by_key(|finding| (Reverse(finding.severity), finding.since));
     let (mut series, mut dropped) = (BTreeMap::<_, i64>::new(), 0);
-    for finding in active.clone().filter(|finding| finding.severity > Severity::Info) {
+    for finding in alerting {
         let namespace = finding.pod.as_ref().map_or("", |pod| &pod.namespace);
         let labels = (finding.kind, finding.severity, finding.node.as_deref().unwrap_or_default(), namespace);
         if series.len() < MOST_NODE_SERIES || series.contains_key(&labels) {

@@ -74,7 +74,12 @@ impl Entry {
     }
 
     /// Takes a newer description.
-    pub fn describe(&mut self, candidate: Candidate, now: Timestamp) {
+    pub fn describe(&mut self, mut candidate: Candidate, now: Timestamp) {
+        // A probe's result goes when the refusal changes. The node that it named labels the alert, and stays.
+        if self.is_published && candidate.confirmation == Confirmation::Probe && candidate.finding.node.is_none() {
+            candidate.finding.node =
+                self.candidate.finding.node.take().filter(|node| candidate.related_nodes.contains(node));
+        }
         // The scheduler retries each pod on its own, so another pod's wait proves nothing about this one.
         if candidate.finding.pod != self.candidate.finding.pod && !candidate.timing.min_watch.is_zero() {
             (self.sight, self.min_age_ends) = (Sight::Present(now), Timestamp::MAX);

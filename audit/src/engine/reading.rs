@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use portdrift_cluster::Cluster;
 use portdrift_model::{Confidence, Finding, Severity};
 
-use super::{Engine, Focus, entry::Entry};
+use super::{Engine, Focus, Mode, entry::Entry};
 use crate::{AuditResult, candidate::Confirmation, coverage::cluster_gaps};
 
 impl Engine {
@@ -26,7 +26,11 @@ impl Engine {
 
         let coverages = || self.turns.last_audits.values().map(|last| &last.coverage);
         let hiding = findings.iter().filter_map(|listed| listed.finding.not_seen.as_ref()).map(|it| &it.gap);
-        let gaps = coverages().flat_map(|coverage| &coverage.gaps).chain(hiding).chain(&self.failures);
+        // A command ends when a candidate goes out of sight, and must say that it could not tell.
+        let is_undecided = |entry: &&Entry| self.settings.mode == Mode::Command && !entry.is_present();
+        let undecided =
+            self.tracker.entries.values().filter(is_undecided).flat_map(|entry| entry.scopes.values().flatten());
+        let gaps = coverages().flat_map(|coverage| &coverage.gaps).chain(hiding).chain(undecided).chain(&self.failures);
         let gaps: BTreeSet<_> = gaps.cloned().chain(cluster_gaps(cluster)).collect();
 
         let alarming = self.tracker.candidates().filter(|entry| entry.candidate.finding.severity > Severity::Info);

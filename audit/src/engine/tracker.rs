@@ -54,7 +54,7 @@ impl Tracker {
         for id in earlier {
             let Some(entry) = self.entries.get_mut(&id).filter(|_| !ids.contains(&id)) else { continue };
             let (was_main, gap) = (entry.main_scope() == Some(scope), output.hiding(&entry.candidate).cloned());
-            self.changed |= entry.is_published && (gap.is_none() || entry.scopes.get(scope) != Some(&gap));
+            self.changed |= entry.is_published && entry.scopes.get(scope) != gap.is_some().then_some(&gap);
             match gap {
                 Some(gap) => {
                     entry.scopes.insert(scope.clone(), Some(gap));
@@ -63,9 +63,15 @@ impl Tracker {
                 None => _ = entry.scopes.remove(scope),
             }
             entry.update_sight(now);
+            if was_main {
+                entry.last_scope.clone_from(entry.scopes.keys().next().unwrap_or(scope));
+            }
             next_owners.extend(entry.main_scope().filter(|_| was_main && entry.is_present()).cloned());
-            if entry.scopes.is_empty() && !entry.is_published {
-                self.entries.remove(&id);
+            match (entry.scopes.is_empty(), entry.is_published) {
+                (true, false) => _ = self.entries.remove(&id),
+                // It must stay absent for a while, and a gap meanwhile makes it unknown.
+                (true, true) => _ = ids.insert(id),
+                (false, _) => {}
             }
         }
         if !ids.is_empty() {
@@ -117,6 +123,11 @@ impl Tracker {
             Sight::Absent(from) => now.duration_since(from) >= linger,
         };
         for (id, entry) in self.entries.extract_if(.., |_, entry| has_ended(entry)) {
+            for scope in entry.scopes.keys().chain([&entry.last_scope]) {
+                if self.by_scope.get_mut(scope).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+                    self.by_scope.remove(scope);
+                }
+            }
             if entry.is_published {
                 let node = entry.last_scope.node().or(entry.candidate.finding.node.as_ref());
                 let deleted = node.filter(|node| !cluster.nodes.contains_key(*node));

@@ -7,6 +7,7 @@ use portdrift_model::{Kind, Severity, View};
 use crate::{
     agent_health::{AgentProblem, expected_agent},
     candidate::{Candidate, Confirmation},
+    coverage::silent_kubelet_gap,
     output::{RuleOutput, Subjects, gap},
     remedy::{command, say},
 };
@@ -29,6 +30,8 @@ pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Ru
     let (Some(expected), Some(problem)) = (expected_agent(cluster, node), AgentProblem::of(cluster, node, now)) else {
         if report.is_some_and(|report| report.unanswered_since.is_some()) {
             out.unknown(Subjects::All, gap(Some(&node.name), "agent", "the agent has not answered a scan request yet"));
+        } else if node.ready.is_none() {
+            out.unknown(Subjects::All, silent_kubelet_gap(node));
         }
         return;
     };

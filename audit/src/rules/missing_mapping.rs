@@ -117,6 +117,7 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
         .node(view.name())
         .port(port, address)
         .affected_pod(Some(pod))
+        .ends_with(pod)
         .evidence(View::Api, view.cluster.has_api.then(|| format!("{pod} is running and declares hostPort {declared}")))
         .evidence(
             View::Runtime,

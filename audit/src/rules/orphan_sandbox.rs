@@ -2,18 +2,22 @@
 //!
 //! It is critical when a live pod wants one of its ports. A static pod needs no mirror to be legitimate.
 
-use portdrift_model::{Family, Kind, Sandbox, Severity, View};
+use portdrift_cluster::object::ObjectKind;
+use portdrift_model::{Family, Kind, Sandbox, Severity, SourceName, View};
 
 use crate::{
     candidate::{Candidate, id},
     node_view::NodeView,
-    output::{RuleOutput, Subjects},
+    output::{RuleOutput, Subjects, gap},
     remedy::{Remedy, command},
     words::{short_id, some_of},
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     let Some(()) = out.or_unknown(view.sandboxes_read(), || Subjects::All) else { return };
+    if let Some(reason) = view.cluster.missing(ObjectKind::Pod) {
+        return out.unknown(Subjects::All, gap(None, "api", reason));
+    }
     let is_orphan = |sandbox: &&Sandbox| {
         !sandbox.is_static
             && view.pod_with_uid(&sandbox.uid).is_none()
@@ -22,6 +26,10 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     for sandbox in view.scan.sandboxes.iter().filter(is_orphan) {
         let this_sandbox = || Subjects::Id(id(Kind::OrphanSandbox, &[&view.name(), &sandbox.id]));
         let Some(()) = out.or_unknown(view.sandbox_read(sandbox), this_sandbox) else { continue };
+        // Its ports can make it critical.
+        let all_ports = if view.scan.truncated { Err(view.truncation_gap()) } else { Ok(()) };
+        let sockets = view.source_read(SourceName::Sockets).and_then(|()| view.source_read(SourceName::Owners));
+        out.or_unknown(all_ports.and(sockets), this_sandbox);
         let its_sockets = view.scan.listeners.iter().filter(|socket| {
             socket.process.as_ref().is_some_and(|process| process.pod_uid.as_ref() == Some(&sandbox.uid))
         });

@@ -117,6 +117,7 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
             .node(view.name())
             .port(port, address)
             .affected_pod(Some(pod))
+            .ends_with(pod)
             .not_before(since)
             .conflict(View::Api, format!("{pod} declares {port} on {}, and so does {rival}", view.name()))
             .evidence(View::Kernel, kernel)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 use portdrift_cluster::{HostPort, Pod};
-use portdrift_model::View;
+use portdrift_model::{Kind, View};
 use portdrift_scheduling::{Cause, FilterFailure, Fit, Judgement, Message, SWEEP, node_filters};
 
 use crate::{
@@ -23,7 +23,8 @@ pub(super) fn check_port_wait(
     rule: fn(&Waiting<'_>, &Judgement<'_>) -> Option<Candidate>,
 ) {
     // A dispute that must wait for the scheduler's sweep does not hide what is certain now.
-    let is_told = out.candidates.iter().any(|earlier| earlier.timing.min_age != SWEEP);
+    let is_told =
+        out.has(Kind::RolloutDeadlock) || out.candidates.iter().any(|earlier| earlier.timing.min_age != SWEEP);
     match waiting.judgements.iter().find_map(|judgement| rule(waiting, judgement)) {
         Some(candidate) if is_told => out.duplicates.push(candidate),
         Some(candidate) => out.present(candidate),

@@ -17,9 +17,7 @@ use crate::{
 };
 
 pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
-    if !out.has(Kind::RolloutDeadlock) {
-        check_port_wait(waiting, out, exhausted);
-    }
+    check_port_wait(waiting, out, exhausted);
 }
 
 fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidate> {

@@ -2,23 +2,29 @@
 
 use portdrift_cluster::{Query, object::ObjectKind};
 use portdrift_model::{Kind, Severity, View, why::Filter};
-use portdrift_scheduling::{Cause, Dispute};
+use portdrift_scheduling::{Cause, Dispute, Judgement};
 
 use super::stale_scheduler::{Case, check_refusals};
 use crate::{
-    candidate::Candidate,
-    output::RuleOutput,
+    candidate::{Candidate, id},
+    output::{RuleOutput, Subjects, gap},
     probe::Ghost,
     waiting::Waiting,
     words::{count, some_of},
 };
 
 pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
-    // One stuck workload is one finding.
-    if !out.has(Kind::SchedulerStalePorts) {
-        check_refusals(waiting, Filter::NodeResourcesFit, out, |case| {
-            wrong_refusal(case).or_else(|| wrong_nodes(case))
-        });
+    check_refusals(waiting, Filter::NodeResourcesFit, out, wrong_refusal);
+    check_refusals(waiting, Filter::NodeResourcesFit, out, wrong_nodes);
+    // A refusal is disputed for one reason at a time.
+    let is_miscounted = |judgement: &&Judgement<'_>| {
+        matches!(judgement.dispute, Some((Dispute::Refuses { .. }, _)))
+            && judgement.message.total != waiting.cluster.nodes.len()
+    };
+    if let Some(judgement) = waiting.judgements.iter().find(is_miscounted) {
+        let reason =
+            format!("the scheduler's message about {} is untrue in more than its count of nodes", judgement.pod);
+        out.unknown(Subjects::Id(id(Kind::SchedulerStaleCache, &[&"nodes"])), gap(None, "scheduler", &reason));
     }
 }
 

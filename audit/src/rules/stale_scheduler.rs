@@ -43,6 +43,8 @@ pub(super) fn check_refusals(
         }
         return;
     }
+    // One stuck workload is one finding.
+    let is_told = !out.candidates.is_empty();
     let is_ours = |judgement: &&Judgement<'_>| waiting.cluster.other_scheduler(judgement.pod).is_none();
     for judgement in waiting.judgements.iter().filter(is_ours) {
         if let Some(what) = judgement.unmodelled.first() {
@@ -56,6 +58,7 @@ pub(super) fn check_refusals(
         let ghosts = probe.iter().flat_map(|probe| probe.blocking(&judgement.fits)).collect();
         let is_probed = probe.as_ref().is_some_and(|probe| probe.doubts.is_empty());
         match rule(&Case { waiting, judgement, ghosts, is_probed }) {
+            Some(candidate) if is_told => out.duplicates.push(candidate),
             Some(candidate) => out.present(candidate),
             None if probe.is_some_and(|probe| is_probed && probe.ghosts.is_empty()) => {}
             None => note_hidden_nodes(judgement, filter, out),

@@ -146,3 +146,22 @@ fn a_cordon_does_not_resolve_a_port_that_is_still_taken() {
     rig.run(MOMENT);
     assert_eq!(rig.kinds(), []);
 }
+
+#[test]
+fn a_rollout_that_deadlocks_does_not_resolve_the_ports_that_were_exhausted() {
+    let replica = |pod: Value, revision| pod.with(owned_by("Deployment", "web", revision));
+    let mut rig = Rig::watching([replica(pod("old", 9000), "a"), replica(told(NO_PORTS), "a")]);
+    let finding = rig.finds(PortsExhausted);
+    rig.put(replica(told(NO_PORTS), "b").with(json!({"metadata": {"name": "next", "uid": "next"}})));
+    rig.run_checking(2 * GRACE, |rig| _ = rig.still(&finding));
+    assert_eq!(rig.kinds(), [RolloutDeadlock, PortsExhausted]);
+}
+
+#[test]
+fn a_command_that_loses_sight_of_a_dispute_says_so() {
+    let mut rig = Rig::new(settings(Mode::Command, GRACE), [told(NO_PORTS)]);
+    rig.run(5);
+    rig.put(node("n1").with(json!({"spec": {"unschedulable": true}})));
+    rig.settle();
+    assert!(rig.kinds().is_empty() && rig.result().gaps.iter().any(|gap| gap.source == "scheduler"));
+}

@@ -226,3 +226,44 @@ fn a_cause_on_two_nodes_is_one_finding_until_both_are_clear() {
     rig.run(MOMENT);
     assert_eq!(rig.kinds(), []);
 }
+
+#[test]
+fn one_odd_scan_and_then_a_gap_resolve_nothing() {
+    let (mut rig, finding) = published(MissingMapping);
+    rig.put(web_report(json!({}), &[]));
+    rig.run(3);
+    rig.put(web_report(json!({"format": 99}), &[]));
+    rig.run(GRACE);
+    assert!(rig.still(&finding).not_seen.is_some());
+}
+
+#[test]
+fn a_pod_that_is_deleted_ends_its_finding_though_its_node_cannot_be_read() {
+    let (mut rig, finding) = published(MissingMapping);
+    rig.put(web_report(json!({"format": 99}), &[]));
+    rig.run(MOMENT);
+    rig.server.delete(&pod("web", 9000));
+    rig.run(MOMENT);
+    assert_eq!(rig.result().resolved[0].id, finding.id);
+}
+
+#[test]
+fn a_silent_agent_is_not_cured_by_its_nodes_death() {
+    let scan = report(json!({"sandboxes": [sandbox("agent")]}), &[]);
+    let mut rig = Rig::watching([agents_for(json!({})), agent().with(readiness("False", 0)), scan]);
+    let finding = rig.finds(AgentSilent);
+    rig.server.silent.insert("n1".into());
+    rig.put(node("n1").with(readiness("Unknown", rig.second)));
+    rig.run_checking(400, |rig| _ = rig.still(&finding));
+}
+
+#[test]
+fn an_orphan_stays_critical_while_its_sockets_cannot_be_read() {
+    let scan = json!({"sandboxes": [sandbox("web"), sandbox("old")], "listeners": [pod_listener("old", 9000)]});
+    let mut rig = Rig::watching([pod("web", 9000), web_report(scan.clone(), &[])]);
+    rig.run(GRACE + MOMENT);
+    let orphan = rig.findings().into_iter().find(|finding| finding.kind == OrphanSandbox).unwrap();
+    rig.put(losing(scan, "sockets").0);
+    rig.run(MOMENT);
+    assert_eq!([orphan.severity, rig.still(&orphan).severity], [Severity::Critical; 2]);
+}

@@ -1,3 +1,4 @@
+use portdrift_cluster::{Unread, object::ObjectKind};
 use portdrift_model::{Kind::*, Severity::*};
 use serde_json::{Value, json};
 
@@ -176,4 +177,12 @@ fn what_a_newer_agent_adds_costs_only_what_it_describes() {
     assert_eq!(with(ipvs("failed"), json!([])), (vec![MissingMapping], vec!["ipvs".to_owned()], 1));
     assert_eq!(with(ipvs("ok"), strange(9001)), (vec![MissingMapping], vec!["report".to_owned()], 1));
     assert_eq!(with(ipvs("ok"), strange(9000)), (vec![], vec!["report".to_owned()], 1));
+}
+
+#[test]
+fn a_file_that_may_lack_pods_shows_no_orphan() {
+    let mut world = web_with(json!([own()]), json!({"sandboxes": [sandbox("web"), sandbox("elsewhere")]}), &[]);
+    world.only(OrphanSandbox);
+    world.cluster.set_unread(ObjectKind::Pod, Some(Unread::Missing("made without -A".into())));
+    assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec!["api".to_owned()]));
 }

@@ -214,3 +214,21 @@ fn min_ready_seconds_delays_a_deadlock_and_does_not_rename_it() {
     };
     assert_eq!((first_new(NOW - 50), first_new(NOW - 100)), (vec![], vec![RolloutDeadlock]));
 }
+
+#[test]
+fn a_pod_with_a_host_port_that_is_not_judged_is_a_gap() {
+    let has_gap = |pods: Vec<Value>| World::of(pods).gap_sources().contains(&"scheduler".to_owned());
+    assert!(
+        has_gap(vec![refused("new", 9000, "a plugin says no")])
+            && !has_gap(vec![refused("new", 0, "a plugin says no")])
+    );
+
+    let too_large = |count: u32| {
+        let job = |index| {
+            let pod = refused(&format!("job{index}"), 9000, "0/1 nodes are available: 1 Insufficient cpu.");
+            pod.with(owned_by("Job", "batch", "a")).with(json!({"spec": {"overhead": {"cpu": 3 + index}}}))
+        };
+        (0..count).map(job).collect()
+    };
+    assert!(has_gap(too_large(101)) && !has_gap(too_large(100)));
+}

@@ -2,7 +2,7 @@
 
 use std::{io::Write, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use portdrift_audit::{
     AuditResult, IgnoreRules,
@@ -60,11 +60,14 @@ impl Live {
 
     /// What a running controller has established, which may have taken longer than a command can wait.
     pub async fn established(&self) -> SavedState {
-        let Some(installation) = self.installation.as_ref().filter(|it| it.has_controller) else {
-            return SavedState::default();
+        let state = match &self.installation {
+            None => Ok(SavedState::default()),
+            Some(installation) if installation.has_controller => {
+                installation.saved_state(&self.api).await.map_err(Into::into)
+            }
+            Some(_) => Err(anyhow!("no controller pod is ready")),
         };
-        let state = installation.saved_state(&self.api).await;
-        state.unwrap_or_else(|error| note("findings that only the controller knows are left out", error.into()))
+        state.unwrap_or_else(|error| note("findings that only the controller knows are left out", error))
     }
 
     pub async fn can_scan(&self) -> Result<bool> {
