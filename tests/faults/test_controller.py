@@ -49,10 +49,9 @@ def test_the_leader_is_killed(lab, portdrift, planted):
     name = until(lambda: leader(portdrift), "a leader")
     [old] = [each for each in portdrift.pods("controller") if name.startswith(each["metadata"]["name"])]
 
-    # Stopped first, it cannot hand its lease over.
+    # It is stopped when the kubelet kills it, so it cannot hand its lease over.
     portdrift.signal(old, "STOP")
     lab.api.delete("pods", old["metadata"]["name"], NAMESPACE, force=True)
-    portdrift.signal(old, "KILL")
 
     until(lambda: leader(portdrift) not in (name, None, ""), "another leader")
     planted.recovers()

@@ -45,6 +45,11 @@ def pod_status(is_ready: bool, waiting: str = "", since: str | None = None) -> O
     return {"phase": "Running", "containerStatuses": [container], **readiness(is_ready, since)}
 
 
+def sandbox_of(created: Object) -> Object:
+    sandbox = {"id": secrets.token_hex(32)} | {key: created["metadata"][key] for key in ("namespace", "name", "uid")}
+    return sandbox | ({"hostNetwork": True} if created["spec"].get("hostNetwork") else {"addresses": [POD_ADDRESS]})
+
+
 class SimulatedNodes:
     """For a lab whose controller manager is stopped, as it would replace the pods and taint the nodes."""
 
@@ -62,11 +67,11 @@ class SimulatedNodes:
         node = paper.node(name)
         node["status"] |= readiness(True, LONG_AGO)
         paper.add_nodes(self.api, node)
-        self.api.create(pod(f"agent-{name}", labels=AGENT_LABELS, nodeName=name), NAMESPACE)
+        agent = self.api.create(pod(f"agent-{name}", labels=AGENT_LABELS, nodeName=name), NAMESPACE)
         self.set_agent(name, pod_status(True, since=LONG_AGO))
         report = {"apiVersion": "portdrift.dev/v1", "kind": "PortReport", "metadata": {"name": name}, "spec": {}}
         self.api.create(report)
-        self.report(name, **HEALTHY_REPORT, writtenAt=now())
+        self.report(name, **HEALTHY_REPORT, sandboxes=[sandbox_of(agent)], writtenAt=now())
 
     def set_agent(self, node: str, status: Object) -> None:
         self.api.patch("pods", f"agent-{node}/status", {"status": status}, NAMESPACE)
@@ -84,11 +89,8 @@ class SimulatedNodes:
         """Make a bound pod the one sandbox of its node. It gets no rule and no socket."""
         created = self.api.create(manifest, "default")
         name, spec = created["metadata"]["name"], created["spec"]
-        host_network = spec.get("hostNetwork", False)
-        address = ADDRESS if host_network else POD_ADDRESS
-        sandbox = {"id": secrets.token_hex(32), "namespace": "default", "name": name, "uid": created["metadata"]["uid"]}
-        sandbox |= {"hostNetwork": True} if host_network else {"addresses": [address]}
-        self.report(spec["nodeName"], sandboxes=[sandbox])
+        address = ADDRESS if spec.get("hostNetwork") else POD_ADDRESS
+        self.report(spec["nodeName"], sandboxes=[sandbox_of(created)])
         addresses = {"podIP": address, "podIPs": [{"ip": address}]}
         self.api.patch("pods", f"{name}/status", {"status": status | addresses}, "default")
 

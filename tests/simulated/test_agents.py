@@ -4,7 +4,7 @@ import pytest
 
 from harness.manifests import pod
 from harness.portdrift import NAMESPACE, identities
-from harness.wait import throughout, until
+from harness.wait import throughout
 from simulated.nodes import SOURCES, pod_status
 
 pytestmark = [pytest.mark.full, pytest.mark.xdist_group("simulated")]
@@ -87,4 +87,4 @@ def test_a_newer_agent_reports_a_source_that_this_release_does_not_know(nodes, s
 
     with nodes.answering():
         controller.finds("NodeAnnotationStale", node=node)
-    until(lambda: controller.gaps(node) == {}, "the node to have no gap", within=10)
+    assert controller.gaps(node) == {}
