@@ -86,12 +86,17 @@ impl Owners {
         denial.map_or(Ok(()), Err)
     }
 
-    /// Looks at some of the descriptors of `pid`, and says whether it has more.
-    fn search_process(&mut self, pid: u32, positions: Range<usize>, wanted: &HashSet<u32>) -> io::Result<bool> {
-        let mut entries = fs::read_dir(format!("/proc/{pid}/fd"))?.skip(positions.start);
+    /// Looks at some of the descriptors of `pid`, and says whether it has more. They go by number, in which order
+    /// the kernel lists them: their positions shift whenever the process closes one.
+    fn search_process(&mut self, pid: u32, numbers: Range<usize>, wanted: &HashSet<u32>) -> io::Result<bool> {
         let mut identity = None;
-        for entry in entries.by_ref().take(positions.len()) {
-            let descriptor = entry?.path();
+        for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
+            let entry = entry?;
+            let descriptor = match entry.file_name().to_str().and_then(|name| name.parse::<usize>().ok()) {
+                Some(number) if numbers.contains(&number) => entry.path(),
+                Some(number) if number >= numbers.end => return Ok(true),
+                _ => continue,
+            };
             let Some(inode) = socket_behind(&descriptor)?.filter(|inode| wanted.contains(inode)) else { continue };
             let Some((process, started)) = identity.get_or_insert_with(|| identify(pid)) else { return Ok(false) };
             let precedence = (pid == 1, *started, pid);
@@ -99,7 +104,7 @@ impl Owners {
                 self.found.insert(inode, Holder { descriptor, process: process.clone(), precedence });
             }
         }
-        Ok(entries.next().is_some())
+        Ok(false)
     }
 }
 
@@ -129,11 +134,24 @@ fn identify(pid: u32) -> Option<(Process, u64)> {
 
 #[cfg(test)]
 mod tests {
-    use std::process::Command;
+    use std::{net::TcpListener, os::fd::AsRawFd, process::Command};
 
     use nix::sys::wait::{Id, WaitPidFlag, waitid};
 
     use super::*;
+
+    #[test]
+    fn a_socket_is_found_by_its_descriptors_number_however_many_before_it_are_closed() {
+        let earlier: Vec<_> = (0..EARLY_DESCRIPTORS).map(|_| fs::File::open("/dev/null").unwrap()).collect();
+        let socket = TcpListener::bind("127.0.0.1:0").unwrap();
+        let number = usize::try_from(socket.as_raw_fd()).unwrap();
+        let inode = socket_behind(Path::new(&format!("/proc/self/fd/{number}"))).unwrap().unwrap();
+        drop(earlier);
+
+        let mut owners = Owners::default();
+        owners.search_process(std::process::id(), number..usize::MAX, &HashSet::from([inode])).unwrap();
+        assert_eq!(owners.of(inode).map(|process| process.pid), Some(std::process::id()));
+    }
 
     #[test]
     fn a_process_that_has_ended_is_not_running_even_before_it_is_reaped() {
