@@ -72,7 +72,7 @@ pub(crate) struct Timing {
     pub min_watch: SignedDuration,
     /// A later look may shorten its wait, and never lengthens it.
     pub keeps_clock: bool,
-    /// A gap says as much already, so a command does not wait for it.
+    /// A gap says as much already, so a command does not wait for it, and it is not counted as unconfirmed.
     pub is_told_by_gap: bool,
 }
 

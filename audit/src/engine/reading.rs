@@ -33,7 +33,9 @@ impl Engine {
         let gaps = coverages().flat_map(|coverage| &coverage.gaps).chain(hiding).chain(undecided).chain(&self.failures);
         let gaps: BTreeSet<_> = gaps.cloned().chain(cluster_gaps(cluster)).collect();
 
-        let alarming = self.tracker.candidates().filter(|entry| entry.candidate.finding.severity > Severity::Info);
+        let alarming = self.tracker.candidates().filter(|entry| {
+            entry.candidate.finding.severity > Severity::Info && !entry.candidate.timing.is_told_by_gap
+        });
         let is_open = |finding: &&Finding| self.tracker.entries.get(&finding.id).is_some_and(|it| it.is_published);
         AuditResult {
             findings,

@@ -50,6 +50,7 @@ fn agents_that_do_not_answer_are_gaps_and_300_take_about_as_long_as_3() {
         rig.server.silent = names.into_iter().collect();
         let (seconds, result) = (rig.settle(), rig.result());
         assert_eq!((result.audited, result.gaps.iter().filter(|gap| gap.source == "agent").count()), (0, count));
+        assert!(result.unconfirmed.is_empty(), "the gap has said it: {:?}", result.unconfirmed.first());
         seconds
     });
     // The rig answers 40 calls a second. A real client does so ten times as often.
