@@ -25,6 +25,8 @@ use crate::{
 const RECOVERY_TIME: Duration = Duration::from_secs(3);
 /// A list that succeeds does not end the backoff, as the watch after it may fail each time. This long a calm does.
 const CALM_TIME: Duration = Duration::from_secs(30);
+/// The watcher holds a page whole, in more than one copy, and every kind is listed at once.
+const LARGE_OBJECTS_PAGE_SIZE: u32 = 50;
 
 type Events = BoxStream<'static, watcher::Result<Event<Object>>>;
 
@@ -69,7 +71,8 @@ fn open(api: &Api, kind: ObjectKind) -> Events {
 }
 
 fn watch<const KIND: usize>(api: &Api) -> Events {
-    let config = watcher::Config::default().page_size(PAGE_SIZE);
+    let is_large = matches!(Watched::<KIND>::KIND, ObjectKind::Node | ObjectKind::PortReport);
+    let config = watcher::Config::default().page_size(if is_large { LARGE_OBJECTS_PAGE_SIZE } else { PAGE_SIZE });
     let events = watcher::watcher(kube::Api::<Watched<KIND>>::all(api.client()), config);
     let unwrap = |event: Event<Watched<KIND>>| match event {
         Event::Apply(it) => Event::Apply(it.object),
