@@ -43,7 +43,7 @@ pub async fn may_request_scans(api: &Api) -> Result<bool, Error> {
 }
 
 async fn request_scan(api: &Api, cluster: &SharedCluster, node: &str, ports: BTreeSet<Port>) -> Result<Reply, Error> {
-    let request = ScanRequest { nonce: format!("{:016x}", fastrand::u64(..)), ports: ports.into_iter().collect() };
+    let request = ScanRequest { nonce: nonce(), ports: ports.into_iter().collect(), trace: None };
     let patch = json!({"spec": PortReportSpec { scan_request: Some(request) }});
     let report: Box<ReportObject> = match api.merge(&Collection::of(ObjectKind::PortReport), node, &patch).await {
         Err(error) if error.code() == Some(404) => {
@@ -56,6 +56,10 @@ async fn request_scan(api: &Api, cluster: &SharedCluster, node: &str, ports: BTr
     let (uid, generation) = (report.metadata.uid.clone(), report.metadata.generation.unwrap_or(i64::MAX));
     cluster.write().await.apply(Object::PortReport(report), Timestamp::now());
     Ok(Reply::Requested { uid, generation })
+}
+
+pub(crate) fn nonce() -> String {
+    format!("{:016x}", fastrand::u64(..))
 }
 
 async fn probe(

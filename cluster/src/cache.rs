@@ -41,8 +41,10 @@ pub struct Cluster {
     pub pods: Pods,
     pub reports: HashMap<String, Report>,
     pub namespaces: HashMap<String, Labels>,
-    /// By `namespace/name`, as NAT rules name them.
+    /// Those that take ports on nodes, by `namespace/name`, as NAT rules name them.
     pub services: BTreeMap<String, Service>,
+    /// All others, without their selectors.
+    pub internal_services: BTreeMap<String, Service>,
     pub rollouts: HashMap<WorkloadName, Rollout>,
     /// The pod that each DaemonSet of agents would make.
     pub agents: BTreeMap<WorkloadName, Pod>,

@@ -32,6 +32,10 @@ pub struct Node {
     /// A cloud provider runs it, so an autoscaler may add more like it.
     pub in_cloud: bool,
     pub kubelet: Option<Version>,
+    /// Missing where the node does not say.
+    pub kubelet_port: Option<u16>,
+    /// The API server reaches the kubelet through a tunnel that the node opens, as under k3s and RKE2.
+    pub has_tunnel: bool,
     pub created: Timestamp,
     /// When its taints, cordon or resources are last known to have changed.
     pub changed: Timestamp,
@@ -68,6 +72,8 @@ impl Node {
                 .provider_id
                 .is_some_and(|id| !id.is_empty() && !id.starts_with("k3s:") && !id.starts_with("kind:")),
             kubelet: Version::parse(&status.node_info.kubelet_version),
+            kubelet_port: Some(status.daemon_endpoints.kubelet_endpoint.port).filter(|port| *port != 0),
+            has_tunnel: ["+k3s", "+rke2"].iter().any(|name| status.node_info.kubelet_version.contains(name)),
             created,
             changed: created,
             label_changes: BTreeMap::new(),

@@ -53,6 +53,8 @@ pub struct Pod {
     pub ready_changed: Timestamp,
     /// A container waits because something failed, such as an image pull or its last run.
     pub is_failing: bool,
+    /// A container has been restarted.
+    pub has_restarted: bool,
     /// When it was created, first refused or bound, whichever is latest.
     pub since: Timestamp,
     /// When a terminating pod must be gone.
@@ -121,6 +123,7 @@ impl Pod {
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             ready_changed: condition("Ready").and_then(|ready| ready.last_transition_time).unwrap_or_default(),
             is_failing: status.container_statuses.iter().any(ContainerStatus::is_failing),
+            has_restarted: status.container_statuses.iter().any(|container| container.restart_count > 0),
             since: decided,
             deadline: metadata.deletion_timestamp,
             addresses: addresses.into(),

@@ -13,6 +13,12 @@ use crate::{
 pub struct Requirements {
     pub host_network: bool,
     pub ports: Vec<HostPort>,
+    /// The ports that its containers declare, and their names.
+    pub container_ports: Vec<(Port, String)>,
+    /// A container may write NAT rules in the pod's network.
+    pub may_forward: bool,
+    /// Its runtime may give it a network stack of its own, as gVisor and Kata do.
+    pub has_runtime_class: bool,
     pub requests: BTreeMap<String, u64>,
     pub priority: i32,
     pub node_selector: Labels,
@@ -91,7 +97,14 @@ impl Requirements {
                 selector.narrow(&constraint.match_label_keys, Operator::In, labels);
             }
         }
+        let containers = || spec.containers.iter().chain(&spec.init_containers);
+        let declared = containers().flat_map(|container| &container.ports);
         Self {
+            container_ports: declared
+                .map(|it| (Port { number: it.container_port, protocol: it.protocol }, it.name.clone()))
+                .collect(),
+            may_forward: containers().any(|it| it.security_context.as_ref().is_some_and(|it| it.administers_network())),
+            has_runtime_class: spec.runtime_class_name.is_some(),
             host_network: spec.host_network,
             ports: host_ports(pod),
             requests: requests(pod),

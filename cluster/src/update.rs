@@ -64,11 +64,20 @@ impl Cluster {
                 self.namespaces.insert(namespace.metadata.name, namespace.metadata.labels);
             }
             Object::Deployment(workload) | Object::DaemonSet(workload) => self.insert_workload(kind, *workload),
-            Object::Service(service) => match Service::of(*service) {
-                Some(service) => _ = self.services.insert(key, service),
-                None => _ = self.services.remove(&key),
-            },
+            Object::Service(service) => self.insert_service(key, Service::of(*service)),
             Object::PortReport(report) => self.insert_report(report.metadata.name.clone(), Report::of(*report, now)),
+        }
+    }
+
+    fn insert_service(&mut self, key: String, mut service: Service) {
+        if service.takes_node_ports() {
+            self.internal_services.remove(&key);
+            self.services.insert(key, service);
+        } else {
+            // No rule reads it, and it is most of a Service's size.
+            service.selector = Default::default();
+            self.services.remove(&key);
+            self.internal_services.insert(key, service);
         }
     }
 
@@ -87,7 +96,7 @@ impl Cluster {
                 self.changed_nodes.insert(name.to_owned());
             }
             ObjectKind::Namespace => _ = self.namespaces.remove(name),
-            ObjectKind::Service => _ = self.services.remove(key),
+            ObjectKind::Service => _ = (self.services.remove(key), self.internal_services.remove(key)),
             ObjectKind::Deployment | ObjectKind::DaemonSet => {
                 let workload = WorkloadName::new(&kind.to_string(), namespace, name);
                 self.rollouts.remove(&workload);

@@ -1,16 +1,18 @@
 //! The vocabulary of portdrift and its wire types. Nothing here does I/O.
 //!
 //! An agent describes its node in a [`Scan`], which travels in a [`PortReport`]. The audit answers with
-//! the documents in [`drift`], [`ports`] and [`why`].
+//! the documents in [`drift`], [`ports`], [`trace`] and [`why`].
 
 pub mod drift;
 pub mod ports;
+pub mod trace;
 pub mod why;
 
 mod delivery;
 mod finding;
 mod gap;
 mod mapping;
+mod path;
 mod port;
 mod report;
 mod sandbox;
@@ -23,6 +25,10 @@ mod time;
 pub use delivery::{Delivery, Hook};
 pub use finding::{Confidence, Evidence, Finding, Kind, NotSeen, PodRef, PortRef, Severity, View};
 pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
+pub use path::{
+    Block, BlockedPorts, Capture, Cause, Extent, Paths, PodListener, PodSockets, RuleOwner, RulePlace, Target,
+    TraceRequest, TracedPath,
+};
 pub use port::{Family, Port, PortPattern, Protocol};
 pub use report::{PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};
 pub use sandbox::{CniNetwork, PortMapping, Runtime, Sandbox};

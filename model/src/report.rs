@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Port, Scan};
+use crate::{Port, Scan, TraceRequest};
 
 /// The newest `status.format` that this release writes and reads.
 pub const REPORT_FORMAT: u32 = 1;
@@ -36,6 +36,9 @@ pub struct ScanRequest {
     /// The ports in question. They are inspected once, and survive truncation until the next request.
     #[serde(default)]
     pub ports: Vec<Port>,
+    /// A connection to follow, once for each id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<TraceRequest>,
 }
 
 /// What the agent last read.

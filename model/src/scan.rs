@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CniNetwork, Mapping, Port, Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded, UnreadPart,
+    CniNetwork, Mapping, Paths, Port, Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded, UnreadPart,
 };
 
 /// One node's ports. Lists are sorted, so an unchanged node gives an equal scan.
@@ -37,6 +37,9 @@ pub struct Scan {
     /// The costly dumps that the last scan request asked for. One is dropped when its port's listeners or
     /// mappings change.
     pub inspections: Vec<Inspection>,
+    /// The firewall, the routes and the pods' sockets. Missing when the agent's release does not read them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paths: Option<Paths>,
     /// Entries were left out to fit the size cap. Only the ports in `complete` are then told in full.
     pub truncated: bool,
     /// In a truncated scan, the ports whose listeners, mappings and sandboxes are all here.

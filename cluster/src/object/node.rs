@@ -33,6 +33,20 @@ pub struct NodeStatus {
     pub conditions: Vec<Condition>,
     pub addresses: Vec<NodeAddress>,
     pub node_info: NodeInfo,
+    pub daemon_endpoints: DaemonEndpoints,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DaemonEndpoints {
+    pub kubelet_endpoint: DaemonEndpoint,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DaemonEndpoint {
+    #[serde(rename = "Port")]
+    pub port: u16,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -67,6 +67,28 @@ pub struct Container {
     pub ports: Vec<ContainerPort>,
     pub resources: Resources,
     pub restart_policy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub security_context: Option<SecurityContext>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SecurityContext {
+    pub privileged: Option<bool>,
+    pub capabilities: Option<Capabilities>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Capabilities {
+    pub add: Option<Vec<String>>,
+}
+
+impl SecurityContext {
+    pub fn administers_network(&self) -> bool {
+        let mut added = self.capabilities.iter().flat_map(|it| it.add.iter().flatten());
+        self.privileged == Some(true) || added.any(|it| matches!(it.trim_start_matches("CAP_"), "NET_ADMIN" | "ALL"))
+    }
 }
 
 impl Container {
@@ -79,6 +101,7 @@ impl Container {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ContainerPort {
+    pub name: String,
     pub container_port: u16,
     pub host_port: u16,
     #[serde(rename = "hostIP")]
@@ -181,6 +204,8 @@ pub struct ContainerStatus {
     #[serde(rename = "allocatedResources", skip_serializing_if = "BTreeMap::is_empty")]
     pub allocated_resources: BTreeMap<String, Quantity>,
     pub state: Option<ContainerState>,
+    #[serde(rename = "restartCount")]
+    pub restart_count: u32,
 }
 
 impl ContainerStatus {

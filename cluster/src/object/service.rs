@@ -1,4 +1,4 @@
-//! The parts of a Service that take ports on nodes.
+//! The parts of a Service that decide where its traffic goes.
 
 use portdrift_model::{Port, Protocol};
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,8 @@ pub struct ServiceSpec {
     pub ports: Vec<ServicePort>,
     #[serde(rename = "externalIPs")]
     pub external_ips: Vec<String>,
+    #[serde(rename = "clusterIPs")]
+    pub cluster_ips: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +31,15 @@ pub struct ServicePort {
     pub port: u16,
     pub node_port: Option<u16>,
     pub protocol: Protocol,
+    pub target_port: Option<TargetPort>,
+}
+
+/// A port of a pod, by its number or its name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum TargetPort {
+    Number(u16),
+    Name(String),
 }
 
 impl ServicePort {
