@@ -14,6 +14,7 @@ mod host;
 mod links;
 mod nat;
 mod netlink;
+mod path;
 mod publish;
 mod runtime;
 mod scanner;

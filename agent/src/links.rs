@@ -40,7 +40,10 @@ const IPVS_LINK: &str = "kube-ipvs0";
 #[derive(Default)]
 pub struct Links {
     by_index: BTreeMap<u32, Link>,
-    of_pods: HashSet<u32>,
+    of_pods: HashMap<u32, String>,
+    /// The addresses of `by_index`, each link's primary one first.
+    addresses: Vec<(u32, IpAddr)>,
+    of_services: HashSet<IpAddr>,
 }
 
 /// One link as the kernel reports it.
@@ -65,11 +68,22 @@ impl Links {
 
     /// The name of link `index`, or else its number.
     pub fn name(&self, index: u32) -> String {
-        self.by_index.get(&index).map_or_else(|| index.to_string(), |link| link.name.clone())
+        let name = self.by_index.get(&index).map(|link| &link.name).or(self.of_pods.get(&index));
+        name.cloned().unwrap_or_else(|| index.to_string())
+    }
+
+    /// The node's addresses and their links.
+    pub fn addresses(&self) -> &[(u32, IpAddr)] {
+        &self.addresses
+    }
+
+    /// Whether kube-proxy's IPVS mode has made `address` local.
+    pub fn is_service_address(&self, address: IpAddr) -> bool {
+        self.of_services.contains(&address)
     }
 
     pub fn is_pod_link(&self, index: u32) -> bool {
-        self.of_pods.contains(&index)
+        self.of_pods.contains_key(&index)
     }
 
     pub fn sorted(&self) -> Vec<Link> {
@@ -93,10 +107,14 @@ fn dump() -> io::Result<Links> {
     request.attributes.push(LinkAttribute::ExtMask(vec![LinkExtentMask::SkipStats]));
     netlink.dump(RTM_GETLINK, &encode(&request), |message| {
         let link = decode_link(message).ok_or_else(|| netlink::malformed("link"))?;
-        let held = addresses.remove(&link.index).filter(|_| link.name != IPVS_LINK).unwrap_or_default();
+        let mut held = addresses.remove(&link.index).unwrap_or_default();
+        if link.name == IPVS_LINK {
+            links.of_services.extend(held.drain(..).map(|held| held.address));
+        }
         if belongs_to_pod(&link, &held) {
-            links.of_pods.insert(link.index);
+            links.of_pods.insert(link.index, link.name);
         } else {
+            links.addresses.extend(held.iter().map(|held| (link.index, held.address)));
             let mut addresses: Vec<_> = held.iter().map(|held| held.address).collect();
             addresses.sort();
             addresses.dedup();
@@ -116,7 +134,7 @@ fn belongs_to_pod(link: &RawLink, addresses: &[RawAddress]) -> bool {
         && addresses.iter().all(|held| named_for_pod && !held.has_subnet)
 }
 
-fn encode(message: &impl Emitable) -> Vec<u8> {
+pub fn encode(message: &impl Emitable) -> Vec<u8> {
     let mut encoded = vec![0; message.buffer_len()];
     message.emit(&mut encoded);
     encoded

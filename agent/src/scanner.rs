@@ -6,14 +6,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use portdrift_model::{CniNetwork, Inspection, Port, Scan, SourceName};
+use portdrift_model::{CniNetwork, Inspection, Paths, Port, Scan, SourceName, TraceRequest};
 
 use crate::{
     cilium::{self, Cilium},
     cni, conntrack,
     host::Host,
     links::Links,
-    nat::{Legacy, Nftables, Node},
+    nat::{Firewall, Legacy, Nftables, Node},
+    path::PathReader,
     runtime::{self, Cri, CriSocket},
     sockets::{self, Gaps, HostServices, Listeners, Owners},
     source::{SourceError, SourceResult, source_entry},
@@ -49,6 +50,7 @@ pub struct Scanner {
     listeners: Listeners,
     owners: Owners,
     services: HostServices,
+    paths: PathReader,
 }
 
 /// What one scan reads.
@@ -59,6 +61,7 @@ pub struct ScanPlan<'a> {
     pub inspect: &'a [Port],
     /// Leaves out young sockets that look like clients', unless they are on these or other [`claimed_ports`].
     pub clients_only_on: Option<&'a [Port]>,
+    pub trace: Option<&'a TraceRequest>,
 }
 
 impl Scanner {
@@ -74,13 +77,20 @@ impl Scanner {
             listeners: Listeners::default(),
             owners: Owners::default(),
             services: HostServices::default(),
+            paths: PathReader::default(),
         }
     }
 
     /// Reads the node, with the costly dumps for the ports in `inspect`. What could not be read is listed in
     /// [`Scan::sources`].
     pub async fn scan(&mut self, inspect: &[Port]) -> Scan {
-        self.scan_with_plan(ScanPlan { freshness: Freshness::Exact, inspect, clients_only_on: None }).await
+        self.scan_with_plan(ScanPlan { freshness: Freshness::Exact, inspect, clients_only_on: None, trace: None }).await
+    }
+
+    /// Reads the node, and follows one connection through it.
+    pub async fn trace(&mut self, request: &TraceRequest) -> Scan {
+        let trace = Some(request);
+        self.scan_with_plan(ScanPlan { freshness: Freshness::Exact, inspect: &[], clients_only_on: None, trace }).await
     }
 
     pub(crate) async fn scan_with_plan(&mut self, plan: ScanPlan<'_>) -> Scan {
@@ -91,8 +101,10 @@ impl Scanner {
         scan.ephemeral = record(&mut scan, SourceName::Sysctl, sysctl::ephemeral_ports());
         let links = record(&mut scan, SourceName::Links, Links::read()).unwrap_or_default();
         scan.links = links.sorted();
-        self.read_datapaths(&mut scan, plan.freshness).await;
-        self.read_sockets(&mut scan, &links, plan);
+        let firewalls = self.read_datapaths(&mut scan, plan).await;
+        let full_queues = self.read_sockets(&mut scan, &links, plan);
+        let paths = self.paths.read(&scan, &links, &firewalls, plan.freshness, plan.trace);
+        scan.paths = Some(Paths { full_queues, ..paths });
         self.read_flows(&mut scan, plan.inspect);
         scan.sources.sort_by_key(|source| source.name);
         scan
@@ -119,16 +131,18 @@ impl Scanner {
         self.cni = Some((read, network));
     }
 
-    async fn read_datapaths(&mut self, scan: &mut Scan, freshness: Freshness) {
-        let results = if scan.read(SourceName::Links) {
+    /// Gives all rules of nftables and of legacy iptables.
+    async fn read_datapaths(&mut self, scan: &mut Scan, plan: ScanPlan<'_>) -> [Firewall; 2] {
+        let (freshness, traced) = (plan.freshness, plan.trace.map(|request| request.port));
+        let (results, firewalls) = if scan.read(SourceName::Links) {
             let cilium = self.cilium.read(&self.host, &scan.links, freshness).await;
             let node = Node::new(&scan.links);
-            let [iptables, native] = self.nftables.read(&mut self.host, &node, freshness);
-            [iptables, self.legacy.read(&node, freshness), native, cilium]
+            let ([iptables, native], nftables_rules) = self.nftables.read(&mut self.host, &node, freshness, traced);
+            let (legacy, legacy_rules) = self.legacy.read(&node, freshness, traced);
+            ([iptables, legacy, native, cilium], [nftables_rules, legacy_rules])
         } else {
-            std::array::from_fn(|_| {
-                Err(SourceError::Failed("rules cannot be followed without the node's addresses".into()))
-            })
+            let error = || SourceError::Failed("rules cannot be followed without the node's addresses".into());
+            (std::array::from_fn(|_| Err(error())), std::array::from_fn(|_| Err(error())))
         };
         let names = [SourceName::IptablesNft, SourceName::IptablesLegacy, SourceName::Nftables, SourceName::Cilium];
         for (name, result) in names.into_iter().zip(results) {
@@ -141,9 +155,11 @@ impl Scanner {
         scan.mappings.sort();
         scan.undecoded.sort();
         scan.undecoded.dedup();
+        firewalls
     }
 
-    fn read_sockets(&mut self, scan: &mut Scan, links: &Links, plan: ScanPlan) {
+    /// Gives the ports whose accept queue is full.
+    fn read_sockets(&mut self, scan: &mut Scan, links: &Links, plan: ScanPlan) -> Vec<Port> {
         let mut gaps = Gaps::default();
         let mut listeners = self.listeners.read(&mut gaps);
         let ports: BTreeSet<_> = plan.inspect.iter().copied().collect();
@@ -169,6 +185,8 @@ impl Scanner {
             let connections = sockets::describe(&sockets, &self.owners, &self.services, links);
             scan.inspections.push(Inspection { port, connections, flows: Vec::new() });
         }
+        let full: BTreeSet<_> = listeners.iter().filter(|socket| socket.is_full).map(|socket| socket.port).collect();
+        full.into_iter().collect()
     }
 
     fn read_flows(&mut self, scan: &mut Scan, inspect: &[Port]) {

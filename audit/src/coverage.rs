@@ -103,6 +103,7 @@ fn note_unread_parts(view: &NodeView<'_>, out: &mut RuleOutput) {
     }
     // A node can do without any datapath, but not without a runtime.
     view.sandboxes_read().err().into_iter().for_each(|gap| out.gap(gap));
+    view.paths().err().into_iter().for_each(|gap| out.gap(gap));
     scan.undecoded.iter().for_each(|rule| out.gap(view.undecoded_gap(rule)));
     for entry in view.unrecognised {
         out.gap(match entry {

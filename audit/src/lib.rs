@@ -1,15 +1,17 @@
-//! The rules of portdrift, the engine that turns their output into findings, and the answers `why` and `ports`.
+//! The rules of portdrift, the engine that turns their output into findings, and the answers `why`, `ports` and `trace`.
 //!
 //! Everything here is a pure function of a cluster's cache and a time. There is no client and no clock.
 
 pub mod engine;
 pub mod probe;
+pub mod trace;
 pub mod words;
 
 mod agent_health;
 mod candidate;
 mod coverage;
 mod drift;
+mod firewall_remedy;
 mod ghosts;
 mod group;
 mod ignore;
@@ -17,7 +19,9 @@ mod mapping_owner;
 mod node_gaps;
 mod node_view;
 mod output;
+mod pod_socket;
 mod ports;
+mod reach;
 mod remedy;
 mod result;
 mod rules;
@@ -30,5 +34,6 @@ pub use drift::DriftQuery;
 pub use group::Listed;
 pub use ignore::IgnoreRules;
 pub use ports::ports;
+pub use reach::reachable;
 pub use result::AuditResult;
 pub use why::{why, why_template};

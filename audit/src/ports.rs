@@ -14,6 +14,7 @@ use crate::{
     mapping_owner::{MappingOwner, describe_mapping},
     node_view::{NodeView, SocketOwner},
     probe::{Ghost, Probes},
+    reach::reachable,
 };
 
 /// Lists every port by workload, or the `asked` port pod by pod, and where it is free.
@@ -157,6 +158,16 @@ impl NodePorts {
             let line =
                 |exact| if exact { describe_mapping(mapping) } else { format!("{} rule", mapping.datapath) } + remark;
             self.note(mapping.port, || holder, |row| &mut row.kernel, line);
+        }
+        let mut served = BTreeMap::<Port, Vec<_>>::new();
+        for socket in &view.scan.listeners {
+            served.entry(socket.port).or_default().push(if socket.dual_stack { [0; 4].into() } else { socket.address });
+        }
+        view.scan.mappings.iter().for_each(|mapping| served.entry(mapping.port).or_default().push(mapping.address));
+        for (port, row) in &mut self.rows {
+            let addresses = served.remove(port).unwrap_or_else(|| vec![[0; 4].into()]);
+            let best = addresses.into_iter().map(|address| reachable(view.scan, address, *port)).min();
+            (row.reachable, row.obstacle) = best.map(|(state, why)| (Some(state), why)).unwrap_or_default();
         }
     }
 }

@@ -1,11 +1,16 @@
 //! The command line. Doc comments here are the help text.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
 #[cfg(target_os = "linux")]
 use portdrift_agent::{CriSocket, ScanOptions};
+use portdrift_audit::trace::TraceSubject;
 use portdrift_model::PortPattern;
 
 /// Finds where Kubernetes, its scheduler and the kernel disagree about host ports.
@@ -18,6 +23,7 @@ use portdrift_model::PortPattern;
 Examples:
   portdrift check                  Audit the cluster, or with no kubeconfig this machine
   portdrift why -n shop web-7d9f   Why is this pod Pending, and is the scheduler right?
+  portdrift trace n1:8080          Why does this port not answer?
   portdrift ports 8080             Who has 8080, and where is it free?"
 )]
 pub struct Args {
@@ -98,6 +104,15 @@ Examples:
     /// Show who holds which host port on which node, in each view
     #[command(after_help = "Examples:\n  portdrift ports\n  portdrift ports 53/UDP")]
     Ports(Ports),
+    /// Follow a connection to a node's port, hop by hop; with no cluster configured, on this machine
+    #[command(after_help = "\
+It sends no packet. Exit status: 0 when delivered, 1 when blocked, 2 when it could not run or tell.
+
+Examples:
+  portdrift trace n1:8080
+  portdrift trace 10.0.0.5:53/UDP --client 192.0.2.7
+  portdrift trace 30080")]
+    Trace(Trace),
     /// Give each node's verdict on a pod, and say whether the scheduler is right
     #[command(
         after_help = "Examples:\n  portdrift why shop/web-7d9f\n  portdrift why -n shop web-7d9f --probe\n  portdrift why -f deployment.yaml"
@@ -121,6 +136,23 @@ Examples:
         #[arg(long)]
         published: bool,
     },
+}
+
+impl Command {
+    /// `why NODE:PORT` is `trace`. No pod's name has a colon.
+    pub fn resolve_alias(self) -> Result<Self, String> {
+        let Self::Why(Why { pod: Some(subject), origin, .. }) = &self else { return Ok(self) };
+        if !subject.contains(':') {
+            return Ok(self);
+        }
+        let host = Host { host_root: "/".into(), cri_socket: None, no_cri: false };
+        Ok(Self::Trace(Trace {
+            subject: subject.parse()?,
+            client: None,
+            origin: Origin { from: origin.from.clone() },
+            host,
+        }))
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -198,8 +230,22 @@ pub struct Ports {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct Trace {
+    /// NODE is a name or an address. Without it, every node is traced
+    #[arg(value_name = "[NODE:]PORT[/PROTOCOL]")]
+    pub subject: TraceSubject,
+    /// The address that connects [default: any from outside the cluster]
+    #[arg(long, value_name = "IP")]
+    pub client: Option<IpAddr>,
+    #[command(flatten)]
+    pub origin: Origin,
+    #[command(flatten)]
+    pub host: Host,
+}
+
+#[derive(Debug, clap::Args)]
 pub struct Why {
-    /// NAME or NAMESPACE/NAME
+    /// NAME or NAMESPACE/NAME. NODE:PORT is the same as `trace`
     #[arg(required_unless_present = "filename")]
     pub pod: Option<String>,
     /// A pod or workload manifest that has not been applied; - is standard input

@@ -11,12 +11,13 @@ mod process;
 use std::{io::Write, process::ExitCode};
 
 use clap::FromArgMatches;
+use portdrift_model::trace::TraceVerdict;
 
 use crate::args::{Args, Command};
 
-/// `check` found drift.
+/// `check` found drift, or `trace` a block.
 const DRIFT: u8 = 1;
-/// The command could not run. Flag errors have this status too.
+/// The command could not run, or `trace` could not tell. Flag errors have this status too.
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
@@ -34,9 +35,16 @@ fn main() -> ExitCode {
 }
 
 async fn run(Args { global, command }: Args) -> anyhow::Result<ExitCode> {
-    match command {
+    match command.resolve_alias().map_err(anyhow::Error::msg)? {
         Command::Check(args) => {
             return Ok(ExitCode::from(if commands::check::passes(&global, args).await? { 0 } else { DRIFT }));
+        }
+        Command::Trace(args) => {
+            return Ok(ExitCode::from(match commands::trace::run(&global, args).await? {
+                TraceVerdict::Delivered => 0,
+                TraceVerdict::Blocked => DRIFT,
+                TraceVerdict::Unknown => FAILED,
+            }));
         }
         #[cfg(target_os = "linux")]
         Command::Scan(host) => commands::simple::scan(&global, host).await,

@@ -10,6 +10,7 @@ mod collection;
 mod error;
 mod installation;
 mod read;
+mod trace;
 mod watch;
 mod watched;
 
@@ -19,4 +20,5 @@ pub use collection::Collection;
 pub use error::Error;
 pub use installation::{Installation, STATE_KEY, read_saved_state};
 pub use read::{ClusterInfo, SharedCluster, load, read_control_plane, reread};
+pub use trace::request_traces;
 pub use watch::follow;

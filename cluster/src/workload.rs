@@ -21,6 +21,8 @@ pub struct Service {
     pub ports: Vec<ServicePort>,
     /// Its cluster and external IPs.
     pub addresses: Vec<IpAddr>,
+    /// A node sends traffic from outside only to its own pods.
+    pub is_local: bool,
 }
 
 impl Service {
@@ -33,6 +35,7 @@ impl Service {
             node_ports: spec.ports.iter().filter_map(|port| Some(port.numbered(port.node_port?))).collect(),
             external_ports: spec.ports.iter().filter(|_| is_external).map(|port| port.numbered(port.port)).collect(),
             addresses: spec.cluster_ips.iter().chain(&spec.external_ips).flat_map(|it| it.parse()).collect(),
+            is_local: spec.external_traffic_policy == "Local",
             ports: spec.ports,
         }
     }

@@ -61,6 +61,12 @@ pub enum Kind {
     UndeclaredPort,
     /// A declared port lies unreserved in the node's ephemeral range.
     EphemeralOverlap,
+    /// A firewall rule, a route or a setting stops every outside client of a port.
+    PortBlocked,
+    /// The way to a port is open, and ends at no socket that takes connections.
+    NothingListening,
+    /// A hostPort rule takes traffic that is for a Service's address, or only passes through.
+    TrafficCaptured,
 }
 
 /// How bad it is. `info` never alerts and never changes an exit status.

@@ -14,6 +14,8 @@ pub struct Paths {
     /// Why no connection could be followed, and the fix. The lists below then prove nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unread: Option<String>,
+    /// The addresses at which a port on a wildcard was followed. Any other port was followed at its own address.
+    pub addresses: Vec<IpAddr>,
     /// What stops connections to mapped ports and listeners.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked: Vec<BlockedPorts>,

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::Port;
 
@@ -48,4 +49,23 @@ pub struct Holding {
     pub kernel: Vec<String>,
     /// The nodes.
     pub nodes: Vec<String>,
+    /// Whether clients from outside get through to a socket. Missing where the node was not read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reachable: Option<Reachable>,
+    /// What is in their way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
+}
+
+/// Whether clients from outside get through to a port. The best is first.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum Reachable {
+    Yes,
+    /// Some do, as behind an allow-list or a rate limit.
+    Some,
+    Unknown,
+    No,
 }

@@ -6,14 +6,15 @@ mod samples;
 
 use std::{io, rc::Rc};
 
-use portdrift_model::{Datapath, Family, Hook, Protocol, SocketState};
+use portdrift_model::{Datapath, Family, Protocol, SocketState};
 
 use crate::{
     bytes::FAMILIES,
     nat::{
         self, Node,
         nftables::{self, expressions},
-        rule::{BaseChain, Chains, Rule},
+        rule::{BaseChain, ChainHook, Chains, Rule},
+        ruleset::TableRules,
         xtables::Extension,
     },
     netlink::{Attributes, read_datagram},
@@ -46,16 +47,21 @@ pub fn conntrack(bytes: &[u8]) -> bool {
 
 /// The struct of an iptables match or target, read as each that the agent knows.
 pub fn xtables(data: &[u8]) -> bool {
-    let names = "comment tcp udp sctp multiport addrtype iprange state conntrack DNAT".split(' ').map(str::as_bytes);
-    let extensions = names.flat_map(|name| (0..3).map(move |revision| Extension { name, revision, data }));
-    let actions = extensions
-        .flat_map(|extension| FAMILIES.map(|family| (extension.to_matches(family), extension.to_action(family))));
-    actions.filter(|(_, action)| matches!(action, nat::rule::Action::Translate { .. })).count() > 0
+    let names = "comment tcp udp sctp multiport addrtype iprange state conntrack mark connmark set pkttype rpfilter \
+                 physdev policy statistic recent DNAT REJECT MARK CONNMARK CT";
+    let names = names.split(' ').map(str::as_bytes);
+    let extensions = names.flat_map(|name| (0..4).map(move |revision| Extension { name, revision, data }));
+    let actions =
+        extensions.flat_map(|it| FAMILIES.map(|family| (it.to_matches(family), it.to_change(), it.to_action(family))));
+    actions.filter(|(.., action)| matches!(action, nat::rule::Action::Translate { .. })).count() > 0
 }
 
 /// A legacy table's entries, which are then walked.
 pub fn legacy(bytes: &[u8]) -> bool {
-    let read = |family| nat::legacy::mappings_in_block(family, bytes, &[(0, "PREROUTING")], &Node::default());
+    let read = |family| {
+        let (mut rules, mut entries) = nat::legacy::open_block(family, "nat", bytes, &[(0, "PREROUTING")])?;
+        nat::mappings::find_mappings(&mut rules, &mut entries, &Node::default())
+    };
     FAMILIES.map(read).into_iter().flatten().any(|found| !found.mappings.is_empty())
 }
 
@@ -68,16 +74,19 @@ pub fn nftables(message: &[u8]) -> bool {
         fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
             let elements = nftables::sets::decode(Attributes::after(4, self.0).get(100).unwrap_or_default());
             let elements: Vec<_> = elements.take(4).collect();
-            let mut sets = |name: &str| Ok(Rc::from(nftables::sets::arrange(elements.clone(), name == "i")));
+            let mut sets = |name: &str| Ok(Some(Rc::from(nftables::sets::arrange(elements.clone(), name == "i"))));
             if chain == "hostports" { expressions::decode(self.0, self.1, &mut sets, each) } else { Ok(()) }
         }
     }
 
-    let _ = (nftables::decode_table(message), nftables::decode_base_chain(message));
-    let bases = [Hook::Prerouting, Hook::Output].map(|hook| BaseChain { name: "hostports".into(), hook, priority: 0 });
+    let _ = (nftables::dumps::decode_table(message), nftables::dumps::decode_base_chain(message));
+    let base =
+        |hook| BaseChain { name: "hostports".into(), hook, priority: 0, is_nat: true, drops: false, links: vec![] };
+    let bases = [ChainHook::Prerouting, ChainHook::Output].map(base);
     let read = |family| {
         let table = nat::dialect::Table { datapath: Datapath::Nftables, family, name: "crio-hostports".into() };
-        nat::mappings::find_mappings(&table, &bases, &mut OneRule(message, family), &Node::default())
+        let mut rules = TableRules::new(table, "ip", bases.to_vec());
+        nat::mappings::find_mappings(&mut rules, &mut OneRule(message, family), &Node::default())
     };
     FAMILIES.map(read).into_iter().flatten().any(|found| !found.mappings.is_empty())
 }

@@ -37,7 +37,7 @@ pub fn conntrack() -> Vec<u8> {
 
 /// An `nf_nat_range`, as long as the longest struct that is decoded.
 pub fn translation() -> Vec<u8> {
-    padded(&[&3u32.to_ne_bytes()[..], &padded(&[10, 1, 0, 2], 32, 0), &[0, 80]].concat(), 296, 0)
+    padded(&[&3u32.to_ne_bytes()[..], &padded(&[10, 1, 0, 2], 32, 0), &[0, 80]].concat(), 308, 0)
 }
 
 /// PREROUTING jumps to a chain that translates 80/TCP.
@@ -51,9 +51,10 @@ pub fn legacy() -> Vec<u8> {
         [&header, matches, &target].concat()
     };
     let head = entry(&[], extension(b"ERROR", b"USER\0\0\0\0"));
-    let jump = entry(&[], extension(b"", &(112 + 32 + 4 + head.len() as u32).to_ne_bytes()));
+    let policy = entry(&[], extension(b"", &(-2i32).to_ne_bytes()));
+    let jump = entry(&[], extension(b"", &((2 * policy.len() + head.len()) as u32).to_ne_bytes()));
     let port = extension(b"tcp", &[0, u16::MAX, 80, 80, 0, 0].map(u16::to_ne_bytes).concat());
-    [jump, head, entry(&port, extension(b"DNAT", &translation()[..40]))].concat()
+    [jump, policy, head, entry(&port, extension(b"DNAT", &translation()[..40]))].concat()
 }
 
 /// A rule that tests the destination and looks the protocol and port up in a map.

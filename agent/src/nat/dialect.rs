@@ -43,13 +43,29 @@ pub fn is_service_chain(table: &Table, chain: &str) -> bool {
     }
 }
 
+/// Whether `chain` translates to one of a Service's endpoints.
+pub fn is_endpoint_chain(table: &Table, chain: &str) -> bool {
+    chain.starts_with(if table.name == KUBE_PROXY_TABLE { "endpoint-" } else { "KUBE-SEP-" })
+}
+
+/// Whether the source addresses that the rules of `chain` name are the cluster's own, and so no outside client's.
+pub fn names_only_pods(table: &Table, chain: &str) -> bool {
+    // This one holds a load balancer's allow-list.
+    !chain.starts_with("KUBE-FW-")
+        && (is_service_chain(table, chain)
+            || is_endpoint_chain(table, chain)
+            || starts_with_any(chain, &["CNI-DN-", "CNI-FORWARD", "KUBE-HP-", "KUBE-SERVICES", "FLANNEL-"]))
+}
+
 /// Whether `rule` serves only Services' virtual addresses. node-local-dns makes one of those local and exempts it
 /// from NAT, and the ipsets of IPVS mode and Antrea hold nothing else.
 pub fn is_for_cluster_ip(table: &Table, chain: &str, rule: &Rule) -> bool {
     let target = rule.target_chain().unwrap_or_default();
     match table.name.as_str() {
         KUBE_PROXY_TABLE => target.starts_with("service-") && is_service_chain(table, target),
-        _ if rule.matches.contains(&Match::IpSet) => starts_with_any(chain, &["KUBE-", "ANTREA-"]),
+        _ if rule.matches.iter().any(|test| matches!(test, Match::IpSet { .. })) => {
+            starts_with_any(chain, &["KUBE-", "ANTREA-"])
+        }
         _ => chain == "KUBE-SERVICES" && rule.comment().is_some_and(|comment| comment.ends_with(" cluster IP")),
     }
 }

@@ -3,10 +3,10 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
 };
 
-use portdrift_model::{Family, Hook, Mapping, Origin, Place, Port, Undecoded};
+use portdrift_model::{Hook, Mapping, Origin, Place, Port, Undecoded};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -15,29 +15,29 @@ use super::{
     packet::{self, Node, Packet},
     ports::Ports,
     removal,
-    rule::{Action, BaseChain, Chains, Step},
-    walk::{Flow, Mode, Walker},
+    rule::{Action, BaseChain, Chains, Step, number_address},
+    ruleset::TableRules,
+    walk::{Flow, Mode, Walker, too_many_paths},
 };
 
 /// A rule for more ports than this is not listed port by port.
 const MAX_PORTS_OF_A_RULE: usize = 256;
+/// Each path to a translation is kept, so this bounds the memory: about 20 MiB.
+const MAX_KEPT_STEPS: usize = 200_000;
 
-/// The mappings of `table`, which packets enter by `bases`.
-pub fn find_mappings(
-    table: &Table,
-    bases: &[BaseChain],
-    chains: &mut dyn Chains,
-    node: &Node,
-) -> io::Result<Translations> {
-    let mut finder = Finder { table, node, walker: Walker::new(table, chains), undecoded: BTreeSet::new() };
+/// The mappings of one table. The chains that are read for them stay in `rules`.
+pub fn find_mappings(rules: &mut TableRules, chains: &mut dyn Chains, node: &Node) -> io::Result<Translations> {
+    let (table, bases) = (&rules.table.clone(), rules.bases.clone());
+    let mut finder =
+        Finder { table, node, walker: Walker::new(table, rules, chains), kept_steps: 0, undecoded: BTreeSet::new() };
     let listed = finder.list_host_ports()?;
     // Keyed by the mapping without its places, so that both hooks fill in one entry.
     let mut placed = BTreeMap::<Mapping, Mapping>::new();
-    for base in bases {
-        for (place, mapping) in finder.follow(base)? {
+    for (base, hook) in bases.iter().filter_map(|base| Some((base, base.nat_hook()?))) {
+        for (place, mapping) in finder.follow(base, hook)? {
             let entry = placed.entry(Mapping { skips_loopback: false, ..mapping.clone() }).or_insert(mapping.clone());
             entry.skips_loopback |= mapping.skips_loopback;
-            let slot = if base.hook == Hook::Prerouting { &mut entry.prerouting } else { &mut entry.output };
+            let slot = if hook == Hook::Prerouting { &mut entry.prerouting } else { &mut entry.output };
             *slot = Some(slot.map_or(place, |earlier| earlier.min(place)));
         }
     }
@@ -51,6 +51,7 @@ struct Finder<'a> {
     table: &'a Table,
     node: &'a Node,
     walker: Walker<'a>,
+    kept_steps: usize,
     undecoded: BTreeSet<Undecoded>,
 }
 
@@ -78,15 +79,16 @@ impl Finder<'_> {
     }
 
     /// The mappings that packets reach from `base`, each with its place in the order.
-    fn follow(&mut self, base: &BaseChain) -> io::Result<Vec<(Place, Mapping)>> {
+    fn follow(&mut self, base: &BaseChain, hook: Hook) -> io::Result<Vec<(Place, Mapping)>> {
+        self.kept_steps = 0;
         let loopback = packet::loopback(self.table.family);
         let mut destinations: BTreeSet<_> = self.node.destinations(self.table.family).collect();
-        if base.hook == Hook::Output {
+        if hook == Hook::Output {
             destinations.extend(self.host_ips().into_iter().filter(IpAddr::is_loopback).chain([loopback]));
         }
         let mut hits = Hits::new();
         for &destination in &destinations {
-            self.send(&base.name, base.hook, destination, Mode::Follow, &mut hits)?;
+            self.send(&base.name, hook, destination, Mode::Follow, &mut hits)?;
         }
         let mut ordered = Vec::<Mapping>::new();
         for ((port, _), (trail, reached)) in hits {
@@ -125,17 +127,23 @@ impl Finder<'_> {
     }
 
     fn send(&mut self, chain: &str, hook: Hook, destination: IpAddr, mode: Mode, hits: &mut Hits) -> io::Result<()> {
-        let (table, undecoded) = (self.table, &mut self.undecoded);
+        let (table, undecoded, kept_steps) = (self.table, &mut self.undecoded, &mut self.kept_steps);
         let (mut doubts, mut sure) = (BTreeMap::new(), BTreeMap::<_, Ports>::new());
         let mut visit = |trail: &[Step], flow: &Flow| {
-            let Some(last) = trail.last() else { return };
+            let Some(last) = trail.last() else { return Ok(()) };
             let mut give_up = |ports: &Ports, why: &str| {
                 if mode == Mode::Follow {
                     undecoded.extend(not_understood(table, last, ports, why));
                 }
+                Ok(())
             };
             let certain = if mode == Mode::List { &flow.sure.or(&flow.unsure) } else { &flow.sure };
-            if let Action::Opaque(what) = &last.rule.action {
+            let ending = match &last.rule.action {
+                Action::Opaque(what) => Some(what.as_str()),
+                Action::Drop | Action::Reject(_) => Some("a drop"),
+                _ => None,
+            };
+            if let Some(what) = ending {
                 return give_up(&flow.sure.or(&flow.unsure), &format!("a rule ends in {what}"));
             }
             let rule = (last.chain.clone(), last.position);
@@ -151,8 +159,13 @@ impl Finder<'_> {
             }
             for port in certain.iter() {
                 let path = trail.iter().map(|step| step.position).collect();
-                hits.entry((port, path)).or_insert_with(|| (trail.to_vec(), Vec::new())).1.push(destination);
+                let (_, reached) = hits.entry((port, path)).or_insert_with(|| {
+                    *kept_steps += trail.len();
+                    (trail.to_vec(), Vec::new())
+                });
+                reached.push(destination);
             }
+            if *kept_steps > MAX_KEPT_STEPS { Err(too_many_paths()) } else { Ok(()) }
         };
         self.walker.walk(chain, Packet { node: self.node, hook, destination }, mode, &mut visit)?;
         // A rule that one path may reach is not in doubt if another surely does, as with a policy for every zone.
@@ -164,11 +177,7 @@ impl Finder<'_> {
     }
 
     fn host_ips(&self) -> Vec<IpAddr> {
-        let address = |&bits: &u128| match self.table.family {
-            Family::IPv4 => IpAddr::from(Ipv4Addr::from_bits(bits as u32)),
-            Family::IPv6 => IpAddr::from(Ipv6Addr::from_bits(bits)),
-        };
-        self.walker.host_ips.iter().map(address).collect()
+        self.walker.host_ips.iter().map(|&bits| number_address(bits, self.table.family)).collect()
     }
 }
 

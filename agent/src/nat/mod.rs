@@ -1,22 +1,31 @@
-//! The NAT rules that take the node's ports, in every netfilter back end.
+//! The rules of every netfilter back end, and the mappings among them.
 //!
-//! [`nftables`] and [`legacy`] decode the kernel's bytes into the one form in [`rule`]. [`walk`] follows packets
-//! through that form, [`dialect`] knows who wrote a rule, and [`mappings`] turns the result into mappings.
+//! [`nftables`] and [`legacy`] decode the kernel's bytes into the one form in [`rule`], which [`ruleset`] keeps.
+//! [`walk`] follows packets through the NAT chains, [`dialect`] knows who wrote a rule, and [`mappings`] turns the
+//! result into mappings.
 
 pub mod dialect;
 pub mod legacy;
 pub mod mappings;
 pub mod nftables;
-mod packet;
-mod ports;
+pub mod packet;
+pub mod ports;
 mod removal;
 pub mod rule;
+pub mod ruleset;
 mod walk;
+mod xt_matches;
 pub mod xtables;
+
+use std::rc::Rc;
 
 use portdrift_model::{Mapping, Undecoded};
 
 pub use self::{legacy::Legacy, nftables::Nftables, packet::Node};
+use crate::source::SourceResult;
+
+/// All rules of one back end that a connection to the node can meet.
+pub type Firewall = SourceResult<Rc<[ruleset::TableRules]>>;
 
 /// What one datapath does with the node's ports.
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use portdrift_model::{Family, Hook, Link};
 
-use super::rule::{self, Field, LINK_NAME_LENGTH, Match, RTN_LOCAL, RTN_UNICAST, Span};
+use super::rule::{self, Field, Match, RTN_LOCAL, RTN_UNICAST, STATE_NEW, Span, TCP_SYN, link_number};
 
 /// How bridges and tunnels for containers are named. No client outside the cluster comes in by one.
 const INNER_LINK_PREFIXES: [&str; 16] = [
@@ -36,10 +36,7 @@ pub struct Node {
 
 impl Node {
     pub fn new(links: &[Link]) -> Self {
-        // Open vSwitch moves the node's own address to `br-ex`.
-        let is_inner = |name: &str| name != "br-ex" && INNER_LINK_PREFIXES.iter().any(|inner| name.starts_with(inner));
-        let uplinks =
-            links.iter().filter(|link| link.name != "lo" && !link.addresses.is_empty() && !is_inner(&link.name));
+        let uplinks = links.iter().filter(|link| !link.addresses.is_empty() && is_uplink(&link.name));
         let mut addresses: Vec<_> = links.iter().flat_map(|link| link.addresses.iter().copied()).collect();
         addresses.sort();
         addresses.dedup();
@@ -52,6 +49,12 @@ impl Node {
             self.addresses.iter().filter(move |&&address| Family::of(address) == family && !address.is_loopback());
         [family.wildcard()].into_iter().chain(own.copied())
     }
+}
+
+/// Whether clients from outside may come in by the link of this name.
+pub fn is_uplink(name: &str) -> bool {
+    // Open vSwitch moves the node's own address to `br-ex`.
+    name == "br-ex" || !(name == "lo" || INNER_LINK_PREFIXES.iter().any(|inner| name.starts_with(inner)))
 }
 
 pub fn loopback(family: Family) -> IpAddr {
@@ -74,10 +77,11 @@ impl Packet<'_> {
     pub fn passes<'m>(&self, test: &'m Match) -> Result<bool, &'m str> {
         let (field, spans, negated) = match test {
             Match::In { field, spans, negated } => (*field, spans, *negated),
-            Match::Fixed(answer) => return Ok(*answer),
+            Match::Bits { field, mask, value, negated } => return Ok((known(*field)? & mask == *value) != *negated),
+            Match::Fixed(answer) | Match::Ordinary(_, answer) => return Ok(*answer),
             Match::Comment(_) => return Ok(true),
-            Match::IpSet => return Err("an ipset"),
-            Match::Unknown(what) => return Err(what),
+            Match::IpSet { .. } => return Err("an ipset"),
+            Match::Unknown(_, what) => return Err(what),
         };
         let has = |value: u128| spans.iter().any(|&(first, last)| (first..=last).contains(&value));
         let family = Family::of(self.destination);
@@ -97,8 +101,22 @@ impl Packet<'_> {
                 count if count == self.node.uplinks.len() => true,
                 _ => return Err("the link that the client comes in by"),
             },
+            _ => has(known(field)?.into()),
         };
         Ok(inside != negated)
+    }
+}
+
+/// The value that `field` has in the first packet of every connection to a local address.
+fn known(field: Field) -> Result<u32, &'static str> {
+    match field {
+        Field::DestinationType => Ok(RTN_LOCAL.into()),
+        Field::State | Field::ConntrackState | Field::StateAlias => Ok(STATE_NEW),
+        Field::TcpFlags => Ok(TCP_SYN),
+        Field::SourcePort => Err("the client's port"),
+        Field::Mark => Err("the packet's mark"),
+        Field::InLinkIndex | Field::OutLinkIndex => Err("a link's index"),
+        _ => Err("the tracked connection"),
     }
 }
 
@@ -110,8 +128,4 @@ fn holds_clients(spans: &[Span], family: Family) -> Option<bool> {
     };
     let is_loopback = |(first, last): &Span| loopback.contains(first) && loopback.contains(last);
     if spans.contains(&everyone) { Some(true) } else { spans.iter().all(is_loopback).then_some(false) }
-}
-
-fn link_number(name: &str) -> u128 {
-    rule::number(&rule::padded(name.as_bytes(), LINK_NAME_LENGTH, 0))
 }

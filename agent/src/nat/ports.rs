@@ -76,6 +76,12 @@ impl Ports {
         self.and(&Self(starts.zip(ends).filter(|(start, end)| start < end).collect()))
     }
 
+    pub fn contains(&self, port: Port) -> bool {
+        let at =
+            starts().find(|(protocol, _)| *protocol == port.protocol).map(|(_, start)| start + u32::from(port.number));
+        at.is_some_and(|at| self.0.iter().any(|&(start, end)| (start..end).contains(&at)))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -1,19 +1,29 @@
 //! The one form that nftables expressions and iptables entries are both decoded into.
 
-use std::{io, net::IpAddr, rc::Rc};
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    rc::Rc,
+};
 
-use portdrift_model::Hook;
+use portdrift_model::{Family, Hook};
 
 /// A rule: if a packet passes every match, the action is taken.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Rule {
     /// In the kernel's order, which deleting the rule by its text has to repeat.
     pub matches: Vec<Match>,
+    /// What it does to a packet that passes, before the action.
+    pub changes: Vec<Change>,
     pub action: Action,
     /// What nftables knows it by.
     pub handle: Option<u64>,
     /// The map that it is an element of. A rule that looks a packet up is decoded into one for each element.
     pub map: Option<String>,
+    /// It is one of the rules that a lookup was decoded into, so its handle is that of the others too.
+    pub is_element: bool,
+    /// The named sets that matches were made from, by the match's position.
+    pub sets: Vec<(usize, String)>,
 }
 
 /// One condition of a rule.
@@ -25,13 +35,49 @@ pub enum Match {
         spans: Vec<Span>,
         negated: bool,
     },
-    /// It has the same answer for the first packet of every connection to a local address.
+    /// `field & mask == value`.
+    Bits {
+        field: Field,
+        mask: u32,
+        value: u32,
+        negated: bool,
+    },
+    /// It has the same answer for every packet of its family.
     Fixed(bool),
+    /// The iptables match of this name, which has the same answer for every ordinary packet.
+    Ordinary(&'static str, bool),
     Comment(String),
-    /// It looks in the ipset that only the kernel knows.
-    IpSet,
+    /// It looks in an ipset. Bit 0 of `flags` negates it, and bit N takes part N of the key from the source.
+    IpSet {
+        index: u16,
+        parts: u8,
+        flags: u8,
+    },
     /// It depends on what is not modelled, as named.
-    Unknown(String),
+    Unknown(Doubt, String),
+}
+
+/// Why a match has no one answer. Where a rule has several, the last of these counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Doubt {
+    NotModelled,
+    /// It picks at random, as among a Service's endpoints.
+    Chance,
+    /// It depends on who the client is.
+    Client,
+    /// It depends on how much traffic came before.
+    Rate,
+}
+
+/// What a rule does to a packet without deciding on it.
+#[derive(Clone, Debug, PartialEq, Hash)]
+pub enum Change {
+    /// Sets the packet's or the connection's mark to `mark & keep ^ other mark & take ^ xor`.
+    Mark { field: Field, keep: u32, take: u32, xor: u32 },
+    /// Sets one of those marks to a value that is not modelled.
+    UnknownMark(Field),
+    /// Exempts it from connection tracking, with the words for that.
+    NoTrack(&'static str),
 }
 
 /// The values from the first to the second, both included. Addresses and link names count as big-endian numbers.
@@ -44,20 +90,45 @@ pub enum Field {
     Source,
     /// The route type of the source address, such as [`RTN_LOCAL`].
     SourceType,
+    DestinationType,
     Protocol,
     Port,
     /// The destination port, as `-m multiport` tests it.
     Multiport,
+    SourcePort,
+    TcpFlags,
     InLink,
     OutLink,
+    InLinkIndex,
+    OutLinkIndex,
+    Mark,
+    ConnectionMark,
+    /// One of the `STATE_` bits, as nftables has them.
+    State,
+    /// The same as `-m conntrack` has them, with bits for NAT.
+    ConntrackState,
+    /// Those again, as `-m state` tests them.
+    StateAlias,
+    /// The connection's `IPS_` bits.
+    Status,
+    /// 1 for a reply.
+    Direction,
+    /// The client's address, and what it connected to, whichever way the packet goes.
+    OriginalSource,
+    OriginalDestination,
+    OriginalPort,
 }
 
 pub const RTN_UNICAST: u8 = 1;
 pub const RTN_LOCAL: u8 = 2;
-/// The connection state of every packet that NAT chains see, as a bit of nftables' and iptables' masks.
+pub const STATE_INVALID: u32 = 1;
+pub const STATE_ESTABLISHED: u32 = 1 << 1;
 pub const STATE_NEW: u32 = 1 << 3;
-/// The flags of every TCP packet that NAT chains see.
-pub const TCP_SYN: u8 = 2;
+pub const STATE_UNTRACKED: u32 = 1 << 6;
+pub const CONNTRACK_DNAT: u32 = 1 << 7;
+pub const CONNTRACK_UNTRACKED: u32 = 1 << 8;
+pub const TCP_SYN: u32 = 2;
+pub const TCP_ACK: u32 = 16;
 pub const LINK_NAME_LENGTH: usize = 16;
 
 /// What a rule does.
@@ -70,6 +141,9 @@ pub enum Action {
     Goto(String),
     Return,
     Accept,
+    Drop,
+    /// With its tool's words for the answer.
+    Reject(&'static str),
     /// DNAT. What is missing stays as it was.
     Translate {
         address: Option<IpAddr>,
@@ -83,8 +157,41 @@ pub enum Action {
 #[derive(Clone, Debug, Hash)]
 pub struct BaseChain {
     pub name: String,
-    pub hook: Hook,
+    pub hook: ChainHook,
     pub priority: i32,
+    pub is_nat: bool,
+    /// Its policy is to drop.
+    pub drops: bool,
+    /// The links that an ingress chain is attached to.
+    pub links: Vec<String>,
+}
+
+/// Where on a packet's way a base chain stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ChainHook {
+    Ingress,
+    Prerouting,
+    Input,
+    Forward,
+    Output,
+    Postrouting,
+}
+
+impl ChainHook {
+    /// By the kernel's number for each.
+    pub const ALL: [Self; 6] =
+        [Self::Prerouting, Self::Input, Self::Forward, Self::Output, Self::Postrouting, Self::Ingress];
+}
+
+impl BaseChain {
+    /// Where it translates destinations, if it does.
+    pub fn nat_hook(&self) -> Option<Hook> {
+        match self.hook {
+            ChainHook::Prerouting if self.is_nat => Some(Hook::Prerouting),
+            ChainHook::Output if self.is_nat => Some(Hook::Output),
+            _ => None,
+        }
+    }
 }
 
 /// A rule that a packet matched, and where it is.
@@ -95,7 +202,7 @@ pub struct Step {
     pub rule: Rc<Rule>,
 }
 
-/// Gives the chains of one table on demand.
+/// Decodes the chains of one table on demand.
 pub trait Chains {
     /// Hands the rules of `chain` to `each` in order. A chain that does not exist has none.
     fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()>;
@@ -122,6 +229,15 @@ impl Rule {
 }
 
 impl Match {
+    pub fn unknown(what: impl Into<String>) -> Self {
+        Self::Unknown(Doubt::NotModelled, what.into())
+    }
+
+    /// The field has one of these bits, or if negated none.
+    pub fn any_bit(field: Field, mask: u32, negated: bool) -> Self {
+        Self::Bits { field, mask, value: 0, negated: !negated }
+    }
+
     pub fn between(field: Field, first: impl Into<u128>, last: impl Into<u128>, negated: bool) -> Self {
         Self::In { field, spans: vec![(first.into(), last.into())], negated }
     }
@@ -130,7 +246,7 @@ impl Match {
     pub fn masked(field: Field, value: &[u8], mask: &[u8], negated: bool) -> Self {
         let free = mask.iter().fold(0u128, |free, byte| free << 8 | u128::from(!byte));
         if free & free.wrapping_add(1) != 0 {
-            return Self::Unknown("a mask that is not a prefix".into());
+            return Self::unknown("a mask that is not a prefix");
         }
         Self::between(field, number(value) & !free, number(value) | free, negated)
     }
@@ -146,6 +262,17 @@ pub fn address_number(address: IpAddr) -> u128 {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),
     }
+}
+
+pub fn number_address(number: u128, family: Family) -> IpAddr {
+    match family {
+        Family::IPv4 => Ipv4Addr::from_bits(number as u32).into(),
+        Family::IPv6 => Ipv6Addr::from_bits(number).into(),
+    }
+}
+
+pub fn link_number(name: &str) -> u128 {
+    number(&padded(name.as_bytes(), LINK_NAME_LENGTH, 0))
 }
 
 /// `bytes`, filled up with `filler` or cut to `length`.

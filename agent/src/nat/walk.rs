@@ -13,13 +13,15 @@ use super::{
     dialect::{self, Table},
     packet::Packet,
     ports::Ports,
-    rule::{Action, Chains, Field, Match, Step},
+    rule::{Action, Chains, Field, Step},
+    ruleset::TableRules,
 };
 
 /// The kernel's own limit on nested jumps is 16 for nftables, and higher for legacy iptables.
 const MAX_DEPTH: usize = 64;
 /// Chains that each jump twice to the next have a number of paths that doubles with each.
 const MAX_STEPS: usize = 20_000_000;
+const MAX_STEPS_OF_A_WALK: usize = 500_000;
 
 /// The ports whose packets get to some point.
 #[derive(Clone, Default)]
@@ -39,13 +41,14 @@ pub enum Mode {
 }
 
 /// Is called for each rule that takes packets: the steps to it, itself last, and the ports that it takes.
-pub type Visitor<'a> = &'a mut dyn FnMut(&[Step], &Flow);
+pub type Visitor<'a> = &'a mut dyn FnMut(&[Step], &Flow) -> io::Result<()>;
 
 type Chain = Rc<[(Step, Ports)]>;
 
 /// Walks one table, and keeps the chains that it has read.
 pub struct Walker<'a> {
     table: &'a Table,
+    rules: &'a mut TableRules,
     source: &'a mut dyn Chains,
     chains: HashMap<String, Chain>,
     steps: usize,
@@ -57,26 +60,27 @@ struct Walk<'a> {
     packet: Packet<'a>,
     mode: Mode,
     trail: Vec<Step>,
+    steps: usize,
     visit: Visitor<'a>,
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(table: &'a Table, source: &'a mut dyn Chains) -> Self {
-        Self { table, source, chains: HashMap::new(), steps: 0, host_ips: BTreeSet::new() }
+    pub fn new(table: &'a Table, rules: &'a mut TableRules, source: &'a mut dyn Chains) -> Self {
+        Self { table, rules, source, chains: HashMap::new(), steps: 0, host_ips: BTreeSet::new() }
     }
 
     pub fn walk<'t>(&mut self, chain: &str, packet: Packet<'t>, mode: Mode, visit: Visitor<'t>) -> io::Result<()> {
         let everything = Flow { sure: Ports::all(), ..Flow::default() };
-        self.enter(chain, everything, &mut Walk { packet, mode, trail: Vec::new(), visit }).map(drop)
+        self.enter(chain, everything, &mut Walk { packet, mode, trail: Vec::new(), steps: 0, visit }).map(drop)
     }
 
     /// Sends `flow` through `chain`, and returns the part of it that was accepted and so leaves the table.
     fn enter(&mut self, chain: &str, mut flow: Flow, walk: &mut Walk) -> io::Result<Flow> {
         let mut accepted = Flow::default();
         for (step, ports) in self.load(chain)?.iter() {
-            self.steps += 1;
-            if self.steps > MAX_STEPS || walk.trail.len() > MAX_DEPTH {
-                return Err(io::Error::other("its chains have too many paths to follow"));
+            (self.steps, walk.steps) = (self.steps + 1, walk.steps + 1);
+            if self.steps > MAX_STEPS || walk.steps > MAX_STEPS_OF_A_WALK || walk.trail.len() > MAX_DEPTH {
+                return Err(too_many_paths());
             }
             let Some(matched) = flow.matching(step, ports, walk.packet) else { continue };
             walk.trail.push(step.clone());
@@ -87,7 +91,7 @@ impl<'a> Walker<'a> {
                 Action::Return => (true, Flow::default()),
                 Action::Accept => (true, matched.clone()),
                 _ => {
-                    (walk.visit)(&walk.trail, &matched);
+                    (walk.visit)(&walk.trail, &matched)?;
                     (false, Flow::default())
                 }
             };
@@ -110,20 +114,21 @@ impl<'a> Walker<'a> {
             return Ok(chain.clone());
         }
         let (chain, mut steps) = (Rc::<str>::from(name), Vec::new());
-        self.source.read(name, &mut |mut rule| {
-            if dialect::picks_an_endpoint(self.table, name) {
-                rule.matches.retain(|test| !matches!(test, Match::Unknown(_)));
-            }
-            if rule.action != Action::Continue && !dialect::is_for_cluster_ip(self.table, name, &rule) {
+        for rule in self.rules.load(name, self.source)?.iter() {
+            if rule.action != Action::Continue && !dialect::is_for_cluster_ip(self.table, name, rule) {
                 if dialect::holds_host_ports(self.table, name) {
                     self.host_ips.extend(rule.exact_values(Field::Destination));
                 }
                 let ports = Ports::passing(&rule.matches);
-                steps.push((Step { chain: chain.clone(), position: steps.len(), rule: Rc::new(rule) }, ports));
+                steps.push((Step { chain: chain.clone(), position: steps.len(), rule: rule.clone() }, ports));
             }
-        })?;
+        }
         Ok(self.chains.entry(name.to_owned()).or_insert(steps.into()).clone())
     }
+}
+
+pub fn too_many_paths() -> io::Error {
+    io::Error::other("its chains have too many paths to follow")
 }
 
 impl Flow {

@@ -1,26 +1,37 @@
-//! Decodes iptables' matches and targets (`linux/netfilter/xt_*.h`). Both back ends store the same structs.
+//! Decodes iptables' extensions (`linux/netfilter/xt_*.h`). Both back ends store the same structs.
 
 use portdrift_model::Family;
 
-use super::rule::{Action, Field, Match, RTN_LOCAL, STATE_NEW, Span, TCP_SYN, number};
+use super::{
+    rule::{Action, Change, Field, Match},
+    xt_matches,
+};
 use crate::bytes::{self, Fields};
 
 /// Targets that let the packet go on to the next rule.
-const PASSIVE_TARGETS: [&str; 14] = [
-    "AUDIT",
-    "CLASSIFY",
-    "CONNMARK",
-    "CONNSECMARK",
-    "HMARK",
-    "IDLETIMER",
-    "LED",
-    "LOG",
-    "MARK",
-    "NFLOG",
-    "RATEEST",
-    "SET",
-    "TEE",
-    "TRACE",
+const PASSIVE_TARGETS: &str = "AUDIT CHECKSUM CLASSIFY CONNMARK CONNSECMARK CT DSCP ECN HL HMARK IDLETIMER LED LOG MARK \
+                               NFLOG NOTRACK RATEEST SECMARK SET TCPMSS TCPOPTSTRIP TEE TOS TRACE TTL";
+const IPV4_REJECTIONS: [&str; 9] = [
+    "icmp-net-unreachable",
+    "icmp-host-unreachable",
+    "icmp-proto-unreachable",
+    "icmp-port-unreachable",
+    "echo-reply",
+    "icmp-net-prohibited",
+    "icmp-host-prohibited",
+    "tcp-reset",
+    "icmp-admin-prohibited",
+];
+const IPV6_REJECTIONS: [&str; 9] = [
+    "icmp6-no-route",
+    "icmp6-adm-prohibited",
+    "icmp6-not-neighbour",
+    "icmp6-addr-unreachable",
+    "icmp6-port-unreachable",
+    "echo-reply",
+    "tcp-reset",
+    "icmp6-policy-fail",
+    "icmp6-reject-route",
 ];
 const NAT_MAPS_ADDRESS: u32 = 1;
 const NAT_MAPS_PORT: u32 = 2;
@@ -35,32 +46,46 @@ pub struct Extension<'a> {
 
 impl Extension<'_> {
     pub fn to_matches(self, family: Family) -> Vec<Match> {
-        let data = self.data;
-        let matches = match (self.name, self.revision) {
-            (b"comment", _) => Some(vec![Match::Comment(bytes::text(data))]),
-            (b"tcp", _) => tcp(data),
-            (b"udp", _) => data.u8_at(8).and_then(|inverted| ports(data, inverted)),
-            (b"sctp", _) => sctp(data),
-            (b"multiport", 1) => multiport(data),
-            (b"addrtype", _) => address_type(data, self.revision),
-            (b"iprange", 1) => address_range(data, family),
-            (b"state", _) => data.u32_at(0).map(|states| vec![Match::Fixed(states & STATE_NEW != 0)]),
-            (b"conntrack", 2 | 3) => connection_state(data),
-            (b"nfacct", _) => Some(vec![Match::Fixed(true)]),
-            (b"set", _) => Some(vec![Match::IpSet]),
-            _ => None,
-        };
-        matches.unwrap_or_else(|| vec![Match::Unknown(format!("-m {}", bytes::text(self.name)))])
+        xt_matches::decode(self.name, self.revision, self.data, family)
+            .unwrap_or_else(|| vec![Match::unknown(format!("-m {}", bytes::text(self.name)))])
     }
 
     pub fn to_action(self, family: Family) -> Action {
         let name = bytes::text(self.name);
         let action = match name.as_str() {
             "DNAT" | "REDIRECT" => self.translation(family),
-            passive if PASSIVE_TARGETS.contains(&passive) => Some(Action::Continue),
-            _ => None,
+            "REJECT" => {
+                let answers = if family == Family::IPv4 { IPV4_REJECTIONS } else { IPV6_REJECTIONS };
+                self.data.u32_at(0).and_then(|with| answers.get(with as usize).copied()).map(Action::Reject)
+            }
+            _ => PASSIVE_TARGETS.split(' ').any(|passive| passive == name).then_some(Action::Continue),
         };
         action.unwrap_or_else(|| Action::Opaque(format!("-j {name}")))
+    }
+
+    pub fn to_change(self) -> Option<Change> {
+        let word = |at: usize| self.data.u32_at(4 * at);
+        match (self.name, self.revision) {
+            (b"MARK", 2) => Some(Change::Mark { field: Field::Mark, keep: !word(1)?, take: 0, xor: word(0)? }),
+            (b"MARK" | b"HMARK", _) => Some(Change::UnknownMark(Field::Mark)),
+            (b"CONNMARK", _) => self.connection_mark(),
+            (b"NOTRACK", _) => Some(Change::NoTrack("NOTRACK")),
+            (b"CT", _) if self.data.u16_at(0)? & 2 != 0 => Some(Change::NoTrack("NOTRACK")),
+            (b"CT", _) if self.data.u16_at(0)? & 1 != 0 => Some(Change::NoTrack("CT --notrack")),
+            _ => None,
+        }
+    }
+
+    /// Three masks, from revision 2 a shift, and the mode: set, save or restore.
+    fn connection_mark(self) -> Option<Change> {
+        let [value, connection, packet] = [self.data.u32_at(0)?, self.data.u32_at(4)?, self.data.u32_at(8)?];
+        let [_, shift, mode] = if self.revision < 2 { [0, 0, self.data.u8_at(12)?] } else { self.data.array_at(12)? };
+        let (field, keep, take, xor) = match mode {
+            0 => (Field::ConnectionMark, !connection, 0, value),
+            1 => (Field::ConnectionMark, !connection, packet, 0),
+            _ => (Field::Mark, !packet, connection, 0),
+        };
+        Some(if shift == 0 { Change::Mark { field, keep, take, xor } } else { Change::UnknownMark(field) })
     }
 
     /// `nf_nat_ipv4_multi_range_compat` in IPv4's revision 0, otherwise `nf_nat_range`.
@@ -73,91 +98,4 @@ impl Extension<'_> {
             port: Some(self.data.be16_at(port_at)?).filter(|_| flags & NAT_MAPS_PORT != 0),
         })
     }
-}
-
-/// The source and destination port ranges that `xt_tcp` and `xt_udp` begin with.
-fn ports(data: &[u8], inverted: u8) -> Option<Vec<Match>> {
-    let mut matches = vec![Match::between(Field::Port, data.u16_at(4)?, data.u16_at(6)?, inverted & 2 != 0)];
-    if (data.u16_at(0)?, data.u16_at(2)?) != (0, u16::MAX) || inverted & 1 != 0 {
-        matches.push(source_port());
-    }
-    Some(matches)
-}
-
-fn source_port() -> Match {
-    Match::Unknown("the client's port".into())
-}
-
-fn tcp(data: &[u8]) -> Option<Vec<Match>> {
-    let [option, flag_mask, flags, inverted] = data.array_at(8)?;
-    let mut matches = ports(data, inverted)?;
-    if flag_mask != 0 {
-        matches.push(Match::Fixed((TCP_SYN & flag_mask == flags) != (inverted & 4 != 0)));
-    }
-    if option != 0 {
-        matches.push(Match::Unknown("a TCP option".into()));
-    }
-    Some(matches)
-}
-
-fn sctp(data: &[u8]) -> Option<Vec<Match>> {
-    const DESTINATION_PORTS: u32 = 2;
-    let (tested, inverted) = (data.u32_at(284)?, data.u32_at(288)?);
-    let mut matches = Vec::new();
-    if tested & DESTINATION_PORTS != 0 {
-        matches.push(Match::between(Field::Port, data.u16_at(0)?, data.u16_at(2)?, inverted & DESTINATION_PORTS != 0));
-    }
-    if tested & !DESTINATION_PORTS != 0 {
-        matches.push(Match::Unknown("the client's port or SCTP chunks".into()));
-    }
-    Some(matches)
-}
-
-fn multiport(data: &[u8]) -> Option<Vec<Match>> {
-    const DESTINATION: u8 = 1;
-    let [direction, count] = data.array_at(0)?;
-    if direction != DESTINATION {
-        return Some(vec![source_port()]);
-    }
-    let (mut spans, mut slots) = (Vec::<Span>::new(), 0..usize::from(count.min(15)));
-    while let Some(slot) = slots.next() {
-        let last_slot = if data.u8_at(32 + slot)? == 0 { slot } else { slots.next()? };
-        spans.push((data.u16_at(2 + 2 * slot)?.into(), data.u16_at(2 + 2 * last_slot)?.into()));
-    }
-    Some(vec![Match::In { field: Field::Multiport, spans, negated: data.u8_at(47)? != 0 }])
-}
-
-fn address_type(data: &[u8], revision: u8) -> Option<Vec<Match>> {
-    let (source_types, destination_types, flags) = (data.u16_at(0)?, data.u16_at(2)?, data.u32_at(4)?);
-    let (not_source, not_destination) = match revision {
-        0 => (flags != 0, data.u32_at(8)? != 0),
-        // The other flags limit the test to one link.
-        _ if flags & !3 != 0 => return None,
-        _ => (flags & 1 != 0, flags & 2 != 0),
-    };
-    let is_local = destination_types & 1 << RTN_LOCAL != 0;
-    let mut matches = vec![Match::Fixed(destination_types == 0 || is_local != not_destination)];
-    if source_types != 0 {
-        let spans = (0..16).filter(|kind| source_types & 1 << kind != 0).map(|kind| (kind, kind)).collect();
-        matches.push(Match::In { field: Field::SourceType, spans, negated: not_source });
-    }
-    Some(matches)
-}
-
-fn address_range(data: &[u8], family: Family) -> Option<Vec<Match>> {
-    let flags = data.u8_at(64)?;
-    let bound = |offset| data.slice_at(offset, bytes::address_length(family)).map(number);
-    [(Field::Source, 0, 1), (Field::Destination, 32, 2)]
-        .into_iter()
-        .filter(|(.., bit)| flags & bit != 0)
-        .map(|(field, at, bit)| Some(Match::between(field, bound(at)?, bound(at + 16)?, flags & bit << 4 != 0)))
-        .collect()
-}
-
-fn connection_state(data: &[u8]) -> Option<Vec<Match>> {
-    const STATE: u16 = 1;
-    const SPELT_AS_STATE: u16 = 1 << 13;
-    let (tested, inverted, states) = (data.u16_at(146)?, data.u16_at(148)?, u32::from(data.u16_at(150)?));
-    (tested & !SPELT_AS_STATE == STATE)
-        .then(|| vec![Match::Fixed((states & STATE_NEW != 0) != (inverted & STATE != 0))])
 }

@@ -11,6 +11,7 @@ use crate::source::{SourceError, source_entry};
 pub const MAX_BYTES: usize = 128 * 1024;
 const MAX_SANDBOX_BYTES: usize = 88 * 1024;
 const MAX_LINK_BYTES: usize = 16 * 1024;
+const MAX_PATH_BYTES: usize = 16 * 1024;
 const MAX_UNDECODED: usize = 8;
 /// Bytes for the brackets and keys of lists that are empty while the rest is measured.
 const SLACK: usize = 64;
@@ -27,6 +28,7 @@ pub fn cap(mut scan: Scan, requested: &[Port]) -> Scan {
         rule.port.is_some() || for_any_port <= MAX_UNDECODED
     });
     drop_oversized_lists(&mut scan);
+    drop_oversized_paths(&mut scan);
 
     let mut bytes_left = MAX_BYTES.saturating_sub(size(&only(scan.clone(), &HashSet::new())) + SLACK);
     let mut ports: Vec<_> = costs(&scan, requested).into_iter().collect();
@@ -62,6 +64,19 @@ fn drop_oversized_lists(scan: &mut Scan) {
     }
 }
 
+fn drop_oversized_paths(scan: &mut Scan) {
+    let Some(paths) = &mut scan.paths else { return };
+    // Pods that are left out count as not read.
+    let mut room = MAX_PATH_BYTES;
+    paths.pods.retain(|pod| room.checked_sub(size(pod)).map(|left| room = left).is_some());
+    let blocks: Vec<_> = paths.blocked.iter().map(|blocked| (&blocked.block, &blocked.addresses)).collect();
+    if size(&blocks) > MAX_PATH_BYTES {
+        let reason =
+            "the firewall closes ports with more rules than fit in a report; run `portdrift check --node` on it";
+        (paths.unread, paths.blocked) = (Some(reason.into()), Vec::new());
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Priority {
     Requested,
@@ -94,6 +109,14 @@ fn costs(scan: &Scan, requested: &[Port]) -> BTreeMap<Port, Cost> {
     for (port, rule) in scan.undecoded.iter().filter_map(|rule| Some((rule.port?, rule))) {
         charge(port, Priority::Other, size(rule));
     }
+    if let Some(paths) = &scan.paths {
+        let listed = paths.blocked.iter().flat_map(|blocked| &blocked.ports).chain(&paths.full_queues);
+        listed.for_each(|port| charge(*port, Priority::Other, size(port)));
+        paths
+            .captures
+            .iter()
+            .for_each(|capture| charge(capture.port, Priority::Other, size(capture) + r#","captures":[]"#.len()));
+    }
     costs
 }
 
@@ -104,6 +127,11 @@ fn only(mut scan: Scan, kept: &HashSet<Port>) -> Scan {
     scan.undecoded.retain(|rule| rule.port.is_none_or(|port| kept.contains(&port)));
     for sandbox in &mut scan.sandboxes {
         sandbox.ports.retain(|declared| kept.contains(&declared.port));
+    }
+    if let Some(paths) = &mut scan.paths {
+        paths.blocked.iter_mut().for_each(|blocked| blocked.ports.retain(|port| kept.contains(port)));
+        paths.captures.retain(|capture| kept.contains(&capture.port));
+        paths.full_queues.retain(|port| kept.contains(port));
     }
     scan.listeners.shrink_to_fit();
     scan

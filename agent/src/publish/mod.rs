@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 pub use self::alive::check_alive;
 use self::{
-    status::Answer,
+    status::{Answer, LastTrace},
     store::{Store, Stored},
 };
 use crate::{Error, ScanOptions, Scanner, scanner::ScanPlan, throttle::Freshness};
@@ -95,6 +95,7 @@ struct Publisher {
     /// The request that `answer` is for.
     answered: Option<(Option<String>, i64)>,
     answer: Answer,
+    trace: LastTrace,
     written: Option<Written>,
     sources: Vec<Source>,
 }
@@ -113,6 +114,7 @@ impl Publisher {
             stored: None,
             answered: None,
             answer: Answer::default(),
+            trace: LastTrace::default(),
             written: None,
             sources: Vec::new(),
         }
@@ -128,8 +130,11 @@ impl Publisher {
         let is_new_request = self.answered.as_ref() != Some(&request);
         let (freshness, inspect) =
             if is_new_request { (Freshness::Exact, &requested[..]) } else { (Freshness::Routine, &[][..]) };
-        let mut scan =
-            self.scanner.scan_with_plan(ScanPlan { freshness, inspect, clients_only_on: Some(&requested) }).await;
+        // A trace stays in the spec when other requests come.
+        let trace = stored.requested_trace().filter(|trace| is_new_request && self.trace.is_new(trace));
+        let plan = ScanPlan { freshness, inspect, clients_only_on: Some(&requested), trace: trace.as_ref() };
+        let mut scan = self.scanner.scan_with_plan(plan).await;
+        self.trace.keep_in(&mut scan, Instant::now().into_std());
         if is_new_request {
             (self.answer, self.answered, self.written) = (Answer::new(&scan), Some(request.clone()), None);
         }

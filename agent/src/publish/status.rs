@@ -1,8 +1,11 @@
 //! Turns scans into the status to write, and says which differences are worth a write. No I/O.
 
+use std::time::{Duration, Instant};
+
 use jiff::Timestamp;
 use portdrift_model::{
     Inspection, Mapping, Port, PortReportStatus, REPORT_FORMAT, Scan, Socket, Source, SourceName, SourceState,
+    TraceRequest, TracedPath,
 };
 
 use super::cap::cap;
@@ -38,6 +41,25 @@ impl Answer {
     }
 }
 
+/// The answer to the last trace. Its asker may read the report only after a later write.
+#[derive(Default)]
+pub struct LastTrace(Option<(Box<TracedPath>, Instant)>);
+
+impl LastTrace {
+    const LIFETIME: Duration = Duration::from_secs(60);
+
+    pub fn is_new(&self, request: &TraceRequest) -> bool {
+        self.0.as_ref().is_none_or(|(answer, _)| answer.id != request.id)
+    }
+
+    /// Takes the answer that `scan` has, or else gives it the last one.
+    pub fn keep_in(&mut self, scan: &mut Scan, now: Instant) {
+        let Some(paths) = &mut scan.paths else { return };
+        self.0 = paths.traced.take().map(|answer| (answer, now)).or(self.0.take());
+        paths.traced = self.0.clone().filter(|(_, at)| now < *at + Self::LIFETIME).map(|(answer, _)| answer);
+    }
+}
+
 fn port_state(scan: &Scan, port: Port) -> PortState {
     let listeners = scan.listeners.iter().filter(|socket| socket.port == port);
     (listeners.cloned().collect(), scan.mappings.iter().filter(|mapping| mapping.port == port).cloned().collect())
@@ -64,6 +86,8 @@ pub fn significant_part(scan: &Scan, requested: &[Port]) -> Scan {
     part.listeners.retain(|socket| {
         claimed.contains(&socket.port) || !looks_like_client(socket.port, socket.state, scan.ephemeral.as_ref())
     });
+    // The request for a trace brings a write of its own, and the end of the answer needs none.
+    part.paths.iter_mut().for_each(|paths| paths.traced = None);
     cap(part, requested)
 }
 

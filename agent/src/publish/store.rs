@@ -9,7 +9,7 @@ use kube::{
     api::{ObjectMeta, PartialObjectMeta, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
-use portdrift_model::{Port, PortReport, PortReportSpec, PortReportStatus};
+use portdrift_model::{Port, PortReport, PortReportSpec, PortReportStatus, TraceRequest};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -31,6 +31,10 @@ impl Stored {
     /// Identifies a scan request, even if the report was created again.
     pub fn request_id(&self) -> (Option<String>, i64) {
         (self.metadata.uid.clone(), self.metadata.generation.unwrap_or(0))
+    }
+
+    pub fn requested_trace(&self) -> Option<TraceRequest> {
+        TraceRequest::deserialize(&self.spec["scanRequest"]["trace"]).ok()
     }
 
     /// The ports in question, without any that this release cannot read.

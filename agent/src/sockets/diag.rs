@@ -40,6 +40,8 @@ pub struct RawSocket {
     pub inode: u32,
     /// The id of the v2 cgroup that it was made in.
     pub cgroup: Option<u64>,
+    /// It is a TCP listener whose accept queue is full.
+    pub is_full: bool,
 }
 
 /// The kernel's states that count as `state`, one bit each.
@@ -89,9 +91,12 @@ pub fn decode(message: &[u8], protocol: Protocol, state: SocketState) -> Option<
     };
     let v6_only = attributes.get(INET_DIAG_SKV6ONLY).is_some_and(|flag| flag != [0]);
     let cgroup = attributes.get(INET_DIAG_CGROUP_ID).and_then(|id| id.array_at(0)).map(u64::from_ne_bytes);
+    // A listener has its queue's length and limit in the place of its buffers.
+    let is_full =
+        (protocol, state) == (Protocol::Tcp, SocketState::Listening) && message.u32_at(56)? > message.u32_at(60)?;
     let socket = |address: IpAddr| {
         let dual_stack = address == Family::IPv6.wildcard() && !v6_only;
-        RawSocket { port, address: address.to_canonical(), dual_stack, state, link, inode, cgroup }
+        RawSocket { port, address: address.to_canonical(), dual_stack, state, link, inode, cgroup, is_full }
     };
     Some(addresses.into_iter().map(socket).collect())
 }

@@ -4,7 +4,7 @@ pub mod cgroup;
 pub mod diag;
 mod gaps;
 mod owners;
-mod proc_net;
+pub mod proc_net;
 mod services;
 #[cfg(test)]
 mod tests;

@@ -16,15 +16,19 @@ use super::diag::{self, RawSocket};
 type Row = (u32, u16, u32, Vec<IpAddr>);
 type Parser = fn(&str) -> Option<Row>;
 
-/// The sockets of `protocol` in `state`, on one local port or on all.
-pub fn dump(protocol: Protocol, state: SocketState, port: Option<u16>) -> io::Result<Vec<RawSocket>> {
-    let (tables, parse): (&[&str], Parser) = match (protocol, state) {
+/// The files that list the sockets of `protocol` in `state`, and the parser of their lines.
+pub fn tables(protocol: Protocol, state: SocketState) -> (&'static [&'static str], Parser) {
+    match (protocol, state) {
         (Protocol::Tcp, _) => (&["tcp", "tcp6"], inet_row),
         (Protocol::Udp, _) => (&["udp", "udp6"], inet_row),
         (Protocol::Sctp, SocketState::Connected) => (&["sctp/assocs"], association_row),
         (Protocol::Sctp, _) => (&["sctp/eps"], endpoint_row),
-    };
-    let mut sockets = Vec::new();
+    }
+}
+
+/// The sockets of `protocol` in `state`, on one local port or on all.
+pub fn dump(protocol: Protocol, state: SocketState, port: Option<u16>) -> io::Result<Vec<RawSocket>> {
+    let ((tables, parse), mut sockets) = (tables(protocol, state), Vec::new());
     for table in tables {
         let file = match File::open(format!("/proc/thread-self/net/{table}")) {
             // IPv6 is turned off.
@@ -44,6 +48,7 @@ pub fn dump(protocol: Protocol, state: SocketState, port: Option<u16>) -> io::Re
                     link: 0,
                     inode,
                     cgroup: None,
+                    is_full: false,
                 }));
             } else if !is_in_state && (protocol, state) == (Protocol::Tcp, SocketState::Listening) {
                 // Listeners come first, and the rest is every connection of the machine.
@@ -64,6 +69,11 @@ fn inet_row(line: &str) -> Option<Row> {
     let address = v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?;
     let (state, port) = (u32::from_str_radix(columns.get(3)?, 16).ok()?, u16::from_str_radix(port, 16).ok()?);
     Some((state, port, columns.get(9)?.parse().ok()?, vec![address]))
+}
+
+/// For a TCP listener, how many connections wait to be accepted.
+pub fn receive_queue(line: &str) -> Option<u32> {
+    u32::from_str_radix(line.split_whitespace().nth(4)?.split_once(':')?.1, 16).ok()
 }
 
 /// `ENDPT SOCK STY SST HBKT LPORT UID INODE LADDRS`

@@ -147,7 +147,8 @@ impl Entry {
         let nodes = self.scopes.keys().filter_map(Scope::node).count();
         let mut reach = self.candidate.reach;
         // A finding about a workload's port is one for all its nodes, with a pod on each.
-        (reach.pods, reach.nodes) = (reach.pods.max(self.scopes.len()), reach.nodes.max(nodes));
+        let pods = if self.candidate.finding.pod.is_none() { 0 } else { self.scopes.len() };
+        (reach.pods, reach.nodes) = (reach.pods.max(pods), reach.nodes.max(nodes));
         let workloads = self.scopes.keys().chain([&self.last_scope]).filter_map(Scope::workload).cloned().collect();
         Listed { finding: self.finding(), cause: self.candidate.cause.clone(), reach, workloads }
     }

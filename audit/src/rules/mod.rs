@@ -10,7 +10,9 @@ mod leaked_mapping;
 mod listener_shadowed;
 mod missing_mapping;
 mod node_annotation_stale;
+mod nothing_listening;
 mod orphan_sandbox;
+mod port_blocked;
 mod port_claimed_twice;
 mod port_squatted;
 mod port_wait;
@@ -21,6 +23,7 @@ mod scheduler_stale_cache;
 mod scheduler_stale_ports;
 mod stale_scheduler;
 mod stale_udp_flow;
+mod traffic_captured;
 mod undeclared_port;
 
 use jiff::Timestamp;
@@ -65,5 +68,8 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         Kind::KubeletSilent => &[Rule::Node(kubelet_silent::check)],
         Kind::UndeclaredPort => &[Rule::Scan(undeclared_port::check)],
         Kind::EphemeralOverlap => &[Rule::Scan(ephemeral_overlap::check)],
+        Kind::PortBlocked => &[Rule::Scan(port_blocked::check)],
+        Kind::NothingListening => &[Rule::Scan(nothing_listening::check)],
+        Kind::TrafficCaptured => &[Rule::Scan(traffic_captured::check)],
     }
 }

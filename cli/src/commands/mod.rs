@@ -4,4 +4,5 @@ pub mod check;
 pub mod daemons;
 pub mod simple;
 pub mod snapshot;
+pub mod trace;
 pub mod why;

@@ -6,6 +6,7 @@ pub mod ports;
 mod progress;
 #[cfg(target_os = "linux")]
 pub mod scan;
+pub mod trace;
 pub mod why;
 
 use std::io::{self, Write};

@@ -18,12 +18,13 @@ pub fn render(ports: &Ports, page: &mut Page) {
                 scheduler,
                 runtime,
                 kernel,
+                holding.reachable.iter().map(ToString::to_string).chain(holding.obstacle.clone()).collect(),
             ]
         })
     });
     match ports.ports.iter().all(|used| used.holders.is_empty()) {
         true => page.line("No holder was found."),
-        false => page.table(["PORT", "NODES", "HOLDER", "API", "SCHEDULER", "RUNTIME", "KERNEL"], rows),
+        false => page.table(["PORT", "NODES", "HOLDER", "API", "SCHEDULER", "RUNTIME", "KERNEL", "REACHABLE"], rows),
     }
     for (port, free) in ports.ports.iter().filter_map(|used| Some((used.port, used.free_on.as_ref()?))) {
         page.line(match free.len() {

@@ -1,9 +1,9 @@
 //! One machine's listeners, mappings and sources.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use portdrift_audit::words::short_id;
-use portdrift_model::{Mapping, Origin, Process, Scan};
+use portdrift_audit::{reachable, words::short_id};
+use portdrift_model::{Mapping, Origin, Port, Process, Scan, SourceState, ports::Reachable};
 
 use super::page::{BOLD, Page};
 
@@ -21,14 +21,16 @@ pub fn render(scan: &Scan, page: &mut Page) {
                     .map_or_else(|| "unknown".to_owned(), |process| format!("{} (pid {})", process.name, process.pid)),
             ],
             process.and_then(|process| home(scan, process)).into_iter().collect(),
+            reach(scan, if socket.dual_stack { [0; 4].into() } else { socket.address }, socket.port),
         ]
     });
-    page.table(["PORT", "ADDRESS", "STATE", "PROCESS", "BELONGS TO"], listeners);
+    page.table(["PORT", "ADDRESS", "STATE", "PROCESS", "BELONGS TO", "REACHABLE"], listeners);
 
     page.line("");
     page.styled(BOLD, "Mappings").line("");
     let mappings = scan.mappings.iter().map(|mapping| {
-        let reached = [mapping.prerouting.map(|_| "outside"), mapping.output.map(|_| "node")]
+        let is_open = reachable(scan, mapping.address, mapping.port).0 != Reachable::No;
+        let reached = [mapping.prerouting.filter(|_| is_open).map(|_| "outside"), mapping.output.map(|_| "node")]
             .into_iter()
             .flatten()
             .collect::<Vec<_>>();
@@ -39,9 +41,10 @@ pub fn render(scan: &Scan, page: &mut Page) {
             vec![purpose(scan, mapping)],
             vec![if reached.is_empty() { "nowhere".to_owned() } else { reached.join(", ") }],
             vec![format!("{} {}", mapping.datapath, mapping.location)],
+            reach(scan, mapping.address, mapping.port),
         ]
     });
-    page.table(["PORT", "ADDRESS", "TARGET", "FOR", "REACHED FROM", "RULE"], mappings);
+    page.table(["PORT", "ADDRESS", "TARGET", "FOR", "REACHED FROM", "RULE", "REACHABLE"], mappings);
     for rule in &scan.undecoded {
         page.line(format!("Not understood, in {}: {}", rule.datapath, rule.detail));
     }
@@ -51,7 +54,15 @@ pub fn render(scan: &Scan, page: &mut Page) {
     let sources = scan.sources.iter().map(|source| {
         [vec![source.name.to_string()], vec![source.state.to_string()], source.reason.iter().cloned().collect()]
     });
-    page.table(["SOURCE", "STATE", "REASON"], sources);
+    let unread = scan.paths.as_ref().and_then(|paths| paths.unread.clone());
+    let state = if unread.is_some() { SourceState::Failed } else { SourceState::Ok };
+    let firewall = [vec!["firewall".to_owned()], vec![state.to_string()], unread.into_iter().collect()];
+    page.table(["SOURCE", "STATE", "REASON"], sources.chain([firewall]));
+}
+
+fn reach(scan: &Scan, address: IpAddr, port: Port) -> Vec<String> {
+    let (state, obstacle) = reachable(scan, address, port);
+    [state.to_string()].into_iter().chain(obstacle).collect()
 }
 
 fn home(scan: &Scan, process: &Process) -> Option<String> {

@@ -23,6 +23,8 @@ pub struct ServiceSpec {
     pub external_ips: Vec<String>,
     #[serde(rename = "clusterIPs")]
     pub cluster_ips: Vec<String>,
+    #[serde(rename = "externalTrafficPolicy")]
+    pub external_traffic_policy: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

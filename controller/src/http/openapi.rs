@@ -1,6 +1,6 @@
 //! `/openapi.json`, with schemas generated from the types that the routes serialise.
 
-use portdrift_model::{Kind, Severity, drift::Drift, ports::Ports, why::Why};
+use portdrift_model::{Kind, Severity, drift::Drift, ports::Ports, trace::Trace, why::Why};
 use schemars::{Schema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
@@ -36,10 +36,17 @@ pub(super) fn document() -> Value {
         query("offset", "The `next` of the page before.", json!({"type": "integer", "minimum": 0})),
     ];
     let one_port = [query("port", "Show this port pod by pod, and where it is free.", port)];
+    let client = query(
+        "client",
+        "The address that connects. By default, any from outside the cluster.",
+        json!({"type": "string"}),
+    );
+    let connection = [in_path("node"), in_path("port"), client];
     let paths = json!({
         "/drift": operation("drift", "What is wrong now, what ended recently, and what is not covered.", &drift, schemas.subschema_for::<Drift>()),
         "/ports": operation("ports", "Who holds which host port.", &one_port, schemas.subschema_for::<Ports>()),
         "/why/{namespace}/{pod}": operation("why", "Each node's verdict on a pod.", &[in_path("namespace"), in_path("pod")], schemas.subschema_for::<Why>()),
+        "/trace/{node}/{port}": operation("trace", "The way of a new connection to a node's port.", &connection, schemas.subschema_for::<Trace>()),
     });
     let mut definitions = schemas.take_definitions(true);
     definitions.insert(
@@ -60,7 +67,7 @@ fn operation(id: &str, summary: &str, parameters: &[Value], document: Schema) ->
     let responses = json!({
         "200": response("The document.", document.into()),
         "400": error("A parameter is wrong."),
-        "404": error("There is no such pod."),
+        "404": error("There is no such pod or node."),
         "503": error("The controller has not synced, or is too busy."),
     });
     json!({"get": {"operationId": id, "summary": summary, "parameters": parameters, "responses": responses}})

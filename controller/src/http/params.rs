@@ -1,9 +1,9 @@
 //! Reads query strings. A bad parameter gets a message that names it.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, net::IpAddr, str::FromStr};
 
 use portdrift_audit::DriftQuery;
-use portdrift_model::{Kind, PortPattern, Severity};
+use portdrift_model::{Kind, Port, PortPattern, Severity};
 use strum::VariantArray;
 
 pub(super) const DEFAULT_LIMIT: usize = 500;
@@ -46,6 +46,19 @@ pub(super) fn ports(params: &[(String, String)]) -> Result<Option<PortPattern>, 
         "port" => value.parse().map(Some).map_err(|cause| format!("parameter port: {cause}")),
         _ => Err(format!("parameter {name} is not known; use port")),
     })
+}
+
+/// The port and the client of a trace.
+pub(super) fn trace(port: &str, params: &[(String, String)]) -> Result<(Port, Option<IpAddr>), String> {
+    let PortPattern { number, protocol } = port.parse().map_err(|cause| format!("parameter port: {cause}"))?;
+    let mut given = params.iter().filter(|(_, value)| !value.is_empty());
+    let client = given.try_fold(None, |_, (name, value)| match name.as_str() {
+        "client" => {
+            value.trim().parse().map(Some).map_err(|_| format!("parameter client: {value:?} is not an IP address"))
+        }
+        _ => Err(format!("parameter {name} is not known; use client")),
+    })?;
+    Ok((Port { number, protocol: protocol.unwrap_or_default() }, client))
 }
 
 fn one_of<T: FromStr + VariantArray + Display>(value: &str) -> Result<T, String> {

@@ -10,10 +10,14 @@ use axum::{
     routing::get,
 };
 use jiff::Timestamp;
-use portdrift_audit::{AuditResult, cluster_gaps};
+use portdrift_audit::{
+    AuditResult, cluster_gaps,
+    trace::{Connection, TraceError},
+};
+use portdrift_client::request_traces;
 use portdrift_cluster::Cluster;
 use portdrift_model::PodRef;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{openapi, params};
 use crate::{context::Context, published::Published};
@@ -30,6 +34,8 @@ const PAGE: &[(&str, &str, &str)] = &[
 
 /// `/ports` and `/why` read every node, so they take turns and leave the audit its share.
 static WHOLE_CLUSTER_READS: Semaphore = Semaphore::const_new(1);
+/// Each trace makes agents scan, and anyone who reaches this port may ask for one.
+static TRACES: Semaphore = Semaphore::const_new(2);
 const TURN_TIME: Duration = Duration::from_secs(10);
 
 type Params = Query<Vec<(String, String)>>;
@@ -53,6 +59,8 @@ pub(super) fn public(context: Context) -> Router {
     page.route("/drift", get(drift))
         .route("/ports", get(ports))
         .route("/why/{namespace}/{pod}", get(why))
+        // A port can have a slash: 53/UDP.
+        .route("/trace/{node}/{*port}", get(trace))
         .route("/openapi.json", get(async || Json(openapi::document())))
         .fallback(async || Problem(StatusCode::NOT_FOUND, "no such path; /openapi.json lists them".to_owned()))
         .layer(axum::middleware::map_response(async |mut response: Response| {
@@ -115,13 +123,36 @@ async fn why(
     read_whole_cluster(&context, explain).await
 }
 
+async fn trace(
+    State(context): State<Context>,
+    Path((host, port)): Path<(String, String)>,
+    Query(params): Params,
+) -> Result<Response, Problem> {
+    let (port, client) = params::trace(&port, &params).map_err(bad_request)?;
+    synced(&context).await?;
+    let connection = Connection::to(&*context.cluster.read().await, &host, port, client).map_err(|error| {
+        let is_missing = matches!(error, TraceError::NoSuchNode { .. });
+        Problem(if is_missing { StatusCode::NOT_FOUND } else { StatusCode::BAD_REQUEST }, error.to_string())
+    })?;
+    let _turn = take_turn(&TRACES).await?;
+    let answers = request_traces(&context.api, &context.cluster, std::slice::from_ref(&connection)).await;
+    let follow = move |cluster: &Cluster, _: &AuditResult| {
+        Json(portdrift_audit::trace::trace(cluster, &connection, &answers, Timestamp::now())).into_response()
+    };
+    read_whole_cluster(&context, follow).await
+}
+
+async fn take_turn(turns: &'static Semaphore) -> Result<SemaphorePermit<'static>, Problem> {
+    let turn = tokio::time::timeout(TURN_TIME, turns.acquire()).await.ok().and_then(Result::ok);
+    turn.ok_or_else(|| Problem(StatusCode::SERVICE_UNAVAILABLE, "too many requests are waiting; try again".to_owned()))
+}
+
 async fn read_whole_cluster(
     context: &Context,
     answer: impl FnOnce(&Cluster, &AuditResult) -> Response + Send + 'static,
 ) -> Result<Response, Problem> {
     synced(context).await?;
-    let busy = || Problem(StatusCode::SERVICE_UNAVAILABLE, "too many requests are waiting; try again".to_owned());
-    let turn = tokio::time::timeout(TURN_TIME, WHOLE_CLUSTER_READS.acquire()).await.map_err(|_| busy())?;
+    let turn = take_turn(&WHOLE_CLUSTER_READS).await?;
     let cluster = context.cluster.clone().read_owned().await;
     let audit = context.published().map(|published| published.result).unwrap_or_default();
     let work = tokio::task::spawn_blocking(move || (answer(&cluster, &audit), turn).0);

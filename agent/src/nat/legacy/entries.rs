@@ -14,6 +14,7 @@ use crate::{
 };
 
 const EXTENSION_HEADER: usize = 32;
+const VERDICT_DROP: i32 = -1;
 const VERDICT_ACCEPT: i32 = -2;
 const VERDICT_RETURN: i32 = -5;
 
@@ -36,6 +37,8 @@ pub struct Entries<'a> {
     /// Each chain's name and the offset of its first rule, in the table's order.
     chains: Vec<(usize, &'a [u8])>,
     by_name: HashMap<&'a [u8], usize>,
+    /// The offsets of the built-in chains, whose last entry is their policy.
+    builtin: Vec<usize>,
 }
 
 impl<'a> Entries<'a> {
@@ -43,7 +46,8 @@ impl<'a> Entries<'a> {
     pub fn index(family: Family, bytes: &'a [u8], builtin: &[(usize, &'static str)]) -> Option<Self> {
         let layout = if family == Family::IPv4 { IPV4 } else { IPV6 };
         let chains = builtin.iter().map(|&(offset, name)| (offset, name.as_bytes())).collect();
-        let mut table = Self { family, layout, bytes, chains, by_name: HashMap::new() };
+        let builtin = builtin.iter().map(|&(offset, _)| offset).collect();
+        let mut table = Self { family, layout, bytes, chains, by_name: HashMap::new(), builtin };
         let mut offset = 0;
         while offset < bytes.len() {
             let (entry, target) = table.entry(offset)?;
@@ -65,7 +69,20 @@ impl<'a> Entries<'a> {
         Some((entry, target))
     }
 
+    pub fn policy(&self, chain: &str) -> Option<Action> {
+        let mut last = None;
+        self.read_entries(*self.by_name.get(chain.as_bytes())?, &mut |rule| last = Some(rule.action))?;
+        last
+    }
+
     fn read_chain(&self, at: usize, each: &mut dyn FnMut(Rule)) -> Option<()> {
+        let mut held = None;
+        self.read_entries(at, &mut |rule| held.replace(rule).into_iter().for_each(&mut *each))?;
+        held.filter(|_| !self.builtin.contains(&self.chains[at].0)).into_iter().for_each(each);
+        Some(())
+    }
+
+    fn read_entries(&self, at: usize, each: &mut dyn FnMut(Rule)) -> Option<()> {
         let mut offset = self.chains.get(at)?.0;
         while offset < self.chains.get(at + 1).map_or(self.bytes.len(), |next| next.0) {
             let (entry, target) = self.entry(offset)?;
@@ -73,6 +90,7 @@ impl<'a> Entries<'a> {
             if target.name != b"ERROR" {
                 each(Rule {
                     matches: self.matches(entry)?,
+                    changes: target.to_change().into_iter().collect(),
                     action: self.action(entry, target, offset)?,
                     ..Rule::default()
                 });
@@ -100,9 +118,9 @@ impl<'a> Entries<'a> {
             0 => {}
             protocol => matches.push(Match::between(Field::Protocol, protocol, protocol, inverted & 0x40 != 0)),
         }
-        // `-f` takes only the later fragments of a packet, which NAT never sees.
+        // `-f` takes only the later fragments of a packet, which carry no ports.
         if self.family == Family::IPv4 && entry.u8_at(self.layout.flags)? & 1 != 0 {
-            matches.push(Match::Fixed(inverted & 0x20 != 0));
+            matches.push(Match::Ordinary("-f", inverted & 0x20 != 0));
         }
         let mut rest = entry.get(self.layout.matches..entry.u16_at(self.layout.target_offset)?.into())?;
         while !rest.is_empty() {
@@ -120,7 +138,8 @@ impl<'a> Entries<'a> {
         Some(match target.data.u32_at(0)?.cast_signed() {
             VERDICT_ACCEPT => Action::Accept,
             VERDICT_RETURN => Action::Return,
-            ..0 => Action::Opaque("a drop".into()),
+            VERDICT_DROP => Action::Drop,
+            ..0 => Action::Opaque("a queue".into()),
             offset if offset as usize == next_offset => Action::Continue,
             offset => {
                 let at = self.chains.binary_search_by_key(&(offset as usize), |chain| chain.0).ok()?;

@@ -1,10 +1,11 @@
-//! The `nat` tables of legacy iptables, which the kernel hands over whole through `getsockopt`.
+//! The tables of legacy iptables, which the kernel hands over whole through `getsockopt`.
 
 pub mod entries;
 
 use std::{
     fs, io,
     os::fd::{AsRawFd, OwnedFd},
+    rc::Rc,
     time::Instant,
 };
 
@@ -13,15 +14,16 @@ use nix::{
     libc,
     sys::socket::{self, AddressFamily, SockFlag, SockType},
 };
-use portdrift_model::{Datapath, Family, Hook};
+use portdrift_model::{Datapath, Family, Port};
 
 use self::entries::Entries;
 use super::{
-    Translations,
+    Firewall, Translations,
     dialect::Table,
     mappings::find_mappings,
     packet::Node,
-    rule::{BaseChain, padded},
+    rule::{Action, BaseChain, ChainHook, padded},
+    ruleset::{TableRules, Wanted},
 };
 use crate::{
     bytes::{FAMILIES, Fields},
@@ -35,94 +37,145 @@ const SO_GET_ENTRIES: i32 = 65;
 const INFO_LENGTH: usize = 84;
 const NAME_LENGTH: usize = 32;
 const ENTRIES_HEADER: usize = 40;
-const NAT_PRIORITY: i32 = -100;
-/// The built-in chains of a `nat` table, by hook number.
-const BUILTIN: [(usize, &str); 4] = [(0, "PREROUTING"), (1, "INPUT"), (3, "OUTPUT"), (4, "POSTROUTING")];
+/// Each table and its priority.
+const TABLES: [(&str, i32); 5] = [("nat", -100), ("raw", -300), ("mangle", -150), ("filter", 0), ("security", 50)];
+/// The built-in chains, by hook number.
+const BUILTIN: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
-/// A table's family and its `ipt_getinfo`.
-type Info = (Family, Vec<u8>);
+/// One table that exists.
+#[derive(Clone, PartialEq)]
+struct Listed {
+    family: Family,
+    name: &'static str,
+    priority: i32,
+    /// An `ipt_getinfo`: the name, the hooks, their entries' offsets, and last the table's size.
+    info: Vec<u8>,
+}
 
-/// Reads both families' tables, and remembers their translations.
+/// The translations, if there is a `nat` table, and all rules.
+type Found = (Option<Translations>, Firewall);
+
+/// Reads both families' tables, and remembers what they hold.
 #[derive(Default)]
 pub struct Legacy {
     /// The tables have no generation, so a change that keeps their sizes shows only in a full read.
     throttle: Throttle,
-    last: Option<(Vec<Info>, Node, Translations)>,
+    last: Option<(Vec<Listed>, Node, Found)>,
 }
 
 impl Legacy {
-    pub fn read(&mut self, node: &Node, freshness: Freshness) -> SourceResult<Translations> {
-        netlink::consistently(|| self.read_once(node, freshness))
-            .map_err(|error| SourceError::failed("legacy iptables", &error, Access::NetAdmin))?
-            .ok_or_else(|| SourceError::Absent("legacy iptables has no nat table".into()))
+    /// `traced` is the port whose Service's endpoints are all wanted.
+    pub fn read(
+        &mut self,
+        node: &Node,
+        freshness: Freshness,
+        traced: Option<Port>,
+    ) -> (SourceResult<Translations>, Firewall) {
+        match netlink::consistently(|| self.read_once(node, freshness, traced)) {
+            Ok((translations, firewall)) => {
+                (translations.ok_or_else(|| SourceError::Absent("legacy iptables has no nat table".into())), firewall)
+            }
+            Err(error) => (Err(failure(&error)), Err(failure(&error))),
+        }
     }
 
-    fn read_once(&mut self, node: &Node, freshness: Freshness) -> io::Result<Option<Translations>> {
-        let mut infos = Vec::new();
-        for family in FAMILIES {
-            if has_nat_table(family)? {
-                infos.push((family, get_option(family, SO_GET_INFO, padded(b"nat", INFO_LENGTH, 0))?));
-            }
-        }
-        if infos.is_empty() {
-            return Ok(None);
-        }
-        if let Some((last_infos, last_node, found)) = &self.last
-            && (last_infos, last_node) == (&infos, node)
+    fn read_once(&mut self, node: &Node, freshness: Freshness, traced: Option<Port>) -> io::Result<Found> {
+        let tables = list_tables()?;
+        if let Some((last_tables, last_node, found)) = &self.last
+            && (last_tables, last_node) == (&tables, node)
             && !self.throttle.is_due(freshness)
         {
-            return Ok(Some(found.clone()));
+            return Ok(found.clone());
         }
-        let (started, mut found) = (Instant::now(), Translations::default());
-        for (family, info) in &infos {
-            found.extend(read_table(*family, info, node)?);
+        self.last = None;
+        let (started, mut wanted) = (Instant::now(), Wanted::new(node, traced));
+        let (mut translations, mut firewall) = (None::<Translations>, Ok(Vec::new()));
+        for listed in &tables {
+            let (block, builtin) = read_table(listed)?;
+            let (mut rules, mut entries) = open_block(listed.family, listed.name, &block[ENTRIES_HEADER..], &builtin)?;
+            rules.bases.iter_mut().for_each(|base| base.priority = listed.priority);
+            if listed.name == "nat" {
+                translations.get_or_insert_default().extend(find_mappings(&mut rules, &mut entries, node)?);
+            }
+            firewall = firewall.and_then(|mut all| {
+                rules.complete(&mut entries, &mut wanted).map_err(|error| failure(&error))?;
+                all.push(rules);
+                Ok(all)
+            });
         }
         self.throttle.record_read(started);
-        self.last = Some((infos, node.clone(), found.clone()));
-        Ok(Some(found))
+        Ok(self.last.insert((tables, node.clone(), (translations, firewall.map(Rc::from)))).2.clone())
     }
+}
+
+fn failure(error: &io::Error) -> SourceError {
+    SourceError::failed("legacy iptables", error, Access::NetAdmin)
 }
 
 /// Asking for a table that does not exist would create it.
-fn has_nat_table(family: Family) -> io::Result<bool> {
-    let list = if family == Family::IPv4 { "ip_tables_names" } else { "ip6_tables_names" };
-    match fs::read_to_string(format!("/proc/thread-self/net/{list}")) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-        names => Ok(names?.lines().any(|name| name == "nat")),
+fn list_tables() -> io::Result<Vec<Listed>> {
+    let mut tables = Vec::new();
+    for family in FAMILIES {
+        let list = if family == Family::IPv4 { "ip_tables_names" } else { "ip6_tables_names" };
+        let names = match fs::read_to_string(format!("/proc/thread-self/net/{list}")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            names => names?,
+        };
+        for (name, priority) in TABLES.into_iter().filter(|(name, _)| names.lines().any(|listed| listed == *name)) {
+            tables.push(Listed { family, name, priority, info: table_info(family, name)? });
+        }
     }
+    Ok(tables)
 }
 
-/// `info` is an `ipt_getinfo`: the name, the hooks, their entries' offsets, and last the table's size.
-fn read_table(family: Family, info: &[u8], node: &Node) -> io::Result<Translations> {
+fn table_info(family: Family, name: &str) -> io::Result<Vec<u8>> {
+    get_option(family, SO_GET_INFO, padded(name.as_bytes(), INFO_LENGTH, 0))
+}
+
+/// The offset and the name of a built-in chain.
+type Builtin = (usize, &'static str);
+
+/// The table's entries behind their header, and its built-in chains.
+fn read_table(Listed { family, name, info, .. }: &Listed) -> io::Result<(Vec<u8>, Vec<Builtin>)> {
     let word = |offset| info.u32_at(offset).ok_or_else(|| malformed("table header"));
-    let size = word(INFO_LENGTH - 4)?;
+    let (hooks, size) = (word(NAME_LENGTH)?, word(INFO_LENGTH - 4)?);
     let mut request = vec![0; ENTRIES_HEADER + size as usize];
-    request[..3].copy_from_slice(b"nat");
+    request[..name.len()].copy_from_slice(name.as_bytes());
     request[NAME_LENGTH..][..4].copy_from_slice(&size.to_ne_bytes());
-    let block = get_option(family, SO_GET_ENTRIES, request)?;
+    let block = get_option(*family, SO_GET_ENTRIES, request)?;
     // A table of the same size may have taken its place, with its chains at other offsets.
-    if get_option(family, SO_GET_INFO, padded(b"nat", INFO_LENGTH, 0))? != info {
+    if table_info(*family, name)? != *info {
         return Err(netlink::changed());
     }
-    let offset = |&(hook, name)| Ok((word(NAME_LENGTH + 4 + 4 * hook)? as usize, name));
-    let builtin = BUILTIN.iter().map(offset).collect::<io::Result<Vec<_>>>()?;
-    mappings_in_block(family, &block[ENTRIES_HEADER..], &builtin, node)
+    let present = BUILTIN.into_iter().enumerate().filter(|(hook, _)| hooks & 1 << hook != 0);
+    let builtin = present.map(|(hook, chain)| Ok((word(NAME_LENGTH + 4 + 4 * hook)? as usize, chain)));
+    Ok((block, builtin.collect::<io::Result<_>>()?))
 }
 
-/// The mappings in a table's entries.
-pub fn mappings_in_block(
+/// Indexes a table's entries, and finds its base chains and their policies.
+pub fn open_block<'a>(
     family: Family,
-    block: &[u8],
-    builtin: &[(usize, &'static str)],
-    node: &Node,
-) -> io::Result<Translations> {
-    let mut entries = Entries::index(family, block, builtin).ok_or_else(|| malformed("iptables table"))?;
-    let bases = [("PREROUTING", Hook::Prerouting), ("OUTPUT", Hook::Output)].map(|(name, hook)| BaseChain {
-        name: name.into(),
-        hook,
-        priority: NAT_PRIORITY,
-    });
-    find_mappings(&Table { datapath: Datapath::IptablesLegacy, family, name: "nat".into() }, &bases, &mut entries, node)
+    name: &str,
+    block: &'a [u8],
+    builtin: &[Builtin],
+) -> io::Result<(TableRules, Entries<'a>)> {
+    let entries = Entries::index(family, block, builtin).ok_or_else(|| malformed("iptables table"))?;
+    let mut bases = Vec::new();
+    for (chain, hook) in BUILTIN.into_iter().zip(ChainHook::ALL) {
+        if builtin.iter().any(|(_, present)| *present == chain) {
+            let drops = entries.policy(chain) == Some(Action::Drop);
+            bases.push(BaseChain {
+                name: chain.into(),
+                hook,
+                priority: 0,
+                is_nat: name == "nat",
+                drops,
+                links: vec![],
+            });
+        }
+    }
+    let table = Table { datapath: Datapath::IptablesLegacy, family, name: name.into() };
+    Ok((TableRules::new(table, if family == Family::IPv4 { "ip" } else { "ip6" }, bases), entries))
 }
 
 /// Passes `buffer` to the kernel, which reads the question from it and writes the answer over it.

@@ -7,13 +7,14 @@ use std::{io, rc::Rc};
 use portdrift_model::Family;
 
 use super::{
-    registers::{Registers, Value},
+    registers::{Registers, Value, host_order},
     sets::{self, Data, Element},
+    values,
 };
 use crate::{
     bytes::{self, Fields},
     nat::{
-        rule::{Action, Field, LINK_NAME_LENGTH, Match, RTN_LOCAL, Rule, STATE_NEW, TCP_SYN},
+        rule::{Action, Change, Doubt, Field, Match, Rule},
         xtables::Extension,
     },
     netlink::Attributes,
@@ -28,8 +29,8 @@ const NFTA_EXPR_DATA: u16 = 2;
 const MAX_VARIANTS: usize = 1_000_000;
 const MAX_LOOKUPS: usize = 128;
 
-/// Gives the elements of the set with a name.
-pub type Sets<'a> = &'a mut dyn FnMut(&str) -> io::Result<Rc<[Element]>>;
+/// Gives the elements of the set with a name, or `None` if there are too many.
+pub type Sets<'a> = &'a mut dyn FnMut(&str) -> io::Result<Option<Rc<[Element]>>>;
 
 /// Decodes the rule in `message` for packets of `family`. A lookup gives one rule for each element.
 pub fn decode(message: &[u8], family: Family, sets: Sets, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
@@ -40,7 +41,8 @@ pub fn decode(message: &[u8], family: Family, sets: Sets, each: &mut dyn FnMut(R
         rule.matches.extend(comment.clone().map(Match::Comment));
         each(Rule { handle, ..rule });
     };
-    let state = State { family, registers: Registers::default(), rule: Rule::default(), lookups: 0 };
+    let (registers, rule) = Default::default();
+    let state = State { family, registers, rule, lookups: 0, tests_before_change: None };
     Decoder { sets, finish: &mut finish, variants: 0 }.run(state, attributes.nested(NFTA_RULE_EXPRESSIONS))
 }
 
@@ -57,6 +59,7 @@ struct State {
     registers: Registers,
     rule: Rule,
     lookups: usize,
+    tests_before_change: Option<usize>,
 }
 
 impl Decoder<'_> {
@@ -73,6 +76,10 @@ impl Decoder<'_> {
                 state.give_up(format!("the expression {}", bytes::text(name)));
             }
         }
+        // Such a change is made whether or not the rest matches, which a `Rule` cannot say.
+        if state.tests_before_change.is_some_and(|before| before < state.rule.matches.len()) {
+            state.rule.matches.push(Match::unknown("a test after a change to the packet"));
+        }
         (self.finish)(state.rule);
         Ok(())
     }
@@ -81,7 +88,15 @@ impl Decoder<'_> {
     fn look_up(&mut self, mut state: State, arguments: Attributes, rest: Attributes) -> io::Result<()> {
         let (name, key) = (arguments.text(1).unwrap_or_default(), arguments.be32(2).unwrap_or(0));
         let (result, negated) = (arguments.be32(3), arguments.be32(5).unwrap_or(0) & 1 != 0);
-        let elements = (self.sets)(&name)?;
+        let Some(elements) = (self.sets)(&name)? else {
+            let is_of_clients = matches!(state.registers.load(key), Value::Field { field: Field::Source, .. });
+            let doubt = if is_of_clients { Doubt::Client } else { Doubt::NotModelled };
+            state.rule.matches.push(Match::Unknown(doubt, format!("the set {name}, which is too large to read")));
+            if result.is_some() {
+                state.rule.action = Action::Opaque(format!("the map {name}"));
+            }
+            return self.run(state, rest);
+        };
         state.lookups += 1;
         self.variants += elements.len() + 1;
         if self.variants > MAX_VARIANTS || state.lookups > MAX_LOOKUPS {
@@ -92,18 +107,24 @@ impl Decoder<'_> {
             let matches = state.registers.match_key(key, &element.first, last, state.family);
             matches
                 .filter(|matches| !matches.is_empty())
-                .unwrap_or_else(|| vec![Match::Unknown(format!("the set {name}"))])
+                .unwrap_or_else(|| vec![Match::unknown(format!("the set {name}"))])
         };
         if result.is_none() {
             let joined = join(elements.iter().map(|element| conditions(&state, element)), negated);
-            if let Some(test) = joined.or_else(|| negated.then(|| Match::Unknown(format!("the set {name}")))) {
+            if let Some(test) = joined.or_else(|| negated.then(|| Match::unknown(format!("the set {name}")))) {
+                state.rule.sets.extend((!name.starts_with("__")).then_some((state.rule.matches.len(), name.clone())));
                 state.rule.matches.push(test);
                 return self.run(state, rest);
             }
         }
-        for element in elements.iter() {
+        let picks_one = result.is_some() && matches!(state.registers.load(key), Value::Unknown(Doubt::Chance, _));
+        for (at, element) in elements.iter().enumerate() {
             let mut variant = state.clone();
-            variant.rule.matches.extend(conditions(&state, element));
+            variant.rule.is_element = true;
+            // What chance gives to no earlier element, it gives to the last.
+            if !picks_one || at + 1 < elements.len() {
+                variant.rule.matches.extend(conditions(&state, element));
+            }
             variant.rule.matches.extend(element.comment.clone().map(Match::Comment));
             if let Some((register, data)) = result.zip(element.data.clone()) {
                 // nft names the maps that are written inside a rule `__map0` and so on.
@@ -130,6 +151,7 @@ fn join(mut elements: impl Iterator<Item = Vec<Match>>, negated: bool) -> Option
         }
     })?;
     Some(match joined {
+        Match::Bits { field, mask, value, .. } => Match::Bits { field, mask, value, negated },
         Match::In { field, spans, .. } => Match::In { field, spans, negated },
         Match::Fixed(answer) => Match::Fixed(answer != negated),
         unknown => unknown,
@@ -140,28 +162,46 @@ impl State {
     /// `None` if the expression is not understood.
     fn apply(&mut self, name: &[u8], arguments: Attributes) -> Option<()> {
         match name {
-            b"counter" | b"log" | b"last" | b"notrack" | b"dynset" | b"dup" => {}
+            b"counter" | b"log" | b"last" | b"dup" | b"flow_offload" => {}
+            b"notrack" => self.change(Change::NoTrack("notrack")),
+            b"limit" | b"quota" | b"connlimit" => self.rule.matches.push(rate_limit()),
+            b"dynset" => self.rule.matches.extend(is_meter(arguments).then(rate_limit)),
+            // Quotas and limits on connections or on a rate. The other objects only count or label.
+            b"objref" => self.rule.matches.extend(matches!(arguments.be32(1), Some(2 | 4 | 5)).then(rate_limit)),
             // Without a destination register these write to the packet or its marks.
-            b"meta" | b"ct" if arguments.get(1).is_none() => {}
-            b"payload" if arguments.get(1).is_none() => self.rule.action = Action::Opaque("a header rewrite".into()),
-            b"payload" => self.registers.store(arguments.be32(1)?, self.payload(arguments)?)?,
-            b"meta" => self.registers.store(arguments.be32(1)?, self.meta(arguments.be32(2)?))?,
-            b"ct" => self.registers.store(arguments.be32(1)?, connection(arguments.be32(2)?))?,
-            b"fib" => self.registers.store(arguments.be32(1)?, route(arguments)?)?,
-            b"numgen" => self.registers.store(arguments.be32(1)?, Value::Unknown("chance"))?,
+            b"meta" if arguments.get(1).is_none() => {
+                self.set_mark((arguments.be32(2)? == values::META_MARK).then_some(Field::Mark), arguments.be32(3)?);
+            }
+            b"ct" if arguments.get(1).is_none() => {
+                let mark = (arguments.be32(2)? == values::CT_MARK).then_some(Field::ConnectionMark);
+                self.set_mark(mark, arguments.be32(4)?);
+            }
+            b"payload" if arguments.get(1).is_none() => {
+                if values::holds_address_or_port(arguments, self.family)? {
+                    self.rule.action = Action::Opaque("a header rewrite".into());
+                }
+            }
+            b"payload" => self.registers.store(arguments.be32(1)?, values::payload(arguments, self.family)?)?,
+            b"meta" => self.registers.store(arguments.be32(1)?, values::meta(arguments.be32(2)?, self.family))?,
+            b"ct" => self.registers.store(arguments.be32(1)?, values::connection(arguments, self.family)?)?,
+            b"fib" => self.registers.store(arguments.be32(1)?, values::route(arguments)?)?,
+            b"numgen" => self.registers.store(arguments.be32(1)?, Value::Unknown(Doubt::Chance, "chance"))?,
             b"immediate" => self.store(arguments.be32(1)?, sets::data(arguments, 2)?),
             b"bitwise" => self.bitwise(arguments)?,
             b"cmp" => self.compare(arguments)?,
             b"range" => self.range(arguments)?,
             b"match" => self.rule.matches.extend(extension(arguments)?.to_matches(self.family)),
-            b"target" => self.rule.action = extension(arguments)?.to_action(self.family),
+            b"target" => {
+                let target = extension(arguments)?;
+                self.rule.changes.extend(target.to_change());
+                self.rule.action = target.to_action(self.family);
+            }
             // Type, family, and the registers of the lowest address, the highest, and the lowest port.
             b"nat" if self.is_other_family(arguments.be32(2)) => {}
             b"nat" => self.translate(arguments.be32(3), arguments.be32(5)),
             b"redir" => self.translate(None, arguments.be32(1)),
-            b"reject" | b"queue" | b"tproxy" | b"synproxy" | b"fwd" => {
-                self.rule.action = Action::Opaque(bytes::text(name))
-            }
+            b"reject" => self.rule.action = Action::Reject(rejection(arguments)),
+            b"queue" | b"tproxy" | b"synproxy" | b"fwd" => self.rule.action = Action::Opaque(bytes::text(name)),
             _ => return None,
         }
         Some(())
@@ -169,7 +209,7 @@ impl State {
 
     /// An expression that is not understood may have ended the rule, or written to any register.
     fn give_up(&mut self, what: String) {
-        self.rule.matches.push(Match::Unknown(what));
+        self.rule.matches.push(Match::unknown(what));
         self.registers = Registers::default();
     }
 
@@ -180,39 +220,24 @@ impl State {
         }
     }
 
-    /// Destination register, header, offset, length.
-    fn payload(&self, arguments: Attributes) -> Option<Value> {
-        const NETWORK: u32 = 1;
-        const TRANSPORT: u32 = 2;
-        let (field, longest) = match (arguments.be32(2)?, arguments.be32(3)?, self.family) {
-            (NETWORK, 9, Family::IPv4) | (NETWORK, 6, Family::IPv6) => (Field::Protocol, 1),
-            (NETWORK, 12, Family::IPv4) | (NETWORK, 8, Family::IPv6) => {
-                (Field::Source, bytes::address_length(self.family))
+    /// Sets a mark to what `register` holds. Nothing else that can be set decides a packet's way.
+    fn set_mark(&mut self, mark: Option<Field>, register: u32) {
+        let Some(field) = mark else { return };
+        self.change(match self.registers.load(register) {
+            Value::Known(bytes) => Change::Mark { field, keep: 0, take: 0, xor: host_order(&bytes) },
+            Value::Bits { field: from, mask, xor, .. } if from == field => {
+                Change::Mark { field, keep: mask, take: 0, xor }
             }
-            (NETWORK, 16, Family::IPv4) | (NETWORK, 24, Family::IPv6) => {
-                (Field::Destination, bytes::address_length(self.family))
+            Value::Bits { field: Field::Mark | Field::ConnectionMark, mask, xor, .. } => {
+                Change::Mark { field, keep: 0, take: mask, xor }
             }
-            (TRANSPORT, 2, _) => (Field::Port, 2),
-            (TRANSPORT, 13, _) if arguments.be32(4)? == 1 => return Some(Value::Known(vec![TCP_SYN])),
-            _ => return Some(Value::Unknown("a header field other than the destination")),
-        };
-        let length = arguments.be32(4)? as usize;
-        Some(if length <= longest {
-            Value::field(field, length)
-        } else {
-            Value::Unknown("several header fields at once")
-        })
+            _ => Change::UnknownMark(field),
+        });
     }
 
-    fn meta(&self, key: u32) -> Value {
-        match key {
-            3 => Value::Unknown("the packet's mark"),
-            6 => Value::field(Field::InLink, LINK_NAME_LENGTH),
-            7 => Value::field(Field::OutLink, LINK_NAME_LENGTH),
-            15 => Value::Known(vec![bytes::family_number(self.family)]),
-            16 => Value::field(Field::Protocol, 1),
-            _ => Value::Unknown("the packet's metadata"),
-        }
+    fn change(&mut self, change: Change) {
+        self.tests_before_change.get_or_insert(self.rule.matches.len());
+        self.rule.changes.push(change);
     }
 
     /// Source register, destination register, length, mask, xor. Shifts have no mask.
@@ -259,21 +284,25 @@ impl State {
     }
 }
 
-fn connection(key: u32) -> Value {
-    const STATE: u32 = 0;
-    if key == STATE { Value::Known(STATE_NEW.to_ne_bytes().to_vec()) } else { Value::Unknown("the tracked connection") }
+fn rate_limit() -> Match {
+    Match::Unknown(Doubt::Rate, "a rate limit".into())
 }
 
-/// Destination register, result, flags.
-fn route(arguments: Attributes) -> Option<Value> {
-    const ADDRESS_TYPE: u32 = 3;
-    const OF_SOURCE: u32 = 1;
-    const OF_DESTINATION: u32 = 2;
-    Some(match (arguments.be32(2)?, arguments.be32(3)?) {
-        (ADDRESS_TYPE, OF_DESTINATION) => Value::Known(u32::from(RTN_LOCAL).to_ne_bytes().to_vec()),
-        (ADDRESS_TYPE, OF_SOURCE) => Value::field(Field::SourceType, 4),
-        _ => Value::Unknown("a route"),
-    })
+/// Whether a set's update can end the rule: it has a limit for each element, in attribute 7 or 10.
+fn is_meter(arguments: Attributes) -> bool {
+    let several = arguments.nested(10).map(|(_, expression)| Attributes(expression));
+    let mut names = several.chain([arguments.nested(7)]).filter_map(|expression| expression.text(NFTA_EXPR_NAME));
+    names.any(|name| !matches!(name.as_str(), "counter" | "last"))
+}
+
+/// Type, ICMP code.
+fn rejection(arguments: Attributes) -> &'static str {
+    match (arguments.be32(1), arguments.get(2)) {
+        (Some(1), _) => "reject with tcp reset",
+        (Some(2), Some([3])) => "reject with icmpx admin-prohibited",
+        (Some(2), Some([2])) => "reject with icmpx host-unreachable",
+        _ => "reject",
+    }
 }
 
 /// Name, revision, the iptables struct.

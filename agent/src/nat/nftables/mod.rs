@@ -1,129 +1,134 @@
-//! The NAT chains in nf_tables, whether iptables-nft or `nft` wrote them, read chain by chain over netlink.
+//! The chains in nf_tables, whether iptables-nft or `nft` wrote them, read one by one over netlink.
+//!
+//! The NAT chains are read first and on their own, so that no change or size of the others can cost the mappings.
 
 mod consistent;
+pub mod dumps;
 pub mod expressions;
 mod registers;
 pub mod sets;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::{
-    collections::HashMap,
-    hash::{DefaultHasher, Hash, Hasher},
+    hash::{Hash, Hasher},
     io,
     rc::Rc,
     time::Instant,
 };
 
-use nix::{errno::Errno, sys::socket::SockProtocol};
-use portdrift_model::{Datapath, Family, Hook};
+use portdrift_model::{Datapath, Family, Port};
 
-use self::{consistent::Attempt, sets::Element};
+use self::{
+    consistent::Attempt,
+    dumps::{ListedTable, NFPROTO_INET, NFPROTO_NETDEV, Reader, TableId, generation},
+};
 use super::{
-    Translations,
-    dialect::Table,
+    Firewall, Translations,
+    dialect::{self, Table},
     mappings::find_mappings,
     packet::Node,
-    rule::{BaseChain, Chains, Rule},
+    rule::BaseChain,
+    ruleset::{TableRules, Wanted},
 };
 use crate::{
-    bytes::{self, FAMILIES, Fields},
+    bytes::{self, FAMILIES},
     host::Host,
-    netlink::{self, Attributes, Netlink, malformed},
+    netlink,
     source::{Access, SourceError, SourceResult},
     throttle::{Freshness, MAX_AGE},
 };
 
-const SUBSYSTEM: u16 = 10 << 8;
-const GET_TABLE: u16 = SUBSYSTEM | 1;
-const GET_CHAIN: u16 = SUBSYSTEM | 4;
-const GET_RULE: u16 = SUBSYSTEM | 7;
-const GET_SET: u16 = SUBSYSTEM | 10;
-const GET_ELEMENTS: u16 = SUBSYSTEM | 13;
-const GET_GENERATION: u16 = SUBSYSTEM | 16;
-/// In every kind of message the table is the first attribute. A rule's chain and a set's name are the second.
-const TABLE: u16 = 1;
-const NAME: u16 = 2;
-const NFTA_GEN_ID: u16 = 1;
-const NFTA_TABLE_FLAGS: u16 = 2;
-const NFTA_TABLE_HANDLE: u16 = 4;
-const NFTA_CHAIN_HANDLE: u16 = 2;
-const NFTA_CHAIN_NAME: u16 = 3;
-const NFTA_CHAIN_HOOK: u16 = 4;
-const NFTA_CHAIN_TYPE: u16 = 7;
-const NFTA_SET_FLAGS: u16 = 3;
-const NFT_TABLE_F_DORMANT: u32 = 1;
-const NFT_SET_INTERVAL: u32 = 4;
-const NFPROTO_INET: u8 = 1;
-
-/// A table's family number and name.
-type TableId = (u8, String);
-
-/// A table and the NAT chains that packets enter it by, of which a dormant table has none.
-struct ListedTable {
-    id: TableId,
-    /// A table that is deleted and added again gets a new one, and numbers its rules from the start.
-    handle: Option<[u8; 8]>,
-    bases: Vec<BaseChain>,
-}
+const IPTABLES_TABLES: [&str; 5] = ["nat", "raw", "mangle", "filter", "security"];
+const IPTABLES_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
 /// The translations in the tables, by who wrote them. `None` where there is no table of that kind.
 #[derive(Clone, Default)]
 struct Found {
     iptables: Option<Translations>,
     native: Option<Translations>,
+    /// Every table with a base chain, and the NAT chains that were read.
+    tables: Rc<[(TableId, TableRules)]>,
+}
+
+/// What was last read well, and when it was last known to be current.
+struct Kept<T> {
+    /// The generation and the node that it was read for.
+    key: (u32, Node),
+    value: T,
+    current_at: Instant,
 }
 
 /// Reads the rule set, and again only once its generation or the node's addresses have changed.
 #[derive(Default)]
 pub struct Nftables {
-    last: Option<(u32, Node, Found)>,
-    read_at: Option<Instant>,
+    found: Option<Kept<Found>>,
+    firewall: Option<Kept<Rc<[TableRules]>>>,
 }
 
 impl Nftables {
-    /// The translations of iptables-nft, and those of native tables.
-    pub fn read(&mut self, host: &mut Host, node: &Node, freshness: Freshness) -> [SourceResult<Translations>; 2] {
-        let read = if host.would_load("nf_tables") { Ok(Found::default()) } else { self.read_whole(node, freshness) };
+    /// The translations of iptables-nft, those of native tables, and all rules. `traced` is the port whose Service's
+    /// endpoints are all wanted.
+    pub fn read(
+        &mut self,
+        host: &mut Host,
+        node: &Node,
+        freshness: Freshness,
+        traced: Option<Port>,
+    ) -> ([SourceResult<Translations>; 2], Firewall) {
+        let failed = |what, error: &io::Error| SourceError::failed(what, error, Access::NetAdmin);
+        let generation = if host.would_load("nf_tables") { Ok(None) } else { generation() };
+        let read = generation.and_then(|generation| {
+            let Some(key) = generation.map(|generation| (generation, node.clone())) else {
+                return Ok((Found::default(), Ok(Rc::default())));
+            };
+            let found = refresh(&mut self.found, &key, freshness, || read_nat(node))?;
+            self.firewall.take_if(|_| traced.is_some());
+            let firewall =
+                refresh(&mut self.firewall, &key, freshness, || read_rest(&found, Wanted::new(node, traced)));
+            self.firewall.take_if(|_| traced.is_some());
+            Ok((found, firewall.map_err(|error| failed("the firewall's rules", &error))))
+        });
         match read {
-            Ok(Found { iptables, native }) => [
-                iptables.ok_or_else(|| SourceError::Absent("iptables-nft has no nat table".into())),
-                native.ok_or_else(|| SourceError::Absent("no native nftables table has a NAT chain".into())),
-            ],
+            Ok((Found { iptables, native, .. }, firewall)) => {
+                let absent = |reason: &str| SourceError::Absent(reason.into());
+                let iptables = iptables.ok_or_else(|| absent("iptables-nft has no nat table"));
+                ([iptables, native.ok_or_else(|| absent("no native nftables table has a NAT chain"))], firewall)
+            }
             Err(error) => {
-                ["iptables-nft", "nftables"].map(|what| Err(SourceError::failed(what, &error, Access::NetAdmin)))
+                (["iptables-nft", "nftables"].map(|what| Err(failed(what, &error))), Err(failed("nftables", &error)))
             }
         }
-    }
-
-    /// A burst of commits to NAT rules can fail every attempt. A routine scan then repeats the last read, and reports no gap
-    /// that would be gone in the next.
-    fn read_whole(&mut self, node: &Node, freshness: Freshness) -> io::Result<Found> {
-        let read = self.read_if_changed(node);
-        let is_recent = freshness == Freshness::Routine && self.read_at.is_some_and(|at| at.elapsed() < MAX_AGE);
-        match (&read, &self.last) {
-            (Ok(_), _) => self.read_at = Some(Instant::now()),
-            (Err(error), Some((.., found))) if error.kind() == io::ErrorKind::Interrupted && is_recent => {
-                return Ok(found.clone());
-            }
-            (Err(_), _) => {}
-        }
-        read
-    }
-
-    fn read_if_changed(&mut self, node: &Node) -> io::Result<Found> {
-        let Some(before) = generation()? else { return Ok(Found::default()) };
-        if let Some((generation, last_node, found)) = &self.last
-            && (*generation, last_node) == (before, node)
-        {
-            return Ok(found.clone());
-        }
-        let found = read_consistently(|| read_tables(node))?;
-        Ok(self.last.insert((before, node.clone(), found)).2.clone())
     }
 }
 
-fn read_consistently(mut read: impl FnMut() -> io::Result<(Found, u64)>) -> io::Result<Found> {
+/// A burst of commits can fail every attempt. A routine scan then repeats the last read, and reports no gap that
+/// would be gone in the next.
+fn refresh<T: Clone>(
+    kept: &mut Option<Kept<T>>,
+    key: &(u32, Node),
+    freshness: Freshness,
+    read: impl FnMut() -> io::Result<(T, u64)>,
+) -> io::Result<T> {
+    if let Some(kept) = kept.as_mut().filter(|kept| kept.key == *key) {
+        kept.current_at = Instant::now();
+        return Ok(kept.value.clone());
+    }
+    match (read_consistently(read), &kept) {
+        (Ok(value), _) => Ok(kept.insert(Kept { key: key.clone(), value, current_at: Instant::now() }).value.clone()),
+        (Err(error), Some(last))
+            if error.kind() == io::ErrorKind::Interrupted
+                && freshness == Freshness::Routine
+                && last.current_at.elapsed() < MAX_AGE =>
+        {
+            Ok(last.value.clone())
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+fn read_consistently<T>(mut read: impl FnMut() -> io::Result<(T, u64)>) -> io::Result<T> {
     consistent::read(|| {
         let (before, result) = (generation()?, read());
         let was_quiet = generation()? == before;
@@ -133,130 +138,49 @@ fn read_consistently(mut read: impl FnMut() -> io::Result<(Found, u64)>) -> io::
     })
 }
 
-fn open() -> io::Result<Netlink> {
-    Netlink::open(SockProtocol::NetlinkNetFilter)
-}
-
-/// `None` if the kernel has no nf_tables.
-fn generation() -> io::Result<Option<u32>> {
-    match open().and_then(|mut netlink| netlink.get(GET_GENERATION, &[0; 4])) {
-        Ok(answer) => Attributes::after(4, &answer).be32(NFTA_GEN_ID).map(Some).ok_or_else(|| malformed("generation")),
-        Err(error) => match error.raw_os_error().map(Errno::from_raw) {
-            Some(Errno::EINVAL | Errno::EPROTONOSUPPORT | Errno::EOPNOTSUPP) => Ok(None),
-            _ => Err(error),
-        },
-    }
-}
-
-/// The kernel resumes a dump by position, so any chain that comes or goes can hide a base chain. The content of
-/// this read is therefore every table and chain.
-fn list_tables(netlink: &mut Netlink) -> io::Result<Attempt<Vec<ListedTable>>> {
-    let (mut tables, mut bases) = (Vec::new(), HashMap::<TableId, Vec<BaseChain>>::new());
-    let mut content = DefaultHasher::new();
-    let mut interrupted = netlink.dump_unchecked(GET_TABLE, &[0; 4], |message| {
-        let handle = Attributes::after(4, message).get(NFTA_TABLE_HANDLE).and_then(|handle| handle.array_at(0));
-        tables.push((decode_table(message).ok_or_else(|| malformed("table"))?, handle));
-        Ok(())
-    })?;
-    tables.hash(&mut content);
-    interrupted |= netlink.dump_unchecked(GET_CHAIN, &[0; 4], |message| {
-        let attributes = Attributes::after(4, message);
-        (message.first(), attributes.get(TABLE), attributes.get(NFTA_CHAIN_HANDLE)).hash(&mut content);
-        if let Some((table, base)) = decode_base_chain(message) {
-            bases.entry(table).or_default().push(base);
-        }
-        Ok(())
-    })?;
-    let listed = tables.into_iter().map(|((id, is_dormant), handle)| {
-        let bases = bases.remove(&id).filter(|_| !is_dormant).unwrap_or_default();
-        ListedTable { id, handle, bases }
-    });
-    Ok(Attempt { value: listed.collect(), content: content.finish(), was_quiet: !interrupted })
-}
-
 /// The translations, and a hash of the tables, base chains and rules that they were worked out from.
-fn read_tables(node: &Node) -> io::Result<(Found, u64)> {
-    let (mut rules, mut sets) = (open()?, open()?);
-    let (mut found, mut content) = (Found::default(), DefaultHasher::new());
-    for ListedTable { id, handle, bases } in consistent::read(|| list_tables(&mut rules))? {
-        let is_iptables = id.1 == "nat"
-            && id.0 != NFPROTO_INET
-            && (bases.is_empty() || bases.iter().any(|base| ["PREROUTING", "OUTPUT"].contains(&base.name.as_str())));
-        let (datapath, all) = match is_iptables {
-            true => (Datapath::IptablesNft, &mut found.iptables),
-            false => (Datapath::Nftables, &mut found.native),
-        };
-        for family in
-            FAMILIES.into_iter().filter(|&family| id.0 == NFPROTO_INET || id.0 == bytes::family_number(family))
-        {
-            let table = Table { datapath, family, name: id.1.clone() };
-            if !bases.is_empty() || !super::dialect::host_port_chains(&table).is_empty() {
-                (&id, handle, &bases).hash(&mut content);
-                let mut chains =
-                    TableChains { id: &id, family, rules: &mut rules, sets: &mut sets, content: &mut content };
-                all.get_or_insert_default().extend(find_mappings(&table, &bases, &mut chains, node)?);
+fn read_nat(node: &Node) -> io::Result<(Found, u64)> {
+    let (mut reader, mut found, mut tables) = (Reader::open()?, Found::default(), Vec::new());
+    for ListedTable { id, handle, bases } in consistent::read(|| dumps::list_tables(&mut reader.rules))? {
+        let nat_bases: Vec<_> = bases.iter().filter(|base| base.nat_hook().is_some()).collect();
+        for mut rules in by_family(&id, &bases) {
+            if !nat_bases.is_empty() || !dialect::host_port_chains(&rules.table).is_empty() {
+                (&id, handle, &nat_bases).hash(&mut reader.content);
+                let is_native = rules.table.datapath == Datapath::Nftables;
+                let all = if is_native { &mut found.native } else { &mut found.iptables };
+                let mut chains = reader.chains(&id, rules.table.family);
+                all.get_or_insert_default().extend(find_mappings(&mut rules, &mut chains, node)?);
             }
+            tables.extend((!bases.is_empty()).then(|| (id.clone(), rules)));
         }
     }
-    Ok((found, content.finish()))
+    Ok((Found { tables: tables.into(), ..found }, reader.content.finish()))
 }
 
-/// A table, and whether it is switched off.
-pub fn decode_table(message: &[u8]) -> Option<(TableId, bool)> {
-    let attributes = Attributes::after(4, message);
-    let is_dormant = attributes.be32(NFTA_TABLE_FLAGS)? & NFT_TABLE_F_DORMANT != 0;
-    Some(((message.u8_at(0)?, attributes.text(TABLE)?), is_dormant))
-}
-
-/// `None` for any chain but one that translates destinations.
-pub fn decode_base_chain(message: &[u8]) -> Option<(TableId, BaseChain)> {
-    let attributes = Attributes::after(4, message);
-    let hook = attributes.nested(NFTA_CHAIN_HOOK);
-    let (number, priority) = (hook.be32(1)?, hook.be32(2)?.cast_signed());
-    let hook = match (attributes.text(NFTA_CHAIN_TYPE)?.as_str(), number) {
-        ("nat", 0) => Hook::Prerouting,
-        ("nat", 3) => Hook::Output,
-        _ => return None,
-    };
-    let base = BaseChain { name: attributes.text(NFTA_CHAIN_NAME)?, hook, priority };
-    Some(((message.u8_at(0)?, attributes.text(TABLE)?), base))
-}
-
-/// One table's chains. Sets have a socket of their own, since they are asked for in the middle of a dump of rules.
-struct TableChains<'a> {
-    id: &'a TableId,
-    family: Family,
-    rules: &'a mut Netlink,
-    sets: &'a mut Netlink,
-    /// Takes each rule as decoded: with its sets' elements, and without its counters.
-    content: &'a mut DefaultHasher,
-}
-
-impl Chains for TableChains<'_> {
-    fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
-        let mut sets = |name: &str| read_set(self.sets, &request(self.id, name));
-        chain.hash(self.content);
-        let mut each = |rule: Rule| {
-            rule.hash(self.content);
-            each(rule);
-        };
-        let decode = |message: &[u8]| expressions::decode(message, self.family, &mut sets, &mut each);
-        self.rules.dump_unchecked(GET_RULE, &request(self.id, chain), decode).map(drop)
+/// All other chains, and a hash of their rules.
+fn read_rest(found: &Found, mut wanted: Wanted) -> io::Result<(Rc<[TableRules]>, u64)> {
+    let (mut reader, mut tables) = (Reader::open()?, Vec::new());
+    for (id, mut rules) in found.tables.iter().cloned() {
+        rules.complete(&mut reader.chains(&id, rules.table.family), &mut wanted)?;
+        tables.push(rules);
     }
+    Ok((tables.into(), reader.content.finish()))
 }
 
-fn read_set(netlink: &mut Netlink, request: &[u8]) -> io::Result<Rc<[Element]>> {
-    let flags = Attributes::after(4, &netlink.get(GET_SET, request)?).be32(NFTA_SET_FLAGS).unwrap_or(0);
-    let mut elements = Vec::new();
-    netlink.dump_unchecked(GET_ELEMENTS, request, |message| {
-        elements.extend(sets::decode(message));
-        Ok(())
-    })?;
-    Ok(sets::arrange(elements, flags & NFT_SET_INTERVAL != 0).into())
-}
-
-/// Asks about the chain or set `name`.
-fn request((family, table): &TableId, name: &str) -> Vec<u8> {
-    let text = |kind, text: &str| netlink::attribute(kind, &[text.as_bytes(), &[0]].concat());
-    [vec![*family, 0, 0, 0], text(TABLE, table), text(NAME, name)].concat()
+/// The table, once for each family of packets that it sees.
+fn by_family((number, name): &TableId, bases: &[BaseChain]) -> impl Iterator<Item = TableRules> {
+    FAMILIES.into_iter().filter_map(move |family| {
+        let family_name = match *number {
+            NFPROTO_INET => "inet",
+            NFPROTO_NETDEV => "netdev",
+            own if own != bytes::family_number(family) => return None,
+            _ if family == Family::IPv4 => "ip",
+            _ => "ip6",
+        };
+        let is_iptables = family_name.starts_with("ip")
+            && IPTABLES_TABLES.contains(&name.as_str())
+            && (bases.is_empty() || bases.iter().any(|base| IPTABLES_CHAINS.contains(&base.name.as_str())));
+        let datapath = if is_iptables { Datapath::IptablesNft } else { Datapath::Nftables };
+        Some(TableRules::new(Table { datapath, family, name: name.clone() }, family_name, bases.to_vec()))
+    })
 }

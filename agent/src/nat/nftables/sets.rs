@@ -53,7 +53,8 @@ pub fn data(attributes: Attributes, kind: u16) -> Option<Data> {
         -3 => Action::Jump(verdict.text(NFTA_VERDICT_CHAIN)?),
         -4 => Action::Goto(verdict.text(NFTA_VERDICT_CHAIN)?),
         -5 => Action::Return,
-        _ => Action::Opaque("a drop".into()),
+        0 => Action::Drop,
+        _ => Action::Opaque("a queue".into()),
     }))
 }
 

@@ -5,6 +5,7 @@ use std::process::Command;
 use nix::sched::{CloneFlags, unshare};
 
 use super::*;
+use crate::nat::rule::Chains;
 
 const HOST_PORT: &str = "add rule ip cni_hostport hostports tcp dport 80 dnat to 10.1.0.2:80 comment \"a\"";
 
@@ -25,7 +26,7 @@ fn enter_node_with_one_host_port() {
 fn mappings_despite(commit: &str) -> io::Result<usize> {
     let mut commits = 0;
     let found = read_consistently(|| {
-        let read = read_tables(&Node::default());
+        let read = read_nat(&Node::default());
         commits += 1;
         nft(&commit.replace('@', &commits.to_string()));
         read
@@ -67,15 +68,12 @@ fn a_long_chain_is_read_in_full_while_another_table_changes() {
     enter_node_with_one_host_port();
     nft(&format!("{HOST_PORT}\n").repeat(999));
     let (id, mut count) = ((bytes::family_number(Family::IPv4), "cni_hostport".to_owned()), 0);
-    let (rules, sets, content) = (&mut open().unwrap(), &mut open().unwrap(), &mut DefaultHasher::new());
     let mut commit_meanwhile = |_| {
         if count % 250 == 0 {
             nft("add rule ip filter input drop");
         }
         count += 1;
     };
-    TableChains { id: &id, family: Family::IPv4, rules, sets, content }
-        .read("hostports", &mut commit_meanwhile)
-        .unwrap();
+    Reader::open().unwrap().chains(&id, Family::IPv4).read("hostports", &mut commit_meanwhile).unwrap();
     assert_eq!(count, 1000);
 }

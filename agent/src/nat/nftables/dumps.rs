@@ -1,0 +1,181 @@
+//! Asks nf_tables for its tables, chains and sets.
+
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+    rc::Rc,
+};
+
+use nix::{errno::Errno, sys::socket::SockProtocol};
+use portdrift_model::Family;
+
+use super::{
+    consistent::Attempt,
+    expressions,
+    sets::{self, Element},
+};
+use crate::{
+    bytes::{self, Fields},
+    nat::rule::{BaseChain, ChainHook, Chains, Rule},
+    netlink::{self, Attributes, Netlink, malformed},
+};
+
+const SUBSYSTEM: u16 = 10 << 8;
+const GET_TABLE: u16 = SUBSYSTEM | 1;
+const GET_CHAIN: u16 = SUBSYSTEM | 4;
+const GET_RULE: u16 = SUBSYSTEM | 7;
+const GET_SET: u16 = SUBSYSTEM | 10;
+const GET_ELEMENTS: u16 = SUBSYSTEM | 13;
+const GET_GENERATION: u16 = SUBSYSTEM | 16;
+/// In every kind of message the table is the first attribute. A rule's chain and a set's name are the second.
+const TABLE: u16 = 1;
+const NAME: u16 = 2;
+const NFTA_GEN_ID: u16 = 1;
+const NFTA_TABLE_FLAGS: u16 = 2;
+const NFTA_TABLE_HANDLE: u16 = 4;
+const NFTA_CHAIN_HANDLE: u16 = 2;
+const NFTA_CHAIN_NAME: u16 = 3;
+const NFTA_CHAIN_HOOK: u16 = 4;
+const NFTA_CHAIN_POLICY: u16 = 5;
+const NFTA_CHAIN_TYPE: u16 = 7;
+const NFTA_SET_FLAGS: u16 = 3;
+const NFT_TABLE_F_DORMANT: u32 = 1;
+const NFT_SET_INTERVAL: u32 = 4;
+pub const NFPROTO_INET: u8 = 1;
+pub const NFPROTO_NETDEV: u8 = 5;
+/// A larger set is not read. A block list can have millions.
+const MAX_ELEMENTS: usize = 50_000;
+
+/// A table's family number and name.
+pub type TableId = (u8, String);
+
+/// A table and the chains that packets enter it by, of which a dormant table has none.
+pub struct ListedTable {
+    pub id: TableId,
+    /// A table that is deleted and added again gets a new one, and numbers its rules from the start.
+    pub handle: Option<[u8; 8]>,
+    pub bases: Vec<BaseChain>,
+}
+
+pub fn open() -> io::Result<Netlink> {
+    Netlink::open(SockProtocol::NetlinkNetFilter)
+}
+
+/// `None` if the kernel has no nf_tables.
+pub fn generation() -> io::Result<Option<u32>> {
+    match open().and_then(|mut netlink| netlink.get(GET_GENERATION, &[0; 4])) {
+        Ok(answer) => Attributes::after(4, &answer).be32(NFTA_GEN_ID).map(Some).ok_or_else(|| malformed("generation")),
+        Err(error) => match error.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::EINVAL | Errno::EPROTONOSUPPORT | Errno::EOPNOTSUPP) => Ok(None),
+            _ => Err(error),
+        },
+    }
+}
+
+/// The kernel resumes a dump by position, so any chain that comes or goes can hide a base chain. The content of
+/// this read is therefore every table and chain.
+pub fn list_tables(netlink: &mut Netlink) -> io::Result<Attempt<Vec<ListedTable>>> {
+    let (mut tables, mut bases) = (Vec::new(), HashMap::<TableId, Vec<BaseChain>>::new());
+    let mut content = DefaultHasher::new();
+    let mut interrupted = netlink.dump_unchecked(GET_TABLE, &[0; 4], |message| {
+        let handle = Attributes::after(4, message).get(NFTA_TABLE_HANDLE).and_then(|handle| handle.array_at(0));
+        tables.push((decode_table(message).ok_or_else(|| malformed("table"))?, handle));
+        Ok(())
+    })?;
+    tables.hash(&mut content);
+    interrupted |= netlink.dump_unchecked(GET_CHAIN, &[0; 4], |message| {
+        let attributes = Attributes::after(4, message);
+        (message.first(), attributes.get(TABLE), attributes.get(NFTA_CHAIN_HANDLE)).hash(&mut content);
+        if let Some((table, base)) = decode_base_chain(message) {
+            bases.entry(table).or_default().push(base);
+        }
+        Ok(())
+    })?;
+    let listed = tables.into_iter().map(|((id, is_dormant), handle)| {
+        let bases = bases.remove(&id).filter(|_| !is_dormant).unwrap_or_default();
+        ListedTable { id, handle, bases }
+    });
+    Ok(Attempt { value: listed.collect(), content: content.finish(), was_quiet: !interrupted })
+}
+
+/// A table, and whether it is switched off.
+pub fn decode_table(message: &[u8]) -> Option<(TableId, bool)> {
+    let attributes = Attributes::after(4, message);
+    let is_dormant = attributes.be32(NFTA_TABLE_FLAGS)? & NFT_TABLE_F_DORMANT != 0;
+    Some(((message.u8_at(0)?, attributes.text(TABLE)?), is_dormant))
+}
+
+/// `None` for a chain that packets come to only by a jump, or on their way out of a link.
+pub fn decode_base_chain(message: &[u8]) -> Option<(TableId, BaseChain)> {
+    let attributes = Attributes::after(4, message);
+    let hook = attributes.nested(NFTA_CHAIN_HOOK);
+    let (number, priority) = (hook.be32(1)?, hook.be32(2)?.cast_signed());
+    let links = hook.nested(4).map(|(_, name)| bytes::text(name)).chain(hook.text(3)).collect();
+    let hook = match message.u8_at(0)? {
+        NFPROTO_NETDEV => (number == 0).then_some(ChainHook::Ingress)?,
+        _ => *ChainHook::ALL.get(number as usize)?,
+    };
+    let (is_nat, drops) = (attributes.text(NFTA_CHAIN_TYPE)? == "nat", attributes.be32(NFTA_CHAIN_POLICY) == Some(0));
+    let base = BaseChain { name: attributes.text(NFTA_CHAIN_NAME)?, hook, priority, is_nat, drops, links };
+    Some(((message.u8_at(0)?, attributes.text(TABLE)?), base))
+}
+
+/// The sockets of one read. Sets have their own, since they are asked for in the middle of a dump of rules.
+pub struct Reader {
+    pub rules: Netlink,
+    sets: Netlink,
+    /// Takes each rule as decoded: with its sets' elements, and without its counters.
+    pub content: DefaultHasher,
+}
+
+impl Reader {
+    pub fn open() -> io::Result<Self> {
+        Ok(Self { rules: open()?, sets: open()?, content: DefaultHasher::new() })
+    }
+
+    pub fn chains<'a>(&'a mut self, id: &'a TableId, family: Family) -> TableChains<'a> {
+        TableChains { id, family, reader: self }
+    }
+}
+
+/// One table's chains.
+pub struct TableChains<'a> {
+    id: &'a TableId,
+    family: Family,
+    reader: &'a mut Reader,
+}
+
+impl Chains for TableChains<'_> {
+    fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
+        let Reader { rules, sets, content } = &mut *self.reader;
+        let mut sets = |name: &str| read_set(sets, &request(self.id, name));
+        chain.hash(content);
+        let mut each = |rule: Rule| {
+            rule.hash(content);
+            each(rule);
+        };
+        let decode = |message: &[u8]| expressions::decode(message, self.family, &mut sets, &mut each);
+        rules.dump_unchecked(GET_RULE, &request(self.id, chain), decode).map(drop)
+    }
+}
+
+fn read_set(netlink: &mut Netlink, request: &[u8]) -> io::Result<Option<Rc<[Element]>>> {
+    let flags = Attributes::after(4, &netlink.get(GET_SET, request)?).be32(NFTA_SET_FLAGS).unwrap_or(0);
+    let mut elements = Vec::new();
+    let dumped = netlink.dump_unchecked(GET_ELEMENTS, request, |message| {
+        elements.extend(sets::decode(message));
+        if elements.len() > MAX_ELEMENTS { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
+    });
+    if elements.len() > MAX_ELEMENTS {
+        *netlink = open()?;
+        return Ok(None);
+    }
+    dumped.map(|_| Some(sets::arrange(elements, flags & NFT_SET_INTERVAL != 0).into()))
+}
+
+/// Asks about the chain or set `name`.
+fn request((family, table): &TableId, name: &str) -> Vec<u8> {
+    let text = |kind, text: &str| netlink::attribute(kind, &[text.as_bytes(), &[0]].concat());
+    [vec![*family, 0, 0, 0], text(TABLE, table), text(NAME, name)].concat()
+}

@@ -1,0 +1,135 @@
+//! The decoded chains of a table, as far as connections to the node's ports can reach them.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    io,
+    rc::Rc,
+};
+
+use portdrift_model::Port;
+
+use super::{
+    dialect::{self, Table},
+    packet::Node,
+    ports::Ports,
+    rule::{Action, BaseChain, Chains, Field, Match, Rule, address_number},
+};
+
+/// The most rules that are kept of one back end: about 40 MiB.
+const MAX_RULES: usize = 100_000;
+/// So many of a Service's endpoints stand for all, unless its port is being traced.
+const SAMPLED_ENDPOINTS: usize = 8;
+const TRACED_ENDPOINTS: usize = 256;
+
+pub type Chain = Rc<[Rc<Rule>]>;
+
+/// One table, as packets of one family see it.
+#[derive(Clone, Debug)]
+pub struct TableRules {
+    pub table: Table,
+    /// As nft names the table's family.
+    pub family_name: &'static str,
+    pub bases: Vec<BaseChain>,
+    /// Without the rules that do nothing to a packet, and those for cluster IPs.
+    pub chains: HashMap<Rc<str>, Chain>,
+    /// The chains of the endpoints that stand for others too.
+    pub sampled: HashSet<Rc<str>>,
+}
+
+/// What [`TableRules::complete`] reads.
+pub struct Wanted<'a> {
+    pub node: &'a Node,
+    pub traced: Option<Port>,
+    rules: usize,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn new(node: &'a Node, traced: Option<Port>) -> Self {
+        Self { node, traced, rules: 0 }
+    }
+}
+
+impl TableRules {
+    pub fn new(table: Table, family_name: &'static str, bases: Vec<BaseChain>) -> Self {
+        Self { table, family_name, bases, chains: HashMap::new(), sampled: HashSet::new() }
+    }
+
+    /// The chain `name`, which is read from `source` only once.
+    pub fn load(&mut self, name: &str, source: &mut dyn Chains) -> io::Result<Chain> {
+        if let Some(chain) = self.chains.get(name) {
+            return Ok(chain.clone());
+        }
+        let (table, mut rules) = (&self.table, Vec::new());
+        source.read(name, &mut |mut rule| {
+            if dialect::picks_an_endpoint(table, name) {
+                rule.matches.retain(|test| !matches!(test, Match::Unknown(..)));
+            }
+            // Under IPVS there are only a few such rules, and they decide whether a hostPort takes a cluster IP.
+            let has_ipset = rule.matches.iter().any(|test| matches!(test, Match::IpSet { .. }));
+            if (rule.action != Action::Continue || !rule.changes.is_empty())
+                && (has_ipset || !dialect::is_for_cluster_ip(table, name, &rule))
+                && rules.len() <= MAX_RULES
+            {
+                rule.matches.shrink_to_fit();
+                rules.push(Rc::new(rule));
+            }
+        })?;
+        if rules.len() > MAX_RULES {
+            return Err(too_many_rules());
+        }
+        Ok(self.chains.entry(name.into()).or_insert(rules.into()).clone())
+    }
+
+    /// Reads every chain that a base chain leads to, but not those of Services on other hosts' addresses.
+    pub fn complete(&mut self, source: &mut dyn Chains, wanted: &mut Wanted) -> io::Result<()> {
+        let own: Vec<_> = wanted.node.destinations(self.table.family).map(address_number).collect();
+        let bases = self.bases.iter().filter(|base| !base.is_nat || base.nat_hook().is_some());
+        let mut queue: VecDeque<_> = bases.map(|base| (base.name.clone(), false)).collect();
+        let mut seen = HashSet::new();
+        while let Some((name, is_traced)) = queue.pop_front() {
+            if !seen.insert(name.clone()) {
+                continue;
+            }
+            self.load(&name, source)?;
+            let chain = self.sample(&name, if is_traced { TRACED_ENDPOINTS } else { SAMPLED_ENDPOINTS });
+            wanted.rules += chain.len();
+            if wanted.rules > MAX_RULES {
+                return Err(too_many_rules());
+            }
+            let is_inside_service = dialect::is_service_chain(&self.table, &name);
+            for (rule, next) in chain.iter().filter_map(|rule| Some((rule, rule.target_chain()?))) {
+                let enters_service = !is_inside_service && dialect::is_service_chain(&self.table, next);
+                let mut named = rule.exact_values(Field::Destination).peekable();
+                if enters_service && named.peek().is_some() && !named.any(|address| own.contains(&address)) {
+                    continue;
+                }
+                let takes_traced = |port| enters_service && Ports::passing(&rule.matches).contains(port);
+                match (is_traced && is_inside_service) || wanted.traced.is_some_and(takes_traced) {
+                    true => queue.push_front((next.to_owned(), true)),
+                    false => queue.push_back((next.to_owned(), false)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts a chain down to its last endpoints. The very last takes what the others leave, so the chain stays whole.
+    fn sample(&mut self, name: &str, most: usize) -> Chain {
+        let chain = self.chains.get(name).cloned().unwrap_or_default();
+        let is_endpoint = |next: &&str| dialect::is_endpoint_chain(&self.table, next);
+        let mut endpoints = chain.iter().rev().filter_map(|rule| rule.target_chain().filter(is_endpoint));
+        let kept: HashSet<_> = endpoints.by_ref().take(most).collect();
+        if endpoints.all(|next| kept.contains(next)) {
+            return chain;
+        }
+        let is_kept = |rule: &&Rc<Rule>| rule.target_chain().filter(is_endpoint).is_none_or(|it| kept.contains(it));
+        let sample: Chain = chain.iter().filter(is_kept).cloned().collect();
+        self.sampled.extend(kept.into_iter().map(Rc::from));
+        self.chains.insert(name.into(), sample.clone());
+        sample
+    }
+}
+
+fn too_many_rules() -> io::Error {
+    io::Error::other(format!("packets can reach more than {MAX_RULES} rules"))
+}

@@ -1,0 +1,157 @@
+//! Turns a walk's verdict into the block that is reported: its text, its owner, and the command that undoes it.
+
+use portdrift_model::{Block, Cause, Datapath, Extent, Family, RuleOwner, RulePlace};
+
+use super::{
+    ipsets::IpSets,
+    outcomes::{Stop, Verdict},
+    packet::{Phase, RuleRef},
+    quote::{iptables, nft},
+};
+use crate::{
+    links::Links,
+    nat::{
+        rule::{Field, Match, Rule},
+        ruleset::TableRules,
+    },
+};
+
+const MAX_TEXT: usize = 400;
+/// kube-proxy's chains that are meant to refuse packets.
+const KUBE_PROXY_CHAINS: [&str; 6] = [
+    "KUBE-EXTERNAL-SERVICES",
+    "KUBE-SERVICES",
+    "KUBE-FIREWALL",
+    "KUBE-PROXY-FIREWALL",
+    "KUBE-SOURCE-RANGES-FIREWALL",
+    "KUBE-IPVS-FILTER",
+];
+const POLICY_CHAINS: [&str; 7] =
+    ["cali-", "KUBE-ROUTER-", "KUBE-POD-FW-", "KUBE-NWPLCY-", "WEAVE-NPC", "ANTREA-", "AZURE-NPM"];
+const POLICY_TABLES: [&str; 3] = ["calico", "kube-network-policies", "kindnet-network-policies"];
+
+pub struct Describer<'a> {
+    pub tables: &'a [&'a TableRules],
+    pub links: &'a Links,
+    pub ipsets: &'a mut IpSets,
+}
+
+impl Describer<'_> {
+    pub fn block(&mut self, Verdict { extent, cause, subject, stop, depends_on, packet }: Verdict) -> Block {
+        let (text, undo) = match &subject {
+            Stop::Route(obstacle) => obstacle.clone(),
+            Stop::Rule(at) => self.quote(at),
+        };
+        let (cause, rule) = match stop {
+            Stop::Route(_) => (cause, None),
+            Stop::Rule(at) => {
+                let rules = self.tables[at.table];
+                let place = RulePlace {
+                    datapath: rules.table.datapath,
+                    family: rules.family_name.into(),
+                    table: rules.table.name.clone(),
+                    chain: at.chain.to_string(),
+                    owner: owner(rules, at),
+                    after_nat: packet.translation.is_some(),
+                    forwarded: packet.server_link.is_some(),
+                    reply: packet.phase == Phase::Reply,
+                };
+                (
+                    at.rule
+                        .as_deref()
+                        .filter(|_| place.owner == RuleOwner::KubeProxy)
+                        .and_then(|it| missing_endpoint(&at.chain, it))
+                        .unwrap_or(cause),
+                    Some(place),
+                )
+            }
+        };
+        let undo = if extent == Extent::Everyone { undo } else { Vec::new() };
+        Block { extent, cause, text, depends_on: depends_on.map(str::to_owned), rule, undo }
+    }
+
+    /// Its text, and the command that deletes it if that opens no more than it names.
+    pub fn quote(&mut self, at: &RuleRef) -> (String, Vec<String>) {
+        let TableRules { table, family_name, .. } = self.tables[at.table];
+        let (name, chain, is_native) = (&table.name, &*at.chain, table.datapath == Datapath::Nftables);
+        let program = match table.family {
+            _ if is_native => format!("nft {family_name}"),
+            Family::IPv4 => table.datapath.to_string(),
+            Family::IPv6 => table.datapath.to_string().replace("ip", "ip6"),
+        };
+        let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
+        let (text, undo) = match at.rule.as_deref() {
+            None if is_native => ("policy drop".into(), None),
+            None => (format!("-P {chain} DROP"), None),
+            Some(rule) if is_native => {
+                let handle = rule.handle.filter(|_| !rule.is_element).map(|handle| handle.to_string());
+                let undo = handle.map(|it| words(&["nft", "delete", "rule", family_name, name, chain, "handle", &it]));
+                (nft::text(rule, table.family, self.links), undo)
+            }
+            Some(rule) => {
+                let quoted = iptables::arguments(rule, table.family, &mut |index| self.ipsets.get(index).name.clone());
+                let undo = (!quoted.is_partial)
+                    .then(|| [words(&[&program, "-t", name, "-D", chain]), quoted.words.clone()].concat());
+                (quoted.text(), undo)
+            }
+        };
+        let undo = undo.filter(|_| at.rule.as_deref().is_some_and(is_narrow)).unwrap_or_default();
+        (format!("{program} {name}/{chain}: {text}").chars().take(MAX_TEXT).collect(), undo)
+    }
+}
+
+/// Whether it closes only the ports or addresses that it names.
+fn is_narrow(rule: &Rule) -> bool {
+    const MOST: u128 = 256;
+    rule.matches.iter().any(|test| match test {
+        Match::In { field, spans, negated: false } => {
+            matches!(
+                field,
+                Field::Port
+                    | Field::Multiport
+                    | Field::SourcePort
+                    | Field::OriginalPort
+                    | Field::Destination
+                    | Field::Source
+            ) && spans.iter().all(|(first, last)| last.saturating_sub(*first) < MOST)
+        }
+        _ => false,
+    })
+}
+
+fn owner(rules: &TableRules, at: &RuleRef) -> RuleOwner {
+    let (table, chain) = (rules.table.name.as_str(), &*at.chain);
+    // A firewall's own policy stands in the built-in chains.
+    let has_set_policy =
+        |names: &[&str]| at.rule.is_none() && names.iter().any(|name| rules.chains.contains_key(*name));
+    let is_firewalld = ["FORWARD_ZONES", "INPUT_ZONES", "FORWARD_POLICIES", "INPUT_POLICIES"];
+    match chain {
+        _ if table == "kube-proxy" || KUBE_PROXY_CHAINS.contains(&chain) => RuleOwner::KubeProxy,
+        _ if POLICY_TABLES.contains(&table) || POLICY_CHAINS.iter().any(|it| chain.starts_with(it)) => {
+            RuleOwner::NetworkPolicy
+        }
+        _ if table == "firewalld" => RuleOwner::Firewalld,
+        _ if is_firewalld.iter().any(|it| rules.chains.contains_key(*it))
+            && !at.rule.as_deref().is_some_and(is_narrow) =>
+        {
+            RuleOwner::Firewalld
+        }
+        _ if chain.starts_with("ufw") || has_set_policy(&["ufw-before-input", "ufw6-before-input"]) => RuleOwner::Ufw,
+        "FORWARD" if has_set_policy(&["DOCKER-USER"]) => RuleOwner::Docker,
+        "DOCKER-USER" => RuleOwner::Administrator,
+        _ if chain.starts_with("DOCKER") || table == "docker-bridges" => RuleOwner::Docker,
+        _ => RuleOwner::Administrator,
+    }
+}
+
+/// What kube-proxy's refusal says of its Service.
+pub fn missing_endpoint(chain: &str, rule: &Rule) -> Option<Cause> {
+    let comment = rule.comment().unwrap_or_default();
+    if comment.ends_with(" has no endpoints") || chain == "reject-chain" || rule.target_chain() == Some("reject-chain")
+    {
+        Some(Cause::NoEndpoint)
+    } else {
+        let is_in_map = rule.map.as_deref().is_some_and(|map| map.starts_with("no-endpoint-"));
+        (is_in_map || comment.ends_with(" has no local endpoints")).then_some(Cause::NoLocalEndpoint)
+    }
+}

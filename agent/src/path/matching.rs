@@ -1,0 +1,146 @@
+//! Whether a packet passes a rule's matches, and for which of its clients.
+
+use super::{
+    clients::Clients,
+    ipsets::{IpSets, Part},
+    network::Network,
+    packet::{Packet, Value},
+};
+use crate::{
+    bytes::protocol_number,
+    nat::rule::{Doubt, Field, Match, Rule, Span},
+};
+
+/// The ports that clients connect from.
+const CLIENT_PORTS: Span = (1024, 65535);
+const CLIENT_ADDRESS: &str = "the client's address";
+
+pub enum Answer {
+    No,
+    Yes,
+    /// Each of these may be the case, and the text says on what that depends.
+    Either {
+        doubt: Doubt,
+        depends_on: String,
+        passing: Clients,
+        failing: Clients,
+    },
+}
+
+/// One match's answer.
+enum Test {
+    Is(bool),
+    /// The clients that pass, and those that do not.
+    Splits(Clients, Clients),
+    Unknown(Doubt, String),
+}
+
+pub struct Matcher<'a> {
+    pub network: &'a Network<'a>,
+    pub ipsets: &'a mut IpSets,
+    /// One client was named, so it may be a pod too.
+    pub has_named_client: bool,
+}
+
+impl Matcher<'_> {
+    /// With `names_only_pods`, no client from outside has an address that the rule names.
+    pub fn answer(&mut self, rule: &Rule, packet: &Packet, names_only_pods: bool) -> Answer {
+        let (mut doubts, mut passing, mut failing) = (Vec::new(), None, None);
+        for test in &rule.matches {
+            let clients = passing.as_ref().unwrap_or(&packet.clients);
+            match self.test(test, packet, clients, names_only_pods) {
+                Test::Is(true) => {}
+                Test::Is(false) => return Answer::No,
+                Test::Splits(inside, _) if inside.is_empty() => return Answer::No,
+                Test::Splits(_, outside) if outside.is_empty() => {}
+                Test::Splits(inside, outside) => {
+                    doubts.push((Doubt::Client, CLIENT_ADDRESS.to_owned()));
+                    (passing, failing) = (Some(inside), Some(outside));
+                }
+                Test::Unknown(doubt, what) => doubts.push((doubt, what)),
+            }
+        }
+        // With a second doubt, any client may fail.
+        let failing = failing.filter(|_| doubts.len() == 1);
+        let Some((doubt, depends_on)) = doubts.into_iter().max() else { return Answer::Yes };
+        let [passing, failing] = [passing, failing].map(|clients| clients.unwrap_or_else(|| packet.clients.clone()));
+        Answer::Either { doubt, depends_on, passing, failing }
+    }
+
+    fn test(&mut self, test: &Match, packet: &Packet, clients: &Clients, names_only_pods: bool) -> Test {
+        let unknown = |what: &str| Test::Unknown(Doubt::NotModelled, what.into());
+        match test {
+            Match::Fixed(answer) | Match::Ordinary(_, answer) => Test::Is(*answer),
+            Match::Comment(_) => Test::Is(true),
+            Match::Unknown(doubt, what) => Test::Unknown(*doubt, what.clone()),
+            &Match::IpSet { index, parts, flags } => self.look_up(index, parts, flags, packet, clients),
+            &Match::Bits { field, mask, value, negated } => match packet.value(field, self.network) {
+                Value::Known(known) => Test::Is((known as u32 & mask == value) != negated),
+                Value::Unknown(what) => unknown(what),
+                _ => Test::Is(false),
+            },
+            Match::In { field, spans, negated } => match packet.value(*field, self.network) {
+                Value::Known(known) => Test::Is(spans.iter().any(|span| holds(*span, known)) != *negated),
+                Value::ClientAddress if names_only_pods && self.is_outside(packet) => Test::Is(*negated),
+                Value::ClientAddress => self.split(packet, clients, spans.iter().copied(), *negated),
+                Value::ClientPort if spans.iter().all(|span| span.1 < CLIENT_PORTS.0) => Test::Is(*negated),
+                Value::ClientPort
+                    if spans.iter().any(|it| holds(*it, CLIENT_PORTS.0) && holds(*it, CLIENT_PORTS.1)) =>
+                {
+                    Test::Is(!negated)
+                }
+                Value::ClientPort => Test::Unknown(Doubt::Client, "the client's port".into()),
+                Value::Missing => Test::Is(false),
+                Value::Unknown(what) => unknown(what),
+            },
+        }
+    }
+
+    fn is_outside(&self, packet: &Packet) -> bool {
+        !self.has_named_client && !packet.is_from_node
+    }
+
+    fn split(&self, packet: &Packet, clients: &Clients, spans: impl Iterator<Item = Span>, negated: bool) -> Test {
+        let is_of_pods = |span: &Span| self.is_outside(packet) && self.network.is_pod_network(*span, packet.family());
+        let (inside, outside) = clients.split(spans.filter(|span| !is_of_pods(span)));
+        if negated { Test::Splits(outside, inside) } else { Test::Splits(inside, outside) }
+    }
+
+    fn look_up(&mut self, index: u16, parts: u8, flags: u8, packet: &Packet, clients: &Clients) -> Test {
+        let (set, negated) = (self.ipsets.get(index), flags & 1 != 0);
+        let value = |at: usize, part: Part| {
+            let field = match (part, flags & 2 << at != 0) {
+                (Part::Address, true) => Field::Source,
+                (Part::Address, false) => Field::Destination,
+                (Part::Port, true) => Field::SourcePort,
+                (Part::Port, false) => Field::Port,
+            };
+            packet.value(field, self.network)
+        };
+        let values: Vec<_> = set.parts.iter().enumerate().map(|(at, part)| value(at, *part)).collect();
+        let of_client = values.iter().position(|value| matches!(value, Value::ClientAddress));
+        let unknown = |doubt| Test::Unknown(doubt, format!("the ipset {}", set.name));
+        let Some(elements) = &set.elements else {
+            return unknown(if of_client.is_some() { Doubt::Client } else { Doubt::NotModelled });
+        };
+        if usize::from(parts) < values.len() || set.family.is_some_and(|family| family != packet.family()) {
+            return Test::Is(negated);
+        }
+        let mut fitting = elements.iter().filter(|element| {
+            let fits = |(value, span): (&Value, &Span)| !matches!(value, Value::Known(known) if !holds(*span, *known));
+            element.protocol.is_none_or(|number| number == protocol_number(packet.protocol))
+                && values.iter().zip(&element.parts).all(fits)
+        });
+        let open_parts = values.iter().filter(|value| !matches!(value, Value::Known(_))).count();
+        match (open_parts, of_client) {
+            (0, _) => Test::Is(fitting.next().is_some() != negated),
+            (1, Some(at)) => self.split(packet, clients, fitting.map(|element| element.parts[at]), negated),
+            _ if fitting.next().is_none() => Test::Is(negated),
+            _ => unknown(Doubt::Client),
+        }
+    }
+}
+
+fn holds((first, last): Span, value: u128) -> bool {
+    (first..=last).contains(&value)
+}

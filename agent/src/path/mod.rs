@@ -1,0 +1,190 @@
+//! Follows a connection to each of the node's ports, from its address to a socket. It sends no packet.
+//!
+//! [`tracer`] drives one connection: [`handshake`] takes its packets through the hooks and the [`routes`], [`chains`]
+//! through the rules of a hook, and [`outcomes`] judges the ways that it can end. [`pods`] reads the sockets there.
+
+mod blocks;
+mod chains;
+mod clients;
+mod handshake;
+pub mod ipsets;
+mod matching;
+mod namespaces;
+mod network;
+mod outcomes;
+mod packet;
+mod pods;
+mod quote;
+pub mod routes;
+mod tracer;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    net::IpAddr,
+    time::Instant,
+};
+
+use portdrift_model::{
+    Block, BlockedPorts, Datapath, Family, Origin, Paths, Port, Scan, SocketState, Target, TraceRequest, TracedPath,
+};
+
+use self::{
+    network::Network,
+    pods::Pods,
+    routes::Routes,
+    tracer::{Tracer, far_away},
+};
+use crate::{
+    bytes::FAMILIES,
+    links::Links,
+    nat::{Firewall, ports::Ports, ruleset::TableRules},
+    sockets::looks_like_client,
+    source::{Access, SourceError},
+    throttle::{Freshness, Throttle},
+};
+
+/// By the pod's address, the ports that mappings lead to.
+type PodPorts = BTreeMap<IpAddr, BTreeSet<Port>>;
+
+/// Remembers the last walks, which are repeated as often as their cost allows.
+#[derive(Default)]
+pub struct PathReader {
+    last: Option<(Vec<Port>, Paths, PodPorts)>,
+    throttle: Throttle,
+    pods: Pods,
+}
+
+impl PathReader {
+    /// `scan` has the node's mappings, listeners and sandboxes.
+    pub fn read(
+        &mut self,
+        scan: &Scan,
+        links: &Links,
+        firewalls: &[Firewall],
+        freshness: Freshness,
+        request: Option<&TraceRequest>,
+    ) -> Paths {
+        let mapped: Vec<_> = scan.mappings.iter().map(|mapping| mapping.port).collect();
+        let last = self.last.take().filter(|(ports, ..)| *ports == mapped && !self.throttle.is_due(freshness));
+        let (_, mut paths, wanted) = match last {
+            Some(last) => last,
+            None => {
+                let started = Instant::now();
+                let walked = walk(scan, links, firewalls, request);
+                self.throttle.record_read(started);
+                match walked {
+                    Ok((paths, wanted)) => (Vec::new(), paths, wanted),
+                    Err(SourceError::Failed(reason) | SourceError::Absent(reason)) => {
+                        return Paths { unread: Some(reason), ..Paths::default() };
+                    }
+                }
+            }
+        };
+        paths.pods = self.pods.read(&wanted, freshness);
+        self.last = Some((mapped, Paths { traced: None, pods: Vec::new(), ..paths.clone() }, wanted));
+        paths
+    }
+}
+
+fn walk(
+    scan: &Scan,
+    links: &Links,
+    firewalls: &[Firewall],
+    request: Option<&TraceRequest>,
+) -> Result<(Paths, PodPorts), SourceError> {
+    let mut tables = Vec::new();
+    for firewall in firewalls {
+        tables.extend(firewall.as_ref().map_err(Clone::clone)?.iter());
+    }
+    walk_tables(scan, links, &tables, request).map_err(|error| SourceError::failed("routes", &error, Access::Netlink))
+}
+
+fn walk_tables(
+    scan: &Scan,
+    links: &Links,
+    tables: &[&TableRules],
+    request: Option<&TraceRequest>,
+) -> io::Result<(Paths, PodPorts)> {
+    let mut routes = Routes::read()?;
+    let default_links = FAMILIES.into_iter().filter_map(|family| routes.link_toward(far_away(family)).transpose());
+    let network = Network::new(links, &scan.sandboxes, default_links.collect::<io::Result<_>>()?);
+    let (mut tracer, mut wanted) = (Tracer::new(tables, &network, routes), PodPorts::new());
+    let mut paths = Paths { addresses: network.outer.clone(), ..Paths::default() };
+    let mut want = |target: &Target, port: Port| {
+        let is_near = |name: &String| !crate::nat::packet::is_uplink(name);
+        // Without the runtime, only the route tells a pod of this node from another's.
+        if network.is_pod(target.address.ip())
+            || (scan.sandboxes.is_empty() && target.link.as_ref().is_some_and(is_near))
+        {
+            wanted.entry(target.address.ip()).or_default().insert(Port { number: target.address.port(), ..port });
+        }
+    };
+    if let Some(request) = request {
+        let followed = tracer.follow(request.address, request.port, request.client)?;
+        followed.targets.iter().for_each(|target| want(target, request.port));
+        let (id, targets) = (request.id.clone(), followed.targets.into_iter().collect());
+        paths.traced =
+            Some(Box::new(TracedPath { id, targets, has_more_targets: followed.is_sampled, block: followed.block }));
+    }
+
+    let mut blocked = BTreeMap::<(Block, Port), Vec<IpAddr>>::new();
+    for (port, address) in entrances(scan, tables, &network.outer) {
+        let followed = tracer.follow(address, port, None)?;
+        followed.targets.iter().for_each(|target| want(target, port));
+        followed.block.into_iter().for_each(|block| blocked.entry((block, port)).or_default().push(address));
+    }
+    let mut grouped = BTreeMap::<_, Vec<Port>>::new();
+    blocked
+        .into_iter()
+        .for_each(|((block, port), addresses)| grouped.entry((block, addresses)).or_default().push(port));
+    paths.blocked =
+        grouped.into_iter().map(|((block, addresses), ports)| BlockedPorts { block, addresses, ports }).collect();
+
+    let host_ports = scan.mappings.iter().filter(|mapping| matches!(mapping.origin, Origin::HostPort(_)));
+    for (mapping, address) in host_ports.clone().filter_map(|mapping| Some((mapping, mapping.target?))) {
+        want(&Target { address, link: None }, mapping.port);
+    }
+    let wildcards: BTreeSet<_> =
+        host_ports.filter(|it| it.address.is_unspecified()).map(|it| (it.port, it.family())).collect();
+    paths.captures = wildcards.into_iter().filter_map(|(port, family)| tracer.capture(family, port)).collect();
+    Ok((paths, wanted))
+}
+
+/// Each port that something serves, at each address that its clients use. Mapped ports come first, as the budget may
+/// not last.
+fn entrances(scan: &Scan, tables: &[&TableRules], outer: &[IpAddr]) -> Vec<(Port, IpAddr)> {
+    let spread = |port: Port, address: IpAddr, is_dual_stack: bool| {
+        let is_covered =
+            move |it: &&IpAddr| address.is_unspecified() && (is_dual_stack || Family::of(**it) == Family::of(address));
+        let exact = (!address.is_unspecified()).then_some(address);
+        outer.iter().filter(is_covered).copied().chain(exact).map(move |address| (port, address))
+    };
+    // Cilium takes its packets before netfilter does.
+    let mappings = scan.mappings.iter().filter(|mapping| mapping.datapath != Datapath::Cilium);
+    let mapped = mappings.flat_map(|mapping| spread(mapping.port, mapping.address, false));
+    let refused =
+        tables.iter().flat_map(|rules| without_endpoints(rules).map(|port| (port, rules.table.family.wildcard())));
+    let refused = refused.flat_map(|(port, address)| spread(port, address, false));
+    let listeners = scan.listeners.iter().filter(|socket| {
+        socket.state == SocketState::Listening
+            && !socket.address.is_loopback()
+            && !looks_like_client(socket.port, socket.state, scan.ephemeral.as_ref())
+            && (socket.address.is_unspecified() || scan.addresses().any(|own| own == socket.address))
+    });
+    let listening = listeners.flat_map(|socket| spread(socket.port, socket.address, socket.dual_stack));
+    let mut seen = BTreeSet::new();
+    mapped.chain(refused).chain(listening).filter(|entrance| seen.insert(*entrance)).collect()
+}
+
+/// The NodePorts that kube-proxy refuses. They have no mapping.
+fn without_endpoints(rules: &TableRules) -> impl Iterator<Item = Port> + '_ {
+    let chains = ["KUBE-EXTERNAL-SERVICES", "nodeport-endpoints-check"].into_iter();
+    let rules = chains.filter_map(|name| Some((name, rules.chains.get(name)?)));
+    let refusals =
+        rules.flat_map(|(name, chain)| chain.iter().filter(move |rule| blocks::missing_endpoint(name, rule).is_some()));
+    refusals
+        .map(|rule| Ports::passing(&rule.matches))
+        .filter(|ports| ports.len() == 1)
+        .filter_map(|ports| ports.iter().next())
+}

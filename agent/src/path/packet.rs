@@ -1,0 +1,201 @@
+//! The simulated packet, with what connection tracking knows of it.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    rc::Rc,
+};
+
+use portdrift_model::{Family, Port, Protocol};
+
+use super::{
+    clients::Clients,
+    network::{LinkId, Network},
+};
+use crate::{
+    bytes::protocol_number,
+    nat::rule::{
+        CONNTRACK_DNAT, CONNTRACK_UNTRACKED, Change, Field, RTN_LOCAL, RTN_UNICAST, Rule, STATE_ESTABLISHED,
+        STATE_INVALID, STATE_NEW, STATE_UNTRACKED, TCP_ACK, TCP_SYN, address_number,
+    },
+};
+
+const STATUS_SEEN_REPLY: u32 = 2 | 8;
+const STATUS_DNAT: u32 = 32;
+
+/// Which packet of a handshake it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    First,
+    Reply,
+    Third,
+}
+
+/// A rule, or with none the policy of a base chain.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RuleRef {
+    /// Its table's position in the firewall.
+    pub table: usize,
+    pub chain: Rc<str>,
+    pub rule: Option<Rc<Rule>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tracking {
+    /// It has not come to connection tracking yet.
+    NotYet,
+    Tracked,
+    /// An earlier packet of its handshake was not tracked.
+    Invalid,
+    ExemptedBy(RuleRef),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Packet {
+    pub phase: Phase,
+    pub protocol: Protocol,
+    pub clients: Clients,
+    /// The client is the node itself.
+    pub is_from_node: bool,
+    /// What the client connects to.
+    pub original: SocketAddr,
+    /// Where the connection is translated to, and by which rule.
+    pub translation: Option<(SocketAddr, RuleRef)>,
+    /// The server's end, as this packet has it now.
+    pub server: SocketAddr,
+    pub in_link: LinkId,
+    pub out_link: LinkId,
+    /// The link that leads to the server, once the first packet is routed to another host or a pod.
+    pub server_link: Option<LinkId>,
+    /// `None` for a value that is not modelled.
+    pub mark: Option<u32>,
+    pub connection_mark: Option<u32>,
+    pub tracking: Tracking,
+    pub missed_tracking: bool,
+}
+
+/// What a field holds.
+pub enum Value {
+    Known(u128),
+    ClientAddress,
+    ClientPort,
+    /// The packet has no such thing, so no test of it passes.
+    Missing,
+    Unknown(&'static str),
+}
+
+impl Packet {
+    pub fn first(address: IpAddr, port: Port, clients: Clients, in_link: LinkId) -> Self {
+        let original = SocketAddr::new(address, port.number);
+        Self {
+            phase: Phase::First,
+            protocol: port.protocol,
+            clients,
+            is_from_node: in_link == LinkId::default(),
+            original,
+            translation: None,
+            server: original,
+            in_link,
+            out_link: LinkId::default(),
+            server_link: None,
+            mark: Some(0),
+            connection_mark: Some(0),
+            tracking: Tracking::NotYet,
+            missed_tracking: false,
+        }
+    }
+
+    /// The next packet of the handshake, as it enters by `in_link`.
+    pub fn followed_by(self, phase: Phase, in_link: LinkId) -> Self {
+        Self {
+            phase,
+            server: if phase == Phase::Reply { self.target() } else { self.original },
+            in_link,
+            out_link: LinkId::default(),
+            mark: Some(0),
+            missed_tracking: self.tracking != Tracking::Tracked,
+            tracking: Tracking::NotYet,
+            ..self
+        }
+    }
+
+    pub fn family(&self) -> Family {
+        Family::of(self.original.ip())
+    }
+
+    /// Where the connection ends.
+    pub fn target(&self) -> SocketAddr {
+        self.translation.as_ref().map_or(self.original, |(target, _)| *target)
+    }
+
+    pub fn value(&self, field: Field, network: &Network) -> Value {
+        let known = |value: u32| Value::Known(value.into());
+        let is_reply = self.phase == Phase::Reply;
+        let route_type = |is_local| Value::Known(if is_local { RTN_LOCAL } else { RTN_UNICAST }.into());
+        let (is_tracked, is_translated) = (self.tracking == Tracking::Tracked, self.translation.is_some());
+        let state = |untracked| match self.tracking {
+            Tracking::NotYet | Tracking::Invalid => STATE_INVALID,
+            Tracking::ExemptedBy(_) => untracked,
+            Tracking::Tracked if self.phase == Phase::First => STATE_NEW,
+            Tracking::Tracked => STATE_ESTABLISHED,
+        };
+        let flag = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
+        match (field, is_reply) {
+            (Field::Destination, false) | (Field::Source, true) => Value::Known(address_number(self.server.ip())),
+            (Field::Destination | Field::Source, _) => Value::ClientAddress,
+            (Field::Port | Field::Multiport, false) | (Field::SourcePort, true) => known(self.server.port().into()),
+            (Field::Port | Field::Multiport | Field::SourcePort, _) => Value::ClientPort,
+            (Field::DestinationType, false) | (Field::SourceType, true) => {
+                route_type(network.is_local(self.server.ip()))
+            }
+            (Field::DestinationType | Field::SourceType, _) => route_type(self.is_from_node),
+            (Field::Protocol, _) => known(protocol_number(self.protocol).into()),
+            (Field::TcpFlags, _) => {
+                known(flag(self.phase != Phase::Third, TCP_SYN) | flag(self.phase != Phase::First, TCP_ACK))
+            }
+            (Field::InLink, _) => Value::Known(self.in_link.name),
+            (Field::OutLink, _) => Value::Known(self.out_link.name),
+            (Field::InLinkIndex, _) => known(self.in_link.index),
+            (Field::OutLinkIndex, _) => known(self.out_link.index),
+            (Field::Mark, _) => self.mark.map_or(Value::Unknown("the packet's mark"), known),
+            (Field::State, _) => known(state(STATE_UNTRACKED)),
+            (Field::ConntrackState | Field::StateAlias, _) => {
+                known(state(CONNTRACK_UNTRACKED) | flag(is_tracked && is_translated, CONNTRACK_DNAT))
+            }
+            _ if !is_tracked => Value::Missing,
+            (Field::ConnectionMark, _) => self.connection_mark.map_or(Value::Unknown("the connection's mark"), known),
+            (Field::Status, _) => {
+                known(flag(is_translated, STATUS_DNAT) | flag(self.phase != Phase::First, STATUS_SEEN_REPLY))
+            }
+            (Field::Direction, _) => known(is_reply.into()),
+            (Field::OriginalSource, _) => Value::ClientAddress,
+            (Field::OriginalDestination, _) => Value::Known(address_number(self.original.ip())),
+            (Field::OriginalPort, _) => known(self.original.port().into()),
+        }
+    }
+
+    pub fn apply(&mut self, change: &Change, by: impl FnOnce() -> RuleRef) {
+        let (field, value) = match *change {
+            Change::NoTrack(_) => {
+                if self.tracking == Tracking::NotYet {
+                    self.tracking = Tracking::ExemptedBy(by());
+                }
+                return;
+            }
+            Change::UnknownMark(field) => (field, None),
+            Change::Mark { field, keep, take, xor } => {
+                let marks = (self.mark, self.connection_mark);
+                let (own, other) = if field == Field::Mark { marks } else { (marks.1, marks.0) };
+                let part = |mark: Option<u32>, mask| if mask == 0 { Some(0) } else { mark.map(|mark| mark & mask) };
+                if take != 0 && self.tracking != Tracking::Tracked {
+                    return;
+                }
+                (field, part(own, keep).zip(part(other, take)).map(|(own, other)| own ^ other ^ xor))
+            }
+        };
+        if field == Field::Mark {
+            self.mark = value;
+        } else if self.tracking == Tracking::Tracked {
+            self.connection_mark = value;
+        }
+    }
+}

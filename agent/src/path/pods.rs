@@ -1,0 +1,165 @@
+//! Reads the listeners in the network of each pod that a mapping leads to.
+//!
+//! To list a namespace's last listener, the kernel walks every connection of the machine. So a pod is read again only
+//! when its counts of sockets change, or after a minute.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io::{BufRead, BufReader},
+    net::IpAddr,
+    time::Instant,
+};
+
+use portdrift_model::{PodListener, PodSockets, Port, Protocol, SocketState};
+
+use super::namespaces::{Namespace, Namespaces};
+use crate::{
+    sockets::{diag, proc_net},
+    throttle::{Freshness, MAX_AGE, Throttle},
+};
+
+/// Where the proxies of Istio, Kuma, Open Service Mesh and Linkerd take a pod's incoming traffic.
+const MESH_PORTS: [u16; 4] = [15_006, 15_008, 15_003, 4_143];
+const MOST_OTHER_LISTENERS: usize = 5;
+const MOST_ROWS: usize = 10_000;
+const FIRST_EPHEMERAL_PORT: u16 = 32_768;
+
+/// Each listener, and how many connections wait in its accept queue.
+type Listeners = BTreeMap<(Port, IpAddr), u32>;
+
+struct Reading {
+    namespace: Namespace,
+    counts: BTreeMap<String, usize>,
+    at: Instant,
+    /// The listeners at which connections waited, and how often the pod had turned one away by then.
+    queues: Listeners,
+    overflows: u64,
+    sockets: PodSockets,
+}
+
+#[derive(Default)]
+pub struct Pods {
+    namespaces: Namespaces,
+    readings: BTreeMap<IpAddr, Reading>,
+    throttle: Throttle,
+}
+
+impl Pods {
+    /// The sockets at each of the addresses in `wanted` that can be read.
+    pub fn read(&mut self, wanted: &BTreeMap<IpAddr, BTreeSet<Port>>, freshness: Freshness) -> Vec<PodSockets> {
+        self.namespaces.update(&wanted.keys().copied().collect(), freshness);
+        let (mut earlier, is_due) = (std::mem::take(&mut self.readings), self.throttle.is_due(freshness));
+        let (started, mut has_read) = (Instant::now(), false);
+        for (&address, ports) in wanted {
+            let Some(namespace) = self.namespaces.get(address) else { continue };
+            let last =
+                earlier.remove(&address).filter(|it| it.namespace == namespace && it.sockets.ports.iter().eq(ports));
+            let is_current = |last: &Reading| {
+                let is_calm =
+                    || last.at.elapsed() < MAX_AGE && last.queues.is_empty() && last.counts == counts(namespace);
+                !is_due || (freshness == Freshness::Routine && is_calm())
+            };
+            let reading = match last {
+                Some(last) if is_current(&last) => Some(last),
+                last => {
+                    has_read = true;
+                    read_pod(namespace, address, ports, last.as_ref())
+                }
+            };
+            self.readings.extend(reading.map(|reading| (address, reading)));
+        }
+        if has_read {
+            self.throttle.record_read(started);
+        }
+        self.readings.values().map(|reading| reading.sockets.clone()).collect()
+    }
+}
+
+fn read_pod(namespace: Namespace, address: IpAddr, ports: &BTreeSet<Port>, last: Option<&Reading>) -> Option<Reading> {
+    let (counts, mut all) = (counts(namespace), Listeners::new());
+    for protocol in ports.iter().map(|port| port.protocol).collect::<BTreeSet<_>>() {
+        all.extend(listeners(namespace, protocol, &counts)?);
+    }
+    let queues: Listeners = all
+        .iter()
+        .filter(|(key, queue)| **queue > 0 && ports.contains(&key.0))
+        .map(|(key, queue)| (*key, *queue))
+        .collect();
+    let overflows = if queues.is_empty() { 0 } else { counter(namespace, "netstat", "TcpExt:", "ListenOverflows")? };
+    // A stuck server's queue stays full, whether or not anyone still tries.
+    let is_overflowing = |key: &(Port, IpAddr)| {
+        let Some(queue) = queues.get(key) else { return false };
+        let Some((last, before)) = last.and_then(|last| Some((last, last.queues.get(key)?))) else {
+            return overflows > 0;
+        };
+        let was = last.sockets.listeners.iter().any(|it| (it.port, it.address) == *key && it.overflows);
+        overflows > last.overflows || (was && queue >= before)
+    };
+    let listener = |key: &(Port, IpAddr)| PodListener { port: key.0, address: key.1, overflows: is_overflowing(key) };
+    let (on_ports, others): (Vec<_>, Vec<_>) = all.keys().map(listener).partition(|it| ports.contains(&it.port));
+    let ports: Vec<_> = ports.iter().copied().collect();
+    let mut sockets = PodSockets { address, ports, listeners: on_ports, forwards: false, has_mesh: false };
+    // The rest only explains why a port has no listener, and would change with the pod's every whim.
+    if sockets.ports.iter().any(|port| sockets.listener(*port).is_none()) {
+        sockets.has_mesh =
+            others.iter().any(|it| it.port.protocol == Protocol::Tcp && MESH_PORTS.contains(&it.port.number));
+        sockets.forwards = forwards(namespace);
+        let is_server = |it: &PodListener| it.port.protocol != Protocol::Udp || it.port.number < FIRST_EPHEMERAL_PORT;
+        sockets.listeners.extend(others.into_iter().filter(is_server).take(MOST_OTHER_LISTENERS));
+        sockets.listeners.sort();
+    }
+    namespace.is_alive().then(|| Reading { namespace, counts, at: Instant::now(), queues, overflows, sockets })
+}
+
+/// How many sockets each table has, from lines such as `TCP6: inuse 2`.
+fn counts(namespace: Namespace) -> BTreeMap<String, usize> {
+    let text = ["sockstat", "sockstat6"].map(|name| namespace.read(name).unwrap_or_default()).concat();
+    let count = |line: &str| {
+        let (table, rest) = line.split_once(": inuse ")?;
+        Some((table.to_lowercase(), rest.split(' ').next()?.parse().ok()?))
+    };
+    text.lines().filter_map(count).collect()
+}
+
+fn listeners(namespace: Namespace, protocol: Protocol, counts: &BTreeMap<String, usize>) -> Option<Listeners> {
+    let (tables, parse) = proc_net::tables(protocol, SocketState::Listening);
+    let mut found = Listeners::new();
+    for table in tables {
+        let rows = if protocol == Protocol::Sctp { MOST_ROWS } else { counts.get(*table).copied().unwrap_or(0) };
+        // Without its module, the kernel has no SCTP table and no such socket.
+        let Some(file) = File::open(namespace.file(table)).ok().filter(|_| rows > 0) else { continue };
+        // A small buffer keeps the kernel from reading on into the connections.
+        for line in BufReader::with_capacity(64, file).lines().skip(1).take(rows.min(MOST_ROWS)) {
+            let line = line.ok()?;
+            let (state, number, _, addresses) = parse(&line)?;
+            if 1u32.checked_shl(state).is_some_and(|bit| diag::states(protocol, SocketState::Listening) & bit != 0) {
+                let queue = if protocol == Protocol::Tcp { proc_net::receive_queue(&line)? } else { 0 };
+                for address in addresses {
+                    let known = found.entry((Port { number, protocol }, address.to_canonical())).or_default();
+                    *known = queue.max(*known);
+                }
+            } else if protocol == Protocol::Tcp {
+                break;
+            }
+        }
+    }
+    Some(found)
+}
+
+/// A value from a file with one line of names and one of numbers for each `group`.
+fn counter(namespace: Namespace, file: &str, group: &str, name: &str) -> Option<u64> {
+    let text = namespace.read(file)?;
+    let mut lines = text.lines().filter(|line| line.starts_with(group)).map(str::split_whitespace);
+    lines.next()?.zip(lines.next()?).find(|(key, _)| *key == name)?.1.parse().ok()
+}
+
+/// Its rules cannot be read from outside. But only a pod with rules tracks connections, and Kata's has a tap.
+fn forwards(namespace: Namespace) -> bool {
+    let has = |file, test: fn(&str) -> bool| namespace.read(file).is_some_and(|text| text.lines().any(test));
+    let tracked = namespace.read("stat/nf_conntrack");
+    let tracked = tracked.and_then(|text| u64::from_str_radix(text.lines().nth(1)?.split(' ').next()?, 16).ok());
+    tracked.or(Some(0)).max(counter(namespace, "snmp", "Ip:", "ForwDatagrams")) > Some(0)
+        || has("ip_tables_names", |table| table == "nat")
+        || has("dev", |link| link.trim_start().starts_with("tap"))
+}

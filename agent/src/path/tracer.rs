@@ -1,0 +1,171 @@
+//! Follows connections through one reading of the firewall and the routes.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
+
+use portdrift_model::{Block, Capture, Cause, Extent, Family, Port, Target};
+
+use super::{
+    blocks::Describer,
+    chains::ChainWalker,
+    clients::Clients,
+    handshake::{Failure, Handshake},
+    ipsets::{IpSets, Part},
+    matching::Matcher,
+    network::{LinkId, Network},
+    outcomes::{Outcomes, Way},
+    packet::{Packet, RuleRef},
+    routes::Routes,
+};
+use crate::nat::{
+    dialect,
+    rule::{ChainHook, Doubt, Match, address_number, number_address},
+    ruleset::TableRules,
+};
+
+/// How many rules are tried for one connection, and for all of a scan.
+const BUDGET_OF_A_CONNECTION: usize = 300_000;
+const BUDGET: usize = 5_000_000;
+const MOST_SERVICE_ADDRESSES: usize = 8;
+
+/// An address that is set aside for documentation, and so is no host's.
+pub fn far_away(family: Family) -> IpAddr {
+    match family {
+        Family::IPv4 => Ipv4Addr::new(198, 51, 100, 77).into(),
+        Family::IPv6 => Ipv6Addr::new(0x2001, 0xdb8, 0x77, 0, 0, 0, 0, 0x77).into(),
+    }
+}
+
+/// How one connection ends.
+#[derive(Default)]
+pub struct Followed {
+    pub block: Option<Block>,
+    pub targets: BTreeSet<Target>,
+    /// Some of a Service's endpoints were left out.
+    pub is_sampled: bool,
+}
+
+pub struct Tracer<'a> {
+    tables: &'a [&'a TableRules],
+    network: &'a Network<'a>,
+    routes: Routes,
+    ipsets: IpSets,
+    budget: usize,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(tables: &'a [&'a TableRules], network: &'a Network<'a>, routes: Routes) -> Self {
+        Self { tables, network, routes, ipsets: IpSets::default(), budget: BUDGET }
+    }
+
+    /// With no `client`, it is any from outside, or for a loopback address the node itself.
+    pub fn follow(&mut self, address: IpAddr, port: Port, client: Option<IpAddr>) -> io::Result<Followed> {
+        let (network, family) = (self.network, Family::of(address));
+        let client = client.or(address.is_loopback().then_some(address));
+        let in_link = match client {
+            Some(client) if network.is_local(client) => Some(0),
+            Some(client) => self.routes.link_toward(client)?.or(network.way_in(address)),
+            None => network.way_in(address),
+        };
+        let Some(in_link) = in_link else { return Ok(unknown("no link leads outside the node")) };
+        let stand_in = client.map_or_else(|| self.stand_in(address, in_link), Ok)?;
+        let clients = client.map_or_else(|| network.outside_clients(family), Clients::one);
+        let in_link = if in_link == 0 { LinkId::default() } else { network.link(in_link) };
+
+        let budget = self.budget.min(BUDGET_OF_A_CONNECTION);
+        let matcher = Matcher { network, ipsets: &mut self.ipsets, has_named_client: client.is_some() };
+        let mut chains =
+            ChainWalker { tables: self.tables, matcher, outcomes: Outcomes::default(), budget, changes: 0 };
+        let mut handshake = Handshake { chains: &mut chains, routes: &mut self.routes, network, client: stand_in };
+        let result = handshake.follow(Packet::first(address, port, clients, in_link));
+        let ChainWalker { outcomes, budget: left, .. } = chains;
+        self.budget -= budget - left;
+        match result {
+            Ok(()) => {}
+            Err(Failure::OverBudget) => return Ok(unknown("the firewall's chains have too many paths to follow")),
+            Err(Failure::Routes(error)) => return Err(error),
+        }
+        let packets = || outcomes.ends.iter().map(|(way, _)| &way.packet);
+        let link = |packet: &Packet| packet.server_link.map(|link| network.links.name(link.index));
+        let mut describer = Describer { tables: self.tables, links: network.links, ipsets: &mut self.ipsets };
+        let is_sampled = |at: &RuleRef| self.tables[at.table].sampled.contains(&at.chain);
+        Ok(Followed {
+            block: outcomes.verdict().map(|verdict| describer.block(verdict)),
+            targets: packets().map(|packet| Target { address: packet.target(), link: link(packet) }).collect(),
+            is_sampled: packets().filter_map(|packet| packet.translation.as_ref()).any(|(_, at)| is_sampled(at)),
+        })
+    }
+
+    /// A client that the reverse path filter lets in by `link`.
+    fn stand_in(&mut self, address: IpAddr, link: u32) -> io::Result<IpAddr> {
+        let family = Family::of(address);
+        let neighbours = [1, 2, 3].map(|bits| number_address(address_number(address) ^ bits, family));
+        for candidate in [far_away(family)].into_iter().chain(neighbours) {
+            if self.routes.link_toward(candidate)? == Some(link) {
+                return Ok(candidate);
+            }
+        }
+        Ok(far_away(family))
+    }
+
+    /// What a hostPort's rule takes that is not for the node: traffic that passes through, or else under IPVS that
+    /// for Services' addresses.
+    pub fn capture(&mut self, family: Family, port: Port) -> Option<Capture> {
+        if let Some(capture) = self.captured(far_away(family), port) {
+            return Some(capture);
+        }
+        let mut addresses = self.service_addresses(family, port).into_iter().take(MOST_SERVICE_ADDRESSES);
+        let (first, capture) = addresses.find_map(|address| Some((address, self.captured(address, port)?)))?;
+        let more = addresses.filter(|address| self.captured(*address, port).is_some());
+        Some(Capture { service_addresses: [first].into_iter().chain(more).collect(), ..capture })
+    }
+
+    fn captured(&mut self, address: IpAddr, port: Port) -> Option<Capture> {
+        let (network, family) = (self.network, Family::of(address));
+        let packet =
+            Packet::first(address, port, network.outside_clients(family), network.link(network.way_in(address)?));
+        let budget = self.budget.min(BUDGET_OF_A_CONNECTION);
+        let matcher = Matcher { network, ipsets: &mut self.ipsets, has_named_client: false };
+        let mut chains =
+            ChainWalker { tables: self.tables, matcher, outcomes: Outcomes::default(), budget, changes: 0 };
+        let ways = chains.pass(ChainHook::Prerouting, family, vec![Way { packet, branch: None }]);
+        self.budget -= budget - chains.budget;
+        let by_host_port = |way: &Way| {
+            let taken = way.packet.translation.clone();
+            taken.filter(|(_, at)| dialect::holds_host_ports(&self.tables[at.table].table, &at.chain))
+        };
+        // Where a doubt leaves it open, the traffic may as well be safe.
+        let taken: Vec<_> = ways.ok()?.iter().map(by_host_port).collect();
+        let is_sure =
+            taken.iter().all(Option::is_some) || chains.outcomes.forks.iter().all(|it| it.doubt == Doubt::Client);
+        let (target, at) = taken.into_iter().flatten().next().filter(|_| is_sure)?;
+        let (text, _) = Describer { tables: self.tables, links: network.links, ipsets: &mut self.ipsets }.quote(&at);
+        Some(Capture { port, target, service_addresses: Vec::new(), text })
+    }
+
+    /// The addresses on `kube-ipvs0` that kube-proxy's ipsets list with `port`.
+    fn service_addresses(&mut self, family: Family, port: Port) -> BTreeSet<IpAddr> {
+        let tables = self.tables.iter().filter(|rules| rules.table.family == family);
+        let rules = tables.filter_map(|rules| rules.chains.get("KUBE-SERVICES")).flat_map(|chain| chain.iter());
+        let mut addresses = BTreeSet::new();
+        for test in rules.flat_map(|rule| &rule.matches) {
+            let &Match::IpSet { index, .. } = test else { continue };
+            let set = self.ipsets.get(index);
+            let elements = set.elements.iter().flatten().filter(|_| set.parts == [Part::Address, Part::Port]);
+            let protocol = Some(crate::bytes::protocol_number(port.protocol));
+            let on_port = elements.filter(|it| it.protocol == protocol && it.parts[1].0 == u128::from(port.number));
+            addresses.extend(on_port.map(|element| number_address(element.parts[0].0, family)));
+        }
+        addresses.retain(|address| self.network.links.is_service_address(*address));
+        addresses
+    }
+}
+
+fn unknown(why: &str) -> Followed {
+    let (extent, cause) = (Extent::Unknown, Cause::Other);
+    let block = Block { extent, cause, text: why.into(), depends_on: None, rule: None, undo: Vec::new() };
+    Followed { block: Some(block), ..Followed::default() }
+}

@@ -1,0 +1,122 @@
+//! What waits for a connection in a pod's own network.
+
+use std::net::{IpAddr, SocketAddr};
+
+use portdrift_cluster::Pod;
+use portdrift_model::{Paths, Port, Protocol};
+
+use crate::{
+    remedy::{Remedy, command, say},
+    words::some_of,
+};
+
+pub(crate) struct PodSocket {
+    pub port: Port,
+    pub state: PodSocketState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum PodSocketState {
+    Listening(IpAddr),
+    /// A mesh's proxy takes the connection, and the app listens behind it.
+    BehindMesh,
+    Overflowing,
+    /// It listens on that port, at an address that traffic cannot reach.
+    Elsewhere(IpAddr),
+    /// It does not listen on that port, but on these.
+    Closed(Vec<Port>),
+    /// No socket shows, and for this reason none has to.
+    Hidden(&'static str),
+    Unread,
+}
+
+impl PodSocket {
+    /// `pod` is the one at `target`, if the API server knows it.
+    pub fn at(paths: &Paths, target: SocketAddr, protocol: Protocol, pod: Option<&Pod>) -> Self {
+        use PodSocketState::*;
+        let port = Port { number: target.port(), protocol };
+        let has_own_stack = pod.is_some_and(|pod| pod.requirements.has_runtime_class);
+        let own_stack = Hidden("its runtime may give it a network stack of its own");
+        let Some(sockets) = paths.pod(target.ip(), port) else {
+            return Self { port, state: if has_own_stack { own_stack } else { Unread } };
+        };
+        let may_forward = |pod: &Pod| {
+            let is_k3s_balancer = pod.labels.contains_key("svccontroller.k3s.cattle.io/svcname");
+            pod.requirements.may_forward || is_k3s_balancer || pod.name.starts_with("svclb-")
+        };
+        let elsewhere = sockets.listeners.iter().find(|listener| listener.port == port);
+        let state = match (sockets.listener(port), elsewhere) {
+            (Some(listener), _) if listener.overflows => Overflowing,
+            (Some(listener), _) => Listening(listener.address),
+            (None, Some(_)) if sockets.has_mesh => BehindMesh,
+            _ if sockets.has_mesh => Hidden("a mesh's proxy takes the connection"),
+            _ if sockets.forwards || pod.is_some_and(may_forward) => {
+                Hidden("it may forward traffic inside its own network")
+            }
+            (None, Some(listener)) => Elsewhere(listener.address),
+            (None, None) if has_own_stack && sockets.listeners.is_empty() => own_stack,
+            (None, None) => {
+                let mut ports: Vec<_> = sockets.listeners.iter().map(|listener| listener.port).collect();
+                ports.dedup();
+                Closed(ports)
+            }
+        };
+        Self { port, state }
+    }
+
+    pub fn is_served(&self) -> bool {
+        matches!(self.state, PodSocketState::Listening(_) | PodSocketState::BehindMesh)
+    }
+
+    pub fn is_broken(&self) -> bool {
+        matches!(self.state, PodSocketState::Overflowing | PodSocketState::Elsewhere(_) | PodSocketState::Closed(_))
+    }
+
+    /// To follow the pod's name.
+    pub fn describe(&self) -> String {
+        let (port, on) = (self.port, |address: &IpAddr| SocketAddr::new(*address, self.port.number));
+        match &self.state {
+            PodSocketState::Listening(address) => format!("listens on {}", on(address)),
+            PodSocketState::BehindMesh => format!("listens on {port} behind a mesh's proxy"),
+            PodSocketState::Overflowing => format!("listens on {port}, but its accept queue seems to be full"),
+            PodSocketState::Elsewhere(address) => {
+                format!("listens only on {}, which this traffic cannot reach", on(address))
+            }
+            PodSocketState::Closed(others) if others.is_empty() => format!("does not listen on {port}"),
+            PodSocketState::Closed(others) => format!("does not listen on {port}, but on {}", some_of(others)),
+            PodSocketState::Hidden(why) => format!("shows no socket on {port}, and {why}"),
+            PodSocketState::Unread => format!("has sockets on {port} that were not read, if any"),
+        }
+    }
+
+    /// The same for a broken one, with what the API server adds.
+    pub fn describe_for(&self, pod: &Pod) -> String {
+        let is_down = matches!(self.state, PodSocketState::Closed(_)) && keeps_failing(pod);
+        format!("{pod} {}{}", self.describe(), if is_down { ": its container keeps failing" } else { "" })
+    }
+
+    pub fn remedy(&self, pod: &Pod) -> Remedy {
+        let (port, workload) = (self.port, &pod.workload);
+        match &self.state {
+            PodSocketState::Elsewhere(_) => say(format!("Have {workload} listen on 0.0.0.0 or [::], at port {}.", port.number)),
+            PodSocketState::Overflowing => {
+                say("The app does not accept its connections. If it hangs, restart it. If it is busy, give it more replicas.")
+                    .recreate(pod)
+            }
+            _ if keeps_failing(pod) => say("Find out why it fails:").run(logs_of_last_run(pod)),
+            PodSocketState::Closed(others) if !others.is_empty() => say(format!(
+                "Have {workload} listen on {port}, or change the containerPort or targetPort to one of {}.",
+                some_of(others)
+            )),
+            _ => say(format!("Have {workload} listen on {port}, or take the port out of its manifest.")),
+        }
+    }
+}
+
+pub(crate) fn keeps_failing(pod: &Pod) -> bool {
+    pod.is_failing || (pod.has_restarted && !pod.ready)
+}
+
+pub(crate) fn logs_of_last_run(pod: &Pod) -> String {
+    command(["kubectl", "-n", pod.namespace(), "logs", &pod.name, "--all-containers", "--previous"])
+}

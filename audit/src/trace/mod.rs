@@ -1,0 +1,140 @@
+//! `trace`: follows a new connection from a node's address to its socket.
+
+mod hops;
+mod path;
+mod question;
+mod sockets;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
+
+use jiff::Timestamp;
+use portdrift_cluster::Cluster;
+use portdrift_model::{
+    API_VERSION, Protocol, printable,
+    trace::{Hop, HopState, HopStep, Trace, TraceGroup, TraceVerdict},
+};
+
+pub use self::question::{Connection, TraceError, TraceSubject};
+use self::{hops::Teller, path::Path};
+use crate::{coverage::read_node, node_view::NodeView, scope::last_known, words::count};
+
+/// What came of asking the nodes' agents.
+#[derive(Clone, Debug, Default)]
+pub struct Answers {
+    /// The id of the requests. With none, the last reports are used.
+    pub id: Option<String>,
+    /// By node, why its agent gave no answer.
+    pub failures: BTreeMap<String, String>,
+}
+
+/// The other nodes on which `connection` may end, once its own node has answered.
+pub fn endpoint_nodes(cluster: &Cluster, connection: &Connection, id: &str, now: Timestamp) -> BTreeSet<String> {
+    let Ok(view) = view(cluster, connection, now) else { return BTreeSet::new() };
+    let targets = Path::of(&view, connection, Some(id)).targets;
+    let nodes = targets.iter().filter_map(|target| sockets::locate(&view, target.address.ip()));
+    nodes.map(|(node, _)| node.to_owned()).filter(|node| *node != connection.node).collect()
+}
+
+fn view<'a>(cluster: &'a Cluster, connection: &Connection, now: Timestamp) -> Result<NodeView<'a>, String> {
+    let node = cluster.nodes.get(&connection.node).ok_or("the node is gone")?;
+    read_node(cluster, node, now).map_err(|gap| gap.reason)
+}
+
+/// Follows one connection.
+pub fn trace(cluster: &Cluster, connection: &Connection, answers: &Answers, now: Timestamp) -> Trace {
+    let failure = answers.failures.get(&connection.node).cloned();
+    let mut not_checked = vec!["the network between the client and the node, and a cloud's firewall".to_owned()];
+    let (hops, (state, words, remedy)) = match failure.map_or_else(|| view(cluster, connection, now), Err) {
+        Err(reason) => {
+            let hop = Hop { step: HopStep::Address, state: HopState::Unknown, detail: reason.clone() };
+            (vec![hop], (HopState::Unknown, format!("could not be traced: {reason}"), String::new()))
+        }
+        Ok(view) => {
+            let path = Path::of(&view, connection, answers.id.as_deref());
+            not_checked.extend(lacks(&view, &path, connection));
+            let findings = last_known(cluster, view.node, now).into_iter().map(|candidate| candidate.finding);
+            let findings = findings.filter(|it| it.port.as_ref().is_some_and(|port| port.port() == connection.port));
+            let mut teller =
+                Teller { view: &view, connection, path, findings: findings.collect(), now, hops: Vec::new() };
+            let end = teller.tell();
+            (teller.hops, end)
+        }
+    };
+    Trace {
+        api_version: API_VERSION.to_owned(),
+        generated_at: now,
+        node: connection.node.clone(),
+        verdict: match state {
+            HopState::Ok => TraceVerdict::Delivered,
+            HopState::Unknown => TraceVerdict::Unknown,
+            HopState::Broken => TraceVerdict::Blocked,
+        },
+        conclusion: printable(&format!("{} {words}", name(cluster, connection))),
+        hops: hops.into_iter().map(|hop| Hop { detail: printable(&hop.detail), ..hop }).collect(),
+        remedy,
+        not_checked,
+        groups: Vec::new(),
+    }
+}
+
+/// Such as `n1:8080`, or `[fd00::5]:53/UDP on n1` for an address other than the node's first.
+fn name(cluster: &Cluster, Connection { node, address, port, client }: &Connection) -> String {
+    let protocol = if port.protocol == Protocol::Tcp { String::new() } else { format!("/{}", port.protocol) };
+    let from = client.map(|client| format!(" from {client}")).unwrap_or_default();
+    match cluster.nodes.get(node).and_then(|it| it.internal_addresses.first()) == Some(address) {
+        true => format!("{node}:{}{protocol}{from}", port.number),
+        false => format!("{}{protocol} on {node}{from}", SocketAddr::new(*address, port.number)),
+    }
+}
+
+fn lacks(view: &NodeView<'_>, path: &Path<'_>, connection: &Connection) -> impl Iterator<Item = String> {
+    let is_remote = |address| sockets::locate(view, address).is_none_or(|(node, _)| node != view.name());
+    let depends_on_client = path.block.and_then(|block| block.depends_on.as_deref()) == Some("the client's address");
+    let notes = [
+        (path.targets.iter().any(|target| is_remote(target.address.ip())))
+            .then_some("the network between nodes, and the firewall of an endpoint's node"),
+        (!path.is_fresh).then_some(
+            "changes since the node's last report, which also lacks the links, a Service's real endpoints and the \
+             answer for one client: those take the right to patch portreports",
+        ),
+        (depends_on_client && connection.client.is_none()).then_some("which clients pass: name one with --client"),
+        (!view.cluster.has_api).then_some("what pods and Services declare, as no cluster is configured"),
+    ];
+    notes.into_iter().flatten().map(str::to_owned)
+}
+
+/// Follows a connection to each node. The hops are those of the worst, among the nodes that use the port.
+pub fn trace_all(cluster: &Cluster, connections: &[Connection], answers: &Answers, now: Timestamp) -> Option<Trace> {
+    let mut groups = BTreeMap::<_, (Trace, Vec<String>)>::new();
+    for connection in connections {
+        let trace = trace(cluster, connection, answers, now);
+        let is_unused = trace.verdict == TraceVerdict::Blocked && !uses_port(cluster, connection);
+        let fault = trace.hops.iter().max_by_key(|hop| hop.state).filter(|hop| hop.state != HopState::Ok && !is_unused);
+        // A rule's text is the same on every node that has it. Other details name the node or its pod.
+        let cause = fault.map(|hop| (hop.step, (hop.step == HopStep::Firewall).then(|| hop.detail.clone())));
+        let (_, nodes) = groups.entry((is_unused, Reverse(trace.verdict), cause)).or_insert((trace, Vec::new()));
+        nodes.push(connection.node.clone());
+    }
+    let group = |(trace, nodes): &(Trace, Vec<String>)| TraceGroup {
+        nodes: nodes.clone(),
+        verdict: trace.verdict,
+        conclusion: trace.conclusion.clone(),
+    };
+    let summaries = groups.values().map(group).collect();
+    let (worst, nodes) = groups.into_values().next()?;
+    let others = (nodes.len() > 1).then(|| format!(" (likewise on {})", count(nodes.len() - 1, "other node")));
+    Some(Trace { conclusion: worst.conclusion.clone() + &others.unwrap_or_default(), groups: summaries, ..worst })
+}
+
+fn uses_port(cluster: &Cluster, Connection { node, port, .. }: &Connection) -> bool {
+    let is_in_kernel = |scan: &portdrift_model::Scan| {
+        scan.mappings.iter().any(|it| it.port == *port) || scan.listeners.iter().any(|it| it.port == *port)
+    };
+    cluster.scan(node).is_some_and(is_in_kernel)
+        || cluster.pods.active_on(node).any(|pod| pod.declares(*port))
+        || cluster.services.values().any(|service| !service.is_local && service.node_ports.contains(port))
+}

@@ -1,0 +1,146 @@
+//! What a trace is asked about, and which node and address that is.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+};
+
+use portdrift_cluster::{Cluster, Node};
+use portdrift_model::{Family, Origin, Port, PortPattern, TraceRequest};
+
+use crate::words::some_of;
+
+/// `NODE:PORT[/PROTOCOL]` as it is typed. With no node, it is about every node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TraceSubject {
+    /// A node's name or address.
+    pub host: Option<String>,
+    /// TCP, unless a protocol is named.
+    pub port: Port,
+}
+
+impl FromStr for TraceSubject {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (host, port) = text.trim().rsplit_once(':').unwrap_or(("", text.trim()));
+        if host.contains("://") || host.ends_with(':') || (host.contains(':') && !host.starts_with('[')) {
+            return Err(format!("{text:?} is not NODE:PORT, such as n1:8080, 10.0.0.5:53/UDP or [fd00::5]:8080"));
+        }
+        let PortPattern { number, protocol } = port.parse()?;
+        let host = Some(host.trim_matches(['[', ']']).to_owned()).filter(|host| !host.is_empty());
+        Ok(Self { host, port: Port { number, protocol: protocol.unwrap_or_default() } })
+    }
+}
+
+/// One connection to follow.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Connection {
+    pub node: String,
+    pub address: IpAddr,
+    pub port: Port,
+    pub client: Option<IpAddr>,
+}
+
+/// Why there is no connection to follow.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs)]
+pub enum TraceError {
+    #[error("no node has the name or address {host}; the nodes are {known}")]
+    NoSuchNode { host: String, known: String },
+    #[error("{node} has no {family} address for the client {client} to connect to")]
+    OtherFamily { node: String, family: Family, client: IpAddr },
+    #[error("no address of {0} is known")]
+    NoAddress(String),
+}
+
+impl Connection {
+    /// `host` is a node's name or one of its addresses.
+    pub fn to(cluster: &Cluster, host: &str, port: Port, client: Option<IpAddr>) -> Result<Self, TraceError> {
+        let named = host.parse::<IpAddr>().ok().map(|address| address.to_canonical());
+        let named = named.or((host == "localhost" && !cluster.has_api).then_some([127, 0, 0, 1].into()));
+        let node = find_node(cluster, host, named).ok_or_else(|| {
+            let known = if cluster.nodes.is_empty() { "none".to_owned() } else { some_of(cluster.nodes.keys()) };
+            TraceError::NoSuchNode { host: host.to_owned(), known }
+        })?;
+        let client = client.map(|client| client.to_canonical());
+        // A cloud translates a node's external address before the node sees it.
+        let is_on_link =
+            |address: &IpAddr| cluster.scan(&node.name).is_none_or(|scan| scan.addresses().any(|it| it == *address));
+        let exact = named.filter(|address| is_on_link(address) || !node.external_addresses.contains(address));
+        let family = named.or(client).map(Family::of);
+        let address = exact.or_else(|| usual_address(cluster, node, port, family));
+        match (address, client) {
+            (Some(address), _) if client.is_none_or(|client| Family::of(client) == Family::of(address)) => {
+                Ok(Self { node: node.name.clone(), address, port, client })
+            }
+            (_, Some(client)) => {
+                Err(TraceError::OtherFamily { node: host.to_owned(), family: Family::of(client), client })
+            }
+            (_, None) => Err(TraceError::NoAddress(node.name.clone())),
+        }
+    }
+
+    /// What asks its node's agent to follow it.
+    pub fn request(&self, id: &str) -> TraceRequest {
+        TraceRequest { id: id.to_owned(), port: self.port, address: self.address, client: self.client }
+    }
+
+    pub(super) fn destination(&self) -> SocketAddr {
+        SocketAddr::new(self.address, self.port.number)
+    }
+}
+
+fn find_node<'a>(cluster: &'a Cluster, host: &str, address: Option<IpAddr>) -> Option<&'a Node> {
+    let nodes = || cluster.nodes.values();
+    let by_address = |address: IpAddr| {
+        let is_given =
+            |node: &&Node| node.internal_addresses.contains(&address) || node.external_addresses.contains(&address);
+        let is_held =
+            |node: &&Node| cluster.scan(&node.name).is_some_and(|scan| scan.addresses().any(|it| it == address));
+        // Every node has loopback, and many have the same bridge.
+        let holders: Vec<_> = nodes().filter(is_held).take(2).collect();
+        nodes().find(is_given).or(holders.first().copied().filter(|_| holders.len() == 1))
+    };
+    let by_hostname = || nodes().find(|node| node.label("kubernetes.io/hostname") == Some(host));
+    cluster.nodes.get(host).or_else(|| address.and_then(by_address)).or_else(by_hostname)
+}
+
+/// The address that the port is served on, if that is only one, and else the node's first.
+fn usual_address(cluster: &Cluster, node: &Node, port: Port, family: Option<Family>) -> Option<IpAddr> {
+    let scan = cluster.scan(&node.name);
+    let own: Vec<_> = scan.iter().flat_map(|scan| scan.addresses()).collect();
+    let mappings = scan.iter().flat_map(|scan| &scan.mappings).filter(|it| it.port == port);
+    let mapped = mappings
+        .filter(|it| !it.address.is_loopback() || matches!(it.origin, Origin::HostPort(_)))
+        .map(|it| it.address);
+    let listeners =
+        scan.iter().flat_map(|scan| &scan.listeners).filter(|it| it.port == port && !it.address.is_loopback());
+    let served: Vec<_> =
+        mapped.chain(listeners.map(|it| if it.dual_stack { Family::IPv4.wildcard() } else { it.address })).collect();
+    let outer = scan.and_then(|scan| scan.paths.as_ref()).map_or(&[][..], |paths| &paths.addresses);
+    let usual = node.internal_addresses.iter().chain(outer).chain(&node.external_addresses).chain(&own);
+    let fits = |address: &&IpAddr| family.is_none_or(|family| Family::of(**address) == family);
+    let is_served = |address: &&IpAddr| served.contains(address) || served.contains(&Family::of(**address).wildcard());
+    let first = usual.clone().find(fits);
+    // A port that is missing in the first family must not pass for working because the second has it.
+    let is_exact = |address: &&IpAddr| served.contains(address) && !address.is_unspecified();
+    first.filter(is_served).or_else(|| usual.filter(fits).find(is_exact)).or(first).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subject_is_read_as_people_type_it() {
+        let read = |text: &str| text.parse::<TraceSubject>().map(|it| format!("{:?} {}", it.host, it.port));
+        assert_eq!(read("n1:8080").unwrap(), r#"Some("n1") 8080/TCP"#);
+        assert_eq!(read("[fd00::5]:53/udp").unwrap(), r#"Some("fd00::5") 53/UDP"#);
+        assert_eq!((read("8080").unwrap(), read(":8080").unwrap()), ("None 8080/TCP".into(), "None 8080/TCP".into()));
+        for wrong in ["n1", "n1:", "n1:0", "n1:70000", "fd00::5", "http://n1:80", "n1:80/icmp"] {
+            assert!(read(wrong).is_err(), "{wrong}");
+        }
+    }
+}

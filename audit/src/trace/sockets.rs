@@ -1,0 +1,124 @@
+//! The last hop: the socket at each of a connection's targets, on whichever node that is.
+
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::Timestamp;
+use portdrift_cluster::{Cluster, Pod};
+use portdrift_model::{Port, Protocol, SocketState, trace::HopState};
+
+use crate::{
+    coverage::read_node,
+    node_view::NodeView,
+    pod_socket::{PodSocket, keeps_failing, logs_of_last_run},
+    remedy::{Remedy, say},
+};
+
+/// What a connection finds at one target.
+pub(super) struct Arrival {
+    pub state: HopState,
+    pub detail: String,
+    /// Who takes it, or should.
+    pub receiver: String,
+    pub remedy: Remedy,
+}
+
+/// The node and the pod that have `address`.
+pub(super) fn locate<'a>(view: &NodeView<'a>, address: IpAddr) -> Option<(&'a str, Option<&'a Pod>)> {
+    if address.is_loopback() || view.scan.addresses().any(|own| own == address) {
+        return Some((view.name(), None));
+    }
+    if view.pod_at(address).is_some()
+        || view.paths().is_ok_and(|paths| paths.pods.iter().any(|it| it.address == address))
+    {
+        return Some((view.name(), view.pod_at(address)));
+    }
+    let cluster: &Cluster = view.cluster;
+    let has_it = |pod: &&Pod| pod.is_active() && !pod.requirements.host_network && pod.addresses.contains(&address);
+    match cluster.pods.all().find(has_it) {
+        Some(pod) => Some((pod.node.as_deref()?, Some(pod))),
+        None => cluster.nodes.values().find(|it| it.internal_addresses.contains(&address)).map(|it| (&*it.name, None)),
+    }
+}
+
+pub(super) fn arrive(view: &NodeView<'_>, target: SocketAddr, protocol: Protocol, now: Timestamp) -> Arrival {
+    let unknown =
+        |receiver: String, detail| Arrival { state: HopState::Unknown, detail, receiver, remedy: Remedy::default() };
+    let Some((name, pod)) = locate(view, target.ip()) else {
+        return unknown(
+            target.to_string(),
+            format!("no pod or node has {}, so its sockets were not read", target.ip()),
+        );
+    };
+    let receiver = pod.map_or_else(|| target.to_string(), Pod::to_string);
+    let node = view.cluster.nodes.get(name).filter(|_| name != view.name());
+    let there = match node.map(|node| read_node(view.cluster, node, now)).transpose() {
+        Ok(there) => there,
+        Err(gap) => {
+            return unknown(receiver.clone(), format!("{receiver} is on {name}, which was not read: {}", gap.reason));
+        }
+    };
+    let (on, view) = (node.map(|_| format!(" (on {name})")).unwrap_or_default(), there.as_ref().unwrap_or(view));
+    if target.ip().is_loopback() || view.scan.addresses().any(|own| own == target.ip()) {
+        return on_host(view, target.ip(), Port { number: target.port(), protocol });
+    }
+    let socket = match view.paths() {
+        Ok(paths) => PodSocket::at(paths, target, protocol, pod),
+        Err(gap) => return unknown(receiver, gap.reason),
+    };
+    let state = match (socket.is_served(), socket.is_broken()) {
+        (true, _) => HopState::Ok,
+        (_, true) => HopState::Broken,
+        _ => HopState::Unknown,
+    };
+    let detail = pod.map_or_else(|| format!("{} {}", target.ip(), socket.describe()), |pod| socket.describe_for(pod));
+    let remedy = pod.filter(|_| socket.is_broken()).map(|pod| socket.remedy(pod)).unwrap_or_default();
+    Arrival { state, detail: detail + &on, receiver, remedy }
+}
+
+fn on_host(view: &NodeView<'_>, address: IpAddr, port: Port) -> Arrival {
+    let node = view.name();
+    let arrival = |state, detail, receiver, remedy| Arrival { state, detail, receiver, remedy };
+    if let Some(socket) = view.scan.listener(address, port) {
+        let (detail, receiver) = (view.describe_socket(socket), view.describe_owner(socket));
+        let by_link =
+            |link: &String| view.scan.links.iter().any(|it| it.name == *link && it.addresses.contains(&address));
+        return match &socket.device {
+            Some(link) if !by_link(link) => arrival(
+                HopState::Unknown,
+                format!("{detail}, but only for what comes in by {link}"),
+                receiver,
+                Remedy::default(),
+            ),
+            _ if view.paths().is_ok_and(|paths| paths.full_queues.contains(&port)) => {
+                let advice = say("It does not accept its connections. Restart it, or find out what it waits for.");
+                arrival(HopState::Broken, format!("{detail}, but its accept queue is full"), receiver, advice)
+            }
+            _ => arrival(HopState::Ok, detail, receiver, Remedy::default()),
+        };
+    }
+    if let Err(gap) = view.sockets_read(port).and(view.port_read(port)) {
+        return arrival(HopState::Unknown, gap.reason, node.to_owned(), Remedy::default());
+    }
+    let near = view.scan.listeners.iter().find(|socket| socket.port == port);
+    let declaring = view.pods().find(|pod| pod.requirements.host_network && pod.declares(port));
+    let (detail, remedy) = match (near, declaring) {
+        (Some(socket), _) if socket.state == SocketState::Listening => (
+            format!("{}, and not on {address}", view.describe_socket(socket)),
+            say(format!("If it is meant to be reached there, have it listen on {address} or on every address.")),
+        ),
+        (Some(socket), _) => (format!("{}, and does not listen", view.describe_socket(socket)), Remedy::default()),
+        (None, Some(pod)) if keeps_failing(pod) => (
+            format!("{pod} does not listen on {port}: its container keeps failing"),
+            say("Find out why it fails:").run(logs_of_last_run(pod)),
+        ),
+        (None, Some(pod)) => (
+            format!("{pod} declares {port}, and does not listen on it"),
+            say(format!("Have {} listen on {port}, or take the port out of its manifest.", pod.workload)),
+        ),
+        (None, None) => (
+            format!("nothing listens on {port} on {node}"),
+            say("See where the port is in use:").run(format!("portdrift ports {port}")),
+        ),
+    };
+    arrival(HopState::Broken, detail, node.to_owned(), remedy)
+}
