@@ -17,6 +17,9 @@ pub(crate) struct Candidate {
     /// As it would be published.
     pub finding: Finding,
     pub confirmation: Confirmation,
+    /// A link in its evidence is reasoned and not observed, so it stays suspected however often it is seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_inferred: bool,
     /// What the findings of its group have in common.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
@@ -106,7 +109,8 @@ impl Candidate {
             not_seen: None,
         };
         let (cause, related_nodes, subject_pod, reach, objects, timing) = Default::default();
-        Self { finding, confirmation: Confirmation::Scan, cause, related_nodes, subject_pod, reach, objects, timing }
+        let (confirmation, is_inferred) = (Confirmation::Scan, false);
+        Self { finding, confirmation, is_inferred, cause, related_nodes, subject_pod, reach, objects, timing }
     }
 
     /// Puts it into one group with all findings of its kind that give the same `cause`.
@@ -156,6 +160,11 @@ impl Candidate {
 
     pub fn confirmed_by(self, confirmation: Confirmation) -> Self {
         Self { confirmation, ..self }
+    }
+
+    /// It is published like any other, and never called confirmed.
+    pub fn inferred(self) -> Self {
+        Self { is_inferred: true, ..self }
     }
 
     pub fn not_before(mut self, time: Option<Timestamp>) -> Self {

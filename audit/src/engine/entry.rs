@@ -136,6 +136,7 @@ impl Entry {
             _ => None,
         };
         let confidence = match self.candidate.confirmation {
+            _ if self.candidate.is_inferred => Confidence::Suspected,
             Confirmation::Probe => self.candidate.finding.confidence,
             _ if self.is_published && !self.is_seen_once => Confidence::Confirmed,
             _ => Confidence::Suspected,
