@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
+use jiff::Timestamp;
 use portdrift_cluster::Query;
 use portdrift_model::{Kind, Port, Protocol, drift::Gap, printable};
 
@@ -43,6 +44,8 @@ pub(crate) struct Coverage {
     pub wants_scan: bool,
     /// Objects that look out of date, though that is no finding.
     pub doubted: Vec<Query>,
+    /// What the rules need and no watch brings, each with the time before which only a command reads it.
+    pub wanted: Vec<(Query, Timestamp)>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -40,8 +40,8 @@ pub struct Api {
 }
 
 /// A part of a list.
-pub(crate) struct Page {
-    pub objects: Vec<Object>,
+pub(crate) struct Page<T = Object> {
+    pub objects: Vec<T>,
     /// The resource version of the whole list.
     pub version: Option<u64>,
     /// Asks for the next page.
@@ -128,6 +128,16 @@ impl Api {
         field_selector: Option<String>,
         continue_token: Option<String>,
     ) -> Result<Page, Error> {
+        self.list_page_with(|raw| Object::parse(kind, raw), from, field_selector, continue_token).await
+    }
+
+    pub(crate) async fn list_page_with<T>(
+        &self,
+        parse: impl Fn(&RawValue) -> serde_json::Result<T>,
+        from: &Collection,
+        field_selector: Option<String>,
+        continue_token: Option<String>,
+    ) -> Result<Page<T>, Error> {
         #[derive(Deserialize)]
         struct List<'a> {
             metadata: kube::core::ListMeta,
@@ -140,7 +150,7 @@ impl Api {
         let request = kube::core::Request::new(from.path()).list(&query).map_err(kube::Error::BuildRequest);
         let text = self.call(&action, PAGE_TIME_LIMIT, async { self.client.request_text(request?).await }).await?;
         let List { metadata, items } = serde_json::from_str(&text).map_err(garbled)?;
-        let objects = items.into_iter().flatten().map(|raw| Object::parse(kind, raw)).collect::<Result<_, _>>();
+        let objects = items.into_iter().flatten().map(parse).collect::<Result<_, _>>();
         Ok(Page {
             objects: objects.map_err(garbled)?,
             version: metadata.resource_version.and_then(|version| version.parse().ok()),

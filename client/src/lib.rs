@@ -8,6 +8,7 @@ mod actions;
 mod api;
 mod collection;
 mod error;
+mod events;
 mod installation;
 mod read;
 mod watch;

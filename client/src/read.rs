@@ -15,7 +15,7 @@ use serde_json::{Value, value::RawValue};
 use strum::VariantArray;
 use tokio::sync::RwLock;
 
-use crate::{Api, Collection, Error};
+use crate::{Api, Collection, Error, events::read_events};
 
 /// The cache, which reads and watches write and everything else reads.
 pub type SharedCluster = Arc<RwLock<Cluster>>;
@@ -119,6 +119,7 @@ async fn list(api: &Api, cluster: &SharedCluster, query: Query, mut visit: impl 
     let (from, selector) = match &query {
         Query::Object { namespace, name, .. } => (all.within(namespace), Some(format!("metadata.name={name}"))),
         Query::PodsOn(node) => (all, Some(format!("spec.nodeName={node}"))),
+        Query::EventsOf(pod) => return read_events(api, cluster, pod).await,
         Query::All(_) => (all, None),
     };
     let (mut listing, mut token) = (Listing::reread(&*cluster.read().await, query), None);

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{PodRef, Scan};
 
 use crate::{
-    Node, Pod, Report, Rollout, Service, Version, WorkloadName,
+    EventSubject, Node, Pod, Report, Rollout, SandboxAttempt, SandboxAttempts, Service, Version, WorkloadName,
     object::{Labels, ObjectKind},
     pods::{DELETION_MEMORY, Pods},
 };
@@ -48,6 +48,7 @@ pub struct Cluster {
     pub rollouts: HashMap<WorkloadName, Rollout>,
     /// The pod that each DaemonSet of agents would make.
     pub agents: BTreeMap<WorkloadName, Pod>,
+    pub sandbox_attempts: SandboxAttempts,
     /// The last few nodes that were seen to go, which the scheduler may still count.
     pub removed_nodes: Vec<String>,
     /// A node may have been removed as late as this. Before the cache began, anything may have happened.
@@ -94,6 +95,12 @@ impl Cluster {
         self.changed_nodes.insert(node.to_owned());
     }
 
+    /// Takes what a read of the Events of `pod` gave.
+    pub fn set_sandbox_attempt(&mut self, pod: &EventSubject, attempt: SandboxAttempt, now: Timestamp) {
+        self.sandbox_attempts.insert(pod, attempt, now);
+        self.changed_nodes.insert(pod.node.clone());
+    }
+
     /// Notes why the objects of `kind` cannot be trusted, or with `None` that they can.
     pub fn set_unread(&mut self, kind: ObjectKind, unread: Option<Unread>) {
         match unread {
@@ -111,6 +118,7 @@ impl Cluster {
     pub fn tidy(&mut self, now: Timestamp) {
         let is_recent = |at: Timestamp, memory: SignedDuration| now.duration_since(at) < memory;
         self.pods.tidy(now);
+        self.sandbox_attempts.tidy(now);
         for stamps in self.stamps.values_mut() {
             stamps.retain(|_, stamp| stamp.deleted.is_none_or(|at| is_recent(at, DELETION_MEMORY)));
         }

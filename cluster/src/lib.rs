@@ -7,6 +7,8 @@
 pub mod object;
 
 mod cache;
+mod crash;
+mod events;
 mod listing;
 mod node;
 mod pod;
@@ -21,6 +23,8 @@ mod workload;
 mod workload_name;
 
 pub use cache::{Cluster, Unread};
+pub use crash::CrashLoop;
+pub use events::{EventSubject, SandboxAttempt, SandboxAttempts, SandboxOutcome};
 pub use listing::{Listing, Query};
 pub use node::Node;
 pub use pod::{Phase, Pod, Refusal};

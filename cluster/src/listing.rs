@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use portdrift_model::PodRef;
 
 use crate::{
-    Cluster, Pod,
+    Cluster, EventSubject, Pod,
     object::{Object, ObjectKind},
     update::key,
 };
@@ -27,6 +27,8 @@ pub enum Query {
     },
     /// The pods that are bound to a node.
     PodsOn(String),
+    /// The Events of one pod, which count as a part of it. They need no `Listing`.
+    EventsOf(EventSubject),
     All(ObjectKind),
 }
 
@@ -39,7 +41,7 @@ impl Query {
     pub fn kind(&self) -> ObjectKind {
         match self {
             Self::Object { kind, .. } | Self::All(kind) => *kind,
-            Self::PodsOn(_) => ObjectKind::Pod,
+            Self::PodsOn(_) | Self::EventsOf(_) => ObjectKind::Pod,
         }
     }
 }
@@ -106,6 +108,7 @@ impl Listing {
         let asked: Vec<_> = match &self.query {
             Query::Object { namespace, name, .. } => Vec::from_iter(stamps.get_key_value(&*key(namespace, name))),
             Query::All(_) | Query::PodsOn(_) => stamps.iter().collect(),
+            Query::EventsOf(_) => Vec::new(),
         };
         let gone = asked.into_iter().filter(|(key, stamp)| {
             (stamp.deleted.is_none() || self.is_relist)
@@ -126,7 +129,7 @@ impl Listing {
                 let pod = PodRef { namespace: namespace.clone(), name: name.clone() };
                 Box::new(cluster.pods.find_unbound(&pod).into_iter())
             }
-            Query::All(_) | Query::Object { .. } => Box::new(std::iter::empty()),
+            Query::All(_) | Query::Object { .. } | Query::EventsOf(_) => Box::new(std::iter::empty()),
         }
     }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use portdrift_model::{Family, PodRef, Port, Sandbox};
 
 use crate::{
-    HostPort, Requirements, WorkloadName,
+    CrashLoop, HostPort, Requirements, WorkloadName,
     object::{CONFIG_HASH, ContainerStatus, Labels, NodeTerm, PodObject},
 };
 
@@ -70,12 +70,14 @@ struct PodExtras {
     nominated: Option<String>,
     refusal: Option<Refusal>,
     containers: Vec<String>,
+    crash_loops: Box<[CrashLoop]>,
 }
 
 impl Pod {
     pub fn of(object: PodObject) -> Self {
         let requirements = Arc::new(Requirements::of(&object));
         let workload = Arc::new(WorkloadName::of(&object.metadata));
+        let crash_loops = CrashLoop::all_of(&object).into();
         let PodObject { mut metadata, spec, status } = object;
         let condition = |name: &str| status.conditions.iter().find(|condition| condition.r#type == name);
         let created = metadata.creation_timestamp.unwrap_or_default();
@@ -92,6 +94,7 @@ impl Pod {
                 .filter(|_| spec.host_network)
                 .filter_map(|status| Some(status.container_id.as_ref()?.split_once("://")?.1.to_owned()))
                 .collect(),
+            crash_loops,
         };
         let is_plain = extras == PodExtras::default();
         let mut addresses: Vec<IpAddr> = status
@@ -137,6 +140,7 @@ impl Pod {
             port: mapping.port,
             host_ip: mapping.address.map(|address| address.to_string()).unwrap_or_default(),
             container_port: mapping.container_port,
+            container: Box::default(),
             of_sidecar: false,
         });
         Self {
@@ -190,6 +194,12 @@ impl Pod {
 
     pub fn has_container(&self, id: &str) -> bool {
         self.extras.as_ref().is_some_and(|extras| extras.containers.iter().any(|known| known == id))
+    }
+
+    /// The containers that end again and again, if it uses the host's network.
+    pub fn crash_loops(&self, now: Timestamp) -> impl Iterator<Item = &CrashLoop> {
+        let all = self.extras.iter().flat_map(|extras| &extras.crash_loops);
+        all.filter(move |crash| crash.over_at.is_none_or(|over_at| now < over_at))
     }
 
     pub fn declares(&self, port: Port) -> bool {

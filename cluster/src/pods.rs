@@ -21,6 +21,8 @@ pub struct Pods {
     unbound: BTreeMap<PodRef, Pod>,
     /// Nodes that have had a pod with anti-affinity, which every other pod must be compared with.
     repelling: BTreeSet<Box<str>>,
+    /// By workload, the nodes on which it has a ready pod that uses the host's network.
+    ready_on_host: HashMap<Arc<WorkloadName>, BTreeSet<Box<str>>>,
     /// Deleted pods, by UID. A forced deletion does not wait for the kubelet.
     departed: HashMap<Box<str>, Departure>,
     workloads: Shared<WorkloadName>,
@@ -82,6 +84,20 @@ impl Pods {
             .filter(|pod| !pod.requirements.anti_affinity.is_empty())
     }
 
+    /// In the order of their names.
+    pub fn nodes_with_ready_host_pod(&self, workload: &WorkloadName) -> impl Iterator<Item = &str> + use<'_> {
+        self.ready_on_host.get(workload).into_iter().flatten().map(|node| &**node)
+    }
+
+    fn index_host_pods(&mut self, workload: &Arc<WorkloadName>, node: &str) {
+        let counts = |pod: &Pod| pod.requirements.host_network && pod.ready && pod.workload == *workload;
+        if self.active_on(node).any(counts) {
+            self.ready_on_host.entry(Arc::clone(workload)).or_default().insert(node.into());
+        } else if self.ready_on_host.get_mut(workload).is_some_and(|nodes| nodes.remove(node) && nodes.is_empty()) {
+            self.ready_on_host.remove(workload);
+        }
+    }
+
     pub fn is_departing(&self, uid: &str, now: Timestamp) -> bool {
         self.departed.get(uid).is_some_and(|departure| now <= departure.until)
     }
@@ -119,11 +135,14 @@ impl Pods {
         if !pod.requirements.anti_affinity.is_empty() {
             self.repelling.insert(node.clone());
         }
-        let neighbours = self.bound.entry(node).or_default();
+        let on_host = |pod: &Pod| pod.requirements.host_network.then(|| Arc::clone(&pod.workload));
+        let mut workloads = [on_host(&pod), None];
+        let neighbours = self.bound.entry(node.clone()).or_default();
         match neighbours.binary_search_by(|known| (known.namespace(), &known.name).cmp(&(pod.namespace(), &pod.name))) {
             Ok(index) => {
                 let (uid, version) = (pod.uid.clone(), pod.version);
                 let before = std::mem::replace(&mut neighbours[index], pod);
+                workloads[1] = on_host(&before);
                 if before.uid != uid {
                     self.note_departure(&before, version, now);
                 }
@@ -133,6 +152,7 @@ impl Pods {
                 neighbours.insert(index, pod);
             }
         }
+        workloads.iter().flatten().for_each(|workload| self.index_host_pods(workload, &node));
     }
 
     /// Removes this very pod from `node`, or from the unbound ones, and never another of its name.
@@ -142,6 +162,9 @@ impl Pods {
             Some(node) => self.bound.get_mut(node).into_iter().for_each(|pods| pods.retain(|known| !is_it(known))),
             None if self.find_unbound(&pod.reference()).is_some_and(is_it) => _ = self.unbound.remove(&pod.reference()),
             None => {}
+        }
+        if let Some(node) = node.filter(|_| pod.requirements.host_network) {
+            self.index_host_pods(&pod.workload, node);
         }
     }
 

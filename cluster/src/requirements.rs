@@ -15,6 +15,8 @@ pub struct Requirements {
     pub ports: Vec<HostPort>,
     /// The ports that its containers declare, and their names.
     pub container_ports: Vec<(Port, String)>,
+    /// The name of its first container, if a sidecar declares a host port.
+    pub main_container: Box<str>,
     /// A container may write NAT rules in the pod's network.
     pub may_forward: bool,
     /// Its runtime may give it a network stack of its own, as gVisor and Kata do.
@@ -45,6 +47,8 @@ pub struct HostPort {
     /// As typed: the API does not validate it, and the scheduler compares it as text.
     pub host_ip: String,
     pub container_port: u16,
+    /// The name of the container that declares it.
+    pub container: Box<str>,
     pub of_sidecar: bool,
 }
 
@@ -99,14 +103,17 @@ impl Requirements {
         }
         let containers = || spec.containers.iter().chain(&spec.init_containers);
         let declared = containers().flat_map(|container| &container.ports);
+        let ports = host_ports(pod);
+        let main_container = spec.containers.first().filter(|_| ports.iter().any(|it| it.of_sidecar));
         Self {
+            main_container: main_container.map(|it| it.name.as_str().into()).unwrap_or_default(),
             container_ports: declared
                 .map(|it| (Port { number: it.container_port, protocol: it.protocol }, it.name.clone()))
                 .collect(),
             may_forward: containers().any(|it| it.security_context.as_ref().is_some_and(|it| it.administers_network())),
             has_runtime_class: spec.runtime_class_name.is_some(),
             host_network: spec.host_network,
-            ports: host_ports(pod),
+            ports,
             requests: requests(pod),
             priority: spec.priority,
             node_selector: spec.node_selector.clone(),
@@ -143,14 +150,17 @@ fn host_ports(pod: &PodObject) -> Vec<HostPort> {
     let containers = pod.spec.containers.iter().map(|container| (container, false));
     containers
         .chain(sidecars.map(|container| (container, true)))
-        .flat_map(|(container, of_sidecar)| container.ports.iter().map(move |declared| (declared, of_sidecar)))
-        .filter_map(|(declared, of_sidecar)| {
+        .flat_map(|(container, of_sidecar)| {
+            container.ports.iter().map(move |declared| (container, declared, of_sidecar))
+        })
+        .filter_map(|(container, declared, of_sidecar)| {
             let copied = pod.spec.host_network && declared.host_port == 0;
             let number = if copied { declared.container_port } else { declared.host_port };
             (number != 0).then(|| HostPort {
                 port: Port { number, protocol: declared.protocol },
                 host_ip: declared.host_ip.clone(),
                 container_port: declared.container_port,
+                container: container.name.as_str().into(),
                 of_sidecar,
             })
         })

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::Query;
 use portdrift_model::{Port, Severity};
 use portdrift_scheduling::RETRY_TIME;
 
@@ -16,6 +17,8 @@ const TIME_PER_NODE: SignedDuration = SignedDuration::from_millis(20);
 pub(super) struct FirstLook {
     /// For each node, the ports that its scan must cover and since when.
     scans: BTreeMap<String, (BTreeSet<Port>, Timestamp)>,
+    /// What the rules need besides, and since when.
+    reads: BTreeMap<Query, Timestamp>,
     ended: Option<Timestamp>,
 }
 
@@ -29,8 +32,15 @@ impl FirstLook {
         }
     }
 
+    pub fn include_read(&mut self, query: &Query, now: Timestamp) {
+        if self.ended.is_none() {
+            self.reads.entry(query.clone()).or_insert(now);
+        }
+    }
+
     fn outstanding<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = Task> + 'a {
         let tasks = self.scans.iter().map(|(node, (_, since))| (Task::Scan(node.clone()), *since));
+        let tasks = tasks.chain(self.reads.iter().map(|(query, since)| (Task::Reread(query.clone()), *since)));
         tasks.filter(|(task, since)| !queue.ended_since(task, *since)).map(|(task, _)| task)
     }
 

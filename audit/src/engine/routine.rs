@@ -23,6 +23,8 @@ const RESCAN_FOR_FINDING: Pace = Pace::seconds(10, 40);
 const RECHECK: Pace = Pace::seconds(60, 480);
 /// A pod that starts or stops is out of step with its node for a moment. That is no reason to read it again.
 const DOUBT_TIME: SignedDuration = SignedDuration::from_secs(45);
+/// The API server goes through all Events of a namespace to find those of one pod.
+const READ_WANTED: Pace = Pace::seconds(10, 240);
 const REPROBE: Pace = Pace::seconds(120, 480);
 /// With no watch, a command sees normal work end only by reading again.
 const POLL: Pace = Pace::seconds(2, 8);
@@ -47,6 +49,9 @@ pub(super) fn for_rules(turns: &Turns, tracker: &Tracker, cluster: &Cluster, now
             let has_alarm = entries.any(|entry| entry.candidate.finding.severity > Severity::Info);
             let state = digest((&coverage.gaps, &coverage.ports_in_question, ids()));
             requests.routine(Task::Scan(node.clone()), if has_alarm { RESCAN_FOR_FINDING } else { RESCAN }, state);
+        }
+        for (query, _) in coverage.wanted.iter().filter(|(_, from)| *from <= now) {
+            requests.routine(Task::Reread(query.clone()), READ_WANTED, 0);
         }
         if let Some(since) = last.doubted_since.filter(|since| now.duration_since(*since) >= DOUBT_TIME) {
             for query in &coverage.doubted {

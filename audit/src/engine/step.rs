@@ -103,6 +103,9 @@ impl Engine {
         if let (Scope::Node(node), Mode::Command, true) = (&scope, self.settings.mode, output.coverage.audited) {
             self.begin_first_look(cluster, node, &mut output, now);
         }
+        for (query, _) in output.coverage.wanted.iter().filter(|_| self.settings.mode == Mode::Command) {
+            self.first_look.include_read(query, now);
+        }
         let next_owners = self.tracker.observe(&scope, &mut output, now);
         self.dirty.extend(next_owners);
         self.tracker.changed |= self.turns.record(scope, output.coverage, now);

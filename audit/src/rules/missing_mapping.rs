@@ -6,46 +6,29 @@
 use std::net::IpAddr;
 
 use portdrift_cluster::{HostPort, Pod};
-use portdrift_model::{Family, Hook, Kind, Mapping, Origin, Severity, SourceName, SourceState, View};
+use portdrift_model::{Family, Hook, Kind, Mapping, Port, Severity, SourceName, SourceState, View};
 
+use super::{
+    declared_port::{drop_host_ip, host_ip_fault, move_out_of_sidecar},
+    missing_rule::likely_cause,
+};
 use crate::{
     candidate::{Candidate, id},
     mapping_owner::{MappingOwner, describe_mapping},
     node_view::NodeView,
     output::{RuleOutput, Subjects},
     remedy::{Remedy, say},
-    words::short_id,
+    words::{short_id, some_of},
 };
-
-/// CNI plugins that are known to leave hostPorts to portmap. Any other might implement them in a way of its own.
-const WITHOUT_HOST_PORTS: &[&str] = &[
-    "antrea",
-    "aws-cni",
-    "bandwidth",
-    "bridge",
-    "calico",
-    "egress-cni",
-    "egress-v4-cni",
-    "firewall",
-    "flannel",
-    "host-device",
-    "ipvlan",
-    "istio-cni",
-    "linkerd-cni",
-    "loopback",
-    "macvlan",
-    "ptp",
-    "sbr",
-    "tuning",
-    "vlan",
-];
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     let has_network =
         |pod: &&Pod| !pod.addresses.is_empty() && (!view.knows_sandboxes || view.sandbox_of(pod).is_some());
     for pod in view.pods().filter(|pod| pod.is_serving() && !pod.requirements.host_network).filter(has_network) {
-        for declared in pod.served_ports() {
-            if out.or_unknown(view.mappings_read(declared.port), || subject(view, pod, declared)).is_none() {
+        for declared in &pod.requirements.ports {
+            if out.or_unknown(view.mappings_read(declared.port), || subject(view, pod, declared)).is_none()
+                || !check_declaration(view, pod, declared, out)
+            {
                 continue;
             }
             // A dual-stack pod on a node with one family has no clients of the other.
@@ -61,16 +44,61 @@ fn subject(view: &NodeView<'_>, pod: &Pod, declared: &HostPort) -> Subjects {
     Subjects::Id(id(Kind::MissingMapping, &[&view.name(), &declared.port, &pod.uid]))
 }
 
+/// Whether a rule for `declared` should exist, and can get traffic.
+fn check_declaration<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, out: &mut RuleOutput) -> bool {
+    let port = declared.port;
+    let mut others = pod.served_ports().filter(|other| other.port == port && *other != declared);
+    let rules = view.scan.mappings.iter().filter(|it| it.port == port && is_rule_of(view, it, pod));
+    let rule = rules.max_by_key(|rule| rule.prerouting.is_some());
+    let was_asked_for = view.sandbox_of(pod).is_some_and(|sandbox| sandbox.ports.iter().any(|it| it.port == port));
+    let report = |cause: &str, remedy| {
+        candidate(view, pod, declared, "no traffic", cause)
+            .group(format!("hostPort {port} of {} cannot work as it is declared", pod.workload))
+            .declared_port(Some(declared))
+            .remedy(remedy)
+    };
+    if declared.of_sidecar && rule.is_none() && !was_asked_for {
+        if others.next().is_some() {
+            return false;
+        }
+        // A network that reads the pod's spec for itself may map it all the same.
+        if likely_cause(view, declared, Family::IPv4).is_none() {
+            note_unknown_network(view, pod, declared, out);
+            return false;
+        }
+        let cause =
+            format!("the sidecar {} declares it, and the kubelet maps no sidecar's hostPort", declared.container);
+        let candidate = report(&cause, move_out_of_sidecar(view.cluster, pod, declared));
+        out.present(candidate.conflict(View::Kernel, format!("no rule sends {port} to the pod")));
+        return false;
+    }
+    let Some(cause) = host_ip_fault(view, pod, declared) else { return true };
+    // A workload may list the address of each of its nodes. Some networks take a hostIP that is no address for none.
+    let is_served = others.any(|other| host_ip_fault(view, pod, other).is_none())
+        || rule.is_some_and(|rule| rule.address.is_unspecified() && rule.prerouting.is_some());
+    if !is_served {
+        let remedy = drop_host_ip(view.cluster, pod, declared).say(
+            "If the address moves between nodes on purpose, annotate the pods with portdrift.dev/ignore=MissingMapping.",
+        );
+        let addresses = some_of(view.scan.addresses().filter(|it| !it.is_loopback()));
+        let candidate = report(&cause, remedy).conflict(View::Kernel, format!("{} has {addresses}", view.name()));
+        // A rule that does not ask for a local address works if a router sends that address here.
+        out.present(if rule.is_some_and(|rule| rule.prerouting.is_some()) { candidate.inferred() } else { candidate });
+    }
+    false
+}
+
+fn is_rule_of<'a>(view: &NodeView<'a>, mapping: &'a Mapping, pod: &Pod) -> bool {
+    matches!(view.mapping_owner(mapping), MappingOwner::Pod(owner) if owner.uid == pod.uid)
+}
+
 fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: IpAddr, out: &mut RuleOutput) {
     let (port, hook, family) = (declared.port, Hook::toward(address), Family::of(address));
-    let is_own = |mapping: &&'a Mapping| {
-        mapping.port == port
-            && mapping.covers(address)
-            && matches!(view.mapping_owner(mapping), MappingOwner::Pod(owner) if owner.uid == pod.uid)
-    };
+    let is_own =
+        |mapping: &&'a Mapping| mapping.port == port && mapping.covers(address) && is_rule_of(view, mapping, pod);
     let stands_for_it = |mapping: &'a Mapping| {
         (mapping.port, mapping.family()) == (port, family)
-            && matches!(view.mapping_owner(mapping), MappingOwner::Pod(owner) if owner.uid == pod.uid)
+            && is_rule_of(view, mapping, pod)
             && view.is_for_loopback_only(mapping)
     };
     if address.is_loopback() && view.scan.mappings.iter().any(stands_for_it) {
@@ -99,23 +127,39 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
         (_, None) => match likely_cause(view, declared, family) {
             Some((cause, first)) => (cause, format!("no {family} rule translates {port}"), recreate(first)),
             None if is_taken_by_kubernetes => return,
-            None if view.scan.state(SourceName::Cni) == SourceState::Failed => {
-                return out.unknown(subject(view, pod, declared), view.source_gap(SourceName::Cni));
-            }
-            None => {
-                let reason = format!(
-                    "no rule for {port} of {pod} was found, but its network may implement hostPorts in a way that cannot be read"
-                );
-                return out.unknown_with_gap(subject(view, pod, declared), view.gap(SourceName::Cni, &reason));
-            }
+            None => return note_unknown_network(view, pod, declared, out),
         },
     };
-    let asked = view.sandbox_of(pod).filter(|sandbox| sandbox.ports.iter().any(|asked| asked.port == port));
-    let summary = format!("{pod} gets no traffic on {port}: {cause}");
-    let candidate = Candidate::new(Kind::MissingMapping, Severity::Critical, &[&view.name(), &port, &pod.uid], summary)
-        .group(format!("hostPorts on {} get no traffic: {}", view.name(), cause.replace("its rule", "the rule")))
-        .node(view.name())
+    let lost = lost_traffic(view, pod, port, address);
+    let candidate = candidate(view, pod, declared, &lost, &cause)
+        .group(format!("hostPorts on {} get {lost}: {}", view.name(), cause.replace("its rule", "the rule")))
         .port(port, address)
+        .conflict(View::Kernel, kernel)
+        .remedy(remedy);
+    if is_taken_by_kubernetes { out.duplicates.push(candidate) } else { out.present(candidate) }
+}
+
+/// What the pod does not get. That is not everything where it has the port on another address too.
+fn lost_traffic(view: &NodeView<'_>, pod: &Pod, port: Port, address: IpAddr) -> String {
+    let declared = pod.requirements.ports.iter().filter(|declared| declared.port == port);
+    let is_mapped = |other: &IpAddr| {
+        let delivery = view.scan.deliver(Hook::toward(*other), *other, port);
+        *other != address && delivery.mappings().iter().any(|mapping| is_rule_of(view, mapping, pod))
+    };
+    let mapped: Vec<_> = declared.flat_map(|it| pod.served_addresses(it)).filter(is_mapped).map(Family::of).collect();
+    match Family::of(address) {
+        _ if mapped.is_empty() => "no traffic".to_owned(),
+        family if mapped.contains(&family) => format!("nothing that is sent to {address}"),
+        family => format!("no {family} traffic"),
+    }
+}
+
+fn candidate(view: &NodeView<'_>, pod: &Pod, declared: &HostPort, lost: &str, cause: &str) -> Candidate {
+    let port = declared.port;
+    let asked = view.sandbox_of(pod).filter(|sandbox| sandbox.ports.iter().any(|asked| asked.port == port));
+    let summary = format!("{pod} gets {lost} on {port}: {cause}");
+    Candidate::new(Kind::MissingMapping, Severity::Critical, &[&view.name(), &port, &pod.uid], summary)
+        .node(view.name())
         .affected_pod(Some(pod))
         .ends_with(pod)
         .evidence(View::Api, view.cluster.has_api.then(|| format!("{pod} is running and declares hostPort {declared}")))
@@ -123,57 +167,15 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
             View::Runtime,
             asked.map(|sandbox| format!("sandbox {} was started with {port}", short_id(&sandbox.id))),
         )
-        .conflict(View::Kernel, kernel)
-        .remedy(remedy);
-    if is_taken_by_kubernetes { out.duplicates.push(candidate) } else { out.present(candidate) }
 }
 
-/// Why there is no rule, and what to do before recreating the pod. `None` without positive evidence that a rule
-/// should be visible.
-fn likely_cause(view: &NodeView<'_>, declared: &HostPort, family: Family) -> Option<(String, Remedy)> {
-    let scan = view.scan;
-    let mut host_ports = scan.mappings.iter().filter(|mapping| matches!(mapping.origin, Origin::HostPort(_)));
-    let is_implemented = host_ports.clone().next().is_some();
-    // Each family has a NAT table of its own, and one can be flushed alone.
-    let others_have_rules = host_ports.any(|mapping| mapping.family() == family);
-    let is_crio = scan.runtime.as_ref().is_some_and(|runtime| runtime.name == "cri-o");
-    let has_portmap = scan.cni.as_ref().is_some_and(|cni| cni.plugins.iter().any(|plugin| plugin == "portmap"));
-    let add_portmap = || {
-        say(
-            r#"Have the node's CNI configuration end with {"type": "portmap", "capabilities": {"portMappings": true}}."#,
-        )
-    };
-    match &scan.cni {
-        _ if scan.read(SourceName::Cilium) && !has_portmap && !is_crio => Some(match declared.port.number {
-            30_000..=32_767 => (
-                "Cilium ignores hostPorts in the NodePort range".to_owned(),
-                say("Choose a hostPort outside 30000-32767."),
-            ),
-            _ => (
-                "Cilium has no HostPort entry for the port".to_owned(),
-                say("Cilium serves hostPorts only with kubeProxyReplacement=true, or with portmap chained."),
-            ),
-        }),
-        Some(cni) if has_portmap && !cni.port_mappings && !is_crio => Some((
-            "portmap lacks the portMappings capability in the node's CNI configuration".to_owned(),
-            add_portmap(),
-        )),
-        Some(cni)
-            if !is_crio
-                && cni.plugins.iter().all(|plugin| WITHOUT_HOST_PORTS.contains(&plugin.as_str()))
-                && !cni.plugins.is_empty() =>
-        {
-            Some((format!("portmap is not in the node's CNI chain ({})", cni.plugins.join(", ")), add_portmap()))
-        }
-        _ if others_have_rules => {
-            Some(("its rule was removed, while other hostPort rules remain".to_owned(), Remedy::default()))
-        }
-        _ if has_portmap || is_crio || is_implemented => Some((
-            format!(
-                "the node has no {family} hostPort rule left, as after a firewall reload that flushed the NAT table"
-            ),
-            say("Find what flushes NAT rules on the node: firewalld, or `flush ruleset` in nftables.service."),
-        )),
-        _ => None,
+fn note_unknown_network(view: &NodeView<'_>, pod: &Pod, declared: &HostPort, out: &mut RuleOutput) {
+    if view.scan.state(SourceName::Cni) == SourceState::Failed {
+        return out.unknown(subject(view, pod, declared), view.source_gap(SourceName::Cni));
     }
+    let reason = format!(
+        "no rule for {} of {pod} was found, but its network may implement hostPorts in a way that cannot be read",
+        declared.port
+    );
+    out.unknown_with_gap(subject(view, pod, declared), view.gap(SourceName::Cni, &reason));
 }

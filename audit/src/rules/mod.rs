@@ -3,12 +3,15 @@
 //! A rule says of each subject that it is present or unknown, and names what it used. All else is absent.
 
 mod agent_silent;
+mod declared_port;
 mod ephemeral_overlap;
+mod failed_sandbox;
 mod kubelet_rejected_pod;
 mod kubelet_silent;
 mod leaked_mapping;
 mod listener_shadowed;
 mod missing_mapping;
+mod missing_rule;
 mod node_annotation_stale;
 mod orphan_sandbox;
 mod port_claimed_twice;
@@ -22,6 +25,7 @@ mod scheduler_stale_ports;
 mod stale_scheduler;
 mod stale_udp_flow;
 mod undeclared_port;
+mod undeclared_port_squatted;
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node};
@@ -49,8 +53,8 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         Kind::SchedulerStalePorts => &[Rule::Workload(scheduler_stale_ports::check)],
         Kind::SchedulerStaleCache => &[Rule::Workload(scheduler_stale_cache::check)],
         Kind::LeakedMapping => &[Rule::Scan(leaked_mapping::check)],
-        Kind::MissingMapping => &[Rule::Scan(missing_mapping::check)],
-        Kind::PortSquatted => &[Rule::Scan(port_squatted::check)],
+        Kind::MissingMapping => &[Rule::Scan(missing_mapping::check), Rule::Node(failed_sandbox::check)],
+        Kind::PortSquatted => &[Rule::Scan(port_squatted::check), Rule::Scan(undeclared_port_squatted::check)],
         Kind::ListenerShadowed => &[Rule::Scan(listener_shadowed::check)],
         Kind::PortClaimedTwice => &[Rule::Scan(port_claimed_twice::check)],
         Kind::OrphanSandbox => &[Rule::Scan(orphan_sandbox::check)],

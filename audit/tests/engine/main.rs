@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod causes;
 mod commands;
 mod handover;
 #[path = "../objects/mod.rs"]

@@ -6,7 +6,7 @@ use portdrift_audit::{
     engine::{Action, Answer, Engine, Mode, Reply, Settings, Task},
     probe::{Ghost, ProbeResult},
 };
-use portdrift_cluster::{Cluster, Listing, Query, object::ObjectKind};
+use portdrift_cluster::{Cluster, Listing, Query, SandboxOutcome, object::ObjectKind};
 use portdrift_model::{Finding, Kind, PodRef, why::Why};
 use serde_json::{Value, json};
 use strum::VariantArray;
@@ -114,6 +114,12 @@ impl Rig {
 
     fn perform(&mut self, action: Action) -> Reply {
         match action {
+            Action::Reread(Query::EventsOf(pod)) => {
+                let mut attempt = last_attempt(&self.server.pod_events);
+                attempt.outcome = self.server.events_error.clone().map_or(attempt.outcome, SandboxOutcome::Unread);
+                self.cluster.set_sandbox_attempt(&pod, attempt, at(self.second));
+                Reply::Done
+            }
             Action::Reread(query) => {
                 self.list(Listing::reread(&self.cluster, query.clone()), &query);
                 Reply::Done

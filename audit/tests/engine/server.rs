@@ -24,6 +24,10 @@ pub struct Server {
     pub kernels: BTreeMap<String, Value>,
     /// Nodes whose agent does nothing.
     pub silent: BTreeSet<String>,
+    /// The Events of whichever pod is asked about.
+    pub pod_events: Vec<Value>,
+    /// Makes every read of Events fail.
+    pub events_error: Option<String>,
     asked: BTreeSet<String>,
 }
 

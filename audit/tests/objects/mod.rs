@@ -3,7 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses some of them")]
 
 use jiff::Timestamp;
-use portdrift_cluster::object::Object;
+use portdrift_cluster::{SandboxAttempt, object::Object};
 use serde_json::{Value, json};
 
 pub const NO_PORTS: &str = "node(s) didn't have free ports for the requested pod ports";
@@ -133,4 +133,44 @@ pub fn agent() -> Value {
 /// A pod's or a node's `Ready` condition, which last changed at `second`.
 pub fn readiness(status: &str, second: i64) -> Value {
     json!({"status": {"conditions": [{"type": "Ready", "status": status, "lastTransitionTime": at(second)}]}})
+}
+
+/// Bound to n1, and with no sandbox yet.
+pub fn starting(name: &str, host_port: u16) -> Value {
+    pod(name, host_port).with(json!({"status": {"phase": "Pending", "podIP": null, "conditions": []}}))
+}
+
+pub fn event(pod: &str, reason: &str, message: &str, second: i64) -> Value {
+    json!({"kind": "Event", "involvedObject": {"kind": "Pod", "namespace": "shop", "name": pod, "uid": pod},
+        "reason": reason, "message": message, "lastTimestamp": at(second)})
+}
+
+/// What the kubelet says when containerd cannot set up the network of `pod`.
+pub fn sandbox_failure(pod: &str, plugin: &str, error: &str, second: i64) -> Value {
+    let message = format!(
+        "Failed to create pod sandbox: rpc error: code = Unknown desc = failed to setup network for sandbox \
+         \"23c2fc9e\": plugin type=\"{plugin}\" failed (add): {error}"
+    );
+    event(pod, "FailedCreatePodSandBox", &message, second)
+}
+
+pub const NO_IPTABLES: &str = r#"failed to open iptables: exec: "iptables": executable file not found in $PATH"#;
+
+pub fn last_attempt(events: &[Value]) -> SandboxAttempt {
+    let events: Vec<_> = events.iter().map(|event| serde_json::from_value(event.clone()).unwrap()).collect();
+    SandboxAttempt::last_of(&events)
+}
+
+/// Uses the host's network, and declares no port.
+pub fn undeclared(name: &str) -> Value {
+    host_pod(name, 0).with(json!({"spec": {"containers": [{"name": "app"}]}}))
+}
+
+/// The same, in a crash loop. Its last run took a second and ended with `message`.
+pub fn crashing(name: &str, message: &str) -> Value {
+    let end =
+        json!({"exitCode": 1, "reason": "Error", "message": message, "startedAt": at(100), "finishedAt": at(101)});
+    let status = json!({"name": "app", "restartCount": 4,
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": end}});
+    undeclared(name).with(readiness("False", 101)).with(json!({"status": {"containerStatuses": [status]}}))
 }

@@ -3,10 +3,13 @@
 #![allow(clippy::unwrap_used)]
 
 mod agents;
+mod crash_loops;
+mod declared_ports;
 mod groups;
 mod mappings;
 #[path = "../objects/mod.rs"]
 mod objects;
+mod sandboxes;
 mod scheduler;
 mod sockets;
 mod why;

@@ -32,6 +32,7 @@ pub async fn run(global: &Global) -> Result<()> {
     engine.adopt(established.clone(), taken_at);
     live.settle(&mut engine, async |action| live.perform(action).await).await?;
 
+    let sandbox_attempts = live.cluster.read().await.sandbox_attempts.to_record();
     let header = Header {
         format: FORMAT,
         taken_at,
@@ -39,6 +40,7 @@ pub async fn run(global: &Global) -> Result<()> {
         fleeting: &one_look.open_ids() - &engine.open_ids(),
         ignore_file,
         established,
+        sandbox_attempts,
     };
     print::json(&Snapshot::new(header, items.into_iter().collect::<Result<_, _>>()?))
 }

@@ -1,13 +1,16 @@
 //! Builds a cluster's cache from a snapshot, or from what `kubectl get` prints.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 use portdrift_audit::{IgnoreRules, engine::SavedState};
 use portdrift_cluster::{
-    Cluster, Unread,
-    object::{Object, ObjectKind},
+    Cluster, SandboxAttempts, Unread,
+    object::{EventObject, Object, ObjectKind},
 };
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -25,6 +28,9 @@ const LIMIT: u64 = 8192 * MIB;
 const WHAT_TO_SUPPLY: &str =
     "Supply the whole output of `portdrift snapshot` or of `kubectl get nodes,pods -A -o json`";
 
+const NO_EVENTS: &str =
+    "the file has none: make it with `portdrift snapshot`, or with `kubectl get nodes,pods,events -A -o json`";
+
 /// A list's items are cut down one by one as they are read, so a large dump is never held whole.
 #[derive(Deserialize)]
 #[serde(expecting = "a Kubernetes object or list")]
@@ -38,6 +44,7 @@ struct Document {
 #[serde(from = "Value")]
 enum Item {
     Read(Result<Object>),
+    Event(Box<EventObject>),
     OfNoInterest,
     /// The API server's own lists give the kind once, for all their items.
     WithoutKind(Value),
@@ -54,6 +61,10 @@ impl From<Value> for Item {
 
 impl Item {
     fn of_kind(kind: &str, mut value: Value) -> Self {
+        if kind == "Event" {
+            documents::prune(&mut value);
+            return serde_json::from_value(value).map_or(Self::OfNoInterest, Self::Event);
+        }
         let Ok(known) = kind.parse::<ObjectKind>() else { return Self::OfNoInterest };
         if value["metadata"]["name"].as_str().is_none_or(str::is_empty) {
             return Self::Read(Err(anyhow!("a {kind} has no metadata.name")));
@@ -85,7 +96,7 @@ pub fn load(path: &Path, scheduler_names: &[String]) -> Result<Recording> {
 }
 
 fn read(path: &Path) -> Result<Recording> {
-    let (mut header, mut objects) = (None::<Header>, Vec::new());
+    let (mut header, mut objects, mut attempts) = (None::<Header>, Vec::new(), BTreeMap::new());
     for Document { items, rest } in
         documents::read(open(path, LIMIT)?).context("it is not JSON or YAML as kubectl writes them")?
     {
@@ -115,8 +126,10 @@ fn read(path: &Path) -> Result<Recording> {
                 (Item::WithoutKind(_), None) => bail!("an item of its list has no kind"),
                 (item, _) => item,
             };
-            if let Item::Read(object) = item {
-                objects.push(object?);
+            match item {
+                Item::Read(object) => objects.push(object?),
+                Item::Event(event) => SandboxAttempts::record(&mut attempts, &event),
+                Item::OfNoInterest | Item::WithoutKind(_) => {}
             }
         }
     }
@@ -128,6 +141,8 @@ fn read(path: &Path) -> Result<Recording> {
         None => note_omissions(&objects, &mut cluster)?,
     }
     objects.into_iter().for_each(|object| cluster.apply(object, now));
+    attempts.extend(header.iter().flat_map(|header| header.sandbox_attempts.clone()));
+    cluster.sandbox_attempts = SandboxAttempts::recorded(attempts, NO_EVENTS, now);
     let (fleeting, ignore_file, established) =
         header.map(|it| (it.fleeting, it.ignore_file, it.established)).unwrap_or_default();
     let ignore = ignore::parse(ignore_file.unwrap_or_default().as_bytes()).context("the snapshot's ignoreFile")?;

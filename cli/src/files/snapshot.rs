@@ -1,11 +1,11 @@
 //! The snapshot format: a header, and Kubernetes objects cut down to what the audit reads.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use portdrift_audit::engine::SavedState;
 use portdrift_client::ClusterInfo;
-use portdrift_cluster::object::Object;
+use portdrift_cluster::{SandboxAttempt, object::Object};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -30,6 +30,9 @@ pub struct Header {
     /// What the controller had established, which one look may not show.
     #[serde(default, skip_serializing_if = "SavedState::is_empty")]
     pub established: SavedState,
+    /// What Events say of the pods that have hostPorts and no sandbox.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sandbox_attempts: BTreeMap<String, SandboxAttempt>,
 }
 
 #[derive(Debug, Serialize)]

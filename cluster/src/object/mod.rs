@@ -3,17 +3,21 @@
 //! Everything else is skipped while parsing, so environments, commands and most annotations are never held.
 //! Written back out, these are the items of a snapshot.
 
+mod event;
 mod kind;
 mod meta;
 mod node;
 mod pod;
+mod probe;
 mod quantity;
 mod report;
 mod selector;
 mod service;
+mod termination;
 mod unknown;
 mod workload;
 
 pub use self::{
-    kind::*, meta::*, node::*, pod::*, quantity::*, report::*, selector::*, service::*, unknown::*, workload::*,
+    event::*, kind::*, meta::*, node::*, pod::*, probe::*, quantity::*, report::*, selector::*, service::*,
+    termination::*, unknown::*, workload::*,
 };

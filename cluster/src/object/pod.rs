@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use portdrift_model::Protocol;
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
-use super::{Condition, LabelSelector, Labels, Meta, NodeTerm, Quantity, Toleration, UnknownFields};
+use super::{Condition, LabelSelector, Labels, Meta, NodeTerm, Probe, Quantity, Terminated, Toleration, UnknownFields};
 
 /// A Pod, or a pod template.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -69,6 +70,9 @@ pub struct Container {
     pub restart_policy: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub security_context: Option<SecurityContext>,
+    pub startup_probe: Option<Probe>,
+    pub liveness_probe: Option<Probe>,
+    pub readiness_probe: Option<Probe>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -204,6 +208,8 @@ pub struct ContainerStatus {
     #[serde(rename = "allocatedResources", skip_serializing_if = "BTreeMap::is_empty")]
     pub allocated_resources: BTreeMap<String, Quantity>,
     pub state: Option<ContainerState>,
+    #[serde(rename = "lastState")]
+    pub last_state: Option<ContainerState>,
     #[serde(rename = "restartCount")]
     pub restart_count: u32,
 }
@@ -220,6 +226,14 @@ impl ContainerStatus {
 #[serde(default)]
 pub struct ContainerState {
     pub waiting: Option<Waiting>,
+    pub running: Option<Running>,
+    pub terminated: Option<Box<Terminated>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Running {
+    pub started_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -23,9 +23,10 @@ rules:
   - apiGroups: [portdrift.dev]
     resources: [portreports]
     verbs: [get, list, watch, patch]
+  # Only a pod's Events tell that its sandbox fails over a hostPort. They are listed for one such pod at a time.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create, patch, list]
   - nonResourceURLs: [/version]
     verbs: [get]
 ---

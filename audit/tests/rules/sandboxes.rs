@@ -1,0 +1,97 @@
+//! A pod whose sandbox fails over its hostPorts, and pods that only look like one.
+
+use portdrift_cluster::{EventSubject, SandboxAttempt, SandboxOutcome};
+use portdrift_model::{Finding, Kind::*};
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+fn with_attempt(objects: impl IntoIterator<Item = Value>, attempt: SandboxAttempt) -> World {
+    let mut world = World::of(objects);
+    let subject = EventSubject::of(&world.cluster.pods.on("n1")[0]);
+    world.cluster.set_sandbox_attempt(&subject, attempt, at(NOW));
+    world
+}
+
+fn with_events(events: &[Value]) -> World {
+    with_attempt([starting("web", 9000), report(json!({}), &[])], last_attempt(events))
+}
+
+fn fails_with(error: &str) -> Finding {
+    with_events(&[sandbox_failure("web", "portmap", error, NOW - 5)]).only(MissingMapping)
+}
+
+#[test]
+fn each_of_portmaps_errors_has_its_fix() {
+    let dnat =
+        |said: &str| format!("unable to setup DNAT: running [/usr/sbin/iptables -t nat -C CNI-DN-0bc9 --wait]: {said}");
+    let no_chain =
+        dnat("exit status 2: iptables v1.8.10 (nf_tables): Chain 'KUBE-MARK-MASQ' does not exist\nTry `iptables -h'");
+    let no_target = dnat("exit status 2: iptables v1.8.9 (legacy): Couldn't load target `KUBE-MARK-MASQ':No such file");
+    let no_module = dnat("exit status 1: iptables: No chain/target/match by that name.");
+    for (error, cause, fix) in [
+        (NO_IPTABLES, "portmap needs the program iptables, which the node lacks", "Install iptables on n1"),
+        (&no_chain, "the chain KUBE-MARK-MASQ, which does not exist", "Take externalSetMarkChain out"),
+        (&no_target, "the chain KUBE-MARK-MASQ, which does not exist", "Take externalSetMarkChain out"),
+        (&no_module, "seems to lack a netfilter module", "\nmodprobe -a xt_"),
+        (r#"failed to find plugin "portmap" in path [/opt/cni/bin]"#, "portmap is not installed", "Copy portmap"),
+        ("something new", ": something new", "Fix this error on n1"),
+    ] {
+        let finding = fails_with(error);
+        assert!(finding.summary.contains(cause) && finding.remedy.contains(fix), "{finding:#?}");
+        assert!(!finding.summary.contains("CNI-DN"), "the summary would change at each attempt");
+    }
+}
+
+#[test]
+fn it_is_the_same_finding_as_that_of_the_running_pod() {
+    let running = World::of([pod("web", 9000), report(json!({"sandboxes": [sandbox("web")]}), &[])]);
+    let finding = fails_with(NO_IPTABLES);
+    assert_eq!((finding.id, finding.port.unwrap().number), (running.only(MissingMapping).id, 9000));
+}
+
+#[test]
+fn cri_o_fails_a_sandbox_in_its_own_words() {
+    let message = "Failed create pod sandbox: rpc error: code = Unknown desc = failed to add hostport mapping for sandbox \
+        k8s_web_shop_436f_0(7993b3): cannot open hostport 9000 for pod k8s_web_shop_436f_0_: listen tcp :9000: bind: address already in use";
+    let finding = with_events(&[event("web", "FailedCreatePodSandBox", message, NOW)]).only(MissingMapping);
+    assert!(
+        finding.summary.ends_with("CRI-O cannot bind port 9000") && finding.remedy.contains("\nportdrift ports 9000\n")
+    );
+}
+
+#[test]
+fn a_slow_start_and_another_failure_are_quiet() {
+    let of_portmap = sandbox_failure("web", "portmap", NO_IPTABLES, NOW - 60);
+    let no_address = sandbox_failure("web", "bridge", "no IP addresses available in range set", NOW - 5);
+    for events in [
+        vec![],
+        vec![event("web", "FailedMount", "configmap \"portmap\" not found", NOW)],
+        vec![no_address.clone()],
+        vec![no_address, of_portmap.clone()],
+        vec![event("web", "Pulling", "Pulling image", NOW - 60), of_portmap],
+    ] {
+        let world = with_events(&events);
+        assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec![]), "{events:?}");
+    }
+}
+
+#[test]
+fn a_failure_is_over_once_there_is_a_sandbox() {
+    let failure = |second| last_attempt(&[sandbox_failure("web", "portmap", NO_IPTABLES, second)]);
+    let pulling = [starting("web", 9000), report(json!({"sandboxes": [sandbox("web")]}), &[])];
+    assert_eq!(with_attempt(pulling, failure(NOW)).kinds(), []);
+    let with_no_agent = |second| with_attempt([starting("web", 9000)], failure(second)).kinds();
+    assert_eq!((with_no_agent(NOW - 300), with_no_agent(NOW - 3000)), (vec![MissingMapping], vec![]));
+}
+
+#[test]
+fn unread_events_are_a_gap_only_for_a_pod_that_is_late() {
+    let gaps = |pod| {
+        let forbidden = SandboxAttempt { at: at(NOW), outcome: SandboxOutcome::Unread("forbidden".into()) };
+        with_attempt([pod, report(json!({}), &[])], forbidden).gap_sources()
+    };
+    assert_eq!(gaps(starting("web", 9000)), ["events"]);
+    assert!(gaps(starting("web", 0)).is_empty());
+    assert!(gaps(starting("web", 9000).with(json!({"metadata": {"creationTimestamp": at(NOW - 2)}}))).is_empty());
+}
