@@ -308,6 +308,11 @@ spec:
                             description: Missing when the owner could not be identified.
                             nullable: true
                             properties:
+                              containerEngine:
+                                description: '`docker` or `podman`, for a container
+                                  of theirs that is in no pod.'
+                                nullable: true
+                                type: string
                               containerId:
                                 description: The id of its container, without the
                                   runtime's prefix.
@@ -331,6 +336,13 @@ spec:
                                 description: The systemd unit of a host process.
                                 nullable: true
                                 type: string
+                              userId:
+                                description: The user whose own systemd runs its unit
+                                  or its container.
+                                format: uint32
+                                minimum: 0
+                                nullable: true
+                                type: integer
                             required:
                             - name
                             - pid
@@ -473,6 +485,11 @@ spec:
                       description: Missing when the owner could not be identified.
                       nullable: true
                       properties:
+                        containerEngine:
+                          description: '`docker` or `podman`, for a container of theirs
+                            that is in no pod.'
+                          nullable: true
+                          type: string
                         containerId:
                           description: The id of its container, without the runtime's
                             prefix.
@@ -496,6 +513,13 @@ spec:
                           description: The systemd unit of a host process.
                           nullable: true
                           type: string
+                        userId:
+                          description: The user whose own systemd runs its unit or
+                            its container.
+                          format: uint32
+                          minimum: 0
+                          nullable: true
+                          type: integer
                       required:
                       - name
                       - pid

@@ -39,7 +39,7 @@ pub enum Kind {
     PortSquatted,
     /// A hostPort, NodePort or external IP takes a host listener's traffic.
     ListenerShadowed,
-    /// Two pods, or a pod and a Service, hold one port on a node.
+    /// A pod holds a port on a node, and so does another pod, a Service or a container.
     PortClaimedTwice,
     /// The runtime runs a pod that the API server does not know.
     OrphanSandbox,

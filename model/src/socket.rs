@@ -62,6 +62,12 @@ pub struct Process {
     /// The id of its container, without the runtime's prefix.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container_id: Option<String>,
+    /// `docker` or `podman`, for a container of theirs that is in no pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container_engine: Option<String>,
+    /// The user whose own systemd runs its unit or its container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user_id: Option<u32>,
 }
 
 impl Socket {

@@ -18,14 +18,31 @@ fn read_path(path: &str) -> Process {
         return Process { pod_uid: Some(uid), container_id, ..Process::default() };
     }
     // The innermost one counts: a node may itself be a container, with units inside it.
-    let innermost = segments.iter().rev().find_map(|name| match container_id(name) {
-        Some(id) => Some(Process { container_id: Some(id), ..Process::default() }),
-        None if name.ends_with(".service") || name.ends_with(".scope") => {
-            Some(Process { unit: Some((*name).to_owned()), ..Process::default() })
-        }
-        None => None,
+    let innermost = (0..segments.len()).rev().find_map(|at| {
+        let process = unit_or_container(segments[at], segments[..at].last().unwrap_or(&""))?;
+        Some(Process { user_id: segments[..at].iter().rev().find_map(|name| user_id(name)), ..process })
     });
     innermost.unwrap_or_default()
+}
+
+fn unit_or_container(name: &str, parent: &str) -> Option<Process> {
+    let Some(id) = container_id(name) else {
+        let is_unit = name.ends_with(".service") || name.ends_with(".scope");
+        return is_unit.then(|| Process { unit: Some(name.to_owned()), ..Process::default() });
+    };
+    let engine = match name.split('-').next() {
+        // Podman's Quadlet keeps a container inside its service, which would start it again.
+        Some("libpod") if parent.ends_with(".service") => return None,
+        Some("libpod") => Some("podman"),
+        Some("docker") => Some("docker"),
+        _ => (parent == "docker").then_some("docker"),
+    };
+    Some(Process { container_id: Some(id), container_engine: engine.map(Into::into), ..Process::default() })
+}
+
+/// From `user@1000.service`, which is that user's own systemd.
+fn user_id(segment: &str) -> Option<u32> {
+    segment.strip_prefix("user@")?.strip_suffix(".service")?.parse().ok()
 }
 
 /// From `pod<uid>` or `kubepods-burstable-pod<uid_with_underscores>.slice`.
@@ -83,6 +100,33 @@ mod tests {
             read(&["/../cri-containerd-CID.scope"]),
             Process { container_id: Some("c".repeat(64)), ..read(&[]) }
         );
+    }
+
+    #[test]
+    fn a_container_outside_pods_is_named_with_its_engine() {
+        for (path, engine) in [
+            ("/system.slice/docker-CID.scope", Some("docker")),
+            ("/docker/CID", Some("docker")),
+            ("/../../machine.slice/libpod-conmon-CID.scope", Some("podman")),
+            ("/machine.slice/libpod-CID.scope/container", Some("podman")),
+            ("/system.slice/nerdctl-CID.scope", None),
+        ] {
+            let found = read(&[path]);
+            assert_eq!(
+                (found.container_id, found.container_engine.as_deref()),
+                (Some("c".repeat(64)), engine),
+                "{path}"
+            );
+        }
+        assert_eq!(read(&["/system.slice/web.service/libpod-payload-CID"]), read(&["/system.slice/web.service"]));
+    }
+
+    #[test]
+    fn what_a_users_own_systemd_runs_is_named_with_the_user() {
+        let user = |rest: &str| read(&[&format!("/user.slice/user-1000.slice/{rest}")]).user_id;
+        assert_eq!(user("user@1000.service/app.slice/web.service"), Some(1000));
+        assert_eq!(user("user@1000.service/user.slice/libpod-CID.scope/container"), Some(1000));
+        assert_eq!((user("session-3.scope"), user("user@1000.service")), (None, None));
     }
 
     #[test]

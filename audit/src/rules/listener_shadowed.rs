@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use portdrift_model::{Hook, Kind, Mapping, Origin, Severity, Socket, SocketState, SourceName, View};
 
+use super::port_holder::turn_off_resolver;
 use crate::{
     candidate::Candidate,
     mapping_owner::{MappingOwner, describe_mapping},
@@ -102,6 +103,11 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
             return;
         }
         _ => return,
+    };
+    // Whoever maps port 53 wants it, and the node does well without the resolver's stub.
+    let remedy = match turn_off_resolver(socket) {
+        Some(repair) => repair.instead_of(say(format!("Keep {taker} off {}.", socket.address)), view.name()),
+        None => remedy,
     };
     // A k3s load balancer takes the port both as a hostPort and as an external IP. That is one finding.
     let summary = format!("{taker} takes the traffic of {} on {port}", view.describe_owner(socket));

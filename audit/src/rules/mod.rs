@@ -12,6 +12,7 @@ mod missing_mapping;
 mod node_annotation_stale;
 mod orphan_sandbox;
 mod port_claimed_twice;
+mod port_holder;
 mod port_squatted;
 mod port_wait;
 mod ports_exhausted;

@@ -1,4 +1,5 @@
-//! `PortClaimedTwice`: two pods, or a pod and a Service, hold one port on a node.
+//! `PortClaimedTwice`: a pod holds a port on a node, and so does another pod, a Service, or a container of Docker
+//! or Podman.
 //!
 //! The scheduler lets this happen because it ignores Services, and does not know that `::` is a wildcard.
 
@@ -7,6 +8,7 @@ use std::net::IpAddr;
 use portdrift_cluster::{Pod, object::ObjectKind};
 use portdrift_model::{Delivery, Hook, Kind, Port, Severity, SourceName, View};
 
+use super::port_holder::stop_publisher;
 use crate::{
     candidate::Candidate,
     mapping_owner::{MappingOwner, describe_mapping},
@@ -43,6 +45,11 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
     let mut rivals = Vec::<((String, _, Remedy), String, _)>::new();
     let is_named =
         || pod.served_ports().any(|declared| declared.port == port && declared.host_ip.parse() == Ok(address));
+    // With no socket of its own the pod is squatted, and with a hostPort its mapping is missing.
+    let listens = || {
+        let is_own = |socket| matches!(view.owner(socket), SocketOwner::Pod(owner) if owner.uid == pod.uid);
+        pod.requirements.host_network && view.scan.listener(address, port).is_some_and(is_own)
+    };
     for mapping in delivery.mappings().iter().filter(|mapping| !view.is_virtual_address(mapping) || is_named()) {
         if !address.is_loopback() && view.is_for_loopback_only(mapping) {
             continue;
@@ -68,6 +75,11 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
                     out.unknown(Subjects::OnPort(port), gap(None, "api", reason));
                 }
                 continue;
+            }
+            MappingOwner::Foreign if listens() => {
+                let Some((engine, repair)) = stop_publisher(view, mapping) else { continue };
+                let remedy = repair.instead_of(say("Give the pod another port or node."), view.name());
+                (format!("a {engine} container"), None, remedy)
             }
             MappingOwner::Unknown => {
                 out.or_unknown(view.source_read(SourceName::Runtime).and(view.sandboxes_read()), || {

@@ -3,16 +3,13 @@
 use portdrift_cluster::{HostPort, Pod};
 use portdrift_model::{Kind, Severity, Socket, SocketState, SourceName, View};
 
+use super::port_holder::stop_holder;
 use crate::{
     candidate::Candidate,
     node_view::{NodeView, SocketOwner},
     output::{RuleOutput, Subjects},
     remedy::{Remedy, command, say},
 };
-
-/// How the names begin of programs that no remedy may stop.
-const ESSENTIAL: &[&str] =
-    &["kube", "k3s", "k0s", "rke2", "etcd", "containerd", "crio", "dockerd", "sshd", "systemd", "chronyd", "cilium"];
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     for pod in view.pods().filter(|pod| pod.is_serving() && pod.requirements.host_network) {
@@ -118,35 +115,20 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
             "Give the pod another port or node, or turn off the node's service in the cgroup {cgroup}."
         ));
     };
-    let stop = match (view.owner(socket), view.sandbox_of_process(process), &process.container_id, &process.unit) {
-        (SocketOwner::Pod(other), ..) => {
-            return say(format!(
-                "Declare {number} as a port of {other}, so that the scheduler keeps the two apart. Then move it:"
-            ))
-            .recreate(other);
-        }
-        (_, _, None, _) if process.pid == 1 => {
-            return say(format!(
-                "Give the pod another port, or disable the systemd socket unit that listens on {number}."
-            ))
+    if let SocketOwner::Pod(other) = view.owner(socket) {
+        return say(format!(
+            "Declare {number} as a port of {other}, so that the scheduler keeps the two apart. Then move it:"
+        ))
+        .recreate(other);
+    }
+    if process.pid == 1 && process.container_id.is_none() {
+        return say(format!("Give the pod another port, or disable the systemd socket unit that listens on {number}."))
             .on_node(view.name(), "Find the unit", [command(["systemctl", "list-sockets"])]);
+    }
+    match stop_holder(view, socket, process) {
+        Some(repair) => {
+            repair.instead_of(say("Give the pod another port or node, if the holder must stay."), view.name())
         }
-        _ if ESSENTIAL.iter().any(|name| process.name.starts_with(name)) => {
-            return say("The node needs the holder, so give the pod another port.");
-        }
-        (_, Some(sandbox), ..) => command(["crictl", "stopp", &sandbox.id]),
-        (_, _, Some(container), _) if process.pod_uid.is_some() => command(["crictl", "stop", container]),
-        // A process inherits the unit of what started it, which may be another service altogether.
-        (_, _, None, Some(unit))
-            if unit.strip_suffix(".service").is_some_and(|name| name.starts_with(&process.name)) =>
-        {
-            command(["systemctl", "stop", unit])
-        }
-        _ => command(["kill", &process.pid.to_string()]),
-    };
-    say("Give the pod another port or node, if the holder must stay.").on_node(
-        view.name(),
-        "Or stop the holder",
-        [stop],
-    )
+        None => say("The node needs the holder, so give the pod another port."),
+    }
 }

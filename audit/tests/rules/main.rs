@@ -7,6 +7,7 @@ mod groups;
 mod mappings;
 #[path = "../objects/mod.rs"]
 mod objects;
+mod remedies;
 mod scheduler;
 mod sockets;
 mod why;

@@ -1,0 +1,201 @@
+//! How to free a port that something outside Kubernetes holds, so that it stays free.
+//!
+//! Ending a process seldom does that: systemd starts it again, and a container's NAT rule outlives its proxy.
+
+use portdrift_model::{Mapping, Origin, Port, Process, Socket};
+
+use crate::{
+    node_view::NodeView,
+    remedy::{Remedy, command},
+};
+
+/// How the names begin of programs and units that no remedy may stop.
+const ESSENTIAL: &[&str] = &[
+    "chrony",
+    "cilium",
+    "containerd",
+    "cri-docker",
+    "crio",
+    "docker.",
+    "dockerd",
+    "etcd",
+    "k0s",
+    "k3s",
+    "kube-apiserver",
+    "kube-controller",
+    "kube-ovn",
+    "kube-proxy",
+    "kube-router",
+    "kube-scheduler",
+    "kube-vip",
+    "kubelet",
+    "kubelite",
+    "rke2",
+    "snap.docker.",
+    "snap.microk8s.",
+    "sshd",
+    "systemd",
+];
+/// Services that run other people's commands, which inherit the unit.
+const LAUNCHERS: &[&str] = &[
+    "amazon-ssm-agent",
+    "atd",
+    "cloud-final",
+    "cron",
+    "crond",
+    "cronie",
+    "getty",
+    "google-guest-agent",
+    "google-startup-scripts",
+    "rc-local",
+    "serial-getty",
+    "snap.amazon-ssm-agent.amazon-ssm-agent",
+    "ssh",
+    "supervisor",
+    "supervisord",
+    "tailscaled",
+    "user",
+    "waagent",
+    "walinuxagent",
+];
+/// Programs that forward a rootless container's ports. None says which container it serves.
+const ROOTLESS_PROXIES: &[&str] = &["pasta", "rootlesskit", "rootlessport", "slirp4netns"];
+
+/// Commands for a root shell on the node.
+pub(super) struct Repair {
+    purpose: String,
+    lines: Vec<String>,
+}
+
+impl Repair {
+    fn new(purpose: impl Into<String>, lines: impl Into<Vec<String>>) -> Self {
+        Self { purpose: purpose.into(), lines: lines.into() }
+    }
+
+    /// Adds this to `remedy`, as the other choice.
+    pub fn instead_of(self, remedy: Remedy, node: &str) -> Remedy {
+        remedy.on_node(node, &format!("Or {}", self.purpose), self.lines)
+    }
+}
+
+/// `None` if the node needs the process.
+pub(super) fn stop_holder(view: &NodeView<'_>, socket: &Socket, process: &Process) -> Option<Repair> {
+    let name = process.name.as_str();
+    let has_dockers_rule = || view.scan.mappings.iter().any(|it| it.port == socket.port && is_dockers(it));
+    // Without its proxy, dockerd holds a published port itself.
+    if name == "docker-proxy" || (name == "dockerd" && has_dockers_rule()) {
+        return Some(stop_docker_publisher(view, socket.port));
+    }
+    if is_essential(name) {
+        return turn_off_resolver(socket);
+    }
+    let kill = || Repair::new("stop the holder", [command(["kill", &process.pid.to_string()])]);
+    Some(if process.pod_uid.is_some() {
+        match (view.sandbox_of_process(process), &process.container_id) {
+            (Some(sandbox), _) => Repair::new("stop the holder", [command(["crictl", "stopp", &sandbox.id])]),
+            (None, Some(container)) => Repair::new("stop the holder", [command(["crictl", "stop", container])]),
+            (None, None) => kill(),
+        }
+    } else if let Some(repair) = stop_container(process).or_else(|| stop_unit(process)) {
+        repair
+    } else if name == "conmon" || ROOTLESS_PROXIES.iter().any(|proxy| name.starts_with(proxy)) {
+        find_container(process, socket.port)
+    } else {
+        kill()
+    })
+}
+
+/// The engine whose container `mapping` publishes, and how to stop that container.
+pub(super) fn stop_publisher(view: &NodeView<'_>, mapping: &Mapping) -> Option<(&'static str, Repair)> {
+    if is_dockers(mapping) {
+        return Some(("Docker", stop_docker_publisher(view, mapping.port)));
+    }
+    matches!(&mapping.origin, Origin::Other { name } if name == "Podman").then(|| {
+        let sockets = view.scan.listeners.iter().filter(|it| it.port == mapping.port && it.holds(mapping.address));
+        let monitor = sockets.filter_map(|socket| socket.process.as_ref()).find(|process| process.name == "conmon");
+        let repair = monitor.and_then(|monitor| stop_container(monitor).or_else(|| stop_unit(monitor)));
+        ("Podman", repair.unwrap_or_else(|| find_container(&Process::default(), mapping.port)))
+    })
+}
+
+/// Has systemd-resolved close `socket`, if it is its own, and go on resolving.
+pub(super) fn turn_off_resolver(socket: &Socket) -> Option<Repair> {
+    socket.process.as_ref().filter(|process| process.name == "systemd-resolve")?;
+    let is_stub = socket.port.number == 53 && ["127.0.0.53", "127.0.0.54"].contains(&&*socket.address.to_string());
+    let setting = match socket.port.number {
+        _ if is_stub => "DNSStubListener",
+        5353 => "MulticastDNS",
+        5355 => "LLMNR",
+        _ => return None,
+    };
+    let folder = "/etc/systemd/resolved.conf.d";
+    let mut lines = vec![
+        format!("mkdir -p {folder}"),
+        format!(r"printf '[Resolve]\n{setting}=no\n' >{folder}/no-{}.conf", setting.to_lowercase()),
+        "systemctl restart systemd-resolved".to_owned(),
+    ];
+    if is_stub {
+        // The node would have no DNS if this file still named the stub.
+        let relink = "ln -sf /run/systemd/resolve/resolv.conf /etc/resolv.conf";
+        lines.push(format!("if grep -q '^nameserver 127.0.0.53' /etc/resolv.conf; then {relink}; fi"));
+    }
+    Some(Repair::new(format!("have systemd-resolved do without the port, with {setting}=no"), lines))
+}
+
+fn is_essential(name: &str) -> bool {
+    ESSENTIAL.iter().any(|essential| name.starts_with(essential))
+}
+
+/// A Swarm service's port belongs to no one container.
+fn is_dockers(mapping: &Mapping) -> bool {
+    matches!(&mapping.origin, Origin::Other { name } if name == "Docker") && !mapping.location.contains("INGRESS")
+}
+
+fn stop_docker_publisher(view: &NodeView<'_>, port: Port) -> Repair {
+    let filter = format!("--filter publish={port}").to_lowercase();
+    let rules = view.scan.mappings.iter().filter(|mapping| mapping.port == port && is_dockers(mapping));
+    let differ = |a: &Mapping, b: &Mapping| a.family() == b.family() && a.target != b.target;
+    // Docker cannot filter by address, and a container on another one may do no harm.
+    if rules.clone().any(|a| rules.clone().any(|b| differ(a, b))) {
+        let purpose =
+            format!("list the containers that publish {port}, and `docker stop` the one on the pod's address");
+        return Repair::new(purpose, [format!("docker ps {filter}")]);
+    }
+    Repair::new("stop the Docker container that publishes it", [format!("docker stop $(docker ps -q {filter})")])
+}
+
+fn stop_container(process: &Process) -> Option<Repair> {
+    let engine = process.container_engine.as_deref().filter(|engine| ["docker", "podman"].contains(engine))?;
+    let id = process.container_id.as_deref().filter(|id| id.chars().all(|c| c.is_ascii_hexdigit()))?;
+    Some(Repair::new("stop the holder's container", [as_its_user(process, &[engine, "stop", id])]))
+}
+
+fn find_container(process: &Process, port: Port) -> Repair {
+    let engine = if process.name == "rootlesskit" { "docker" } else { "podman" };
+    let purpose = format!("find the container that publishes {port}, and stop it in the same way with `{engine} stop`");
+    Repair::new(purpose, [as_its_user(process, &[engine, "ps"])])
+}
+
+/// A scope is left alone: it is usually a whole login session.
+fn stop_unit(process: &Process) -> Option<Repair> {
+    let unit = process.unit.as_deref()?;
+    let template = unit.strip_suffix(".service")?.split('@').next()?;
+    // A process can name its own cgroup, and systemctl would take `*` for a pattern however it is quoted.
+    let is_valid = !unit.starts_with('-') && unit.chars().all(|c| c.is_ascii_alphanumeric() || r":-_.@\".contains(c));
+    if !is_valid || is_essential(unit) || LAUNCHERS.contains(&template) {
+        return None;
+    }
+    let systemctl = process.user_id.map_or_else(|| "systemctl".to_owned(), |id| format!("systemctl --user -M {id}@"));
+    let word = command([unit]);
+    let stop = format!("{systemctl} stop {word} $({systemctl} show --value -p TriggeredBy {word})");
+    Some(Repair::new(
+        format!("stop all of {unit} until the next boot, with any socket or timer that starts it"),
+        [stop],
+    ))
+}
+
+/// A rootless container is known only to its user's engine.
+fn as_its_user(process: &Process, words: &[&str]) -> String {
+    let prefix = process.user_id.map(|id| format!("systemd-run --user -M {id}@ --quiet --pipe --wait "));
+    prefix.unwrap_or_default() + &command(words)
+}
