@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use portdrift_cluster::{HostPort, Pod};
 use portdrift_model::{Family, Hook, Kind, Mapping, Origin, Severity, SourceName, SourceState, View};
 
+use super::port_holder::stop_publisher;
 use crate::{
     candidate::{Candidate, id},
     mapping_owner::{MappingOwner, describe_mapping},
@@ -87,7 +88,10 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
         (Some(taker), _) if !is_taken_by_kubernetes => (
             format!("a rule from outside Kubernetes, in {}, takes the port first", taker.location),
             describe_mapping(taker),
-            say("Remove the rule that the evidence names, or stop the container that published the port."),
+            match stop_publisher(view, taker) {
+                Some((_, repair)) => repair.instead_of(say("Give the pod another hostPort or node."), view.name()),
+                None => say("Remove the rule that the evidence names, or stop the container that published the port."),
+            },
         ),
         (_, Some(own)) => {
             let entry = if hook == Hook::Output { "OUTPUT" } else { "PREROUTING" };

@@ -116,6 +116,12 @@ fn a_containers_rule_that_takes_a_listening_pods_traffic_is_found() {
 }
 
 #[test]
+fn a_container_that_takes_a_host_port_first_is_stopped() {
+    let rules = json!([published("Docker", "0.0.0.0", "172.17.0.2"), rule("web", 80, "10.1.0.5", 1)]);
+    assert_eq!(commands(&node_with(pod("web", 80), json!([]), rules).only(MissingMapping).remedy), [DOCKER_STOP]);
+}
+
+#[test]
 fn systemd_resolved_is_told_to_do_without_the_port() {
     let squats = |port, address| node_with(host_pod("web", port), json!([resolver(port, address)]), json!([]));
     let stub = squats(53, "127.0.0.53").only(PortSquatted).remedy;
