@@ -9,6 +9,7 @@ mod groups;
 mod mappings;
 #[path = "../objects/mod.rs"]
 mod objects;
+mod remedies;
 mod sandboxes;
 mod scheduler;
 mod sockets;
