@@ -212,3 +212,23 @@ fn a_bad_kubeconfig_is_an_error_that_names_the_cause() {
 fn a_kubeconfig_that_is_named_and_missing_is_an_error() {
     run("check", &[]).assert_refused(&["/config"]);
 }
+
+#[test]
+fn a_dump_shows_a_failed_sandbox_only_with_its_events() {
+    let node = json!({"kind": "Node", "metadata": {"name": "n1"}, "status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    let pod = json!({"kind": "Pod", "metadata": {"namespace": "shop", "name": "web", "uid": "1", "creationTimestamp": "2025-01-01T00:00:00Z"},
+        "spec": {"nodeName": "n1", "containers": [{"ports": [{"containerPort": 80, "hostPort": 9000}]}]},
+        "status": {"phase": "Pending"}});
+    let event = json!({"kind": "Event", "apiVersion": "events.k8s.io/v1", "reason": "FailedCreatePodSandBox",
+        "regarding": {"kind": "Pod", "namespace": "shop", "name": "web", "uid": "1"}, "eventTime": null,
+        "deprecatedLastTimestamp": "2025-01-01T00:00:20Z", "note": "plugin type=\"portmap\" failed (add): no luck"});
+    let check = |items: Value| {
+        let dump = json!({"kind": "List", "items": items}).to_string();
+        run("check --from dump.json -o json", &[("dump.json", &dump)]).json()
+    };
+    let (with, without) = (check(json!([node, pod, event])), check(json!([node, pod])));
+    let has_gap =
+        |drift: &Value| drift["coverage"]["gaps"].as_array().unwrap().iter().any(|it| it["source"] == "events");
+    assert_eq!((&with["findings"][0]["kind"], has_gap(&with)), (&json!("MissingMapping"), false));
+    assert_eq!((&without["findings"], has_gap(&without)), (&json!([]), true));
+}

@@ -153,6 +153,42 @@ spec:
                       - protocol
                       type: object
                     type: array
+                  trace:
+                    description: A connection to follow, once for each id.
+                    nullable: true
+                    properties:
+                      address:
+                        description: The node's address.
+                        format: ip
+                        type: string
+                      client:
+                        description: With none, any client from outside the cluster.
+                        format: ip
+                        nullable: true
+                        type: string
+                      id:
+                        description: Any new value. The answer repeats it.
+                        type: string
+                      port:
+                        description: The port on the node.
+                        properties:
+                          number:
+                            format: uint16
+                            maximum: 65535
+                            minimum: 0
+                            type: integer
+                          protocol:
+                            description: A transport protocol, spelt as in a pod spec.
+                            type: string
+                        required:
+                        - number
+                        - protocol
+                        type: object
+                    required:
+                    - address
+                    - id
+                    - port
+                    type: object
                 required:
                 - nonce
                 type: object
@@ -717,6 +753,354 @@ spec:
                 description: The report's generation when this scan began.
                 format: int64
                 type: integer
+              paths:
+                description: The firewall, the routes and the pods' sockets. Missing
+                  when the agent's release does not read them.
+                nullable: true
+                properties:
+                  blocked:
+                    description: What stops connections to mapped ports and listeners.
+                    items:
+                      description: One block, on each of these ports at each of these
+                        addresses of the node.
+                      properties:
+                        addresses:
+                          items:
+                            format: ip
+                            type: string
+                          type: array
+                        block:
+                          description: A rule, route or setting that stops a connection,
+                            or may.
+                          properties:
+                            cause:
+                              description: How it stops them.
+                              type: string
+                            dependsOn:
+                              description: What decides, unless it stops everyone.
+                              nullable: true
+                              type: string
+                            extent:
+                              description: Whom it stops.
+                              type: string
+                            rule:
+                              description: Its place in netfilter.
+                              nullable: true
+                              properties:
+                                afterNat:
+                                  description: The packet had been translated when
+                                    the rule saw it.
+                                  type: boolean
+                                chain:
+                                  description: Such as `FORWARD`.
+                                  type: string
+                                datapath:
+                                  description: The back end that holds it.
+                                  type: string
+                                family:
+                                  description: 'As nft names it: `ip`, `ip6`, `inet`
+                                    or `netdev`.'
+                                  type: string
+                                forwarded:
+                                  description: The packet was being forwarded.
+                                  type: boolean
+                                owner:
+                                  description: The program that keeps it.
+                                  type: string
+                                reply:
+                                  description: The packet was the server's reply.
+                                  type: boolean
+                                table:
+                                  description: Such as `filter`.
+                                  type: string
+                              required:
+                              - chain
+                              - datapath
+                              - family
+                              - owner
+                              - table
+                              type: object
+                            text:
+                              description: Where it stands and what it says, as its
+                                own tool prints it.
+                              type: string
+                            undo:
+                              description: The command that undoes it. A rule has
+                                none if it closes more than some ports or addresses.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cause
+                          - extent
+                          - text
+                          type: object
+                        ports:
+                          items:
+                            description: A port number and its protocol, written `8080/TCP`.
+                            properties:
+                              number:
+                                format: uint16
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              protocol:
+                                description: A transport protocol, spelt as in a pod
+                                  spec.
+                                type: string
+                            required:
+                            - number
+                            - protocol
+                            type: object
+                          type: array
+                      required:
+                      - addresses
+                      - block
+                      - ports
+                      type: object
+                    type: array
+                  captures:
+                    description: hostPort rules that take traffic which is not for
+                      the node.
+                    items:
+                      description: A hostPort rule that takes traffic which is not
+                        for the node.
+                      properties:
+                        port:
+                          description: The hostPort.
+                          properties:
+                            number:
+                              format: uint16
+                              maximum: 65535
+                              minimum: 0
+                              type: integer
+                            protocol:
+                              description: A transport protocol, spelt as in a pod
+                                spec.
+                              type: string
+                          required:
+                          - number
+                          - protocol
+                          type: object
+                        serviceAddresses:
+                          description: The Services' addresses that it takes, up to
+                            8. With none, it takes what passes through the node.
+                          items:
+                            format: ip
+                            type: string
+                          type: array
+                        target:
+                          description: Where the rule sends the traffic.
+                          type: string
+                        text:
+                          description: The rule, as its own tool prints it.
+                          type: string
+                      required:
+                      - port
+                      - target
+                      - text
+                      type: object
+                    type: array
+                  fullQueues:
+                    description: The ports of the node's own listeners whose accept
+                      queue is full.
+                    items:
+                      description: A port number and its protocol, written `8080/TCP`.
+                      properties:
+                        number:
+                          format: uint16
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        protocol:
+                          description: A transport protocol, spelt as in a pod spec.
+                          type: string
+                      required:
+                      - number
+                      - protocol
+                      type: object
+                    type: array
+                  pods:
+                    description: The sockets of the pods that mappings lead to.
+                    items:
+                      description: The listeners in one pod's own network.
+                      properties:
+                        address:
+                          description: The pod's address.
+                          format: ip
+                          type: string
+                        forwards:
+                          description: It shows signs of translating or forwarding
+                            traffic itself.
+                          type: boolean
+                        hasMesh:
+                          description: A mesh's proxy listens in it.
+                          type: boolean
+                        listeners:
+                          description: In order of port.
+                          items:
+                            description: A listener in a pod's own network.
+                            properties:
+                              address:
+                                description: '`::` counts as both families.'
+                                format: ip
+                                type: string
+                              overflows:
+                                description: Connections wait in its accept queue,
+                                  and the pod has turned others away.
+                                type: boolean
+                              port:
+                                description: The port in the pod.
+                                properties:
+                                  number:
+                                    format: uint16
+                                    maximum: 65535
+                                    minimum: 0
+                                    type: integer
+                                  protocol:
+                                    description: A transport protocol, spelt as in
+                                      a pod spec.
+                                    type: string
+                                required:
+                                - number
+                                - protocol
+                                type: object
+                            required:
+                            - address
+                            - port
+                            type: object
+                          type: array
+                        ports:
+                          description: The ports that mappings lead to. Every listener
+                            on them is listed, and a few on others.
+                          items:
+                            description: A port number and its protocol, written `8080/TCP`.
+                            properties:
+                              number:
+                                format: uint16
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              protocol:
+                                description: A transport protocol, spelt as in a pod
+                                  spec.
+                                type: string
+                            required:
+                            - number
+                            - protocol
+                            type: object
+                          type: array
+                      required:
+                      - address
+                      - ports
+                      type: object
+                    type: array
+                  traced:
+                    description: The answer to the last request for a trace. It stays
+                      for about a minute.
+                    nullable: true
+                    properties:
+                      block:
+                        description: What stops it, or may.
+                        nullable: true
+                        properties:
+                          cause:
+                            description: How it stops them.
+                            type: string
+                          dependsOn:
+                            description: What decides, unless it stops everyone.
+                            nullable: true
+                            type: string
+                          extent:
+                            description: Whom it stops.
+                            type: string
+                          rule:
+                            description: Its place in netfilter.
+                            nullable: true
+                            properties:
+                              afterNat:
+                                description: The packet had been translated when the
+                                  rule saw it.
+                                type: boolean
+                              chain:
+                                description: Such as `FORWARD`.
+                                type: string
+                              datapath:
+                                description: The back end that holds it.
+                                type: string
+                              family:
+                                description: 'As nft names it: `ip`, `ip6`, `inet`
+                                  or `netdev`.'
+                                type: string
+                              forwarded:
+                                description: The packet was being forwarded.
+                                type: boolean
+                              owner:
+                                description: The program that keeps it.
+                                type: string
+                              reply:
+                                description: The packet was the server's reply.
+                                type: boolean
+                              table:
+                                description: Such as `filter`.
+                                type: string
+                            required:
+                            - chain
+                            - datapath
+                            - family
+                            - owner
+                            - table
+                            type: object
+                          text:
+                            description: Where it stands and what it says, as its
+                              own tool prints it.
+                            type: string
+                          undo:
+                            description: The command that undoes it. A rule has none
+                              if it closes more than some ports or addresses.
+                            items:
+                              type: string
+                            type: array
+                        required:
+                        - cause
+                        - extent
+                        - text
+                        type: object
+                      hasMoreTargets:
+                        description: The Service has further endpoints, which were
+                          not followed.
+                        type: boolean
+                      id:
+                        description: The id of the request.
+                        type: string
+                      targets:
+                        default: []
+                        description: 'Where it is sent: to the node itself, to one
+                          pod, or to any of a Service''s endpoints.'
+                        items:
+                          description: Where a connection is sent.
+                          properties:
+                            address:
+                              description: Its destination after any translation.
+                              type: string
+                            link:
+                              description: The link that it leaves by. Missing when
+                                it stays on the node, or is stopped before it is routed.
+                              nullable: true
+                              type: string
+                          required:
+                          - address
+                          type: object
+                        type: array
+                    required:
+                    - id
+                    type: object
+                  unread:
+                    description: Why no connection could be followed, and the fix.
+                      The lists below then prove nothing.
+                    nullable: true
+                    type: string
+                type: object
               runtime:
                 description: The container runtime.
                 nullable: true
@@ -978,9 +1362,10 @@ rules:
   - apiGroups: [portdrift.dev]
     resources: [portreports]
     verbs: [get, list, watch, patch]
+  # Only a pod's Events tell that its sandbox fails over a hostPort. They are listed for one such pod at a time.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create, patch, list]
   - nonResourceURLs: [/version]
     verbs: [get]
 ---

@@ -74,7 +74,9 @@ def mark_chain(spare):
 def test_portmap_fails_the_sandbox(shop, spare, mark_chain, port, portdrift):
     """containernetworking/plugins#378. Beside it, a pod with a hostPort waits for a volume."""
     mark_chain("LAB-MARK-MASQ")
-    shop.create(pod("slow", spare.name, port + 50, volumes=[{"name": "settings", "configMap": {"name": "none"}}]))
+    slow = pod("slow", spare.name, port + 50, volumes=[{"name": "settings", "configMap": {"name": "none"}}])
+    slow["spec"]["containers"][0]["volumeMounts"] = [{"name": "settings", "mountPath": "/settings"}]
+    shop.create(slow)
     shop.create(pod("web", spare.name, port))
 
     finding = portdrift.finds("MissingMapping", port=port)
@@ -85,7 +87,9 @@ def test_portmap_fails_the_sandbox(shop, spare, mark_chain, port, portdrift):
     mark_chain(None)
     until(lambda: spare.who_answers(port) == "web", "the kubelet's next attempt")
     portdrift.clears(finding)
-    assert portdrift.alarms(node=spare.name) == []
+    assert shop.pods("slow")[0]["status"]["phase"] == "Pending"
+    drift = portdrift.drift(port=port + 50)
+    assert (drift["findings"], drift["resolved"]) == ([], [])
 
 
 @pytest.mark.full
@@ -130,3 +134,4 @@ def test_a_failed_sandbox_with_no_controller_in_files_and_without_the_right(lab,
     until(lambda: answers(spare, port, "web"), "the new pod to get its traffic")
     portdrift.clears(finding)
     assert told(without) == ([], [])
+    shop.api.delete("daemonsets", "web", shop.name)

@@ -8,13 +8,16 @@ use std::net::IpAddr;
 use portdrift_cluster::{CrashLoop, Pod};
 use portdrift_model::{Family, Kind, Severity, Socket, SocketState, SourceName, View};
 
-use super::rollout::{is_predecessor, stop_old_pods_first};
+use super::{
+    port_holder::stop_holder,
+    rollout::{is_predecessor, stop_old_pods_first},
+};
 use crate::{
     candidate::{Candidate, id},
     coverage::read_node,
     node_view::{NodeView, SocketOwner},
     output::{RuleOutput, Subjects},
-    remedy::{Remedy, say},
+    remedy::{Remedy, command, say},
 };
 
 /// How many other nodes are tried for a healthy pod of the workload, however many there are.
@@ -181,6 +184,14 @@ fn remedy<'a>(view: &NodeView<'a>, pod: &Pod, socket: &'a Socket, holder: Option
         Some(twin) if twin.workload == *workload => declare(workload.to_string()),
         Some(other) if other.declares(port) => declare(workload.to_string()),
         Some(other) => declare(format!("{workload} and of {}", other.workload)),
-        None => say(format!("Give the pod another port or node, or stop {}.", view.describe_owner(socket))),
+        None => {
+            let logs = command(["kubectl", "-n", pod.namespace(), "logs", "--previous", &pod.name]);
+            let advice = say(format!("First see that the port is the cause: {logs}"))
+                .say("Give the pod another port or node, if the holder must stay.");
+            match socket.process.as_ref().filter(|it| it.pid != 1).and_then(|it| stop_holder(view, socket, it)) {
+                Some(repair) => repair.instead_of(advice, view.name()),
+                None => advice,
+            }
+        }
     }
 }
