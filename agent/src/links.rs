@@ -9,6 +9,7 @@ use std::{
     net::IpAddr,
 };
 
+use ipnet::IpNet;
 use netlink_packet_core::{Emitable, NlaBuffer, NlasIterator, Parseable, ParseableParametrized};
 use netlink_packet_route::{
     AddressFamily,
@@ -42,7 +43,7 @@ pub struct Links {
     by_index: BTreeMap<u32, Link>,
     of_pods: HashMap<u32, String>,
     /// The addresses of `by_index`, each link's primary one first.
-    addresses: Vec<(u32, IpAddr)>,
+    addresses: Vec<(u32, IpNet)>,
     of_services: HashSet<IpAddr>,
 }
 
@@ -58,7 +59,13 @@ pub struct RawLink {
 pub struct RawAddress {
     index: u32,
     address: IpAddr,
-    has_subnet: bool,
+    prefix_length: u8,
+}
+
+impl RawAddress {
+    fn subnet(&self) -> IpNet {
+        IpNet::new(self.address, self.prefix_length).unwrap_or(self.address.into())
+    }
 }
 
 impl Links {
@@ -72,8 +79,8 @@ impl Links {
         name.cloned().unwrap_or_else(|| index.to_string())
     }
 
-    /// The node's addresses and their links.
-    pub fn addresses(&self) -> &[(u32, IpAddr)] {
+    /// The node's addresses with their prefixes, and their links.
+    pub fn addresses(&self) -> &[(u32, IpNet)] {
         &self.addresses
     }
 
@@ -114,7 +121,7 @@ fn dump() -> io::Result<Links> {
         if belongs_to_pod(&link, &held) {
             links.of_pods.insert(link.index, link.name);
         } else {
-            links.addresses.extend(held.iter().map(|held| (link.index, held.address)));
+            links.addresses.extend(held.iter().map(|held| (link.index, held.subnet())));
             let mut addresses: Vec<_> = held.iter().map(|held| held.address).collect();
             addresses.sort();
             addresses.dedup();
@@ -131,7 +138,7 @@ fn dump() -> io::Result<Links> {
 fn belongs_to_pod(link: &RawLink, addresses: &[RawAddress]) -> bool {
     let named_for_pod = POD_LINK_PREFIXES.iter().any(|prefix| link.name.starts_with(prefix));
     link.kind.as_ref().is_some_and(|kind| POD_LINK_KINDS.contains(kind))
-        && addresses.iter().all(|held| named_for_pod && !held.has_subnet)
+        && addresses.iter().all(|held| named_for_pod && held.subnet() == held.address.into())
 }
 
 pub fn encode(message: &impl Emitable) -> Vec<u8> {
@@ -177,12 +184,12 @@ pub fn decode_address(message: &[u8]) -> Option<RawAddress> {
     };
     // IPv6 uses the flag of IPv4's secondary addresses for its temporary ones.
     let is_temporary = header.flags.contains(AddressHeaderFlags::Secondary);
-    let bits = match (header.family, address) {
-        (AddressFamily::Inet, IpAddr::V4(_)) => 32,
-        (AddressFamily::Inet6, IpAddr::V6(v6)) if !v6.is_unicast_link_local() && !is_temporary => 128,
-        _ => return None,
+    let is_kept = match (header.family, address) {
+        (AddressFamily::Inet, IpAddr::V4(_)) => true,
+        (AddressFamily::Inet6, IpAddr::V6(v6)) => !v6.is_unicast_link_local() && !is_temporary,
+        _ => false,
     };
-    Some(RawAddress { index: header.index, address, has_subnet: header.prefix_len < bits })
+    is_kept.then_some(RawAddress { index: header.index, address, prefix_length: header.prefix_len })
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ pub(crate) const SOURCE: &str = "firewall";
 
 impl<'a> NodeView<'a> {
     pub fn paths(&self) -> Result<&'a Paths, Gap> {
-        let too_old = "the node's agent is of a release that reads no firewall, route or pod's socket: upgrade it";
+        let too_old = "the agent that wrote the report reads no firewall, route or pod's socket: upgrade it";
         let paths = self.scan.paths.as_ref().ok_or_else(|| self.gap(SOURCE, too_old))?;
         paths.unread.as_ref().map_or(Ok(paths), |reason| Err(self.gap(SOURCE, reason)))
     }

@@ -73,7 +73,7 @@ fn audit(pod: Value, scans: &[Value]) -> AuditResult {
     for scan in scans {
         let status = json!({"format": 1, "observedGeneration": 1, "sources": sources("", json!(null)),
             "links": [{"name": "eth0", "addresses": ["10.0.0.1"]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
-            "sandboxes": [sandbox("web")]});
+            "paths": {}, "sandboxes": [sandbox("web")]});
         let status = patched(status, scan.clone());
         let report = json!({"kind": "PortReport", "metadata": {"name": "n1", "generation": 1}, "status": status});
         cluster.apply(parse(&report), now);

@@ -142,6 +142,7 @@ def report(index: int, pods: list[Object], is_drifting: bool = False) -> Object:
         ],
         "mappings": mappings,
         "sandboxes": sandboxes,
+        "paths": {"addresses": [node_address(index)], "pods": [_sockets(each) for each in sandboxes[:HOST_PORTS]]},
         "links": [{"name": "eth0", "addresses": [node_address(index)]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
         "runtime": {"name": "containerd", "version": "2.0.0", "socket": "/run/containerd/containerd.sock"},
         "cni": {"name": "lab", "plugins": ["bridge", "portmap"], "portMappings": True},
@@ -153,6 +154,11 @@ def report(index: int, pods: list[Object], is_drifting: bool = False) -> Object:
 
 def _tcp(number: int) -> Object:
     return {"number": number, "protocol": "TCP"}
+
+
+def _sockets(sandbox: Object) -> Object:
+    listener = {"port": _tcp(8080), "address": "::"}
+    return {"address": sandbox["addresses"][0], "ports": [_tcp(8080)], "listeners": [listener]}
 
 
 def _mapping(port: int, sandbox: Object) -> Object:

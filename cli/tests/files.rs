@@ -176,7 +176,9 @@ fn the_example_snapshot_of_format_1_gives_its_findings() {
         "UndeclaredPort",
     ];
     assert_eq!(kinds, expected);
-    assert_eq!((status, &drift["coverage"]["audited"], &drift["coverage"]["totalGaps"]), (1, &2.into(), &0.into()));
+    assert_eq!((status, &drift["coverage"]["audited"]), (1, &2.into()));
+    let gaps: Vec<_> = drift["coverage"]["gaps"].as_array().unwrap().iter().map(|gap| &gap["source"]).collect();
+    assert_eq!(gaps, ["firewall", "firewall"], "its agents read none");
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn a_source_of_a_later_release_costs_nothing_else() {
     let later = json!({"name": "ebpf", "state": "ok"});
     let drift = check(&with_report(|status| status["sources"].as_array_mut().unwrap().push(later)));
 
-    assert_eq!(drift["coverage"], json!({"nodes": 2, "audited": 2, "gaps": [], "totalGaps": 0}));
+    assert_eq!(drift["coverage"], check(SNAPSHOT)["coverage"]);
     assert_eq!(each(&drift["findings"], "id"), each(&check(SNAPSHOT)["findings"], "id"));
 }
 
@@ -82,8 +82,9 @@ fn a_report_that_cannot_be_used_costs_only_its_node() {
         let drift = check(&snapshot);
 
         assert_eq!(drift["coverage"]["audited"], 1);
-        assert_eq!(each(&drift["coverage"]["gaps"], "node"), ["n1"]);
-        assert_eq!(each(&drift["coverage"]["gaps"], "source"), ["report"]);
+        assert_eq!(drift["coverage"]["gaps"][1], check(SNAPSHOT)["coverage"]["gaps"][1]);
+        assert_eq!(each(&drift["coverage"]["gaps"], "node"), ["n1", "n2"]);
+        assert_eq!(drift["coverage"]["gaps"][0]["source"], "report");
         assert!(each(&drift["findings"], "kind").contains(&&json!("PortSquatted")), "n2 is still audited");
     }
 }

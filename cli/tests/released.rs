@@ -110,7 +110,8 @@ fn exit_statuses_keep_their_meaning() {
         ("check --from kinds/PortsExhausted.json", 1),
         ("check --from kinds/PortsExhausted.json --fail-on critical", 0),
         ("check --from kinds/PortsExhausted.json --fail-on never --require-coverage", 1),
-        ("check --from kinds/UndeclaredPort.json --require-coverage", 0),
+        // That release read no firewall, which is a gap. The next test has the file without one.
+        ("check --from kinds/UndeclaredPort.json --require-coverage", 1),
         ("check --from kinds/MissingMapping.json --grace 2h", 0),
         ("check --from missing.json", 2),
         ("check --from help.txt", 2),
@@ -128,6 +129,17 @@ fn exit_statuses_keep_their_meaning() {
     ] {
         assert_eq!(run(args).0, status, "portdrift {args}");
     }
+}
+
+#[test]
+fn require_coverage_passes_with_no_gap() {
+    let mut snapshot: Value =
+        serde_json::from_str(include_str!("../../tests/released/kinds/UndeclaredPort.json")).unwrap();
+    let reports = snapshot["items"].as_array_mut().unwrap().iter_mut().filter(|item| item["kind"] == "PortReport");
+    reports.for_each(|report| report["status"]["paths"] = serde_json::json!({}));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, snapshot.to_string()).unwrap();
+    assert_eq!(run(&format!("check --from {} --require-coverage", file.path().display())).0, 0);
 }
 
 #[test]

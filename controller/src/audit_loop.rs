@@ -54,7 +54,7 @@ pub(crate) async fn run(
         let mut cluster = context.cluster.clone().write_owned().await;
         context.api.note_outage(&mut cluster);
         let (must_tidy, must_refresh) = (is_due(&mut tidied, TIDY), is_due(&mut refreshed, REFRESH));
-        let last = context.published();
+        let (last, locked) = (context.published(), Instant::now());
         // The HTTP server shares this thread, and must not wait for an audit.
         let step = tokio::task::spawn_blocking(move || {
             let (changed_nodes, now) = (cluster.take_changed_nodes(), Timestamp::now());
@@ -78,8 +78,15 @@ pub(crate) async fn run(
             });
         }
         // The engine counts whole seconds, and a timer may be a little early by the wall clock.
-        sleep_until(began + if engine.is_busy() { BUSY_STEP } else { STEP } + Duration::from_millis(5)).await;
+        let interval = if engine.is_busy() { BUSY_STEP } else { STEP } + Duration::from_millis(5);
+        sleep_until(next_step(began + interval, locked, Instant::now())).await;
     }
+}
+
+/// A watch takes the cache for one event at a time. Steps that followed each other at once would let in one event
+/// each, and the cache would fall ever further behind. So the watches get twice the time that a step has held it.
+fn next_step(planned: Instant, locked: Instant, now: Instant) -> Instant {
+    planned.max(now + 2 * (now - locked).min(STEP))
 }
 
 fn is_due(last: &mut Instant, interval: Duration) -> bool {
@@ -120,5 +127,17 @@ fn log_changes(before: &AuditResult, after: &AuditResult) {
     for finding in after.resolved.iter().filter(|it| known.contains(&it.id)) {
         let (id, node, because) = (&finding.id, &finding.node, &finding.resolved_because);
         tracing::info!(id, kind = %finding.kind, node, because, "resolved");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_step_leaves_the_watches_time() {
+        let began = Instant::now();
+        let after = |millis| next_step(began + BUSY_STEP, began, began + Duration::from_millis(millis)) - began;
+        assert_eq!([after(10), after(400)], [BUSY_STEP, Duration::from_millis(1200)]);
     }
 }

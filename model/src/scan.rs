@@ -135,7 +135,7 @@ impl Scan {
     /// What is missing of `name`, if the rest of it was read. A part that names nothing is one of a later release.
     pub fn unread_part(&self, name: SourceName) -> Option<&UnreadPart> {
         let source = self.sources.iter().find(|source| source.name == name)?;
-        source.unread_part.as_ref().filter(|&part| *part != UnreadPart::default())
+        source.unread_part.as_deref().filter(|&part| *part != UnreadPart::default())
     }
 
     /// Whether the kernel listed every socket on `port`.

@@ -65,7 +65,7 @@ pub struct Source {
     pub reason: Option<String>,
     /// In a failed source, the only part that was not read. A reader that ignores this trusts none of the source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unread_part: Option<UnreadPart>,
+    pub unread_part: Option<Box<UnreadPart>>,
 }
 
 /// What is missing from a source that was read in part.

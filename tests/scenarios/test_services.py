@@ -1,9 +1,12 @@
 """NodePorts and external IPs, under both of kube-proxy's modes."""
 
+import json
+
 import pytest
 
 from harness.manifests import pod, service
 from harness.portdrift import Portdrift, text_of
+from harness.trace import assert_delivered, broken_hop, trace
 from harness.wait import until
 
 
@@ -88,3 +91,40 @@ def test_a_k3s_load_balancer_and_its_own_pod_are_quiet(lab, shop, n1, port, port
     until(lambda: n1.who_answers(port), "the load balancer to answer")
 
     portdrift.stays_quiet(port=port)
+
+
+def test_a_node_port_is_traced_to_its_endpoint(lab, shop, n1, node_port, portdrift):
+    """kubernetes/kubernetes#66354. Where the lab has a second node, the endpoint is there."""
+    there, subject = portdrift.nodes[-1], f"n1:{node_port}"
+    shop.create(service("web", "web", 80, node_port))
+    finding = portdrift.finds("NothingListening", port=node_port)
+    assert (finding["severity"], n1.who_answers(node_port)) == ("info", None)
+    assert broken_hop(trace(lab.hub, subject))["step"] == "service"
+
+    shy = pod("web", there)
+    shy["spec"]["containers"][0]["command"] = ["answer", "web", "tcp/127.0.0.1/80"]
+    shop.start(shy)
+    until(lambda: "127.0.0.1:80" in broken_hop(trace(lab.hub, subject))["detail"], "the trace to reach the socket")
+    assert portdrift.finds("NothingListening", port=node_port, severity="warning")["node"] == there
+
+    shop.delete_pod("web")
+    shop.start(pod("web", there))
+    until(lambda: n1.who_answers(node_port) == "web", "the NodePort to work")
+    assert_delivered(trace(lab.hub, subject))
+    portdrift.clears(finding)
+
+
+@pytest.mark.full
+def test_a_local_policy_with_no_local_pod_is_no_finding(lab, shop, n1, node_port, portdrift):
+    address = "10.78.200.1"
+    spec = service("web", "web", 80, node_port, externalTrafficPolicy="Local")
+    del spec["spec"]["selector"]
+    shop.create(spec)
+    metadata = {"name": "web", "labels": {"kubernetes.io/service-name": "web"}}
+    endpoints = {"endpoints": [{"addresses": [address], "nodeName": "elsewhere"}], "ports": [{"name": "", "port": 80}]}
+    slice_ = {"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4", "metadata": metadata}
+    lab.kubectl("-n", shop.name, "create", "-f", "-", stdin=json.dumps(slice_ | endpoints))
+
+    until(lambda: "policy is Local" in trace(lab.hub, f"n1:{node_port}")["conclusion"], "kube-proxy's drop")
+    assert n1.who_answers(node_port) is None
+    portdrift.stays_quiet(port=node_port)

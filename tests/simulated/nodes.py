@@ -26,6 +26,7 @@ HEALTHY_REPORT: Object = {
     "links": [{"name": "eth0", "addresses": [ADDRESS]}],
     "cni": {"name": "lab", "plugins": ["bridge", "portmap"], "portMappings": True},
     "ephemeral": {"range": {"first": 32768, "last": 60999}},
+    "paths": {"addresses": [ADDRESS]},
     "truncated": False,
 }
 

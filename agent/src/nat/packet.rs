@@ -7,7 +7,7 @@ use portdrift_model::{Family, Hook, Link};
 use super::rule::{self, Field, Match, RTN_LOCAL, RTN_UNICAST, STATE_NEW, Span, TCP_SYN, link_number};
 
 /// How bridges and tunnels for containers are named. No client outside the cluster comes in by one.
-const INNER_LINK_PREFIXES: [&str; 16] = [
+const INNER_LINK_PREFIXES: [&str; 17] = [
     "docker",
     "br-",
     "cni",
@@ -24,6 +24,7 @@ const INNER_LINK_PREFIXES: [&str; 16] = [
     "nerdctl",
     "virbr",
     "nodelocaldns",
+    "wireguard.cali",
 ];
 
 /// What the walk needs to know of the node.

@@ -63,6 +63,8 @@ pub enum Doubt {
     NotModelled,
     /// It picks at random, as among a Service's endpoints.
     Chance,
+    /// It takes what chance gave to none of the rules before it.
+    LastChance,
     /// It depends on who the client is.
     Client,
     /// It depends on how much traffic came before.

@@ -10,7 +10,7 @@ use portdrift_model::{Cause, Family, Protocol};
 
 use super::{
     chains::{ChainWalker, OverBudget},
-    network::{LinkId, Network},
+    network::{LinkId, Network, span},
     outcomes::{Ending, Stop, Way},
     packet::{Packet, Phase},
     routes::{Lookup, Route, Routes},
@@ -133,8 +133,7 @@ impl Handshake<'_, '_> {
     fn split_by_policy_rules(&mut self, mut rest: Way) -> Result<Vec<(Way, IpAddr)>, OverBudget> {
         let (family, mut ways) = (rest.packet.family(), Vec::new());
         let sources = self.routes.rules.iter().filter(|rule| rule.family == family).filter_map(|rule| rule.from);
-        let spans = sources.map(|net| (address_number(net.network()), address_number(net.broadcast())));
-        for span in spans.filter(|span| !self.network.is_pod_network(*span, family)) {
+        for span in sources.map(span).filter(|span| !self.network.is_pod_network(*span, family)) {
             let (inside, outside) = rest.packet.clients.split([span].into_iter());
             if !inside.is_empty() && !outside.is_empty() {
                 let [mut named, others] =

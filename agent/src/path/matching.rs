@@ -71,7 +71,7 @@ impl Matcher<'_> {
         let unknown = |what: &str| Test::Unknown(Doubt::NotModelled, what.into());
         match test {
             Match::Fixed(answer) | Match::Ordinary(_, answer) => Test::Is(*answer),
-            Match::Comment(_) => Test::Is(true),
+            Match::Comment(_) | Match::Unknown(Doubt::LastChance, _) => Test::Is(true),
             Match::Unknown(doubt, what) => Test::Unknown(*doubt, what.clone()),
             &Match::IpSet { index, parts, flags } => self.look_up(index, parts, flags, packet, clients),
             &Match::Bits { field, mask, value, negated } => match packet.value(field, self.network) {

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, net::IpAddr};
 
+use ipnet::IpNet;
 use portdrift_model::{Family, Sandbox};
 
 use super::clients::Clients;
@@ -29,6 +30,8 @@ pub struct Network<'a> {
     local: HashSet<IpAddr>,
     /// Those of the node's pods, and of the links that lead to pods.
     inner: Vec<IpAddr>,
+    /// The subnets of those links, and of other containers' bridges.
+    inner_networks: Vec<IpNet>,
     pods: HashSet<IpAddr>,
     /// The addresses that clients from outside connect to.
     pub outer: Vec<IpAddr>,
@@ -39,17 +42,18 @@ pub struct Network<'a> {
 impl<'a> Network<'a> {
     pub fn new(links: &'a Links, sandboxes: &[Sandbox], default_links: Vec<u32>) -> Self {
         let pods: HashSet<_> = sandboxes.iter().flat_map(|sandbox| sandbox.addresses.iter().copied()).collect();
-        let local = links.addresses().iter().map(|(_, address)| *address).collect();
-        let inner = pods.iter().copied().collect();
-        let mut network = Self { links, local, inner, pods, outer: Vec::new(), default_links };
+        let local = links.addresses().iter().map(|(_, net)| net.addr()).collect();
+        let (inner, inner_networks, outer) = (pods.iter().copied().collect(), Vec::new(), Vec::new());
+        let mut network = Self { links, local, inner, inner_networks, pods, outer, default_links };
         let mut taken = Vec::new();
-        for &(index, address) in links.addresses().iter().filter(|(_, address)| !address.is_loopback()) {
-            let place = (index, Family::of(address));
+        for &(index, net) in links.addresses().iter().filter(|(_, net)| !net.addr().is_loopback()) {
+            let place = (index, Family::of(net.addr()));
             if !network.is_uplink(index) {
-                network.inner.push(address);
+                network.inner.push(net.addr());
+                network.inner_networks.push(net);
             } else if taken.iter().filter(|it| **it == place).count() < ADDRESSES_OF_A_LINK {
                 taken.push(place);
-                network.outer.push(address);
+                network.outer.push(net.addr());
             }
         }
         network.outer.truncate(MOST_ADDRESSES);
@@ -66,8 +70,8 @@ impl<'a> Network<'a> {
 
     /// The link by which clients from outside reach `address`.
     pub fn way_in(&self, address: IpAddr) -> Option<u32> {
-        let holders = self.links.addresses().iter().filter(|(_, held)| *held == address);
-        let others = self.links.addresses().iter().filter(|(_, held)| Family::of(*held) == Family::of(address));
+        let holders = self.links.addresses().iter().filter(|(_, held)| held.addr() == address);
+        let others = self.links.addresses().iter().filter(|(_, held)| Family::of(held.addr()) == Family::of(address));
         let mut links = holders.map(|it| it.0).chain(self.default_links.iter().copied()).chain(others.map(|it| it.0));
         links.find(|index| self.is_uplink(*index))
     }
@@ -89,8 +93,11 @@ impl<'a> Network<'a> {
     }
 
     pub fn outside_clients(&self, family: Family) -> Clients {
-        let own =
-            self.outer.iter().chain(&self.inner).filter(|it| self.local.contains(it) && Family::of(**it) == family);
-        Clients::routable(family).split(own.map(|it| (address_number(*it), address_number(*it)))).1
+        let own = self.outer.iter().map(|address| IpNet::from(*address)).chain(self.inner_networks.iter().copied());
+        Clients::routable(family).split(own.filter(|net| Family::of(net.addr()) == family).map(span)).1
     }
+}
+
+pub fn span(net: IpNet) -> Span {
+    (address_number(net.network()), address_number(net.broadcast()))
 }

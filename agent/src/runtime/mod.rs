@@ -212,7 +212,10 @@ impl Session {
             sandbox.namespace, sandbox.name
         );
         let part = UnreadPart { sandboxes: self.unread.keys().cloned().collect(), ..UnreadPart::default() };
-        Source { unread_part: Some(part), ..source_entry::<()>(SourceName::Runtime, &Err(SourceError::Failed(reason))) }
+        Source {
+            unread_part: Some(part.into()),
+            ..source_entry::<()>(SourceName::Runtime, &Err(SourceError::Failed(reason)))
+        }
     }
 
     /// The sandboxes are complete without these, so a failure only leaves them to a later scan.

@@ -52,6 +52,6 @@ impl Gaps {
         }
         part.protocols.sort();
         part.protocols.dedup();
-        Source { unread_part: Some(part), ..source_entry::<()>(SourceName::Sockets, &Err(error)) }
+        Source { unread_part: Some(part.into()), ..source_entry::<()>(SourceName::Sockets, &Err(error)) }
     }
 }

@@ -8,11 +8,14 @@
 
 mod cilium;
 mod differential;
+mod firewall_differential;
+mod firewalls;
 mod inspections;
 mod iptables;
 mod links;
 mod neighbours;
 mod nftables;
 mod node;
+mod pod;
 mod runtime;
 mod sockets;

@@ -10,12 +10,15 @@ use std::{
     thread,
 };
 
+use jiff::Timestamp;
 use nix::{
     sched::{CloneFlags, setns, unshare},
     sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage, sockopt},
 };
 use portdrift_agent::{CriSocket, ScanOptions, Scanner};
-use portdrift_model::{Mapping, Origin, Port, Protocol, Scan, Source, SourceName};
+use portdrift_audit::trace::{Answers, Connection, trace};
+use portdrift_cluster::Cluster;
+use portdrift_model::{Mapping, Origin, Port, Protocol, Scan, Source, SourceName, trace::Trace};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
@@ -60,12 +63,7 @@ impl Node {
     }
 
     pub fn as_client<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let client = &self.client;
-        let enter_and_work = || {
-            setns(client, CloneFlags::CLONE_NEWNET).unwrap();
-            work()
-        };
-        thread::scope(|scope| scope.spawn(enter_and_work).join().unwrap())
+        inside(&self.client, work)
     }
 
     pub fn scan(&mut self) -> Scan {
@@ -76,6 +74,13 @@ impl Node {
         self.runtime.block_on(self.scanner.scan(ports))
     }
 
+    /// What `portdrift trace` says on this node.
+    pub fn trace(&mut self, address: IpAddr, port: Port, client: Option<IpAddr>) -> Trace {
+        let connection = Connection { node: "n1".into(), address, port, client };
+        let scan = self.runtime.block_on(self.scanner.trace(&connection.request("fresh")));
+        trace_of(&Cluster::of_machine("n1", scan, Timestamp::now()), &connection, Some("fresh"))
+    }
+
     /// Each mapping as a line, after checking that every rule was understood.
     #[track_caller]
     pub fn mappings(&mut self) -> Vec<String> {
@@ -84,6 +89,10 @@ impl Node {
         assert!(scan.knows_mappings(Port::tcp(1)), "{:?}", scan.sources);
         scan.mappings.iter().map(describe).collect()
     }
+}
+
+pub fn trace_of(cluster: &Cluster, connection: &Connection, id: Option<&str>) -> Trace {
+    trace(cluster, connection, &Answers { id: id.map(Into::into), ..Answers::default() }, Timestamp::now())
 }
 
 /// Such as `80/TCP * > 10.1.0.2:8080 pod abc P0 O0`, with its rank in PREROUTING and OUTPUT.
@@ -106,6 +115,14 @@ pub fn describe(mapping: &Mapping) -> String {
         mapping.output.map(|place| format!("O{}", place.rank)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+pub fn inside<T: Send>(namespace: &File, work: impl FnOnce() -> T + Send) -> T {
+    let enter_and_work = || {
+        setns(namespace, CloneFlags::CLONE_NEWNET).unwrap();
+        work()
+    };
+    thread::scope(|scope| scope.spawn(enter_and_work).join().unwrap())
 }
 
 pub fn source(scan: &Scan, name: SourceName) -> &Source {
@@ -132,6 +149,11 @@ pub fn feed(script: &str, input: &str) -> String {
 
 /// Replaces the `nat` table of `program`, such as `ip6tables-nft`. Chains are declared as they are named.
 pub fn load_nat(program: &str, rules: &str) {
+    feed(&format!("{program}-restore --wait"), &table_text("nat", rules));
+}
+
+/// The input of `iptables-restore` for one table.
+pub fn table_text(table: &str, rules: &str) -> String {
     let words: Vec<_> = rules.split_whitespace().collect();
     let named = words.windows(2).filter(|pair| ["-A", "-j", "-g"].contains(&pair[0])).map(|pair| pair[1]);
     let mut chains: Vec<_> = named.filter(|name| name.contains(['-', '_']) || *name == "DOCKER").collect();
@@ -139,7 +161,7 @@ pub fn load_nat(program: &str, rules: &str) {
     chains.dedup();
     let declared: String = chains.iter().map(|chain| format!(":{chain} - [0:0]\n")).collect();
     let rules: String = rules.lines().map(|line| format!("{}\n", line.trim())).collect();
-    feed(&format!("{program}-restore --wait"), &format!("*nat\n{declared}{rules}COMMIT\n"));
+    format!("*{table}\n{declared}{rules}COMMIT\n")
 }
 
 /// The rules that portmap writes for one hostPort, as `iptables-save` prints them.

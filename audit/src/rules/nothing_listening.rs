@@ -103,7 +103,8 @@ fn check_endpoint(view: &NodeView<'_>, paths: &Paths, pod: &Pod, out: &mut RuleO
 
 /// One that binds loopback or a link-local address means to, as the control plane's pods do.
 fn check_host_network(view: &NodeView<'_>, paths: &Paths, pod: &Pod, out: &mut RuleOutput) {
-    for port in pod.served_ports().map(|declared| declared.port) {
+    // One that waits for its port is `PortSquatted`'s to explain.
+    for port in pod.served_ports().map(|declared| declared.port).filter(|_| pod.ready || keeps_failing(pod)) {
         let is_held =
             view.scan.listeners.iter().any(|socket| socket.port == port && socket.state == SocketState::Listening);
         let is_mapped = view.scan.mappings.iter().any(|mapping| mapping.port == port);

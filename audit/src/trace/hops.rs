@@ -217,8 +217,7 @@ impl Teller<'_> {
             return self.block(HopStep::Route);
         }
         let links: std::collections::BTreeSet<_> = self.path.targets.iter().filter_map(|it| it.link.as_ref()).collect();
-        let is_local =
-            |it: &portdrift_model::Target| locate(self.view, it.address.ip()) == Some((self.view.name(), None));
+        let is_local = |it: &portdrift_model::Target| matches!(locate(self.view, it.address.ip()), Some((node, None)) if node == self.view.name());
         let (state, detail) = match self.view.paths() {
             _ if !links.is_empty() => (HopState::Ok, format!("forwarded to {}", some_of(links))),
             _ if self.path.targets.iter().all(is_local) => (HopState::Ok, "delivered to the node itself".to_owned()),

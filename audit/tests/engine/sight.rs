@@ -39,6 +39,14 @@ fn fault(kind: Kind) -> (Vec<Value>, Value) {
             let scan = json!({"mappings": [own().with(json!({"port": port}))], "inspections": [{"port": port, "flows": [flow]}]});
             (vec![pod("web", 0).with(json!({"spec": {"containers": [{"ports": ports}]}}))], scan)
         }
+        PortBlocked => {
+            let block = json!({"extent": "everyone", "cause": "forwardingOff", "text": "net.ipv4.ip_forward = 0"});
+            (web(), json!({"paths": {"blocked": [{"block": block, "addresses": ["10.0.0.1"], "ports": [tcp(9000)]}]}}))
+        }
+        NothingListening => (web(), json!({"paths": {"pods": [{"address": "10.1.0.5", "ports": [tcp(80)]}]}})),
+        TrafficCaptured => {
+            (web(), json!({"paths": {"captures": [{"port": tcp(9000), "target": "10.1.0.5:80", "text": "a rule"}]}}))
+        }
         _ => unreachable!("{kind} rests on no scan"),
     }
 }
@@ -63,6 +71,8 @@ fn losing(scan: Value, loss: &str) -> (Value, &str) {
         "runtime" => (json!({"sandboxes": []}), loss),
         "links" => (json!({"links": []}), loss),
         "conntrack" => (json!({"inspections": [{"port": {"number": 53, "protocol": "UDP"}}]}), loss),
+        "firewall" => (json!({"paths": null}), loss),
+        "pods" => (json!({"paths": {"pods": []}}), "firewall"),
         "sysctl" => (json!({"ephemeral": null}), loss),
         _ => unreachable!("{loss}"),
     };
@@ -82,6 +92,9 @@ fn a_finding_that_cannot_be_seen_stays_listed_and_names_its_gap() {
         (EphemeralOverlap, &["sysctl"]),
         (NodeAnnotationStale, &["links"]),
         (StaleUdpFlow, &["cut", "undecoded", "conntrack"]),
+        (PortBlocked, &["cut", "iptables-nft", "links", "firewall"]),
+        (NothingListening, &["cut", "iptables-nft", "firewall", "pods"]),
+        (TrafficCaptured, &["iptables-nft", "firewall"]),
     ] {
         for loss in losses.iter().chain(&["newer"]) {
             println!("{kind} with {loss}");

@@ -108,8 +108,19 @@ pub fn report(scan: Value, failed: &[&str]) -> Value {
     let status = json!({"format": 1, "observedGeneration": 1, "sources": sources,
         "links": [{"name": "eth0", "addresses": ["10.0.0.1"]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
         "cni": {"name": "pods", "plugins": ["bridge", "portmap"], "portMappings": true},
+        "paths": {"addresses": ["10.0.0.1"], "pods": serving_pods(&scan)},
         "ephemeral": {"range": {"first": 32768, "last": 60999}}});
     json!({"kind": "PortReport", "metadata": {"name": "n1", "generation": 1}, "status": status.with(scan)})
+}
+
+/// A listener at the target of each mapping.
+fn serving_pods(scan: &Value) -> Vec<Value> {
+    let pod = |mapping: &Value| {
+        let target: std::net::SocketAddr = mapping["target"].as_str()?.parse().ok()?;
+        let port = json!({"number": target.port(), "protocol": mapping["port"]["protocol"]});
+        Some(json!({"address": target.ip(), "ports": [port], "listeners": [{"port": port, "address": "::"}]}))
+    };
+    scan["mappings"].as_array().into_iter().flatten().filter_map(pod).collect()
 }
 
 pub fn parse(object: Value) -> Object {

@@ -5,13 +5,16 @@
 mod agents;
 mod crash_loops;
 mod declared_ports;
+mod firewalls;
 mod groups;
 mod mappings;
 #[path = "../objects/mod.rs"]
 mod objects;
+mod pod_sockets;
 mod remedies;
 mod sandboxes;
 mod scheduler;
 mod sockets;
+mod trace;
 mod why;
 mod world;

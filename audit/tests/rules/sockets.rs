@@ -84,7 +84,10 @@ fn an_undeclared_listener_is_told_and_a_udp_client_is_not() {
 #[test]
 fn a_port_in_the_ephemeral_range_is_told_until_it_is_reserved() {
     let reserving = |last| {
-        exporter(host_pod("exporter", 40000), json!({"ephemeral": {"reserved": [{"first": 39000, "last": last}]}}))
+        exporter(
+            host_pod("exporter", 40000),
+            json!({"ephemeral": {"reserved": [{"first": 39000, "last": last}]}, "listeners": [pod_listener("exporter", 40000)]}),
+        )
     };
     assert!(reserving(39999).only(EphemeralOverlap).remedy.contains("ip_local_reserved_ports=39000-39999,40000"));
     assert_eq!(reserving(40000).kinds(), []);

@@ -7,9 +7,10 @@ use portdrift_audit::{
     AuditResult, IgnoreRules,
     engine::{Engine, Mode, Settings},
     probe::Probes,
+    trace::{Answers, Connection, trace},
 };
 use portdrift_cluster::Cluster;
-use portdrift_model::{Finding, Kind, PodRef, why::Why};
+use portdrift_model::{Finding, Kind, PodRef, Port, trace::Trace, why::Why};
 use serde_json::Value;
 
 pub use crate::objects::*;
@@ -70,6 +71,12 @@ impl World {
 
     pub fn gap_sources(&self) -> Vec<String> {
         self.look_at(NOW).gaps.into_iter().map(|gap| gap.source).collect()
+    }
+
+    /// From the last reports.
+    pub fn trace(&self, port: u16) -> Trace {
+        let connection = Connection::to(&self.cluster, "n1", Port::tcp(port), None).unwrap();
+        trace(&self.cluster, &connection, &Answers::default(), at(NOW))
     }
 
     pub fn why(&self, name: &str) -> Why {

@@ -121,10 +121,10 @@ impl Decoder<'_> {
         for (at, element) in elements.iter().enumerate() {
             let mut variant = state.clone();
             variant.rule.is_element = true;
-            // What chance gives to no earlier element, it gives to the last.
-            if !picks_one || at + 1 < elements.len() {
-                variant.rule.matches.extend(conditions(&state, element));
-            }
+            variant.rule.matches.extend(match picks_one && at + 1 == elements.len() {
+                true => vec![Match::Unknown(Doubt::LastChance, "chance".into())],
+                false => conditions(&state, element),
+            });
             variant.rule.matches.extend(element.comment.clone().map(Match::Comment));
             if let Some((register, data)) = result.zip(element.data.clone()) {
                 // nft names the maps that are written inside a rule `__map0` and so on.

@@ -26,6 +26,12 @@ pub fn arguments(rule: &Rule, family: Family, ipset_name: &mut dyn FnMut(u16) ->
     let protocol = rule.exact_values(Field::Protocol).next().map(|number| protocol_name((number, number)));
     let mut matches: Vec<_> = rule.matches.iter().collect();
     matches.sort_by_key(|test| header_position(test, family));
+    // iptables-nft tests the flags before the ports, and prints them after.
+    if let Some(flags) = matches.iter().position(|test| matches!(test, Match::Bits { field: Field::TcpFlags, .. })) {
+        let is_port = |test: &&&Match| matches!(test, Match::In { field: Field::Port | Field::SourcePort, .. });
+        let ports = matches[flags + 1..].iter().take_while(is_port).count();
+        matches[flags..=flags + ports].rotate_left(1);
+    }
     for test in matches {
         match test {
             Match::In { field, spans, negated } => out.spans(*field, spans, *negated, family, protocol.as_deref()),

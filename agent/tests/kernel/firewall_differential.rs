@@ -1,0 +1,319 @@
+//! Random firewalls, marks, routes and sockets: a trace's verdict must be what a real connection meets.
+//!
+//! `PORTDRIFT_SEED` picks other arrangements, and `PORTDRIFT_ARRANGEMENTS` how many.
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr, TcpListener, UdpSocket},
+    os::fd::{AsRawFd, OwnedFd},
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use jiff::Timestamp;
+use nix::{
+    fcntl::{F_SETFL, OFlag, fcntl},
+    sys::socket::{SockaddrStorage, connect},
+};
+use portdrift_audit::trace::Connection;
+use portdrift_cluster::Cluster;
+use portdrift_model::{
+    Family, Port, Protocol,
+    trace::{HopState, TraceVerdict},
+};
+
+use crate::{
+    nftables::nft,
+    node::{BACK_ENDS, Node, feed, ip, listen, open, sh, table_text, trace_of},
+    pod::Pod,
+};
+
+const ARRANGEMENTS_PER_LOAD: u16 = 20;
+const TABLES: [(&str, i32, &[&str]); 3] = [
+    ("raw", -300, &["PREROUTING", "OUTPUT"]),
+    ("mangle", -150, &["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"]),
+    ("filter", 0, &["INPUT", "FORWARD", "FORWARD", "OUTPUT"]),
+];
+/// Each as iptables and as nft write it. `CLIENT`, `OTHER` and `IP` are filled in for the family.
+const MATCHES: [(&str, &str); 18] = [
+    ("", ""),
+    ("", ""),
+    ("", ""),
+    ("-m conntrack --ctstate NEW", "ct state new"),
+    ("-m state --state ESTABLISHED,RELATED", "ct state { established, related }"),
+    ("-m conntrack --ctstate DNAT", "ct status dnat"),
+    ("-m conntrack ! --ctstate NEW,ESTABLISHED", "ct state invalid,untracked"),
+    ("-m mark --mark 4/4", "meta mark & 4 == 4"),
+    ("-m mark ! --mark 0", "meta mark != 0"),
+    ("-m connmark --mark 4", "ct mark 4"),
+    ("-s CLIENT", "IP saddr CLIENT"),
+    ("! -s OTHER", "IP saddr != OTHER"),
+    ("-m set --match-set FAMILY src", "IP saddr @clients_IP"),
+    ("-m addrtype --dst-type LOCAL", "fib daddr type local"),
+    ("-i eth0", "iifname eth0"),
+    ("! -i cni+", "iif != cni0"),
+    ("-o cni0", "oifname \"cni*\""),
+    ("-m conntrack --ctdir REPLY", "ct direction reply"),
+];
+const UNJUDGED: [(&str, &str); 2] =
+    [("-m limit --limit 100/s", "limit rate 100/second"), ("-m length --length 0:70", "meta length < 70")];
+const ACTIONS: [(&str, &str); 11] = [
+    ("DROP", "drop"),
+    ("DROP", "drop"),
+    ("REJECT", "reject"),
+    ("ACCEPT", "accept"),
+    ("RETURN", "return"),
+    ("MARK --or-mark 4", "meta mark set mark | 4"),
+    ("MARK --set-mark 16", "meta mark set 16"),
+    ("CONNMARK --set-mark 4", "ct mark set 4"),
+    ("CONNMARK --restore-mark", "meta mark set ct mark"),
+    ("NOTRACK", "notrack"),
+    ("drop-marked", "jump drop-marked"),
+];
+
+/// The rules of one load: for each back end and table of iptables, and for nft.
+#[derive(Debug)]
+struct Rules {
+    family: Family,
+    iptables: BTreeMap<(&'static str, &'static str), String>,
+    nft: String,
+}
+
+impl Rules {
+    fn new(random: &mut Rng, family: Family) -> Self {
+        let mut nft = "flush ruleset\nadd table inet t\nadd chain inet t drop-marked\n\
+            add rule inet t drop-marked meta mark vmap { 4 : drop, 16 : accept }\n\
+            add chain inet t translate { type nat hook prerouting priority -100; }\n\
+            add set inet t clients_ip { type ipv4_addr; flags interval; elements = { 10.9.0.8/29, 192.0.2.0/24 }; }\n\
+            add set inet t clients_ip6 { type ipv6_addr; elements = { fd09::9 }; }\n"
+            .to_owned();
+        let mut iptables = BTreeMap::new();
+        for (table, priority, chains) in TABLES {
+            for chain in chains {
+                let priority = priority + random.choice([-5, 5, 5, 0]).unwrap();
+                let hook = format!("type filter hook {} priority {priority};", chain.to_lowercase());
+                if !nft.contains(&format!("{table}_{chain} ")) {
+                    nft += &format!("add chain inet t {table}_{chain} {{ {hook} }}\n");
+                }
+            }
+            for back_end in BACK_ENDS {
+                // Neighbour discovery is no part of a trace.
+                let mut text = "-A drop-marked -m mark --mark 4 -j DROP\n".to_owned();
+                for chain in chains {
+                    let drops = table == "filter" && random.u8(..25) == 0;
+                    text +=
+                        &format!("-P {chain} {}\n-A {chain} -p 58 -j ACCEPT\n", if drops { "DROP" } else { "ACCEPT" });
+                }
+                iptables.insert((back_end, table), text);
+                iptables.insert((back_end, "nat"), String::new());
+            }
+        }
+        Self { family, iptables, nft }
+    }
+
+    fn translate(&mut self, random: &mut Rng, port: Port, target: SocketAddr) {
+        let (protocol, number) = (port.protocol.to_string().to_lowercase(), port.number);
+        match random.choice([Some("nft"), Some("legacy"), None]).unwrap() {
+            Some(back_end) => {
+                let rule = format!("-A PREROUTING -p {protocol} --dport {number} -j DNAT --to {target}\n");
+                self.iptables.get_mut(&(back_end, "nat")).unwrap().push_str(&rule);
+            }
+            None => {
+                self.nft +=
+                    &self.fill(&format!("add rule inet t translate {protocol} dport {number} dnat IP to {target}\n"))
+            }
+        }
+    }
+
+    /// A rule for `port` or for `inner`, which is its number in the pod.
+    fn add(&mut self, random: &mut Rng, port: Port, inner: u16) {
+        let ((table, _, chains), protocol) = (random.choice(TABLES).unwrap(), port.protocol.to_string().to_lowercase());
+        let (chain, action) = (*random.choice(chains).unwrap(), random.choice(ACTIONS).unwrap());
+        let test = if random.u8(..30) == 0 { random.choice(UNJUDGED) } else { random.choice(MATCHES) }.unwrap();
+        let is_refused = match (test.0, action.0) {
+            (_, "REJECT") if table != "filter" => true,
+            (_, "NOTRACK") if table != "raw" => true,
+            (link, _) if link.contains("-i ") => ["OUTPUT", "POSTROUTING"].contains(&chain),
+            (link, _) if link.contains("-o ") => ["PREROUTING", "INPUT"].contains(&chain),
+            _ => false,
+        };
+        if is_refused {
+            return self.add(random, port, inner);
+        }
+        let is_before_nat = (chain == "PREROUTING") != (random.u8(..6) == 0);
+        let number = if is_before_nat { port.number } else { inner };
+        let (iptables, native) = match random.u8(..6) {
+            0 => (format!("--sport {inner}"), format!("{protocol} sport {inner}")),
+            1 => (
+                format!("-m conntrack --ctorigdstport {}", port.number),
+                format!("meta l4proto {protocol} ct original proto-dst {}", port.number),
+            ),
+            2 => (format!("-m multiport --dports 1,{number}"), format!("{protocol} dport {{ 1, {number} }}")),
+            _ => (format!("--dport {number}"), format!("{protocol} dport {number}")),
+        };
+        match random.choice([Some("nft"), Some("legacy"), None]).unwrap() {
+            Some(back_end) => {
+                let rule = self.fill(&format!("-A {chain} -p {protocol} {iptables} {} -j {}\n", test.0, action.0));
+                self.iptables.get_mut(&(back_end, table)).unwrap().push_str(&rule);
+            }
+            None => {
+                self.nft += &self.fill(&format!("add rule inet t {table}_{chain} {native} {} {}\n", test.1, action.1))
+            }
+        }
+    }
+
+    fn fill(&self, rule: &str) -> String {
+        let [client, other, word] =
+            if self.family == Family::IPv4 { ["10.9.0.9", "10.9.0.77", "ip"] } else { ["fd09::9", "fd09::77", "ip6"] };
+        rule.replace("CLIENT", client).replace("OTHER", other).replace("FAMILY", word).replace("IP", word)
+    }
+
+    fn load(&self) {
+        nft(&self.nft);
+        for back_end in BACK_ENDS {
+            let tables = self.iptables.iter().filter(|((end, _), _)| *end == back_end);
+            let text: String = tables.map(|((_, table), rules)| table_text(table, rules)).collect();
+            feed(&self.fill(&format!("IPtables-{back_end}-restore --wait")), &text);
+        }
+    }
+}
+
+/// A port, and the socket that its connections are for.
+struct Arrangement {
+    port: Port,
+    server: Option<OwnedFd>,
+}
+
+impl Arrangement {
+    fn new(random: &mut Rng, number: u16, rules: &mut Rules, pod: &Pod) -> Self {
+        let (port, family) = (
+            Port { number, protocol: random.choice([Protocol::Tcp, Protocol::Tcp, Protocol::Udp]).unwrap() },
+            rules.family,
+        );
+        let is_mapped = random.u8(..3) > 0;
+        let inner = if is_mapped { number + 10_000 } else { number };
+        let (target, loopback) =
+            (pod.address(family, random.choice([2, 2, 2, 2, 2, 2, 2, 2, 3, 4]).unwrap()), ["127.0.0.1", "::1"]);
+        let own = if is_mapped { target } else { ip(if family == Family::IPv4 { "10.9.0.1" } else { "fd09::1" }) };
+        let addresses = [
+            Some(ip("::")),
+            Some(ip("::")),
+            Some(ip("::")),
+            Some(own),
+            Some(own),
+            Some(ip("0.0.0.0")),
+            Some(family.wildcard()),
+            Some(ip(loopback[usize::from(family == Family::IPv6)])),
+            None,
+        ];
+        let serve = |address| match is_mapped {
+            true => pod.listen(Port { number: inner, ..port }, address),
+            false => listen(port, address, false).unwrap(),
+        };
+        if is_mapped {
+            rules.translate(random, port, SocketAddr::new(target, inner));
+        }
+        (0..random.u8(..6)).for_each(|_| rules.add(random, port, inner));
+        Self { port, server: random.choice(addresses).unwrap().map(serve) }
+    }
+
+    fn connect(&self, address: IpAddr) -> OwnedFd {
+        let socket = open(self.port.protocol, address);
+        fcntl(&socket, F_SETFL(OFlag::O_NONBLOCK)).unwrap();
+        _ = connect(socket.as_raw_fd(), &SockaddrStorage::from(SocketAddr::new(address, self.port.number)));
+        if self.port.protocol == Protocol::Udp {
+            UdpSocket::from(socket.try_clone().unwrap()).send(b"?").unwrap();
+        }
+        socket
+    }
+
+    fn is_reached_within(&self, time: Duration) -> bool {
+        let Some(server) = &self.server else { return false };
+        fcntl(server, F_SETFL(OFlag::O_NONBLOCK)).unwrap();
+        let take = || match self.port.protocol {
+            Protocol::Udp => UdpSocket::from(server.try_clone().unwrap()).recv(&mut [0]).is_ok(),
+            _ => TcpListener::from(server.try_clone().unwrap()).accept().is_ok(),
+        };
+        let deadline = Instant::now() + time;
+        while !take() {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        true
+    }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn no_verdict_contradicts_a_real_connection() {
+    let setting = |name, default: u16| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (seed, arrangements) = (setting("PORTDRIFT_SEED", 39_658), setting("PORTDRIFT_ARRANGEMENTS", 400));
+    let (mut node, mut random) = (Node::new(), Rng::with_seed(seed.into()));
+    let (pod, mut tally) = (Pod::new(), BTreeMap::<String, u16>::new());
+    sh(
+        "ipset create ip hash:net; ipset add ip 10.9.0.8/29; ipset create ip6 hash:ip family inet6; ipset add ip6 fd09::9",
+    );
+    for (family, flag) in [(Family::IPv4, "-4"), (Family::IPv6, "-6")] {
+        sh(&format!(
+            "ip {flag} route add blackhole {}; ip {flag} rule add fwmark 16 to {} prohibit",
+            pod.address(family, 3),
+            pod.address(family, 2)
+        ));
+    }
+    for load in 0..arrangements / ARRANGEMENTS_PER_LOAD {
+        let (family, address, client) = match random.u8(..3) {
+            0 => (Family::IPv6, ip("fd09::1"), ip("fd09::9")),
+            _ => (Family::IPv4, ip("10.9.0.1"), ip("10.9.0.9")),
+        };
+        let mut rules = Rules::new(&mut random, family);
+        let numbers = (0..ARRANGEMENTS_PER_LOAD).map(|at| 5000 + load * ARRANGEMENTS_PER_LOAD + at);
+        let all: Vec<_> = numbers.map(|number| Arrangement::new(&mut random, number, &mut rules, &pod)).collect();
+        rules.load();
+        let forwards = u8::from(random.u8(..15) > 0);
+        sh(&format!("sysctl -qw net.ipv4.ip_forward={forwards} net.ipv6.conf.all.forwarding={forwards}"));
+
+        // Where the answer for every client is open, the agent is asked about this one.
+        let cluster = Cluster::of_machine("n1", node.scan(), Timestamp::now());
+        let mut trace = |arrangement: &Arrangement| {
+            let trace = trace_of(
+                &cluster,
+                &Connection { node: "n1".into(), address, port: arrangement.port, client: None },
+                None,
+            );
+            let asks_again = trace.verdict == TraceVerdict::Unknown || random.u8(..10) == 0;
+            if asks_again { node.trace(address, arrangement.port, Some(client)) } else { trace }
+        };
+        let mut traced: Vec<_> = all.iter().map(|arrangement| (arrangement, trace(arrangement))).collect();
+        let _clients: Vec<_> = node.as_client(|| all.iter().map(|arrangement| arrangement.connect(address)).collect());
+        // Once the others have arrived, a blocked connection has had its time too.
+        traced.sort_by_key(|(_, trace)| trace.verdict);
+        for (arrangement, trace) in traced {
+            let is_delivered = trace.verdict == TraceVerdict::Delivered;
+            let is_reached =
+                arrangement.is_reached_within(Duration::from_millis(if is_delivered { 10_000 } else { 5 }));
+            let number = arrangement.port.number;
+            let own_rules = || {
+                sh(&format!(
+                    "for save in ip{0}tables-nft-save ip{0}tables-legacy-save 'nft list ruleset'; do $save 2>/dev/null | grep -E '{number}|^[*]|DROP \\[|chain|hook'; done",
+                    if family == Family::IPv4 { "" } else { "6" }
+                ))
+            };
+            assert!(
+                trace.verdict == TraceVerdict::Unknown || is_reached == is_delivered,
+                "seed {seed}: {} was reached: {is_reached}\n{trace:#?}\n{}",
+                arrangement.port,
+                own_rules()
+            );
+            let broken = trace.hops.iter().find(|hop| hop.state == HopState::Broken);
+            *tally.entry(broken.map_or(trace.verdict.to_string(), |hop| hop.step.to_string())).or_default() += 1;
+        }
+    }
+    println!("seed {seed}: {tally:?}");
+    assert!(tally.get("Unknown").unwrap_or(&0) * 20 < arrangements, "{tally:?}");
+    assert!(
+        ["Delivered", "route", "firewall", "socket"].iter().all(|outcome| tally[*outcome] * 30 > arrangements),
+        "{tally:?}"
+    );
+}

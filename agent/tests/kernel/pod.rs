@@ -1,0 +1,65 @@
+//! A throwaway pod: a network namespace with one process, behind the node's link `cni0`.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader},
+    net::IpAddr,
+    os::fd::OwnedFd,
+    process::{Child, Command, Stdio},
+};
+
+use portdrift_model::{Family, Port};
+
+use crate::node::{inside, ip, listen, sh};
+
+pub struct Pod {
+    process: Child,
+    namespace: File,
+    subnet: [u8; 2],
+}
+
+impl Pod {
+    /// The agent finds a pod by its address among all of the machine's processes, so each gets a subnet of its own.
+    pub fn new() -> Self {
+        let mut command = Command::new("unshare");
+        command.args(["--net", "sh", "-c", "echo; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut process = command.spawn().unwrap();
+        BufReader::new(process.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+        let namespace = File::open(format!("/proc/{}/ns/net", process.id())).unwrap();
+        let pod = Self { subnet: [128 + (process.id() >> 8 & 127) as u8, process.id() as u8], process, namespace };
+        let add = |link: &str, host| {
+            let [v4, v6] = [Family::IPv4, Family::IPv6].map(|family| pod.address(family, host));
+            sh(&format!("ip addr add {v4}/24 dev {link}; ip addr add {v6}/64 dev {link} nodad; ip link set {link} up"));
+        };
+        sh(&format!("ip link add cni0 type veth peer name eth0 netns {}", pod.process.id()));
+        sh("sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1");
+        add("cni0", 1);
+        let [v4, v6] = [Family::IPv4, Family::IPv6].map(|family| pod.address(family, 1));
+        inside(&pod.namespace, || {
+            (2..=4).for_each(|host| add("eth0", host));
+            sh(&format!("ip link set lo up; ip route add default via {v4}; ip route add default via {v6}"))
+        });
+        pod
+    }
+
+    /// The node is host 1, and the pod 2 to 4.
+    pub fn address(&self, family: Family, host: u8) -> IpAddr {
+        let [high, low] = self.subnet;
+        ip(&if family == Family::IPv4 {
+            format!("10.{high}.{low}.{host}")
+        } else {
+            format!("fd7b:{high}:{low}::{host}")
+        })
+    }
+
+    pub fn listen(&self, port: Port, address: IpAddr) -> OwnedFd {
+        inside(&self.namespace, || listen(port, address, false).unwrap())
+    }
+}
+
+impl Drop for Pod {
+    fn drop(&mut self) {
+        drop(self.process.stdin.take());
+        self.process.wait().unwrap();
+    }
+}

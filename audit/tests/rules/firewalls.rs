@@ -1,0 +1,136 @@
+use portdrift_model::{Kind::*, Severity};
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+pub const DROP: &str = "iptables-nft filter/FORWARD: -p tcp -m tcp --dport 80 -j DROP";
+
+/// A drop in FORWARD on these ports of n1, changed by `patch`.
+pub fn blocked(ports: &[u16], patch: Value) -> Value {
+    let rule = json!({"datapath": "iptables-nft", "family": "ip", "table": "filter", "chain": "FORWARD",
+        "owner": "administrator", "afterNat": true, "forwarded": true});
+    let block = json!({"extent": "everyone", "cause": "dropped", "text": DROP, "rule": rule}).with(patch);
+    let ports: Vec<_> = ports.iter().map(|port| tcp(*port)).collect();
+    json!({"paths": {"blocked": [{"block": block, "addresses": ["10.0.0.1"], "ports": ports}]}})
+}
+
+/// shop/web has the hostPorts 8001 and 8002.
+pub fn web(pod_patch: Value, scan: Value) -> World {
+    let ports = [8001, 8002].map(|port| json!({"containerPort": 80, "hostPort": port}));
+    let pod = pod("web", 0).with(json!({"spec": {"containers": [{"ports": ports}]}})).with(pod_patch);
+    let mappings = [8001, 8002].map(|port| rule("web", port, "10.1.0.5", 0));
+    World::of([pod, report(json!({"sandboxes": [sandbox("web")], "mappings": mappings}).with(scan), &[])])
+}
+
+fn behind(patch: Value) -> World {
+    web(json!({}), blocked(&[8001, 8002], patch))
+}
+
+fn commands(world: &World) -> Vec<String> {
+    world.only(PortBlocked).remedy.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
+}
+
+#[test]
+fn one_rule_is_one_finding_however_many_ports_it_takes() {
+    let finding = behind(json!({})).only(PortBlocked);
+    assert_eq!(finding.severity, Severity::Warning);
+    assert_eq!(
+        finding.summary,
+        "all connections to 8001/TCP (the hostPort of shop/web), 8002/TCP (the hostPort of shop/web) are dropped by a \
+         firewall rule"
+    );
+    assert!(finding.evidence.iter().any(|it| it.disagrees && it.detail == DROP));
+}
+
+#[test]
+fn a_block_that_somebody_means_is_neither_a_finding_nor_a_gap() {
+    for intent in [
+        json!({"extent": "some"}),
+        json!({"rule": {"owner": "networkPolicy"}}),
+        json!({"rule": {"owner": "kubeProxy"}}),
+    ] {
+        let world = behind(intent);
+        assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec![]));
+    }
+    let second_address = json!({"paths": {"addresses": ["10.0.0.1", "192.168.0.1"]}});
+    assert_eq!(web(json!({}), blocked(&[8001], json!({})).with(second_address)).kinds(), []);
+}
+
+#[test]
+fn what_was_not_read_or_cannot_be_judged_is_a_gap() {
+    let unread = |paths| web(json!({}), json!({"paths": paths}));
+    for world in [
+        behind(json!({"extent": "unknown"})),
+        behind(json!({"extent": "newer"})),
+        unread(json!(null)),
+        unread(json!({"unread": "no"})),
+    ] {
+        assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec!["firewall".to_owned()]));
+    }
+}
+
+#[test]
+fn the_kubelets_port_is_critical_only_where_the_api_server_needs_it() {
+    let severity = |nodes: Vec<Value>| {
+        let scan = blocked(&[10_250, 22], json!({}))
+            .with(json!({"listeners": [listener("kubelet", 10_250), listener("sshd", 22)]}));
+        World::of(nodes.into_iter().chain([report(scan, &[])])).only(PortBlocked).severity
+    };
+    let k3s = node("n1").with(json!({"status": {"nodeInfo": {"kubeletVersion": "v1.34.3+k3s1"}}}));
+    assert_eq!(
+        [vec![node("n2")], vec![], vec![k3s, node("n2")]].map(severity),
+        [Severity::Critical, Severity::Info, Severity::Info]
+    );
+}
+
+#[test]
+fn a_host_network_pods_port_is_info_and_a_daemons_is_nothing() {
+    let closed =
+        |socket| blocked(&[9100], json!({})).with(json!({"sandboxes": [sandbox("exporter")], "listeners": [socket]}));
+    let world = World::of([host_pod("exporter", 9100), report(closed(pod_listener("exporter", 9100)), &[])]);
+    assert_eq!(world.only(PortBlocked).severity, Severity::Info);
+    assert_eq!(World::of([report(closed(listener("sshd", 9100)).with(json!({"sandboxes": []})), &[])]).kinds(), []);
+}
+
+#[test]
+fn the_remedy_is_in_the_words_of_the_rules_owner() {
+    let owned = |owner, rule: Value| commands(&behind(json!({"rule": rule.with(json!({"owner": owner}))})));
+    assert_eq!(owned("ufw", json!({})), ["ufw route allow proto tcp to any port 80"]);
+    assert_eq!(
+        owned("docker", json!({})),
+        ["iptables-nft -t filter -I DOCKER-USER -m conntrack --ctstate DNAT -j ACCEPT"]
+    );
+    assert_eq!(owned("firewalld", json!({"chain": "filter_FORWARD_dnat"}))[1], "firewall-cmd --reload");
+    let native = json!({"datapath": "nftables", "family": "inet", "chain": "a; reboot"});
+    assert_eq!(owned("administrator", native), ["nft insert rule inet filter 'a; reboot' ct status dnat accept"]);
+    assert_eq!(commands(&behind(json!({"undo": ["iptables-nft", "-D", "$(x)"]}))), ["iptables-nft -D '$(x)'"]);
+}
+
+fn service(namespace: &str, spec: Value) -> Value {
+    json!({"kind": "Service", "metadata": {"namespace": namespace, "name": "dns"}, "spec": spec})
+}
+
+fn capturing(service_addresses: Value) -> World {
+    let capture =
+        json!({"port": tcp(8001), "target": "10.1.0.5:80", "text": "a rule", "serviceAddresses": service_addresses});
+    web(json!({}), json!({"paths": {"captures": [capture]}}))
+}
+
+#[test]
+fn captured_traffic_is_critical_with_a_victim() {
+    let mut world = capturing(json!([]));
+    assert_eq!(world.only(TrafficCaptured).severity, Severity::Warning);
+    world.apply(NOW, service("shop", json!({"ports": [{"port": 8001}]})));
+    assert_eq!(world.only(TrafficCaptured).severity, Severity::Warning, "its own Service is no victim");
+    world.apply(NOW, service("system", json!({"ports": [{"port": 53, "targetPort": 8001}]})));
+    assert_eq!(world.only(TrafficCaptured).severity, Severity::Critical);
+}
+
+#[test]
+fn under_ipvs_it_takes_a_service_that_uses_the_port() {
+    let mut world = capturing(json!(["10.96.0.10"]));
+    world.apply(NOW, service("system", json!({"clusterIPs": ["10.96.0.10"], "ports": [{"port": 53}]})));
+    assert_eq!(world.kinds(), []);
+    world.apply(NOW, service("system", json!({"clusterIPs": ["10.96.0.10"], "ports": [{"port": 8001}]})));
+    assert!(world.only(TrafficCaptured).summary.ends_with("such as that for Service system/dns"));
+}
