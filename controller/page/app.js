@@ -2,7 +2,7 @@
 
 import { PAGE, number, rowOf, search, showAges, turnRows } from "./elements.js";
 import { DRIFT_FILTERS, drawFindings, drawResolved, meanings } from "./findings.js";
-import { MOST_GAPS, drawCoverage, drawPorts, drawWhy } from "./views.js";
+import { MOST_GAPS, drawCoverage, drawPorts, drawTrace, drawWhy } from "./views.js";
 
 const REFRESH_MS = 10_000;
 const TIMEOUT_MS = 20_000;
@@ -27,6 +27,11 @@ function loadWhy({ pod }) {
   return get(`why/${namespace}/${name}`);
 }
 
+function loadTrace({ node, port, client }) {
+  if (!node || !port) return {};
+  return get(`trace/${encodeURIComponent(node)}/${encodeURIComponent(port)}${search({ client })}`);
+}
+
 const drift = (state, keys, limit) => get(`drift${search({ ...pick(state, keys), limit })}`);
 const VIEWS = {
   findings: {
@@ -39,6 +44,8 @@ const VIEWS = {
   why: { filters: ["pod"], load: loadWhy, draw: drawWhy },
   resolved: { filters: DRIFT_FILTERS, load: (state) => drift(state, DRIFT_FILTERS, 500), draw: drawResolved },
   coverage: { filters: ["node"], load: (state) => drift(state, ["node", "offset"], MOST_GAPS), draw: drawCoverage },
+  // A trace makes its node scan and write, so an open tab does not repeat it.
+  trace: { filters: ["port", "node", "client"], load: loadTrace, draw: drawTrace, loadsOnce: true },
 };
 const viewName = () => (Object.hasOwn(VIEWS, query().view) ? query().view : "findings");
 
@@ -89,7 +96,8 @@ async function refresh() {
   const turn = ++latest;
   const [state, view] = [query(), VIEWS[viewName()]];
   const counts = Promise.all(SEVERITIES.map((severity) => get(`drift${search({ severity, limit: 1 })}`)));
-  const [tiles, loaded] = await Promise.allSettled([counts, view.load(state)]);
+  const isKept = view.loadsOnce && $("#content").children.length > 0;
+  const [tiles, loaded] = await Promise.allSettled([counts, !isKept && view.load(state)]);
   if (turn !== latest) return;
   timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
   if (tiles.value) showTiles(tiles.value);
@@ -115,6 +123,10 @@ function showFilters() {
     if (field.type === "checkbox") field.checked = state[field.name] === "true";
     else field.value = state[field.name] ?? "";
   }
+  const [node, port, isTrace] = [$("[name=node]"), $("[name=port]"), name === "trace"];
+  node.required = port.required = isTrace;
+  [node.placeholder, port.placeholder] = isTrace ? ["name or address", "53/UDP"] : ["any", "any"];
+  port.inputMode = isTrace ? "text" : "numeric";
   $("#clear").href = search({ view: state.view });
   $("#clear").hidden = !VIEWS[name].filters.some((key) => state[key]);
 }
@@ -146,7 +158,7 @@ function onKey(event) {
   const at = heads.indexOf(event.target.closest(".row")?.firstChild);
   const moves = { j: heads[at + 1], k: heads[at - 1], "/": $("#filters [name]:enabled") };
   if (moves[event.key]) moves[event.key].focus();
-  else if (/^[1-5]$/.test(event.key)) $("nav").children[event.key - 1].click();
+  else if (/^[1-6]$/.test(event.key)) $("nav").children[event.key - 1].click();
   else return;
   event.preventDefault();
 }

@@ -126,3 +126,23 @@ export function fourViews(linesOf, nothing) {
   });
   return el("div.views", columns);
 }
+
+export function remedy(text) {
+  const lines = text.split("\n").map((line) => el(line.startsWith("#") ? "span.advice" : "span", line));
+  const code = el(
+    "pre",
+    lines.map((line, index) => [index > 0 && "\n", line]),
+  );
+  const copy = button("Copy", async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      copy.textContent = "Copied";
+    } catch {
+      // Browsers keep the clipboard from pages served over plain HTTP.
+      getSelection().selectAllChildren(code);
+      copy.textContent = "Selected: press Ctrl+C";
+    }
+    setTimeout(() => (copy.textContent = "Copy"), 3000);
+  });
+  return el("div.remedy", el("h4", "Remedy", copy), code);
+}

@@ -1,30 +1,10 @@
 // The views of open and of resolved findings.
 
-import { PAGE, badge, button, el, empty, fourViews, isFirstDrawing, link } from "./elements.js";
-import { number, offsetOf, pager, plural, podName, portName, row, time } from "./elements.js";
+import { PAGE, badge, el, empty, fourViews, isFirstDrawing, link } from "./elements.js";
+import { number, offsetOf, pager, plural, podName, portName, remedy, row, time } from "./elements.js";
 
 export const DRIFT_FILTERS = ["port", "node", "namespace", "kind", "severity", "group"];
 export const meanings = new Map();
-
-function remedy(text) {
-  const lines = text.split("\n").map((line) => el(line.startsWith("#") ? "span.advice" : "span", line));
-  const code = el(
-    "pre",
-    lines.map((line, index) => [index > 0 && "\n", line]),
-  );
-  const copy = button("Copy", async () => {
-    try {
-      await navigator.clipboard.writeText(text);
-      copy.textContent = "Copied";
-    } catch {
-      // Browsers keep the clipboard from pages served over plain HTTP.
-      getSelection().selectAllChildren(code);
-      copy.textContent = "Selected: press Ctrl+C";
-    }
-    setTimeout(() => (copy.textContent = "Copy"), 3000);
-  });
-  return el("div.remedy", el("h4", "Remedy", copy), code);
-}
 
 /** With a `group`, the row stands for all its findings, and shows the evidence of the first. */
 function findingRow(finding, index, group) {
@@ -71,6 +51,7 @@ function findingRow(finding, index, group) {
       el(
         "p.links",
         el("span.muted", meanings.get(kind)),
+        node && port && link(`Trace ${node}:${portName(port)}`, { view: "trace", port: portName(port), node }),
         port && link(`Who holds ${port.number}`, { view: "ports", port: port.number }),
         pod && link(`Where ${podName(pod)} fits`, { view: "why", pod: podName(pod) }),
         node && link(`All on ${node}`, { node }),

@@ -1,6 +1,6 @@
-// The views of ports, of why and of coverage. Each turns one of the API's documents, and the URL's query, into elements.
+// The views of ports, why, trace and coverage. Each turns a document of the API, and the URL's query, into elements.
 
-import { PAGE, SOURCES, badge, el, empty, fourViews, link, listed } from "./elements.js";
+import { PAGE, SOURCES, badge, el, empty, fourViews, link, listed, remedy, time } from "./elements.js";
 import { nodeLink, nodeList, number, offsetOf, pager, plural, podName, portName, row, some } from "./elements.js";
 
 export const MOST_GAPS = 5000;
@@ -11,6 +11,7 @@ const VERDICT_TONES = {
   Fits: "ok",
   Bound: "ok",
 };
+const TRACE_TONES = { Delivered: "ok", Blocked: "critical", ok: "ok", broken: "critical" };
 
 function groupBy(items, keyOf) {
   const groups = new Map();
@@ -145,6 +146,33 @@ export function drawWhy(why, state) {
     why.groups.slice(offsetOf(state)).slice(0, PAGE).map(groupRow),
     pager(state, why.groups.length, "group"),
   ];
+}
+
+// Trace
+
+export function drawTrace(trace, { node, port }) {
+  if (!node || !port) {
+    return empty(
+      "Why does this port not answer?",
+      "Name a node and a port, such as 8080 or 53/UDP, to follow a new connection to its socket. No packet is sent.",
+    );
+  }
+  const toneOf = (word) => TRACE_TONES[word] ?? "warning";
+  const hop = ({ step, state, detail }) =>
+    el(`li.${toneOf(state)}`, badge(state, toneOf(state)), el("b", step), el("p", detail));
+  return el(
+    `div.card.trace.${toneOf(trace.verdict)}`,
+    el("div", badge(trace.verdict, toneOf(trace.verdict))),
+    el("h2", trace.conclusion),
+    trace.hops.length > 0 && el("ol.hops", trace.hops.map(hop)),
+    trace.remedy && remedy(trace.remedy),
+    trace.notChecked.length > 0 && el("div", listed("Not checked", trace.notChecked)),
+    el(
+      "p.links",
+      el("span.muted", "Traced ", time(trace.generatedAt), " ago. Press Apply to trace again."),
+      link(`All on ${trace.node}`, { node: trace.node }),
+    ),
+  );
 }
 
 // Coverage

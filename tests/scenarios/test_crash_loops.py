@@ -74,7 +74,9 @@ def test_a_probe_shows_the_port(shop, n2, port, portdrift):
 def test_a_crash_over_something_else_is_quiet_and_its_message_stays_out_of_a_snapshot(lab, shop, n2, port, portdrift):
     script = f"echo 'dial tcp 127.0.0.1:{port}: wrong password {SECRET}'; exit 1"
     with n2.serve("database", port):
-        shop.create(exporter("n2", port, command=["sh", "-c", script], terminationMessagePolicy="FallbackToLogsOnError"))
+        shop.create(
+            exporter("n2", port, command=["sh", "-c", script], terminationMessagePolicy="FallbackToLogsOnError")
+        )
         until(lambda: SECRET in str(shop.pods("exporter")[0]["status"]), "the first crash")
         portdrift.stays_quiet(namespace=shop.name)
         snapshot = cli(lab.hub, "snapshot").stdout

@@ -115,7 +115,9 @@ def test_a_failed_sandbox_with_no_controller_in_files_and_without_the_right(lab,
     def reader(name, resources):
         account = f"{shop.name}-{name}"
         lab.kubectl("create", "clusterrole", account, "--verb=list", f"--resource={resources}")
-        lab.kubectl("create", "clusterrolebinding", account, "--clusterrole", account, f"--serviceaccount={shop.name}:{name}")
+        lab.kubectl(
+            "create", "clusterrolebinding", account, "--clusterrole", account, f"--serviceaccount={shop.name}:{name}"
+        )
         lab.kubectl("-n", shop.name, "create", "serviceaccount", name)
         return f"--kubeconfig={kubeconfig_of(lab, shop.name, name)}"
 
