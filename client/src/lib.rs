@@ -11,6 +11,7 @@ mod error;
 mod events;
 mod installation;
 mod read;
+mod trace;
 mod watch;
 mod watched;
 
@@ -20,4 +21,5 @@ pub use collection::Collection;
 pub use error::Error;
 pub use installation::{Installation, STATE_KEY, read_saved_state};
 pub use read::{ClusterInfo, SharedCluster, load, read_control_plane, reread};
+pub use trace::request_traces;
 pub use watch::follow;

@@ -13,7 +13,9 @@ mod listener_shadowed;
 mod missing_mapping;
 mod missing_rule;
 mod node_annotation_stale;
+mod nothing_listening;
 mod orphan_sandbox;
+mod port_blocked;
 mod port_claimed_twice;
 mod port_holder;
 mod port_squatted;
@@ -25,6 +27,7 @@ mod scheduler_stale_cache;
 mod scheduler_stale_ports;
 mod stale_scheduler;
 mod stale_udp_flow;
+mod traffic_captured;
 mod undeclared_port;
 mod undeclared_port_squatted;
 
@@ -70,5 +73,8 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         Kind::KubeletSilent => &[Rule::Node(kubelet_silent::check)],
         Kind::UndeclaredPort => &[Rule::Scan(undeclared_port::check)],
         Kind::EphemeralOverlap => &[Rule::Scan(ephemeral_overlap::check)],
+        Kind::PortBlocked => &[Rule::Scan(port_blocked::check)],
+        Kind::NothingListening => &[Rule::Scan(nothing_listening::check)],
+        Kind::TrafficCaptured => &[Rule::Scan(traffic_captured::check)],
     }
 }
