@@ -6,6 +6,12 @@ import { number, offsetOf, pager, plural, podName, portName, remedy, row, time }
 export const DRIFT_FILTERS = ["port", "node", "namespace", "kind", "severity", "group"];
 export const meanings = new Map();
 
+/** A trace takes the node's first family unless the client has another. A socket on `::` may serve both. */
+function traceLink({ node, port, process }) {
+  const client = port.address.includes(":") && !process && "2001:db8::1";
+  return link(`Trace ${node}:${portName(port)}`, { view: "trace", port: portName(port), node, client });
+}
+
 /** With a `group`, the row stands for all its findings, and shows the evidence of the first. */
 function findingRow(finding, index, group) {
   const { kind, node, port, pod, resolvedAt, resolvedBecause, ignoredBecause, notSeen } = finding;
@@ -51,7 +57,7 @@ function findingRow(finding, index, group) {
       el(
         "p.links",
         el("span.muted", meanings.get(kind)),
-        node && port && link(`Trace ${node}:${portName(port)}`, { view: "trace", port: portName(port), node }),
+        node && port && traceLink(finding),
         port && link(`Who holds ${port.number}`, { view: "ports", port: port.number }),
         pod && link(`Where ${podName(pod)} fits`, { view: "why", pod: podName(pod) }),
         node && link(`All on ${node}`, { node }),

@@ -76,6 +76,16 @@ def test_an_open_tab_does_not_trace_again(page, asked):
     assert len(asked) == 1
 
 
+def test_a_finding_about_ipv6_is_traced_over_ipv6(page, drifting, asked):
+    drift = drifting.drift(kind="LeakedMapping")
+    drift["findings"][0]["port"]["address"] = "::"
+    page.route(lambda url: "kind=LeakedMapping" in url and "/drift" in url, lambda route: route.fulfill(json=drift))
+    page.goto("/?kind=LeakedMapping")
+    page.get_by_role("link", name="Trace n1:9000/TCP").click()
+    page.locator(".trace").wait_for()
+    assert asked == [("/trace/n1/9000%2FTCP", "client=2001%3Adb8%3A%3A1")]
+
+
 def test_a_finding_leads_to_its_trace(page, drifting):
     page.goto("/?kind=LeakedMapping")
     page.get_by_role("link", name="Trace n1:9000/TCP").click()
