@@ -16,6 +16,8 @@ from harness.lab import LAB_HOME, Lab, name_prefix, take_all_down  # noqa: E402
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests, which are marked `full`")
+    parser.addoption("--guest", action="store_true", help="run only tests/guest, on an emulated machine")
+    parser.addoption("--keep-guest", metavar="LAB", help="use the guest of this lab, or start it, and leave it up")
     parser.addoption("--soak-minutes", type=float, default=1, help="how long the soak runs")
 
 
@@ -27,9 +29,13 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    def is_chosen(item):
+        if item.get_closest_marker("full") and not config.getoption("--full"):
+            return False
+        return (item.path.parent.name == "guest") == bool(config.option.guest or config.option.keep_guest)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item)])
+    items[:] = filter(is_chosen, items)
     for item in items:
         if "shared_lab" not in item.fixturenames and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))

@@ -26,6 +26,7 @@ install_build_tools() {
 
 install_test_tools() {
   install_build_tools
+  PROGRAMS=current "$LAB" install
   apt_install python3-venv prometheus prometheus-alertmanager fonts-dejavu-core
   command -v chromium >/dev/null || apt_install chromium
   [ -x "$WORK/venv/bin/pip" ] || python3 -m venv "$WORK/venv"

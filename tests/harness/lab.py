@@ -21,6 +21,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 LAB_SCRIPT = REPOSITORY / "tests/lab/lab"
 LAB_HOME = Path(os.environ.get("LAB_HOME", "/var/tmp/k8slab/labs"))
 LOSSY_PORT = 6444
+GUEST = "vm"
 Result = subprocess.CompletedProcess[str]
 _serials = itertools.count()
 
@@ -30,10 +31,16 @@ def name_prefix() -> str:
     return os.environ.get("LAB_NAME", "test") + "-"
 
 
-def run(*command: str | Path, stdin: str = "", check: bool = True, env: dict[str, str] | None = None) -> Result:
-    result = subprocess.run(
-        command, input=stdin, env=os.environ | (env or {}), capture_output=True, text=True, timeout=400, check=False
-    )
+def current_programs(portmap: str) -> dict[str, str]:
+    """The settings of a lab with containerd 2 and that back end of portmap, unless the whole run names its own."""
+    return {} if "PROGRAMS" in os.environ else {"PROGRAMS": "current", "PORTMAP": portmap}
+
+
+def run(
+    *command: str | Path, stdin: str = "", check: bool = True, env: dict[str, str] | None = None, timeout: float = 400
+) -> Result:
+    env = os.environ | (env or {})
+    result = subprocess.run(command, input=stdin, env=env, capture_output=True, text=True, timeout=timeout, check=False)
     assert not check or result.returncode == 0, f"{command} exited {result.returncode}: {result.stdout}{result.stderr}"
     return result
 
@@ -44,7 +51,7 @@ class Host:
     def __init__(self, lab: "Lab", name: str) -> None:
         self.lab, self.name = lab, name
         self.network = Network(Path(f"/run/netns/lab-{lab.name}-{name}"))
-        number = 1 if name == "hub" else 10 + int(name[1:])
+        number = {"hub": 1, GUEST: 19}.get(name) or 10 + int(name[1:])
         self.address, self.address6 = f"10.77.0.{number}", f"fd77::{number}"
         self._enter = ["hub"] if name == "hub" else ["node", name]
 
@@ -70,7 +77,8 @@ class Host:
         program.parent.mkdir()
         program.symlink_to(self.lab.state / "answer")
         process = self.spawn(program, name, f"{protocol.lower()}/{address}/{port}")
-        until(lambda: f"pid={process.pid}," in self.run("ss", "-Hlntup", f"sport = {port}").stdout, f"{name} to listen")
+        listing = ("ss", "-Hlnp", f"--{protocol.lower()}", f"sport = {port}")
+        until(lambda: f"pid={process.pid}," in self.run(*listing).stdout, f"{name} to listen")
         return process
 
 
@@ -109,9 +117,9 @@ class Lab:
         self.kubeconfig = self.state / "admin.conf"
         self.hub = Host(self, "hub")
 
-    def command(self, *args: str | Path, stdin: str = "", check: bool = True) -> Result:
+    def command(self, *args: str | Path, stdin: str = "", check: bool = True, timeout: float = 400) -> Result:
         """Run tests/lab/lab: `lab.command("freeze", "n1/containerd")`."""
-        return run(LAB_SCRIPT, *args, stdin=stdin, check=check, env={"LAB_NAME": self.name})
+        return run(LAB_SCRIPT, *args, stdin=stdin, check=check, env={"LAB_NAME": self.name}, timeout=timeout)
 
     def up(self, nodes: int, **settings: str) -> None:
         # A dozen control planes that start at once would starve the scenarios that are running.
@@ -122,7 +130,8 @@ class Lab:
 
     def down(self) -> None:
         if logs := os.environ.get("LAB_LOGS"):
-            for log in [*self.state.glob("*.log"), *self.state.glob("n*/*.log"), *self.state.glob("n*/log/pods/*/*/*")]:
+            patterns = ("*.log", "n*/*.log", "n*/log/pods/*/*/*", f"{GUEST}/*.log")
+            for log in itertools.chain(*map(self.state.glob, patterns)):
                 copy = Path(logs) / log.relative_to(LAB_HOME)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(log, copy)
@@ -133,7 +142,11 @@ class Lab:
 
     def node_names(self) -> list[str]:
         """The nodes that have a machine behind them."""
-        return sorted(path.name for path in self.state.iterdir() if re.fullmatch(r"n\d+", path.name))
+        return sorted(path.name for path in self.state.iterdir() if re.fullmatch(rf"n\d+|{GUEST}", path.name))
+
+    def setting(self, name: str) -> str:
+        """The value that one of the lab's variables had when it started."""
+        return dict(line.split("=") for line in (self.state / "settings").read_text().splitlines())[name]
 
     @cached_property
     def api(self) -> Api:

@@ -1,30 +1,73 @@
 """Tampering with the rules that CNI portmap wrote on a node."""
 
+import re
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 from harness.lab import Host
 
 CNI_CONFIG = "/etc/cni/net.d/10-lab.conflist"
 
 
-@dataclass
-class PortmapRules:
-    """A copy of the rules of one hostPort: the jump from CNI-HOSTPORT-DNAT, and the chain that it jumps to."""
+class PortmapRules(ABC):
+    """A copy of the rules of one hostPort, in the back end that the lab's portmap uses."""
 
-    node: Host
-    program: str
-    jump: str
-    chain: list[str]
+    rules: list[str]
 
-    @classmethod
-    def of(cls, node: Host, port: int, program: str = "iptables") -> "PortmapRules":
-        rules = node.run(f"{program}-save", "-t", "nat").stdout.splitlines()
-        [jump] = [rule for rule in rules if rule.startswith("-A CNI-HOSTPORT-DNAT") and f"--dports {port} " in rule]
-        chain = [rule for rule in rules if rule.startswith(f"-A {jump.split()[-1]} ")]
-        return cls(node, program, jump, chain)
+    @staticmethod
+    def of(node: Host, port: int, ipv6: bool = False) -> "PortmapRules":
+        return (_Nftables if node.lab.setting("PORTMAP") == "nftables" else _Iptables)(node, port, ipv6)
+
+    def retarget(self, old: str, new: str) -> None:
+        """Change the pod's address in the copy."""
+        self.rules = [rule.replace(old, new) for rule in self.rules]
+
+    @abstractmethod
+    def remove(self) -> None: ...
+
+    @abstractmethod
+    def restore(self) -> None: ...
+
+    @abstractmethod
+    def leak(self) -> None:
+        """Put back the rules of a pod that is gone, as if its CNI DEL had failed.
+
+        They get another name, or the DEL that follows when the kubelet collects the sandbox would remove them.
+        """
+
+
+class _Nftables(PortmapRules):
+    def __init__(self, node: Host, port: int, ipv6: bool) -> None:
+        self.node, self.port = node, port
+        self.chain = f"{'ip6' if ipv6 else 'ip'} cni_hostport hostports"
+        self.rules = [self._listed()[0]]
+
+    def remove(self) -> None:
+        self.node.run("nft", f"delete rule {self.chain} handle {self._listed()[1]}")
+
+    def restore(self) -> None:
+        self.node.run("nft", f"add rule {self.chain} {self.rules[0]}")
+
+    def leak(self) -> None:
+        rule = re.sub(r'comment "\w+"', f'comment "{secrets.token_hex(32)}"', self.rules[0])
+        self.node.run("nft", f"add rule {self.chain} {rule}")
+
+    def _listed(self) -> tuple[str, str]:
+        listing = self.node.run("nft", "--handle", f"list chain {self.chain}").stdout
+        [(rule, handle)] = re.findall(rf"\t+(.* dport {self.port} .*) # handle (\d+)", listing)
+        return rule, handle
+
+
+class _Iptables(PortmapRules):
+    """The jump from CNI-HOSTPORT-DNAT, and the rules of the chain that it jumps to."""
+
+    def __init__(self, node: Host, port: int, ipv6: bool) -> None:
+        self.node, self.program = node, "ip6tables" if ipv6 else "iptables"
+        saved = node.run(f"{self.program}-save", "-t", "nat").stdout.splitlines()
+        [self.jump] = [it for it in saved if it.startswith("-A CNI-HOSTPORT-DNAT") and f"--dports {port} " in it]
+        self.rules = [rule for rule in saved if rule.startswith(f"-A {self.jump.split()[-1]} ")]
 
     def remove(self) -> None:
         self._apply(self.jump.replace("-A", "-D", 1))
@@ -33,12 +76,8 @@ class PortmapRules:
         self._apply(self.jump)
 
     def leak(self) -> None:
-        """Put back the rules of a pod that is gone, as if its CNI DEL had failed.
-
-        The chain gets another name, or the DEL that follows when the kubelet collects the sandbox would remove it.
-        """
         old, new = self.jump.split()[-1], f"CNI-DN-{secrets.token_hex(11)[:21]}"
-        self._apply(f":{new} - [0:0]", *(rule.replace(old, new) for rule in [*self.chain, self.jump]))
+        self._apply(f":{new} - [0:0]", *(rule.replace(old, new) for rule in [*self.rules, self.jump]))
 
     def _apply(self, *lines: str) -> None:
         self.node.run(f"{self.program}-restore", "--wait", "--noflush", stdin="\n".join(["*nat", *lines, "COMMIT\n"]))

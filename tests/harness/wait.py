@@ -1,15 +1,29 @@
 """Waiting for a condition to come true, or to stay true."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
 POLL_SECONDS = 0.5
+_slowdown = 1.0
+
+
+@contextmanager
+def slower(factor: float) -> Iterator[None]:
+    """Meanwhile, `until` waits that many times as long before it gives up."""
+    global _slowdown
+    _slowdown *= factor
+    try:
+        yield
+    finally:
+        _slowdown /= factor
 
 
 def until(condition: Callable[[], T | None], what: str, within: float = 90) -> T:
     """Poll until `condition` gives something true, and return that. A failed assertion or connection is "not yet"."""
+    within *= _slowdown
     deadline = time.monotonic() + within
     while True:
         try:

@@ -1,4 +1,4 @@
-// answer [-r] NAME tcp/ADDRESS/PORT udp/ADDRESS/PORT ...
+// answer [-r] NAME tcp/ADDRESS/PORT udp/ADDRESS/PORT sctp/ADDRESS/PORT ...
 //
 // Replies NAME to every connection and datagram, so that a test can tell who got its traffic.
 // A port that is taken ends it, as it would any daemon; with -r it waits for the port instead.
@@ -11,19 +11,20 @@
 #include <unistd.h>
 
 static int open_port(const char *spec) {
-  char protocol[4], host[INET6_ADDRSTRLEN];
+  char protocol[5], host[INET6_ADDRSTRLEN];
   unsigned short port;
-  if (sscanf(spec, "%3[a-z]/%45[^/]/%hu", protocol, host, &port) != 3) exit(2);
+  if (sscanf(spec, "%4[a-z]/%45[^/]/%hu", protocol, host, &port) != 3) exit(2);
 
   struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
   struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
-  int is_v4 = inet_pton(AF_INET, host, &v4.sin_addr), is_tcp = strcmp(protocol, "tcp") == 0, on = 1;
+  int is_v4 = inet_pton(AF_INET, host, &v4.sin_addr), is_stream = strcmp(protocol, "udp") != 0, on = 1;
   if (!is_v4 && !inet_pton(AF_INET6, host, &v6.sin6_addr)) exit(2);
 
-  int fd = socket(is_v4 ? AF_INET : AF_INET6, is_tcp ? SOCK_STREAM : SOCK_DGRAM, 0);
-  if (is_tcp) setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  int number = strcmp(protocol, "sctp") == 0 ? IPPROTO_SCTP : 0;
+  int fd = socket(is_v4 ? AF_INET : AF_INET6, is_stream ? SOCK_STREAM : SOCK_DGRAM, number);
+  if (is_stream) setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   int failed = is_v4 ? bind(fd, (struct sockaddr *)&v4, sizeof v4) : bind(fd, (struct sockaddr *)&v6, sizeof v6);
-  if (failed || (is_tcp && listen(fd, 16))) {
+  if (failed || (is_stream && listen(fd, 16))) {
     perror(spec);
     close(fd);
     return -1;
@@ -31,8 +32,8 @@ static int open_port(const char *spec) {
   return fd;
 }
 
-static void reply(int fd, int is_tcp, const char *name) {
-  if (is_tcp) {
+static void reply(int fd, int is_stream, const char *name) {
+  if (is_stream) {
     int connection = accept(fd, NULL, NULL);
     send(connection, name, strlen(name), MSG_NOSIGNAL);
     close(connection);
@@ -64,6 +65,6 @@ int main(int argc, char **argv) {
   }
   while (poll(ports, count, -1) >= 0)
     for (int i = 0; i < count; i++)
-      if (ports[i].revents) reply(ports[i].fd, specs[i][0] == 't', name);
+      if (ports[i].revents) reply(ports[i].fd, specs[i][0] != 'u', name);
   return 1;
 }

@@ -29,7 +29,8 @@ build_workload_image() {
 
 load() {
   local name
-  for name in $(nodes); do on "$name" ctr -n k8s.io images import - <"$1" >/dev/null; done
+  for name in $(nodes); do import_image "$name" "$1"; done
+  if guest_runs; then import_image "$GUEST" "$1"; fi
 }
 
 # load_binary FILE TAG

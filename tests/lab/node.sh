@@ -26,27 +26,10 @@ make_node_network() {
 
 configure_node() {
   local index=$1 name=n$1 dir=$STATE/n$1
-  mkdir -p "$dir"/{etc/{cni/net.d,containerd,kubernetes/manifests},etc-work,lib,log}
+  mkdir -p "$dir"/{etc/{cni/net.d,kubernetes/manifests},etc-work,lib,log}
   identity "$name" "/O=system:nodes/CN=system:node:$name"
-  cat >"$dir/etc/cni/net.d/10-lab.conflist" <<END
-{"cniVersion": "1.0.0", "name": "lab", "plugins": [
-  {"type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true, "ipam": {"type": "host-local",
-   "ranges": [$(families "[{\"subnet\": \"10.78.$index.0/24\"}]" "[{\"subnet\": \"fd78:$index::/64\"}]")],
-   "routes": [$(families '{"dst": "0.0.0.0/0"}' '{"dst": "::/0"}')]}},
-  {"type": "portmap", "capabilities": {"portMappings": true}}]}
-END
-  cat >"$dir/etc/containerd/config.toml" <<END
-version = 2
-[plugins."io.containerd.internal.v1.opt"]
-path = "/var/lib/containerd-opt"
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "localhost/busybox:lab"
-restrict_oom_score_adj = true # lowering the score needs CAP_SYS_RESOURCE
-disable_apparmor = true
-[plugins."io.containerd.grpc.v1.cri".cni]
-bin_dir = "/usr/lib/cni"
-conf_dir = "/etc/cni/net.d"
-END
+  cni_config "$index" >"$dir/etc/cni/net.d/10-lab.conflist"
+  configure_runtime "$name"
   cat >"$dir/etc/kubernetes/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -68,12 +51,11 @@ define_node_parts() {
   local index=$1 name=n$1 gates=()
   # The nftables mode is alpha before 1.31.
   [[ $PROXY_MODE != nftables || $K8S != 1.30.* ]] || gates=(--feature-gates NFTablesProxyMode=true)
-  define_part "$name/containerd" containerd
   define_part "$name/proxy" kube-proxy --kubeconfig "$STATE/proxy.conf" --proxy-mode "$PROXY_MODE" "${gates[@]}" \
     --cluster-cidr "$(families 10.78.0.0/16 fd78::/16)" --conntrack-max-per-core 0 --oom-score-adj 0
   # cAdvisor would otherwise poll the cgroups of every other lab's pods too.
   define_part "$name/kubelet" kubelet --config /etc/kubernetes/kubelet.yaml --kubeconfig "$STATE/$name.conf" \
-    --container-runtime-endpoint unix:///run/containerd/containerd.sock --housekeeping-interval 5m \
+    --container-runtime-endpoint "unix:///run/$RUNTIME/$RUNTIME.sock" --housekeeping-interval 5m \
     --node-ip "$(families "10.77.0.$((10 + index))" "fd77::$((10 + index))")"
 }
 
@@ -114,8 +96,8 @@ start_node() {
     --mount-proc "$LAB_SOURCE/lab" _node_init "$name" >"$dir/init.log" 2>&1 </dev/null &
   await 30 test -f "$dir/booted"
   pgrep -P $! >"$dir/init.pid"
-  start_part "$name/containerd"
-  await 60 on "$name" ctr -n k8s.io images import "$STATE/busybox.tar"
+  start_part "$name/$RUNTIME"
+  await 60 import_image "$name" "$STATE/busybox.tar"
   start_part "$name/kubelet"
   [ "$PROXY_MODE" = none ] || start_part "$name/proxy"
 }
@@ -126,6 +108,7 @@ node_init() {
   hostname "$1"
   mount -t tmpfs tmpfs /run
   mount -t overlay overlay -o "lowerdir=/etc,upperdir=$dir/etc,workdir=$dir/etc-work" /etc
+  [ "$PROGRAMS" != current ] || mount -t overlay overlay -o "lowerdir=$CURRENT_PROGRAMS:/usr" /usr
   mount --bind "$dir/lib" /var/lib
   mount --bind "$dir/log" /var/log
   # The kubelet insists on these machine-wide settings: show it the values, change none.

@@ -9,7 +9,11 @@ K8S=${K8S:-1.34.3}
 IPTABLES=${IPTABLES:-nft}
 PROXY_MODE=${PROXY_MODE:-iptables}
 DUAL_STACK=${DUAL_STACK:-0}
+PROGRAMS=${PROGRAMS:-machine}
+PORTMAP=${PORTMAP:-iptables}
+RUNTIME=${RUNTIME:-containerd}
 NODES=0
+GUEST=vm
 
 die() {
   echo "lab: $*" >&2
@@ -19,6 +23,9 @@ die() {
 [[ $LAB_NAME =~ ^[a-z0-9][a-z0-9-]*$ ]] || die "LAB_NAME may hold only a-z, 0-9 and -"
 [[ $IPTABLES =~ ^(nft|legacy)$ ]] || die "IPTABLES is nft or legacy"
 [[ $PROXY_MODE =~ ^(iptables|nftables|none)$ ]] || die "PROXY_MODE is iptables, nftables or none"
+[[ $PROGRAMS =~ ^(machine|current)$ ]] || die "PROGRAMS is machine or current"
+[[ $RUNTIME =~ ^(containerd|crio)$ ]] || die "RUNTIME is containerd or crio"
+[[ $PORTMAP =~ ^(iptables|nftables)$ ]] || die "PORTMAP is iptables or nftables"
 
 # A lab that is up keeps the settings that it was started with.
 # shellcheck source=/dev/null
@@ -26,7 +33,7 @@ die() {
 
 save_settings() {
   printf '%s\n' "K8S=$K8S" "IPTABLES=$IPTABLES" "PROXY_MODE=$PROXY_MODE" "DUAL_STACK=$DUAL_STACK" \
-    "NODES=$NODES" >"$STATE/settings"
+    "PROGRAMS=$PROGRAMS" "PORTMAP=$PORTMAP" "RUNTIME=$RUNTIME" "NODES=$NODES" >"$STATE/settings"
 }
 
 BIN=$LAB_TOOLS/$K8S/bin
@@ -35,6 +42,9 @@ export PATH=$BIN:$PATH:/usr/sbin:/sbin
 nodes() { seq -f 'n%g' "$NODES"; }
 netns() { echo "lab-$LAB_NAME-$1"; }
 is_dual_stack() { [ "$DUAL_STACK" = 1 ]; }
+
+# put FILE: write standard input to FILE, making its folder.
+put() { install -Dm644 /dev/stdin "$1"; }
 
 # families IPV4 IPV6: the first, or both with a comma between.
 families() { if is_dual_stack; then echo "$1,$2"; else echo "$1"; fi; }
@@ -46,6 +56,7 @@ enter() {
     KUBECONFIG=$STATE/admin.conf KUBECACHEDIR=$STATE/kubectl-cache \
       exec nsenter "--net=/run/netns/$(netns hub)" "${@:2}"
   fi
+  [ "$1" != $GUEST ] || enter_guest "${@:2}"
   [ -f "$STATE/$1/init.pid" ] || die "$LAB_NAME has no node '$1'"
   PATH=/run/bin:$PATH exec nsenter -t "$(<"$STATE/$1/init.pid")" -m -n -p -u -i -- "${@:2}"
 }

@@ -13,16 +13,23 @@ install_tools() {
   mkdir -p "$LAB_TOOLS"
   has_kubernetes || link_kubernetes || install_from_conda || download_kubernetes
   command -v helm >/dev/null || download_helm
+  [ "$PROGRAMS" != current ] || install_current_programs
 }
 
 install_packages() {
+  local package packages=("${DEBIAN_PACKAGES[@]}")
+  # Docker's packages bring these two, and conflict with Debian's.
+  for package in containerd runc; do command -v "$package" >/dev/null || packages+=("$package"); done
+  install_missing "${packages[@]}"
+}
+
+# install_missing PACKAGE...
+install_missing() {
   local package missing=()
-  command -v dpkg-query >/dev/null || die "install these by hand: containerd runc ${DEBIAN_PACKAGES[*]}"
-  for package in "${DEBIAN_PACKAGES[@]}"; do
+  command -v dpkg-query >/dev/null || die "install these by hand: $*"
+  for package; do
     [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
   done
-  # Docker's packages bring these two, and conflict with Debian's.
-  for package in containerd runc; do command -v "$package" >/dev/null || missing+=("$package"); done
   ((${#missing[@]} > 0)) || return 0
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null

@@ -6,6 +6,7 @@ n1 and n2 are shared. A scenario that breaks a whole node borrows a `spare` one,
 import fcntl
 import itertools
 import os
+import re
 import time
 
 import pytest
@@ -71,8 +72,8 @@ def empty(node: Host, shop: Namespace, portdrift: Portdrift) -> None:
     def is_empty() -> bool:
         assert shop.api.items("pods", shop.name, fields=f"spec.nodeName={node.name}") == []
         # A force-deleted pod has left the API before its rules go.
-        rules = node.shell("iptables-save -t nat; ip6tables-save -t nat")
-        assert "-A CNI-HOSTPORT-DNAT" not in rules, rules
+        rules = node.shell("iptables-save -t nat; ip6tables-save -t nat; nft list ruleset")
+        assert not re.search(r"-A CNI-HOSTPORT-DNAT|dport \d+ dnat to \S+ comment", rules), rules
         assert (portdrift.alarms(node=node.name), portdrift.gaps(node.name)) == ([], {})
         return True
 

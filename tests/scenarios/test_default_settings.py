@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.lab import current_programs
 from harness.manifests import host_network_pod, pod, workload
 from harness.portdrift import CONTROLLER_ON_N1, DEFAULT_GRACE, NAMESPACE, Portdrift, apply_remedy, identities, text_of
 from harness.portmap import PortmapRules
@@ -16,7 +17,7 @@ def lab(shared_lab):
         lab.command("restart", "controllers", "--controllers=*,-ttl")
         Portdrift(lab, DEFAULT_GRACE).install(*CONTROLLER_ON_N1)
 
-    return shared_lab("defaults", prepare)
+    return shared_lab("defaults", prepare, **current_programs("nftables"))
 
 
 @pytest.fixture

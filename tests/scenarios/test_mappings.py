@@ -28,7 +28,7 @@ def test_a_leaked_rule_delivers_to_a_stranger(shop, n2, port, portdrift):
     shop.delete_pod("old")
 
     # As if the address had been given out again.
-    rules.chain = [rule.replace(old["status"]["podIP"], stranger["status"]["podIP"]) for rule in rules.chain]
+    rules.retarget(old["status"]["podIP"], stranger["status"]["podIP"])
     rules.leak()
     assert n2.who_answers(port) == "payroll"
 
@@ -43,7 +43,7 @@ def test_a_leaked_rule_delivers_to_a_stranger(shop, n2, port, portdrift):
 
 def test_only_the_ipv6_rule_leaks(lab, shop, n2, port, portdrift):
     shop.start(pod("old", "n2", port))
-    rules = PortmapRules.of(n2, port, "ip6tables")
+    rules = PortmapRules.of(n2, port, ipv6=True)
     shop.delete_pod("old")
 
     rules.leak()
@@ -60,7 +60,7 @@ def test_only_the_ipv6_rule_leaks(lab, shop, n2, port, portdrift):
 
 def test_only_the_ipv6_rule_is_missing(lab, shop, n2, port, portdrift):
     shop.start(pod("web", "n2", port))
-    rules = PortmapRules.of(n2, port, "ip6tables")
+    rules = PortmapRules.of(n2, port, ipv6=True)
 
     rules.remove()
     assert (n2.who_answers(port), lab.hub.network.who_answers(n2.address6, port)) == ("web", None)
@@ -85,16 +85,24 @@ def test_host_ports_on_one_address_are_quiet(lab, shop, n2, port, portdrift):
     portdrift.stays_quiet(port=port)
 
 
-def test_an_earlier_rule_keeps_traffic_from_the_host_port(shop, n2, port, portdrift):
+def test_an_earlier_rule_keeps_traffic_from_the_host_port(lab, shop, n2, port, portdrift):
     shop.start(pod("web", "n2", port))
     exemption = f"PREROUTING -p tcp --dport {port} -j ACCEPT"
+    add, remove = (f"iptables -w -t nat {verb} {exemption}" for verb in ("-I", "-D"))
+    if lab.setting("PORTMAP") == "nftables":
+        # portmap rewrites its other chains whenever a pod starts.
+        chain = "ip cni_hostport hostports"
+        add = f"nft insert rule {chain} tcp dport {port} accept"
+        remove = (
+            f"nft delete rule {chain} handle $(nft -a list chain {chain} | sed -n 's/.* {port} accept # handle//p')"
+        )
 
-    n2.shell(f"iptables -w -t nat -I {exemption}")
+    n2.shell(add)
     assert n2.who_answers(port) is None
 
     finding = portdrift.finds("MissingMapping", port=port)
 
-    n2.shell(f"iptables -w -t nat -D {exemption}")
+    n2.shell(remove)
     assert n2.who_answers(port) == "web"
     portdrift.clears(finding)
 
@@ -107,7 +115,8 @@ def test_a_firewall_reload_flushes_the_nat_table(shop, spare, port, portdrift):
     for app in ports:
         shop.ready_pod(app)
 
-    spare.shell("iptables -w -t nat -F; iptables -w -t nat -X")
+    in_nftables = spare.lab.setting("PORTMAP") == "nftables"
+    spare.shell("nft flush ruleset" if in_nftables else "iptables -w -t nat -F; iptables -w -t nat -X")
     # kube-proxy writes its rules again after a reload, and portmap does not.
     spare.lab.command("restart", f"{spare.name}/proxy")
     assert spare.who_answers(port) is None

@@ -95,6 +95,8 @@ def test_a_rule_is_quiet_while_its_pod_runs_and_a_leak_afterwards(shop, spare, p
 
 @pytest.mark.full
 def test_a_leak_in_iptables_and_the_new_pods_rule_in_nftables_share_a_priority(shop, spare, port, portdrift):
+    if spare.lab.setting("PORTMAP") == "nftables":
+        pytest.skip("the leak is to come from portmap's iptables back end")
     shop.start(pod("old", spare.name, port, host_ip="0.0.0.0"))
     rules = PortmapRules.of(spare, port)
     shop.delete_pod("old")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.lab import running_lab
+from harness.lab import current_programs, running_lab
 from harness.manifests import host_network_pod, pod, service, workload
 from harness.namespace import is_ready
 from harness.portdrift import DEFAULT_GRACE, Portdrift
@@ -13,7 +13,7 @@ LONGER_THAN_GRACE = DEFAULT_GRACE + 15
 
 @pytest.fixture(scope="module")
 def lab():
-    with running_lab("quiet") as lab:
+    with running_lab("quiet", **current_programs("iptables")) as lab:
         Portdrift(lab, DEFAULT_GRACE).install()
         yield lab
 
@@ -21,6 +21,13 @@ def lab():
 @pytest.fixture
 def portdrift(lab):
     return Portdrift(lab, DEFAULT_GRACE)
+
+
+def test_the_nodes_run_the_programs_that_the_lab_was_asked_for(lab, n1, portdrift):
+    runtime = lab.api.read("portreports", "n1")["status"]["runtime"]
+    assert runtime["version"] in lab.api.read("nodes", "n1")["status"]["nodeInfo"]["containerRuntimeVersion"]
+    if lab.setting("PROGRAMS") == "current":
+        assert int(runtime["version"].lstrip("v").split(".")[0]) >= 2
 
 
 def test_a_healthy_cluster(shop, n1, n2, portdrift):

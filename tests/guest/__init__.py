@@ -1,0 +1,1 @@
+"""Scenarios that need a whole machine. They run with `tests/run --guest`."""
