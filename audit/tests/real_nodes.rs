@@ -73,7 +73,8 @@ fn audit(pod: Value, scans: &[Value]) -> AuditResult {
     for scan in scans {
         let status = json!({"format": 1, "observedGeneration": 1, "sources": sources("", json!(null)),
             "links": [{"name": "eth0", "addresses": ["10.0.0.1"]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
-            "paths": {}, "sandboxes": [sandbox("web")]});
+            "paths": {"pods": [{"address": "10.1.0.5", "ports": [port()], "listeners": [{"port": port(), "address": "::"}]}]},
+            "sandboxes": [sandbox("web")]});
         let status = patched(status, scan.clone());
         let report = json!({"kind": "PortReport", "metadata": {"name": "n1", "generation": 1}, "status": status});
         cluster.apply(parse(&report), now);
@@ -104,7 +105,10 @@ fn unread_sockets_hide_only_their_own_protocol_or_port() {
         let after = |scan| kinds(web(host_network, ""), &[fault.clone(), scan]);
         for other in [json!({"protocols": ["SCTP"]}), json!({"ports": [{"number": 81, "protocol": "TCP"}]})] {
             assert_eq!(after(without(other.clone(), json!([nginx()]))), [vec![kind], vec![]]);
-            assert_eq!(after(without(other, json!([]))), [[], []]);
+            assert_eq!(
+                after(without(other, json!([]))),
+                [Vec::from_iter(host_network.then_some(NothingListening)), vec![]]
+            );
         }
         for part in [json!({"protocols": ["TCP"]}), json!({"ports": [port()]}), json!({"later": 1}), json!(null)] {
             assert_eq!(after(without(part, json!([]))), [vec![], vec![kind]]);

@@ -758,6 +758,14 @@ spec:
                   when the agent's release does not read them.
                 nullable: true
                 properties:
+                  addresses:
+                    default: []
+                    description: The addresses at which a port on a wildcard was followed.
+                      Any other port was followed at its own address.
+                    items:
+                      format: ip
+                      type: string
+                    type: array
                   blocked:
                     description: What stops connections to mapped ports and listeners.
                     items:

@@ -102,8 +102,8 @@ fn read_pod(namespace: Namespace, address: IpAddr, ports: &BTreeSet<Port>, last:
     let mut sockets = PodSockets { address, ports, listeners: on_ports, forwards: false, has_mesh: false };
     // The rest only explains why a port has no listener, and would change with the pod's every whim.
     if sockets.ports.iter().any(|port| sockets.listener(*port).is_none()) {
-        sockets.has_mesh =
-            others.iter().any(|it| it.port.protocol == Protocol::Tcp && MESH_PORTS.contains(&it.port.number));
+        let is_proxy = |it: &PodListener| it.address.is_unspecified() && MESH_PORTS.map(Port::tcp).contains(&it.port);
+        sockets.has_mesh = others.iter().any(is_proxy);
         sockets.forwards = forwards(namespace);
         let is_server = |it: &PodListener| it.port.protocol != Protocol::Udp || it.port.number < FIRST_EPHEMERAL_PORT;
         sockets.listeners.extend(others.into_iter().filter(is_server).take(MOST_OTHER_LISTENERS));

@@ -191,7 +191,7 @@ impl Arrangement {
             rules.family,
         );
         let is_mapped = random.u8(..3) > 0;
-        let inner = if is_mapped { number + 10_000 } else { number };
+        let inner = if is_mapped { number + 20_000 } else { number };
         let (target, loopback) =
             (pod.address(family, random.choice([2, 2, 2, 2, 2, 2, 2, 2, 3, 4]).unwrap()), ["127.0.0.1", "::1"]);
         let own = if is_mapped { target } else { ip(if family == Family::IPv4 { "10.9.0.1" } else { "fd09::1" }) };

@@ -1,17 +1,22 @@
 //! Tells a connection's way hop by hop, and stops at the one that is broken.
 
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::{
+    cmp::Reverse,
+    collections::BTreeSet,
+    convert::Infallible,
+    ops::ControlFlow::{self, Break, Continue},
+};
 
 use jiff::Timestamp;
 use portdrift_model::{
-    Block, Cause, Datapath, Extent, Family, Finding, Kind, Mapping, Origin,
+    Block, Cause, Datapath, Extent, Family, Finding, Kind, Mapping, Origin, SourceName, Target,
     trace::{Hop, HopState, HopStep},
 };
 
 use super::{
     Connection,
     path::Path,
-    sockets::{Arrival, arrive, locate},
+    sockets::{Arrival, arrive, is_own},
 };
 use crate::{
     firewall_remedy,
@@ -43,7 +48,7 @@ impl Teller<'_> {
         end
     }
 
-    fn steps(&mut self) -> ControlFlow<End, std::convert::Infallible> {
+    fn steps(&mut self) -> ControlFlow<End, Infallible> {
         self.address()?;
         let (block, is_mapped) = (self.path.block, self.path.mapping.is_some());
         let rule = block.and_then(|block| block.rule.as_ref());
@@ -90,7 +95,7 @@ impl Teller<'_> {
             Some(link) => self.hop(HopStep::Address, HopState::Ok, format!("{address} is on {}", link.name)),
             None if address.is_loopback() => self.hop(HopStep::Address, HopState::Ok, format!("{address} is on lo")),
             None => {
-                let (state, detail) = match self.view.source_read(portdrift_model::SourceName::Links) {
+                let (state, detail) = match self.view.source_read(SourceName::Links) {
                     Ok(()) => (HopState::Broken, format!("no link of {node} has the address {address}")),
                     Err(gap) => (HopState::Unknown, gap.reason),
                 };
@@ -170,7 +175,7 @@ impl Teller<'_> {
         }
         let destination = self.connection.destination();
         let targets = self.path.targets.iter().map(|target| target.address).filter(|target| *target != destination);
-        let targets = some_of(targets.collect::<std::collections::BTreeSet<_>>());
+        let targets = some_of(targets.collect::<BTreeSet<_>>());
         let detail = match (mapping, owner) {
             (Some(mapping), _) if mapping.datapath == Datapath::Cilium => describe_mapping(mapping),
             (Some(mapping), _) if self.path.is_for_service() => format!("{port} is that of {}", self.receiver(mapping)),
@@ -216,8 +221,8 @@ impl Teller<'_> {
         if self.path.block.is_some_and(|block| matches!(block.cause, Cause::NoRoute | Cause::ForwardingOff)) {
             return self.block(HopStep::Route);
         }
-        let links: std::collections::BTreeSet<_> = self.path.targets.iter().filter_map(|it| it.link.as_ref()).collect();
-        let is_local = |it: &portdrift_model::Target| matches!(locate(self.view, it.address.ip()), Some((node, None)) if node == self.view.name());
+        let links: BTreeSet<_> = self.path.targets.iter().filter_map(|it| it.link.as_ref()).collect();
+        let is_local = |it: &Target| is_own(self.view, it.address.ip());
         let (state, detail) = match self.view.paths() {
             _ if !links.is_empty() => (HopState::Ok, format!("forwarded to {}", some_of(links))),
             _ if self.path.targets.iter().all(is_local) => (HopState::Ok, "delivered to the node itself".to_owned()),
@@ -256,7 +261,7 @@ impl Teller<'_> {
         let protocol = self.connection.port.protocol;
         let mut arrivals: Vec<_> =
             targets.into_iter().map(|target| arrive(self.view, target, protocol, self.now)).collect();
-        arrivals.sort_by_key(|arrival| std::cmp::Reverse(arrival.state));
+        arrivals.sort_by_key(|arrival| Reverse(arrival.state));
         let (total, broken) = (arrivals.len(), arrivals.iter().filter(|it| it.state == HopState::Broken).count());
         let receivers = some_of(arrivals.iter().map(|arrival| &arrival.receiver));
         // Each endpoint of a Service gets its share. Of other targets, only one is the real one.

@@ -22,9 +22,13 @@ pub(super) struct Arrival {
     pub remedy: Remedy,
 }
 
+pub(super) fn is_own(view: &NodeView<'_>, address: IpAddr) -> bool {
+    address.is_loopback() || view.scan.addresses().any(|own| own == address)
+}
+
 /// The node and the pod that have `address`.
 pub(super) fn locate<'a>(view: &NodeView<'a>, address: IpAddr) -> Option<(&'a str, Option<&'a Pod>)> {
-    if address.is_loopback() || view.scan.addresses().any(|own| own == address) {
+    if is_own(view, address) {
         return Some((view.name(), None));
     }
     if view.pod_at(address).is_some()
@@ -58,7 +62,7 @@ pub(super) fn arrive(view: &NodeView<'_>, target: SocketAddr, protocol: Protocol
         }
     };
     let (on, view) = (node.map(|_| format!(" (on {name})")).unwrap_or_default(), there.as_ref().unwrap_or(view));
-    if target.ip().is_loopback() || view.scan.addresses().any(|own| own == target.ip()) {
+    if is_own(view, target.ip()) {
         return on_host(view, target.ip(), Port { number: target.port(), protocol });
     }
     let socket = match view.paths() {
