@@ -36,13 +36,16 @@ def test_an_old_container_still_holds_the_port(lab, shop, n2, portdrift):
     portdrift.clears(finding)
 
 
-def test_a_host_process_is_named_with_its_unit(lab, shop, n2, port, portdrift):
+def test_a_host_process_is_named_with_its_unit(lab, shop, n2, port, portdrift, tmp_path):
     """The lab has no systemd, so this makes the cgroup that systemd would."""
     roots = (Path("/sys/fs/cgroup", hierarchy, f"lab-{lab.name}-n2") for hierarchy in ("pids", ""))
     unit = next(root for root in roots if root.exists()) / "system.slice/nginx.service"
     unit.mkdir(parents=True)
-    with n2.serve("nginx", port) as nginx:
-        n2.shell(f"echo {nginx.pid} >{unit}/cgroup.procs")
+    program = tmp_path / "nginx"
+    program.symlink_to(lab.state / "answer")
+    # Like systemd, it joins the cgroup before it listens: the agent reads a socket's owner once.
+    with n2.spawn("sh", "-c", f"echo $$ >{unit}/cgroup.procs; exec {program} nginx tcp/0.0.0.0/{port}") as nginx:
+        until(lambda: n2.who_answers(port), "nginx to listen")
         shop.start(host_network_pod("ingress", "n2", port))
         assert n2.who_answers(port) == "nginx"
 
