@@ -57,6 +57,7 @@ def test_firewalld_with_the_pod_network_trusted_and_a_forwarded_port(lab, shop, 
     shop.start(pod("web", "vm", port))
     forwarded, inner = port + 1000, port + 2000
     with guest.unit("firewalld.service"), guest.serve("nginx", inner):
+        until(lambda: guest.run("firewall-cmd", "--state"), "firewalld to start")
         guest.run("firewall-cmd", "--zone=trusted", "--add-source=10.78.0.0/16")
         guest.run(
             "firewall-cmd", "--add-port=10250/tcp", f"--add-forward-port=port={forwarded}:proto=tcp:toport={inner}"
@@ -93,3 +94,16 @@ def test_apparmors_default_profile_is_a_gap_that_names_the_setting(lab, shop, gu
     finally:
         deploy(lab)
         portdrift.await_full_coverage()
+
+
+def test_a_host_port_beside_kube_proxy_in_ipvs_mode(shop, guest, port, portdrift):
+    shop.start(pod("web", "vm", port))
+    shop.create(service("web", "web", 80, node_port=30081))
+    try:
+        guest.set_proxy_mode("ipvs")
+        until(lambda: ":30081 " in guest.shell("ipvsadm -Ln") and guest.who_answers(30081) == "web", "the NodePort")
+        assert guest.who_answers(port) == "web"
+
+        is_quiet_and_complete(portdrift)
+    finally:
+        guest.set_proxy_mode("iptables")

@@ -117,6 +117,8 @@ node_init() {
     echo "${setting#*=}" >"/run/${setting//[\/=]/_}"
     mount --bind "/run/${setting//[\/=]/_}" "/proc/sys/${setting%=*}"
   done
+  # CRI-O fails on the limits that the kubelet sets for these, if the machine has no hugetlb cgroup.
+  [[ $RUNTIME != crio || ! -d /sys/kernel/mm/hugepages ]] || mount -t tmpfs tmpfs /sys/kernel/mm/hugepages
   mount --make-rshared /
   mkdir /run/bin
   for tool in ip{,6}tables{,-save,-restore}; do ln -s "/usr/sbin/xtables-$IPTABLES-multi" "/run/bin/$tool"; done
