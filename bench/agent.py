@@ -116,6 +116,7 @@ def busy_node(lab: Lab, seconds: int) -> None:
         scan = json.loads(node.run(BINARY, "scan", "-o", "json").stdout)
         owned = [socket for socket in scan["listeners"] if socket.get("process", {}).get("name") == "python3"]
         assert (len(owned), len(scan["mappings"])) == (200, 50), "the scan is incomplete"
+        assert "unread" not in scan["paths"] and scan["paths"]["pods"], "the firewall or the pods were not read"
 
         parts = {command: time_command(node, command) for command in BASELINES}
         baseline, cold = sum(part.cpu_ms for part in parts.values()), time_command(node, f"{BINARY} scan")

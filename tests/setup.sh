@@ -33,6 +33,21 @@ install_test_tools() {
   "$WORK/venv/bin/pip" install --quiet --disable-pip-version-check -r "$REPOSITORY/tests/requirements.txt"
 }
 
+# From here on cargo links statically, so that the binary of the Rust tests can run in the lab too.
+link_statically() {
+  local variable
+  CARGO_BUILD_TARGET=$(rustc --print host-tuple)
+  variable=CARGO_TARGET_${CARGO_BUILD_TARGET//-/_}_RUSTFLAGS
+  export CARGO_BUILD_TARGET "${variable^^}=-C target-feature=+crt-static"
+}
+
+# Sets PORTDRIFT_BIN to that binary. It saves the image's build, which takes a third of a cold run.
+use_debug_binary() {
+  export PORTDRIFT_BIN=$WORK/portdrift-debug
+  cargo test --workspace --locked --no-run --quiet
+  install --strip "$REPOSITORY/target/$CARGO_BUILD_TARGET/debug/portdrift" "$PORTDRIFT_BIN"
+}
+
 buildah() { command buildah --root "$WORK/containers" --runroot "$WORK/containers-run" --storage-driver vfs "$@"; }
 
 # An empty image that becomes a builder once this machine's compilers are mounted into it.
@@ -43,9 +58,6 @@ make_stand_in_builder() {
   mkdir -p "$root/tmp"
   ln -s usr/bin usr/lib usr/lib64 "$root"
   buildah config --env PATH=/rust/bin:/usr/bin --env CARGO_HOME=/cargo --env CARGO_NET_OFFLINE=true "$container"
-  # Full optimisation nearly doubles the time of the build, which CI cannot spare.
-  [ -z "${QUICK_BUILD:-}" ] ||
-    buildah config --env CARGO_PROFILE_RELEASE_OPT_LEVEL=1 --env CARGO_PROFILE_RELEASE_LTO=off "$container"
   buildah commit --quiet --rm "$container" localhost/stand-in-builder >/dev/null
 }
 
@@ -54,6 +66,11 @@ make_stand_in_builder() {
 build_image() {
   local container
   [ -z "${PORTDRIFT_BIN:-}" ] || return 0
+  if [ -n "${QUICK_BUILD:-}" ]; then
+    link_statically
+    use_debug_binary
+    return
+  fi
   export PORTDRIFT_IMAGE=$WORK/portdrift.tar PORTDRIFT_BIN=$WORK/portdrift
   mkdir -p "$WORK/build"
   cargo fetch --locked --manifest-path "$REPOSITORY/Cargo.toml"

@@ -1,6 +1,7 @@
 """The chart on its default settings, on one real node with 30 pods."""
 
 import json
+import statistics
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from harness.manifests import pod
 from harness.namespace import Namespace
 from harness.portdrift import DEFAULT_GRACE, SCAN_INTERVAL, Portdrift
 from harness.portmap import PortmapRules
+from harness.trace import assert_delivered, trace
 from harness.wait import throughout
 
 NODES = 5000
@@ -44,6 +46,15 @@ def _writes_after(lab: Lab, action: Callable[[], object]) -> int:
     return len(versions) - 1
 
 
+def _trace_times(lab: Lab) -> str:
+    times = []
+    for _ in range(7):
+        began = time.monotonic()
+        assert_delivered(trace(lab.hub, f"n1:{FIRST_PORT}"))
+        times.append(time.monotonic() - began)
+    return f"median {statistics.median(times):.2f} s, slowest {max(times):.2f} s of {len(times)}"
+
+
 def measure() -> None:
     print(f"One real node, grace period {DEFAULT_GRACE} s", flush=True)
     with running_lab("bench", nodes=1) as lab:
@@ -64,6 +75,8 @@ def measure() -> None:
         starting = _writes_after(lab, lambda: shop.create(pod("visitor", "n1")))
         stopping = _writes_after(lab, lambda: lab.api.delete("pods", "visitor", shop.name))
         print(f"  writes when a pod without ports starts: {starting}; when it stops: {stopping}", flush=True)
+
+        print(f"  `portdrift trace` of a hostPort: {_trace_times(lab)}", flush=True)
 
         shadowed = _delays(portdrift, "ListenerShadowed", lambda port: n1.serve("nginx", port))
         print(f"  from a shadowed listener to /drift: {shadowed}", flush=True)

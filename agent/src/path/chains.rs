@@ -76,26 +76,40 @@ impl<'a> ChainWalker<'a> {
         bases.map(|(table, base)| (base.priority, Stage::Chain(table, base))).collect()
     }
 
-    /// No dump shows the order of chains with one priority. It matters only if one of them changes the packet.
     fn run_in_order(&mut self, mut stages: Vec<(i32, Stage)>, hook: ChainHook, mut ways: Vec<Way>) -> Walked<Vec<Way>> {
         stages.sort_by_key(|(priority, _)| *priority);
         for tied in stages.chunk_by(|a, b| a.0 == b.0) {
             for way in std::mem::take(&mut ways) {
-                let before = (self.changes, self.outcomes.forks.len(), self.outcomes.ends.len());
-                let passed = self.run_stages(tied.iter(), hook, way.clone())?;
-                if tied.len() == 1 || self.changes == before.0 {
-                    ways.extend(passed);
-                    continue;
-                }
-                self.outcomes.forks.truncate(before.1);
-                self.outcomes.ends.truncate(before.2);
-                let depends_on = format!("the order of chains with the priority {}", tied[0].0);
-                let [one, other] = self.fork(Doubt::NotModelled, depends_on, None, &way)?;
-                ways.extend(self.run_stages(tied.iter().rev(), hook, one)?);
-                ways.extend(self.run_stages(tied.iter(), hook, other)?);
+                ways.extend(self.run_tied(tied, hook, way)?);
             }
         }
         Ok(ways)
+    }
+
+    /// No dump shows the order of chains with one priority. It can matter only if one of them changes the packet.
+    fn run_tied(&mut self, tied: &[(i32, Stage)], hook: ChainHook, mut way: Way) -> Walked<Vec<Way>> {
+        let (changes, start) = (self.changes, self.outcomes.checkpoint());
+        let first = self.run_stages(tied.iter(), hook, way.clone())?;
+        if tied.len() == 1 || self.changes == changes {
+            return Ok(first);
+        }
+        let mut distinct = vec![(tied.to_vec(), self.outcomes.roll_back(start, first))];
+        for order in orders(tied).skip(1) {
+            let passed = self.run_stages(order.iter(), hook, way.clone())?;
+            let result = self.outcomes.roll_back(start, passed);
+            if distinct.iter().all(|(_, known)| *known != result) {
+                distinct.push((order, result));
+            }
+        }
+        let mut passed = Vec::new();
+        for (order, _) in &distinct[1..] {
+            let depends_on = format!("the order of chains with the priority {}", tied[0].0);
+            let [this, others] = self.fork(Doubt::NotModelled, depends_on, None, &way)?;
+            passed.extend(self.run_stages(order.iter(), hook, this)?);
+            way = others;
+        }
+        passed.extend(self.run_stages(tied.iter(), hook, way)?);
+        Ok(passed)
     }
 
     fn run_stages<'s>(
@@ -210,7 +224,7 @@ impl<'a> ChainWalker<'a> {
     /// Takes both sides of a match. If passing it changes nothing, there is no fork.
     fn act_in_doubt(&mut self, here: RuleRef, way: Way, answer: Answer, depth: usize) -> Walked<Vec<(Way, Exit)>> {
         let Answer::Either { doubt, depends_on, passing, failing } = answer else { return Ok(Vec::new()) };
-        let (forks, ends) = (self.outcomes.forks.len(), self.outcomes.ends.len());
+        let (forks, ends) = self.outcomes.checkpoint();
         // Chance only picks an endpoint. What stops that one is the rule to show.
         let [mut passes, mut fails] =
             self.fork(doubt, depends_on, (doubt != Doubt::Chance).then(|| here.clone()), &way)?;
@@ -276,4 +290,11 @@ impl<'a> ChainWalker<'a> {
         self.budget = left.unwrap_or(0);
         left.map(drop).ok_or(OverBudget)
     }
+}
+
+/// Each rotation and its reverse, which for up to three stages is every order.
+fn orders<T: Clone>(stages: &[T]) -> impl Iterator<Item = Vec<T>> {
+    let rotations = (0..stages.len()).map(|by| [&stages[by..], &stages[..by]].concat());
+    let reversed = rotations.clone().filter(|_| stages.len() > 2).map(|order| order.into_iter().rev().collect());
+    rotations.chain(reversed)
 }

@@ -11,8 +11,10 @@ use crate::{
     nat::rule::{Doubt, Field, Match, Rule, Span},
 };
 
-/// The ports that clients connect from.
-const CLIENT_PORTS: Span = (1024, 65535);
+/// The ports that clients usually connect from.
+const CLIENT_PORTS: Span = (32_768, 60_999);
+/// A rule for so few of them is about a server that listens there.
+const FEW_PORTS: u128 = 256;
 const CLIENT_ADDRESS: &str = "the client's address";
 
 pub enum Answer {
@@ -83,13 +85,10 @@ impl Matcher<'_> {
                 Value::Known(known) => Test::Is(spans.iter().any(|span| holds(*span, known)) != *negated),
                 Value::ClientAddress if names_only_pods && self.is_outside(packet) => Test::Is(*negated),
                 Value::ClientAddress => self.split(packet, clients, spans.iter().copied(), *negated),
-                Value::ClientPort if spans.iter().all(|span| span.1 < CLIENT_PORTS.0) => Test::Is(*negated),
-                Value::ClientPort
-                    if spans.iter().any(|it| holds(*it, CLIENT_PORTS.0) && holds(*it, CLIENT_PORTS.1)) =>
-                {
-                    Test::Is(!negated)
-                }
-                Value::ClientPort => Test::Unknown(Doubt::Client, "the client's port".into()),
+                Value::ClientPort => match holds_client_ports(spans) {
+                    Some(holds) => Test::Is(holds != *negated),
+                    None => Test::Unknown(Doubt::Client, "the client's port".into()),
+                },
                 Value::Missing => Test::Is(false),
                 Value::Unknown(what) => unknown(what),
             },
@@ -127,7 +126,11 @@ impl Matcher<'_> {
             return Test::Is(negated);
         }
         let mut fitting = elements.iter().filter(|element| {
-            let fits = |(value, span): (&Value, &Span)| !matches!(value, Value::Known(known) if !holds(*span, *known));
+            let fits = |(value, span): (&Value, &Span)| match value {
+                Value::Known(known) => holds(*span, *known),
+                Value::ClientPort => false,
+                _ => true,
+            };
             element.protocol.is_none_or(|number| number == protocol_number(packet.protocol))
                 && values.iter().zip(&element.parts).all(fits)
         });
@@ -143,4 +146,13 @@ impl Matcher<'_> {
 
 fn holds((first, last): Span, value: u128) -> bool {
     (first..=last).contains(&value)
+}
+
+/// Whether `spans` hold the port of every usual client or of none. `None` if they hold some.
+fn holds_client_ports(spans: &[Span]) -> Option<bool> {
+    let overlap = |&(first, last): &Span| (last.min(CLIENT_PORTS.1) + 1).saturating_sub(first.max(CLIENT_PORTS.0));
+    match spans.iter().map(overlap).sum() {
+        ..=FEW_PORTS => Some(false),
+        held => (held >= overlap(&CLIENT_PORTS)).then_some(true),
+    }
 }

@@ -64,6 +64,17 @@ impl Outcomes {
         [true, false].map(|side| Some((self.forks.len() - 1, side)))
     }
 
+    /// How many forks and ends there are.
+    pub fn checkpoint(&self) -> (usize, usize) {
+        (self.forks.len(), self.ends.len())
+    }
+
+    /// Forgets a trial run, and gives its result: the packets that `passed`, and whether any way ended.
+    pub fn roll_back(&mut self, (forks, ends): (usize, usize), passed: Vec<Way>) -> (Vec<Packet>, bool) {
+        self.forks.truncate(forks);
+        (passed.into_iter().map(|way| way.packet).collect(), self.ends.drain(ends..).len() > 0)
+    }
+
     /// From the last fork of `way` back to its first.
     fn branches(&self, way: &Way) -> impl Iterator<Item = Branch> + use<'_> {
         std::iter::successors(way.branch, |(fork, _)| self.forks[*fork].parent)

@@ -16,7 +16,7 @@ use super::{
     ipsets::{IpSets, Part},
     matching::Matcher,
     network::{LinkId, Network},
-    outcomes::{Outcomes, Way},
+    outcomes::{Ending, Outcomes, Way},
     packet::{Packet, RuleRef},
     routes::Routes,
 };
@@ -88,7 +88,11 @@ impl<'a> Tracer<'a> {
             Err(Failure::OverBudget) => return Ok(unknown("the firewall's chains have too many paths to follow")),
             Err(Failure::Routes(error)) => return Err(error),
         }
-        let packets = || outcomes.ends.iter().map(|(way, _)| &way.packet);
+        // A way that is stopped before NAT has no target yet, so such ways count only if none arrives.
+        let has_arrived = |ending: &Ending| matches!(ending, Ending::Arrived);
+        let any_arrives = outcomes.ends.iter().any(|(_, ending)| has_arrived(ending));
+        let ends = || outcomes.ends.iter().filter(|(_, ending)| has_arrived(ending) == any_arrives);
+        let packets = || ends().map(|(way, _)| &way.packet);
         let link = |packet: &Packet| packet.server_link.map(|link| network.links.name(link.index));
         let mut describer = Describer { tables: self.tables, links: network.links, ipsets: &mut self.ipsets };
         let is_sampled = |at: &RuleRef| self.tables[at.table].sampled.contains(&at.chain);

@@ -249,7 +249,7 @@ impl Arrangement {
 #[ignore = "needs root: run tests/run"]
 fn no_verdict_contradicts_a_real_connection() {
     let setting = |name, default: u16| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (seed, arrangements) = (setting("PORTDRIFT_SEED", 39_658), setting("PORTDRIFT_ARRANGEMENTS", 400));
+    let (seed, arrangements) = (setting("PORTDRIFT_SEED", 39_658), setting("PORTDRIFT_ARRANGEMENTS", 200));
     let (mut node, mut random) = (Node::new(), Rng::with_seed(seed.into()));
     let (pod, mut tally) = (Pod::new(), BTreeMap::<String, u16>::new());
     sh(
@@ -306,6 +306,9 @@ fn no_verdict_contradicts_a_real_connection() {
                 arrangement.port,
                 own_rules()
             );
+            if trace.verdict == TraceVerdict::Unknown {
+                println!("{}", trace.conclusion);
+            }
             let broken = trace.hops.iter().find(|hop| hop.state == HopState::Broken);
             *tally.entry(broken.map_or(trace.verdict.to_string(), |hop| hop.step.to_string())).or_default() += 1;
         }

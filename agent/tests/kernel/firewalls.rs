@@ -134,6 +134,8 @@ fn only_a_rule_whose_outcomes_differ_leaves_a_doubt() {
     let pods = format!("{}/24", serving.pod.address(Family::IPv4, 0));
     for (rules, extent) in [
         ("-A INPUT -m conntrack --ctstate INVALID -j DROP", None),
+        ("-A OUTPUT -p tcp -m multiport --dports 8001,30000:32767,40000 -j DROP", None),
+        ("-A OUTPUT -p tcp --dport 1024:65535 -j DROP", Some(Extent::Everyone)),
         ("-A INPUT -m length --length 9 -j ACCEPT", None),
         ("-A INPUT -m length --length 9 -j log-it\n-A log-it -j MARK --or-mark 0", None),
         ("-A INPUT -m length --length 9 -j REJECT\n-A INPUT -j DROP", Some(Extent::Everyone)),
