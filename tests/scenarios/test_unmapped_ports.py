@@ -8,11 +8,17 @@ from deploy.accounts import kubeconfig_of
 from harness.manifests import IMAGE, pod, workload
 from harness.portdrift import apply_remedy, cli, cli_json
 from harness.portmap import CNI_CONFIG, PortmapRules
+from harness.trace import assert_delivered, broken_hop, trace
 from harness.wait import until
 
 
 def answers(node, port, app):
     return (node.who_answers(port) or "").startswith(app)
+
+
+def trace_names_nat(node, subject, finding):
+    hop = broken_hop(trace(node.lab.hub, subject))
+    assert (hop["step"], hop["detail"]) == ("nat", finding["summary"])
 
 
 def test_the_kubelet_maps_no_host_port_of_a_sidecar(shop, n2, port, portdrift):
@@ -25,6 +31,7 @@ def test_the_kubelet_maps_no_host_port_of_a_sidecar(shop, n2, port, portdrift):
 
     finding = portdrift.finds("MissingMapping", port=port)
     assert "the sidecar proxy declares it" in finding["summary"]
+    trace_names_nat(n2, f"n2:{port}", finding)
 
     apply_remedy(n2, finding)
     until(lambda: answers(n2, port, "web"), "the sidecar to get its traffic")
@@ -37,6 +44,7 @@ def test_a_host_ip_is_another_nodes(shop, n1, n2, port, portdrift):
 
     finding = portdrift.finds("MissingMapping", port=port)
     assert finding["summary"].endswith(f"its hostIP {n1.address} is not an address of n2")
+    trace_names_nat(n2, f"n2:{port}", finding)
 
     apply_remedy(n2, finding)
     until(lambda: answers(n2, port, "web"), "the new pod to get its traffic")
@@ -45,12 +53,14 @@ def test_a_host_ip_is_another_nodes(shop, n1, n2, port, portdrift):
 
 def test_only_the_ipv6_rule_is_gone(lab, shop, n2, port, portdrift):
     shop.start(workload("DaemonSet", pod("web", "n2", port)))
-    PortmapRules.of(n2, port, "ip6tables").remove()
+    PortmapRules.of(n2, port, ipv6=True).remove()
     assert answers(n2, port, "web")
     assert lab.hub.network.who_answers(n2.address6, port) is None
 
     finding = portdrift.finds("MissingMapping", port=port)
     assert f"gets no IPv6 traffic on {port}/TCP" in finding["summary"]
+    trace_names_nat(n2, f"[{n2.address6}]:{port}", finding)
+    assert_delivered(trace(lab.hub, f"n2:{port}"))
 
     apply_remedy(n2, finding)
     until(lambda: lab.hub.network.who_answers(n2.address6, port), "the new pod to get IPv6 traffic")
@@ -83,6 +93,7 @@ def test_portmap_fails_the_sandbox(shop, spare, mark_chain, port, portdrift):
     assert spare.who_answers(port) is None
     assert finding["summary"].endswith("portmap is set to use the chain LAB-MARK-MASQ, which does not exist")
     assert "externalSetMarkChain" in finding["remedy"]
+    trace_names_nat(spare, f"{spare.name}:{port}", finding)
 
     mark_chain(None)
     until(lambda: spare.who_answers(port) == "web", "the kubelet's next attempt")

@@ -30,6 +30,7 @@ pub fn decode(name: &[u8], revision: u8, data: &[u8], family: Family) -> Option<
         (b"pkttype", _) => Match::Ordinary("-m pkttype", (data.u32_at(0)? == 0) != (data.u32_at(4)? != 0)),
         (b"rpfilter", _) => Match::Ordinary("-m rpfilter", data.u8_at(0)? & 8 == 0),
         (b"physdev", _) if data.u8_at(65)? & !data.u8_at(64)? & 0x16 != 0 => Match::Ordinary("-m physdev", false),
+        (b"socket", 1..) if data.u8_at(0)? & 1 != 0 => Match::Ordinary("-m socket --transparent", false),
         (b"rt", _) => Match::Ordinary("-m rt", false),
         (b"policy", _) => Match::Ordinary("-m policy", data.u16_at(304)? & 4 != 0),
         (b"statistic", _) if data.u32_at(0)? == 0 && data.u32_at(4)? >= 1 << 31 => {

@@ -7,15 +7,16 @@ mod blocks;
 mod chains;
 mod clients;
 mod handshake;
-pub mod ipsets;
+mod ipsets;
 mod matching;
 mod namespaces;
 mod network;
 mod outcomes;
 mod packet;
 mod pods;
+mod policy_rules;
 mod quote;
-pub mod routes;
+mod routes;
 mod tracer;
 
 use std::{

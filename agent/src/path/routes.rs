@@ -10,8 +10,8 @@ use ipnet::IpNet;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::{
     AddressFamily,
-    route::{RouteAddress, RouteAttribute, RouteMessage, RouteType},
-    rule::{RuleAction, RuleAttribute, RuleFlags, RuleMessage},
+    route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteType},
+    rule::RuleMessage,
 };
 use nix::{
     errno::Errno,
@@ -20,6 +20,7 @@ use nix::{
 };
 use portdrift_model::{Family, Protocol};
 
+use super::policy_rules::{PolicyRule, decode_rule, prefix_text};
 use crate::{
     bytes::{self, protocol_number},
     links::encode,
@@ -47,21 +48,16 @@ pub enum Route {
     Refused(Errno),
 }
 
-/// A rule of `ip rule`.
-pub struct PolicyRule {
-    pub family: Family,
-    pub from: Option<IpNet>,
-    to: Option<IpNet>,
-    mark: Option<(u32, u32)>,
-    ports: Option<(u16, u16)>,
-    is_inverted: bool,
-    priority: u32,
-    /// Its word, if it refuses packets.
-    refusal: Option<&'static str>,
-}
-
 /// A route or setting that stops a packet: as its tool prints it, and the command that undoes it.
 pub type Obstacle = (String, Vec<String>);
+
+struct RefusingRoute {
+    net: IpNet,
+    word: &'static str,
+    table: u32,
+    /// A daemon keeps it, as Calico does for its block of addresses. The fault is then a route that is missing.
+    is_of_daemon: bool,
+}
 
 /// The answers so far. Routes have no generation, so each round of walks starts with none.
 pub struct Routes {
@@ -69,8 +65,8 @@ pub struct Routes {
     pub rules: Vec<PolicyRule>,
     answers: HashMap<Lookup, Route>,
     settings: HashMap<String, bool>,
-    /// The routes that refuse packets, with their word and table. They are read when the first packet is refused.
-    refusing: Option<Vec<(IpNet, &'static str, u32)>>,
+    /// The routes that refuse packets. They are read when the first packet is refused.
+    refusing: Option<Vec<RefusingRoute>>,
 }
 
 impl Routes {
@@ -133,7 +129,11 @@ impl Routes {
         let (address, word) = (lookup.destination.ip(), refusal_word(errno));
         let ip = if address.is_ipv4() { "ip" } else { "ip -6" };
         let undo = |rest: &str| format!("{ip} {rest}").split(' ').map(str::to_owned).collect();
-        if let Some(rule) = self.rules.iter().find(|rule| rule.refuses(lookup)) {
+        if let Some(rule) = self
+            .rules
+            .iter()
+            .find(|rule| rule.refuses(lookup.from.map(|(source, _)| source), lookup.destination, lookup.mark))
+        {
             return Ok((
                 format!("{ip} rule: {}: {}", rule.priority, rule.text()),
                 undo(&format!("rule del pref {} {}", rule.priority, rule.text())),
@@ -142,51 +142,22 @@ impl Routes {
         if self.refusing.is_none() {
             self.refusing = Some(netlink::consistently(refusing_routes)?);
         }
-        let covering =
-            self.refusing.iter().flatten().filter(|(net, kind, _)| net.contains(&address) && Some(*kind) == word);
-        Ok(match covering.max_by_key(|(net, ..)| net.prefix_len()) {
-            Some((net, kind, table)) => {
+        let covering = self.refusing.iter().flatten().filter(|it| it.net.contains(&address) && Some(it.word) == word);
+        Ok(match covering.max_by_key(|it| it.net.prefix_len()) {
+            Some(RefusingRoute { net, word: kind, table, is_of_daemon }) => {
                 let place = if *table == u32::from(RT_TABLE_MAIN) { String::new() } else { format!(" table {table}") };
                 let route = format!(
                     "{kind} {}{place}",
                     if net.prefix_len() == 0 { "default".into() } else { prefix_text(net) }
                 );
-                (format!("{ip} route: {route}"), undo(&format!("route del {route}")))
+                (
+                    format!("{ip} route: {route}"),
+                    if *is_of_daemon { Vec::new() } else { undo(&format!("route del {route}")) },
+                )
             }
             None => (format!("{ip} route get {address}: {}", errno.desc()), Vec::new()),
         })
     }
-}
-
-impl PolicyRule {
-    fn refuses(&self, lookup: Lookup) -> bool {
-        let selects = self.from.is_none_or(|net| lookup.from.is_some_and(|(source, _)| net.contains(&source)))
-            && self.to.is_none_or(|net| net.contains(&lookup.destination.ip()))
-            && self.mark.is_none_or(|(mark, mask)| (lookup.mark ^ mark) & mask == 0)
-            && self.ports.is_none_or(|(first, last)| (first..=last).contains(&lookup.destination.port()));
-        self.refusal.is_some() && self.family == Family::of(lookup.destination.ip()) && selects != self.is_inverted
-    }
-
-    fn text(&self) -> String {
-        let mark = |(mark, mask)| {
-            format!("fwmark {mark:#x}") + &if mask == u32::MAX { String::new() } else { format!("/{mask:#x}") }
-        };
-        let ports =
-            |(first, last)| if first == last { format!("dport {first}") } else { format!("dport {first}-{last}") };
-        let words = [
-            self.is_inverted.then(|| "not".to_owned()),
-            Some(format!("from {}", self.from.as_ref().map_or_else(|| "all".into(), prefix_text))),
-            self.to.map(|net| format!("to {}", prefix_text(&net))),
-            self.mark.map(mark),
-            self.ports.map(ports),
-            self.refusal.map(str::to_owned),
-        ];
-        words.into_iter().flatten().collect::<Vec<_>>().join(" ")
-    }
-}
-
-fn prefix_text(net: &IpNet) -> String {
-    if net.prefix_len() == net.max_prefix_len() { net.addr().to_string() } else { net.to_string() }
 }
 
 fn refusal_word(errno: Errno) -> Option<&'static str> {
@@ -229,38 +200,7 @@ pub fn decode_route(message: &[u8]) -> Option<Route> {
     })
 }
 
-pub fn decode_rule(message: &[u8]) -> Option<PolicyRule> {
-    let RuleMessage { header, attributes, .. } = RuleMessage::parse(message).ok()?;
-    let mut rule = PolicyRule {
-        family: bytes::family_of(header.family.into())?,
-        from: None,
-        to: None,
-        mark: None,
-        ports: None,
-        is_inverted: header.flags.contains(RuleFlags::Invert),
-        priority: 0,
-        refusal: match header.action {
-            RuleAction::Blackhole => Some("blackhole"),
-            RuleAction::Prohibit => Some("prohibit"),
-            RuleAction::Unreachable => Some("unreachable"),
-            _ => None,
-        },
-    };
-    for attribute in attributes {
-        match attribute {
-            RuleAttribute::Source(address) => rule.from = IpNet::new(address, header.src_len).ok(),
-            RuleAttribute::Destination(address) => rule.to = IpNet::new(address, header.dst_len).ok(),
-            RuleAttribute::FwMark(mark) => rule.mark.get_or_insert((0, u32::MAX)).0 = mark,
-            RuleAttribute::FwMask(mask) => rule.mark.get_or_insert((0, u32::MAX)).1 = mask,
-            RuleAttribute::DestinationPortRange(range) => rule.ports = Some((range.start, range.end)),
-            RuleAttribute::Priority(priority) => rule.priority = priority,
-            _ => {}
-        }
-    }
-    Some(rule)
-}
-
-fn refusing_routes() -> io::Result<Vec<(IpNet, &'static str, u32)>> {
+fn refusing_routes() -> io::Result<Vec<RefusingRoute>> {
     let decode = |message: &[u8]| {
         let Route::Refused(errno) = decode_route(message)? else { return None };
         let RouteMessage { header, attributes, .. } = RouteMessage::parse(message).ok()?;
@@ -274,7 +214,9 @@ fn refusing_routes() -> io::Result<Vec<(IpNet, &'static str, u32)>> {
                 _ => {}
             }
         }
-        Some((IpNet::new(address, header.destination_prefix_length).ok()?, refusal_word(errno)?, table))
+        let net = IpNet::new(address, header.destination_prefix_length).ok()?;
+        let is_of_daemon = !matches!(header.protocol, RouteProtocol::Boot | RouteProtocol::Static);
+        Some(RefusingRoute { net, word: refusal_word(errno)?, table, is_of_daemon })
     };
     let mut routes = Vec::new();
     Netlink::open(SockProtocol::NetlinkRoute)?.dump(RTM_GETROUTE, &encode(&RouteMessage::default()), |message| {

@@ -125,6 +125,9 @@ fn routes_and_settings_are_named_and_undone() {
         assert_eq!((serving.block(HOST_PORT).unwrap().text, serving.block(DAEMON)), (text, None));
         serving.undo(HOST_PORT);
     }
+    sh(&format!("ip route add blackhole {pod} proto bird"));
+    let of_calico = serving.block(HOST_PORT).unwrap();
+    assert_eq!((of_calico.cause, of_calico.undo.len()), (Cause::NoRoute, 0));
 }
 
 #[test]

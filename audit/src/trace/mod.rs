@@ -12,7 +12,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use portdrift_cluster::Cluster;
+use portdrift_cluster::{Cluster, Query};
 use portdrift_model::{
     API_VERSION, Protocol, printable,
     trace::{Hop, HopState, HopStep, Trace, TraceGroup, TraceVerdict},
@@ -20,7 +20,13 @@ use portdrift_model::{
 
 pub use self::question::{Connection, TraceError, TraceSubject};
 use self::{hops::Teller, path::Path};
-use crate::{coverage::read_node, node_view::NodeView, scope::last_known, words::count};
+use crate::{
+    coverage::read_node,
+    node_view::NodeView,
+    probe::Probes,
+    scope::{Scope, audit, last_known},
+    words::count,
+};
 
 /// What came of asking the nodes' agents.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +43,12 @@ pub fn endpoint_nodes(cluster: &Cluster, connection: &Connection, id: &str, now:
     let targets = Path::of(&view, connection, Some(id)).targets;
     let nodes = targets.iter().filter_map(|target| sockets::locate(&view, target.address.ip()));
     nodes.map(|(node, _)| node.to_owned()).filter(|node| *node != connection.node).collect()
+}
+
+/// What only a read on demand tells of the node's pods, and the cache of a command lacks.
+pub fn wanted_reads(cluster: &Cluster, connection: &Connection, now: Timestamp) -> Vec<Query> {
+    let wanted = audit(cluster, &Probes::new(), &Scope::Node(connection.node.clone()), now).coverage.wanted;
+    wanted.into_iter().map(|(query, _)| query).collect()
 }
 
 fn view<'a>(cluster: &'a Cluster, connection: &Connection, now: Timestamp) -> Result<NodeView<'a>, String> {

@@ -4,7 +4,10 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use portdrift_audit::trace::{self, Answers, Connection, TraceSubject};
+use portdrift_audit::{
+    engine::Action,
+    trace::{self, Answers, Connection, TraceSubject},
+};
 use portdrift_cluster::Cluster;
 use portdrift_model::trace::{Trace, TraceVerdict};
 
@@ -31,6 +34,12 @@ pub async fn run(global: &Global, args: args::Trace) -> Result<TraceVerdict> {
         } else {
             Answers::default()
         };
+        if let [connection] = &connections[..] {
+            let wanted = trace::wanted_reads(&*live.cluster.read().await, connection, Timestamp::now());
+            for query in wanted {
+                live.perform(Action::Reread(query)).await;
+            }
+        }
         answer(&*live.cluster.read().await, subject, &connections, &answers, Timestamp::now())?
     } else {
         on_this_machine(args).await?
