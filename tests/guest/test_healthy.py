@@ -59,9 +59,7 @@ def test_firewalld_with_the_pod_network_trusted_and_a_forwarded_port(lab, shop, 
     with guest.unit("firewalld.service"), guest.serve("nginx", inner):
         until(lambda: guest.run("firewall-cmd", "--state"), "firewalld to start")
         guest.run("firewall-cmd", "--zone=trusted", "--add-source=10.78.0.0/16")
-        guest.run(
-            "firewall-cmd", "--add-port=10250/tcp", f"--add-forward-port=port={forwarded}:proto=tcp:toport={inner}"
-        )
+        guest.run("firewall-cmd", f"--add-forward-port=port={forwarded}:proto=tcp:toport={inner}")
         assert (guest.who_answers(port), guest.who_answers(forwarded), guest.who_answers(inner)) == (
             "web",
             "nginx",

@@ -64,7 +64,7 @@ pub fn picks_an_endpoint(table: &Table, chain: &str) -> bool {
 pub fn chooses_zone_by_source(table: &Table, step: &Step) -> bool {
     let tests_link = |test: &Match| matches!(test, Match::In { field: Field::InLink, .. });
     let chain = if table.name == "firewalld" { step.chain.trim_start_matches("nat_") } else { &step.chain };
-    starts_with_any(chain, &["PREROUTING_ZONES", "PREROUTING_POLICIES"])
+    starts_with_any(chain, &["PREROUTING_ZONES", "PREROUTING_POLICIES", "PREROUTING_dispatch"])
         && matches!(step.rule.action, Action::Jump(_) | Action::Goto(_) | Action::Return)
         && !step.rule.matches.iter().any(tests_link)
 }

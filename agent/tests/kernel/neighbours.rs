@@ -44,6 +44,16 @@ fn a_zone_for_some_clients_hides_only_the_ports_that_it_forwards_itself() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn newer_firewalld_chooses_zones_in_dispatch_chains() {
+    let mut node = Node::new();
+    nft(include_str!("rules/firewalld-dispatch.nft"));
+    let scan = node.scan();
+    assert!(scan.knows_mappings(Port::tcp(8443)), "{:?}", scan.undecoded);
+    assert_eq!(scan.mappings.iter().map(|mapping| mapping.port).collect::<Vec<_>>(), [Port::tcp(8443)]);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn the_same_programs_leave_no_gap_in_iptables() {
     let rules = "-A PREROUTING -j OVN-KUBE-ETP
         -A PREROUTING -m addrtype --dst-type LOCAL -j NETAVARK-HOSTPORT-DNAT
