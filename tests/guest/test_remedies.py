@@ -35,7 +35,7 @@ def user(guest):
     """Gives the words that run a command under the own systemd of a user who is not root."""
     with guest.undoing("systemctl stop user@1500"):
         guest.shell("echo 'u dev 1500 - /tmp' | systemd-sysusers -; systemctl start user@1500")
-        yield ("systemd-run", "--user", "--machine=dev@", "--quiet")
+        yield ("runuser", "-u", "dev", "--", "env", "XDG_RUNTIME_DIR=/run/user/1500", "systemd-run", "--user")
 
 
 def test_a_unit_that_restarts_its_process(guest, port, repairs):

@@ -185,7 +185,8 @@ fn stop_unit(process: &Process) -> Option<Repair> {
     if !is_valid || is_essential(unit) || LAUNCHERS.contains(&template) {
         return None;
     }
-    let systemctl = process.user_id.map_or_else(|| "systemctl".to_owned(), |id| format!("systemctl --user -M {id}@"));
+    let systemctl =
+        as_its_user(process, if process.user_id.is_some() { &["systemctl", "--user"] } else { &["systemctl"] });
     let word = command([unit]);
     let stop = format!("{systemctl} stop {word} $({systemctl} show --value -p TriggeredBy {word})");
     Some(Repair::new(
@@ -194,8 +195,8 @@ fn stop_unit(process: &Process) -> Option<Repair> {
     ))
 }
 
-/// A rootless container is known only to its user's engine.
+/// A user's units and containers are known only to that user. `systemctl -M` would need a session bus.
 fn as_its_user(process: &Process, words: &[&str]) -> String {
-    let prefix = process.user_id.map(|id| format!("systemd-run --user -M {id}@ --quiet --pipe --wait "));
+    let prefix = process.user_id.map(|id| format!("runuser -u $(id -nu {id}) -- env XDG_RUNTIME_DIR=/run/user/{id} "));
     prefix.unwrap_or_default() + &command(words)
 }

@@ -29,6 +29,7 @@ fn resolver(port: u16, address: &str) -> Value {
     listener("systemd-resolve", port).with(json!({"address": address, "process": {"unit": "systemd-resolved.service"}}))
 }
 
+const AS_USER: &str = "runuser -u $(id -nu 1000) -- env XDG_RUNTIME_DIR=/run/user/1000";
 const DOCKER_STOP: &str = "docker stop $(docker ps -q --filter publish=80/tcp)";
 
 #[test]
@@ -37,7 +38,7 @@ fn a_unit_is_stopped_whatever_its_process_is_called() {
     assert_eq!(against(json!({"name": "java", "unit": "billing.service"}), json!([])), [stop]);
     assert_eq!(
         against(json!({"unit": "billing.service", "userId": 1000}), json!([])),
-        [stop.replace("systemctl", "systemctl --user -M 1000@")]
+        [stop.replace("systemctl", &format!("{AS_USER} systemctl --user"))]
     );
 }
 
@@ -92,7 +93,7 @@ fn a_container_is_stopped_through_its_engine() {
     assert_eq!(against(container("conmon", "podman"), json!([])), ["podman stop c0"]);
     assert_eq!(
         against(container("nginx", "podman").with(json!({"userId": 1000})), json!([])),
-        ["systemd-run --user -M 1000@ --quiet --pipe --wait podman stop c0"]
+        [format!("{AS_USER} podman stop c0")]
     );
     for proxy in ["conmon", "pasta.avx2", "rootlessport"] {
         assert_eq!(against(json!({"name": proxy}), json!([])), ["podman ps"], "{proxy}");
