@@ -62,7 +62,9 @@ pub fn names_only_pods(table: &Table, chain: &str) -> bool {
 pub fn is_for_cluster_ip(table: &Table, chain: &str, rule: &Rule) -> bool {
     let target = rule.target_chain().unwrap_or_default();
     match table.name.as_str() {
-        KUBE_PROXY_TABLE => target.starts_with("service-") && is_service_chain(table, target),
+        KUBE_PROXY_TABLE => {
+            target.starts_with("service-") && is_service_chain(table, target) && !is_service_chain(table, chain)
+        }
         _ if rule.matches.iter().any(|test| matches!(test, Match::IpSet { .. })) => {
             starts_with_any(chain, &["KUBE-", "ANTREA-"])
         }

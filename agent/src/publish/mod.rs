@@ -22,6 +22,8 @@ use crate::{Error, ScanOptions, Scanner, scanner::ScanPlan, throttle::Freshness}
 const HEARTBEAT: Duration = Duration::from_secs(300);
 /// However fast requests come, rounds are this far apart.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+/// A watch brings the agent's own writes back sooner than this, unless its connection is dead, as after a NAT flush.
+const ECHO_TIME: Duration = Duration::from_secs(4);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// The alive file is written at least this often, whatever the interval.
 const ALIVE_INTERVAL: Duration = Duration::from_secs(30);
@@ -54,6 +56,10 @@ pub async fn run(client: kube::Client, settings: Settings) -> Result<(), Error> 
         mark_alive(result.is_ok())?;
         match result {
             Ok(()) => {
+                if publisher.unechoed_write.take_if(|at| at.elapsed() > ECHO_TIME).is_some() {
+                    tracing::info!("the watch on the report has missed a write; opening a new one");
+                    changes = publisher.store.changes();
+                }
                 if std::mem::take(&mut failures) > 0 {
                     tracing::info!("the report is published again");
                 }
@@ -97,6 +103,8 @@ struct Publisher {
     answer: Answer,
     trace: LastTrace,
     written: Option<Written>,
+    /// When the report was written, until the watch has shown any sign of life.
+    unechoed_write: Option<Instant>,
     sources: Vec<Source>,
 }
 
@@ -116,6 +124,7 @@ impl Publisher {
             answer: Answer::default(),
             trace: LastTrace::default(),
             written: None,
+            unechoed_write: None,
             sources: Vec::new(),
         }
     }
@@ -152,7 +161,11 @@ impl Publisher {
             return Ok(());
         }
         let status = status::status(scan, &requested, request.1, Timestamp::now());
-        let stored = self.store.write(&stored, &status).await?;
+        let before = stored;
+        let stored = self.store.write(&before, &status).await?;
+        if stored.metadata.resource_version != before.metadata.resource_version {
+            self.unechoed_write.get_or_insert_with(Instant::now);
+        }
         tracing::debug!(
             generation = request.1,
             listeners = status.listener_count,
@@ -170,7 +183,9 @@ impl Publisher {
     async fn wait(&mut self, changes: &mut BoxStream<'_, Option<String>>, next_round: Instant) {
         let earliest = Instant::now() + SHORTEST_PAUSE;
         while let Some(known) = self.stored.as_ref().filter(|stored| Some(stored.request_id()) == self.answered) {
-            match timeout_at(next_round, changes.next()).await {
+            let change = timeout_at(next_round, changes.next()).await;
+            self.unechoed_write.take_if(|_| change.is_ok());
+            match change {
                 Ok(Some(version)) if version == known.metadata.resource_version => {}
                 // The watch may lag behind this agent's own writes, so it only prompts a fresh read. Anything but
                 // a request is left to the next round, so that two agents on one node cannot race each other.
