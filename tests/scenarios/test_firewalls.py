@@ -131,7 +131,10 @@ def test_a_rule_stops_a_node_port_on_one_node(lab, shop, n1, n2, node_port, port
 def test_a_rule_takes_traffic_that_only_passes_through(lab, shop, spare, port, portdrift):
     """containernetworking/plugins#1209: the rules are those of portmap 1.6 to 1.8, rebuilt."""
     victim = pod("dns", spare.name)
-    victim["spec"]["containers"][0] |= {"command": ["answer", "dns", f"tcp/::/{port}"], "ports": [{"containerPort": port}]}
+    victim["spec"]["containers"][0] |= {
+        "command": ["answer", "dns", f"tcp/::/{port}"],
+        "ports": [{"containerPort": port}],
+    }
     address = shop.start(victim)["status"]["podIP"]
     taker = shop.start(pod("web", spare.name, port))["status"]["podIP"]
     sandboxes = cli_json(spare, "scan")["sandboxes"]

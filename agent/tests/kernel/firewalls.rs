@@ -169,10 +169,8 @@ fn a_meter_and_a_huge_block_list_stop_only_some() {
     let mut serving = Serving::new("nft");
     let banned: Vec<_> =
         (0..60_000u32).map(|at| std::net::Ipv4Addr::from_bits(0x2000_0000 + 2 * at).to_string()).collect();
-    nft(&format!(
-        "add table inet t\nadd chain inet t c {{ type filter hook input priority 0; }}
-        add set inet t flood {{ type ipv4_addr; flags dynamic; }}\nadd set inet t banned {{ type ipv4_addr; }}\n"
-    ));
+    nft("add table inet t\nadd chain inet t c { type filter hook input priority 0; }
+        add set inet t flood { type ipv4_addr; flags dynamic; }\nadd set inet t banned { type ipv4_addr; }\n");
     banned.chunks(5000).for_each(|part| nft(&format!("add element inet t banned {{ {} }}\n", part.join(","))));
     for rule in ["update @flood { ip saddr limit rate over 10/second } drop", "ip saddr @banned drop"] {
         nft(&format!("flush chain inet t c\nadd rule inet t c {rule}\n"));
