@@ -88,7 +88,9 @@ fn ufw(rule: &RulePlace, ports: &[Opening]) -> Vec<String> {
 fn firewalld(rule: &RulePlace, ports: &[Opening]) -> BTreeSet<String> {
     let in_zone =
         rule.chain.trim_start_matches("filter_").strip_prefix("IN_").filter(|zone| !zone.starts_with("policy_"));
-    let zone = in_zone.map(|zone| format!("--zone={}", zone.trim_end_matches("_deny").trim_end_matches("_post")));
+    let zone = in_zone.map(|zone| {
+        format!("--zone={}", zone.trim_end_matches("_deny").trim_end_matches("_post").trim_end_matches("_to_HOST"))
+    });
     let add = |(protocol, number): (String, Option<u16>)| Some(format!("--add-port={}/{protocol}", number?));
     let line = |more: Option<&str>, add: &str| {
         command(["firewall-cmd"].into_iter().chain(more).chain(zone.as_deref()).chain([add]))

@@ -35,7 +35,7 @@ def test_firewalld_refuses_ports_that_it_did_not_forward_and_the_kubelets(shop, 
         guest.shell(strict)
         with guest.unit("firewalld"):
             kubelet = portdrift.finds("PortBlocked", port=10250)
-            assert kubelet["severity"] == "critical" and "firewall-cmd --add-port=10250/tcp" in kubelet["remedy"]
+            assert kubelet["severity"] == "critical" and "'--zone=public' '--add-port=10250/tcp'" in kubelet["remedy"]
             apply_remedy(guest, kubelet)
             guest.lab.kubectl("-n", shop.name, "logs", "web")
             portdrift.clears(kubelet)

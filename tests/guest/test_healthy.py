@@ -56,7 +56,9 @@ def test_a_containers_published_port_beside_a_host_port(lab, shop, guest, port, 
 def test_firewalld_with_the_pod_network_trusted_and_a_forwarded_port(lab, shop, guest, port, portdrift):
     shop.start(pod("web", "vm", port))
     forwarded, inner = port + 1000, port + 2000
-    with guest.unit("firewalld.service"), guest.serve("nginx", inner):
+    zone = "/etc/firewalld/zones/public.xml"
+    guest.write(zone, '<zone><service name="ssh"/><port port="10250" protocol="tcp"/><forward/></zone>')
+    with guest.undoing(f"rm {zone}"), guest.unit("firewalld.service"), guest.serve("nginx", inner):
         until(lambda: guest.run("firewall-cmd", "--state"), "firewalld to start")
         guest.run("firewall-cmd", "--zone=trusted", "--add-source=10.78.0.0/16")
         guest.run("firewall-cmd", f"--add-forward-port=port={forwarded}:proto=tcp:toport={inner}")

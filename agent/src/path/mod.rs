@@ -22,7 +22,7 @@ mod tracer;
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     time::Instant,
 };
 
@@ -48,10 +48,13 @@ use crate::{
 /// By the pod's address, the ports that mappings lead to.
 type PodPorts = BTreeMap<IpAddr, BTreeSet<Port>>;
 
+/// Each mapping's port, and whether its pod is ready. portmap writes its rule before the sandbox is.
+type Mapped = Vec<(Port, bool)>;
+
 /// Remembers the last walks, which are repeated as often as their cost allows.
 #[derive(Default)]
 pub struct PathReader {
-    last: Option<(Vec<Port>, Paths, PodPorts)>,
+    last: Option<(Mapped, Paths, PodPorts)>,
     throttle: Throttle,
     pods: Pods,
 }
@@ -66,7 +69,8 @@ impl PathReader {
         freshness: Freshness,
         request: Option<&TraceRequest>,
     ) -> Paths {
-        let mapped: Vec<_> = scan.mappings.iter().map(|mapping| mapping.port).collect();
+        let is_pod = |target: SocketAddr| scan.sandboxes.iter().any(|it| it.addresses.contains(&target.ip()));
+        let mapped: Mapped = scan.mappings.iter().map(|it| (it.port, it.target.is_some_and(is_pod))).collect();
         let last = self.last.take().filter(|(ports, ..)| *ports == mapped && !self.throttle.is_due(freshness));
         let (_, mut paths, wanted) = match last {
             Some(last) => last,

@@ -101,6 +101,10 @@ fn the_remedy_is_in_the_words_of_the_rules_owner() {
         ["iptables-nft -t filter -I DOCKER-USER -m conntrack --ctstate DNAT -j ACCEPT"]
     );
     assert_eq!(owned("firewalld", json!({"chain": "filter_FORWARD_dnat"}))[1], "firewall-cmd --reload");
+    for chain in ["filter_IN_public", "filter_IN_public_to_HOST"] {
+        let input = json!({"chain": chain, "forwarded": false, "afterNat": false});
+        assert_eq!(owned("firewalld", input)[0], "firewall-cmd '--zone=public' '--add-port=8001/tcp'");
+    }
     let native = json!({"datapath": "nftables", "family": "inet", "chain": "a; reboot"});
     assert_eq!(owned("administrator", native), ["nft insert rule inet filter 'a; reboot' ct status dnat accept"]);
     assert_eq!(commands(&behind(json!({"undo": ["iptables-nft", "-D", "$(x)"]}))), ["iptables-nft -D '$(x)'"]);
