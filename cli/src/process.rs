@@ -1,6 +1,6 @@
 //! Settings of the whole process, which must be made before it has a second thread.
 
-#![allow(unsafe_code, reason = "the environment and glibc's name service have no safe interface")]
+#![allow(unsafe_code, reason = "the environment and glibc's settings have no safe interface")]
 
 use crate::connect::proxy;
 
@@ -13,6 +13,14 @@ pub unsafe fn prepare() {
             // SAFETY: no other thread can be reading the environment.
             unsafe { std::env::set_var(name, proxy::tidy_exceptions(&list)) };
         }
+    }
+
+    // glibc would raise the first with each large buffer, and keep a heap for each thread. The controller's cache then
+    // lies between holes, which cost 13 MiB at 5,000 nodes.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (setting, value) in [(nix::libc::M_MMAP_THRESHOLD, 128 * 1024), (nix::libc::M_ARENA_MAX, 1)] {
+        // SAFETY: no other thread can be allocating.
+        unsafe { nix::libc::mallopt(setting, value) };
     }
 
     // Static glibc would load the modules that the host's nsswitch.conf names. They are built for the host's glibc,

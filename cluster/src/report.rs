@@ -81,12 +81,9 @@ fn parse_scan(status: Option<&str>, format: u64, unrecognised: &mut Vec<Unrecogn
         Err(error) if is_unknown_value(&error) => parse_known_entries(text, unrecognised),
         parsed => parsed,
     };
-    let mut scan: Scan = parsed.map_err(|error| format!("the report is malformed ({error}): restart its agent"))?;
-    // Thousands of these are held for as long as the controller runs.
-    scan.sandboxes.shrink_to_fit();
-    scan.listeners.shrink_to_fit();
-    scan.mappings.shrink_to_fit();
-    Ok(scan)
+    let scan: Scan = parsed.map_err(|error| format!("the report is malformed ({error}): restart its agent"))?;
+    // Thousands of these are held for as long as the controller runs, and a copy has no spare room in any list.
+    Ok(scan.clone())
 }
 
 fn is_unknown_value(error: &serde_json::Error) -> bool {

@@ -1,7 +1,7 @@
 """The real ufw, firewalld and Docker, and kube-proxy's IPVS mode, on a packet's way."""
 
 from harness.manifests import pod, service
-from harness.portdrift import apply_remedy, cli_json
+from harness.portdrift import apply_remedy
 from harness.trace import assert_delivered, broken_hop, trace
 from harness.wait import until
 
@@ -54,7 +54,7 @@ def test_under_ipvs_a_host_port_in_another_table_takes_a_cluster_ip(shop, guest,
             until(lambda: guest.who_answers_inside(cluster_ip, port) == "dns", "the Service to work")
             portdrift.stays_quiet(port=port)
 
-            sandboxes = cli_json(guest, "scan")["sandboxes"]
+            sandboxes = guest.lab.api.read("portreports", "vm")["status"]["sandboxes"]
             sandbox = next(each["id"] for each in sandboxes if taker in each.get("addresses", []))
             hooks = [
                 f"chain {hook} {{ type nat hook {hook} priority -100; fib daddr type local jump hostports; }}"
