@@ -22,7 +22,8 @@ pub fn cluster_gaps(cluster: &Cluster) -> impl Iterator<Item = Gap> {
         "no cluster is configured, so pods, Services, node annotations and the scheduler were not seen: \
          pass --kubeconfig or set KUBECONFIG",
     );
-    let reasons = cluster.unread.values().map(|unread| unread.reason()).chain(no_api);
+    let reasons =
+        cluster.unread.iter().filter(|(kind, _)| !kind.is_optional()).map(|(_, unread)| unread.reason()).chain(no_api);
     reasons.map(|reason| gap(None, "api", reason)).chain(outage_gap(cluster))
 }
 

@@ -2,9 +2,14 @@
 //!
 //! Everything here is a pure function of a cluster's cache and a time. There is no client and no clock.
 
+pub mod baseline;
 pub mod engine;
+pub mod gate;
+pub mod history;
+pub mod ports;
 pub mod probe;
 pub mod trace;
+pub mod why;
 pub mod words;
 
 mod agent_health;
@@ -20,14 +25,12 @@ mod node_gaps;
 mod node_view;
 mod output;
 mod pod_socket;
-mod ports;
 mod reach;
 mod remedy;
 mod result;
 mod rules;
 mod scope;
 mod waiting;
-mod why;
 
 pub use coverage::cluster_gaps;
 pub use drift::DriftQuery;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use crate::{
+    baseline::Baseline,
     candidate::{Candidate, Confirmation},
     coverage::{note_gaps, read_node},
     ignore::{IGNORE_ANNOTATION, misspelt_kinds},
@@ -42,12 +43,18 @@ pub(crate) fn node_queries(node: &str) -> [Query; 2] {
 }
 
 /// Runs every rule that concerns `scope`. In one that no longer exists, everything is absent.
-pub(crate) fn audit(cluster: &Cluster, probes: &Probes, scope: &Scope, now: Timestamp) -> RuleOutput {
+pub(crate) fn audit(
+    cluster: &Cluster,
+    probes: &Probes,
+    baseline: Option<&Baseline>,
+    scope: &Scope,
+    now: Timestamp,
+) -> RuleOutput {
     let mut out = RuleOutput::default();
     match scope {
         Scope::Node(name) => {
             if let Some(node) = cluster.nodes.get(name) {
-                audit_node(cluster, node, &read_node(cluster, node, now), now, &mut out);
+                audit_node(cluster, node, &read_node(cluster, node, now), baseline, now, &mut out);
             }
         }
         Scope::Workload(workload) => audit_workload(&Waiting::of(cluster, probes, workload, now), &mut out),
@@ -64,7 +71,7 @@ pub(crate) fn audit(cluster: &Cluster, probes: &Probes, scope: &Scope, now: Time
 /// What the last report of a node shows, though its agent may be gone.
 pub(crate) fn last_known(cluster: &Cluster, node: &Node, now: Timestamp) -> Vec<Candidate> {
     let mut out = RuleOutput::default();
-    audit_node(cluster, node, &NodeView::of_last_report(cluster, node, now), now, &mut out);
+    audit_node(cluster, node, &NodeView::of_last_report(cluster, node, now), None, now, &mut out);
     out.candidates
 }
 
@@ -72,7 +79,14 @@ fn rules() -> impl Iterator<Item = (Kind, &'static Rule)> {
     Kind::VARIANTS.iter().flat_map(|&kind| rules_of(kind).iter().map(move |rule| (kind, rule)))
 }
 
-fn audit_node(cluster: &Cluster, node: &Node, view: &Result<NodeView<'_>, Gap>, now: Timestamp, out: &mut RuleOutput) {
+fn audit_node(
+    cluster: &Cluster,
+    node: &Node,
+    view: &Result<NodeView<'_>, Gap>,
+    baseline: Option<&Baseline>,
+    now: Timestamp,
+    out: &mut RuleOutput,
+) {
     note_gaps(cluster, node, view, now, out);
     for pod in cluster.pods.on(&node.name) {
         for word in pod.annotation(IGNORE_ANNOTATION).into_iter().flat_map(misspelt_kinds) {
@@ -85,7 +99,11 @@ fn audit_node(cluster: &Cluster, node: &Node, view: &Result<NodeView<'_>, Gap>, 
         out.for_kind(kind, |out| match (rule, view) {
             (Rule::Node(check), _) => check(cluster, node, now, out),
             (Rule::Scan(check), Ok(view)) => check(view, out),
-            (Rule::Scan(_), Err(gap)) => out.unknown(Subjects::Scanned { pods: pods() }, gap.clone()),
+            (Rule::Baseline(_), _) if baseline.is_none() => {}
+            (Rule::Baseline(check), Ok(view)) => baseline.into_iter().for_each(|it| check(view, it, out)),
+            (Rule::Scan(_) | Rule::Baseline(_), Err(gap)) => {
+                out.unknown(Subjects::Scanned { pods: pods() }, gap.clone())
+            }
             (Rule::Workload(_), _) => {}
         });
     }

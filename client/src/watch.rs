@@ -37,13 +37,19 @@ pub async fn follow(api: Api, kind: ObjectKind, cluster: SharedCluster, synced: 
         .with_max_delay(Duration::from_secs(8))
         .with_jitter()
         .without_max_times();
-    let mut follower = Follower { kind, cluster, synced: Some(synced), relist: None, is_stale: false };
+    let mut follower =
+        Follower { kind, cluster, synced: Some(synced), relist: None, is_listed: false, is_stale: false };
     let (mut events, mut backoff, mut last_failure) = (open(&api, kind), pauses.build(), None::<Instant>);
     loop {
         let (error, must_relist) = follower.until_failure(&mut events).await;
         let is_first = last_failure.replace(Instant::now()).is_none_or(|at| at.elapsed() > CALM_TIME);
         if is_first {
             backoff = pauses.build();
+        }
+        // A release whose rights were granted by hand keeps working without the kinds that a later one reads.
+        let is_essential = matches!(kind, ObjectKind::Node | ObjectKind::Pod | ObjectKind::PortReport);
+        if follower.synced.is_some() && !is_essential && matches!(error, Error::Forbidden { .. }) {
+            follower.synced.take().map(|synced| synced.send(()));
         }
         // An API server lets watches expire as a matter of course.
         if !is_first || error.code() != Some(410) {
@@ -63,6 +69,9 @@ fn open(api: &Api, kind: ObjectKind) -> Events {
         ObjectKind::Node => watch::<{ ObjectKind::Node as usize }>(api),
         ObjectKind::Namespace => watch::<{ ObjectKind::Namespace as usize }>(api),
         ObjectKind::Service => watch::<{ ObjectKind::Service as usize }>(api),
+        ObjectKind::EndpointSlice => watch::<{ ObjectKind::EndpointSlice as usize }>(api),
+        ObjectKind::PersistentVolume => watch::<{ ObjectKind::PersistentVolume as usize }>(api),
+        ObjectKind::PersistentVolumeClaim => watch::<{ ObjectKind::PersistentVolumeClaim as usize }>(api),
         ObjectKind::Deployment => watch::<{ ObjectKind::Deployment as usize }>(api),
         ObjectKind::DaemonSet => watch::<{ ObjectKind::DaemonSet as usize }>(api),
         ObjectKind::PortReport => watch::<{ ObjectKind::PortReport as usize }>(api),
@@ -89,6 +98,7 @@ struct Follower {
     cluster: SharedCluster,
     synced: Option<oneshot::Sender<()>>,
     relist: Option<Listing>,
+    is_listed: bool,
     is_stale: bool,
 }
 
@@ -100,7 +110,7 @@ impl Follower {
             match timeout(limit, events.next()).await {
                 Ok(Some(Ok(event))) => self.apply(event).await,
                 Ok(Some(Err(error))) => return self.explain(error),
-                Err(_) if self.relist.is_none() => self.set_stale(None).await,
+                Err(_) if self.relist.is_none() && self.is_listed => self.set_stale(None).await,
                 Ok(None) | Err(_) => {
                     return (Error::TimedOut { action: Collection::of(self.kind).action("list"), waited: limit }, true);
                 }
@@ -118,6 +128,7 @@ impl Follower {
             Event::InitDone => {
                 self.relist.take().into_iter().for_each(|relist| relist.finish(&mut cluster, None, now));
                 self.synced.take().map(|synced| synced.send(()));
+                self.is_listed = true;
                 return tracing::debug!(kind = %self.kind, "listed");
             }
             Event::Apply(object) => cluster.apply(object, now),
@@ -130,7 +141,8 @@ impl Follower {
 
     async fn set_stale(&mut self, reason: Option<String>) {
         self.is_stale = reason.is_some();
-        self.cluster.write().await.set_unread(self.kind, reason.map(Unread::Stale));
+        let unread = reason.map(if self.is_listed { Unread::Stale } else { Unread::Missing });
+        self.cluster.write().await.set_unread(self.kind, unread);
     }
 
     /// By itself the watcher lists again only after a 410 inside a watch. It would skip an event that it cannot

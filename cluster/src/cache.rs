@@ -6,7 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{PodRef, Scan};
 
 use crate::{
-    EventSubject, Node, Pod, Report, Rollout, SandboxAttempt, SandboxAttempts, Service, Version, WorkloadName,
+    Claim, Endpoints, EventSubject, Node, Pod, Report, Rollout, SandboxAttempt, SandboxAttempts, Service, Version,
+    Volume, WorkloadName,
     object::{Labels, ObjectKind},
     pods::{DELETION_MEMORY, Pods},
 };
@@ -45,6 +46,10 @@ pub struct Cluster {
     pub services: BTreeMap<String, Service>,
     /// All others, without their selectors.
     pub internal_services: BTreeMap<String, Service>,
+    pub endpoints: Endpoints,
+    pub volumes: HashMap<String, Volume>,
+    /// By `namespace/name`.
+    pub claims: HashMap<String, Claim>,
     pub rollouts: HashMap<WorkloadName, Rollout>,
     /// The pod that each DaemonSet of agents would make.
     pub agents: BTreeMap<WorkloadName, Pod>,

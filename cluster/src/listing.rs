@@ -12,8 +12,7 @@ use portdrift_model::PodRef;
 
 use crate::{
     Cluster, EventSubject, Pod,
-    object::{Object, ObjectKind},
-    update::key,
+    object::{Object, ObjectKind, key},
 };
 
 /// Some objects of the API server.

@@ -35,6 +35,14 @@ impl Refusal {
     }
 }
 
+/// The kubelet's reason why a container, or the whole pod, does not run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stall {
+    pub container: Option<String>,
+    pub reason: String,
+    pub message: String,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
     pub name: Box<str>,
@@ -55,6 +63,8 @@ pub struct Pod {
     pub is_failing: bool,
     /// A container has been restarted.
     pub has_restarted: bool,
+    /// Its kubelet has written its status.
+    pub is_acknowledged: bool,
     /// When it was created, first refused or bound, whichever is latest.
     pub since: Timestamp,
     /// When a terminating pod must be gone.
@@ -71,6 +81,7 @@ struct PodExtras {
     refusal: Option<Refusal>,
     containers: Vec<String>,
     crash_loops: Box<[CrashLoop]>,
+    stalls: Box<[Stall]>,
 }
 
 impl Pod {
@@ -84,7 +95,11 @@ impl Pod {
         let scheduled = condition("PodScheduled");
         let decided = scheduled.and_then(|condition| condition.last_transition_time).unwrap_or(created).max(created);
         let statuses = status.container_statuses.iter().chain(&status.init_container_statuses);
+        let waiting = statuses.clone().filter_map(|it| Some((&it.name, it.state.as_ref()?.waiting.as_ref()?)));
+        let stalls = waiting.map(|(name, it)| (Some(name.clone()), it.reason.clone(), it.message.clone()));
+        let stalls = stalls.chain(status.reason.clone().map(|reason| (None, reason, String::new())));
         let extras = PodExtras {
+            stalls: stalls.map(|(container, reason, message)| Stall { container, reason, message }).collect(),
             annotations: std::mem::take(&mut metadata.annotations),
             nominated: status.nominated_node_name.clone().filter(|node| !node.is_empty() && spec.node_name.is_empty()),
             refusal: scheduled
@@ -127,6 +142,7 @@ impl Pod {
             ready_changed: condition("Ready").and_then(|ready| ready.last_transition_time).unwrap_or_default(),
             is_failing: status.container_statuses.iter().any(ContainerStatus::is_failing),
             has_restarted: status.container_statuses.iter().any(|container| container.restart_count > 0),
+            is_acknowledged: status.start_time.is_some() || !status.container_statuses.is_empty(),
             since: decided,
             deadline: metadata.deletion_timestamp,
             addresses: addresses.into(),
@@ -200,6 +216,10 @@ impl Pod {
     pub fn crash_loops(&self, now: Timestamp) -> impl Iterator<Item = &CrashLoop> {
         let all = self.extras.iter().flat_map(|extras| &extras.crash_loops);
         all.filter(move |crash| crash.over_at.is_none_or(|over_at| now < over_at))
+    }
+
+    pub fn stalls(&self) -> &[Stall] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.stalls)
     }
 
     pub fn declares(&self, port: Port) -> bool {

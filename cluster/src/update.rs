@@ -3,16 +3,12 @@
 use jiff::Timestamp;
 
 use crate::{
-    Cluster, Node, Pod, Report, Rollout, Service, Template, WorkloadName,
+    Claim, Cluster, Node, Pod, Report, Rollout, Service, Template, Volume, WorkloadName,
     cache::Stamp,
-    object::{Object, ObjectKind, WorkloadObject},
+    object::{Object, ObjectKind, WorkloadObject, key},
 };
 
 const REMEMBERED_NODES: usize = 8;
-
-pub(crate) fn key(namespace: &str, name: &str) -> String {
-    format!("{namespace}/{name}")
-}
 
 impl Cluster {
     /// Adds an object or replaces its earlier self, unless a newer copy or a later deletion is known.
@@ -65,6 +61,14 @@ impl Cluster {
             }
             Object::Deployment(workload) | Object::DaemonSet(workload) => self.insert_workload(kind, *workload),
             Object::Service(service) => self.insert_service(key, Service::of(*service)),
+            Object::EndpointSlice(slice) => {
+                let services = self.endpoints.insert(*slice);
+                self.date_services(services, now);
+            }
+            Object::PersistentVolume(volume) => {
+                _ = self.volumes.insert(volume.metadata.name.clone(), Volume::of(*volume))
+            }
+            Object::PersistentVolumeClaim(claim) => _ = self.claims.insert(key, Claim::of(*claim)),
             Object::PortReport(report) => self.insert_report(report.metadata.name.clone(), Report::of(*report, now)),
         }
     }
@@ -78,6 +82,14 @@ impl Cluster {
             service.selector = Default::default();
             self.services.remove(&key);
             self.internal_services.insert(key, service);
+        }
+    }
+
+    fn date_services(&mut self, keys: impl IntoIterator<Item = Box<str>>, now: Timestamp) {
+        for key in keys {
+            if let Some(service) = self.services.get_mut(&*key).or_else(|| self.internal_services.get_mut(&*key)) {
+                service.changed = now;
+            }
         }
     }
 
@@ -97,6 +109,12 @@ impl Cluster {
             }
             ObjectKind::Namespace => _ = self.namespaces.remove(name),
             ObjectKind::Service => _ = (self.services.remove(key), self.internal_services.remove(key)),
+            ObjectKind::EndpointSlice => {
+                let service = self.endpoints.remove(key);
+                self.date_services(service, now);
+            }
+            ObjectKind::PersistentVolume => _ = self.volumes.remove(name),
+            ObjectKind::PersistentVolumeClaim => _ = self.claims.remove(key),
             ObjectKind::Deployment | ObjectKind::DaemonSet => {
                 let workload = WorkloadName::new(&kind.to_string(), namespace, name);
                 self.rollouts.remove(&workload);

@@ -67,6 +67,14 @@ pub enum Kind {
     NothingListening,
     /// A hostPort rule takes traffic that is for a Service's address, or only passes through.
     TrafficCaptured,
+    /// A node's Service rules differ from the Services and endpoints in the API.
+    ProxyStale,
+    /// A live kubelet has not acted on the API.
+    KubeletStale,
+    /// A static pod holds a host port and has no mirror pod, so the scheduler thinks the port free.
+    MirrorPodMissing,
+    /// A port is exposed that the baseline does not list.
+    UnexpectedListener,
 }
 
 /// How bad it is. `info` never alerts and never changes an exit status.

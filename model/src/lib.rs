@@ -4,6 +4,7 @@
 //! the documents in [`drift`], [`ports`], [`trace`] and [`why`].
 
 pub mod drift;
+pub mod history;
 pub mod ports;
 pub mod trace;
 pub mod why;

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use portdrift_cluster::WorkloadName;
 
-use crate::{IgnoreRules, scope::Scope};
+use crate::{IgnoreRules, baseline::Baseline, scope::Scope};
 
 /// Who drives the engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +49,8 @@ pub struct Settings {
     pub focus: Focus,
     /// Accepted drift.
     pub ignore: IgnoreRules,
+    /// The ports that are expected.
+    pub baseline: Option<Baseline>,
     /// Scans can be asked for. Without them, findings are only suspected.
     pub can_scan: bool,
     /// Some replica probes the scheduler, so an accusation waits a little for the result.
@@ -58,7 +60,7 @@ pub struct Settings {
 impl Settings {
     /// For the whole cluster, with no ignore rule and no probe.
     pub fn new(mode: Mode, grace: SignedDuration) -> Self {
-        let (focus, ignore) = Default::default();
-        Self { mode, grace, focus, ignore, can_scan: mode != Mode::File, has_probes: false }
+        let (focus, ignore, baseline) = Default::default();
+        Self { mode, grace, focus, ignore, baseline, can_scan: mode != Mode::File, has_probes: false }
     }
 }

@@ -99,7 +99,7 @@ impl Engine {
         if !self.settings.focus.includes(&scope) {
             return 0;
         }
-        let mut output = audit(cluster, &self.probes, &scope, now);
+        let mut output = audit(cluster, &self.probes, self.settings.baseline.as_ref(), &scope, now);
         if let (Scope::Node(node), Mode::Command, true) = (&scope, self.settings.mode, output.coverage.audited) {
             self.begin_first_look(cluster, node, &mut output, now);
         }

@@ -30,6 +30,7 @@ mod stale_udp_flow;
 mod traffic_captured;
 mod undeclared_port;
 mod undeclared_port_squatted;
+mod unexpected_listener;
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node};
@@ -39,7 +40,7 @@ pub(crate) use self::{
     rollout::{deadlocked, stop_old_pods_first},
     stale_scheduler::restart_scheduler,
 };
-use crate::{node_view::NodeView, output::RuleOutput, waiting::Waiting};
+use crate::{baseline::Baseline, node_view::NodeView, output::RuleOutput, waiting::Waiting};
 
 /// A rule, by what it reads.
 pub(crate) enum Rule {
@@ -47,6 +48,8 @@ pub(crate) enum Rule {
     Node(fn(&Cluster, &Node, Timestamp, &mut RuleOutput)),
     /// Those and its scan. While there is no scan to use, its subjects are unknown.
     Scan(fn(&NodeView<'_>, &mut RuleOutput)),
+    /// Those and the ports that are expected. It runs only with a baseline.
+    Baseline(fn(&NodeView<'_>, &Baseline, &mut RuleOutput)),
     /// A workload's pods that the scheduler refused.
     Workload(fn(&Waiting<'_>, &mut RuleOutput)),
 }
@@ -76,5 +79,7 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         Kind::PortBlocked => &[Rule::Scan(port_blocked::check)],
         Kind::NothingListening => &[Rule::Scan(nothing_listening::check)],
         Kind::TrafficCaptured => &[Rule::Scan(traffic_captured::check)],
+        Kind::ProxyStale | Kind::KubeletStale | Kind::MirrorPodMissing => &[],
+        Kind::UnexpectedListener => &[Rule::Baseline(unexpected_listener::check)],
     }
 }

@@ -47,7 +47,7 @@ pub fn endpoint_nodes(cluster: &Cluster, connection: &Connection, id: &str, now:
 
 /// What only a read on demand tells of the node's pods, and the cache of a command lacks.
 pub fn wanted_reads(cluster: &Cluster, connection: &Connection, now: Timestamp) -> Vec<Query> {
-    let wanted = audit(cluster, &Probes::new(), &Scope::Node(connection.node.clone()), now).coverage.wanted;
+    let wanted = audit(cluster, &Probes::new(), None, &Scope::Node(connection.node.clone()), now).coverage.wanted;
     wanted.into_iter().map(|(query, _)| query).collect()
 }
 

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use jiff::SignedDuration;
 use portdrift_audit::{
-    AuditResult, IgnoreRules,
-    engine::{Engine, Focus, Mode, Settings},
+    AuditResult,
+    engine::{Engine, Mode, Settings},
 };
 
 use crate::files::dump::Recording;
 
-pub fn judge_file(file: &Recording, grace: SignedDuration, mut ignore: IgnoreRules, focus: Focus) -> AuditResult {
-    ignore.extend(file.ignore.clone());
-    let mut engine = Engine::new(Settings { ignore, focus, ..Settings::new(Mode::File, grace) });
+pub fn judge_file(file: &Recording, mut settings: Settings) -> AuditResult {
+    settings.ignore.extend(file.ignore.clone());
+    let mut engine = Engine::new(Settings { mode: Mode::File, can_scan: false, ..settings });
     engine.adopt(file.established.clone(), file.at);
     engine.step(&file.cluster, BTreeSet::new(), Vec::new(), file.at);
     let mut result = engine.result(&file.cluster, file.at);

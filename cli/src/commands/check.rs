@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use portdrift_audit::{
-    AuditResult, DriftQuery, IgnoreRules,
+    AuditResult, DriftQuery,
     engine::{Engine, Focus, Mode, Settings},
 };
 use portdrift_model::Severity;
@@ -20,12 +20,14 @@ use crate::{
 pub async fn passes(global: &Global, args: Check) -> Result<bool> {
     let (fail_on, show_ignored, require_coverage) = (args.fail_on, args.show_ignored, args.require_coverage);
     let ignore = files::ignore::load(args.judging.ignore_file.as_deref())?;
-    let (result, at) = match &args.origin.from {
+    let settings = Settings { ignore, ..Settings::new(Mode::Command, args.judging.grace) };
+    let (result, at) = match args.origin.files() {
+        _ if !args.gate.filename.is_empty() => super::gate::judge(global, &args, settings).await?,
         Some(path) => {
             let file = dump::load(path, &global.scheduler_names)?;
-            (judge_file(&file, args.judging.grace, ignore, Focus::Cluster), file.at)
+            (judge_file(&file, settings), file.at)
         }
-        None => (audit(global, args, ignore).await?, Timestamp::now()),
+        None => (audit(global, args, settings).await?, Timestamp::now()),
     };
     let query = DriftQuery { namespaces: global.namespace.iter().cloned().collect(), ..DriftQuery::default() };
     let open = result.document(&query, at);
@@ -44,8 +46,7 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
     Ok(!open.findings.iter().any(|it| fails(it.severity)) && (open.coverage.gaps.is_empty() || !require_coverage))
 }
 
-async fn audit(global: &Global, args: Check, ignore: IgnoreRules) -> Result<AuditResult> {
-    let mut settings = Settings { ignore, ..Settings::new(Mode::Command, args.judging.grace) };
+async fn audit(global: &Global, args: Check, mut settings: Settings) -> Result<AuditResult> {
     let Some(api) = connect::configured(global).await? else { return audit_machine(args, None, settings).await };
     let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
     settings.ignore.extend(live.installed_ignore_rules().await.1);
@@ -54,6 +55,9 @@ async fn audit(global: &Global, args: Check, ignore: IgnoreRules) -> Result<Audi
         return audit_machine(args, Some(&live), settings).await;
     }
     settings.can_scan = live.can_scan().await?;
+    if args.probe {
+        return super::sweep::audit(&live, settings, &args.probe_namespace).await;
+    }
     let mut engine = Engine::new(settings);
     engine.adopt(live.established().await, Timestamp::now());
     live.settle(&mut engine, async |action| live.perform(action).await).await

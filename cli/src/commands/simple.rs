@@ -20,8 +20,8 @@ pub async fn scan(global: &Global, host: args::Host) -> Result<()> {
 
 pub async fn ports(global: &Global, Ports { port, origin }: Ports) -> Result<()> {
     let probes = Probes::new();
-    let ports = match origin.from {
-        Some(path) => dump::load(&path, &global.scheduler_names)
+    let ports = match origin.files() {
+        Some(path) => dump::load(path, &global.scheduler_names)
             .map(|file| portdrift_audit::ports(&file.cluster, &probes, port, file.at))?,
         None => {
             let live = Live::load(connect::api(global).await?, &global.scheduler_names, |_| {}).await?;

@@ -22,7 +22,7 @@ use crate::{
 /// Prints the trace, and gives its verdict.
 pub async fn run(global: &Global, args: args::Trace) -> Result<TraceVerdict> {
     let (subject, client) = (&args.subject, args.client);
-    let trace = if let Some(path) = &args.origin.from {
+    let trace = if let Some(path) = args.origin.files() {
         let file = dump::load(path, &global.scheduler_names)?;
         answer(&file.cluster, subject, &connections(&file.cluster, subject, client)?, &Answers::default(), file.at)?
     } else if let Some(api) = connect::configured(global).await? {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use portdrift_audit::{
-    AuditResult, IgnoreRules,
+    AuditResult,
     engine::{Engine, Focus, Mode, Settings},
     probe::{ProbePlan, ProbeResult},
 };
@@ -29,16 +29,19 @@ struct Question {
 }
 
 pub async fn run(global: &Global, args: Why) -> Result<()> {
-    let api = if args.origin.from.is_none() { Some(connect::api(global).await?) } else { None };
+    let api = if args.origin.files().is_none() { Some(connect::api(global).await?) } else { None };
     let namespace = global.namespace.as_deref().or(api.as_ref().map(Api::default_namespace)).unwrap_or("default");
     // A bad manifest should not have to wait for a large cluster.
     let templates =
         args.filename.as_deref().map(|path| manifest::load(path, namespace)).transpose()?.unwrap_or_default();
     let question = Question { pod: args.pod.as_deref().map(|name| pod_named(name, namespace)), templates };
     let Some(api) = api else {
-        let path = args.origin.from.as_deref().context("no cluster and no file was given")?;
+        let path = args.origin.files().context("no cluster and no file was given")?;
         let file = dump::load(path, &global.scheduler_names)?;
-        let audit = judge_file(&file, FILE_GRACE, IgnoreRules::default(), question.focus(&file.cluster));
+        let audit = judge_file(
+            &file,
+            Settings { focus: question.focus(&file.cluster), ..Settings::new(Mode::File, FILE_GRACE) },
+        );
         return question.answer(global, &file.cluster, &audit, file.at);
     };
 

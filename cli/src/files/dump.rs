@@ -87,7 +87,8 @@ pub struct Recording {
     pub established: SavedState,
 }
 
-pub fn load(path: &Path, scheduler_names: &[String]) -> Result<Recording> {
+pub fn load(paths: &[std::path::PathBuf], scheduler_names: &[String]) -> Result<Recording> {
+    let [path] = paths else { bail!("--from takes one file") };
     let _progress = Progress::start("Reading the file");
     let mut file =
         read(path).map_err(|error| anyhow!("cannot audit {}: {error:#}\n{WHAT_TO_SUPPLY}.", path.display()))?;

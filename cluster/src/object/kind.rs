@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Meta, NamespaceObject, NodeObject, PodObject, ReportObject, ServiceObject, WorkloadObject};
+use super::{
+    ClaimObject, EndpointSliceObject, Meta, NamespaceObject, NodeObject, PodObject, ReportObject, ServiceObject,
+    VolumeObject, WorkloadObject,
+};
 
 /// The kinds that the audit reads.
 #[derive(
@@ -13,10 +16,20 @@ pub enum ObjectKind {
     Node,
     Namespace,
     Service,
+    EndpointSlice,
+    PersistentVolume,
+    PersistentVolumeClaim,
     Deployment,
     DaemonSet,
     PortReport,
     Pod,
+}
+
+impl ObjectKind {
+    /// Only `why` reads it, and says "not checked" without it. So its absence is no coverage gap.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::PersistentVolume | Self::PersistentVolumeClaim)
+    }
 }
 
 /// One object of a kind that the audit reads.
@@ -26,6 +39,9 @@ pub enum Object {
     Node(Box<NodeObject>),
     Namespace(Box<NamespaceObject>),
     Service(Box<ServiceObject>),
+    EndpointSlice(Box<EndpointSliceObject>),
+    PersistentVolume(Box<VolumeObject>),
+    PersistentVolumeClaim(Box<ClaimObject>),
     Deployment(Box<WorkloadObject>),
     DaemonSet(Box<WorkloadObject>),
     PortReport(Box<ReportObject>),
@@ -39,6 +55,9 @@ impl Object {
             ObjectKind::Node => Self::Node(Box::deserialize(from)?),
             ObjectKind::Namespace => Self::Namespace(Box::deserialize(from)?),
             ObjectKind::Service => Self::Service(Box::deserialize(from)?),
+            ObjectKind::EndpointSlice => Self::EndpointSlice(Box::deserialize(from)?),
+            ObjectKind::PersistentVolume => Self::PersistentVolume(Box::deserialize(from)?),
+            ObjectKind::PersistentVolumeClaim => Self::PersistentVolumeClaim(Box::deserialize(from)?),
             ObjectKind::Deployment => Self::Deployment(Box::deserialize(from)?),
             ObjectKind::DaemonSet => Self::DaemonSet(Box::deserialize(from)?),
             ObjectKind::PortReport => Self::PortReport(Box::deserialize(from)?),
@@ -52,6 +71,9 @@ impl Object {
             Self::Node(_) => ObjectKind::Node,
             Self::Namespace(_) => ObjectKind::Namespace,
             Self::Service(_) => ObjectKind::Service,
+            Self::EndpointSlice(_) => ObjectKind::EndpointSlice,
+            Self::PersistentVolume(_) => ObjectKind::PersistentVolume,
+            Self::PersistentVolumeClaim(_) => ObjectKind::PersistentVolumeClaim,
             Self::Deployment(_) => ObjectKind::Deployment,
             Self::DaemonSet(_) => ObjectKind::DaemonSet,
             Self::PortReport(_) => ObjectKind::PortReport,
@@ -84,6 +106,9 @@ impl Object {
             Self::Node(object) => &object.metadata,
             Self::Namespace(object) => &object.metadata,
             Self::Service(object) => &object.metadata,
+            Self::EndpointSlice(object) => &object.metadata,
+            Self::PersistentVolume(object) => &object.metadata,
+            Self::PersistentVolumeClaim(object) => &object.metadata,
             Self::Deployment(object) | Self::DaemonSet(object) => &object.metadata,
             Self::PortReport(object) => &object.metadata,
             Self::Pod(object) => &object.metadata,

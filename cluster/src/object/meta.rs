@@ -30,6 +30,11 @@ pub const KEPT_ANNOTATIONS: &[&str] = &[
     "projectcalico.org/IPv6Address",
 ];
 
+/// `namespace/name`, by which the cache knows an object.
+pub fn key(namespace: &str, name: &str) -> String {
+    format!("{namespace}/{name}")
+}
+
 /// The metadata of an object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

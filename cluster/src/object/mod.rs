@@ -3,6 +3,7 @@
 //! Everything else is skipped while parsing, so environments, commands and most annotations are never held.
 //! Written back out, these are the items of a snapshot.
 
+mod endpoint_slice;
 mod event;
 mod kind;
 mod meta;
@@ -15,9 +16,10 @@ mod selector;
 mod service;
 mod termination;
 mod unknown;
+mod volume;
 mod workload;
 
 pub use self::{
-    event::*, kind::*, meta::*, node::*, pod::*, probe::*, quantity::*, report::*, selector::*, service::*,
-    termination::*, unknown::*, workload::*,
+    endpoint_slice::*, event::*, kind::*, meta::*, node::*, pod::*, probe::*, quantity::*, report::*, selector::*,
+    service::*, termination::*, unknown::*, volume::*, workload::*,
 };

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use portdrift_model::Protocol;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize};
 
-use super::{Condition, LabelSelector, Labels, Meta, NodeTerm, Probe, Quantity, Terminated, Toleration, UnknownFields};
+use super::{
+    Condition, LabelSelector, Labels, Meta, NodeTerms, PodVolume, Probe, Quantity, Terminated, Toleration,
+    UnknownFields,
+};
 
 /// A Pod, or a pod template.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,28 +40,15 @@ pub struct PodSpec {
     pub topology_spread_constraints: Vec<SpreadConstraint>,
     pub scheduling_gates: Vec<Named>,
     pub resource_claims: Vec<Named>,
-    pub volumes: Vec<Volume>,
+    pub volumes: Vec<PodVolume>,
     #[serde(flatten)]
     pub unknown: UnknownFields,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Named {
     pub name: String,
-}
-
-/// Only whether it is of a type that the scheduler's volume plugins look at.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Volume {
-    #[serde(alias = "ephemeral", alias = "gcePersistentDisk", alias = "awsElasticBlockStore", alias = "azureDisk")]
-    #[serde(alias = "iscsi", alias = "rbd", serialize_with = "presence")]
-    pub persistent_volume_claim: Option<IgnoredAny>,
-}
-
-fn presence<S: serde::Serializer>(value: &Option<IgnoredAny>, to: S) -> Result<S::Ok, S::Error> {
-    value.map(|_| Labels::new()).serialize(to)
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -135,12 +125,6 @@ pub struct Required<T> {
     pub required: Option<T>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct NodeTerms {
-    pub node_selector_terms: Vec<NodeTerm>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PodTerm {
@@ -172,6 +156,8 @@ pub struct PodStatus {
     pub phase: String,
     pub reason: Option<String>,
     pub nominated_node_name: Option<String>,
+    /// The kubelet sets it when it first sees the pod.
+    pub start_time: Option<Timestamp>,
     #[serde(rename = "podIP")]
     pub pod_ip: Option<String>,
     #[serde(rename = "podIPs")]
@@ -240,4 +226,7 @@ pub struct Running {
 #[serde(default)]
 pub struct Waiting {
     pub reason: String,
+    /// It may quote a pod's environment, so no snapshot has it.
+    #[serde(skip_serializing)]
+    pub message: String,
 }

@@ -145,3 +145,9 @@ impl Toleration {
             }
     }
 }
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NodeTerms {
+    pub node_selector_terms: Vec<NodeTerm>,
+}

@@ -14,7 +14,10 @@ metadata:
   labels: {{- include "portdrift.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [pods, nodes, services, namespaces]
+    resources: [pods, nodes, services, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [daemonsets, deployments]

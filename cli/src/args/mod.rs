@@ -1,5 +1,9 @@
 //! The command line. Doc comments here are the help text.
 
+mod gate;
+mod origin;
+mod why;
+
 use std::{
     net::{IpAddr, SocketAddr},
     path::PathBuf,
@@ -12,6 +16,8 @@ use jiff::SignedDuration;
 use portdrift_agent::{CriSocket, ScanOptions};
 use portdrift_audit::trace::TraceSubject;
 use portdrift_model::PortPattern;
+
+pub use self::{gate::Gate, origin::Origin, why::Why};
 
 /// Finds where Kubernetes, its scheduler and the kernel disagree about host ports.
 #[derive(Debug, Parser)]
@@ -114,9 +120,6 @@ Examples:
   portdrift trace 30080")]
     Trace(Trace),
     /// Give each node's verdict on a pod, and say whether the scheduler is right
-    #[command(
-        after_help = "Examples:\n  portdrift why shop/web-7d9f\n  portdrift why -n shop web-7d9f --probe\n  portdrift why -f deployment.yaml"
-    )]
     Why(Why),
     /// Write all of an audit's inputs to standard output, without environments, commands or secrets
     #[command(after_help = "Example:\n  portdrift snapshot > cluster.json && portdrift check --from cluster.json")]
@@ -139,19 +142,12 @@ Examples:
 }
 
 impl Command {
-    /// `why NODE:PORT` is `trace`. No pod's name has a colon.
+    /// `why NODE:PORT` is `trace`.
     pub fn resolve_alias(self) -> Result<Self, String> {
-        let Self::Why(Why { pod: Some(subject), origin, .. }) = &self else { return Ok(self) };
-        if !subject.contains(':') {
-            return Ok(self);
-        }
+        let Self::Why(why) = &self else { return Ok(self) };
+        let (Some(subject), origin) = (why.trace_subject(), &why.origin) else { return Ok(self) };
         let host = Host { host_root: "/".into(), cri_socket: None, no_cri: false };
-        Ok(Self::Trace(Trace {
-            subject: subject.parse()?,
-            client: None,
-            origin: Origin { from: origin.from.clone() },
-            host,
-        }))
+        Ok(Self::Trace(Trace { subject: subject.parse()?, client: None, origin: origin.clone(), host }))
     }
 }
 
@@ -176,13 +172,6 @@ impl From<Host> for ScanOptions {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Origin {
-    /// Work offline on a snapshot, or on `kubectl get nodes,pods -A` as JSON or YAML; - is standard input
-    #[arg(long, value_name = "FILE")]
-    pub from: Option<PathBuf>,
-}
-
-#[derive(Debug, clap::Args)]
 pub struct Judging {
     /// How long a mismatch must last before it counts
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "TIME")]
@@ -200,7 +189,15 @@ pub struct Check {
     #[command(flatten)]
     pub origin: Origin,
     #[command(flatten)]
+    pub gate: Gate,
+    #[command(flatten)]
     pub judging: Judging,
+    /// Look for ghost ports in the scheduler's cache too, with pods that can never bind
+    #[arg(long, conflicts_with_all = ["from", "node"])]
+    pub probe: bool,
+    /// Where to create them
+    #[arg(long, requires = "probe", default_value = portdrift_client::prober::DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
+    pub probe_namespace: String,
     /// List the ignored findings instead of the others
     #[arg(long)]
     pub show_ignored: bool,
@@ -241,24 +238,6 @@ pub struct Trace {
     pub origin: Origin,
     #[command(flatten)]
     pub host: Host,
-}
-
-#[derive(Debug, clap::Args)]
-pub struct Why {
-    /// NAME or NAMESPACE/NAME. NODE:PORT is the same as `trace`
-    #[arg(required_unless_present = "filename")]
-    pub pod: Option<String>,
-    /// A pod or workload manifest that has not been applied; - is standard input
-    #[arg(short, long, conflicts_with = "pod", value_name = "FILE")]
-    pub filename: Option<PathBuf>,
-    /// Ask the scheduler too, with pods that can never bind
-    #[arg(long, conflicts_with = "from")]
-    pub probe: bool,
-    /// Where to create them [default: portdrift-probes where it exists, else the pod's namespace]
-    #[arg(long, requires = "probe", value_name = "NAMESPACE")]
-    pub probe_namespace: Option<String>,
-    #[command(flatten)]
-    pub origin: Origin,
 }
 
 #[derive(Debug, clap::Args)]

@@ -1,0 +1,1 @@
+//! Who held a port and when, and the findings that ended.

@@ -1,0 +1,90 @@
+//! The endpoints of each Service, as its EndpointSlices list them.
+
+use std::{collections::HashMap, net::IpAddr};
+
+use crate::object::{EndpointEntry, EndpointHints, EndpointPort, EndpointSliceObject, key};
+
+const SERVICE_NAME: &str = "kubernetes.io/service-name";
+const HEADLESS: &str = "service.kubernetes.io/headless";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub ready: bool,
+    pub serving: bool,
+    pub terminating: bool,
+    pub node: Option<Box<str>>,
+    pub hints: Option<Box<EndpointHints>>,
+}
+
+impl Endpoint {
+    /// kube-proxy reads only the first address, and takes an endpoint that does not say otherwise for ready.
+    fn of(entry: EndpointEntry) -> Option<Self> {
+        Some(Self {
+            address: entry.addresses.first()?.parse().ok()?,
+            ready: entry.conditions.ready.unwrap_or(true),
+            serving: entry.conditions.serving.unwrap_or(true),
+            terminating: entry.conditions.terminating.unwrap_or(false),
+            node: entry.node_name.map(Into::into),
+            hints: entry.hints.map(Box::new),
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EndpointSlice {
+    pub name: Box<str>,
+    pub ports: Box<[EndpointPort]>,
+    pub endpoints: Box<[Endpoint]>,
+}
+
+/// The slices of all Services that kube-proxy serves.
+#[derive(Debug, Default)]
+pub struct Endpoints {
+    /// By the Service's `namespace/name`.
+    by_service: HashMap<Box<str>, Vec<EndpointSlice>>,
+    /// The Service of each slice.
+    services: HashMap<Box<str>, Box<str>>,
+}
+
+impl Endpoints {
+    /// The slices of the Service `namespace/name`.
+    pub fn of(&self, service: &str) -> &[EndpointSlice] {
+        self.by_service.get(service).map_or(&[], Vec::as_slice)
+    }
+
+    /// Gives the Services whose endpoints differ now.
+    pub(crate) fn insert(&mut self, object: EndpointSliceObject) -> Vec<Box<str>> {
+        let EndpointSliceObject { metadata, endpoints, ports, .. } = object;
+        let slice_key = key(&metadata.namespace, &metadata.name);
+        let service = metadata.labels.get(SERVICE_NAME).filter(|_| !metadata.labels.contains_key(HEADLESS));
+        let Some(service) = service.map(|name| key(&metadata.namespace, name).into_boxed_str()) else {
+            return Vec::from_iter(self.remove(&slice_key));
+        };
+        let slice = EndpointSlice {
+            name: metadata.name.into(),
+            ports: ports.unwrap_or_default().into(),
+            endpoints: endpoints.into_iter().flatten().filter_map(Endpoint::of).collect(),
+        };
+        if self.of(&service).contains(&slice) {
+            return Vec::new();
+        }
+        let before = self.remove(&slice_key);
+        let slices = self.by_service.entry(service.clone()).or_default();
+        slices.reserve_exact(1);
+        slices.push(slice);
+        self.services.insert(slice_key.into(), service.clone());
+        before.into_iter().chain([service]).collect()
+    }
+
+    /// Gives the Service that had the slice `namespace/name`.
+    pub(crate) fn remove(&mut self, slice: &str) -> Option<Box<str>> {
+        let (service, (_, name)) = (self.services.remove(slice)?, slice.split_once('/')?);
+        let slices = self.by_service.get_mut(&service)?;
+        slices.retain(|it| *it.name != *name);
+        if slices.is_empty() {
+            self.by_service.remove(&service);
+        }
+        Some(service)
+    }
+}
