@@ -37,6 +37,7 @@ pub async fn run(global: &Global) -> Result<()> {
         format: FORMAT,
         taken_at,
         cluster: live.info,
+        kinds: snapshot::kinds(),
         fleeting: &one_look.open_ids() - &engine.open_ids(),
         ignore_file,
         established,

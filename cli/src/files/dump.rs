@@ -14,6 +14,7 @@ use portdrift_cluster::{
 };
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use strum::VariantArray;
 
 use super::{
     documents, ignore,
@@ -98,6 +99,7 @@ pub fn load(paths: &[std::path::PathBuf], scheduler_names: &[String]) -> Result<
 
 fn read(path: &Path) -> Result<Recording> {
     let (mut header, mut objects, mut attempts) = (None::<Header>, Vec::new(), BTreeMap::new());
+    let mut listed = BTreeSet::new();
     for Document { items, rest } in
         documents::read(open(path, LIMIT)?).context("it is not JSON or YAML as kubectl writes them")?
     {
@@ -109,6 +111,7 @@ fn read(path: &Path) -> Result<Recording> {
                 bail!("it holds no Kubernetes object; the text of `kubectl describe` or of a table will not do")
             }
         };
+        listed.extend(kind.strip_suffix("List").and_then(|of| of.parse::<ObjectKind>().ok()));
         if kind == snapshot::KIND {
             if let Some(format) =
                 rest.get("format").and_then(Value::as_u64).filter(|format| *format > u64::from(snapshot::FORMAT))
@@ -138,8 +141,14 @@ fn read(path: &Path) -> Result<Recording> {
     let now = header.as_ref().map_or_else(|| time_of_dump(&objects), |header| header.taken_at);
     let mut cluster = Cluster::new(now);
     match &header {
-        Some(header) => header.cluster.apply_to(&mut cluster),
-        None => note_omissions(&objects, &mut cluster)?,
+        Some(header) => {
+            for kind in ObjectKind::VARIANTS.iter().filter(|kind| !header.kinds.contains(&kind.to_string())) {
+                let reason = format!("the snapshot has no {kind}s, as an earlier release made it");
+                cluster.set_unread(*kind, Some(Unread::Missing(reason)));
+            }
+            header.cluster.apply_to(&mut cluster);
+        }
+        None => note_omissions(&objects, &listed, &mut cluster)?,
     }
     objects.into_iter().for_each(|object| cluster.apply(object, now));
     attempts.extend(header.iter().flat_map(|header| header.sandbox_attempts.clone()));
@@ -162,7 +171,7 @@ fn time_of_dump(objects: &[Object]) -> Timestamp {
 }
 
 /// A dump does not say what it leaves out, and a missing holder would make a port look free.
-fn note_omissions(objects: &[Object], cluster: &mut Cluster) -> Result<()> {
+fn note_omissions(objects: &[Object], listed: &BTreeSet<ObjectKind>, cluster: &mut Cluster) -> Result<()> {
     let of_kind = |kind| objects.iter().filter(move |object| object.kind() == kind);
     for (kind, plural) in [(ObjectKind::Node, "nodes"), (ObjectKind::Pod, "pods")] {
         if of_kind(kind).next().is_none() {
@@ -174,6 +183,12 @@ fn note_omissions(objects: &[Object], cluster: &mut Cluster) -> Result<()> {
             ObjectKind::PortReport,
             Some(Unread::Missing("the file has no PortReports, so no node's sockets and rules were seen".to_owned())),
         );
+    }
+    use ObjectKind::{EndpointSlice, PersistentVolume, PersistentVolumeClaim, Service};
+    for kind in [Service, EndpointSlice, PersistentVolume, PersistentVolumeClaim] {
+        if !listed.contains(&kind) && of_kind(kind).next().is_none() {
+            cluster.set_unread(kind, Some(Unread::Missing(format!("the file has no {kind}s"))));
+        }
     }
     let namespaces: BTreeSet<_> = of_kind(ObjectKind::Pod).map(|pod| &pod.meta().namespace).collect();
     if let (1, Some(only)) = (namespaces.len(), namespaces.first()) {

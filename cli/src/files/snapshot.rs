@@ -5,9 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use portdrift_audit::engine::SavedState;
 use portdrift_client::ClusterInfo;
-use portdrift_cluster::{SandboxAttempt, object::Object};
+use portdrift_cluster::{
+    SandboxAttempt,
+    object::{Object, ObjectKind},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use strum::VariantArray;
 
 pub const KIND: &str = "Snapshot";
 
@@ -21,6 +25,9 @@ pub struct Header {
     pub taken_at: Timestamp,
     #[serde(flatten)]
     pub cluster: ClusterInfo,
+    /// The kinds that its release lists. Of any other kind, no item does not mean that the cluster had none.
+    #[serde(default = "kinds_of_first_release")]
+    pub kinds: BTreeSet<String>,
     /// The ids of findings that the items show, and that were gone some seconds later.
     #[serde(default)]
     pub fleeting: BTreeSet<String>,
@@ -33,6 +40,15 @@ pub struct Header {
     /// What Events say of the pods that have hostPorts and no sandbox.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sandbox_attempts: BTreeMap<String, SandboxAttempt>,
+}
+
+fn kinds_of_first_release() -> BTreeSet<String> {
+    ["Node", "Namespace", "Service", "Deployment", "DaemonSet", "PortReport", "Pod"].map(str::to_owned).into()
+}
+
+/// For [`Header::kinds`].
+pub fn kinds() -> BTreeSet<String> {
+    ObjectKind::VARIANTS.iter().map(ToString::to_string).collect()
 }
 
 #[derive(Debug, Serialize)]
