@@ -1,4 +1,4 @@
-//! The document of `/why/{namespace}/{pod}` and `why -o json`.
+//! The documents of `/why`, `/why/{namespace}/{pod}` and `why -o json`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -102,4 +102,38 @@ pub struct Group {
     pub nodes: Vec<String>,
     /// The reasons on the first node. Empty where the pod fits.
     pub reasons: Vec<Reason>,
+}
+
+/// The pods that wait, by cause: the document of `/why`, and of `why` for more than one pod.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WaitingPods {
+    /// Always `portdrift.dev/v1`.
+    pub api_version: String,
+    /// How many pods were asked about, without those that have ended or are terminating.
+    pub matched: usize,
+    /// How many of them wait: for a node, or on their node to become ready.
+    pub waiting: usize,
+    /// Why pods may be missing from this answer.
+    pub not_checked: Vec<String>,
+    /// A wrong scheduler first, then the pods without a node, then the largest.
+    pub causes: Vec<WaitingCause>,
+}
+
+/// Pods that wait for the same reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WaitingCause {
+    /// What they have in common, such as `host port 9000/TCP is taken`.
+    pub cause: String,
+    /// The verdict on each of them.
+    pub verdict: Verdict,
+    /// How many pods.
+    pub count: usize,
+    /// Up to 100 of them, longest waiting first.
+    pub pods: Vec<PodRef>,
+    /// Up to 100 of their workloads, such as `Deployment shop/web`.
+    pub workloads: Vec<String>,
+    /// The answer for the first pod, with `nodes` left empty. Missing where the pods were too many to judge.
+    pub example: Option<Why>,
 }

@@ -105,7 +105,7 @@ impl<'a> Placer<'a> {
         }
     }
 
-    fn fit(&self, node: &'a Node) -> Fit<'a> {
+    pub fn fit(&self, node: &'a Node) -> Fit<'a> {
         let pod = self.pod;
         let is_other = |other: &&Pod| !std::ptr::eq(*other, pod);
         let nominated: Vec<_> = self

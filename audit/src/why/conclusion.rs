@@ -23,6 +23,14 @@ fn conclude(verdict: Verdict, text: String, advice: Vec<String>) -> Conclusion {
     Conclusion { verdict, text, advice }
 }
 
+pub(super) fn of(cluster: &Cluster, audit: &AuditResult, pod: &Pod, fits: &[Fit<'_>], now: Timestamp) -> Conclusion {
+    match (&pod.node, pod.refusal()) {
+        (Some(node), _) => of_bound(pod, node, fits),
+        (None, Some(_)) => of_refused(cluster, audit, pod, fits, now),
+        (None, None) => of_untried(cluster, pod, fits),
+    }
+}
+
 fn open_nodes(fits: &[Fit<'_>]) -> Option<String> {
     Some(some_of(fits.iter().filter(|fit| fit.fits()).map(|fit| &fit.node.name))).filter(|names| !names.is_empty())
 }
@@ -43,7 +51,7 @@ fn of_unmodelled(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Option<Concl
     Some(conclude(Verdict::NotChecked, text, said.into_iter().collect()))
 }
 
-pub(super) fn of_bound(pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conclusion {
+fn of_bound(pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conclusion {
     let Some(fit) = fits.iter().find(|fit| fit.node.name == node) else {
         return conclude(Verdict::Bound, format!("{pod} is bound to {node}, which no longer exists."), Vec::new());
     };
@@ -90,13 +98,7 @@ pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Conc
 }
 
 /// Only the engine's findings call the scheduler wrong, so this cannot disagree with `/drift`.
-pub(super) fn of_refused(
-    cluster: &Cluster,
-    audit: &AuditResult,
-    pod: &Pod,
-    fits: &[Fit<'_>],
-    now: Timestamp,
-) -> Conclusion {
+fn of_refused(cluster: &Cluster, audit: &AuditResult, pod: &Pod, fits: &[Fit<'_>], now: Timestamp) -> Conclusion {
     let open = open_nodes(fits);
     let probe = ProbeReading::of(cluster, &audit.probes, pod, fits);
     let ghost = probe.as_ref().and_then(|probe| probe.blocking(fits).next());

@@ -108,3 +108,25 @@ fn detail(failure: &FilterFailure<'_>, node: &Node) -> String {
         }
     }
 }
+
+/// A failure in words that hold for other pods and nodes too.
+pub(super) fn headline(failure: &FilterFailure<'_>, node: &Node) -> String {
+    match failure {
+        FilterFailure::NotPinned | FilterFailure::OtherNodeNamed(_) => "the pod's node does not exist".to_owned(),
+        FilterFailure::Cordoned => "a node that would do is cordoned".to_owned(),
+        FilterFailure::Taint(taint) => format!("the taint {} is not tolerated", taint.key),
+        FilterFailure::Selector(_) => format!("no usable node meets {}", gist(failure, node)),
+        FilterFailure::Port { wanted, .. } => format!("host port {wanted} is taken"),
+        FilterFailure::Resource { name: "pods", .. } => "no pod slot is free".to_owned(),
+        FilterFailure::Resource { name, wanted, allocatable, .. } if wanted > allocatable => {
+            format!("the request for {name} is more than a node has")
+        }
+        FilterFailure::Resource { name, .. } => format!("too little {name} is free"),
+        FilterFailure::SpreadLabel(constraint) => format!("nodes lack the label {}", constraint.topology_key),
+        FilterFailure::Skew { constraint, .. } => {
+            format!("the spread over {} is at its limit", constraint.topology_key)
+        }
+        FilterFailure::NoPartner { .. } => "the pod's affinity finds no partner".to_owned(),
+        FilterFailure::Avoids { .. } | FilterFailure::Repelled { .. } => "anti-affinity leaves no node".to_owned(),
+    }
+}

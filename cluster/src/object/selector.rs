@@ -1,6 +1,6 @@
 //! Label selectors, node selector terms, taints and tolerations.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,45 @@ impl LabelSelector {
             }
         }
     }
+}
+
+/// As `kubectl -l` takes it: `app=web,tier!=db,zone in (a,b),!canary`.
+impl FromStr for LabelSelector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut in_set = false;
+        let parts = text.split(|c| {
+            in_set = c == '(' || (in_set && c != ')');
+            c == ',' && !in_set
+        });
+        let parts = parts.filter(|_| !text.trim().is_empty());
+        let match_expressions = parts.map(|part| requirement(part.trim())).collect::<Option<_>>().ok_or_else(|| {
+            format!("{text:?} is not a label selector such as app=web, app!=web or 'app in (web,api)'")
+        })?;
+        Ok(Self { match_labels: Labels::new(), match_expressions })
+    }
+}
+
+fn requirement(text: &str) -> Option<Requirement> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+    let negated = text.strip_prefix('!').map(str::trim_start);
+    let text = negated.unwrap_or(text);
+    let (key, rest) = text.split_at(text.find(|c| !is_plain(c)).unwrap_or(text.len()));
+    let (operator, values) = match rest.trim_start() {
+        "" => (if negated.is_some() { Operator::DoesNotExist } else { Operator::Exists }, Vec::new()),
+        _ if negated.is_some() => return None,
+        rest => {
+            use Operator::{Gt, In, Lt, NotIn};
+            let signs = [("==", In), ("=", In), ("!=", NotIn), (">", Gt), ("<", Lt), ("in", In), ("notin", NotIn)];
+            let (sign, operator) = signs.into_iter().find(|(sign, _)| rest.starts_with(sign))?;
+            let rest = rest[sign.len()..].trim();
+            let list = if sign.ends_with("in") { rest.strip_prefix('(')?.strip_suffix(')')? } else { rest };
+            (operator, list.split(',').map(|value| value.trim().to_owned()).collect())
+        }
+    };
+    let is_valid = !key.is_empty() && values.iter().all(|value| value.chars().all(is_plain));
+    is_valid.then(|| Requirement { key: key.to_owned(), operator, values })
 }
 
 impl fmt::Display for LabelSelector {

@@ -1,0 +1,56 @@
+//! The node that would take a pod after the smallest change.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use portdrift_cluster::{Node, Pod};
+use portdrift_scheduling::{FilterFailure, Fit};
+
+use super::describe::gist;
+
+/// `None` in a cluster without nodes.
+pub(super) fn nearest<'f, 'a>(pod: &Pod, fits: &'f [Fit<'a>]) -> Option<&'f Fit<'a>> {
+    let free = |failure: &FilterFailure<'_>| match failure {
+        FilterFailure::Resource { used, allocatable, .. } => Some(allocatable.saturating_sub(*used)),
+        _ => None,
+    };
+    fits.iter().min_by_key(|fit| {
+        let cost: usize = obstacles(fit).map(|failure| cost(pod, failure)).sum();
+        (cost, Reverse(fit.failures.iter().find_map(free)))
+    })
+}
+
+/// One failure for each change that the node needs.
+pub(super) fn obstacles<'f, 'a>(fit: &'f Fit<'a>) -> impl Iterator<Item = &'f FilterFailure<'a>> {
+    let mut seen = BTreeSet::new();
+    fit.failures.iter().filter(move |it| !follows_cordon(it, fit.node) && seen.insert(gist(it, fit.node)))
+}
+
+/// Kubernetes adds and removes this taint by itself.
+fn follows_cordon(failure: &FilterFailure<'_>, node: &Node) -> bool {
+    matches!(failure, FilterFailure::Taint(taint) if node.cordoned && taint.key == "node.kubernetes.io/unschedulable")
+}
+
+pub(super) fn is_sibling(other: &Pod, pod: &Pod) -> bool {
+    other.workload == pod.workload && other.deadline.is_none()
+}
+
+/// How unwilling an operator is to make the change. To undo an outage is cheap, and to undo an intent is not.
+fn cost(pod: &Pod, failure: &FilterFailure<'_>) -> usize {
+    match failure {
+        FilterFailure::NotPinned | FilterFailure::OtherNodeNamed(_) => 1000,
+        FilterFailure::Selector(_) => 40,
+        FilterFailure::Taint(taint) if taint.key.starts_with("node-role.kubernetes.io/") => 20,
+        FilterFailure::Resource { wanted, allocatable, .. } if wanted > allocatable => 12,
+        FilterFailure::Port { holder: other, .. }
+        | FilterFailure::Avoids { other, .. }
+        | FilterFailure::Repelled { other, .. } => match other.deadline {
+            Some(_) => 0,
+            None if is_sibling(other, pod) => 9,
+            None => 5,
+        },
+        FilterFailure::Taint(taint) if taint.key.starts_with("node.kubernetes.io/") => 2,
+        FilterFailure::Taint(_) => 4,
+        FilterFailure::Cordoned => 1,
+        _ => 3,
+    }
+}
