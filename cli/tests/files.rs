@@ -26,6 +26,8 @@ items:
       reason: Unschedulable
       lastProbeTime: null
       message: '0/1 nodes are available: 1 node(s) didn''t have free ports for the requested pod ports.'
+- kind: Pod
+  metadata: {name: dns, namespace: kube-system}
 kind: List
 ";
 
@@ -63,19 +65,6 @@ fn a_dump_gives_the_same_audit_however_it_was_saved() {
         for saved in [text.into_bytes(), windows.into_bytes(), utf16] {
             assert_eq!(run("check --from {}", &[&file(saved)]), (1, clean.clone()));
         }
-    }
-}
-
-#[test]
-fn a_verdict_on_a_dump_of_one_namespace_carries_its_doubt() {
-    let whole = DUMP.replace("kind: List", "- {kind: Pod, metadata: {name: dns, namespace: kube-system}}\nkind: List");
-    let doubts = |dump: &str, args: &str, pointer: &str| {
-        let document: Value = serde_json::from_str(&run(args, &[&file(dump)]).1).unwrap();
-        document.pointer(pointer).unwrap().to_string().contains("without -A")
-    };
-    for (args, pointer) in [("check -o json --from {}", "/findings/0"), ("why shop/web -o json --from {}", "/advice/0")]
-    {
-        assert_eq!((doubts(DUMP, args, pointer), doubts(&whole, args, pointer)), (true, false), "{args}");
     }
 }
 
@@ -178,7 +167,7 @@ fn the_example_snapshot_of_format_1_gives_its_findings() {
     assert_eq!(kinds, expected);
     assert_eq!((status, &drift["coverage"]["audited"]), (1, &2.into()));
     let gaps: Vec<_> = drift["coverage"]["gaps"].as_array().unwrap().iter().map(|gap| &gap["source"]).collect();
-    assert_eq!(gaps, ["firewall", "firewall"], "its agents read none");
+    assert_eq!(gaps, ["api", "firewall", "firewall"], "its release read no EndpointSlice and no firewall");
 }
 
 #[test]

@@ -82,9 +82,9 @@ fn a_report_that_cannot_be_used_costs_only_its_node() {
         let drift = check(&snapshot);
 
         assert_eq!(drift["coverage"]["audited"], 1);
-        assert_eq!(drift["coverage"]["gaps"][1], check(SNAPSHOT)["coverage"]["gaps"][1]);
-        assert_eq!(each(&drift["coverage"]["gaps"], "node"), ["n1", "n2"]);
-        assert_eq!(drift["coverage"]["gaps"][0]["source"], "report");
+        assert_eq!(drift["coverage"]["gaps"][2], check(SNAPSHOT)["coverage"]["gaps"][2]);
+        assert_eq!(each(&drift["coverage"]["gaps"], "node")[1..], ["n1", "n2"]);
+        assert_eq!(drift["coverage"]["gaps"][1]["source"], "report");
         assert!(each(&drift["findings"], "kind").contains(&&json!("PortSquatted")), "n2 is still audited");
     }
 }

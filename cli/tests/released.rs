@@ -137,6 +137,7 @@ fn require_coverage_passes_with_no_gap() {
         serde_json::from_str(include_str!("../../tests/released/kinds/UndeclaredPort.json")).unwrap();
     let reports = snapshot["items"].as_array_mut().unwrap().iter_mut().filter(|item| item["kind"] == "PortReport");
     reports.for_each(|report| report["status"]["paths"] = serde_json::json!({}));
+    snapshot["kinds"] = "Node Namespace Service EndpointSlice Deployment DaemonSet PortReport Pod".split(' ').collect();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, snapshot.to_string()).unwrap();
     assert_eq!(run(&format!("check --from {} --require-coverage", file.path().display())).0, 0);

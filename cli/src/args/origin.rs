@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Origin {
-    /// Work offline on a snapshot, or on `kubectl get nodes,pods -A` as JSON or YAML; - is standard input
+    /// Work offline on a snapshot, kubectl's JSON or YAML, or a support bundle, as a file, folder or archive; - is
+    /// standard input. Repeat it for several files of one cluster
     #[arg(long, value_name = "FILE")]
     pub from: Vec<PathBuf>,
 }

@@ -1,33 +1,154 @@
 //! A stream of JSON or YAML documents, and the Kubernetes objects in them.
 
-use std::io::BufRead;
+use std::io::{BufRead, BufReader, Read};
 
-use anyhow::{Result, anyhow};
-use serde::de::DeserializeOwned;
+use anyhow::{Result, anyhow, bail};
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer};
 use serde_json::Value;
+use serde_saphyr::{Error as YamlError, MessageFormatter, UserMessageFormatter, budget::BudgetBreach};
 
-pub fn read<T: DeserializeOwned>(mut text: impl BufRead) -> Result<Vec<T>> {
-    // The YAML parser reads JSON too, but is far slower, and takes no documents that merely follow one another.
-    let start = text.fill_buf()?.trim_ascii_start();
-    if start.strip_prefix(b"{").is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"') | None)) {
-        let documents = serde_json::Deserializer::from_reader(text).into_iter().collect::<Result<_, _>>();
-        return documents.map_err(|error| {
-            if error.is_eof() { anyhow!("it is cut off at line {}", error.line()) } else { error.into() }
-        });
+use super::{
+    limits::{DEPTH, Meter},
+    sections::{Author, Sections, starts_document},
+    text::peek,
+    value::BoundedValue,
+};
+
+/// How many values the aliases of one YAML document may stand for.
+const ALIASED_VALUES: usize = 1_000_000;
+
+/// Takes each document from its parser, so that none need be held whole.
+pub(super) trait Sink {
+    fn take<'de, D: Deserializer<'de>>(&mut self, document: D) -> Result<(), D::Error>;
+}
+
+/// All the documents of a file that a person wrote. Empty ones are left out.
+pub fn read<T: DeserializeOwned>(text: impl BufRead) -> Result<Vec<T>> {
+    struct All<'a>(BoundedValue<'a>, Vec<Value>);
+
+    impl Sink for All<'_> {
+        fn take<'de, D: Deserializer<'de>>(&mut self, document: D) -> Result<(), D::Error> {
+            self.0.deserialize(document).map(|value| self.1.push(value))
+        }
     }
-    // The size limit bounds the work. Only aliases could multiply it, so theirs stay.
+
+    let meter = Meter::default();
+    let mut all = All(BoundedValue::new(&meter), Vec::new());
+    stream(text, Author::Person, &meter, &mut all).map_err(|error| meter.cause_of(error))?;
+    all.1.into_iter().filter(|value| !value.is_null()).map(|value| Ok(serde_json::from_value(value)?)).collect()
+}
+
+/// Gives `sink` each document. Returns whether the command that wrote them came to its end.
+pub(super) fn stream(text: impl BufRead, author: Author, meter: &Meter, sink: &mut impl Sink) -> Result<bool> {
+    let (start, text) = peek(text, 16 * 1024)?;
+    refuse_text_for_people(&String::from_utf8_lossy(&start))?;
+    let mut sections = Sections::new(text, author, meter)?;
+    while let Some(lines_before) = sections.next_section()? {
+        let mut section = BufReader::new(&mut sections);
+        // The YAML parser reads JSON too, but is far slower, and takes no documents that merely follow one another.
+        if is_json(section.fill_buf()?) {
+            json(section, lines_before, sink)?;
+        } else {
+            yaml(section, lines_before, meter, sink)?;
+        }
+    }
+    Ok(!sections.is_unfinished)
+}
+
+/// These would get a parser's error far from the cause, or none.
+fn refuse_text_for_people(start: &str) -> Result<()> {
+    let is_described = |line: &str| line.split_whitespace().next() == Some("Name:");
+    if start.lines().find(|line| is_described(line) || starts_document(line.as_bytes())).is_some_and(is_described) {
+        bail!("it is the text of `kubectl describe`, which leaves out too much; use `kubectl get -o yaml` instead");
+    }
+    let is_flat = start.lines().all(|line| !line.starts_with([' ', '\t']) || line.trim().is_empty());
+    if is_flat && start.lines().any(|line| line.trim_end() == "metadata:") {
+        bail!("it is YAML that has lost its indentation, as happens in a paste; get the file itself");
+    }
+    Ok(())
+}
+
+fn is_json(start: &[u8]) -> bool {
+    let mut marks = start.iter().filter(|byte| !byte.is_ascii_whitespace()).skip_while(|byte| **byte == b'[');
+    matches!((marks.next(), marks.next()), (Some(b'{'), Some(b'"' | b'}') | None) | (Some(b']'), _))
+}
+
+fn json(section: impl Read, lines_before: u64, sink: &mut impl Sink) -> Result<()> {
+    let mut parser = serde_json::Deserializer::from_reader(section);
+    loop {
+        let outcome = match parser.end() {
+            Ok(()) => return Ok(()),
+            Err(error) if error.is_io() => Err(error),
+            Err(_) => sink.take(&mut parser),
+        };
+        let Err(error) = outcome else { continue };
+        let line = lines_before + error.line() as u64;
+        if error.is_eof() {
+            bail!("it is cut off at line {line}");
+        } else if error.is_io() {
+            return Err(std::io::Error::from(error).into());
+        }
+        let message = error.to_string();
+        let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+        let what = if error.is_syntax() { "it is not valid JSON: " } else { "" };
+        bail!("{what}{} at line {line}, column {}", shorten(cause), error.column());
+    }
+}
+
+fn yaml(section: impl Read, lines_before: u64, meter: &Meter, sink: &mut impl Sink) -> Result<()> {
+    // The meter bounds the work. The parser's limits stay for what it holds itself: anchors, and its stack.
     let options = serde_saphyr::options! {
         strict_booleans: true,
         with_snippet: false,
+        emit_comments: false,
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: ALIASED_VALUES },
         budget: serde_saphyr::budget! {
             max_reader_input_bytes: None,
             max_events: usize::MAX,
             max_nodes: usize::MAX,
-            max_documents: usize::MAX,
             max_total_scalar_bytes: usize::MAX,
+            max_aliases: usize::MAX,
+            max_anchors: ALIASED_VALUES,
+            max_recorded_anchor_events: ALIASED_VALUES,
+            max_merge_keys: usize::MAX,
+            enforce_alias_anchor_ratio: false,
+            max_depth: DEPTH,
         },
     };
-    serde_saphyr::read_with_options(&mut text, options).collect::<Result<_, _>>().map_err(|error| anyhow!("{error}"))
+    let outcome = serde_saphyr::with_deserializer_from_reader_with_options(section, options, |from| sink.take(from));
+    outcome.map_err(|error| explain(&error, lines_before, meter))
+}
+
+fn explain(error: &YamlError, lines_before: u64, meter: &Meter) -> anyhow::Error {
+    let place = error.location().map(|at| format!(" at line {}, column {}", lines_before + at.line(), at.column()));
+    let (place, cause) = (place.unwrap_or_default(), shorten(&UserMessageFormatter.format_message(error)));
+    match error {
+        YamlError::AliasError { error, .. } | YamlError::WithSnippet { error, .. } => {
+            explain(error, lines_before, meter)
+        }
+        YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. } => meter.refuse_depth().into(),
+        YamlError::ExternalMessage { msg, .. } if msg.contains("recursion limit") => meter.refuse_depth().into(),
+        YamlError::Budget { breach: BudgetBreach::RecordedAnchorBytes { .. }, .. } => {
+            meter.refuse("its YAML anchors and aliases hold more than the limit of 64 MiB".to_owned()).into()
+        }
+        YamlError::Budget { .. }
+        | YamlError::AliasReplayLimitExceeded { .. }
+        | YamlError::AliasReplayStackDepthExceeded { .. } => {
+            meter.refuse(format!("its YAML aliases expand past the limit of {ALIASED_VALUES} values")).into()
+        }
+        YamlError::DuplicateMappingKey { key, .. } => anyhow!(
+            "the key `{}` comes a second time{place}; check the indentation, and that `---` is between documents",
+            shorten(key.as_deref().unwrap_or_default())
+        ),
+        YamlError::IOError { cause } => anyhow!("{cause}"),
+        YamlError::Message { .. } => anyhow!("{cause}{place}"),
+        _ => anyhow!("it is not valid YAML: {cause}{place}"),
+    }
+}
+
+/// A parser quotes the value that it refuses, however long.
+fn shorten(message: &str) -> String {
+    message.char_indices().nth(400).map_or_else(|| message.to_owned(), |(end, _)| format!("{}...", &message[..end]))
 }
 
 /// Removes nulls and empty lists, which Kubernetes takes for absent. An empty map can have a meaning, and stays.

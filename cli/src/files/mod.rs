@@ -3,6 +3,9 @@
 mod documents;
 pub mod dump;
 pub mod ignore;
+mod limits;
 pub mod manifest;
+mod sections;
 pub mod snapshot;
 mod text;
+mod value;

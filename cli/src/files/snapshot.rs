@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::{Result, bail};
 use jiff::Timestamp;
 use portdrift_audit::engine::SavedState;
 use portdrift_client::ClusterInfo;
@@ -10,10 +11,10 @@ use portdrift_cluster::{
     object::{Object, ObjectKind},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use strum::VariantArray;
 
-pub const KIND: &str = "Snapshot";
+const KIND: &str = "Snapshot";
 
 /// The newest format that this release writes and reads.
 pub const FORMAT: u32 = 1;
@@ -65,6 +66,17 @@ impl Snapshot {
     pub fn new(header: Header, items: Vec<Box<RawValue>>) -> Self {
         Self { api_version: portdrift_model::API_VERSION, kind: KIND, header, items }
     }
+}
+
+/// Fails for a snapshot that this release cannot read.
+pub fn is_snapshot(document: &Value) -> Result<bool> {
+    // Longhorn and others have a kind of this name too.
+    let is_ours = document["apiVersion"].as_str().is_none_or(|version| version.starts_with("portdrift.dev/"));
+    let is_snapshot = is_ours && document["kind"] == KIND;
+    if let Some(format) = document["format"].as_u64().filter(|format| is_snapshot && *format > u64::from(FORMAT)) {
+        bail!("it is a snapshot of format {format}, and this release reads up to {FORMAT}; upgrade portdrift");
+    }
+    Ok(is_snapshot)
 }
 
 /// One line for an object.

@@ -2,20 +2,20 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Cursor, Read},
     path::Path,
 };
 
 use anyhow::{Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-pub(super) const MIB: u64 = 1 << 20;
+use super::limits::{Counted, MIB};
 
 /// For manifests and ignore files.
 pub(super) const HAND_WRITTEN_LIMIT: u64 = 16 * MIB;
 
-/// The text of a file, or of standard input for `-`. A byte-order mark decides the encoding, and is dropped.
-pub(super) fn open(path: &Path, limit: u64) -> Result<impl BufRead> {
+/// The text of a file, or of standard input for `-`.
+pub(super) fn open(path: &Path, limit: u64) -> Result<impl BufRead + use<>> {
     let source: Box<dyn Read> = if path == Path::new("-") {
         Box::new(io::stdin())
     } else {
@@ -26,27 +26,28 @@ pub(super) fn open(path: &Path, limit: u64) -> Result<impl BufRead> {
         }
         Box::new(file)
     };
-    Ok(BufReader::with_capacity(
-        64 * 1024,
-        DecodeReaderBytesBuilder::new().strip_bom(true).build(Limited { source, limit, read: 0 }),
-    ))
-}
-
-/// A pipe has no size to check beforehand.
-struct Limited {
-    source: Box<dyn Read>,
-    limit: u64,
-    read: u64,
-}
-
-impl Read for Limited {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.source.read(buffer)?;
-        self.read += count as u64;
-        if self.read > self.limit {
-            Err(io::Error::other(format!("it is over the limit of {} MiB", self.limit / MIB)))
+    // A pipe has no size to check beforehand.
+    let mut read = 0;
+    Ok(decode(Counted(source, move |count| {
+        read += count;
+        if read > limit {
+            Err(io::Error::other(format!("it is over the limit of {} MiB", limit / MIB)))
         } else {
-            Ok(count)
+            Ok(())
         }
-    }
+    })))
+}
+
+/// A byte-order mark decides the encoding, and is dropped.
+pub(super) fn decode<R: Read>(bytes: R) -> impl BufRead + use<R> {
+    BufReader::with_capacity(64 * 1024, DecodeReaderBytesBuilder::new().strip_bom(true).build(bytes))
+}
+
+type Peeked<R> = io::Chain<Cursor<Vec<u8>>, R>;
+
+/// The first `count` bytes, and a reader that still has them.
+pub(super) fn peek<R: Read>(mut source: R, count: u64) -> io::Result<(Vec<u8>, Peeked<R>)> {
+    let mut start = Vec::new();
+    source.by_ref().take(count).read_to_end(&mut start)?;
+    Ok((start.clone(), Cursor::new(start).chain(source)))
 }

@@ -1,0 +1,10 @@
+//! `--from` on dumps as people attach them. `tests/deploy/test_offline.py` has those of a real kubectl.
+
+#![allow(clippy::unwrap_used)]
+
+mod bombs;
+mod forms;
+mod gaps;
+mod layouts;
+mod pack;
+mod run;
