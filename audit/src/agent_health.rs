@@ -1,7 +1,7 @@
 //! Whether a node's agent can be relied on.
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_cluster::{Cluster, Node, Pod};
+use portdrift_cluster::{Cluster, Node, Pod, object::ObjectKind};
 use portdrift_scheduling::node_filters;
 
 /// An agent answers within a second. This allows for its retries.
@@ -35,7 +35,7 @@ impl<'a> AgentProblem<'a> {
         expected_agent(cluster, node)?;
         let agents = cluster.pods.active_on(&node.name).filter(|pod| pod.portdrift_component() == Some("agent"));
         match agents.max_by_key(|pod| pod.ready) {
-            None => Some(Self::NoPod),
+            None => cluster.missing(ObjectKind::Pod).is_none().then_some(Self::NoPod),
             // When a kubelet falls silent all its pods are marked not ready, so there only an answer counts.
             Some(pod) if !pod.ready && node.ready.is_some() => Some(Self::NotReady(pod)),
             Some(pod) if !cluster.reports.contains_key(&node.name) => Some(Self::NoReport(pod)),

@@ -57,7 +57,10 @@ pub(crate) fn audit(
                 audit_node(cluster, node, &read_node(cluster, node, now), baseline, now, &mut out);
             }
         }
-        Scope::Workload(workload) => audit_workload(&Waiting::of(cluster, probes, workload, now), &mut out),
+        Scope::Workload(workload) => match cluster.missing(ObjectKind::Node) {
+            Some(reason) => out.unknown(Subjects::All, gap(None, "api", reason)),
+            None => audit_workload(&Waiting::of(cluster, probes, workload, now), &mut out),
+        },
     }
     // What is present is confirmed by a fresh read. What is absent would rest on the stale cache alone.
     for kind in [ObjectKind::Node, ObjectKind::Pod, ObjectKind::PortReport] {

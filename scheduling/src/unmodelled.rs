@@ -1,6 +1,6 @@
 //! What may decide where a pod fits, and lies outside the model.
 
-use portdrift_cluster::{Cluster, Pod, Version};
+use portdrift_cluster::{Cluster, Pod, Version, object::ObjectKind};
 
 use crate::{Cause, FilterFailure, Fit, Message, fit::expected_counts};
 
@@ -10,6 +10,11 @@ const DEVICE_CLASSES: (Version, Version) = (Version(34), Version(36));
 /// Why the model cannot say that `pod` fits on the nodes where it finds nothing in the way.
 pub fn unmodelled(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String> {
     let mut reasons = pod.requirements.unmodelled.clone();
+    // What a file leaves out may be just what the scheduler saw.
+    for (kind, what) in [(ObjectKind::Pod, "every pod that may be in its way"), (ObjectKind::Node, "every node")] {
+        let reason = cluster.missing(kind).filter(|_| pod.refusal().is_some());
+        reasons.extend(reason.map(|reason| format!("{what}: {reason}")));
+    }
     let lacks_resources = |message: Message| message.count_where(|cause| matches!(cause, Cause::Insufficient(_))) > 0;
     if message(pod).is_some_and(lacks_resources) {
         let mut neighbours =

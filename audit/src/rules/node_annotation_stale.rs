@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use portdrift_cluster::{Cluster, Node};
+use portdrift_cluster::{Cluster, Node, object::ObjectKind};
 use portdrift_model::{Family, Kind, Severity, SourceName, View, drift::Gap};
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use self::Claim::{CriSocket, LinkAddress, LocalAddress, VtepMac};
 use crate::{
     candidate::{Candidate, Confirmation, id},
     node_view::NodeView,
-    output::{RuleOutput, Subjects},
+    output::{RuleOutput, Subjects, gap},
     remedy::{Remedy, command, say},
     words::{count, some_of},
 };
@@ -146,6 +146,12 @@ fn annotate(node: &Node, key: &str, value: &str) -> String {
 pub(super) fn check_ttl(cluster: &Cluster, node: &Node, _now: Timestamp, out: &mut RuleOutput) {
     let Some(value) = node.annotations.get(TTL) else { return };
     let nodes = cluster.nodes.len();
+    // Only the pods show whether a file has all nodes.
+    let is_of_more_nodes = TTL_STEPS.iter().any(|(ttl, least, _)| ttl == value && *least > nodes);
+    let without_pods = cluster.missing(ObjectKind::Pod).filter(|_| is_of_more_nodes);
+    if let Some(reason) = cluster.missing(ObjectKind::Node).or(without_pods) {
+        return out.unknown(Subjects::Id(id(Kind::NodeAnnotationStale, &[&node.name, &TTL])), gap(None, "api", reason));
+    }
     let legal: Vec<_> =
         TTL_STEPS.iter().filter(|(_, least, most)| (*least..=*most).contains(&nodes)).map(|step| step.0).collect();
     if let Some(right) = legal.first().filter(|_| !legal.contains(&value.as_str())) {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use portdrift_cluster::object::ObjectKind;
 use portdrift_cluster::{Cluster, Pod};
 use portdrift_model::{Confidence, View, why::Filter};
 use portdrift_scheduling::{FilterFailure, Fit, Judgement, RETRY_TIME, Retry, SWEEP};
@@ -112,7 +111,6 @@ impl Case<'_> {
             .confirmed_by(Confirmation::Probe)
             .rests_on([pod_query(judgement.pod)])
             .conflict(View::Scheduler, judgement.refusal.first_sentence().to_owned())
-            .evidence(View::Api, cluster.missing(ObjectKind::Pod).map(str::to_owned))
             .remedy(restart_scheduler(cluster, stale_node.or(open().next())));
         let others = open().filter(|node| Some(*node) != stale_node);
         candidate.related_nodes = stale_node.into_iter().chain(others).take(3).map(str::to_owned).collect();
