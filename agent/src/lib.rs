@@ -11,10 +11,13 @@ mod error;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod host;
+mod ipsets;
+mod ipvs;
 mod links;
 mod nat;
 mod netlink;
 mod path;
+mod proxy;
 mod publish;
 mod runtime;
 mod scanner;

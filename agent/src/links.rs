@@ -89,6 +89,10 @@ impl Links {
         self.of_services.contains(&address)
     }
 
+    pub fn has_ipvs_link(&self) -> bool {
+        self.by_index.values().any(|link| link.name == IPVS_LINK)
+    }
+
     pub fn is_pod_link(&self, index: u32) -> bool {
         self.of_pods.contains_key(&index)
     }

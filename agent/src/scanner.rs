@@ -6,15 +6,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use portdrift_model::{CniNetwork, Inspection, Paths, Port, Scan, SourceName, TraceRequest};
+use jiff::Timestamp;
+use portdrift_model::{CniNetwork, Inspection, Paths, Port, Proxy, ProxyRequest, Scan, SourceName, TraceRequest};
 
 use crate::{
     cilium::{self, Cilium},
     cni, conntrack,
     host::Host,
+    ipvs::Ipvs,
     links::Links,
     nat::{Firewall, Legacy, Nftables, Node},
-    path::PathReader,
+    path::{PathReader, Rules},
+    proxy,
     runtime::{self, Cri, CriSocket},
     sockets::{self, Gaps, HostServices, Listeners, Owners},
     source::{SourceError, SourceResult, source_entry},
@@ -46,6 +49,7 @@ pub struct Scanner {
     cni: Option<(Instant, SourceResult<CniNetwork>)>,
     nftables: Nftables,
     legacy: Legacy,
+    ipvs: Ipvs,
     cilium: Cilium,
     listeners: Listeners,
     owners: Owners,
@@ -73,6 +77,7 @@ impl Scanner {
             cni: None,
             nftables: Nftables::default(),
             legacy: Legacy::default(),
+            ipvs: Ipvs::default(),
             cilium: Cilium::default(),
             listeners: Listeners::default(),
             owners: Owners::default(),
@@ -93,6 +98,11 @@ impl Scanner {
         self.scan_with_plan(ScanPlan { freshness: Freshness::Exact, inspect: &[], clients_only_on: None, trace }).await
     }
 
+    /// Reads kube-proxy's rules, for [`Scan::proxy`].
+    pub fn read_proxy(&mut self, request: &ProxyRequest) -> Box<Proxy> {
+        Box::new(proxy::read(&mut self.host, request, Timestamp::now()))
+    }
+
     pub(crate) async fn scan_with_plan(&mut self, plan: ScanPlan<'_>) -> Scan {
         let mut scan = Scan::default();
         self.listeners.begin(plan.freshness);
@@ -101,9 +111,12 @@ impl Scanner {
         scan.ephemeral = record(&mut scan, SourceName::Sysctl, sysctl::ephemeral_ports());
         let links = record(&mut scan, SourceName::Links, Links::read()).unwrap_or_default();
         scan.links = links.sorted();
+        let (virtual_servers, balanced) = self.ipvs.read(&links, plan.freshness);
+        (scan.mappings, scan.undecoded) = (balanced.mappings, balanced.undecoded);
         let firewalls = self.read_datapaths(&mut scan, plan).await;
         let full_queues = self.read_sockets(&mut scan, &links, plan);
-        let paths = self.paths.read(&scan, &links, &firewalls, plan.freshness, plan.trace);
+        let rules = Rules { firewalls: &firewalls, virtual_servers: &virtual_servers };
+        let paths = self.paths.read(&mut scan, &links, rules, plan.freshness, plan.trace);
         scan.paths = Some(Paths { full_queues, ..paths });
         self.read_flows(&mut scan, plan.inspect);
         scan.sources.sort_by_key(|source| source.name);

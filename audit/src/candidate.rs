@@ -75,6 +75,8 @@ pub(crate) struct Timing {
     pub min_watch: SignedDuration,
     /// A later look may shorten its wait, and never lengthens it.
     pub keeps_clock: bool,
+    /// Its port stands for what has been wrong for longest, so with another port its grace period starts over.
+    pub restarts_with_port: bool,
     /// A gap says as much already, so a command does not wait for it, and it is not counted as unconfirmed.
     pub is_told_by_gap: bool,
 }

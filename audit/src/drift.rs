@@ -31,7 +31,8 @@ pub struct DriftQuery {
     pub limit: Option<usize>,
 }
 
-fn allows<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
+/// An empty list allows all.
+pub(crate) fn allows<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
     list.is_empty() || list.iter().any(matches)
 }
 
@@ -81,6 +82,7 @@ impl AuditResult {
             not_seen: listed.iter().filter(|finding| finding.not_seen.is_some()).count(),
             unconfirmed: self.unconfirmed.iter().filter(|finding| query.matches(finding)).count(),
             resolved: self.resolved.iter().filter(|finding| query.matches(finding)).take(limit).cloned().collect(),
+            unknown_nodes: Vec::new(),
             findings,
         }
     }

@@ -1,4 +1,4 @@
-//! The rules of portdrift, the engine that turns their output into findings, and the answers `why`, `ports` and `trace`.
+//! The rules of portdrift, the engine that turns their output into findings, and answers such as `why` and `ports`.
 //!
 //! Everything here is a pure function of a cluster's cache and a time. There is no client and no clock.
 
@@ -8,6 +8,7 @@ pub mod gate;
 pub mod history;
 pub mod ports;
 pub mod probe;
+pub mod sweep;
 pub mod trace;
 pub mod why;
 pub mod words;
@@ -25,11 +26,14 @@ mod node_gaps;
 mod node_view;
 mod output;
 mod pod_socket;
+mod proxy_diff;
+mod proxy_view;
 mod reach;
 mod remedy;
 mod result;
 mod rules;
 mod scope;
+mod service_fault;
 mod waiting;
 
 pub use coverage::cluster_gaps;
@@ -39,4 +43,4 @@ pub use ignore::IgnoreRules;
 pub use ports::ports;
 pub use reach::reachable;
 pub use result::AuditResult;
-pub use why::{why, why_template};
+pub use why::{why, why_manifests};

@@ -38,6 +38,9 @@ impl<'a> NodeView<'a> {
         };
         match &mapping.origin {
             Origin::HostPort(hint) => self.host_port_owner(mapping, hint),
+            Origin::NodePort { service: None } => {
+                MappingOwner::Service(self.cluster.service_of_node_port(mapping.port))
+            }
             Origin::NodePort { service: named } => MappingOwner::Service(service(named, |it| &it.node_ports)),
             Origin::ExternalIp { service: named } => MappingOwner::Service(service(named, |it| &it.external_ports)),
             Origin::Other { .. } => MappingOwner::Foreign,

@@ -1,10 +1,10 @@
 //! What the rules say of one node or workload. A subject is present, unknown, or else absent.
 
-use std::{collections::BTreeSet, fmt::Display};
+use std::{collections::BTreeSet, fmt::Display, sync::Arc};
 
 use jiff::Timestamp;
 use portdrift_cluster::Query;
-use portdrift_model::{Kind, Port, Protocol, drift::Gap, printable};
+use portdrift_model::{Frontend, Kind, Port, Protocol, drift::Gap, printable};
 
 use crate::candidate::Candidate;
 
@@ -21,7 +21,12 @@ pub(crate) enum Subjects {
     OnProtocol(Protocol),
     OnPortsOtherThan(Vec<Port>),
     /// Those that rest on one of these nodes.
-    OnNodes(BTreeSet<String>),
+    OnNodes(Arc<BTreeSet<String>>),
+    /// Those whose port and address are one of these frontends, or fall into one of these groups.
+    Frontends {
+        each: Vec<Frontend>,
+        groups: Vec<u8>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +35,8 @@ struct Unknown {
     kind: Option<Kind>,
     subjects: Subjects,
     gap: Gap,
+    /// It keeps a finding, and drops a candidate.
+    is_for_findings: bool,
 }
 
 /// What could be read of a scope, and what its rules want to have read.
@@ -40,6 +47,10 @@ pub(crate) struct Coverage {
     pub gaps: Vec<Gap>,
     /// The ports that any scan request for this node must list.
     pub ports_in_question: BTreeSet<Port>,
+    /// The groups of kube-proxy's frontends that any scan request must have listed.
+    pub groups_in_question: Vec<u8>,
+    /// The node has Service rules, which its agent reads only when it is asked.
+    pub takes_turns: bool,
     /// The rules need a new scan to go on.
     pub wants_scan: bool,
     /// Objects that look out of date, though that is no finding.
@@ -56,6 +67,7 @@ pub(crate) struct RuleOutput {
     pub coverage: Coverage,
     /// How many nodes were tried for a pod, as a measure of the work done.
     pub cost: usize,
+    ids: BTreeSet<String>,
     unknowns: Vec<Unknown>,
     /// The kind whose rule is running.
     speaker: Option<Kind>,
@@ -75,14 +87,19 @@ impl RuleOutput {
 
     /// Several sockets or families can show one fault. The first describes it.
     pub fn present(&mut self, candidate: Candidate) {
-        if !self.candidates.iter().any(|known| known.finding.id == candidate.finding.id) {
+        if self.ids.insert(candidate.finding.id.clone()) {
             self.candidates.push(candidate);
         }
     }
 
     /// Says that `gap` hides `subjects`. That alone lists the gap only while it hides a finding.
     pub fn unknown(&mut self, subjects: Subjects, gap: Gap) {
-        self.unknowns.push(Unknown { kind: self.speaker, subjects, gap });
+        self.unknowns.push(Unknown { kind: self.speaker, subjects, gap, is_for_findings: false });
+    }
+
+    /// The same, where normal work is in the way. A mismatch that is no finding yet starts over.
+    pub fn unknown_finding(&mut self, subjects: Subjects, gap: Gap) {
+        self.unknowns.push(Unknown { kind: self.speaker, subjects, gap, is_for_findings: true });
     }
 
     /// The same, for a gap that is always listed.
@@ -107,12 +124,20 @@ impl RuleOutput {
     }
 
     /// The gap that hides an earlier candidate. With none, and not present, it is absent.
-    pub fn hiding(&self, earlier: &Candidate) -> Option<&Gap> {
+    pub fn hiding(&self, earlier: &Candidate, is_published: bool) -> Option<&Gap> {
         let finding = &earlier.finding;
         let port = finding.port.as_ref().map(|port| port.port());
         let covers = |unknown: &&Unknown| match &unknown.subjects {
             _ if unknown.kind.is_some_and(|kind| kind != finding.kind) => false,
+            _ if unknown.is_for_findings && !is_published => false,
             Subjects::All => true,
+            Subjects::Frontends { each, groups } => {
+                let frontend = finding
+                    .port
+                    .as_ref()
+                    .and_then(|it| Some(Frontend { port: it.port(), address: it.address.parse().ok()? }));
+                frontend.is_some_and(|it| each.contains(&it) || groups.contains(&it.group()))
+            }
             Subjects::Scanned { pods } => {
                 earlier.confirmation.rests_on_scan()
                     && earlier.subject_pod.as_ref().is_none_or(|uid| pods.contains(uid))

@@ -78,9 +78,6 @@ pub fn reachable(scan: &Scan, served: IpAddr, port: Port) -> (Reachable, Option<
         _ if block.is_some_and(|block| block.extent == Extent::Everyone) => block.map(|block| block.text.clone()),
         _ if !scan.knows_mappings(port) => return unknown("not all NAT rules were read"),
         Delivery::Nobody if !scan.read(SourceName::Sockets) => return unknown("not all sockets were read"),
-        Delivery::Nobody if scan.links.iter().any(|link| link.name == "kube-ipvs0") => {
-            return unknown("IPVS is not read");
-        }
         Delivery::Nobody => Some("no rule or listener takes it".into()),
         Delivery::Listener(_) => paths.full_queues.contains(&port).then(|| "its accept queue is full".into()),
         Delivery::Mapped(mapping) if mapping.datapath == Datapath::Cilium => {

@@ -39,6 +39,11 @@ impl Remedy {
         self
     }
 
+    pub fn then(mut self, next: Self) -> Self {
+        self.0.extend(next.0);
+        self
+    }
+
     /// Has `pod` start afresh, in the way that its owner allows.
     pub fn recreate(self, pod: &Pod) -> Self {
         match pod.workload.kind.as_str() {

@@ -1,5 +1,6 @@
 //! What the engine has established at one moment.
 
+use jiff::SignedDuration;
 use portdrift_cluster::WorkloadName;
 use portdrift_model::{
     Finding, Kind,
@@ -26,6 +27,10 @@ pub struct AuditResult {
     pub nodes: usize,
     /// Those with a usable report.
     pub audited: usize,
+    /// How long ago the Service rules of the node that has waited longest were read.
+    pub oldest_check: SignedDuration,
+    /// How long the waiting pods that are next in turn have not been judged.
+    pub backlog: SignedDuration,
     /// What probes found lately.
     pub probes: Probes,
 }
@@ -48,4 +53,9 @@ impl AuditResult {
         let findings = shown.map(|listed| &listed.finding);
         findings.filter(|finding| matches!(finding.kind, Kind::SchedulerStalePorts | Kind::SchedulerStaleCache))
     }
+}
+
+pub(crate) fn worst_first(finding: &Finding) -> impl Ord + use<> {
+    let port = finding.port.as_ref().map(|port| port.port());
+    (std::cmp::Reverse(finding.severity), finding.kind, finding.node.clone(), port, finding.id.clone())
 }

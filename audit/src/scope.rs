@@ -1,8 +1,10 @@
 //! Runs the rules on one node or one workload.
 
-use jiff::Timestamp;
+use std::collections::BTreeSet;
+
+use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Node, Query, Unread, WorkloadName, object::ObjectKind};
-use portdrift_model::{Kind, drift::Gap};
+use portdrift_model::{Kind, Port, drift::Gap};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
@@ -10,12 +12,14 @@ use crate::{
     baseline::Baseline,
     candidate::{Candidate, Confirmation},
     coverage::{note_gaps, read_node},
+    engine::Mode,
     ignore::{IGNORE_ANNOTATION, misspelt_kinds},
     node_view::NodeView,
     output::{RuleOutput, Subjects, gap},
     probe::Probes,
     rules::{Rule, rules_of},
-    waiting::Waiting,
+    sweep::Ghosts,
+    waiting::{RefusedPods, Waiting},
 };
 
 /// The part of a cluster that is audited in one go. Its cost does not depend on other nodes' reports.
@@ -25,6 +29,8 @@ pub(crate) enum Scope {
     Node(String),
     /// A workload's waiting pods.
     Workload(WorkloadName),
+    /// Services, and what pods of different nodes have in common.
+    Cluster,
 }
 
 impl Scope {
@@ -37,6 +43,32 @@ impl Scope {
     }
 }
 
+/// What the rules read besides the cluster.
+pub(crate) struct Knowledge<'a> {
+    pub mode: Mode,
+    /// How long kube-proxy may take to follow a change.
+    pub proxy_lag: SignedDuration,
+    pub probes: &'a Probes,
+    pub ghosts: &'a Ghosts,
+    /// The ports that a pod is known to wait for in vain.
+    pub accused_ports: &'a BTreeSet<Port>,
+    pub baseline: Option<&'a Baseline>,
+}
+
+impl Knowledge<'_> {
+    /// However short the grace period is, kube-proxy gets this long.
+    pub const LEAST_PROXY_LAG: SignedDuration = SignedDuration::from_secs(10);
+
+    /// For one look, with no engine behind it.
+    pub fn none(mode: Mode) -> Self {
+        static NO_PROBES: Probes = Probes::new();
+        static NO_GHOSTS: Ghosts = Ghosts { ports: Vec::new(), at: Timestamp::UNIX_EPOCH };
+        static NO_PORTS: BTreeSet<Port> = BTreeSet::new();
+        let proxy_lag = Self::LEAST_PROXY_LAG;
+        Self { mode, proxy_lag, probes: &NO_PROBES, ghosts: &NO_GHOSTS, accused_ports: &NO_PORTS, baseline: None }
+    }
+}
+
 /// The objects that describe a node, apart from its report.
 pub(crate) fn node_queries(node: &str) -> [Query; 2] {
     [Query::object(ObjectKind::Node, "", node), Query::PodsOn(node.to_owned())]
@@ -45,8 +77,8 @@ pub(crate) fn node_queries(node: &str) -> [Query; 2] {
 /// Runs every rule that concerns `scope`. In one that no longer exists, everything is absent.
 pub(crate) fn audit(
     cluster: &Cluster,
-    probes: &Probes,
-    baseline: Option<&Baseline>,
+    refused: &RefusedPods<'_>,
+    known: &Knowledge<'_>,
     scope: &Scope,
     now: Timestamp,
 ) -> RuleOutput {
@@ -54,12 +86,19 @@ pub(crate) fn audit(
     match scope {
         Scope::Node(name) => {
             if let Some(node) = cluster.nodes.get(name) {
-                audit_node(cluster, node, &read_node(cluster, node, now), baseline, now, &mut out);
+                audit_node(cluster, node, &read_node(cluster, node, now), known, now, &mut out);
+            }
+        }
+        Scope::Cluster => {
+            for (kind, rule) in rules() {
+                if let Rule::Cluster(check) = rule {
+                    out.for_kind(kind, |out| check(cluster, known, now, out));
+                }
             }
         }
         Scope::Workload(workload) => match cluster.missing(ObjectKind::Node) {
             Some(reason) => out.unknown(Subjects::All, gap(None, "api", reason)),
-            None => audit_workload(&Waiting::of(cluster, probes, workload, now), &mut out),
+            None => audit_workload(&refused.judge(known.probes, workload, now), &mut out),
         },
     }
     // What is present is confirmed by a fresh read. What is absent would rest on the stale cache alone.
@@ -74,7 +113,14 @@ pub(crate) fn audit(
 /// What the last report of a node shows, though its agent may be gone.
 pub(crate) fn last_known(cluster: &Cluster, node: &Node, now: Timestamp) -> Vec<Candidate> {
     let mut out = RuleOutput::default();
-    audit_node(cluster, node, &NodeView::of_last_report(cluster, node, now), None, now, &mut out);
+    audit_node(
+        cluster,
+        node,
+        &NodeView::of_last_report(cluster, node, now),
+        &Knowledge::none(Mode::File),
+        now,
+        &mut out,
+    );
     out.candidates
 }
 
@@ -86,7 +132,7 @@ fn audit_node(
     cluster: &Cluster,
     node: &Node,
     view: &Result<NodeView<'_>, Gap>,
-    baseline: Option<&Baseline>,
+    known: &Knowledge<'_>,
     now: Timestamp,
     out: &mut RuleOutput,
 ) {
@@ -102,12 +148,14 @@ fn audit_node(
         out.for_kind(kind, |out| match (rule, view) {
             (Rule::Node(check), _) => check(cluster, node, now, out),
             (Rule::Scan(check), Ok(view)) => check(view, out),
-            (Rule::Baseline(_), _) if baseline.is_none() => {}
-            (Rule::Baseline(check), Ok(view)) => baseline.into_iter().for_each(|it| check(view, it, out)),
-            (Rule::Scan(_) | Rule::Baseline(_), Err(gap)) => {
+            (Rule::NodeWith(check), _) => check(cluster, node, known, now, out),
+            (Rule::ScanWith(check), Ok(view)) => check(view, known, out),
+            (Rule::Baseline(_), _) if known.baseline.is_none() => {}
+            (Rule::Baseline(check), Ok(view)) => known.baseline.into_iter().for_each(|it| check(view, it, out)),
+            (Rule::Scan(_) | Rule::ScanWith(_) | Rule::Baseline(_), Err(gap)) => {
                 out.unknown(Subjects::Scanned { pods: pods() }, gap.clone())
             }
-            (Rule::Workload(_), _) => {}
+            (Rule::Workload(_) | Rule::Cluster(_), _) => {}
         });
     }
     for candidate in out.candidates.iter_mut().filter(|it| it.confirmation == Confirmation::Scan) {
@@ -119,7 +167,7 @@ fn audit_node(
 }
 
 fn audit_workload(waiting: &Waiting<'_>, out: &mut RuleOutput) {
-    out.cost = waiting.judgements.iter().map(|judgement| judgement.fits.len()).sum();
+    out.cost = waiting.cost;
     for (kind, rule) in rules() {
         if let Rule::Workload(check) = rule {
             out.for_kind(kind, |out| check(waiting, out));

@@ -13,9 +13,9 @@ use std::{io::Write, process::ExitCode};
 use clap::FromArgMatches;
 use portdrift_model::trace::TraceVerdict;
 
-use crate::args::{Args, Command};
+use crate::args::{Args, Command, Output};
 
-/// `check` found drift, or `trace` a block.
+/// `check` found drift, `trace` a block, or `diff` a difference.
 const DRIFT: u8 = 1;
 /// The command could not run, or `trace` could not tell. Flag errors have this status too.
 const FAILED: u8 = 2;
@@ -35,6 +35,9 @@ fn main() -> ExitCode {
 }
 
 async fn run(Args { global, command }: Args) -> anyhow::Result<ExitCode> {
+    if global.output == Output::Csv && !matches!(command, Command::Ports(_)) {
+        anyhow::bail!("only `ports` writes CSV; use -o json");
+    }
     match command.resolve_alias().map_err(anyhow::Error::msg)? {
         Command::Check(args) => {
             return Ok(ExitCode::from(if commands::check::passes(&global, args).await? { 0 } else { DRIFT }));
@@ -48,7 +51,11 @@ async fn run(Args { global, command }: Args) -> anyhow::Result<ExitCode> {
         }
         #[cfg(target_os = "linux")]
         Command::Scan(host) => commands::simple::scan(&global, host).await,
-        Command::Ports(args) => commands::simple::ports(&global, args).await,
+        Command::Ports(args) => commands::ports::run(&global, args).await,
+        Command::History(args) => commands::history::run(&global, args).await,
+        Command::Diff(args) => {
+            return Ok(ExitCode::from(if commands::diff::is_empty(&global, args)? { 0 } else { DRIFT }));
+        }
         Command::Why(args) => commands::why::run(&global, args).await,
         Command::Snapshot => commands::snapshot::run(&global).await,
         Command::Completions { shell } => commands::simple::completions(shell),

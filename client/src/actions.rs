@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use portdrift_audit::{
     engine::{Action, Answer, Reply},
     probe::{ProbePlan, ProbeResult},
+    sweep::{SweepPlan, SweepResult},
 };
 use portdrift_cluster::{
     Query,
     object::{Object, ObjectKind, ReportObject},
 };
-use portdrift_model::{Port, PortReportSpec, ScanRequest};
+use portdrift_model::{PortReportSpec, ScanRequest};
 use serde_json::json;
 
 use crate::{Api, Collection, Error, SharedCluster, prober, reread};
@@ -20,7 +21,13 @@ use crate::{Api, Collection, Error, SharedCluster, prober, reread};
 pub async fn perform(api: &Api, cluster: &SharedCluster, probe_namespace: &str, action: Action) -> Answer {
     let task = action.task();
     let reply = match action {
-        Action::Scan { node, ports } => request_scan(api, cluster, &node, ports).await.map_err(|it| it.to_string()),
+        Action::Scan { node, ports, proxy } => {
+            let request = ScanRequest { nonce: nonce(), ports: ports.into_iter().collect(), trace: None, proxy };
+            request_scan(api, cluster, &node, request).await.map_err(|it| it.to_string())
+        }
+        Action::Sweep(plan) => {
+            sweep(api, cluster, probe_namespace, &plan).await.map(Reply::Swept).map_err(|it| it.to_string())
+        }
         Action::Reread(query) => reread(api, cluster, query).await.map(|()| Reply::Done).map_err(|it| it.to_string()),
         Action::Probe(plan) => {
             probe(api, cluster, probe_namespace, &plan).await.map(Reply::Probed).map_err(|it| it.to_string())
@@ -42,8 +49,7 @@ pub async fn may_request_scans(api: &Api) -> Result<bool, Error> {
     }
 }
 
-async fn request_scan(api: &Api, cluster: &SharedCluster, node: &str, ports: BTreeSet<Port>) -> Result<Reply, Error> {
-    let request = ScanRequest { nonce: nonce(), ports: ports.into_iter().collect(), trace: None };
+async fn request_scan(api: &Api, cluster: &SharedCluster, node: &str, request: ScanRequest) -> Result<Reply, Error> {
     let patch = json!({"spec": PortReportSpec { scan_request: Some(request) }});
     let report: Box<ReportObject> = match api.merge(&Collection::of(ObjectKind::PortReport), node, &patch).await {
         Err(error) if error.code() == Some(404) => {
@@ -74,6 +80,20 @@ async fn probe(
     for node in result.ghosts.iter().filter_map(|ghost| ghost.node()) {
         reread(api, cluster, Query::object(ObjectKind::Node, "", node)).await?;
         reread(api, cluster, Query::PodsOn(node.to_owned())).await?;
+    }
+    Ok(result)
+}
+
+async fn sweep(
+    api: &Api,
+    cluster: &SharedCluster,
+    namespace: &str,
+    plan: &SweepPlan,
+) -> Result<SweepResult, prober::Error> {
+    let result = prober::sweep(api, namespace, plan).await?;
+    tracing::debug!(probes = result.probes, held = ?result.held, "swept the scheduler's cache");
+    for node in result.held.iter().map(|(node, _)| node).collect::<BTreeSet<_>>() {
+        reread(api, cluster, Query::PodsOn(node.clone())).await?;
     }
     Ok(result)
 }

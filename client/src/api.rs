@@ -10,6 +10,7 @@ use std::{
 
 use http::Method;
 use jiff::Timestamp;
+use kube::api::ListParams;
 use portdrift_cluster::{
     Cluster,
     object::{Object, ObjectKind},
@@ -125,17 +126,17 @@ impl Api {
         &self,
         kind: ObjectKind,
         from: &Collection,
-        field_selector: Option<String>,
+        selector: &ListParams,
         continue_token: Option<String>,
     ) -> Result<Page, Error> {
-        self.list_page_with(|raw| Object::parse(kind, raw), from, field_selector, continue_token).await
+        self.list_page_with(|raw| Object::parse(kind, raw), from, selector, continue_token).await
     }
 
     pub(crate) async fn list_page_with<T>(
         &self,
         parse: impl Fn(&RawValue) -> serde_json::Result<T>,
         from: &Collection,
-        field_selector: Option<String>,
+        selector: &ListParams,
         continue_token: Option<String>,
     ) -> Result<Page<T>, Error> {
         #[derive(Deserialize)]
@@ -146,7 +147,7 @@ impl Api {
         }
         let action = from.action("list");
         let garbled = |cause| Error::Garbled { action: action.clone(), cause };
-        let query = kube::api::ListParams { field_selector, continue_token, ..Default::default() }.limit(PAGE_SIZE);
+        let query = ListParams { continue_token, ..selector.clone() }.limit(PAGE_SIZE);
         let request = kube::core::Request::new(from.path()).list(&query).map_err(kube::Error::BuildRequest);
         let text = self.call(&action, PAGE_TIME_LIMIT, async { self.client.request_text(request?).await }).await?;
         let List { metadata, items } = serde_json::from_str(&text).map_err(garbled)?;

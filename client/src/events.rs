@@ -1,6 +1,7 @@
 //! Reads the Events of one pod.
 
 use jiff::Timestamp;
+use kube::api::ListParams;
 use portdrift_cluster::{Cluster, EventSubject, SandboxAttempt, SandboxOutcome, object::EventObject};
 use tokio::sync::RwLock;
 
@@ -21,11 +22,12 @@ pub(crate) async fn read_events(api: &Api, cluster: &RwLock<Cluster>, pod: &Even
 async fn last_attempt(api: &Api, pod: &EventSubject) -> Result<SandboxAttempt, Error> {
     let from = Collection::new("v1", "events").within(&pod.namespace);
     // The static pods of one manifest can have the same UID on every node.
-    let selector = format!("involvedObject.name={},involvedObject.uid={}", pod.name, pod.uid);
+    let selector =
+        ListParams::default().fields(&format!("involvedObject.name={},involvedObject.uid={}", pod.name, pod.uid));
     let (mut last, mut token) = (SandboxAttempt::default(), None);
     loop {
         let parse = |raw: &serde_json::value::RawValue| serde_json::from_str::<EventObject>(raw.get());
-        let page = api.list_page_with(parse, &from, Some(selector.clone()), token).await?;
+        let page = api.list_page_with(parse, &from, &selector, token).await?;
         (last, token) = (last.max(SandboxAttempt::last_of(&page.objects)), page.next);
         if token.is_none() {
             return Ok(last);

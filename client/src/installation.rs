@@ -1,14 +1,15 @@
-//! The chart's release, as a command finds it: its ignore rules and what its controller has established.
+//! The chart's release, as a command finds it: its settings, and what its controller has saved.
 
-use portdrift_audit::engine::SavedState;
+use portdrift_audit::{engine::SavedState, history::Record};
 use portdrift_cluster::Cluster;
 use serde_json::Value;
 
-use crate::{Api, Collection, Error};
+use crate::{Api, Collection, Error, PackedHistory};
 
 /// The key of the saved state in its ConfigMap.
 pub const STATE_KEY: &str = "state.json";
 const IGNORE_KEY: &str = "ignore.yaml";
+const BASELINE_KEY: &str = "baseline.yaml";
 const SCHEDULER_NAMES_KEY: &str = "scheduler-names";
 
 /// A release of the chart.
@@ -41,6 +42,11 @@ impl Installation {
         releases.filter(is_beside_agents).max_by_key(|it| it.has_controller)
     }
 
+    /// One that is known by the namespace and the name of its controller's state.
+    pub fn named(namespace: String, name: String) -> Self {
+        Self { namespace, name, has_controller: false }
+    }
+
     /// Such as `portdrift/portdrift-ignore`.
     pub fn ignore_map(&self) -> String {
         format!("{}/{}-ignore", self.namespace, self.name)
@@ -49,6 +55,22 @@ impl Installation {
     /// The text of its ignore file.
     pub async fn ignore_file(&self, api: &Api) -> Result<Option<String>, Error> {
         read_key(api, &self.namespace, &format!("{}-ignore", self.name), IGNORE_KEY).await
+    }
+
+    /// The text of its baseline, if it has one.
+    pub async fn baseline_file(&self, api: &Api) -> Result<Option<String>, Error> {
+        read_key(api, &self.namespace, &format!("{}-ignore", self.name), BASELINE_KEY).await
+    }
+
+    /// Such as `portdrift/portdrift-history`.
+    pub fn history_map(&self) -> String {
+        format!("{}/{}-history", self.namespace, self.name)
+    }
+
+    /// The history that its leader last saved.
+    pub async fn history(&self, api: &Api) -> Result<Option<Record>, Error> {
+        let packed = PackedHistory::read(api, &self.namespace, &format!("{}-history", self.name)).await?;
+        packed.as_ref().map(PackedHistory::unpack).transpose()
     }
 
     /// The profiles of kube-scheduler that its values name.

@@ -7,7 +7,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use portdrift_audit::probe::{Ghost, PROBE_LABEL, ProbeAnswer, ProbePlan, ProbeResult, UNOBTAINABLE};
+use portdrift_audit::{
+    probe::{Ghost, PROBE_LABEL, ProbeAnswer, ProbePlan, ProbeResult, UNOBTAINABLE},
+    sweep::{SweepPlan, SweepResult},
+};
 use portdrift_cluster::object::ObjectKind;
 use portdrift_model::Port;
 use serde_json::{Value, json};
@@ -64,6 +67,15 @@ pub async fn probe(api: &Api, namespace: &str, plan: &ProbePlan) -> Result<Probe
     Ok(ProbeResult { at, probes: prober.probes, ghosts: ghosts? })
 }
 
+/// Looks for ports that the scheduler's cache holds where `plan` has them free.
+pub async fn sweep(api: &Api, namespace: &str, plan: &SweepPlan) -> Result<SweepResult, Error> {
+    let at = Timestamp::now();
+    let mut prober = Prober { api, namespace, owner: None, next: Instant::now(), probes: 0, total: 0 };
+    let held = prober.held_ports(plan).await;
+    prober.delete_owner().await;
+    Ok(SweepResult { at, probes: prober.probes, held: held? })
+}
+
 /// Whether the namespace exists.
 pub async fn has_namespace(api: &Api, name: &str) -> bool {
     matches!(api.get::<Value>(&Collection::of(ObjectKind::Namespace), name).await, Ok(Some(_)))
@@ -100,6 +112,35 @@ impl Prober<'_> {
             ghosts.push(Ghost::Nodes { count: extra, names });
         }
         Ok(ghosts)
+    }
+
+    async fn held_ports(&mut self, plan: &SweepPlan) -> Result<Vec<(String, Port)>, Error> {
+        let mut held = Vec::new();
+        for batch in &plan.batches {
+            let ports: Vec<_> = batch.ports.iter().map(|port| (*port, String::new())).collect();
+            for node in self.find(Search::Ports(&ports), &batch.nodes).await? {
+                let found = self.find_ports(&ports, &node).await?;
+                held.extend(found.into_iter().map(|port| (node.clone(), port)));
+            }
+        }
+        Ok(held)
+    }
+
+    /// The first few of `ports` that the cache holds on `node`, given that it holds one.
+    async fn find_ports(&mut self, ports: &[(Port, String)], node: &String) -> Result<Vec<Port>, Error> {
+        let (mut found, mut sets) = (Vec::new(), vec![ports]);
+        while let Some(set) = sets.pop().filter(|_| found.len() < GHOSTS_PER_SEARCH) {
+            if let [(port, _)] = set {
+                found.push(*port);
+                continue;
+            }
+            for half in <[_; 2]>::from(set.split_at(set.len() / 2)) {
+                if self.count(Search::Ports(half), std::slice::from_ref(node)).await? > 0 {
+                    sets.push(half);
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// The first few stale nodes among `nodes`.

@@ -6,16 +6,17 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
+use kube::api::ListParams;
 use portdrift_cluster::{
-    Cluster, Listing, Query, Unread, Version,
+    Cluster, Listing, Query, SERVICE_NAME, Unread, Version,
     object::{Object, ObjectKind},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 use strum::VariantArray;
 use tokio::sync::RwLock;
 
-use crate::{Api, Collection, Error, events::read_events};
+use crate::{Api, Collection, Error, events::read_events, lease};
 
 /// The cache, which reads and watches write and everything else reads.
 pub type SharedCluster = Arc<RwLock<Cluster>>;
@@ -59,17 +60,14 @@ pub async fn read_control_plane(api: &Api, cluster: &SharedCluster) -> Result<Cl
 
 async fn read_version_and_lease(api: &Api, cluster: &SharedCluster) -> Result<ClusterInfo, Error> {
     let server_version = api.version().await?;
-    let leases = Collection::leases(cluster.read().await.scheduler_namespace());
+    let namespace = cluster.read().await.scheduler_namespace();
     // A managed cluster has no such lease, or hides it.
-    let lease: Value = match api.get(&leases, "kube-scheduler").await {
-        Err(Error::Forbidden { .. }) => Value::Null,
-        other => other?.unwrap_or_default(),
+    let expiry = match lease::expiry(api, namespace, "kube-scheduler").await {
+        Err(Error::Forbidden { .. }) => None,
+        other => other?,
     };
-    let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
     // The margin covers the time until the lease is read again.
-    let lasts =
-        SignedDuration::from_secs(lease["spec"]["leaseDurationSeconds"].as_i64().unwrap_or(15).clamp(0, 3600) + 15);
-    let scheduler_lease_expiry = renewed.and_then(|renewed| renewed.checked_add(lasts).ok());
+    let scheduler_lease_expiry = expiry.and_then(|expiry| expiry.checked_add(SignedDuration::from_secs(15)).ok());
     Ok(ClusterInfo { server_version, scheduler_lease_expiry, ..ClusterInfo::default() })
 }
 
@@ -116,15 +114,21 @@ pub async fn reread(api: &Api, cluster: &SharedCluster, query: Query) -> Result<
 
 async fn list(api: &Api, cluster: &SharedCluster, query: Query, mut visit: impl FnMut(&Object)) -> Result<(), Error> {
     let (kind, all) = (query.kind(), Collection::of(query.kind()));
+    let any = ListParams::default();
     let (from, selector) = match &query {
-        Query::Object { namespace, name, .. } => (all.within(namespace), Some(format!("metadata.name={name}"))),
-        Query::PodsOn(node) => (all, Some(format!("spec.nodeName={node}"))),
+        Query::Object { namespace, name, .. } => (all.within(namespace), any.fields(&format!("metadata.name={name}"))),
+        Query::PodsOn(node) => (all, any.fields(&format!("spec.nodeName={node}"))),
+        Query::SlicesOf(service) => {
+            let (namespace, name) = service.split_once('/').unwrap_or_default();
+            (all.within(namespace), any.labels(&format!("{SERVICE_NAME}={name}")))
+        }
         Query::EventsOf(pod) => return read_events(api, cluster, pod).await,
-        Query::All(_) => (all, None),
+        Query::LeaseOf(node) => return lease::read_node_lease(api, cluster, node).await,
+        Query::All(_) => (all, any),
     };
     let (mut listing, mut token) = (Listing::reread(&*cluster.read().await, query), None);
     loop {
-        let page = api.list_page(kind, &from, selector.clone(), token).await?;
+        let page = api.list_page(kind, &from, &selector, token).await?;
         let mut cluster = cluster.write().await;
         for object in page.objects {
             visit(&object);

@@ -6,8 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{PodRef, Scan};
 
 use crate::{
-    Claim, Endpoints, EventSubject, Node, Pod, Report, Rollout, SandboxAttempt, SandboxAttempts, Service, Version,
-    Volume, WorkloadName,
+    Claim, Endpoints, EventSubject, Frontends, Lease, Node, Pod, Report, Rollout, SandboxAttempt, SandboxAttempts,
+    SchedulerTrail, Service, Version, Volume, WorkloadName,
+    lease::LEASE_MEMORY,
     object::{Labels, ObjectKind},
     pods::{DELETION_MEMORY, Pods},
 };
@@ -47,6 +48,8 @@ pub struct Cluster {
     /// All others, without their selectors.
     pub internal_services: BTreeMap<String, Service>,
     pub endpoints: Endpoints,
+    pub frontends: Frontends,
+    pub scheduler_trail: SchedulerTrail,
     pub volumes: HashMap<String, Volume>,
     /// By `namespace/name`.
     pub claims: HashMap<String, Claim>,
@@ -73,6 +76,8 @@ pub struct Cluster {
     /// By kind and `namespace/name`.
     pub(crate) stamps: BTreeMap<ObjectKind, HashMap<Box<str>, Stamp>>,
     pub(crate) changed_nodes: BTreeSet<String>,
+    /// By node, each with the time of its read.
+    pub(crate) leases: HashMap<String, (Lease, Timestamp)>,
 }
 
 impl Cluster {
@@ -124,6 +129,9 @@ impl Cluster {
         let is_recent = |at: Timestamp, memory: SignedDuration| now.duration_since(at) < memory;
         self.pods.tidy(now);
         self.sandbox_attempts.tidy(now);
+        self.frontends.tidy(now);
+        self.scheduler_trail.tidy(now);
+        self.leases.retain(|_, (_, read)| is_recent(*read, LEASE_MEMORY));
         for stamps in self.stamps.values_mut() {
             stamps.retain(|_, stamp| stamp.deleted.is_none_or(|at| is_recent(at, DELETION_MEMORY)));
         }

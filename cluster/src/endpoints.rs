@@ -1,13 +1,19 @@
 //! The endpoints of each Service, as its EndpointSlices list them.
 
-use std::{collections::HashMap, net::IpAddr};
+use std::{
+    collections::HashMap,
+    net::{IpAddr, SocketAddr},
+};
 
-use crate::object::{EndpointEntry, EndpointHints, EndpointPort, EndpointSliceObject, key};
+use portdrift_model::Family;
 
-const SERVICE_NAME: &str = "kubernetes.io/service-name";
+use crate::object::{EndpointEntry, EndpointHints, EndpointPort, EndpointSliceObject, ServicePort, key};
+
+/// The label that ties a slice to its Service.
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 const HEADLESS: &str = "service.kubernetes.io/headless";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub address: IpAddr,
     pub ready: bool,
@@ -51,6 +57,25 @@ impl Endpoints {
     /// The slices of the Service `namespace/name`.
     pub fn of(&self, service: &str) -> &[EndpointSlice] {
         self.by_service.get(service).map_or(&[], Vec::as_slice)
+    }
+
+    /// False in a file that has no EndpointSlice at all.
+    pub fn has_any(&self) -> bool {
+        !self.services.is_empty()
+    }
+
+    /// The endpoints of one of its ports in one family, ready or not, each with where it is reached.
+    pub fn of_port(&self, service: &str, port: &ServicePort, family: Family) -> Vec<(SocketAddr, &Endpoint)> {
+        let mut all = Vec::new();
+        for slice in self.of(service) {
+            let named = slice.ports.iter().find(|it| it.name == port.name && it.protocol == port.protocol);
+            let Some(number) = named.and_then(|it| it.port) else { continue };
+            let of_family = slice.endpoints.iter().filter(|it| Family::of(it.address) == family);
+            all.extend(of_family.map(|it| (SocketAddr::new(it.address, number), it)));
+        }
+        all.sort_by_key(|(address, _)| *address);
+        all.dedup();
+        all
     }
 
     /// Gives the Services whose endpoints differ now.

@@ -28,6 +28,10 @@ pub enum Query {
     PodsOn(String),
     /// The Events of one pod, which count as a part of it. They need no `Listing`.
     EventsOf(EventSubject),
+    /// The EndpointSlices of the Service `namespace/name`.
+    SlicesOf(String),
+    /// The Lease of a node's kubelet, which counts as a part of the node. It needs no `Listing`.
+    LeaseOf(String),
     All(ObjectKind),
 }
 
@@ -41,6 +45,8 @@ impl Query {
         match self {
             Self::Object { kind, .. } | Self::All(kind) => *kind,
             Self::PodsOn(_) | Self::EventsOf(_) => ObjectKind::Pod,
+            Self::SlicesOf(_) => ObjectKind::EndpointSlice,
+            Self::LeaseOf(_) => ObjectKind::Node,
         }
     }
 }
@@ -107,7 +113,12 @@ impl Listing {
         let asked: Vec<_> = match &self.query {
             Query::Object { namespace, name, .. } => Vec::from_iter(stamps.get_key_value(&*key(namespace, name))),
             Query::All(_) | Query::PodsOn(_) => stamps.iter().collect(),
-            Query::EventsOf(_) => Vec::new(),
+            Query::SlicesOf(service) => {
+                let (namespace, _) = service.split_once('/').unwrap_or_default();
+                let slices = cluster.endpoints.of(service).iter();
+                slices.filter_map(|slice| stamps.get_key_value(&*key(namespace, &slice.name))).collect()
+            }
+            Query::EventsOf(_) | Query::LeaseOf(_) => Vec::new(),
         };
         let gone = asked.into_iter().filter(|(key, stamp)| {
             (stamp.deleted.is_none() || self.is_relist)
@@ -128,7 +139,7 @@ impl Listing {
                 let pod = PodRef { namespace: namespace.clone(), name: name.clone() };
                 Box::new(cluster.pods.find_unbound(&pod).into_iter())
             }
-            Query::All(_) | Query::Object { .. } | Query::EventsOf(_) => Box::new(std::iter::empty()),
+            _ => Box::new(std::iter::empty()),
         }
     }
 

@@ -65,6 +65,8 @@ pub struct Pod {
     pub has_restarted: bool,
     /// Its kubelet has written its status.
     pub is_acknowledged: bool,
+    /// It has a `PodScheduled` condition, which a scheduler writes at its first attempt.
+    pub is_tried: bool,
     /// When it was created, first refused or bound, whichever is latest.
     pub since: Timestamp,
     /// When a terminating pod must be gone.
@@ -82,6 +84,7 @@ struct PodExtras {
     containers: Vec<String>,
     crash_loops: Box<[CrashLoop]>,
     stalls: Box<[Stall]>,
+    claims: Box<[String]>,
 }
 
 impl Pod {
@@ -109,6 +112,7 @@ impl Pod {
                 .filter(|_| spec.host_network)
                 .filter_map(|status| Some(status.container_id.as_ref()?.split_once("://")?.1.to_owned()))
                 .collect(),
+            claims: spec.volumes.into_iter().filter_map(|it| it.persistent_volume_claim?.claim_name).collect(),
             crash_loops,
         };
         let is_plain = extras == PodExtras::default();
@@ -143,6 +147,7 @@ impl Pod {
             is_failing: status.container_statuses.iter().any(ContainerStatus::is_failing),
             has_restarted: status.container_statuses.iter().any(|container| container.restart_count > 0),
             is_acknowledged: status.start_time.is_some() || !status.container_statuses.is_empty(),
+            is_tried: scheduled.is_some(),
             since: decided,
             deadline: metadata.deletion_timestamp,
             addresses: addresses.into(),
@@ -220,6 +225,11 @@ impl Pod {
 
     pub fn stalls(&self) -> &[Stall] {
         self.extras.as_ref().map_or(&[], |extras| &extras.stalls)
+    }
+
+    /// The PersistentVolumeClaims that it names. Each replica may have its own, so they are not in `requirements`.
+    pub fn claims(&self) -> &[String] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.claims)
     }
 
     pub fn declares(&self, port: Port) -> bool {

@@ -1,7 +1,12 @@
 //! What a node's agent reported. A newer agent's additions cost only what they describe.
 
+use std::io::Read;
+
+use flate2::read::DeflateDecoder;
 use jiff::Timestamp;
-use portdrift_model::{Mapping, Port, REPORT_FORMAT, Scan, Socket, Source, Undecoded};
+use portdrift_model::{
+    MAX_INFLATED_BYTES, Mapping, Origin, Port, REPORT_FORMAT, SandboxHint, Scan, Socket, Source, Undecoded,
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
@@ -25,6 +30,8 @@ pub struct Report {
     pub unanswered_since: Option<Timestamp>,
     /// When this cache last saw the report change.
     pub heard: Timestamp,
+    /// When kube-proxy's rules were read: by this machine's clock, where it saw that happen.
+    pub checked: Option<Timestamp>,
 }
 
 /// An entry with a value that this release does not know.
@@ -42,6 +49,7 @@ pub enum Unrecognised {
 struct Envelope {
     format: u64,
     observed_generation: i64,
+    deflated: Option<String>,
 }
 
 impl Report {
@@ -49,9 +57,11 @@ impl Report {
         let status = status.as_deref().map(RawValue::get);
         let envelope: Envelope = status.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let (generation, mut unrecognised) = (metadata.generation.unwrap_or(0), Vec::new());
+        let scan = parse_scan(status, &envelope, &mut unrecognised);
         Self {
             uid: metadata.uid,
-            scan: parse_scan(status, envelope.format, &mut unrecognised),
+            checked: read_at(&scan).map(|at| at.min(now)),
+            scan,
             unrecognised,
             generation,
             answered: envelope.observed_generation,
@@ -62,11 +72,40 @@ impl Report {
 
     pub(crate) fn of_scan(scan: Scan, now: Timestamp) -> Self {
         let (uid, unrecognised) = Default::default();
-        Self { uid, scan: Ok(scan), unrecognised, generation: 0, answered: 0, unanswered_since: None, heard: now }
+        let checked = scan.proxy.is_some().then_some(now);
+        Self {
+            uid,
+            scan: Ok(scan),
+            unrecognised,
+            generation: 0,
+            answered: 0,
+            unanswered_since: None,
+            heard: now,
+            checked,
+        }
+    }
+
+    pub(crate) fn date_check(&mut self, before: &Self) {
+        let is_same = read_at(&self.scan) == read_at(&before.scan);
+        self.checked = if is_same { before.checked } else { self.checked.and(Some(self.heard)) };
     }
 }
 
-fn parse_scan(status: Option<&str>, format: u64, unrecognised: &mut Vec<Unrecognised>) -> Result<Scan, String> {
+fn read_at(scan: &Result<Scan, String>) -> Option<Timestamp> {
+    Some(scan.as_ref().ok()?.proxy.as_ref()?.read_at)
+}
+
+fn inflate(deflated: &str) -> std::io::Result<String> {
+    let bytes = data_encoding::BASE64.decode(deflated.as_bytes()).map_err(std::io::Error::other)?;
+    let text = std::io::read_to_string(DeflateDecoder::new(&bytes[..]).take(MAX_INFLATED_BYTES as u64 + 1))?;
+    match text.len() > MAX_INFLATED_BYTES {
+        true => Err(std::io::Error::other(format!("it unpacks to more than {} MiB", MAX_INFLATED_BYTES >> 20))),
+        false => Ok(text),
+    }
+}
+
+fn parse_scan(status: Option<&str>, envelope: &Envelope, unrecognised: &mut Vec<Unrecognised>) -> Result<Scan, String> {
+    let format = envelope.format;
     let text = status.ok_or("the agent has not written its first scan")?;
     if format > u64::from(REPORT_FORMAT) {
         return Err(format!(
@@ -77,11 +116,21 @@ fn parse_scan(status: Option<&str>, format: u64, unrecognised: &mut Vec<Unrecogn
     if size > MOST_REPORT_KIB {
         return Err(format!("the report has {size} KiB, over the limit of {MOST_REPORT_KIB} KiB: restart its agent"));
     }
+    let inflated = envelope.deflated.as_deref().map(inflate).transpose();
+    let inflated = inflated.map_err(|error| format!("the report is malformed ({error}): restart its agent"))?;
+    let text = inflated.as_deref().unwrap_or(text);
     let parsed = match serde_json::from_str(text) {
         Err(error) if is_unknown_value(&error) => parse_known_entries(text, unrecognised),
         parsed => parsed,
     };
-    let scan: Scan = parsed.map_err(|error| format!("the report is malformed ({error}): restart its agent"))?;
+    let mut scan: Scan = parsed.map_err(|error| format!("the report is malformed ({error}): restart its agent"))?;
+    // Only a rule that has outlived its sandbox is ever removed by hand, and the command is most of a mapping's size.
+    for mapping in &mut scan.mappings {
+        let Origin::HostPort(SandboxHint { sandbox: Some(id), .. }) = &mapping.origin else { continue };
+        if scan.sandboxes.iter().any(|sandbox| sandbox.id == *id) {
+            mapping.removal.clear();
+        }
+    }
     // Thousands of these are held for as long as the controller runs, and a copy has no spare room in any list.
     Ok(scan.clone())
 }

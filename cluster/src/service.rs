@@ -2,35 +2,47 @@
 
 use std::net::IpAddr;
 
-use jiff::Timestamp;
-use portdrift_model::Port;
+use portdrift_model::{Family, Frontend, Port};
 
 use crate::{
-    Pod,
-    object::{Labels, ServiceObject, ServicePort, TargetPort, has_all},
+    Pod, Query,
+    object::{Labels, ObjectKind, ServiceObject, ServicePort, TargetPort, has_all, key},
 };
 
-#[derive(Clone, Debug)]
+const PROXY_NAME: &str = "service.kubernetes.io/service-proxy-name";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {
     pub namespace: String,
     pub name: String,
     pub selector: Labels,
     pub node_ports: Vec<Port>,
+    /// Its type gives a nodePort to each port that names none.
+    pub allocates_node_ports: bool,
     /// The ports of its external and load balancer addresses, which may be those of nodes.
     pub external_ports: Vec<Port>,
     pub ports: Vec<ServicePort>,
     /// Its cluster and external IPs.
     pub addresses: Vec<IpAddr>,
+    /// Those of its cluster IPs. A headless Service has none.
+    pub families: Vec<Family>,
+    /// Its external IPs, and the load balancer addresses whose packets reach the nodes untranslated.
+    pub external_addresses: Vec<IpAddr>,
+    /// kube-proxy leaves it to another proxy.
+    pub has_other_proxy: bool,
     /// A node sends traffic from outside only to its own pods.
     pub is_local: bool,
-    /// When it or its endpoints are last known to have changed.
-    pub changed: Timestamp,
 }
 
 impl Service {
-    pub fn of(ServiceObject { metadata, spec }: ServiceObject) -> Self {
+    pub fn of(ServiceObject { metadata, spec, status }: ServiceObject) -> Self {
+        let balanced = status.load_balancer.ingress.iter().filter(|it| it.ip_mode != "Proxy").map(|it| &it.ip);
         let is_external = spec.r#type == "LoadBalancer" || !spec.external_ips.is_empty();
         Self {
+            families: spec.cluster_ips.iter().flat_map(|it| it.parse()).map(Family::of).collect(),
+            external_addresses: spec.external_ips.iter().chain(balanced).flat_map(|it| it.parse()).collect(),
+            allocates_node_ports: matches!(spec.r#type.as_str(), "NodePort" | "LoadBalancer"),
+            has_other_proxy: metadata.labels.contains_key(PROXY_NAME),
             namespace: metadata.namespace,
             name: metadata.name,
             selector: spec.selector,
@@ -39,8 +51,35 @@ impl Service {
             addresses: spec.cluster_ips.iter().chain(&spec.external_ips).flat_map(|it| it.parse()).collect(),
             is_local: spec.external_traffic_policy == "Local",
             ports: spec.ports,
-            changed: metadata.creation_timestamp.unwrap_or_default(),
         }
+    }
+
+    /// `namespace/name`.
+    pub fn key(&self) -> String {
+        key(&self.namespace, &self.name)
+    }
+
+    /// What reads it and its endpoints again.
+    pub fn queries(&self) -> [Query; 2] {
+        Self::queries_of(&self.key())
+    }
+
+    /// The same for the Service `namespace/name`, which need not exist.
+    pub fn queries_of(key: &str) -> [Query; 2] {
+        let (namespace, name) = key.split_once('/').unwrap_or_default();
+        [Query::object(ObjectKind::Service, namespace, name), Query::SlicesOf(key.to_owned())]
+    }
+
+    /// Where kube-proxy takes its traffic from outside, each with the port that it stands for.
+    pub fn frontends(&self) -> impl Iterator<Item = (Frontend, &ServicePort)> {
+        self.ports.iter().filter(|_| !self.has_other_proxy).flat_map(move |port| {
+            let node_port = port.node_port.map(|number| port.numbered(number));
+            let on_nodes =
+                self.families.iter().filter_map(move |family| Some(Frontend::node_port(node_port?, *family)));
+            let addresses = self.external_addresses.iter().filter(|it| self.families.contains(&Family::of(**it)));
+            let external = addresses.map(|&address| Frontend { port: port.numbered(port.port), address });
+            on_nodes.chain(external).map(move |frontend| (frontend, port))
+        })
     }
 
     pub fn takes_node_ports(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    Pod, WorkloadName,
+    Pod, Rollout, WorkloadName,
     object::{PodObject, Toleration, WorkloadObject},
 };
 
@@ -11,7 +11,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Template {
     pub pod: Pod,
-    pub replicas: u32,
+    /// As the manifest gives it, without defaults.
+    pub rollout: Rollout,
     /// What admission will add to the real pod, and is not known here.
     pub unresolved: Vec<String>,
 }
@@ -21,14 +22,15 @@ impl Template {
     pub fn of_pod(pod: PodObject, namespace: &str) -> Self {
         let metadata = pod.metadata.clone();
         let mut workload = WorkloadObject { metadata, ..WorkloadObject::default() };
-        workload.spec.template = pod;
+        workload.spec.template.pod = pod;
         Self::of_workload("Pod", workload, namespace)
     }
 
     /// From an object of `kind` with a pod template. `namespace` is for a manifest that names none.
     pub fn of_workload(kind: &str, WorkloadObject { metadata, spec }: WorkloadObject, namespace: &str) -> Self {
         let namespace = if metadata.namespace.is_empty() { namespace } else { &metadata.namespace };
-        let PodObject { metadata: mut meta, spec: mut pod, .. } = spec.template;
+        let rollout = Rollout::of(&spec);
+        let PodObject { metadata: mut meta, spec: mut pod, .. } = spec.template.pod;
         (meta.name, meta.namespace) = (metadata.name.clone(), namespace.to_owned());
 
         // Admission and the DaemonSet controller add these.
@@ -50,6 +52,6 @@ impl Template {
 
         let mut pod = Pod::of(PodObject { metadata: meta, spec: pod, ..PodObject::default() });
         pod.workload = Arc::new(WorkloadName::new(kind, namespace, &metadata.name));
-        Self { pod, replicas: spec.replicas.unwrap_or(1), unresolved }
+        Self { pod, rollout, unresolved }
     }
 }

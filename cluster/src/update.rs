@@ -16,6 +16,11 @@ impl Cluster {
         self.store(object, false, now);
     }
 
+    /// Takes `pod` as it is, to work out what a change would do.
+    pub fn assume(&mut self, pod: Pod, now: Timestamp) {
+        self.pods.insert(pod, now);
+    }
+
     /// Removes an object, given its last state.
     pub fn delete(&mut self, object: Object, now: Timestamp) {
         let (kind, meta) = (object.kind(), object.meta());
@@ -40,6 +45,10 @@ impl Cluster {
     pub(crate) fn store(&mut self, object: Object, even_if_older: bool, now: Timestamp) {
         let (kind, meta) = (object.kind(), object.meta());
         let (key, version) = (key(&meta.namespace, &meta.name), meta.version());
+        let created = meta.creation_timestamp.unwrap_or_default();
+        // What is seen for the first time may have been so since it was made.
+        let is_known = self.stamps.get(&kind).is_some_and(|stamps| stamps.contains_key(key.as_str()));
+        let changed = if is_known { now } else { created.min(now) };
         // A pod carries its own version.
         if kind != ObjectKind::Pod {
             if !even_if_older && self.is_newer_known(kind, &key, version) {
@@ -51,8 +60,7 @@ impl Cluster {
             Object::Pod(pod) => {
                 let pod = Pod::of(*pod);
                 if even_if_older || !self.pods.has_newer(&pod) {
-                    self.note_pod_change(&pod, pod.nominated(), now);
-                    self.pods.insert(pod, now);
+                    self.insert_pod(pod, created, now);
                 }
             }
             Object::Node(node) => self.insert_node(Node::of(*node), now),
@@ -60,10 +68,10 @@ impl Cluster {
                 self.namespaces.insert(namespace.metadata.name, namespace.metadata.labels);
             }
             Object::Deployment(workload) | Object::DaemonSet(workload) => self.insert_workload(kind, *workload),
-            Object::Service(service) => self.insert_service(key, Service::of(*service)),
+            Object::Service(service) => self.insert_service(key, Service::of(*service), changed),
             Object::EndpointSlice(slice) => {
                 let services = self.endpoints.insert(*slice);
-                self.date_services(services, now);
+                self.index_services(services, changed);
             }
             Object::PersistentVolume(volume) => {
                 _ = self.volumes.insert(volume.metadata.name.clone(), Volume::of(*volume))
@@ -73,23 +81,44 @@ impl Cluster {
         }
     }
 
-    fn insert_service(&mut self, key: String, mut service: Service) {
+    fn insert_pod(&mut self, pod: Pod, created: Timestamp, now: Timestamp) {
+        // A kubelet writes `PodScheduled` too, for a pod that names its node itself.
+        let was_unbound = self.pods.find_unbound(&pod.reference()).is_some_and(|before| before.uid == pod.uid);
+        let is_schedulers =
+            if pod.node.is_some() { was_unbound || !pod.is_acknowledged } else { pod.refusal().is_some() };
+        if pod.is_tried && is_schedulers && self.other_scheduler(&pod).is_none() {
+            self.scheduler_trail.note_tried(pod.requirements.priority, created);
+        }
+        if !pod.is_active() {
+            self.note_freed_ports(&pod, now);
+        }
+        self.note_pod_change(&pod, pod.nominated(), now);
+        self.pods.insert(pod, now);
+    }
+
+    fn note_freed_ports(&mut self, pod: &Pod, now: Timestamp) {
+        let Some(node) = pod.node.as_deref().filter(|_| !pod.requirements.ports.is_empty()) else { return };
+        if self.pods.active_on(node).any(|known| known.uid == pod.uid) {
+            self.scheduler_trail.note_freed(pod, now);
+        }
+    }
+
+    fn insert_service(&mut self, key: String, mut service: Service, changed: Timestamp) {
         if service.takes_node_ports() {
             self.internal_services.remove(&key);
-            self.services.insert(key, service);
+            self.services.insert(key.clone(), service);
         } else {
             // No rule reads it, and it is most of a Service's size.
             service.selector = Default::default();
             self.services.remove(&key);
-            self.internal_services.insert(key, service);
+            self.internal_services.insert(key.clone(), service);
         }
+        self.index_services([key.into()], changed);
     }
 
-    fn date_services(&mut self, keys: impl IntoIterator<Item = Box<str>>, now: Timestamp) {
+    fn index_services(&mut self, keys: impl IntoIterator<Item = Box<str>>, changed: Timestamp) {
         for key in keys {
-            if let Some(service) = self.services.get_mut(&*key).or_else(|| self.internal_services.get_mut(&*key)) {
-                service.changed = now;
-            }
+            self.frontends.update(&key, self.services.get(&*key), &self.endpoints, changed);
         }
     }
 
@@ -108,10 +137,14 @@ impl Cluster {
                 self.changed_nodes.insert(name.to_owned());
             }
             ObjectKind::Namespace => _ = self.namespaces.remove(name),
-            ObjectKind::Service => _ = (self.services.remove(key), self.internal_services.remove(key)),
+            ObjectKind::Service => {
+                self.services.remove(key);
+                self.internal_services.remove(key);
+                self.index_services([key.into()], now);
+            }
             ObjectKind::EndpointSlice => {
                 let service = self.endpoints.remove(key);
-                self.date_services(service, now);
+                self.index_services(service, now);
             }
             ObjectKind::PersistentVolume => _ = self.volumes.remove(name),
             ObjectKind::PersistentVolumeClaim => _ = self.claims.remove(key),
@@ -127,6 +160,7 @@ impl Cluster {
     /// `deleted_at` is the version at which it was gone, and `None` if it may only have moved.
     pub(crate) fn remove_pod(&mut self, pod: &Pod, deleted_at: Option<u64>, now: Timestamp) {
         self.note_pod_change(pod, None, now);
+        self.note_freed_ports(pod, now);
         self.pods.remove(pod, pod.node.as_deref());
         if let Some(version) = deleted_at {
             self.pods.note_departure(pod, version, now);
@@ -152,6 +186,9 @@ impl Cluster {
     }
 
     fn insert_report(&mut self, node: String, mut report: Report) {
+        if let Some(before) = self.reports.get(&node) {
+            report.date_check(before);
+        }
         let before = self.reports.get(&node).filter(|old| (&old.uid, old.answered) == (&report.uid, report.answered));
         if let (Some(since), Some(earlier)) = (&mut report.unanswered_since, before.and_then(|it| it.unanswered_since))
         {
@@ -163,7 +200,7 @@ impl Cluster {
 
     fn insert_workload(&mut self, kind: ObjectKind, workload: WorkloadObject) {
         let name = WorkloadName::new(&kind.to_string(), &workload.metadata.namespace, &workload.metadata.name);
-        self.rollouts.insert(name.clone(), Rollout::of(&workload));
+        self.rollouts.insert(name.clone(), Rollout::of(&workload.spec));
         if kind == ObjectKind::DaemonSet {
             let since = workload.metadata.creation_timestamp.unwrap_or_default();
             let mut pod = Template::of_workload("DaemonSet", workload, "").pod;

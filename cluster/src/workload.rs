@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::object::WorkloadObject;
+use crate::object::{RollingUpdate, Strategy, WorkloadSpec};
 
 /// How a Deployment or DaemonSet replaces its pods.
 #[derive(Clone, Debug)]
@@ -10,17 +10,50 @@ pub struct Rollout {
     /// It stops no old pod until a new one is ready.
     pub surges_first: bool,
     pub min_ready_seconds: u32,
+    pub replicas: Option<u32>,
+    /// That of its pod template.
+    pub checksum: Option<u16>,
+    strategy: Strategy,
 }
 
 impl Rollout {
-    pub fn of(workload: &WorkloadObject) -> Self {
-        let replicas = u64::from(workload.spec.replicas.unwrap_or(1));
-        let surges_first = workload.spec.strategy.rolling_update.as_ref().is_some_and(|update| {
-            // A percentage rounds down for unavailability and up for surge.
-            hundredths(&update.max_unavailable, replicas) < 100 && hundredths(&update.max_surge, replicas) > 0
-        });
-        Self { surges_first, min_ready_seconds: workload.spec.min_ready_seconds.unwrap_or(0) }
+    pub fn of(spec: &WorkloadSpec) -> Self {
+        Self {
+            surges_first: surges_first(&spec.strategy, spec.replicas),
+            min_ready_seconds: spec.min_ready_seconds.unwrap_or(0),
+            replicas: spec.replicas,
+            checksum: spec.template.checksum,
+            strategy: spec.strategy.clone(),
+        }
     }
+
+    /// What a manifest's comes to once it is applied over `live`: what it leaves out stays, or gets its default.
+    pub fn applied_over(&self, kind: &str, live: Option<&Self>) -> Self {
+        let defaults = match kind {
+            "Deployment" => RollingUpdate { max_unavailable: "25%".into(), max_surge: "25%".into() },
+            _ => RollingUpdate { max_unavailable: 1.into(), max_surge: 0.into() },
+        };
+        let layers = || [Some(self), live].into_iter().flatten().map(|it| &it.strategy);
+        let limit = |of: fn(&RollingUpdate) -> &Value| {
+            let given = layers().filter_map(|it| it.rolling_update.as_ref()).map(of).find(|it| !it.is_null());
+            given.unwrap_or(of(&defaults)).clone()
+        };
+        let r#type = layers().map(|it| it.r#type.clone()).find(|it| !it.is_empty()).unwrap_or_default();
+        let rolls = matches!(r#type.as_str(), "" | "RollingUpdate") && matches!(kind, "Deployment" | "DaemonSet");
+        let update =
+            RollingUpdate { max_unavailable: limit(|it| &it.max_unavailable), max_surge: limit(|it| &it.max_surge) };
+        let strategy = Strategy { r#type, rolling_update: rolls.then_some(update) };
+        let replicas = self.replicas.or(live.and_then(|it| it.replicas));
+        Self { surges_first: surges_first(&strategy, replicas), replicas, strategy, ..*self }
+    }
+}
+
+/// A percentage rounds down for unavailability and up for surge.
+fn surges_first(strategy: &Strategy, replicas: Option<u32>) -> bool {
+    let replicas = u64::from(replicas.unwrap_or(1));
+    strategy.rolling_update.as_ref().is_some_and(|update| {
+        hundredths(&update.max_unavailable, replicas) < 100 && hundredths(&update.max_surge, replicas) > 0
+    })
 }
 
 fn hundredths(limit: &Value, replicas: u64) -> u64 {

@@ -1,15 +1,18 @@
 // Loads the view that the URL's query names, and keeps it fresh. The query is the page's only state.
 
-import { PAGE, number, rowOf, search, showAges, turnRows } from "./elements.js";
+import { $, PAGE, number, rowOf, search, showAges, turnRows } from "./elements.js";
+import { filledIn, offer, query, showFilters } from "./filters.js";
 import { DRIFT_FILTERS, drawFindings, drawResolved, meanings } from "./findings.js";
-import { MOST_GAPS, drawCoverage, drawPorts, drawTrace, drawWhy } from "./views.js";
+import { HISTORY_FILTERS, drawHistory } from "./history.js";
+import { arrive, leave, returnTo } from "./places.js";
+import { PORT_FILTERS, drawPorts, isOnePort } from "./ports.js";
+import { MOST_GAPS, drawCoverage, drawTrace } from "./views.js";
+import { drawWhy } from "./why.js";
 
 const REFRESH_MS = 10_000;
 const TIMEOUT_MS = 20_000;
 const SEVERITIES = ["critical", "warning", "info"];
 
-const $ = (selector) => document.querySelector(selector);
-const query = () => Object.fromEntries(new URLSearchParams(location.search));
 const pick = (values, keys) => Object.fromEntries(keys.map((key) => [key, values[key]]));
 
 async function get(path) {
@@ -17,14 +20,26 @@ async function get(path) {
     throw new Error("The controller does not answer. Is the port-forward or proxy still running?");
   });
   const body = await response.json().catch(() => null);
-  if (!response.ok || !body) throw new Error(body?.error ?? `${path} gave status ${response.status} and no document.`);
-  return body;
+  if (response.ok && body) return body;
+  const error = new Error(body?.error ?? `${path} gave status ${response.status} and no document.`);
+  throw Object.assign(error, { status: response.status });
 }
 
-function loadWhy({ pod }) {
-  if (!pod) return get(`drift${search({ limit: 500 })}`);
-  const [name, namespace = "default"] = pod.split("/").reverse().map(encodeURIComponent);
-  return get(`why/${namespace}/${name}`);
+const load = (route, state, keys, limit) => get(`${route}${search({ ...pick(state, keys), limit })}`);
+
+/** Text that names no pod is taken for a part of the names of some. */
+async function loadWhy({ pod, namespace }) {
+  const list = () => get(`why${search({ namespace, name: pod })}`);
+  const [name, within = namespace ?? "default", more] = (pod ?? "").split("/").reverse();
+  if (!/^\w/.test(name) || !/^\w/.test(within) || more) return list();
+  return get(`why/${encodeURIComponent(within)}/${encodeURIComponent(name)}`).catch(async (error) => {
+    if (error.status !== 404) throw error;
+    return { ...(await list()), missing: error.message };
+  });
+}
+
+function loadPorts(state) {
+  return isOnePort(state) ? load("ports", state, PORT_FILTERS) : load("ports", state, [...PORT_FILTERS, "offset"], PAGE);
 }
 
 function loadTrace({ node, port, client }) {
@@ -32,20 +47,34 @@ function loadTrace({ node, port, client }) {
   return get(`trace/${encodeURIComponent(node)}/${encodeURIComponent(port)}${search({ client })}`);
 }
 
-const drift = (state, keys, limit) => get(`drift${search({ ...pick(state, keys), limit })}`);
 const VIEWS = {
   findings: {
     filters: [...DRIFT_FILTERS, "ignored"],
     load: (state) =>
-      drift({ ...state, collapse: !state.group }, [...DRIFT_FILTERS, "ignored", "offset", "collapse"], PAGE),
+      load("drift", { ...state, collapse: !state.group }, [...DRIFT_FILTERS, "ignored", "offset", "collapse"], PAGE),
     draw: drawFindings,
   },
-  ports: { filters: ["port", "node"], load: (state) => get(`ports${search(pick(state, ["port"]))}`), draw: drawPorts },
-  why: { filters: ["pod"], load: loadWhy, draw: drawWhy },
-  resolved: { filters: DRIFT_FILTERS, load: (state) => drift(state, DRIFT_FILTERS, 500), draw: drawResolved },
-  coverage: { filters: ["node"], load: (state) => drift(state, ["node", "offset"], MOST_GAPS), draw: drawCoverage },
+  ports: { filters: PORT_FILTERS, load: loadPorts, draw: drawPorts },
+  why: { filters: ["namespace", "pod"], load: loadWhy, draw: drawWhy },
+  resolved: { filters: DRIFT_FILTERS, load: (state) => load("drift", state, DRIFT_FILTERS, 500), draw: drawResolved },
+  coverage: {
+    filters: ["node"],
+    load: (state) => load("drift", state, ["node", "offset"], MOST_GAPS),
+    draw: drawCoverage,
+  },
   // A trace makes its node scan and write, so an open tab does not repeat it.
-  trace: { filters: ["port", "node", "client"], load: loadTrace, draw: drawTrace, loadsOnce: true },
+  trace: {
+    filters: ["port", "node", "client"],
+    asks: ({ node, port }) => !node || !port,
+    load: loadTrace,
+    draw: drawTrace,
+    loadsOnce: true,
+  },
+  history: {
+    filters: HISTORY_FILTERS,
+    load: (state) => load("history", state, [...HISTORY_FILTERS, "offset"], PAGE),
+    draw: drawHistory,
+  },
 };
 const viewName = () => (Object.hasOwn(VIEWS, query().view) ? query().view : "findings");
 
@@ -88,8 +117,20 @@ function showContent(drawn) {
   if (document.activeElement === document.body) rowOf(focused)?.firstChild.focus();
 }
 
+/** The warning stays in sight, in every view, until the controller answers again. */
+function showError(error, areTilesOld) {
+  const isOld = $("#content").children.length > 0 || (areTilesOld && $("#updated").textContent);
+  const message = error ? `${error.message}${isOld ? " What is shown is the last answer, and may be out of date." : ""}` : "";
+  // A screen reader says an alert again each time that it is set.
+  if ($("#error").textContent !== message) $("#error").textContent = message;
+  $("#error").hidden = !error;
+  $("#tiles").classList.toggle("old", areTilesOld);
+}
+
 let latest = 0;
 let timer;
+/** Where to put the reader once the view has loaded. */
+let place;
 
 async function refresh() {
   clearTimeout(timer);
@@ -97,58 +138,53 @@ async function refresh() {
   const [state, view] = [query(), VIEWS[viewName()]];
   const counts = Promise.all(SEVERITIES.map((severity) => get(`drift${search({ severity, limit: 1 })}`)));
   const isKept = view.loadsOnce && $("#content").children.length > 0;
-  const [tiles, loaded] = await Promise.allSettled([counts, !isKept && view.load(state)]);
+  // Without the kinds only their menu is poorer, so that failure is not shown.
+  const [tiles, loaded] = await Promise.allSettled([counts, !isKept && view.load(state), meanings.size || loadKinds()]);
   if (turn !== latest) return;
   timer = setTimeout(() => document.hidden || refresh(), REFRESH_MS);
   if (tiles.value) showTiles(tiles.value);
   if (loaded.value) {
-    turnRows(true);
+    turnRows(true, place?.open);
     showContent(view.draw(loaded.value, state));
     showAges();
   }
-  const error = loaded.reason ?? tiles.reason;
-  const stale = error && $("#content").children.length > 0;
-  $("#error").hidden = !error;
-  $("#error").textContent = error
-    ? `${error.message}${stale ? " What follows is the last answer, and may be out of date." : ""}`
-    : "";
+  showError(loaded.reason ?? tiles.reason, !tiles.value);
   $("#content").ariaBusy = "false";
+  if (loaded.value && place) {
+    returnTo(place);
+    place = null;
+  }
 }
 
-function showFilters() {
-  const [state, name] = [query(), viewName()];
-  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.dataset.view === name ? "page" : null;
-  for (const field of $("#filters").querySelectorAll("[name]")) {
-    field.disabled = field.closest("label").hidden = !VIEWS[name].filters.includes(field.name);
-    if (field.type === "checkbox") field.checked = state[field.name] === "true";
-    else field.value = state[field.name] ?? "";
-  }
-  const [node, port, isTrace] = [$("[name=node]"), $("[name=port]"), name === "trace"];
-  node.required = port.required = isTrace;
-  [node.placeholder, port.placeholder] = isTrace ? ["name or address", "53/UDP"] : ["any", "any"];
-  port.inputMode = isTrace ? "text" : "numeric";
-  $("#clear").href = search({ view: state.view });
-  $("#clear").hidden = !VIEWS[name].filters.some((key) => state[key]);
-}
+/** The menu that made the present entry of the history. */
+let lastMenu;
 
 function showLocation() {
-  showFilters();
+  const name = viewName();
+  [place, lastMenu] = [arrive(), null];
+  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.dataset.view === name ? "page" : null;
+  showFilters(name, VIEWS[name]);
   turnRows(false);
   $("#content").replaceChildren();
   $("#content").ariaBusy = "true";
+  scrollTo(0, 0);
   refresh();
 }
 
-function go(href) {
-  history.pushState(null, "", href);
-  scrollTo(0, 0);
+function go(href, replaces = false) {
+  leave();
+  history[replaces ? "replaceState" : "pushState"](null, "", href);
   showLocation();
 }
 
+/** Each arrow key in a menu is a change, and all of them together are one step back. */
 function applyFilters(event) {
   event.preventDefault();
-  const fields = [...new FormData($("#filters"))].map(([key, value]) => [key, value.trim()]);
-  go(search({ view: query().view, ...Object.fromEntries(fields) }));
+  const [href, menu] = [filledIn(), event.target.closest("select")];
+  go(href, href === (location.search || "?") || (menu && menu === lastMenu));
+  lastMenu = menu;
+  // A phone's form stays open while its menus are used.
+  if (event.type === "change") $("#fold").ariaExpanded = "true";
 }
 
 function onKey(event) {
@@ -158,7 +194,7 @@ function onKey(event) {
   const at = heads.indexOf(event.target.closest(".row")?.firstChild);
   const moves = { j: heads[at + 1], k: heads[at - 1], "/": $("#filters [name]:enabled") };
   if (moves[event.key]) moves[event.key].focus();
-  else if (/^[1-6]$/.test(event.key)) $("nav").children[event.key - 1].click();
+  else if (/^[1-7]$/.test(event.key)) $("nav").children[event.key - 1].click();
   else return;
   event.preventDefault();
 }
@@ -172,7 +208,7 @@ function setTheme(theme) {
 async function loadKinds() {
   for (const { const: kind, description } of (await get("openapi.json")).components.schemas.Kind.oneOf) {
     meanings.set(kind, description);
-    $("[name=kind]").add(new Option(kind));
+    offer($("[name=kind]"), kind);
   }
 }
 
@@ -184,14 +220,14 @@ document.onclick = (event) => {
 };
 document.onkeydown = onKey;
 document.onvisibilitychange = () => document.hidden || refresh();
-window.onpopstate = showLocation;
+window.onoffline = window.ononline = refresh;
+window.onpagehide = leave;
+window.onpopstate = () => (leave(), showLocation());
+$("#fold").onclick = () => ($("#fold").ariaExpanded = $("#fold").ariaExpanded !== "true");
 $("#filters").onsubmit = applyFilters;
 $("#filters").onchange = (event) => event.target.matches("select, [type=checkbox]") && applyFilters(event);
 $("#theme").onclick = () =>
   setTheme({ auto: "light", light: "dark" }[document.documentElement.dataset.theme] ?? "auto");
 $(".skip").onclick = (event) => (event.preventDefault(), $("#content").focus());
 setTheme(localStorage.portdriftTheme ?? "auto");
-showFilters();
-// Without the kinds only their menu is poorer, and `refresh` reports a controller that is down.
-await loadKinds().catch(console.warn);
 showLocation();

@@ -3,11 +3,26 @@
 export const PAGE = 50;
 export const SOURCES = { api: "API server", scheduler: "Scheduler", runtime: "Runtime", kernel: "Kernel" };
 
+export const $ = (selector) => document.querySelector(selector);
 export const search = (values) => `?${new URLSearchParams(Object.entries(values).filter(([, value]) => value))}`;
 export const number = (value) => value.toLocaleString("en");
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const portName = (port) => `${port.number}/${port.protocol}`;
 export const podName = (pod) => `${pod.namespace}/${pod.name}`;
+export const few = (items) => (items.length > 3 ? `${items[0]} and ${number(items.length - 1)} more` : items.join(", "));
+/** In UTC, as logs and alerts have it. */
+export const clock = (timestamp) => timestamp.replace("T", " ").replace("Z", " UTC");
+export const valuesOf = (list = "") => list.split(/\s*,\s*/).filter(Boolean);
+
+export function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return [...groups];
+}
 
 /** `el("p.note", ...children)`. Arrays are flattened, and children that are falsy are left out. */
 export function el(selector, ...children) {
@@ -70,10 +85,11 @@ export const nodeList = (nodes) => some("div.nodes", nodes, nodeLink, 24);
 // Rows outlive a refresh while their data is unchanged, and with them focus, selection and what is open.
 let rows = new Map();
 let earlierRows = new Map();
+let reopened;
 
-/** Call before each drawing. With `keep` false, the next one starts afresh. */
-export function turnRows(keep) {
-  [earlierRows, rows] = [keep ? rows : new Map(), new Map()];
+/** Call before each drawing. With `keep` false, the next one starts afresh. `open` lists the rows to draw open. */
+export function turnRows(keep, open) {
+  [earlierRows, rows, reopened] = [keep ? rows : new Map(), new Map(), open];
 }
 
 export const rowOf = (key) => rows.get(key)?.element;
@@ -91,12 +107,27 @@ export function row(key, data, { tone = "plain", open = false, head, body }) {
       showAges();
     };
     element.dataset.key = key;
-    element.open = earlier?.element.open ?? open;
+    element.open = earlier?.element.open ?? reopened?.includes(key) ?? open;
     element.ontoggle = fill;
     fill();
   }
   rows.set(key, { signature, element });
   return element;
+}
+
+export function nodesRow(title, tone, nodes) {
+  const head = () => [el("div.what", el("b", title)), el("div.when", nodes.length > 3 ? plural(nodes.length, "node") : few(nodes))];
+  return nodes?.length > 0 && row(title, nodes, { tone, open: tone === "ok", head, body: () => nodeList(nodes) });
+}
+
+/** A node that does not exist has no drift and no gaps, and must not look healthy. `draw` gives the other nodes' view. */
+export function noSuchNodes({ unknownNodes = [], resolved = [] }, state, draw) {
+  const title = `There is no node ${unknownNodes.join(" or ")}`;
+  if (unknownNodes.length === 0) return draw();
+  // A node that was deleted may have findings that ended.
+  const hasMore = valuesOf(state.node).length > unknownNodes.length || resolved.length > 0;
+  if (hasMore) return [el("p.notice.warning", `${title}.`), draw()];
+  return empty(title, "Check its spelling, or whether it was deleted.", "warning");
 }
 
 export const offsetOf = (state) => Math.max(0, Number.parseInt(state.offset, 10) || 0);
@@ -113,7 +144,7 @@ export function pager(state, total, noun, size = PAGE) {
   );
 }
 
-/** The four views side by side. `linesOf(source)` gives `{detail, disagrees}` for each. */
+/** The four views side by side. `linesOf(source)` gives `{detail, disagrees}`, and `nothing(source)` stands for none. */
 export function fourViews(linesOf, nothing) {
   const columns = Object.entries(SOURCES).map(([source, title]) => {
     const lines = linesOf(source);
@@ -121,13 +152,13 @@ export function fourViews(linesOf, nothing) {
     return el(
       `div.view.${source}${disagrees ? ".disagrees" : ""}`,
       el("h4", title, disagrees && el("span", "≠ disagrees")),
-      lines.length > 0 ? some("div", lines, (line) => el("p", line.detail), 8) : el("p.muted", nothing),
+      lines.length > 0 ? some("div", lines, (line) => el("p", line.detail), 8) : el("p.muted", nothing(source)),
     );
   });
   return el("div.views", columns);
 }
 
-export function remedy(text) {
+export function remedy(text, title = "Remedy") {
   const lines = text.split("\n").map((line) => el(line.startsWith("#") ? "span.advice" : "span", line));
   const code = el(
     "pre",
@@ -144,5 +175,5 @@ export function remedy(text) {
     }
     setTimeout(() => (copy.textContent = "Copy"), 3000);
   });
-  return el("div.remedy", el("h4", "Remedy", copy), code);
+  return el("div.remedy", el("h4", title, copy), code);
 }

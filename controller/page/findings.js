@@ -1,6 +1,6 @@
 // The views of open and of resolved findings.
 
-import { PAGE, badge, el, empty, fourViews, isFirstDrawing, link } from "./elements.js";
+import { PAGE, badge, clock, el, empty, few, fourViews, groupBy, isFirstDrawing, link, noSuchNodes } from "./elements.js";
 import { number, offsetOf, pager, plural, podName, portName, remedy, row, time } from "./elements.js";
 
 export const DRIFT_FILTERS = ["port", "node", "namespace", "kind", "severity", "group"];
@@ -13,7 +13,7 @@ function traceLink({ node, port, process }) {
 }
 
 /** With a `group`, the row stands for all its findings, and shows the evidence of the first. */
-function findingRow(finding, index, group) {
+export function findingRow(finding, index, group) {
   const { kind, node, port, pod, resolvedAt, resolvedBecause, ignoredBecause, notSeen } = finding;
   const tone = resolvedAt || ignoredBecause ? "plain" : finding.severity;
   const hasOthers = group?.findings > 1;
@@ -22,7 +22,7 @@ function findingRow(finding, index, group) {
     tone,
     open: index === 0 && isFirstDrawing(),
     head: () => [
-      badge(finding.severity, tone),
+      badge(resolvedAt ? "resolved" : finding.severity, tone),
       el(
         "div.what",
         el("b", kind),
@@ -33,7 +33,7 @@ function findingRow(finding, index, group) {
       el(
         "div.when",
         resolvedAt ? el("span", "ended ", time(resolvedAt), " ago") : el("span", "for ", time(finding.since)),
-        el(`span.${notSeen ? "suspected" : finding.confidence}`, state),
+        el(`span.${notSeen ? "suspected" : finding.confidence}`, resolvedAt ? `was ${finding.severity}` : state),
       ),
     ],
     body: () => [
@@ -41,10 +41,11 @@ function findingRow(finding, index, group) {
       notSeen &&
         el(
           "p.note",
-          `Not seen since ${notSeen.since}, and not known to be fixed: ${notSeen.gap.reason}. `,
+          `Not seen since ${clock(notSeen.since)}, and not known to be fixed: ${notSeen.gap.reason}. `,
           link("See the gap", { view: "coverage", node: notSeen.gap.node }),
         ),
-      resolvedAt && el("p.note", `Lasted from ${finding.since} to ${resolvedAt}. This is what the views held then.`),
+      resolvedAt &&
+        el("p.note", `Lasted from ${clock(finding.since)} to ${clock(resolvedAt)}. This is what the views held then.`),
       resolvedBecause && el("p.note", `It ended because ${resolvedBecause}.`),
       hasOthers &&
         el(
@@ -52,13 +53,17 @@ function findingRow(finding, index, group) {
           `The evidence is for the first: ${finding.summary}. `,
           link(`List all ${plural(group.findings, "finding")}`, { group: group.id, ignored: Boolean(ignoredBecause) }),
         ),
-      fourViews((source) => finding.evidence.filter((line) => line.view === source), "Not part of this finding"),
-      finding.remedy && remedy((group ?? finding).remedy),
+      fourViews(
+        (source) => finding.evidence.filter((line) => line.view === source),
+        () => "Not part of this finding",
+      ),
+      !resolvedAt && finding.remedy && remedy((group ?? finding).remedy),
       el(
         "p.links",
         el("span.muted", meanings.get(kind)),
         node && port && traceLink(finding),
         port && link(`Who holds ${port.number}`, { view: "ports", port: port.number }),
+        port && link("Its history", { view: "history", port: portName(port), node }),
         pod && link(`Where ${podName(pod)} fits`, { view: "why", pod: podName(pod) }),
         node && link(`All on ${node}`, { node }),
       ),
@@ -66,12 +71,39 @@ function findingRow(finding, index, group) {
   });
 }
 
-/** An empty list is called healthy only when nothing is filtered out, ignored or unread. */
-function noFindings({ coverage, ignored }, state) {
-  const { audited, nodes, totalGaps } = coverage;
-  if (state.ignored === "true" || DRIFT_FILTERS.some((key) => state[key])) {
-    return empty("No finding matches", "Clear the filters to see all.");
+const isFiltered = (state) => DRIFT_FILTERS.some((key) => state[key]);
+
+/** Says which of the nodes in question could hide a finding. */
+function unaudited({ gaps, totalGaps }, state) {
+  const seeAll = link("See the gaps", { view: "coverage", node: state.node });
+  if (totalGaps === 0) return null;
+  if (!state.node) return el("p.notice.warning", `${plural(totalGaps, "coverage gap")} may hide a finding. `, seeAll);
+  return groupBy(gaps, (gap) => gap.node).map(([node, gaps]) => {
+    const extent = gaps.some((gap) => gap.source === "agent") ? "" : " in full";
+    const reasons = few(gaps.map((gap) => gap.reason));
+    return el("p.notice.warning", el("b", `${node ?? "The cluster"} is not audited${extent}`), `: ${reasons}. `, seeAll.cloneNode(true));
+  });
+}
+
+/** An alert's link leads here once its finding is gone, and must tell whether it was fixed. */
+function noMatch(drift, state) {
+  const { resolved, unconfirmed, coverage } = drift;
+  if (resolved.length > 0) {
+    const notice = el("p.notice", el("b", `Resolved at ${clock(resolved[0].resolvedAt)}`), ". No finding that matches is open now.");
+    return [notice, resolved.map((finding, index) => findingRow(finding, index))];
   }
+  const title = `No finding matches${coverage.totalGaps > 0 ? " in what could be read" : ""}`;
+  const older = link("History", { view: "history", port: state.port, node: state.node, namespace: state.namespace });
+  const pending = unconfirmed > 0 && `${plural(unconfirmed, "possible finding")} too new to confirm. `;
+  return empty(title, [pending, "None ended in the last day. ", older, " goes further back."]);
+}
+
+/** An empty list is called healthy only when nothing is filtered out, ignored or unread. */
+function noFindings(drift, state) {
+  const { ignored, coverage } = drift;
+  const { audited, nodes, totalGaps } = coverage;
+  if (state.ignored === "true") return empty("No finding matches", "Clear the filters to see all.");
+  if (isFiltered(state)) return [unaudited(coverage, state), noMatch(drift, state)];
   if (totalGaps > 0 || audited < nodes) {
     const gaps = link(plural(totalGaps, "coverage gap"), { view: "coverage" });
     return empty("No drift in what could be read", [
@@ -93,20 +125,23 @@ export function drawFindings(drift, state) {
   const groups = new Map(state.group ? [] : drift.groups.map((group) => [group.id, group]));
   const rows = drift.findings.map((finding, index) => findingRow(finding, index, groups.get(finding.group)));
   const noun = [...groups.values()].some((group) => group.findings > 1) ? "cause" : "finding";
-  return [
+  const draw = () => [
     drift.total > 0 ? [rows, pager(state, drift.total, noun)] : noFindings(drift, state),
+    drift.total > 0 && state.node && unaudited(drift.coverage, state),
     drift.ignored > 0 && state.ignored !== "true" && el("p.pager", accepted),
   ];
+  return noSuchNodes(drift, state, draw);
 }
 
-export function drawResolved({ resolved }, state) {
-  if (resolved.length === 0)
-    return empty("Nothing resolved recently", "A finding that ends is kept here with its evidence.");
-  return [
-    resolved
-      .slice(offsetOf(state))
-      .slice(0, PAGE)
-      .map((finding, index) => findingRow(finding, index)),
-    pager(state, resolved.length, "resolved finding"),
-  ];
+export function drawResolved(drift, state) {
+  const { resolved } = drift;
+  const older = [link("History", { view: "history" }), " goes further back."];
+  return noSuchNodes(drift, state, () => {
+    if (resolved.length > 0) {
+      const rows = resolved.slice(offsetOf(state)).slice(0, PAGE);
+      return [rows.map((finding, index) => findingRow(finding, index)), pager(state, resolved.length, "resolved finding")];
+    }
+    if (isFiltered(state)) return empty("None matches", ["No such finding ended in the last day. ", older]);
+    return empty("Nothing resolved in the last day", ["A finding that ends is kept here with its evidence. ", older]);
+  });
 }

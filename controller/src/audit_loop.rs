@@ -6,6 +6,9 @@ use jiff::Timestamp;
 use portdrift_audit::{
     AuditResult,
     engine::{Action, Answer, Engine, Mode, Reply, SavedState, Settings},
+    history::Recorder,
+    probe::ProbeResult,
+    sweep::SweepResult,
 };
 use portdrift_cluster::Cluster;
 use tokio::{
@@ -32,6 +35,7 @@ pub(crate) async fn run(
     let settings = &context.settings;
     let mut engine = Engine::new(Settings {
         ignore: settings.ignore.clone(),
+        baseline: settings.baseline.clone(),
         has_probes: settings.probe_namespace.is_some(),
         ..Settings::new(Mode::Watch, settings.grace)
     });
@@ -46,15 +50,16 @@ pub(crate) async fn run(
         engine.set_leader(context.leads());
         let answers: Vec<_> = std::iter::from_fn(|| running.try_join_next()).flatten().collect();
         for answer in &answers {
-            if let Reply::Probed(result) = &answer.reply {
-                context.metrics.probes.inc_by(result.probes as u64);
+            if let Reply::Probed(ProbeResult { probes, .. }) | Reply::Swept(SweepResult { probes, .. }) = &answer.reply
+            {
+                context.metrics.probes.inc_by(*probes as u64);
             }
         }
 
         let mut cluster = context.cluster.clone().write_owned().await;
         context.api.note_outage(&mut cluster);
         let (must_tidy, must_refresh) = (is_due(&mut tidied, TIDY), is_due(&mut refreshed, REFRESH));
-        let (last, locked) = (context.published(), Instant::now());
+        let (last, history, locked) = (context.published(), context.history.clone(), Instant::now());
         // The HTTP server shares this thread, and must not wait for an audit.
         let step = tokio::task::spawn_blocking(move || {
             let (changed_nodes, now) = (cluster.take_changed_nodes(), Timestamp::now());
@@ -62,8 +67,10 @@ pub(crate) async fn run(
                 cluster.tidy(now);
             }
             let cluster = cluster.downgrade();
+            let mut history = history.lock();
+            history.observe(&cluster, &changed_nodes, now);
             let actions = engine.step(&cluster, changed_nodes, answers, now);
-            let published = publish(&mut engine, &cluster, last, must_refresh, now);
+            let published = publish(&mut engine, &mut history, &cluster, last, must_refresh, now);
             (engine, actions, published)
         });
         let Ok((stepped, actions, published)) = step.await else { return };
@@ -99,6 +106,7 @@ fn is_due(last: &mut Instant, interval: Duration) -> bool {
 
 fn publish(
     engine: &mut Engine,
+    history: &mut Recorder,
     cluster: &Cluster,
     last: Option<Published>,
     must_refresh: bool,
@@ -106,11 +114,17 @@ fn publish(
 ) -> Published {
     let (has_changed, is_restored) = (engine.take_changed(), engine.is_restored());
     let audited_at = last.as_ref().filter(|_| cluster.outage.is_some()).map_or(now, |last| last.audited_at);
+    // The engine knows only what ended before its own eyes.
+    let mut result = || {
+        let result = engine.result(cluster, now);
+        history.note_resolved(&result.resolved, now);
+        AuditResult { resolved: history.record().resolved(&result, now), ..result }
+    };
     let (result, state) = match last {
         Some(last) if !has_changed && !must_refresh => (last.result, last.state),
-        Some(last) if !has_changed => (Arc::new(engine.result(cluster, now)), last.state),
+        Some(last) if !has_changed => (Arc::new(result()), last.state),
         last => {
-            let result = engine.result(cluster, now);
+            let result = result();
             log_changes(&last.map(|last| last.result).unwrap_or_default(), &result);
             (Arc::new(result), Arc::new(engine.saved_state()))
         }

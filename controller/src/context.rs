@@ -3,11 +3,11 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use jiff::SignedDuration;
-use portdrift_audit::IgnoreRules;
+use portdrift_audit::{IgnoreRules, baseline::Baseline};
 use portdrift_client::{Api, SharedCluster};
 use tokio::sync::watch;
 
-use crate::{StateStore, leader::Leadership, metrics::Metrics, published::Published};
+use crate::{StateStore, history::SharedHistory, leader::Leadership, metrics::Metrics, published::Published};
 
 /// How the controller runs.
 #[derive(Clone, Debug)]
@@ -20,6 +20,8 @@ pub struct Settings {
     pub metrics_address: Option<SocketAddr>,
     /// Accepted drift.
     pub ignore: IgnoreRules,
+    /// The ports that are expected.
+    pub baseline: Option<Baseline>,
     /// Where to create probe pods. Without one, nothing is probed.
     pub probe_namespace: Option<String>,
     /// More profiles of kube-scheduler, by `schedulerName`.
@@ -33,6 +35,7 @@ pub(crate) struct Context {
     pub api: Api,
     pub settings: Arc<Settings>,
     pub cluster: SharedCluster,
+    pub history: SharedHistory,
     pub metrics: Metrics,
     pub leadership: Leadership,
     pub output: watch::Receiver<Option<Published>>,

@@ -15,7 +15,9 @@ use tokio::{
 use crate::{
     Error, Settings, audit_loop, background,
     context::Context,
-    events, http,
+    events,
+    history::SharedHistory,
+    http,
     leader::{Election, Leadership},
     metrics::Metrics,
 };
@@ -29,6 +31,7 @@ pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()
         api,
         settings: Arc::new(settings),
         cluster: Arc::new(RwLock::new(cluster)),
+        history: SharedHistory::new(),
         metrics: Metrics::new()?,
         leadership: Leadership::default(),
         output,
@@ -40,6 +43,9 @@ pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()
 
     let work = async {
         let (saved, adopted) = watch::channel(start(&context, &mut tasks).await?);
+        let (api, store) = (&context.api, &context.settings.store);
+        // The first answers must have the history. If this fails, `share` says so and tries again.
+        _ = context.history.sync(api, store, false).await;
         let nodes = context.cluster.read().await.nodes.len();
         tracing::info!(nodes, "synced");
         tasks.spawn(audit_loop::run(context.clone(), adopted, publisher));
@@ -49,6 +55,7 @@ pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()
         tokio::select! {
             _ = tasks.join_next() => {}
             () = election.run() => {}
+            () = context.history.share(api, store, &context.leadership) => {}
         }
         Err::<(), _>(Error::TaskEnded)
     };
@@ -58,6 +65,10 @@ pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()
     }
     tasks.abort_all();
     drop(stop);
+    if context.leads() {
+        let save = context.history.sync(&context.api, &context.settings.store, true);
+        _ = tokio::time::timeout(Duration::from_secs(3), save).await;
+    }
     _ = tokio::time::timeout(Duration::from_secs(3), futures::future::join(election.resign(), servers.join_all()))
         .await;
     Ok(())

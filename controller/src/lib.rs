@@ -6,6 +6,7 @@ mod context;
 mod daemon;
 mod error;
 mod events;
+mod history;
 mod http;
 mod leader;
 mod metrics;

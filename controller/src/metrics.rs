@@ -98,6 +98,16 @@ fn register_findings(registry: &Registry, Published { result, audited_at, .. }: 
         ),
         ("portdrift_nodes", "Nodes in the cluster.", result.nodes as i64),
         ("portdrift_nodes_audited", "Nodes with a usable report.", result.audited as i64),
+        (
+            "portdrift_oldest_node_check_age_seconds",
+            "How long ago the node that has waited longest was read in full.",
+            result.oldest_check.as_secs(),
+        ),
+        (
+            "portdrift_audit_backlog_seconds",
+            "How long the waiting pods that are next in turn have not been judged.",
+            result.backlog.as_secs(),
+        ),
         ("portdrift_last_audit_timestamp_seconds", "When the rules last ran.", audited_at.as_second()),
     ] {
         gauges(name, help, &[])?.with_label_values::<&str>(&[]).set(value);

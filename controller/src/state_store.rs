@@ -1,16 +1,16 @@
-//! Where the controller keeps its own two objects: the Lease, and the ConfigMap that outlives a restart.
+//! Where the controller keeps its own objects: the Lease, and the two ConfigMaps that outlive a restart.
 
 use portdrift_audit::engine::SavedState;
-use portdrift_client::{Api, Collection, Error, STATE_KEY, read_saved_state};
+use portdrift_client::{Api, Collection, Error, PackedHistory, STATE_KEY, read_saved_state};
 use portdrift_cluster::object::ObjectKind;
 use serde_json::{Value, json};
 
 /// The controller's own place in the cluster.
 #[derive(Clone, Debug)]
 pub struct StateStore {
-    /// The namespace of the Lease and the ConfigMap.
+    /// The namespace of the Lease and the ConfigMaps.
     pub namespace: String,
-    /// The Lease's name. The ConfigMap is `<name>-state`.
+    /// The Lease's name. The ConfigMaps are `<name>-state` and `<name>-history`.
     pub name: String,
     /// This replica.
     pub identity: String,
@@ -44,16 +44,33 @@ impl StateStore {
 
     /// Gives the number of bytes.
     pub(crate) async fn save(&self, api: &Api, state: &SavedState) -> Result<usize, Error> {
-        let (maps, name, text) =
-            (Collection::config_maps(&self.namespace), self.config_map(), json!(state).to_string());
-        let data = json!({STATE_KEY: text});
-        match api.merge(&maps, &name, &json!({"data": data})).await {
+        let text = json!(state).to_string();
+        self.write(api, &self.config_map(), json!({"data": {STATE_KEY: text}})).await?;
+        Ok(text.len())
+    }
+
+    fn history_map(&self) -> String {
+        format!("{}-history", self.name)
+    }
+
+    pub(crate) async fn load_history(&self, api: &Api) -> Result<Option<PackedHistory>, Error> {
+        PackedHistory::read(api, &self.namespace, &self.history_map()).await
+    }
+
+    pub(crate) async fn save_history(&self, api: &Api, history: &PackedHistory) -> Result<(), Error> {
+        self.write(api, &self.history_map(), history.content()).await
+    }
+
+    async fn write(&self, api: &Api, name: &str, mut map: Value) -> Result<(), Error> {
+        let maps = Collection::config_maps(&self.namespace);
+        match api.merge(&maps, name, &map).await {
             Err(error) if error.code() == Some(404) => {
-                let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata(api, &name).await?, "data": data});
+                (map["apiVersion"], map["kind"]) = (json!("v1"), json!("ConfigMap"));
+                map["metadata"] = self.metadata(api, name).await?;
                 api.create(&maps, &map).await
             }
             other => other,
-        }?;
-        Ok(text.len())
+        }
+        .map(drop)
     }
 }

@@ -35,6 +35,9 @@ pub struct Drift {
     /// The groups of this page's findings that count more than one finding, pod or node.
     #[serde(default)]
     pub groups: Vec<FindingGroup>,
+    /// Nodes that were asked for and do not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_nodes: Vec<String>,
     /// Findings that ended recently, latest first.
     pub resolved: Vec<Finding>,
 }

@@ -1,7 +1,7 @@
 //! The vocabulary of portdrift and its wire types. Nothing here does I/O.
 //!
 //! An agent describes its node in a [`Scan`], which travels in a [`PortReport`]. The audit answers with
-//! the documents in [`drift`], [`ports`], [`trace`] and [`why`].
+//! the documents in [`drift`], [`history`], [`ports`], [`trace`] and [`why`].
 
 pub mod drift;
 pub mod history;
@@ -13,8 +13,10 @@ mod delivery;
 mod finding;
 mod gap;
 mod mapping;
+mod node_ports;
 mod path;
 mod port;
+mod proxy;
 mod report;
 mod sandbox;
 mod scan;
@@ -26,12 +28,14 @@ mod time;
 pub use delivery::{Delivery, Hook};
 pub use finding::{Confidence, Evidence, Finding, Kind, NotSeen, PodRef, PortRef, Severity, View};
 pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
+pub use node_ports::{NodePorts, PortSet};
 pub use path::{
     Block, BlockedPorts, Capture, Cause, Extent, Paths, PodListener, PodSockets, RuleOwner, RulePlace, Target,
     TraceRequest, TracedPath,
 };
 pub use port::{Family, Port, PortPattern, Protocol};
-pub use report::{PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};
+pub use proxy::{Frontend, Proxy, ProxyEntry, ProxyMode, ProxyRequest};
+pub use report::{MAX_INFLATED_BYTES, PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};
 pub use sandbox::{CniNetwork, PortMapping, Runtime, Sandbox};
 pub use scan::{EphemeralPorts, Inspection, Link, PortRange, Scan, UdpFlow};
 pub use socket::{Process, Socket, SocketState};

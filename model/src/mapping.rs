@@ -65,6 +65,7 @@ pub enum Datapath {
     IptablesLegacy,
     Nftables,
     Cilium,
+    Ipvs,
 }
 
 /// Who a mapping is for, as far as the rule itself says.
@@ -166,6 +167,7 @@ impl Mapping {
             (Datapath::IptablesLegacy, Family::IPv6) => "ip6tables-legacy",
             (Datapath::Nftables, _) => "nft",
             (Datapath::Cilium, _) => "cilium-dbg",
+            (Datapath::Ipvs, _) => "ipvsadm",
         }
     }
 }

@@ -243,7 +243,9 @@ impl Block {
     /// Whether somebody means it: an allow-list, a rate limit, a NetworkPolicy, or kube-proxy at its work.
     pub fn is_intended(&self) -> bool {
         let owner = self.rule.as_ref().map(|rule| rule.owner);
-        self.extent == Extent::Some || matches!(owner, Some(RuleOwner::KubeProxy | RuleOwner::NetworkPolicy))
+        self.extent == Extent::Some
+            || matches!(self.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint)
+            || matches!(owner, Some(RuleOwner::KubeProxy | RuleOwner::NetworkPolicy))
     }
 }
 

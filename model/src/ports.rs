@@ -1,11 +1,13 @@
 //! The document of `/ports` and `ports -o json`.
 
+use std::{net::IpAddr, str::FromStr};
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::Port;
+use crate::{Kind, Port, PortRange, Protocol, Severity, View};
 
 /// Who holds which host port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,10 +18,36 @@ pub struct Ports {
     /// When the cluster was read.
     #[serde(serialize_with = "crate::time::seconds")]
     pub generated_at: Timestamp,
-    /// In order of number.
-    pub ports: Vec<PortUse>,
     /// Nodes whose kernel could not be read in full.
     pub unread_nodes: Vec<String>,
+    /// Nodes that were asked for and do not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_nodes: Vec<String>,
+    /// What could not be read of the cluster as a whole, so that holders may be missing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_checked: Vec<String>,
+    /// How many ports match, on all pages.
+    #[serde(default)]
+    pub total: usize,
+    /// The `offset` of the next page, when there is one.
+    #[serde(default)]
+    pub next: Option<usize>,
+    /// The controller's findings above `info` on this page's ports. The command audits nothing, and has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<PortFinding>,
+    /// In order of number.
+    pub ports: Vec<PortUse>,
+}
+
+/// The findings of one kind and severity on one port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+pub struct PortFinding {
+    pub port: Port,
+    pub kind: Kind,
+    pub severity: Severity,
+    /// Empty for a finding that is on no node.
+    pub nodes: Vec<String>,
 }
 
 /// One port across the cluster.
@@ -55,6 +83,60 @@ pub struct Holding {
     /// What is in their way.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
+    /// The pods, Services and processes themselves, on all these nodes.
+    #[serde(default, rename = "heldBy")]
+    pub held_by: Vec<String>,
+    /// The addresses that it is bound to, on all these nodes. `0.0.0.0` and `::` are every address.
+    #[serde(default)]
+    pub addresses: Vec<IpAddr>,
+    /// The processes that hold its sockets. Listed only when one port is asked for, for an entry with one node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pids: Vec<u32>,
+    /// Whether the node lets traffic from outside in on it.
+    #[serde(default)]
+    pub exposed: Exposed,
+    /// The views that were not read in full. An empty list of theirs proves nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unread: Vec<View>,
+}
+
+/// One holder of a port.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Holder {
+    /// What it is.
+    pub kind: HolderKind,
+    /// `namespace/name` of a pod or Service, or such as `sshd (ssh.service)`.
+    pub name: String,
+    /// Such as `Deployment shop/web` or `host: sshd`.
+    pub workload: String,
+}
+
+/// What a holder is.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
+pub enum HolderKind {
+    /// A pod, or a sandbox whose pod the API server does not know.
+    Pod,
+    /// A NodePort, or an external IP that is the node's.
+    Service,
+    /// A process of no pod.
+    Process,
+    /// A NAT rule that Kubernetes did not ask for.
+    Rule,
+    /// A hostPort rule whose pod is gone.
+    LeakedRule,
+    /// It could not be identified, as with the kernel's own sockets.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Holder {
+    /// That of a pod or Service.
+    pub fn namespace(&self) -> Option<&str> {
+        let is_object = matches!(self.kind, HolderKind::Pod | HolderKind::Service);
+        self.name.split_once('/').filter(|_| is_object).map(|(namespace, _)| namespace)
+    }
 }
 
 /// Whether clients from outside get through to a port. The best is first.
@@ -68,4 +150,54 @@ pub enum Reachable {
     Some,
     Unknown,
     No,
+}
+
+/// Whether a node lets traffic from outside in on a port. The most open is first.
+#[derive(Clone, Copy, Debug, Default, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Exposed {
+    /// A listener or a rule takes it, and the node's firewall lets at least some clients through.
+    Yes,
+    /// The node or its firewall was not read, or the socket may be a client's.
+    #[default]
+    Unknown,
+    /// It is served only on the node itself, is closed by the firewall, or is only declared.
+    No,
+}
+
+/// Ports as people ask for them: `8080`, `53/UDP` or `8000-8010`. With no protocol, any is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct PortSelector {
+    pub range: PortRange,
+    pub protocol: Option<Protocol>,
+}
+
+impl PortSelector {
+    /// Whether `port` is meant.
+    pub fn matches(self, port: Port) -> bool {
+        self.range.contains(port.number) && self.protocol.is_none_or(|protocol| protocol == port.protocol)
+    }
+
+    /// The port, if it names just one number. With no protocol, that is TCP.
+    pub fn single(self) -> Option<Port> {
+        let PortRange { first, last } = self.range;
+        (first == last).then(|| Port { number: first, protocol: self.protocol.unwrap_or_default() })
+    }
+}
+
+impl FromStr for PortSelector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (numbers, protocol) = text.split_once('/').map_or((text, None), |(numbers, it)| (numbers, Some(it.trim())));
+        let (first, last) = numbers.split_once('-').unwrap_or((numbers, numbers));
+        match (first.trim().parse(), last.trim().parse(), protocol.map(str::parse).transpose()) {
+            (Ok(first @ 1..), Ok(last), Ok(protocol)) if first <= last => {
+                Ok(Self { range: PortRange { first, last }, protocol })
+            }
+            _ => Err(format!("{text:?} is not a port such as 8080 or 53/UDP, or a range such as 8000-8010")),
+        }
+    }
 }

@@ -5,10 +5,13 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Port, Scan, TraceRequest};
+use crate::{Port, ProxyRequest, Scan, TraceRequest};
 
 /// The newest `status.format` that this release writes and reads.
-pub const REPORT_FORMAT: u32 = 1;
+pub const REPORT_FORMAT: u32 = 2;
+
+/// The most that [`PortReportStatus::deflated`] may hold.
+pub const MAX_INFLATED_BYTES: usize = 3 << 20;
 
 /// What the controller wants from a node's agent.
 #[allow(clippy::duplicated_attributes, reason = "two columns can have one type")]
@@ -39,13 +42,17 @@ pub struct ScanRequest {
     /// A connection to follow, once for each id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TraceRequest>,
+    /// What is wanted of kube-proxy's rules.
+    #[serde(default)]
+    pub proxy: ProxyRequest,
 }
 
 /// What the agent last read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PortReportStatus {
-    /// The version of this format. A reader treats a newer one as a coverage gap.
+    /// The version of this format. A reader treats a newer one as a coverage gap. It is 2 only in a report that has
+    /// `nodePorts` or `deflated`.
     pub format: u32,
     /// The agent's release.
     pub agent_version: String,
@@ -60,6 +67,9 @@ pub struct PortReportStatus {
     pub mapping_count: u32,
     /// The failed sources, joined by commas, for `kubectl get`.
     pub unread: String,
+    /// A scan of more than 128 KiB stands here, as JSON, deflated and in base64, and not in the fields below.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deflated: Option<String>,
     /// The node's ports.
     #[serde(flatten)]
     pub scan: Scan,

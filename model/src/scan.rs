@@ -1,12 +1,16 @@
 //! Everything that an agent read from its node at one time.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    borrow::Cow,
+    net::{IpAddr, SocketAddr},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CniNetwork, Mapping, Paths, Port, Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded, UnreadPart,
+    BlockedPorts, CniNetwork, Mapping, NodePorts, Paths, Port, Proxy, Runtime, Sandbox, Socket, Source, SourceName,
+    SourceState, Undecoded, UnreadPart,
 };
 
 /// One node's ports. Lists are sorted, so an unchanged node gives an equal scan.
@@ -19,6 +23,9 @@ pub struct Scan {
     pub listeners: Vec<Socket>,
     /// Translations of this node's ports, whether or not packets reach them.
     pub mappings: Vec<Mapping>,
+    /// In a report, further NodePorts that nothing else on the node touches. See [`Scan::unpacked`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub node_ports: Vec<NodePorts>,
     /// NAT rules that could matter and were not understood.
     pub undecoded: Vec<Undecoded>,
     /// Ready sandboxes.
@@ -40,6 +47,9 @@ pub struct Scan {
     /// The firewall, the routes and the pods' sockets. Missing when the agent's release does not read them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paths: Option<Paths>,
+    /// Where kube-proxy sends the Services' traffic. Missing in a plain scan, and when the agent's release does not read it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Box<Proxy>>,
     /// Entries were left out to fit the size cap. Only the ports in `complete` are then told in full.
     pub truncated: bool,
     /// In a truncated scan, the ports whose listeners, mappings and sandboxes are all here.
@@ -154,6 +164,25 @@ impl Scan {
         self.kept(port)
             && SourceName::DATAPATHS.iter().all(|&name| self.state(name) != SourceState::Failed)
             && !self.undecoded.iter().any(|rule| rule.port.is_none_or(|affected| affected == port))
+    }
+
+    /// The same scan, with those of `node_ports` that are `wanted` among its mappings and blocks.
+    pub fn unpacked(&self, wanted: impl Fn(Port) -> bool) -> Cow<'_, Self> {
+        let mut scan = Cow::Borrowed(self);
+        for packed in &self.node_ports {
+            let ports: Vec<_> = packed.ports.iter().filter(|port| wanted(*port)).collect();
+            if ports.is_empty() {
+                continue;
+            }
+            let Self { mappings, paths, .. } = scan.to_mut();
+            for &port in &ports {
+                mappings.extend(packed.mappings.iter().map(|mapping| Mapping { port, ..mapping.clone() }));
+            }
+            mappings.sort();
+            let blocked = packed.blocked.iter().map(|it| BlockedPorts { ports: ports.clone(), ..it.clone() });
+            paths.iter_mut().for_each(|paths| paths.blocked.extend(blocked.clone()));
+        }
+        scan
     }
 
     /// Every address of the node.

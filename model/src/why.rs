@@ -20,6 +20,12 @@ pub struct Why {
     pub conclusion: String,
     /// What to change, or the evidence against the scheduler.
     pub advice: Vec<String>,
+    /// The findings that concern the pod. For a manifest, those that applying it would cause.
+    #[serde(default)]
+    pub findings: Vec<crate::Finding>,
+    /// The kubelet's reasons why a bound pod does not run.
+    #[serde(default)]
+    pub kubelet: Vec<String>,
     /// The scheduler's last refusal.
     pub scheduler_message: Option<String>,
     /// Scheduling gates. They hold the pod back, and do not change `fits`.
@@ -65,6 +71,8 @@ pub enum Filter {
     NodeAffinity,
     NodePorts,
     NodeResourcesFit,
+    VolumeBinding,
+    VolumeZone,
     PodTopologySpread,
     InterPodAffinity,
 }

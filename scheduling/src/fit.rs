@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use portdrift_cluster::{Cluster, HostPort, Node, Pod};
 use portdrift_model::why::Filter;
 
-use crate::{Cause, FilterFailure, affinity::Affinity, node_filters, spread::Spread};
+use crate::{Cause, FilterFailure, Neighbours, affinity::Affinity, node_filters, spread::Spread, volumes::Volumes};
 
 /// One node's verdict on a pod.
 #[derive(Clone, Debug)]
@@ -23,17 +23,23 @@ impl<'a> Fit<'a> {
 
     /// Whether a port is taken, and the pod would fit once the pods that `goes` picks had left.
     pub fn is_freed_by(&self, goes: impl Fn(&Pod) -> bool) -> bool {
-        let leaves_with_them = |failure: &FilterFailure<'_>| match failure {
-            FilterFailure::Port { holder: other, .. }
-            | FilterFailure::Avoids { other, .. }
-            | FilterFailure::Repelled { other, .. } => goes(other),
-            FilterFailure::Resource { name, wanted, allocatable, users, .. } => {
-                let staying = users.iter().filter(|user| !goes(user)).map(|user| user.requirements.takes(name));
-                staying.fold(*wanted, u64::saturating_add) <= *allocatable
-            }
-            _ => false,
-        };
-        self.fails(Filter::NodePorts) && self.failures.iter().all(leaves_with_them)
+        self.fails(Filter::NodePorts) && self.failures.iter().all(|failure| failure.ends_with(&goes))
+    }
+
+    /// Whether the holders of its host ports are all that is in the way.
+    pub fn is_blocked_by_ports(&self) -> bool {
+        self.is_freed_by(|other| self.holders().any(|(_, holder)| std::ptr::eq(holder, other)))
+    }
+
+    /// Whether the pod would fit once the node is uncordoned.
+    pub fn is_only_cordoned(&self) -> bool {
+        let is_cordon = |it: &FilterFailure<'_>| matches!(it, FilterFailure::Cordoned) || self.follows_cordon(it);
+        !self.fits() && self.failures.iter().all(is_cordon)
+    }
+
+    /// Kubernetes adds and removes this taint by itself.
+    pub fn follows_cordon(&self, failure: &FilterFailure<'_>) -> bool {
+        self.node.cordoned && matches!(failure, FilterFailure::Taint(taint) if taint.key == node_filters::CORDON_TAINT)
     }
 
     pub fn fits(&self) -> bool {
@@ -58,13 +64,19 @@ pub(crate) fn expected_counts(fits: &[Fit<'_>]) -> BTreeMap<Cause, usize> {
     counts
 }
 
+pub(crate) fn nominated_pods(cluster: &Cluster) -> Vec<&Pod> {
+    cluster.pods.unbound().filter(|pod| pod.nominated().is_some()).collect()
+}
+
 /// Tries one pod on the nodes of a cluster. A bound pod is judged as if it were not placed yet.
 pub struct Placer<'a> {
     cluster: &'a Cluster,
     pod: &'a Pod,
     named_node: Option<&'a str>,
     pinned: Option<BTreeSet<&'a str>>,
-    nominated: Vec<&'a Pod>,
+    /// By node, those that count against the pod.
+    nominated: BTreeMap<&'a str, Vec<&'a Pod>>,
+    volumes: Volumes<'a>,
     spread: Spread<'a>,
     affinity: Affinity<'a>,
     sidecars_count: bool,
@@ -72,14 +84,23 @@ pub struct Placer<'a> {
 
 impl<'a> Placer<'a> {
     pub fn new(cluster: &'a Cluster, pod: &'a Pod) -> Self {
-        let outranks =
-            |other: &&Pod| other.nominated().is_some() && other.requirements.priority >= pod.requirements.priority;
+        Self::among(cluster, pod, &nominated_pods(cluster))
+    }
+
+    pub(crate) fn among(cluster: &'a Cluster, pod: &'a Pod, all_nominated: &[&'a Pod]) -> Self {
+        let mut nominated: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for &other in all_nominated {
+            if other.requirements.priority >= pod.requirements.priority && !std::ptr::eq(other, pod) {
+                nominated.entry(other.nominated().unwrap_or_default()).or_default().push(other);
+            }
+        }
         Self {
             cluster,
             pod,
             named_node: None,
             pinned: node_filters::pinned_nodes(pod),
-            nominated: cluster.pods.unbound().filter(outranks).collect(),
+            nominated,
+            volumes: Volumes::new(cluster, pod),
             spread: Spread::new(cluster, pod),
             affinity: Affinity::new(cluster, pod),
             sidecars_count: cluster.version().counts_sidecar_ports(),
@@ -107,27 +128,24 @@ impl<'a> Placer<'a> {
 
     pub fn fit(&self, node: &'a Node) -> Fit<'a> {
         let pod = self.pod;
-        let is_other = |other: &&Pod| !std::ptr::eq(*other, pod);
-        let nominated: Vec<_> = self
-            .nominated
-            .iter()
-            .copied()
-            .filter(is_other)
-            .filter(|other| other.nominated() == Some(&node.name))
-            .collect();
-        let neighbours: Vec<_> =
-            self.cluster.pods.active_on(&node.name).filter(is_other).chain(nominated.iter().copied()).collect();
+        let nominated = self.nominated.get(node.name.as_str()).map_or(&[][..], Vec::as_slice);
+        let neighbours = Neighbours::new(pod, self.cluster.pods.on(&node.name), nominated.to_vec());
         let unpinned = self.pinned.as_ref().is_some_and(|names| !names.contains(node.name.as_str()));
 
         let mut failures = Vec::from_iter(unpinned.then_some(FilterFailure::NotPinned));
+        failures.extend(self.volumes.claim_failures());
         failures.extend(node_filters::cordon(pod, node));
         failures.extend(self.named_node.filter(|name| *name != node.name).map(FilterFailure::OtherNodeNamed));
         failures.extend(node_filters::taints(pod, node));
         failures.extend(node_filters::selectors(pod, node).filter(|_| !unpinned));
-        failures.extend(node_filters::ports(pod, &neighbours, self.sidecars_count));
+        if !pod.requirements.ports.is_empty() {
+            failures.extend(node_filters::ports(pod, &neighbours.iter().collect::<Vec<_>>(), self.sidecars_count));
+        }
         failures.extend(node_filters::resources(pod, node, &neighbours));
-        failures.extend(self.spread.failures(node, &nominated));
-        failures.extend(self.affinity.failures(node, &nominated));
+        failures.extend(self.volumes.failures(node));
+        failures.extend(self.spread.failures(node, nominated));
+        failures.extend(self.affinity.failures(node, nominated));
+        failures.shrink_to_fit();
         Fit { node, failures }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+pub(crate) const UNBOUND_CLAIMS: &str = "pod has unbound immediate PersistentVolumeClaims";
+
 /// A reason that the scheduler gives for a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -19,7 +21,9 @@ pub enum Cause {
     ExistingAntiAffinity,
     /// The pod is pinned to other nodes. Releases differ on whether they count these at all.
     NotPinned,
-    /// A reason that is not modelled, in the scheduler's words.
+    VolumeAffinity,
+    VolumeZone,
+    /// Any other reason, in the scheduler's words.
     Other(String),
 }
 
@@ -40,6 +44,9 @@ const PHRASES: &[(&str, Cause)] = &[
     ("existing pods anti-affinity", Cause::ExistingAntiAffinity),
     ("match pod anti-affinity rules", Cause::PodAntiAffinity),
     ("match pod affinity rules", Cause::PodAffinity),
+    ("volume node affinity conflict", Cause::VolumeAffinity),
+    ("PersistentVolume's node affinity", Cause::VolumeAffinity),
+    ("no available volume zone", Cause::VolumeZone),
 ];
 
 impl Cause {
@@ -52,6 +59,11 @@ impl Cause {
         }
         let known = PHRASES.iter().find(|(phrase, _)| reason.contains(phrase));
         known.map_or_else(|| Self::Other(reason.to_owned()), |(_, cause)| cause.clone())
+    }
+
+    /// Whether the model knows all that can lead to it, and so can call it untrue.
+    pub fn is_disputable(&self) -> bool {
+        !matches!(self, Self::NotPinned | Self::VolumeAffinity | Self::VolumeZone | Self::Other(_))
     }
 
     /// As a current scheduler words it.
@@ -70,6 +82,8 @@ impl Cause {
             Self::PodAntiAffinity => "node(s) didn't match pod anti-affinity rules",
             Self::ExistingAntiAffinity => "node(s) didn't satisfy existing pods anti-affinity rules",
             Self::NotPinned => "node(s) didn't satisfy plugin(s) [NodeAffinity]",
+            Self::VolumeAffinity => "node(s) didn't match PersistentVolume's node affinity",
+            Self::VolumeZone => "node(s) had no available volume zone",
             Self::Other(words) => words,
         }
         .to_owned()
@@ -157,7 +171,7 @@ mod tests {
 
     #[test]
     fn unknown_reasons_are_kept_as_not_modelled() {
-        let volume = Message::parse("0/2 nodes are available: 2 node(s) had volume node affinity conflict.").unwrap();
+        let volume = Message::parse("0/2 nodes are available: 2 node(s) exceed max volume count.").unwrap();
         let prefilter = Message::parse("0/5 nodes are available: pod has unbound immediate PersistentVolumeClaims.");
         assert_eq!((volume.unmodelled(), prefilter.unwrap().unmodelled()), (2, 5));
         assert_eq!(Message::parse("running Bind plugin: timeout"), None);

@@ -1,15 +1,16 @@
 //! The filters that look at one node and its own pods.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::collections::BTreeSet;
 
 use portdrift_cluster::{
     Node, Pod,
     object::{NodeTerm, Operator, Requirement, Taint},
 };
 
-use crate::FilterFailure;
+use crate::{FilterFailure, Neighbours};
 
 pub const NODE_NAME_FIELD: &str = "metadata.name";
+pub(crate) const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 /// The only nodes that the scheduler looks at, when every affinity term names its nodes.
 pub fn pinned_nodes(pod: &Pod) -> Option<BTreeSet<&str>> {
@@ -31,7 +32,7 @@ fn tolerates(pod: &Pod, taint: &Taint) -> bool {
 }
 
 fn cordon_taint() -> Taint {
-    Taint { key: "node.kubernetes.io/unschedulable".to_owned(), value: String::new(), effect: "NoSchedule".to_owned() }
+    Taint { key: CORDON_TAINT.to_owned(), value: String::new(), effect: "NoSchedule".to_owned() }
 }
 
 pub fn cordon<'a>(pod: &Pod, node: &Node) -> Option<FilterFailure<'a>> {
@@ -75,20 +76,14 @@ pub fn ports<'a>(pod: &'a Pod, neighbours: &[&'a Pod], sidecars_count: bool) -> 
     failures
 }
 
-pub fn resources<'a>(pod: &'a Pod, node: &Node, neighbours: &[&'a Pod]) -> Vec<FilterFailure<'a>> {
-    let mut names: Vec<_> = ["pods"].into_iter().chain(pod.requirements.requests.keys().map(String::as_str)).collect();
-    names.sort_by_key(|name| {
-        ["pods", "cpu", "memory", "ephemeral-storage"].iter().position(|first| first == name).unwrap_or(4)
-    });
-    let lacking = names.into_iter().filter_map(|name| {
-        let (wanted, allocatable) = (pod.requirements.takes(name), node.allocatable.get(name).copied().unwrap_or(0));
-        let used = neighbours.iter().fold(0, |sum: u64, other| sum.saturating_add(other.requirements.takes(name)));
-        (wanted > allocatable.saturating_sub(used)).then(|| {
-            let mut users: Vec<_> =
-                neighbours.iter().copied().filter(|other| other.requirements.takes(name) > 0).collect();
-            users.sort_by_key(|other| Reverse(other.requirements.takes(name)));
-            FilterFailure::Resource { name, wanted, used, allocatable, users }
-        })
+pub fn resources<'a>(pod: &'a Pod, node: &Node, neighbours: &Neighbours<'a>) -> Vec<FilterFailure<'a>> {
+    const FIRST: [&str; 4] = ["pods", "cpu", "memory", "ephemeral-storage"];
+    let others = pod.requirements.requests.keys().map(String::as_str).filter(|name| !FIRST.contains(name));
+    let lacking = FIRST.into_iter().chain(others).filter_map(|name| {
+        let wanted = Some(pod.requirements.takes(name)).filter(|wanted| *wanted > 0)?;
+        let (used, allocatable) = (neighbours.take(name, |_| true), node.allocatable.get(name).copied().unwrap_or(0));
+        let failure = || FilterFailure::Resource { name, wanted, used, allocatable, neighbours: neighbours.clone() };
+        (wanted > allocatable.saturating_sub(used)).then(failure)
     });
     lacking.collect()
 }

@@ -4,7 +4,7 @@
 
 use portdrift_cluster::{Cluster, Node, Pod};
 
-use crate::{Cause, node_filters};
+use crate::{Cause, Neighbours, node_filters};
 
 /// The pods for which the scheduler may hold a place.
 pub struct Reservations<'a> {
@@ -36,7 +36,7 @@ impl<'a> Reservations<'a> {
         match cause {
             Cause::Ports => here.into_iter().find(|other| !node_filters::ports(pod, &[other], true).is_empty()),
             Cause::Insufficient(_) => {
-                let neighbours: Vec<_> = self.cluster.pods.active_on(&node.name).chain(here).collect();
+                let neighbours = Neighbours::new(pod, self.cluster.pods.on(&node.name), here);
                 (!node_filters::resources(pod, node, &neighbours).is_empty()).then_some(first)
             }
             Cause::Spread | Cause::PodAffinity | Cause::PodAntiAffinity | Cause::ExistingAntiAffinity => Some(first),
@@ -46,6 +46,8 @@ impl<'a> Reservations<'a> {
             | Cause::NodeAffinity
             | Cause::SpreadLabel
             | Cause::NotPinned
+            | Cause::VolumeAffinity
+            | Cause::VolumeZone
             | Cause::Other(_) => None,
         }
     }

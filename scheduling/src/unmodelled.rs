@@ -2,13 +2,13 @@
 
 use portdrift_cluster::{Cluster, Pod, Version, object::ObjectKind};
 
-use crate::{Cause, FilterFailure, Fit, Message, fit::expected_counts};
+use crate::{Cause, FilterFailure, Message, Placement};
 
 /// A DeviceClass can serve an extended resource from the first release, and does by default from the second.
 const DEVICE_CLASSES: (Version, Version) = (Version(34), Version(36));
 
 /// Why the model cannot say that `pod` fits on the nodes where it finds nothing in the way.
-pub fn unmodelled(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String> {
+pub fn unmodelled(cluster: &Cluster, pod: &Pod, fits: &Placement<'_>) -> Vec<String> {
     let mut reasons = pod.requirements.unmodelled.clone();
     // What a file leaves out may be just what the scheduler saw.
     for (kind, what) in [(ObjectKind::Pod, "every pod that may be in its way"), (ObjectKind::Node, "every node")] {
@@ -17,20 +17,18 @@ pub fn unmodelled(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String>
     }
     let lacks_resources = |message: Message| message.count_where(|cause| matches!(cause, Cause::Insufficient(_))) > 0;
     if message(pod).is_some_and(lacks_resources) {
-        let mut neighbours =
-            fits.iter().filter(|fit| fit.fits()).flat_map(|fit| cluster.pods.active_on(&fit.node.name));
-        let holder = neighbours.find(|other| other.requirements.claims_node_resources);
+        let holder = fits.claiming_neighbour;
         reasons.extend(holder.map(|other| format!("the CPU or memory that {other} holds through a ResourceClaim")));
     }
     reasons
 }
 
 /// A resource that is all that some node lacks, and that a DeviceClass may serve there. The node does not list those.
-pub fn device_class_resource<'a>(cluster: &Cluster, pod: &Pod, fits: &[Fit<'a>]) -> Option<&'a str> {
+pub fn device_class_resource<'a>(cluster: &Cluster, pod: &Pod, fits: &Placement<'a>) -> Option<&'a str> {
     if cluster.version() < DEVICE_CLASSES.0 {
         return None;
     }
-    let (message, expected) = (message(pod), expected_counts(fits));
+    let (message, expected) = (message(pod), &fits.expected);
     let may_be_served = |name: &str| match &message {
         // Without a DeviceClass, the scheduler counts each such node as short of it.
         Some(message) => {
@@ -46,6 +44,17 @@ pub fn device_class_resource<'a>(cluster: &Cluster, pod: &Pod, fits: &[Fit<'a>])
         _ => None,
     };
     fits.iter().find_map(|fit| fit.failures.iter().map(unlisted).collect::<Option<Vec<_>>>()?.pop())
+}
+
+/// The scheduler's reasons that the model neither disputes nor explains, each with the nodes that are left over.
+pub fn unexplained<'m>(message: &'m Message, fits: &Placement<'_>) -> impl Iterator<Item = (&'m Cause, usize)> {
+    let undisputed = message.counts.iter().filter(|(cause, _)| !cause.is_disputable() && **cause != Cause::NotPinned);
+    let left = |(cause, said): (&'m Cause, &usize)| match (cause, fits.expected.get(cause)) {
+        // A claim's problem is counted for all nodes, even those that the pod is not tried on.
+        (Cause::Other(_), Some(_)) => (cause, 0),
+        (_, expected) => (cause, said.saturating_sub(expected.copied().unwrap_or(0))),
+    };
+    undisputed.map(left).filter(|(_, nodes)| *nodes > 0)
 }
 
 fn message(pod: &Pod) -> Option<Message> {

@@ -96,6 +96,17 @@ tests:
                 The scheduler refuses pods that fit on a node. `portdrift why POD` shows the evidence.
               runbook_url: docs/findings.md#schedulerstaleports
 
+  - name: a ghost port that no pod waits for is a warning, and pages nobody
+    interval: 1m
+    input_series:
+      - {series: 'portdrift_findings{kind="SchedulerStalePorts", severity="warning"}', values: 1x20}
+      - {series: 'portdrift_node_findings{kind="SchedulerStalePorts", severity="warning", node="n1"}', values: 1x20}
+    promql_expr_test:
+      - expr: sum by (alertname, severity) (ALERTS{kind="SchedulerStalePorts"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="PortdriftWarningDrift", severity="warning"}', value: 1}
+
   - name: findings beyond the cap alert once for each kind, even a kind with no place left
     interval: 1m
     input_series:

@@ -1,6 +1,7 @@
 """Audits of files that a real cluster gave. cli/tests has the cases that need none."""
 
 import json
+import shutil
 
 import pytest
 
@@ -62,9 +63,41 @@ def test_a_dump_has_no_kernel_and_says_so(dumps, tmp_path):
     assert drift["coverage"]["audited"] == 0 and drift["coverage"]["gaps"]
 
 
+def assert_whole(path):
+    drift = json.loads(offline("check", "--from", path, "--grace=0s", "-o", "json").stdout)
+    assert [each["kind"] for each in drift["findings"]] == ["PortsExhausted"]
+    lacking = " ".join(gap["reason"] for gap in drift["coverage"]["gaps"])
+    assert "no EndpointSlices" in lacking and "get pods" not in lacking and "get services" not in lacking
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+def test_cluster_info_dump_opens_as_text_folder_and_archive(drifting, tmp_path, form):
+    dump, text, folder = ("cluster-info", "dump", "-A", "-o", form), tmp_path / "dump.txt", tmp_path / "dump"
+    text.write_text(drifting.lab.kubectl(*dump).stdout)
+    assert "==== START logs for container" in text.read_text()
+    drifting.lab.kubectl(*dump, f"--output-directory={folder}")
+    archives = [shutil.make_archive(folder, packing, tmp_path, "dump") for packing in ("gztar", "zip")]
+    for path in (text, folder, *archives):
+        assert_whole(path)
+
+
+def test_cluster_info_dump_of_some_namespaces_does_not_call_a_held_port_free(drifting, tmp_path):
+    lab, text = drifting.lab, tmp_path / "dump.txt"
+    text.write_text(lab.kubectl("cluster-info", "dump").stdout)
+    waiting = tmp_path / "waiting.json"
+    waiting.write_text(lab.kubectl("get", "pod", "sessions", "-n", "shop", "-o", "json").stdout)
+
+    files = ("--from", text, "--from", waiting, "-o", "json")
+    drift = json.loads(offline("check", "--grace=0s", *files).stdout)
+    assert drift["findings"] == []
+    assert any("kubectl get pods -A" in gap["reason"] for gap in drift["coverage"]["gaps"])
+    assert json.loads(offline("why", "shop/sessions", *files).stdout)["verdict"] == "NotChecked"
+
+
 @pytest.mark.parametrize("command", ["describe nodes", "describe pods -A", "get nodes,pods -A"])
 def test_text_for_people_is_an_error(drifting, tmp_path, command):
     (tmp_path / "text.txt").write_text(drifting.lab.kubectl(*command.split()).stdout)
     result = offline("check", "--from", tmp_path / "text.txt")
     assert result.returncode == 2, result.stdout
     assert "text.txt" in result.stderr and "kubectl get" in result.stderr
+    assert "kubectl describe" in result.stderr

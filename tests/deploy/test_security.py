@@ -83,10 +83,11 @@ def test_the_controller_reads_no_secrets_and_forges_no_report(drifting, controll
     assert 'cannot update resource "portreports/status"' in write_status(drifting.lab, controller, "n1")
 
 
-def test_the_controller_reads_the_schedulers_lease_and_no_other(controller):
+def test_the_controller_reads_the_leases_of_the_scheduler_and_kubelets_and_no_other(controller):
     assert "NotFound" in controller("get", "lease", "kube-scheduler", "-n", "kube-system")
     assert "cannot get" in controller("get", "lease", "kube-controller-manager", "-n", "kube-system")
-    assert "cannot get" in controller("get", "lease", "n1", "-n", "kube-node-lease")
+    assert "NotFound" in controller("get", "lease", "n0", "-n", "kube-node-lease")
+    assert "cannot list" in controller("get", "leases", "-n", "kube-node-lease")
 
 
 def test_the_controller_creates_a_probe_in_one_namespace(controller):

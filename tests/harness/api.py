@@ -15,6 +15,7 @@ GROUPS = {
     "deployments": "apis/apps/v1",
     "replicasets": "apis/apps/v1",
     "statefulsets": "apis/apps/v1",
+    "endpointslices": "apis/discovery.k8s.io/v1",
     "jobs": "apis/batch/v1",
     "leases": "apis/coordination.k8s.io/v1",
     "portreports": "apis/portdrift.dev/v1",

@@ -156,7 +156,7 @@ class Lab:
         return self.command("kubectl", *args, stdin=stdin, check=check)
 
     def start_lossy_watch(self) -> None:
-        """Start tests/lab/lossy_watch.py. lossy-scheduler.conf and lossy-admin.conf in `state` go through it."""
+        """Start tests/lab/lossy_watch.py. The lossy-*.conf files in `state` go through it."""
         if not (self.state / "lossy-watch.pid").exists():
             self.command("start", "lossy-watch")
         until(lambda: self.lossy_fault("skew?0"), "lossy-watch to listen")

@@ -39,6 +39,7 @@ lossy_identity() {
 }
 
 make_credentials() {
+  local name
   openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30 -subj /CN=lab \
     -keyout "$STATE/ca.key" -out "$STATE/ca.crt" 2>/dev/null
   openssl ecparam -name prime256v1 -genkey -noout -out "$STATE/sa.key"
@@ -47,6 +48,8 @@ make_credentials() {
   identity scheduler /CN=system:kube-scheduler
   identity proxy /CN=system:kube-proxy
   lossy_identity lossy-scheduler system:kube-scheduler,scheduler
+  lossy_identity lossy-proxy system:kube-proxy,proxy
+  for name in $(nodes); do lossy_identity "lossy-$name" "system:node:$name,$name,system:nodes"; done
   lossy_identity lossy-admin admin,admin,system:masters
 }
 

@@ -32,7 +32,7 @@ def test_a_manifest_fits_where_its_pod_then_lands(lab, shop, why, saved):
 
     answer = why("-f", saved(manifest))
     assert (answer["verdict"], filters(answer)) == ("Fits", {"taken": ["NodePorts"], "free": []})
-    assert "only 1 of the 2 replicas" in why.text("-f", saved(manifest))
+    assert "1 pod of Deployment" in why.text("-f", saved(manifest))
     assert shop.pods("web") == []
 
     shop.create(manifest)

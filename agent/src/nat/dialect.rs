@@ -48,6 +48,14 @@ pub fn is_endpoint_chain(table: &Table, chain: &str) -> bool {
     chain.starts_with(if table.name == KUBE_PROXY_TABLE { "endpoint-" } else { "KUBE-SEP-" })
 }
 
+/// Whether kube-proxy writes `chain` anew when a Service or an endpoint changes.
+pub fn is_kube_proxys(table: &Table, chain: &str) -> bool {
+    table.name == KUBE_PROXY_TABLE
+        || is_service_chain(table, chain)
+        || is_endpoint_chain(table, chain)
+        || ["KUBE-SERVICES", "KUBE-NODEPORTS", "KUBE-EXTERNAL-SERVICES", "KUBE-PROXY-FIREWALL"].contains(&chain)
+}
+
 /// Whether the source addresses that the rules of `chain` name are the cluster's own, and so no outside client's.
 pub fn names_only_pods(table: &Table, chain: &str) -> bool {
     // This one holds a load balancer's allow-list.
@@ -146,8 +154,12 @@ fn sandbox_hint(table: &Table, step: &Step) -> Option<SandboxHint> {
 }
 
 /// From the chain `external-HASH-NAMESPACE/NAME/tcp/PORT`, or the comment `NAMESPACE/NAME:PORT external IP`.
-fn service_name(table: &Table, rule: &Rule, target: &str) -> Option<String> {
-    let text = if table.name == KUBE_PROXY_TABLE { target.splitn(3, '-').nth(2)? } else { rule.comment()? };
+pub fn service_name(table: &Table, rule: &Rule, target: &str) -> Option<String> {
+    service_in(if table.name == KUBE_PROXY_TABLE { target.splitn(3, '-').nth(2)? } else { rule.comment()? })
+}
+
+/// The `NAMESPACE/NAME` that `text` begins with.
+pub fn service_in(text: &str) -> Option<String> {
     let (namespace, rest) = text.split_once('/')?;
     Some(format!("{namespace}/{}", rest.split(['/', ':', ' ']).next()?))
 }

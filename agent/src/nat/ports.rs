@@ -82,6 +82,11 @@ impl Ports {
         at.is_some_and(|at| self.0.iter().any(|&(start, end)| (start..end).contains(&at)))
     }
 
+    /// The port, if there is just one.
+    pub fn only(&self) -> Option<Port> {
+        self.iter().next().filter(|_| self.len() == 1)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

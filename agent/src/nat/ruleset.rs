@@ -18,8 +18,8 @@ use super::{
 /// The most rules that are kept of one back end: about 40 MiB.
 const MAX_RULES: usize = 100_000;
 /// So many of a Service's endpoints stand for all, unless its port is being traced.
-const SAMPLED_ENDPOINTS: usize = 8;
-const TRACED_ENDPOINTS: usize = 256;
+pub const SAMPLED_ENDPOINTS: usize = 8;
+pub const TRACED_ENDPOINTS: usize = 256;
 
 pub type Chain = Rc<[Rc<Rule>]>;
 

@@ -3,12 +3,12 @@
 use portdrift_model::{Block, Cause, Datapath, Extent, Family, RuleOwner, RulePlace};
 
 use super::{
-    ipsets::IpSets,
     outcomes::{Stop, Verdict},
     packet::{Phase, RuleRef},
     quote::{iptables, nft},
 };
 use crate::{
+    ipsets::IpSets,
     links::Links,
     nat::{
         rule::{Field, Match, Rule},
@@ -52,7 +52,7 @@ impl Describer<'_> {
                     table: rules.table.name.clone(),
                     chain: at.chain.to_string(),
                     owner: owner(rules, at),
-                    after_nat: packet.translation.is_some(),
+                    after_nat: packet.server != packet.original || packet.translation.is_some(),
                     forwarded: packet.server_link.is_some(),
                     reply: packet.phase == Phase::Reply,
                 };

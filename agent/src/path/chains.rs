@@ -8,6 +8,7 @@ use super::{
     matching::{Answer, Matcher},
     outcomes::{Ending, Fork, Outcomes, Stop, Way},
     packet::{Packet, Phase, RuleRef, Tracking},
+    port_index::PortIndex,
 };
 use crate::nat::{
     dialect,
@@ -48,6 +49,7 @@ enum Exit {
 pub struct ChainWalker<'a> {
     pub tables: &'a [&'a TableRules],
     pub matcher: Matcher<'a>,
+    pub index: &'a mut PortIndex,
     pub outcomes: Outcomes,
     /// How many more rules may be tried.
     pub budget: usize,
@@ -154,10 +156,10 @@ impl<'a> ChainWalker<'a> {
         let server = match (packet.phase, hook) {
             // A packet from the node to itself has been through them in OUTPUT.
             (Phase::First, ChainHook::Prerouting) if packet.is_from_node => packet.server,
-            (Phase::First, ChainHook::Prerouting | ChainHook::Output) => {
+            (Phase::First, ChainHook::Prerouting | ChainHook::Output) if packet.balanced.is_none() => {
                 return self.run_in_order(self.stages(hook, packet.family(), true), hook, vec![way]);
             }
-            (Phase::Third, ChainHook::Prerouting) => packet.target(),
+            (Phase::Third, ChainHook::Prerouting) => packet.after_nat(),
             (Phase::Reply, ChainHook::Postrouting) => packet.original,
             _ => packet.server,
         };
@@ -193,8 +195,10 @@ impl<'a> ChainWalker<'a> {
             return Ok(Vec::new());
         };
         let names_only_pods = dialect::names_only_pods(&rules.table, name);
+        // A rule that changes the port also ends the chain.
+        let port = (way.packet.phase != Phase::Reply).then(|| way.packet.server.port());
         let (mut going, mut left) = (vec![way], Vec::new());
-        for rule in chain.iter() {
+        for rule in self.index.rules(table, name, chain, port).iter() {
             self.spend(if depth > MAX_DEPTH { usize::MAX } else { going.len() })?;
             let mut next = Vec::new();
             let mut at = 0;

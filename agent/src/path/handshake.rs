@@ -6,7 +6,7 @@ use std::{
 };
 
 use nix::errno::Errno;
-use portdrift_model::{Cause, Family, Protocol};
+use portdrift_model::{Cause, Family, Frontend, Port, Protocol};
 
 use super::{
     chains::{ChainWalker, OverBudget},
@@ -15,9 +15,12 @@ use super::{
     packet::{Packet, Phase},
     routes::{Lookup, Route, Routes},
 };
-use crate::nat::rule::{
-    ChainHook::{self, Forward, Ingress, Input, Output, Postrouting, Prerouting},
-    Doubt, address_number, number_address,
+use crate::{
+    ipvs::Servers,
+    nat::rule::{
+        ChainHook::{self, Forward, Ingress, Input, Output, Postrouting, Prerouting},
+        Doubt, address_number, number_address,
+    },
 };
 
 const LOOPBACK_INDEX: u32 = 1;
@@ -43,6 +46,9 @@ pub struct Handshake<'a, 'w> {
     pub chains: &'w mut ChainWalker<'a>,
     pub routes: &'w mut Routes,
     pub network: &'a Network<'a>,
+    pub virtual_servers: &'a Servers,
+    /// So many of a virtual server's real ones stand for all.
+    pub most_endpoints: usize,
     /// The one client that was named, or an address that stands for the clients when the kernel is asked for a route.
     pub client: IpAddr,
 }
@@ -82,17 +88,67 @@ impl Handshake<'_, '_> {
             for (way, client) in self.split_by_policy_rules(way)? {
                 let from = Some((client, way.packet.in_link.index));
                 let Some(way) = self.route(way, from)? else { continue };
-                let hooks: &[_] = if way.packet.server_link.is_some() { &[Forward, Postrouting] } else { &[Input] };
-                arrived.extend(self.pass(hooks, way)?);
+                if way.packet.out_link != LinkId::default() {
+                    arrived.extend(self.pass(&[Forward, Postrouting], way)?);
+                    continue;
+                }
+                for way in self.pass(&[Input], way)? {
+                    arrived.extend(self.deliver_locally(way)?);
+                }
             }
         }
         Ok(arrived)
     }
 
+    /// IPVS takes its packets after the INPUT chains, and sends them on as the node's own.
+    fn deliver_locally(&mut self, way: Way) -> Result<Vec<Way>, Failure> {
+        let mut arrived = Vec::new();
+        for mut way in self.balance(way)? {
+            if way.packet.balanced.is_none() {
+                arrived.push(way);
+                continue;
+            }
+            way.packet.in_link = LinkId::default();
+            match self.route(way, None)? {
+                Some(way) if way.packet.server_link.is_some() => {
+                    arrived.extend(self.pass(&[Output, Postrouting], way)?)
+                }
+                local => arrived.extend(local),
+            }
+        }
+        Ok(arrived)
+    }
+
+    /// One way for each real server, if the packet is for a virtual one.
+    fn balance(&mut self, mut rest: Way) -> Result<Vec<Way>, OverBudget> {
+        let Packet { server, protocol, balanced, .. } = rest.packet;
+        let frontend = Frontend { port: Port { number: server.port(), protocol }, address: server.ip() };
+        let Some(virtual_server) = self.virtual_servers.get(&frontend) else { return Ok(vec![rest]) };
+        let all = virtual_server.endpoints.iter().copied().take(self.most_endpoints);
+        let mut endpoints: Vec<_> = all.filter(|it| balanced.is_none_or(|picked| picked == *it)).collect();
+        let Some(last) = endpoints.pop() else {
+            let stop = Stop::Route((format!("ipvs: the virtual server {frontend} has no real server"), Vec::new()));
+            self.chains.outcomes.ends.push((rest, Ending::Stopped(Cause::NoEndpoint, stop)));
+            return Ok(Vec::new());
+        };
+        let mut ways = Vec::new();
+        for endpoint in endpoints {
+            let [picked, others] = self.chains.fork(Doubt::Chance, "chance".into(), None, &rest)?;
+            ways.push((picked, endpoint));
+            rest = others;
+        }
+        let send = |(mut way, endpoint): (Way, SocketAddr)| {
+            (way.packet.server, way.packet.balanced) = (endpoint, Some(endpoint));
+            way
+        };
+        Ok(ways.into_iter().chain([(rest, last)]).map(send).collect())
+    }
+
     fn send_from_node(&mut self, mut way: Way) -> Result<Vec<Way>, Failure> {
         let (loopback, mut arrived) = (self.network.link(LOOPBACK_INDEX), Vec::new());
         way.packet.out_link = loopback;
-        for way in self.pass(&[Output], way)? {
+        let sent = self.pass(&[Output], way)?.into_iter().map(|way| self.balance(way));
+        for way in sent.collect::<Result<Vec<_>, _>>()?.into_iter().flatten() {
             let Some(way) = self.route(way, None)? else { continue };
             for mut way in self.pass(&[Postrouting], way)? {
                 if way.packet.server_link.is_some() {

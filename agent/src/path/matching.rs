@@ -2,12 +2,12 @@
 
 use super::{
     clients::Clients,
-    ipsets::{IpSets, Part},
     network::Network,
     packet::{Packet, Value},
 };
 use crate::{
     bytes::protocol_number,
+    ipsets::{IpSets, Part},
     nat::rule::{Doubt, Field, Match, Rule, Span},
 };
 

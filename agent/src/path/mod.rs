@@ -7,14 +7,15 @@ mod blocks;
 mod chains;
 mod clients;
 mod handshake;
-mod ipsets;
 mod matching;
 mod namespaces;
 mod network;
 mod outcomes;
 mod packet;
+mod pod_listeners;
 mod pods;
 mod policy_rules;
+mod port_index;
 mod quote;
 mod routes;
 mod tracer;
@@ -27,7 +28,8 @@ use std::{
 };
 
 use portdrift_model::{
-    Block, BlockedPorts, Datapath, Family, Origin, Paths, Port, Scan, SocketState, Target, TraceRequest, TracedPath,
+    Block, BlockedPorts, Datapath, Family, Frontend, Origin, Paths, Port, Scan, SocketState, Target, TraceRequest,
+    TracedPath,
 };
 
 use self::{
@@ -38,6 +40,7 @@ use self::{
 };
 use crate::{
     bytes::FAMILIES,
+    ipvs::{self, Servers},
     links::Links,
     nat::{Firewall, ports::Ports, ruleset::TableRules},
     sockets::looks_like_client,
@@ -51,70 +54,88 @@ type PodPorts = BTreeMap<IpAddr, BTreeSet<Port>>;
 /// Each mapping's port, and whether its pod is ready. portmap writes its rule before the sandbox is.
 type Mapped = Vec<(Port, bool)>;
 
+/// All that decides a packet's way, apart from the routes.
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub firewalls: &'a [Firewall],
+    pub virtual_servers: &'a Servers,
+}
+
+/// What one round of walks found.
+struct Walked {
+    paths: Paths,
+    pod_ports: PodPorts,
+    /// The virtual servers that get their traffic though a NAT rule has their port.
+    before_nat: Vec<Frontend>,
+}
+
 /// Remembers the last walks, which are repeated as often as their cost allows.
 #[derive(Default)]
 pub struct PathReader {
-    last: Option<(Mapped, Paths, PodPorts)>,
+    last: Option<(Mapped, Walked)>,
     throttle: Throttle,
     pods: Pods,
 }
 
 impl PathReader {
-    /// `scan` has the node's mappings, listeners and sandboxes.
+    /// `scan` has the node's mappings, listeners and sandboxes. The walks also settle its order between IPVS and NAT.
     pub fn read(
         &mut self,
-        scan: &Scan,
+        scan: &mut Scan,
         links: &Links,
-        firewalls: &[Firewall],
+        rules: Rules,
         freshness: Freshness,
         request: Option<&TraceRequest>,
     ) -> Paths {
         let is_pod = |target: SocketAddr| scan.sandboxes.iter().any(|it| it.addresses.contains(&target.ip()));
         let mapped: Mapped = scan.mappings.iter().map(|it| (it.port, it.target.is_some_and(is_pod))).collect();
         let last = self.last.take().filter(|(ports, ..)| *ports == mapped && !self.throttle.is_due(freshness));
-        let (_, mut paths, wanted) = match last {
-            Some(last) => last,
+        let mut walked = match last {
+            Some((_, walked)) => walked,
             None => {
                 let started = Instant::now();
-                let walked = walk(scan, links, firewalls, request);
+                let walked = walk(scan, links, rules, request);
                 self.throttle.record_read(started);
                 match walked {
-                    Ok((paths, wanted)) => (Vec::new(), paths, wanted),
+                    Ok(walked) => walked,
                     Err(SourceError::Failed(reason) | SourceError::Absent(reason)) => {
                         return Paths { unread: Some(reason), ..Paths::default() };
                     }
                 }
             }
         };
-        paths.pods = self.pods.read(&wanted, freshness);
-        self.last = Some((mapped, Paths { traced: None, pods: Vec::new(), ..paths.clone() }, wanted));
+        for mapping in scan.mappings.iter_mut().filter(|mapping| mapping.datapath == Datapath::Ipvs) {
+            if walked.before_nat.contains(&Frontend { port: mapping.port, address: mapping.address }) {
+                (mapping.prerouting, mapping.output) = (Some(ipvs::BEFORE_NAT), Some(ipvs::BEFORE_NAT));
+            }
+        }
+        let (traced, pods) = (walked.paths.traced.take(), self.pods.read(&walked.pod_ports, freshness));
+        let paths = Paths { traced, pods, ..walked.paths.clone() };
+        self.last = Some((mapped, walked));
         paths
     }
 }
 
-fn walk(
-    scan: &Scan,
-    links: &Links,
-    firewalls: &[Firewall],
-    request: Option<&TraceRequest>,
-) -> Result<(Paths, PodPorts), SourceError> {
+fn walk(scan: &Scan, links: &Links, rules: Rules, request: Option<&TraceRequest>) -> Result<Walked, SourceError> {
     let mut tables = Vec::new();
-    for firewall in firewalls {
+    for firewall in rules.firewalls {
         tables.extend(firewall.as_ref().map_err(Clone::clone)?.iter());
     }
-    walk_tables(scan, links, &tables, request).map_err(|error| SourceError::failed("routes", &error, Access::Netlink))
+    walk_tables(scan, links, &tables, rules.virtual_servers, request)
+        .map_err(|error| SourceError::failed("routes", &error, Access::Netlink))
 }
 
 fn walk_tables(
     scan: &Scan,
     links: &Links,
     tables: &[&TableRules],
+    virtual_servers: &Servers,
     request: Option<&TraceRequest>,
-) -> io::Result<(Paths, PodPorts)> {
+) -> io::Result<Walked> {
     let mut routes = Routes::read()?;
     let default_links = FAMILIES.into_iter().filter_map(|family| routes.link_toward(far_away(family)).transpose());
     let network = Network::new(links, &scan.sandboxes, default_links.collect::<io::Result<_>>()?);
-    let (mut tracer, mut wanted) = (Tracer::new(tables, &network, routes), PodPorts::new());
+    let (mut tracer, mut wanted) = (Tracer::new(tables, virtual_servers, &network, routes), PodPorts::new());
     let mut paths = Paths { addresses: network.outer.clone(), ..Paths::default() };
     let mut want = |target: &Target, port: Port| {
         let is_near = |name: &String| !crate::nat::packet::is_uplink(name);
@@ -126,6 +147,7 @@ fn walk_tables(
         }
     };
     if let Some(request) = request {
+        tracer.traced = Some(request.port);
         let followed = tracer.follow(request.address, request.port, request.client)?;
         followed.targets.iter().for_each(|target| want(target, request.port));
         let (id, targets) = (request.id.clone(), followed.targets.into_iter().collect());
@@ -153,7 +175,11 @@ fn walk_tables(
     let wildcards: BTreeSet<_> =
         host_ports.filter(|it| it.address.is_unspecified()).map(|it| (it.port, it.family())).collect();
     paths.captures = wildcards.into_iter().filter_map(|(port, family)| tracer.capture(family, port)).collect();
-    Ok((paths, wanted))
+    let translated: BTreeSet<_> =
+        scan.mappings.iter().filter(|it| it.datapath != Datapath::Ipvs).map(|it| it.port).collect();
+    let contested = virtual_servers.iter().filter(|(it, server)| server.is_on_node && translated.contains(&it.port));
+    let before_nat = contested.map(|(it, _)| *it).filter(|it| tracer.escapes_nat(it.address, it.port)).collect();
+    Ok(Walked { paths, pod_ports: wanted, before_nat })
 }
 
 /// Each port that something serves, at each address that its clients use. Mapped ports come first, as the budget may
@@ -188,8 +214,5 @@ fn without_endpoints(rules: &TableRules) -> impl Iterator<Item = Port> + '_ {
     let rules = chains.filter_map(|name| Some((name, rules.chains.get(name)?)));
     let refusals =
         rules.flat_map(|(name, chain)| chain.iter().filter(move |rule| blocks::missing_endpoint(name, rule).is_some()));
-    refusals
-        .map(|rule| Ports::passing(&rule.matches))
-        .filter(|ports| ports.len() == 1)
-        .filter_map(|ports| ports.iter().next())
+    refusals.filter_map(|rule| Ports::passing(&rule.matches).only())
 }

@@ -60,6 +60,8 @@ pub struct Packet {
     pub original: SocketAddr,
     /// Where the connection is translated to, and by which rule.
     pub translation: Option<(SocketAddr, RuleRef)>,
+    /// The real server that IPVS has picked, for a connection that no rule translates.
+    pub balanced: Option<SocketAddr>,
     /// The server's end, as this packet has it now.
     pub server: SocketAddr,
     pub in_link: LinkId,
@@ -93,6 +95,7 @@ impl Packet {
             is_from_node: in_link == LinkId::default(),
             original,
             translation: None,
+            balanced: None,
             server: original,
             in_link,
             out_link: LinkId::default(),
@@ -124,6 +127,10 @@ impl Packet {
 
     /// Where the connection ends.
     pub fn target(&self) -> SocketAddr {
+        self.balanced.unwrap_or(self.after_nat())
+    }
+
+    pub fn after_nat(&self) -> SocketAddr {
         self.translation.as_ref().map_or(self.original, |(target, _)| *target)
     }
 

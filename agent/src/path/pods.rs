@@ -1,36 +1,30 @@
 //! Reads the listeners in the network of each pod that a mapping leads to.
 //!
-//! To list a namespace's last listener, the kernel walks every connection of the machine. So a pod is read again only
-//! when its counts of sockets change, or after a minute.
+//! That can make the kernel walk the machine's connections. So a pod is read again only when its counts of sockets
+//! change, or after a minute.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::{BufRead, BufReader},
     net::IpAddr,
     time::Instant,
 };
 
-use portdrift_model::{PodListener, PodSockets, Port, Protocol, SocketState};
+use portdrift_model::{PodListener, PodSockets, Port, Protocol};
 
-use super::namespaces::{Namespace, Namespaces};
-use crate::{
-    sockets::{diag, proc_net},
-    throttle::{Freshness, MAX_AGE, Throttle},
+use super::{
+    namespaces::{Namespace, Namespaces},
+    pod_listeners::{self, Counts, Listeners, counts},
 };
+use crate::throttle::{Freshness, MAX_AGE, Throttle};
 
 /// Where the proxies of Istio, Kuma, Open Service Mesh and Linkerd take a pod's incoming traffic.
 const MESH_PORTS: [u16; 4] = [15_006, 15_008, 15_003, 4_143];
 const MOST_OTHER_LISTENERS: usize = 5;
-const MOST_ROWS: usize = 10_000;
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
-
-/// Each listener, and how many connections wait in its accept queue.
-type Listeners = BTreeMap<(Port, IpAddr), u32>;
 
 struct Reading {
     namespace: Namespace,
-    counts: BTreeMap<String, usize>,
+    counts: Counts,
     at: Instant,
     /// The listeners at which connections waited, and how often the pod had turned one away by then.
     queues: Listeners,
@@ -79,7 +73,7 @@ impl Pods {
 fn read_pod(namespace: Namespace, address: IpAddr, ports: &BTreeSet<Port>, last: Option<&Reading>) -> Option<Reading> {
     let (counts, mut all) = (counts(namespace), Listeners::new());
     for protocol in ports.iter().map(|port| port.protocol).collect::<BTreeSet<_>>() {
-        all.extend(listeners(namespace, protocol, &counts)?);
+        all.extend(pod_listeners::read(namespace, protocol, &counts)?);
     }
     let queues: Listeners = all
         .iter()
@@ -110,41 +104,6 @@ fn read_pod(namespace: Namespace, address: IpAddr, ports: &BTreeSet<Port>, last:
         sockets.listeners.sort();
     }
     namespace.is_alive().then(|| Reading { namespace, counts, at: Instant::now(), queues, overflows, sockets })
-}
-
-/// How many sockets each table has, from lines such as `TCP6: inuse 2`.
-fn counts(namespace: Namespace) -> BTreeMap<String, usize> {
-    let text = ["sockstat", "sockstat6"].map(|name| namespace.read(name).unwrap_or_default()).concat();
-    let count = |line: &str| {
-        let (table, rest) = line.split_once(": inuse ")?;
-        Some((table.to_lowercase(), rest.split(' ').next()?.parse().ok()?))
-    };
-    text.lines().filter_map(count).collect()
-}
-
-fn listeners(namespace: Namespace, protocol: Protocol, counts: &BTreeMap<String, usize>) -> Option<Listeners> {
-    let (tables, parse) = proc_net::tables(protocol, SocketState::Listening);
-    let mut found = Listeners::new();
-    for table in tables {
-        let rows = if protocol == Protocol::Sctp { MOST_ROWS } else { counts.get(*table).copied().unwrap_or(0) };
-        // Without its module, the kernel has no SCTP table and no such socket.
-        let Some(file) = File::open(namespace.file(table)).ok().filter(|_| rows > 0) else { continue };
-        // A small buffer keeps the kernel from reading on into the connections.
-        for line in BufReader::with_capacity(64, file).lines().skip(1).take(rows.min(MOST_ROWS)) {
-            let line = line.ok()?;
-            let (state, number, _, addresses) = parse(&line)?;
-            if 1u32.checked_shl(state).is_some_and(|bit| diag::states(protocol, SocketState::Listening) & bit != 0) {
-                let queue = if protocol == Protocol::Tcp { proc_net::receive_queue(&line)? } else { 0 };
-                for address in addresses {
-                    let known = found.entry((Port { number, protocol }, address.to_canonical())).or_default();
-                    *known = queue.max(*known);
-                }
-            } else if protocol == Protocol::Tcp {
-                break;
-            }
-        }
-    }
-    Some(found)
 }
 
 /// A value from a file with one line of names and one of numbers for each `group`.

@@ -6,24 +6,28 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use portdrift_model::{Block, Capture, Cause, Extent, Family, Port, Target};
+use portdrift_model::{Block, Capture, Cause, Extent, Family, Frontend, Port, Target};
 
 use super::{
     blocks::Describer,
     chains::ChainWalker,
     clients::Clients,
     handshake::{Failure, Handshake},
-    ipsets::{IpSets, Part},
     matching::Matcher,
     network::{LinkId, Network},
     outcomes::{Ending, Outcomes, Way},
     packet::{Packet, RuleRef},
+    port_index::PortIndex,
     routes::Routes,
 };
-use crate::nat::{
-    dialect,
-    rule::{ChainHook, Doubt, Match, address_number, number_address},
-    ruleset::TableRules,
+use crate::{
+    ipsets::{IpSets, Part},
+    ipvs::Servers,
+    nat::{
+        dialect,
+        rule::{ChainHook, Doubt, Match, address_number, number_address},
+        ruleset::{SAMPLED_ENDPOINTS, TRACED_ENDPOINTS, TableRules},
+    },
 };
 
 /// How many rules are tried for one connection, and for all of a scan.
@@ -51,14 +55,24 @@ pub struct Followed {
 pub struct Tracer<'a> {
     tables: &'a [&'a TableRules],
     network: &'a Network<'a>,
+    virtual_servers: &'a Servers,
+    /// The port whose endpoints are all wanted.
+    pub traced: Option<Port>,
     routes: Routes,
     ipsets: IpSets,
+    index: PortIndex,
     budget: usize,
 }
 
 impl<'a> Tracer<'a> {
-    pub fn new(tables: &'a [&'a TableRules], network: &'a Network<'a>, routes: Routes) -> Self {
-        Self { tables, network, routes, ipsets: IpSets::default(), budget: BUDGET }
+    pub fn new(
+        tables: &'a [&'a TableRules],
+        virtual_servers: &'a Servers,
+        network: &'a Network<'a>,
+        routes: Routes,
+    ) -> Self {
+        let (traced, ipsets, index) = Default::default();
+        Self { tables, network, virtual_servers, traced, routes, ipsets, index, budget: BUDGET }
     }
 
     /// With no `client`, it is any from outside, or for a loopback address the node itself.
@@ -75,14 +89,14 @@ impl<'a> Tracer<'a> {
         let clients = client.map_or_else(|| network.outside_clients(family), Clients::one);
         let in_link = if in_link == 0 { LinkId::default() } else { network.link(in_link) };
 
-        let budget = self.budget.min(BUDGET_OF_A_CONNECTION);
-        let matcher = Matcher { network, ipsets: &mut self.ipsets, has_named_client: client.is_some() };
-        let mut chains =
-            ChainWalker { tables: self.tables, matcher, outcomes: Outcomes::default(), budget, changes: 0 };
-        let mut handshake = Handshake { chains: &mut chains, routes: &mut self.routes, network, client: stand_in };
+        let virtual_servers = self.virtual_servers;
+        let most_endpoints = if self.traced == Some(port) { TRACED_ENDPOINTS } else { SAMPLED_ENDPOINTS };
+        let (mut chains, routes) = self.walker(client.is_some());
+        let mut handshake =
+            Handshake { chains: &mut chains, routes, network, virtual_servers, most_endpoints, client: stand_in };
         let result = handshake.follow(Packet::first(address, port, clients, in_link));
         let ChainWalker { outcomes, budget: left, .. } = chains;
-        self.budget -= budget - left;
+        self.charge(left);
         match result {
             Ok(()) => {}
             Err(Failure::OverBudget) => return Ok(unknown("the firewall's chains have too many paths to follow")),
@@ -99,7 +113,10 @@ impl<'a> Tracer<'a> {
         Ok(Followed {
             block: outcomes.verdict().map(|verdict| describer.block(verdict)),
             targets: packets().map(|packet| Target { address: packet.target(), link: link(packet) }).collect(),
-            is_sampled: packets().filter_map(|packet| packet.translation.as_ref()).any(|(_, at)| is_sampled(at)),
+            is_sampled: packets().filter_map(|packet| packet.translation.as_ref()).any(|(_, at)| is_sampled(at))
+                || virtual_servers
+                    .get(&Frontend { port, address })
+                    .is_some_and(|it| it.endpoints.len() > most_endpoints),
         })
     }
 
@@ -127,24 +144,44 @@ impl<'a> Tracer<'a> {
         Some(Capture { service_addresses: [first].into_iter().chain(more).collect(), ..capture })
     }
 
-    fn captured(&mut self, address: IpAddr, port: Port) -> Option<Capture> {
+    fn walker(&mut self, has_named_client: bool) -> (ChainWalker<'_>, &mut Routes) {
+        let matcher = Matcher { network: self.network, ipsets: &mut self.ipsets, has_named_client };
+        let (index, budget) = (&mut self.index, self.budget.min(BUDGET_OF_A_CONNECTION));
+        let outcomes = Outcomes::default();
+        (ChainWalker { tables: self.tables, matcher, index, outcomes, budget, changes: 0 }, &mut self.routes)
+    }
+
+    fn charge(&mut self, left: usize) {
+        self.budget -= self.budget.min(BUDGET_OF_A_CONNECTION) - left;
+    }
+
+    /// The ways of an outside client's first packet that pass PREROUTING, and the forks that led to them.
+    fn prerouting(&mut self, address: IpAddr, port: Port) -> Option<(Vec<Way>, Outcomes)> {
         let (network, family) = (self.network, Family::of(address));
         let packet =
             Packet::first(address, port, network.outside_clients(family), network.link(network.way_in(address)?));
-        let budget = self.budget.min(BUDGET_OF_A_CONNECTION);
-        let matcher = Matcher { network, ipsets: &mut self.ipsets, has_named_client: false };
-        let mut chains =
-            ChainWalker { tables: self.tables, matcher, outcomes: Outcomes::default(), budget, changes: 0 };
+        let (mut chains, _) = self.walker(false);
         let ways = chains.pass(ChainHook::Prerouting, family, vec![Way { packet, branch: None }]);
-        self.budget -= budget - chains.budget;
+        let ChainWalker { outcomes, budget, .. } = chains;
+        self.charge(budget);
+        Some((ways.ok()?, outcomes))
+    }
+
+    /// Whether no NAT rule gets to translate connections from outside.
+    pub fn escapes_nat(&mut self, address: IpAddr, port: Port) -> bool {
+        let is_untouched = |way: &Way| way.packet.translation.is_none();
+        self.prerouting(address, port).is_some_and(|(ways, _)| !ways.is_empty() && ways.iter().all(is_untouched))
+    }
+
+    fn captured(&mut self, address: IpAddr, port: Port) -> Option<Capture> {
+        let (network, (ways, outcomes)) = (self.network, self.prerouting(address, port)?);
         let by_host_port = |way: &Way| {
             let taken = way.packet.translation.clone();
             taken.filter(|(_, at)| dialect::holds_host_ports(&self.tables[at.table].table, &at.chain))
         };
         // Where a doubt leaves it open, the traffic may as well be safe.
-        let taken: Vec<_> = ways.ok()?.iter().map(by_host_port).collect();
-        let is_sure =
-            taken.iter().all(Option::is_some) || chains.outcomes.forks.iter().all(|it| it.doubt == Doubt::Client);
+        let taken: Vec<_> = ways.iter().map(by_host_port).collect();
+        let is_sure = taken.iter().all(Option::is_some) || outcomes.forks.iter().all(|it| it.doubt == Doubt::Client);
         let (target, at) = taken.into_iter().flatten().next().filter(|_| is_sure)?;
         let (text, _) = Describer { tables: self.tables, links: network.links, ipsets: &mut self.ipsets }.quote(&at);
         Some(Capture { port, target, service_addresses: Vec::new(), text })

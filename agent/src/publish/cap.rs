@@ -7,31 +7,29 @@ use serde::Serialize;
 
 use crate::source::{SourceError, source_entry};
 
-/// The largest size of a report's scan, as JSON.
-pub const MAX_BYTES: usize = 128 * 1024;
-const MAX_SANDBOX_BYTES: usize = 88 * 1024;
-const MAX_LINK_BYTES: usize = 16 * 1024;
-const MAX_PATH_BYTES: usize = 16 * 1024;
 const MAX_UNDECODED: usize = 8;
 /// Bytes for the brackets and keys of lists that are empty while the rest is measured.
 const SLACK: usize = 64;
 
-/// Keeps the `requested` ports first, then pods' ports, then other mapped ports, then listeners from the lowest up.
-pub fn cap(mut scan: Scan, requested: &[Port]) -> Scan {
-    if size(&scan) <= MAX_BYTES {
+/// Fits `scan` into `limit` bytes of JSON. It keeps the `requested` ports first, then those that two parties claim,
+/// then pods' ports, then other mapped ports, then listeners from the lowest up.
+pub fn cap(mut scan: Scan, requested: &[Port], limit: usize) -> Scan {
+    if size(&scan) <= limit {
         return scan;
     }
-    scan.truncated = true;
+    // What an earlier cut left out stays out.
+    let was_kept = std::mem::replace(&mut scan.truncated, true).then(|| std::mem::take(&mut scan.complete));
     let mut for_any_port = 0;
     scan.undecoded.retain(|rule| {
         for_any_port += usize::from(rule.port.is_none());
         rule.port.is_some() || for_any_port <= MAX_UNDECODED
     });
-    drop_oversized_lists(&mut scan);
-    drop_oversized_paths(&mut scan);
+    drop_oversized_lists(&mut scan, limit);
+    drop_oversized_paths(&mut scan, limit / 8);
 
-    let mut bytes_left = MAX_BYTES.saturating_sub(size(&only(scan.clone(), &HashSet::new())) + SLACK);
+    let mut bytes_left = limit.saturating_sub(size(&only(scan.clone(), &HashSet::new())) + SLACK);
     let mut ports: Vec<_> = costs(&scan, requested).into_iter().collect();
+    ports.retain(|(port, _)| was_kept.as_ref().is_none_or(|kept| kept.binary_search(port).is_ok()));
     ports.sort_by_key(|(port, cost)| (cost.priority, *port));
     ports.retain(|(_, cost)| bytes_left.checked_sub(cost.bytes).map(|left| bytes_left = left).is_some());
     scan.complete = ports.into_iter().map(|(port, _)| port).collect();
@@ -41,18 +39,18 @@ pub fn cap(mut scan: Scan, requested: &[Port]) -> Scan {
 }
 
 /// Part of these lists would look complete, so one that is too long makes its source fail.
-fn drop_oversized_lists(scan: &mut Scan) {
+fn drop_oversized_lists(scan: &mut Scan, limit: usize) {
     let bare = only(Scan { sandboxes: scan.sandboxes.clone(), ..Scan::default() }, &HashSet::new());
     let mut dropped = Vec::new();
-    if size(&bare) > MAX_SANDBOX_BYTES {
+    if size(&bare) > limit / 2 {
         scan.sandboxes.clear();
         dropped.push((SourceName::Runtime, "sandboxes"));
     }
-    if size(&scan.links) > MAX_LINK_BYTES {
+    if size(&scan.links) > limit / 8 {
         scan.links.clear();
         dropped.push((SourceName::Links, "links and addresses"));
     }
-    if size(&scan.ephemeral) > MAX_LINK_BYTES / 2 {
+    if size(&scan.ephemeral) > limit / 16 {
         scan.ephemeral = None;
         dropped.push((SourceName::Sysctl, "reserved ports"));
     }
@@ -64,13 +62,13 @@ fn drop_oversized_lists(scan: &mut Scan) {
     }
 }
 
-fn drop_oversized_paths(scan: &mut Scan) {
+fn drop_oversized_paths(scan: &mut Scan, limit: usize) {
     let Some(paths) = &mut scan.paths else { return };
     // Pods that are left out count as not read.
-    let mut room = MAX_PATH_BYTES;
+    let mut room = limit;
     paths.pods.retain(|pod| room.checked_sub(size(pod)).map(|left| room = left).is_some());
     let blocks: Vec<_> = paths.blocked.iter().map(|blocked| (&blocked.block, &blocked.addresses)).collect();
-    if size(&blocks) > MAX_PATH_BYTES {
+    if size(&blocks) > limit {
         let reason =
             "the firewall closes ports with more rules than fit in a report; run `portdrift check --node` on it";
         (paths.unread, paths.blocked) = (Some(reason.into()), Vec::new());
@@ -80,6 +78,7 @@ fn drop_oversized_paths(scan: &mut Scan) {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Priority {
     Requested,
+    Contested,
     Pod,
     Mapped,
     Other,
@@ -100,8 +99,15 @@ fn costs(scan: &Scan, requested: &[Port]) -> BTreeMap<Port, Cost> {
     for declared in scan.sandboxes.iter().flat_map(|sandbox| &sandbox.ports) {
         charge(declared.port, Priority::Pod, size(declared) + r#","ports":[]"#.len());
     }
+    let listening: HashSet<_> = scan.listeners.iter().map(|socket| socket.port).collect();
+    let mut first_origins = BTreeMap::new();
     for mapping in &scan.mappings {
-        let priority = if matches!(mapping.origin, Origin::HostPort(_)) { Priority::Pod } else { Priority::Mapped };
+        let has_rival = **first_origins.entry(mapping.port).or_insert(&mapping.origin) != mapping.origin;
+        let priority = match mapping.origin {
+            _ if has_rival || listening.contains(&mapping.port) => Priority::Contested,
+            Origin::HostPort(_) => Priority::Pod,
+            _ => Priority::Mapped,
+        };
         charge(mapping.port, priority, size(mapping));
     }
     scan.listeners.iter().for_each(|socket| charge(socket.port, Priority::Other, size(socket)));
@@ -137,7 +143,7 @@ fn only(mut scan: Scan, kept: &HashSet<Port>) -> Scan {
     scan
 }
 
-fn size(value: &impl Serialize) -> usize {
+pub fn size(value: &impl Serialize) -> usize {
     serde_json::to_vec(value).map_or(0, |json| json.len())
 }
 
@@ -146,6 +152,12 @@ mod tests {
     use portdrift_model::{PortMapping, Sandbox, Socket, SocketState, SourceState};
 
     use super::*;
+
+    const MAX_BYTES: usize = 128 * 1024;
+
+    fn cap(scan: Scan, requested: &[Port]) -> Scan {
+        super::cap(scan, requested, MAX_BYTES)
+    }
 
     fn listeners(count: u16) -> Vec<Socket> {
         let (address, state) = ([0, 0, 0, 0].into(), SocketState::Listening);

@@ -1,7 +1,9 @@
 //! The agent's loop: scan, write the report if that is worth it, and wait for the next round or a request.
 
 mod alive;
+mod answer;
 mod cap;
+mod node_ports;
 mod status;
 mod store;
 
@@ -9,13 +11,13 @@ use std::{path::PathBuf, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use jiff::Timestamp;
-use portdrift_model::{Scan, Source, SourceState};
+use portdrift_model::{Family, Frontend, Proxy, ProxyRequest, Scan, Source, SourceState, TraceRequest};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 pub use self::alive::check_alive;
 use self::{
-    status::{Answer, LastTrace},
-    store::{Store, Stored},
+    answer::{Answer, LastTrace},
+    store::{MAX_UDP_PORTS, Store, Stored},
 };
 use crate::{Error, ScanOptions, Scanner, scanner::ScanPlan, throttle::Freshness};
 
@@ -93,6 +95,17 @@ fn backoff(failures: u32, retry_after_seconds: u32) -> Duration {
     asked + ceiling.mul_f64(0.25 + 0.5 * fastrand::f64())
 }
 
+/// What a request leaves out was changing when it was made, so that holds for its own answer alone.
+fn proxy_request(stored: &Stored, is_new: bool, trace: Option<&TraceRequest>) -> ProxyRequest {
+    let mut request = stored.requested_of_proxy();
+    request.left_out.retain(|_| is_new && trace.is_none());
+    if let Some(&TraceRequest { port, address, .. }) = trace {
+        let traced = [Frontend::node_port(port, Family::of(address)), Frontend { port, address }];
+        request.listed_groups.splice(..0, traced.map(Frontend::group));
+    }
+    request
+}
+
 struct Publisher {
     store: Store,
     scanner: Scanner,
@@ -102,6 +115,8 @@ struct Publisher {
     answered: Option<(Option<String>, i64)>,
     answer: Answer,
     trace: LastTrace,
+    /// kube-proxy's rules, and when they are to be read and written again though nobody asks.
+    heartbeat: Option<(Box<Proxy>, Instant)>,
     written: Option<Written>,
     /// When the report was written, until the watch has shown any sign of life.
     unechoed_write: Option<Instant>,
@@ -111,7 +126,6 @@ struct Publisher {
 struct Written {
     significant: Scan,
     resource_version: Option<String>,
-    heartbeat: Instant,
 }
 
 impl Publisher {
@@ -123,6 +137,7 @@ impl Publisher {
             answered: None,
             answer: Answer::default(),
             trace: LastTrace::default(),
+            heartbeat: None,
             written: None,
             unechoed_write: None,
             sources: Vec::new(),
@@ -145,21 +160,35 @@ impl Publisher {
         let mut scan = self.scanner.scan_with_plan(plan).await;
         self.trace.keep_in(&mut scan, Instant::now().into_std());
         if is_new_request {
-            (self.answer, self.answered, self.written) = (Answer::new(&scan), Some(request.clone()), None);
+            (self.answer, self.answered) = (Answer::default(), Some(request.clone()));
         }
         self.answer.carry_into(&mut scan);
+        // A flow goes stale when its port changes hands. Looking at once saves the controller a request for each pod.
+        let changed: Vec<_> = answer::uninspected_udp_ports(&scan).take(MAX_UDP_PORTS).collect();
+        if !changed.is_empty() {
+            let plan = ScanPlan { freshness: Freshness::Routine, inspect: &changed, trace: None, ..plan };
+            scan = self.scanner.scan_with_plan(plan).await;
+            self.trace.keep_in(&mut scan, Instant::now().into_std());
+            self.answer.carry_into(&mut scan);
+        }
+        if is_new_request || self.heartbeat.as_ref().is_none_or(|(_, due)| *due <= Instant::now()) {
+            let proxy = self.scanner.read_proxy(&proxy_request(&stored, is_new_request, trace.as_ref()));
+            let due = Instant::now() + HEARTBEAT.mul_f64(0.8 + 0.2 * fastrand::f64());
+            (self.heartbeat, self.written) = (Some((proxy, due)), None);
+        }
         self.log_sources(&scan);
 
         let significant = status::significant_part(&scan, &requested);
         let is_current = self.written.as_ref().is_some_and(|written| {
-            written.significant == significant
-                && written.resource_version == stored.metadata.resource_version
-                && written.heartbeat > Instant::now()
+            written.significant == significant && written.resource_version == stored.metadata.resource_version
         });
         if is_current {
             self.stored = Some(stored);
             return Ok(());
         }
+        scan.proxy = self.heartbeat.as_ref().map(|(proxy, _)| proxy.clone());
+        let mut requested = requested;
+        requested.extend(stored.requested_trace().map(|trace| trace.port));
         let status = status::status(scan, &requested, request.1, Timestamp::now());
         let before = stored;
         let stored = self.store.write(&before, &status).await?;
@@ -172,9 +201,7 @@ impl Publisher {
             mappings = status.mapping_count,
             "wrote the report"
         );
-        let heartbeat = Instant::now() + HEARTBEAT.mul_f64(0.8 + 0.2 * fastrand::f64());
-        self.written =
-            Some(Written { significant, resource_version: stored.metadata.resource_version.clone(), heartbeat });
+        self.written = Some(Written { significant, resource_version: stored.metadata.resource_version.clone() });
         self.stored = Some(stored);
         Ok(())
     }

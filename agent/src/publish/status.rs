@@ -1,108 +1,94 @@
 //! Turns scans into the status to write, and says which differences are worth a write. No I/O.
 
-use std::time::{Duration, Instant};
+use std::{collections::HashSet, io::Write};
 
+use flate2::{Compression, write::DeflateEncoder};
 use jiff::Timestamp;
-use portdrift_model::{
-    Inspection, Mapping, Port, PortReportStatus, REPORT_FORMAT, Scan, Socket, Source, SourceName, SourceState,
-    TraceRequest, TracedPath,
-};
+use portdrift_model::{MAX_INFLATED_BYTES, PodSockets, Port, PortReportStatus, REPORT_FORMAT, Scan, SourceState};
 
-use super::cap::cap;
+use super::{
+    cap::{cap, size},
+    node_ports,
+};
 use crate::{scanner::claimed_ports, sockets::looks_like_client};
 
-/// The inspections that answered the last request, each with the state of its port at the time.
-#[derive(Default)]
-pub struct Answer {
-    inspections: Vec<(Inspection, PortState)>,
-    conntrack: Option<Source>,
-}
-
-type PortState = (Vec<Socket>, Vec<Mapping>);
-
-impl Answer {
-    pub fn new(scan: &Scan) -> Self {
-        Self {
-            inspections: scan.inspections.iter().map(|found| (found.clone(), port_state(scan, found.port))).collect(),
-            conntrack: scan.sources.iter().find(|source| source.name == SourceName::Conntrack).cloned(),
-        }
-    }
-
-    /// Puts the inspections whose port has not changed into a later `scan`, and forgets the others.
-    pub fn carry_into(&mut self, scan: &mut Scan) {
-        self.inspections.retain(|(inspection, then)| *then == port_state(scan, inspection.port));
-        scan.inspections = self.inspections.iter().map(|(inspection, _)| inspection.clone()).collect();
-        // Their empty list of flows means "none" only if that dump worked.
-        if let Some(then) = self.conntrack.as_ref().filter(|then| then.state == SourceState::Failed)
-            && !scan.inspections.is_empty()
-        {
-            scan.sources.iter_mut().filter(|now| now.name == then.name).for_each(|now| *now = then.clone());
-        }
-    }
-}
-
-/// The answer to the last trace. Its asker may read the report only after a later write.
-#[derive(Default)]
-pub struct LastTrace(Option<(Box<TracedPath>, Instant)>);
-
-impl LastTrace {
-    const LIFETIME: Duration = Duration::from_secs(60);
-
-    pub fn is_new(&self, request: &TraceRequest) -> bool {
-        self.0.as_ref().is_none_or(|(answer, _)| answer.id != request.id)
-    }
-
-    /// Takes the answer that `scan` has, or else gives it the last one.
-    pub fn keep_in(&mut self, scan: &mut Scan, now: Instant) {
-        let Some(paths) = &mut scan.paths else { return };
-        self.0 = paths.traced.take().map(|answer| (answer, now)).or(self.0.take());
-        paths.traced = self.0.clone().filter(|(_, at)| now < *at + Self::LIFETIME).map(|(answer, _)| answer);
-    }
-}
-
-fn port_state(scan: &Scan, port: Port) -> PortState {
-    let listeners = scan.listeners.iter().filter(|socket| socket.port == port);
-    (listeners.cloned().collect(), scan.mappings.iter().filter(|mapping| mapping.port == port).cloned().collect())
-}
+/// The largest scan that is written as it is, and the largest that a deflated one may become.
+const MAX_PLAIN_BYTES: usize = 128 * 1024;
+const MAX_DEFLATED_BYTES: usize = 240 * 1024;
 
 /// The status that reports `scan`, which began when the report was at `generation`.
-pub fn status(scan: Scan, requested: &[Port], generation: i64, now: Timestamp) -> PortReportStatus {
+pub fn status(mut scan: Scan, requested: &[Port], generation: i64, now: Timestamp) -> PortReportStatus {
     let failed = scan.sources.iter().filter(|source| source.state == SourceState::Failed);
+    let unread = failed.map(|source| source.name.to_string()).collect::<Vec<_>>().join(",");
+    let (listener_count, mapping_count) = (scan.listeners.len() as u32, scan.mappings.len() as u32);
+    node_ports::pack(&mut scan, requested);
+    let (scan, deflated) = fit(scan, requested);
     PortReportStatus {
-        format: REPORT_FORMAT,
+        // Older controllers go on reading what they can read whole.
+        format: if deflated.is_none() && scan.node_ports.is_empty() { 1 } else { REPORT_FORMAT },
         agent_version: env!("CARGO_PKG_VERSION").into(),
         observed_generation: generation,
         written_at: Timestamp::from_second(now.as_second()).ok(),
-        listener_count: scan.listeners.len() as u32,
-        mapping_count: scan.mappings.len() as u32,
-        unread: failed.map(|source| source.name.to_string()).collect::<Vec<_>>().join(","),
-        scan: cap(scan, requested),
+        listener_count,
+        mapping_count,
+        unread,
+        deflated,
+        scan,
     }
 }
 
-/// The part of `scan` whose change is worth a write. Sockets that may be clients' are written only with other changes.
+/// Deflates a scan that is too large, and cuts one that stays so.
+fn fit(mut scan: Scan, requested: &[Port]) -> (Scan, Option<String>) {
+    let mut limit = MAX_INFLATED_BYTES;
+    while limit > MAX_PLAIN_BYTES && size(&scan) > MAX_PLAIN_BYTES {
+        scan = cap(scan, requested, limit);
+        if let Some(deflated) = deflate(&scan).filter(|text| text.len() <= MAX_DEFLATED_BYTES) {
+            // `kubectl get` shows these.
+            return (Scan { runtime: scan.runtime, truncated: scan.truncated, ..Scan::default() }, Some(deflated));
+        }
+        limit /= 2;
+    }
+    (cap(scan, requested, MAX_PLAIN_BYTES), None)
+}
+
+fn deflate(scan: &Scan) -> Option<String> {
+    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(&serde_json::to_vec(scan).ok()?).ok()?;
+    Some(data_encoding::BASE64.encode(&encoder.finish().ok()?))
+}
+
+/// The part of `scan` whose change is worth a write. Sockets that may be clients', and all that changes with the
+/// Services' endpoints, are written only with other changes.
 pub fn significant_part(scan: &Scan, requested: &[Port]) -> Scan {
     let (mut part, claimed) = (scan.clone(), claimed_ports(scan, requested));
     part.listeners.retain(|socket| {
         claimed.contains(&socket.port) || !looks_like_client(socket.port, socket.state, scan.ephemeral.as_ref())
     });
-    // The request for a trace brings a write of its own, and the end of the answer needs none.
-    part.paths.iter_mut().for_each(|paths| paths.traced = None);
-    cap(part, requested)
+    node_ports::remove(&mut part, &node_ports::untouched(scan, requested));
+    let targets: HashSet<_> = scan.mappings.iter().filter_map(|mapping| Some(mapping.target?.ip())).collect();
+    let is_well = |pod: &PodSockets| pod.ports.iter().all(|port| pod.listener(*port).is_some_and(|it| !it.overflows));
+    if let Some(paths) = &mut part.paths {
+        paths.pods.retain(|pod| targets.contains(&pod.address) || !is_well(pod));
+        // The request for a trace brings a write of its own, and the end of the answer needs none.
+        paths.traced = None;
+    }
+    cap(part, requested, MAX_INFLATED_BYTES)
 }
 
 #[cfg(test)]
-mod tests {
-    use portdrift_model::{EphemeralPorts, PortRange, SocketState};
+pub(super) mod tests {
+    use portdrift_model::{EphemeralPorts, PortRange, Socket, SocketState};
 
     use super::*;
 
-    fn scan_with(ports: &[Port]) -> Scan {
+    pub fn scan_with(ports: &[Port]) -> Scan {
         let (address, state) = ([0, 0, 0, 0].into(), SocketState::Listening);
         let socket =
             |&port| Socket { port, address, dual_stack: false, state, device: None, process: None, host_cgroup: None };
         let ephemeral = EphemeralPorts { range: PortRange { first: 32768, last: 60999 }, reserved: Vec::new() };
-        Scan { listeners: ports.iter().map(socket).collect(), ephemeral: Some(ephemeral), ..Scan::default() }
+        let mut listeners: Vec<_> = ports.iter().map(socket).collect();
+        listeners.sort();
+        Scan { listeners, ephemeral: Some(ephemeral), ..Scan::default() }
     }
 
     #[test]
@@ -116,18 +102,34 @@ mod tests {
         assert!(differs(Port::tcp(40000), &[]));
     }
 
-    #[test]
-    fn an_inspection_lasts_until_its_own_port_changes() {
-        let port = Port::udp(53);
-        let inspections = vec![Inspection { port, connections: Vec::new(), flows: Vec::new() }];
-        let mut answer = Answer::new(&Scan { inspections, ..scan_with(&[port]) });
-        let mut is_carried = |ports: &[Port]| {
-            let mut later = scan_with(ports);
-            answer.carry_into(&mut later);
-            later.inspection(port).is_some()
+    fn with_node_ports(numbers: impl Iterator<Item = u16>, listeners: &[Port]) -> Scan {
+        let mapping = |number| {
+            let place = serde_json::json!({"priority": -100, "chain": 1, "rank": 0});
+            serde_json::from_value(serde_json::json!({"port": Port::tcp(number), "address": "0.0.0.0",
+                "datapath": "iptables-nft", "origin": {"nodePort": {"service": format!("shop/s{number}")}},
+                "prerouting": place, "output": place, "location": "nat/KUBE-NODEPORTS"}))
         };
-        assert!(is_carried(&[port, Port::tcp(80)]));
-        assert!(!is_carried(&[]));
-        assert!(!is_carried(&[port]));
+        Scan { mappings: numbers.map(mapping).collect::<Result<_, _>>().unwrap(), ..scan_with(listeners) }
+    }
+
+    #[test]
+    fn a_node_port_is_worth_a_write_only_where_something_else_has_its_port() {
+        let differs = |listeners: &[Port]| {
+            let [before, after] = [30_000..30_001, 30_000..30_002].map(|it| with_node_ports(it, listeners));
+            significant_part(&before, &[]) != significant_part(&after, &[])
+        };
+        assert_eq!((differs(&[Port::tcp(30_000)]), differs(&[Port::tcp(30_001)])), (false, true));
+    }
+
+    #[test]
+    fn all_node_ports_take_under_a_kilobyte_and_come_back() {
+        let scan = with_node_ports((30_000..32_768).filter(|number| number % 7 != 0), &[Port::tcp(30_001)]);
+        let packed = status(scan.clone(), &[], 1, Timestamp::UNIX_EPOCH);
+        let packed: PortReportStatus = serde_json::from_value(serde_json::json!(packed)).unwrap();
+        assert_eq!((packed.format, &packed.scan.mappings[..]), (2, &scan.mappings[..2][1..]));
+        assert!(size(&packed.scan.node_ports) < 1000);
+        let ports = |scan: &Scan| scan.mappings.iter().map(|mapping| mapping.port).collect::<Vec<_>>();
+        assert_eq!(ports(&packed.scan.unpacked(|_| true)), ports(&scan));
+        assert_eq!(status(with_node_ports(30_000..30_008, &[]), &[], 1, Timestamp::UNIX_EPOCH).format, 1);
     }
 }

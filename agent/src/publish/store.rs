@@ -9,15 +9,16 @@ use kube::{
     api::{ObjectMeta, PartialObjectMeta, PostParams},
     runtime::{WatchStreamExt, watcher},
 };
-use portdrift_model::{Port, PortReport, PortReportSpec, PortReportStatus, TraceRequest};
+use portdrift_model::{Port, PortReport, PortReportSpec, PortReportStatus, Protocol, ProxyRequest, TraceRequest};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// Each inspected port costs a walk through the kernel's connections.
+/// Each inspected port costs a walk through the kernel's connections, of which UDP has few.
 const MAX_REQUESTED_PORTS: usize = 512;
+pub const MAX_UDP_PORTS: usize = 8192;
 
 /// The report as the API server has it. Its status is skipped, so that no status can keep it from being replaced.
 #[derive(Clone, Debug, Deserialize)]
@@ -40,7 +41,13 @@ impl Stored {
     /// The ports in question, without any that this release cannot read.
     pub fn requested_ports(&self) -> Vec<Port> {
         let ports = self.spec["scanRequest"]["ports"].as_array().into_iter().flatten();
-        ports.filter_map(|port| Port::deserialize(port).ok()).take(MAX_REQUESTED_PORTS).collect()
+        let (udp, others): (Vec<_>, Vec<_>) =
+            ports.filter_map(|port| Port::deserialize(port).ok()).partition(|port| port.protocol == Protocol::Udp);
+        others.into_iter().take(MAX_REQUESTED_PORTS).chain(udp.into_iter().take(MAX_UDP_PORTS)).collect()
+    }
+
+    pub fn requested_of_proxy(&self) -> ProxyRequest {
+        ProxyRequest::deserialize(&self.spec["scanRequest"]["proxy"]).unwrap_or_default()
     }
 }
 

@@ -3,20 +3,25 @@
 use std::collections::BTreeSet;
 
 use portdrift_cluster::{Query, WorkloadName};
-use portdrift_model::Port;
+use portdrift_model::{Port, ProxyRequest};
 
-use crate::probe::{ProbePlan, ProbeResult};
+use crate::{
+    probe::{ProbePlan, ProbeResult},
+    sweep::{SweepPlan, SweepResult},
+};
 
 /// Work for the engine's caller. Each action gets exactly one [`Answer`].
 #[derive(Clone, Debug)]
 pub enum Action {
     /// Ask a node for a fresh scan that covers these ports in full.
     #[allow(missing_docs)]
-    Scan { node: String, ports: BTreeSet<Port> },
+    Scan { node: String, ports: BTreeSet<Port>, proxy: ProxyRequest },
     /// Read these objects from the API server into the cache.
     Reread(Query),
     /// Read the scheduler's cache.
     Probe(Box<ProbePlan>),
+    /// Search it for ports that no pod holds.
+    Sweep(SweepPlan),
 }
 
 /// What an action is about. Requests with the same task are merged.
@@ -26,6 +31,7 @@ pub enum Task {
     Scan(String),
     Reread(Query),
     Probe(WorkloadName),
+    Sweep,
 }
 
 /// How an action went.
@@ -47,8 +53,16 @@ pub enum Reply {
     Requested { uid: String, generation: i64 },
     /// What the probes found.
     Probed(ProbeResult),
+    /// What one round of a sweep found.
+    Swept(SweepResult),
     /// The cause and the fix.
     Failed(String),
+}
+
+impl Task {
+    pub(super) fn makes_probes(&self) -> bool {
+        matches!(self, Self::Probe(_) | Self::Sweep)
+    }
 }
 
 impl Action {
@@ -57,6 +71,7 @@ impl Action {
         match self {
             Self::Scan { node, .. } => Task::Scan(node.clone()),
             Self::Reread(query) => Task::Reread(query.clone()),
+            Self::Sweep(_) => Task::Sweep,
             Self::Probe(plan) => Task::Probe(plan.workload.clone()),
         }
     }

@@ -70,11 +70,17 @@ impl Entry {
 
     /// The scope whose description is kept.
     pub fn main_scope(&self) -> Option<&Scope> {
-        self.scopes.iter().min_by_key(|(_, gap)| gap.is_some()).map(|(scope, _)| scope)
+        self.scopes.iter().find(|(_, gap)| gap.is_none()).or(self.scopes.first_key_value()).map(|(scope, _)| scope)
     }
 
     /// Takes a newer description.
-    pub fn describe(&mut self, mut candidate: Candidate, now: Timestamp) {
+    pub fn describe(&mut self, mut candidate: Candidate, grace: SignedDuration, now: Timestamp) {
+        if candidate.timing.restarts_with_port
+            && !self.is_published
+            && candidate.finding.port != self.candidate.finding.port
+        {
+            self.grace_ends = after(now, grace);
+        }
         // A probe's result goes when the refusal changes. The node that it named labels the alert, and stays.
         if self.is_published && candidate.confirmation == Confirmation::Probe && candidate.finding.node.is_none() {
             candidate.finding.node =

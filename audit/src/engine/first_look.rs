@@ -8,6 +8,7 @@ use portdrift_model::{Port, Severity};
 use portdrift_scheduling::RETRY_TIME;
 
 use super::{Task, entry::Entry, queue::Queue, requests::Requests};
+use crate::output::Coverage;
 
 /// How long confirmations may take once they are due, beyond what their number asks for.
 const CONFIRMATION_TIME: SignedDuration = SignedDuration::from_secs(45);
@@ -15,8 +16,8 @@ const TIME_PER_NODE: SignedDuration = SignedDuration::from_millis(20);
 
 #[derive(Debug, Default)]
 pub(super) struct FirstLook {
-    /// For each node, the ports that its scan must cover and since when.
-    scans: BTreeMap<String, (BTreeSet<Port>, Timestamp)>,
+    /// For each node, the ports and groups of frontends that its scan must cover, and since when.
+    scans: BTreeMap<String, (BTreeSet<Port>, BTreeSet<u8>, Timestamp)>,
     /// What the rules need besides, and since when.
     reads: BTreeMap<Query, Timestamp>,
     ended: Option<Timestamp>,
@@ -24,11 +25,16 @@ pub(super) struct FirstLook {
 
 impl FirstLook {
     /// A fresh scan can put further ports in question, and then takes another.
-    pub fn include(&mut self, node: &str, ports: &BTreeSet<Port>, now: Timestamp) {
-        if self.ended.is_none() && self.scans.get(node).is_none_or(|(known, _)| !ports.is_subset(known)) {
-            let (known, since) = self.scans.entry(node.to_owned()).or_default();
-            known.extend(ports);
-            *since = now;
+    pub fn include(&mut self, node: &str, coverage: &Coverage, now: Timestamp) {
+        if self.ended.is_none() {
+            let (ports, groups, since) =
+                self.scans.entry(node.to_owned()).or_insert_with(|| (BTreeSet::new(), BTreeSet::new(), now));
+            let known = ports.len() + groups.len();
+            ports.extend(&coverage.ports_in_question);
+            groups.extend(&coverage.groups_in_question);
+            if ports.len() + groups.len() > known {
+                *since = now;
+            }
         }
     }
 
@@ -39,7 +45,7 @@ impl FirstLook {
     }
 
     fn outstanding<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = Task> + 'a {
-        let tasks = self.scans.iter().map(|(node, (_, since))| (Task::Scan(node.clone()), *since));
+        let tasks = self.scans.iter().map(|(node, (.., since))| (Task::Scan(node.clone()), *since));
         let tasks = tasks.chain(self.reads.iter().map(|(query, since)| (Task::Reread(query.clone()), *since)));
         tasks.filter(|(task, since)| !queue.ended_since(task, *since)).map(|(task, _)| task)
     }

@@ -16,12 +16,13 @@ const RESTORE_TIME: SignedDuration = SignedDuration::from_secs(25);
 impl Engine {
     /// What is established, for [`Engine::adopt`].
     pub fn saved_state(&self) -> SavedState {
-        SavedState::of(&self.tracker, &self.probes)
+        SavedState::of(&self.tracker, &self.probes, &self.ghosts)
     }
 
     /// Takes the findings of the leader, or of an earlier controller, as established. Each is audited at the next step.
     pub fn adopt(&mut self, state: SavedState, now: Timestamp) {
-        let SavedState { mut findings, probes, details } = state;
+        let SavedState { mut findings, probes, ghosts, details } = state;
+        self.set_ghosts(ghosts);
         probes.into_iter().for_each(|(workload, result)| self.set_probe(workload, result));
         // The leader may not have seen it end yet.
         findings

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 use portdrift_cluster::Cluster;
+use portdrift_model::{Frontend, Kind, ProxyRequest};
 
 use super::{Action, Answer, Engine, Mode, Reply, Task, confirmation::NextStep, requests::Requests, routine};
-use crate::{output::gap, probe::ProbePlan, scope::Scope};
+use crate::{output::gap, probe::ProbePlan, proxy_diff::left_out, scope::Scope, sweep::Sweeper};
 
 impl Engine {
     pub(super) fn plan(&mut self, cluster: &Cluster, is_new_second: bool, now: Timestamp) -> Vec<Action> {
@@ -19,7 +20,9 @@ impl Engine {
             let node = if let Task::Scan(node) = task { Some(node.as_str()) } else { None };
             gap(node, "api", &format!("a mismatch cannot be confirmed: {reason}"))
         });
-        let failures = failures.collect();
+        let sweep = self.queue.failure(&Task::Sweep).filter(|_| self.leads);
+        let sweep = sweep.map(|reason| gap(None, "scheduler", &format!("its cache cannot be swept: {reason}")));
+        let failures = failures.chain(sweep).collect();
         self.tracker.changed |= std::mem::replace(&mut self.failures, failures) != self.failures;
 
         routine::for_answers(&self.queue, mode, now, &mut requests);
@@ -31,37 +34,51 @@ impl Engine {
             if mode == Mode::Watch {
                 routine::for_rules(&self.turns, &self.tracker, cluster, now, &mut requests);
             }
-            if self.may_probe {
+            if self.leads {
+                routine::for_turns(&self.turns, &self.queue, cluster, now, &mut requests);
+            }
+            if self.leads && self.settings.has_probes {
                 routine::for_probes(&self.tracker, now, &mut requests);
+                let sweeper = self.sweeper.get_or_insert_with(|| Sweeper::starting(now));
+                if sweeper.is_due(cluster, &self.ghosts, now) && !cluster.scheduler_is_down(now) {
+                    requests.routine(Task::Sweep, routine::SWEEP, 0);
+                }
             }
         }
         let tasks = self.queue.serve(&requests, mode, now);
         tasks.into_iter().filter_map(|task| self.action(cluster, task, now)).collect()
     }
 
+    fn scan(&self, cluster: &Cluster, node: String, now: Timestamp) -> Action {
+        let scope = Scope::Node(node.clone());
+        let coverage = self.turns.last_audits.get(&scope).map(|last| &last.coverage);
+        let (mut ports, mut listed_groups) =
+            coverage.map(|it| (it.ports_in_question.clone(), it.groups_in_question.clone())).unwrap_or_default();
+        let is_truncated = cluster.scan(&node).is_some_and(|scan| scan.truncated);
+        for entry in
+            self.tracker.by_scope.get(&scope).into_iter().flatten().filter_map(|id| self.tracker.entries.get(id))
+        {
+            let (finding, Some(port)) = (&entry.candidate.finding, &entry.candidate.finding.port) else { continue };
+            // The ports of its findings must survive if the report is cut.
+            ports.extend(is_truncated.then(|| port.port()));
+            // Only a list shows that a frontend which keeps changing is right again.
+            let frontend = port.address.parse().ok().map(|address| Frontend { port: port.port(), address });
+            let group = frontend.filter(|_| finding.kind == Kind::ProxyStale).map(Frontend::group);
+            if let Some(group) = group.filter(|group| !listed_groups.contains(group)) {
+                listed_groups.insert(0, group);
+            }
+        }
+        let left_out = left_out(cluster, now - self.settings.proxy_lag());
+        Action::Scan { node, ports, proxy: ProxyRequest { listed_groups, left_out } }
+    }
+
     fn action(&mut self, cluster: &Cluster, task: Task, now: Timestamp) -> Option<Action> {
         match task {
             Task::Reread(query) => Some(Action::Reread(query)),
-            Task::Scan(node) => {
-                let scope = Scope::Node(node.clone());
-                let mut ports = self
-                    .turns
-                    .last_audits
-                    .get(&scope)
-                    .map(|it| it.coverage.ports_in_question.clone())
-                    .unwrap_or_default();
-                // The ports of its findings must survive if the report is cut.
-                if cluster.scan(&node).is_some_and(|scan| scan.truncated) {
-                    let entries = self
-                        .tracker
-                        .by_scope
-                        .get(&scope)
-                        .into_iter()
-                        .flatten()
-                        .filter_map(|id| self.tracker.entries.get(id));
-                    ports.extend(entries.filter_map(|entry| Some(entry.candidate.finding.port.as_ref()?.port())));
-                }
-                Some(Action::Scan { node, ports })
+            Task::Scan(node) => Some(self.scan(cluster, node, now)),
+            Task::Sweep => {
+                let plan = self.sweeper.as_mut().and_then(|sweeper| sweeper.plan(cluster, &self.ghosts, now));
+                Some(Action::Sweep(plan.unwrap_or_default()))
             }
             Task::Probe(ref workload) => {
                 let ids = self.tracker.by_scope.get(&Scope::Workload(workload.clone())).into_iter().flatten();

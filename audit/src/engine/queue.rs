@@ -55,7 +55,7 @@ impl Queue {
     pub fn record(&mut self, Answer { task, reply }: &Answer, now: Timestamp) {
         let Some(history) = self.history.get_mut(task) else { return };
         match reply {
-            Reply::Done | Reply::Probed(_) => history.succeed(now),
+            Reply::Done | Reply::Probed(_) | Reply::Swept(_) => history.succeed(now),
             Reply::Requested { uid, generation } => {
                 history.progress = Progress::AwaitingReport { uid: uid.clone(), generation: *generation };
             }
@@ -111,12 +111,16 @@ impl Queue {
 
     /// The scans and re-reads among `requests` whose last run failed, each with the reason.
     pub fn failures<'a>(&'a self, requests: &'a Requests) -> impl Iterator<Item = (&'a Task, &'a str)> {
-        let tasks = requests.0.keys().filter(|task| !matches!(task, Task::Probe(_)));
+        let tasks = requests.0.keys().filter(|task| !task.makes_probes());
         tasks.filter_map(|task| Some((task, self.failure(task)?)))
     }
 
     pub fn failure(&self, task: &Task) -> Option<&str> {
         self.history.get(task)?.last_failure.as_deref()
+    }
+
+    pub fn last_asked(&self, task: &Task) -> Option<Timestamp> {
+        self.history.get(task).map(|history| history.asked)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -131,14 +135,14 @@ impl Queue {
             (urgency.is_none(), urgency, self.history.get(task).map(|history| history.asked))
         });
         let calling = || self.history.iter().filter(|(_, it)| it.progress == Progress::Calling).map(|(task, _)| task);
-        let (mut calls, mut is_probing) = (calling().count(), calling().any(|task| matches!(task, Task::Probe(_))));
+        let (mut calls, mut is_probing) = (calling().count(), calling().any(Task::makes_probes));
         let mut chosen = Vec::new();
         for (task, reason) in due {
             let is_routine = matches!(reason, Reason::Routine { .. });
             let (lane, (urgent_limit, routine_limit, limit)) = match (task, mode) {
                 // One round of probes at a time.
-                (Task::Probe(_), _) if std::mem::replace(&mut is_probing, true) => continue,
-                (Task::Probe(_), _) => (None, (0, 0, 0)),
+                (Task::Probe(_) | Task::Sweep, _) if std::mem::replace(&mut is_probing, true) => continue,
+                (Task::Probe(_) | Task::Sweep, _) => (None, (0, 0, 0)),
                 // A flood of confirmations must not starve the scans that let findings end.
                 (Task::Scan(_), Mode::Watch) => (Some(0), (8, 10, 10)),
                 (Task::Reread(_), Mode::Watch) => (Some(1), (20, 4, 24)),

@@ -1,13 +1,13 @@
 //! What the engine's caller reads between steps.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::collections::BTreeSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::Cluster;
-use portdrift_model::{Confidence, Finding, Severity};
+use portdrift_model::{Confidence, Finding, Severity, drift::Gap};
 
 use super::{Engine, Focus, Mode, entry::Entry};
-use crate::{AuditResult, candidate::Confirmation, coverage::cluster_gaps};
+use crate::{AuditResult, candidate::Confirmation, coverage::cluster_gaps, output::gap, result::worst_first};
 
 impl Engine {
     /// What is established now.
@@ -24,6 +24,7 @@ impl Engine {
         let mut findings: Vec<_> = self.tracker.published().map(list).collect();
         findings.sort_by_cached_key(|listed| worst_first(&listed.finding));
 
+        let backlog = self.turns.backlog(now);
         let coverages = || self.turns.last_audits.values().map(|last| &last.coverage);
         let hiding = findings.iter().filter_map(|listed| listed.finding.not_seen.as_ref()).map(|it| &it.gap);
         // A command ends when a candidate goes out of sight, and must say that it could not tell.
@@ -31,7 +32,12 @@ impl Engine {
         let undecided =
             self.tracker.entries.values().filter(is_undecided).flat_map(|entry| entry.scopes.values().flatten());
         let gaps = coverages().flat_map(|coverage| &coverage.gaps).chain(hiding).chain(undecided).chain(&self.failures);
-        let gaps: BTreeSet<_> = gaps.cloned().chain(cluster_gaps(cluster)).collect();
+        let gaps: BTreeSet<_> = gaps
+            .cloned()
+            .chain(cluster_gaps(cluster))
+            .chain(backlog_gap(backlog).filter(|_| self.settings.mode == Mode::Watch))
+            .collect();
+        let checks = self.turns.taking_turns().filter_map(|node| cluster.reports.get(node)?.checked);
 
         let alarming = self.tracker.candidates().filter(|entry| {
             entry.candidate.finding.severity > Severity::Info && !entry.candidate.timing.is_told_by_gap
@@ -44,6 +50,8 @@ impl Engine {
             gaps: gaps.into_iter().collect(),
             nodes: if let Focus::Node(_) = self.settings.focus { 1 } else { cluster.nodes.len() },
             audited: coverages().filter(|coverage| coverage.audited).count(),
+            oldest_check: checks.min().map(|oldest| now.duration_since(oldest)).unwrap_or_default(),
+            backlog,
             probes: self.probes.clone(),
         }
     }
@@ -77,7 +85,7 @@ impl Engine {
     }
 }
 
-fn worst_first(finding: &Finding) -> impl Ord + use<> {
-    let port = finding.port.as_ref().map(|port| port.port());
-    (Reverse(finding.severity), finding.kind, finding.node.clone(), port, finding.id.clone())
+fn backlog_gap(backlog: SignedDuration) -> Option<Gap> {
+    let reason = "so many pods wait for different reasons that some have not been judged for over 30 seconds";
+    (backlog.as_secs() > 30).then(|| gap(None, "scheduler", reason))
 }

@@ -25,6 +25,10 @@ const RECHECK: Pace = Pace::seconds(60, 480);
 const DOUBT_TIME: SignedDuration = SignedDuration::from_secs(45);
 /// The API server goes through all Events of a namespace to find those of one pod.
 const READ_WANTED: Pace = Pace::seconds(10, 240);
+pub(super) const SWEEP: Pace = Pace::seconds(2, 2);
+/// No node is asked in turn more often than this.
+const TURN: Pace = Pace::seconds(60, 60);
+const TURNS_A_SECOND: usize = 2;
 const REPROBE: Pace = Pace::seconds(120, 480);
 /// With no watch, a command sees normal work end only by reading again.
 const POLL: Pace = Pace::seconds(2, 8);
@@ -59,6 +63,19 @@ pub(super) fn for_rules(turns: &Turns, tracker: &Tracker, cluster: &Cluster, now
             }
         }
     }
+}
+
+/// Asks the nodes that have waited longest to read kube-proxy's rules. No agent does that because an endpoint changed.
+pub(super) fn for_turns(turns: &Turns, queue: &Queue, cluster: &Cluster, now: Timestamp, requests: &mut Requests) {
+    let due = turns.taking_turns().filter_map(|node| {
+        let report = cluster.reports.get(node).filter(|report| report.unanswered_since.is_none())?;
+        let is_due = |last: Option<Timestamp>| last.is_none_or(|last| now.duration_since(last) >= TURN.after(0));
+        (is_due(report.checked) && is_due(queue.last_asked(&Task::Scan(node.clone()))))
+            .then_some((report.checked, node))
+    });
+    let mut due: Vec<_> = due.collect();
+    due.sort_unstable();
+    due.into_iter().take(TURNS_A_SECOND).for_each(|(_, node)| requests.routine(Task::Scan(node.clone()), TURN, 0));
 }
 
 /// Reads again what findings rest on, and under a command what candidates rest on.

@@ -12,6 +12,7 @@ use crate::{
     candidate::Candidate,
     probe::{ProbeResult, Probes},
     scope::Scope,
+    sweep::Ghosts,
 };
 
 /// A ConfigMap holds 1 MiB. Ids come first, at 55 bytes each, and whole findings fill what they leave.
@@ -26,9 +27,15 @@ pub struct SavedState {
     /// By id, the `since` of each published finding.
     pub(super) findings: BTreeMap<String, Timestamp>,
     pub(super) probes: Vec<(WorkloadName, ProbeResult)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) ghosts: Ghosts,
     /// The findings themselves, so that one can be listed while it cannot be seen.
     #[serde(deserialize_with = "readable_details")]
     pub(super) details: Vec<(Scope, Candidate)>,
+}
+
+fn is_default(ghosts: &Ghosts) -> bool {
+    *ghosts == Ghosts::default()
 }
 
 /// After a downgrade, a finding of a kind that this release does not know must not cost the others.
@@ -37,7 +44,7 @@ fn readable_details<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(Scope, Ca
 }
 
 impl SavedState {
-    pub(super) fn of(tracker: &Tracker, probes: &Probes) -> Self {
+    pub(super) fn of(tracker: &Tracker, probes: &Probes, ghosts: &Ghosts) -> Self {
         // What cannot be seen could not be found again, so it goes first.
         let mut entries: Vec<_> = tracker.published().filter(|entry| !entry.scopes.is_empty()).collect();
         entries.sort_by_key(|entry| (entry.is_present(), std::cmp::Reverse(entry.candidate.finding.severity)));
@@ -53,11 +60,12 @@ impl SavedState {
             details: details.collect(),
             findings: entries.iter().map(|entry| (entry.candidate.finding.id.clone(), entry.since)).collect(),
             probes: probes.clone().into_iter().collect(),
+            ghosts: ghosts.clone(),
         }
     }
 
     /// Whether it holds no finding and no probe result.
     pub fn is_empty(&self) -> bool {
-        self.findings.is_empty() && self.probes.is_empty()
+        self.findings.is_empty() && self.probes.is_empty() && self.ghosts.ports.is_empty()
     }
 }

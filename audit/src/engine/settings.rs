@@ -1,9 +1,15 @@
 //! How the engine is driven.
 
+use std::collections::BTreeSet;
+
 use jiff::SignedDuration;
 use portdrift_cluster::WorkloadName;
 
-use crate::{IgnoreRules, baseline::Baseline, scope::Scope};
+use crate::{
+    IgnoreRules,
+    baseline::Baseline,
+    scope::{Knowledge, Scope},
+};
 
 /// Who drives the engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +29,11 @@ pub enum Focus {
     #[default]
     Cluster,
     Node(String),
-    /// The waiting pods of these.
-    Workloads(Vec<WorkloadName>),
+    /// The waiting pods of these workloads, and these nodes.
+    Part {
+        workloads: BTreeSet<WorkloadName>,
+        nodes: BTreeSet<String>,
+    },
 }
 
 impl Focus {
@@ -32,8 +41,9 @@ impl Focus {
         match (self, scope) {
             (Self::Cluster, _) => true,
             (Self::Node(wanted), Scope::Node(node)) => wanted == node,
-            (Self::Workloads(wanted), Scope::Workload(workload)) => wanted.contains(workload),
-            (Self::Node(_), Scope::Workload(_)) | (Self::Workloads(_), Scope::Node(_)) => false,
+            (Self::Part { workloads, .. }, Scope::Workload(workload)) => workloads.contains(workload),
+            (Self::Part { nodes, .. }, Scope::Node(node)) => nodes.contains(node),
+            (Self::Node(_) | Self::Part { .. }, _) => false,
         }
     }
 }
@@ -58,6 +68,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub(super) fn proxy_lag(&self) -> SignedDuration {
+        self.grace.max(Knowledge::LEAST_PROXY_LAG)
+    }
+
     /// For the whole cluster, with no ignore rule and no probe.
     pub fn new(mode: Mode, grace: SignedDuration) -> Self {
         let (focus, ignore, baseline) = Default::default();

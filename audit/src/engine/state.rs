@@ -10,6 +10,7 @@ use super::{Settings, confirmation::Confirmer, first_look::FirstLook, queue::Que
 use crate::{
     probe::{ProbeResult, Probes},
     scope::Scope,
+    sweep::{Ghosts, Sweeper},
 };
 
 /// Follows every mismatch from its first sight to its end.
@@ -19,6 +20,9 @@ pub struct Engine {
     pub(super) tracker: Tracker,
     pub(super) turns: Turns,
     pub(super) probes: Probes,
+    pub(super) ghosts: Ghosts,
+    /// Only on the replica that may probe.
+    pub(super) sweeper: Option<Sweeper>,
     pub(super) first_look: FirstLook,
     pub(super) queue: Queue,
     /// Scopes that the next step must audit.
@@ -28,7 +32,7 @@ pub struct Engine {
     /// When this second's budget began. `None` when the next step must audit everything.
     pub(super) second: Option<Timestamp>,
     pub(super) started: Option<Timestamp>,
-    pub(super) may_probe: bool,
+    pub(super) leads: bool,
 }
 
 impl Engine {
@@ -47,13 +51,24 @@ impl Engine {
             failures,
             second: None,
             started: None,
-            may_probe: false,
+            leads: false,
+            ghosts: Ghosts::default(),
+            sweeper: None,
         }
     }
 
-    /// Only the replica that leads may create probe pods.
+    /// Only the replica that leads creates probe pods, and asks the nodes in turn.
     pub fn set_leader(&mut self, leads: bool) {
-        self.may_probe = leads && self.settings.has_probes;
+        self.leads = leads;
+    }
+
+    /// Takes what sweeps found, unless a later result is known.
+    pub fn set_ghosts(&mut self, ghosts: Ghosts) {
+        if self.ghosts.at < ghosts.at {
+            self.dirty
+                .extend(self.ghosts.ports.iter().chain(&ghosts.ports).map(|ghost| Scope::Node(ghost.node.clone())));
+            (self.ghosts, self.tracker.changed) = (ghosts, true);
+        }
     }
 
     /// Takes what probe pods found for a workload, unless a later result is known.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_cluster::Cluster;
+use portdrift_cluster::{Cluster, Query};
 use portdrift_model::{Severity, drift::Gap};
 
 use super::{
@@ -12,8 +12,10 @@ use super::{
 use crate::{
     candidate::Confirmation,
     coverage::outage_gap,
-    output::{RuleOutput, Subjects, gap},
-    scope::{Scope, audit},
+    output::{Coverage, RuleOutput, Subjects, gap},
+    scope::{Knowledge, Scope, audit},
+    sweep::SweepResult,
+    waiting::RefusedPods,
 };
 
 /// A finding outlasts one odd scan, so that its alert does not flap.
@@ -30,10 +32,12 @@ impl Engine {
         now: Timestamp,
     ) -> Vec<Action> {
         self.started.get_or_insert(now);
+        let has_leases = answers.iter().any(|answer| matches!(answer.task, Task::Reread(Query::LeaseOf(_))));
         for answer in answers {
             self.queue.record(&answer, now);
             match (answer.task, answer.reply) {
                 (Task::Probe(workload), Reply::Probed(result)) => self.set_probe(workload, result),
+                (_, Reply::Swept(result)) => self.record_sweep(&result, cluster),
                 (Task::Scan(node), _) => _ = self.dirty.insert(Scope::Node(node)),
                 _ => {}
             }
@@ -54,17 +58,22 @@ impl Engine {
             self.second = Some(now);
             self.queue.begin_second(now);
             self.probes.retain(|_, result| now.duration_since(result.at) < PROBE_LIFETIME);
-            self.dirty.extend(self.turns.begin_second(cluster, &self.tracker));
+            self.dirty.extend(self.turns.begin_second(cluster, &self.tracker, now));
+        }
+        // The rules of the whole cluster read leases too.
+        if has_leases {
+            self.dirty.insert(Scope::Cluster);
         }
         // A candidate is published only on an audit that has seen the answers.
         let ready = self.ready(cluster, now);
         self.dirty.extend(ready.iter().filter_map(|id| self.tracker.entries.get(id)?.main_scope().cloned()));
-        self.audit_dirty(cluster, now);
+        let refused = RefusedPods::of(cluster);
+        self.audit_dirty(cluster, &refused, now);
         let mut cost = 0;
         while let Some(scope) =
             (is_new_second && cost < WORKLOAD_COST_A_SECOND).then(|| self.turns.next_workload()).flatten()
         {
-            cost += 1 + self.audit(cluster, scope, now);
+            cost += 1 + self.audit(cluster, &refused, scope, now);
         }
         self.restore_inherited(cluster, is_first, now);
         for id in self.ready(cluster, now).intersection(&ready) {
@@ -78,6 +87,12 @@ impl Engine {
         actions
     }
 
+    fn record_sweep(&mut self, result: &SweepResult, cluster: &Cluster) {
+        let mut ghosts = self.ghosts.clone();
+        self.sweeper.iter_mut().for_each(|sweeper| sweeper.record(result, &mut ghosts, cluster));
+        self.set_ghosts(ghosts);
+    }
+
     /// With the API server away the cache only grows old, so nothing is seen.
     fn pause(&mut self, gap: Gap, now: Timestamp) {
         let mut output = RuleOutput::default();
@@ -88,18 +103,27 @@ impl Engine {
         self.second = None;
     }
 
-    fn audit_dirty(&mut self, cluster: &Cluster, now: Timestamp) {
+    fn audit_dirty(&mut self, cluster: &Cluster, refused: &RefusedPods<'_>, now: Timestamp) {
         while let Some(scope) = self.dirty.pop_first() {
-            self.audit(cluster, scope, now);
+            self.audit(cluster, refused, scope, now);
         }
     }
 
     /// Gives the cost.
-    fn audit(&mut self, cluster: &Cluster, scope: Scope, now: Timestamp) -> usize {
+    fn audit(&mut self, cluster: &Cluster, refused: &RefusedPods<'_>, scope: Scope, now: Timestamp) -> usize {
         if !self.settings.focus.includes(&scope) {
             return 0;
         }
-        let mut output = audit(cluster, &self.probes, self.settings.baseline.as_ref(), &scope, now);
+        let has_ghosts = self.ghosts.ports.iter().any(|ghost| scope.node() == Some(&ghost.node));
+        let known = Knowledge {
+            mode: self.settings.mode,
+            proxy_lag: self.settings.proxy_lag(),
+            probes: &self.probes,
+            ghosts: &self.ghosts,
+            accused_ports: &if has_ghosts { self.tracker.accused_ports() } else { BTreeSet::new() },
+            baseline: self.settings.baseline.as_ref(),
+        };
+        let mut output = audit(cluster, refused, &known, &scope, now);
         if let (Scope::Node(node), Mode::Command, true) = (&scope, self.settings.mode, output.coverage.audited) {
             self.begin_first_look(cluster, node, &mut output, now);
         }
@@ -118,13 +142,13 @@ impl Engine {
             output.gap(gap(Some(node), "agent", reason));
         }
         if self.settings.can_scan {
-            self.first_look.include(node, &output.coverage.ports_in_question, now);
+            self.first_look.include(node, &output.coverage, now);
         } else if let Some(report) =
             cluster.reports.get(node).filter(|it| it.unanswered_since.is_some() && self.started == Some(now))
         {
             // Someone else's request shows as well whether the agent answers.
             self.queue.await_report(node, &report.uid, report.generation, now);
-            self.first_look.include(node, &BTreeSet::new(), now);
+            self.first_look.include(node, &Coverage::default(), now);
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::Cluster;
-use portdrift_model::Finding;
+use portdrift_model::{Finding, Kind, Port};
 
 use super::entry::{Entry, Sight};
 use crate::{candidate::Candidate, output::RuleOutput, scope::Scope};
@@ -42,7 +42,7 @@ impl Tracker {
                 self.entries.get(&new.finding.id).filter(|it| it.is_published && it.scopes.contains_key(scope));
             earlier
                 .map(|it| &it.candidate)
-                .is_none_or(|it| it.finding.severity <= new.finding.severity || output.hiding(it).is_none())
+                .is_none_or(|it| it.finding.severity <= new.finding.severity || output.hiding(it, true).is_none())
         });
         let mut ids = BTreeSet::new();
         for candidate in present {
@@ -53,7 +53,8 @@ impl Tracker {
         let mut next_owners = Vec::new();
         for id in earlier {
             let Some(entry) = self.entries.get_mut(&id).filter(|_| !ids.contains(&id)) else { continue };
-            let (was_main, gap) = (entry.main_scope() == Some(scope), output.hiding(&entry.candidate).cloned());
+            let (was_main, gap) =
+                (entry.main_scope() == Some(scope), output.hiding(&entry.candidate, entry.is_published).cloned());
             self.changed |= entry.is_published && entry.scopes.get(scope) != gap.is_some().then_some(&gap);
             match gap {
                 Some(gap) => {
@@ -94,7 +95,7 @@ impl Tracker {
         entry.update_sight(now);
         if entry.main_scope() == Some(scope) {
             changed |= entry.candidate.finding != candidate.finding || entry.candidate.reach != candidate.reach;
-            entry.describe(candidate, now);
+            entry.describe(candidate, self.grace, now);
             entry.last_scope.clone_from(scope);
         }
         self.changed |= changed && entry.is_published;
@@ -143,6 +144,13 @@ impl Tracker {
 
     pub fn published(&self) -> impl Iterator<Item = &Entry> {
         self.entries.values().filter(|entry| entry.is_published)
+    }
+
+    /// The ports of the findings against the scheduler that a waiting pod shows.
+    pub fn accused_ports(&self) -> BTreeSet<Port> {
+        let findings = self.published().map(|entry| &entry.candidate.finding);
+        let accusations = findings.filter(|it| it.kind == Kind::SchedulerStalePorts && it.pod.is_some());
+        accusations.filter_map(|it| Some(it.port.as_ref()?.port())).collect()
     }
 
     pub fn candidates(&self) -> impl Iterator<Item = &Entry> {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use jiff::Timestamp;
-use portdrift_cluster::Cluster;
+use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::{Cluster, Pod};
 
 use super::tracker::Tracker;
 use crate::{output::Coverage, scope::Scope, waiting::waiting_workloads};
@@ -14,6 +14,9 @@ const ROUND_SECONDS: usize = 15;
 const FEWEST_NODES_A_SECOND: usize = 50;
 /// Judging a waiting pod tries it on every node, so workloads take turns within this many tries a second.
 pub(super) const WORKLOAD_COST_A_SECOND: usize = 20_000;
+
+/// So few cannot keep the round from going on.
+const MOST_OVERTAKING: usize = 3;
 
 #[derive(Debug)]
 pub(super) struct LastAudit {
@@ -28,13 +31,17 @@ pub(super) struct Turns {
     pub last_audits: HashMap<Scope, LastAudit>,
     nodes: Vec<String>,
     workloads: VecDeque<Scope>,
+    /// When the round of `workloads` began, and when new refusals were last put before it.
+    round_began: Timestamp,
+    last_look: Timestamp,
+    next_cluster_audit: Timestamp,
 }
 
 impl Turns {
     /// Every scope that exists or is remembered.
     pub fn all(&self, cluster: &Cluster, tracker: &Tracker) -> BTreeSet<Scope> {
         let nodes = cluster.nodes.keys().cloned().map(Scope::Node);
-        nodes.chain(self.remembered(tracker).cloned()).chain(workload_scopes(cluster)).collect()
+        nodes.chain(self.remembered(tracker).cloned()).chain(workload_scopes(cluster)).chain([Scope::Cluster]).collect()
     }
 
     fn remembered<'a>(&'a self, tracker: &'a Tracker) -> impl Iterator<Item = &'a Scope> {
@@ -42,16 +49,43 @@ impl Turns {
     }
 
     /// This second's share of the nodes. It also begins the next round of workloads, once the last is over.
-    pub fn begin_second(&mut self, cluster: &Cluster, tracker: &Tracker) -> Vec<Scope> {
+    pub fn begin_second(&mut self, cluster: &Cluster, tracker: &Tracker, now: Timestamp) -> Vec<Scope> {
         if self.workloads.is_empty() {
-            let remembered = self.remembered(tracker).filter(|scope| scope.workload().is_some()).cloned();
-            self.workloads = remembered.chain(workload_scopes(cluster)).collect::<BTreeSet<_>>().into_iter().collect();
+            self.round_began = now;
+            let mut gone: BTreeSet<_> =
+                self.remembered(tracker).filter(|it| it.workload().is_some()).cloned().collect();
+            self.workloads = workload_scopes(cluster).inspect(|scope| _ = gone.remove(scope)).collect();
+            self.workloads.extend(gone);
+        } else {
+            // What is new goes before a long round. A time in the API is cut to the second.
+            let is_new =
+                |pod: &&Pod| pod.refusal().is_some_and(|it| self.last_look.duration_since(it.at).as_secs() < 2);
+            let new: BTreeSet<_> =
+                cluster.pods.unbound().filter(is_new).map(|pod| &*pod.workload).take(MOST_OVERTAKING).collect();
+            new.into_iter().for_each(|workload| self.workloads.push_front(Scope::Workload(workload.clone())));
         }
+        self.last_look = now;
         if self.nodes.is_empty() {
             self.nodes = cluster.nodes.keys().cloned().collect();
         }
         let share = cluster.nodes.len().div_ceil(ROUND_SECONDS).max(FEWEST_NODES_A_SECOND);
-        self.nodes.drain(self.nodes.len().saturating_sub(share)..).map(Scope::Node).collect()
+        let nodes = self.nodes.drain(self.nodes.len().saturating_sub(share)..).map(Scope::Node);
+        let is_cluster_due = self.next_cluster_audit <= now;
+        if is_cluster_due {
+            // It reads every pod, so it comes round as often as a node does.
+            self.next_cluster_audit = now + SignedDuration::from_secs((cluster.nodes.len() / share) as i64);
+        }
+        nodes.chain(is_cluster_due.then_some(Scope::Cluster)).collect()
+    }
+
+    /// The nodes whose Service rules must be read now and then.
+    pub fn taking_turns(&self) -> impl Iterator<Item = &String> {
+        self.last_audits.iter().filter(|(_, last)| last.coverage.takes_turns).filter_map(|(scope, _)| scope.node())
+    }
+
+    /// How long the workloads that are still to be judged in this round have waited.
+    pub fn backlog(&self, now: Timestamp) -> SignedDuration {
+        if self.workloads.is_empty() { SignedDuration::ZERO } else { now.duration_since(self.round_began) }
     }
 
     pub fn next_workload(&mut self) -> Option<Scope> {

@@ -1,1 +1,66 @@
-//! What applying manifests would break.
+//! What applying manifests would break. Their pods and Services replace their namesakes, and are judged together.
+
+mod change;
+mod clash;
+mod placing;
+mod pods;
+mod services;
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use portdrift_cluster::{Cluster, Template};
+use portdrift_model::Finding;
+
+pub use self::change::Change;
+use self::{change::Workload, placing::Placing};
+use crate::{
+    AuditResult, Listed, cluster_gaps,
+    coverage::{note_gaps, read_node},
+    engine::Settings,
+    output::RuleOutput,
+    result::worst_first,
+};
+
+/// The findings that `change` would cause. `cluster` is left as it would be afterwards.
+pub fn judge(cluster: &mut Cluster, change: &Change, settings: &Settings, now: Timestamp) -> AuditResult {
+    apply(cluster, change, settings, now, |_, _, _| {})
+}
+
+/// The same. `visit` sees each template with its findings, in a cluster that has none of that workload's pods.
+pub(crate) fn apply(
+    cluster: &mut Cluster,
+    change: &Change,
+    settings: &Settings,
+    now: Timestamp,
+    mut visit: impl FnMut(&Cluster, &Template, Vec<Finding>),
+) -> AuditResult {
+    let (mut out, mut result) = (RuleOutput::default(), AuditResult::default());
+    for node in cluster.nodes.values() {
+        let (view, mut of_node) = (read_node(cluster, node, now), RuleOutput::default());
+        note_gaps(cluster, node, &view, now, &mut of_node);
+        result.gaps.extend(of_node.coverage.gaps);
+        result.audited += usize::from(view.is_ok());
+    }
+
+    let workloads = Workload::retire_namesakes(cluster, change, now);
+    let new_ports = services::apply(cluster, change, &mut out);
+    for workload in &workloads {
+        let (placing, told) = (Placing::of(cluster, workload), out.candidates.len());
+        pods::check(cluster, workload, &placing, settings.baseline.as_ref(), now, &mut out);
+        let findings = out.candidates[told..].iter().map(|it| Finding { since: now, ..it.finding.clone() });
+        visit(cluster, workload.template, findings.collect());
+        placing.pods(workload).into_iter().for_each(|pod| cluster.assume(pod, now));
+    }
+    services::check_nodes(cluster, &new_ports, settings.baseline.as_ref(), now, &mut out);
+
+    let listed = out.candidates.into_iter().map(|candidate| {
+        let ignored_because = settings.ignore.reason(cluster, &candidate.finding, now);
+        let finding = Finding { since: now, ignored_because, ..candidate.finding };
+        Listed { finding, cause: candidate.cause, reach: candidate.reach, workloads: Vec::new() }
+    });
+    result.findings = listed.collect();
+    result.findings.sort_by_cached_key(|listed| worst_first(&listed.finding));
+    let gaps: BTreeSet<_> = result.gaps.drain(..).chain(out.coverage.gaps).chain(cluster_gaps(cluster)).collect();
+    AuditResult { gaps: gaps.into_iter().collect(), nodes: cluster.nodes.len(), ..result }
+}

@@ -20,7 +20,7 @@ pub(super) fn has_invalid_host_ip(declared: &HostPort) -> bool {
 }
 
 /// Why no client can reach `declared` at its `hostIP`, if none can.
-pub(super) fn host_ip_fault(view: &NodeView<'_>, pod: &Pod, declared: &HostPort) -> Option<String> {
+pub(crate) fn host_ip_fault(view: &NodeView<'_>, pod: &Pod, declared: &HostPort) -> Option<String> {
     if has_invalid_host_ip(declared) {
         return Some(format!("its hostIP {:?} is not an IP address", declared.host_ip));
     }

@@ -1,27 +1,27 @@
 //! `EphemeralOverlap`: a declared port lies unreserved in the node's ephemeral range.
 //!
-//! An outgoing connection may be given it as its source port. There is one finding for a workload and port.
+//! An outgoing connection may be given it as its source port. There is one finding for a workload and port,
+//! and one for all NodePorts.
 
-use portdrift_model::{Kind, Severity, SourceName, View};
+use portdrift_model::{EphemeralPorts, Family, Kind, Severity, SourceName, View};
 
 use crate::{
     candidate::Candidate,
     node_view::NodeView,
     output::{RuleOutput, Subjects},
     remedy::{Remedy, command},
+    words::count,
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     let Some(pool) = &view.scan.ephemeral else {
         return out.unknown(Subjects::All, view.source_gap(SourceName::Sysctl));
     };
+    check_node_ports(view, pool, out);
     for pod in view.pods().filter(|pod| pod.is_serving()) {
         for declared in pod.served_ports().filter(|declared| pool.hands_out(declared.port.number)) {
             let port = declared.port;
-            // The setting is replaced as a whole, so the command repeats what is reserved already.
-            let reserved = pool.reserved.iter().map(|range| format!("{}-{}", range.first, range.last));
-            let setting = reserved.chain([port.number.to_string()]).collect::<Vec<_>>().join(",");
-            let reserve = command(["sysctl", "-w", &format!("net.ipv4.ip_local_reserved_ports={setting}")]);
+            let reserve = reserve(pool, port.number.to_string());
             let summary =
                 format!("{} declares {port}, which the kernel may give to an outgoing connection", pod.workload);
             out.present(
@@ -44,4 +44,34 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
             );
         }
     }
+}
+
+fn check_node_ports(view: &NodeView<'_>, pool: &EphemeralPorts, out: &mut RuleOutput) {
+    let in_range = view.cluster.frontends.node_ports(pool.range.first..=pool.range.last);
+    let mut ports: Vec<_> = in_range.filter(|(port, _)| pool.hands_out(port.number)).collect();
+    ports.dedup();
+    let (Some(&(lowest, service)), Some((highest, _))) = (ports.first(), ports.last()) else { return };
+    let (first, last) = (pool.range.first, pool.range.last);
+    let reserve = reserve(pool, format!("{}-{}", lowest.number, highest.number));
+    let summary = format!(
+        "the kernel may give {} to outgoing connections, such as {lowest} of Service {service}",
+        count(ports.len(), "NodePort")
+    );
+    out.present(
+        Candidate::new(Kind::EphemeralOverlap, Severity::Info, &[&"NodePorts"], summary)
+            .node(view.name())
+            .port(lowest, Family::IPv4.wildcard())
+            .evidence(View::Api, format!("NodePorts from {} to {} are in use", lowest.number, highest.number))
+            .conflict(View::Kernel, format!("the ephemeral range is {first}-{last}, and they are not reserved"))
+            .remedy(Remedy::default().on_node(view.name(), "Reserve them", [reserve]).say(
+                "Better reserve all of the API server's --service-node-port-range, in /etc/sysctl.d on every node.",
+            )),
+    );
+}
+
+/// The setting is replaced as a whole, so the command repeats what is reserved already.
+fn reserve(pool: &EphemeralPorts, more: String) -> String {
+    let reserved = pool.reserved.iter().map(|range| format!("{}-{}", range.first, range.last));
+    let setting = reserved.chain([more]).collect::<Vec<_>>().join(",");
+    command(["sysctl", "-w", &format!("net.ipv4.ip_local_reserved_ports={setting}")])
 }

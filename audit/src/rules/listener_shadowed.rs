@@ -4,6 +4,7 @@
 
 use std::net::IpAddr;
 
+use portdrift_cluster::Service;
 use portdrift_model::{Hook, Kind, Mapping, Origin, Severity, Socket, SocketState, SourceName, View};
 
 use super::port_holder::turn_off_resolver;
@@ -67,6 +68,10 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
     };
     let kind = if matches!(mapping.origin, Origin::NodePort { .. }) { "NodePort" } else { "external IP" };
     let owner = view.mapping_owner(mapping);
+    let is_endpoint = |service: &Service| match service.selector.is_empty() {
+        true => view.cluster.has_endpoint_among(service, &served_addresses(view, socket)),
+        false => Some(false),
+    };
     let (taker, since, remedy) = match owner {
         MappingOwner::Pod(pod) if pod.deadline.is_none() => (
             format!("the hostPort of {pod}"),
@@ -84,7 +89,8 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
         ),
         // The listener may be the very endpoint that the Service delivers to.
         MappingOwner::Service(Some(service)) if listening_pod.is_some_and(|pod| service.is_served_by(pod)) => return,
-        MappingOwner::Service(Some(service)) if !service.selector.is_empty() => {
+        MappingOwner::Service(Some(service)) if is_endpoint(service) == Some(true) => return,
+        MappingOwner::Service(Some(service)) if is_endpoint(service).is_some() => {
             (
                 format!("the {kind} of Service {}/{}", service.namespace, service.name),
                 None,
@@ -94,7 +100,7 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
         }
         MappingOwner::Service(_) => {
             let reason = format!(
-                "a Service takes the traffic of the listener on {port}, which may be its own endpoint: its pods are not known"
+                "a Service takes the traffic of the listener on {port}, which may be its own endpoint: its EndpointSlices were not read"
             );
             return out.unknown_with_gap(Subjects::OnPort(port), view.gap("api", &reason));
         }

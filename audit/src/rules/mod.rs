@@ -6,12 +6,16 @@ mod agent_silent;
 mod declared_port;
 mod ephemeral_overlap;
 mod failed_sandbox;
+mod ghost_port;
 mod kubelet_rejected_pod;
 mod kubelet_silent;
+mod kubelet_stale;
 mod leaked_mapping;
 mod listener_shadowed;
+mod mirror_pod_missing;
 mod missing_mapping;
 mod missing_rule;
+mod no_endpoint;
 mod node_annotation_stale;
 mod nothing_listening;
 mod orphan_sandbox;
@@ -21,26 +25,32 @@ mod port_holder;
 mod port_squatted;
 mod port_wait;
 mod ports_exhausted;
+mod proxy_stale;
 mod rollout;
 mod rollout_deadlock;
 mod scheduler_stale_cache;
 mod scheduler_stale_ports;
+mod sidecar_ports;
 mod stale_scheduler;
 mod stale_udp_flow;
 mod traffic_captured;
 mod undeclared_port;
 mod undeclared_port_squatted;
 mod unexpected_listener;
+mod untried_pod;
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node};
 use portdrift_model::Kind;
 
 pub(crate) use self::{
+    declared_port::host_ip_fault,
+    port_squatted::binds_own_address,
+    proxy_stale::{describe_mismatch, restart_proxy},
     rollout::{deadlocked, stop_old_pods_first},
     stale_scheduler::restart_scheduler,
 };
-use crate::{baseline::Baseline, node_view::NodeView, output::RuleOutput, waiting::Waiting};
+use crate::{baseline::Baseline, node_view::NodeView, output::RuleOutput, scope::Knowledge, waiting::Waiting};
 
 /// A rule, by what it reads.
 pub(crate) enum Rule {
@@ -50,20 +60,28 @@ pub(crate) enum Rule {
     Scan(fn(&NodeView<'_>, &mut RuleOutput)),
     /// Those and the ports that are expected. It runs only with a baseline.
     Baseline(fn(&NodeView<'_>, &Baseline, &mut RuleOutput)),
-    /// A workload's pods that the scheduler refused.
+    /// As `Node`, with what the engine knows besides.
+    NodeWith(fn(&Cluster, &Node, &Knowledge<'_>, Timestamp, &mut RuleOutput)),
+    /// As `Scan`, with the same.
+    ScanWith(fn(&NodeView<'_>, &Knowledge<'_>, &mut RuleOutput)),
+    /// Objects that belong to no one node.
+    Cluster(fn(&Cluster, &Knowledge<'_>, Timestamp, &mut RuleOutput)),
+    /// A workload's pods that have no node.
     Workload(fn(&Waiting<'_>, &mut RuleOutput)),
 }
 
 /// Rules run in the order of their kinds, so a later one can leave a fault to an earlier one.
 pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
     match kind {
-        Kind::SchedulerStalePorts => &[Rule::Workload(scheduler_stale_ports::check)],
-        Kind::SchedulerStaleCache => &[Rule::Workload(scheduler_stale_cache::check)],
+        Kind::SchedulerStalePorts => &[Rule::Workload(scheduler_stale_ports::check), Rule::NodeWith(ghost_port::check)],
+        Kind::SchedulerStaleCache => {
+            &[Rule::Workload(scheduler_stale_cache::check), Rule::Workload(untried_pod::check)]
+        }
         Kind::LeakedMapping => &[Rule::Scan(leaked_mapping::check)],
         Kind::MissingMapping => &[Rule::Scan(missing_mapping::check), Rule::Node(failed_sandbox::check)],
         Kind::PortSquatted => &[Rule::Scan(port_squatted::check), Rule::Scan(undeclared_port_squatted::check)],
         Kind::ListenerShadowed => &[Rule::Scan(listener_shadowed::check)],
-        Kind::PortClaimedTwice => &[Rule::Scan(port_claimed_twice::check)],
+        Kind::PortClaimedTwice => &[Rule::Scan(port_claimed_twice::check), Rule::Node(sidecar_ports::check)],
         Kind::OrphanSandbox => &[Rule::Scan(orphan_sandbox::check)],
         Kind::StaleUdpFlow => &[Rule::Scan(stale_udp_flow::check)],
         Kind::RolloutDeadlock => &[Rule::Workload(rollout_deadlock::check)],
@@ -77,9 +95,19 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         Kind::UndeclaredPort => &[Rule::Scan(undeclared_port::check)],
         Kind::EphemeralOverlap => &[Rule::Scan(ephemeral_overlap::check)],
         Kind::PortBlocked => &[Rule::Scan(port_blocked::check)],
-        Kind::NothingListening => &[Rule::Scan(nothing_listening::check)],
+        Kind::NothingListening => &[
+            Rule::Scan(nothing_listening::check),
+            Rule::Scan(no_endpoint::check_rules),
+            Rule::Cluster(no_endpoint::check),
+        ],
         Kind::TrafficCaptured => &[Rule::Scan(traffic_captured::check)],
-        Kind::ProxyStale | Kind::KubeletStale | Kind::MirrorPodMissing => &[],
+        Kind::ProxyStale => &[Rule::ScanWith(proxy_stale::check)],
+        Kind::KubeletStale => &[
+            Rule::NodeWith(kubelet_stale::check_unstarted),
+            Rule::ScanWith(kubelet_stale::check_sandboxes),
+            Rule::Cluster(kubelet_stale::check_addresses),
+        ],
+        Kind::MirrorPodMissing => &[Rule::Scan(mirror_pod_missing::check)],
         Kind::UnexpectedListener => &[Rule::Baseline(unexpected_listener::check)],
     }
 }

@@ -6,8 +6,8 @@
 use std::net::SocketAddr;
 
 use jiff::SignedDuration;
-use portdrift_cluster::{Pod, Query, object::ObjectKind};
-use portdrift_model::{Cause, Extent, Family, Kind, Origin, Paths, Port, Severity, SocketState, View};
+use portdrift_cluster::{Pod, Query, Service, object::ObjectKind};
+use portdrift_model::{Extent, Family, Kind, Origin, Paths, Port, Severity, SocketState, View};
 
 use crate::{
     candidate::{Candidate, id},
@@ -16,7 +16,6 @@ use crate::{
     output::{RuleOutput, Subjects},
     pod_socket::{PodSocket, PodSocketState, keeps_failing},
     reach::{SOURCE, entrances, mildest_block},
-    remedy::{command, say},
 };
 
 /// How long a pod that is not ready yet may take to listen.
@@ -26,14 +25,18 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     let Some(paths) = out.or_unknown(view.datapaths_read().and(view.paths()), || Subjects::All) else { return };
     view.note_unread_ports(out);
     check_host_ports(view, paths, out);
+    let all = &view.cluster.services;
+    let services: Vec<_> = match view.cluster.knows_endpoints() {
+        true => view.cluster.frontends.services_on(view.name()).filter_map(|key| all.get_key_value(key)).collect(),
+        false => all.iter().collect(),
+    };
     for pod in view.pods().filter(|pod| pod.is_serving()) {
         if pod.requirements.host_network {
             check_host_network(view, paths, pod, out)
         } else {
-            check_endpoint(view, paths, pod, out)
+            check_endpoint(view, paths, &services, pod, out)
         }
     }
-    check_services(view, paths, out);
 }
 
 fn check_host_ports(view: &NodeView<'_>, paths: &Paths, out: &mut RuleOutput) {
@@ -60,9 +63,14 @@ fn check_host_ports(view: &NodeView<'_>, paths: &Paths, out: &mut RuleOutput) {
 }
 
 /// The agent reads the sockets of only some of a large Service's endpoints, so one that is unread is no gap.
-fn check_endpoint(view: &NodeView<'_>, paths: &Paths, pod: &Pod, out: &mut RuleOutput) {
-    let in_namespace = view.cluster.services.range(format!("{}/", pod.namespace())..format!("{}0", pod.namespace()));
-    for (name, service) in in_namespace.filter(|(_, service)| pod.ready && service.selects(pod)) {
+fn check_endpoint(
+    view: &NodeView<'_>,
+    paths: &Paths,
+    services: &[(&String, &Service)],
+    pod: &Pod,
+    out: &mut RuleOutput,
+) {
+    for &(name, service) in services.iter().filter(|(_, service)| pod.ready && service.selects(pod)) {
         for (&port, target) in
             service.node_ports.iter().filter_map(|port| Some((port, service.target_port(*port, pod)?)))
         {
@@ -148,23 +156,4 @@ fn candidate(view: &NodeView<'_>, pod: &Pod, port: Port, socket: &PodSocket, fam
         .conflict(View::Kernel, format!("{pod} {}", socket.describe()))
         .remedy(socket.remedy(pod));
     if socket.state == PodSocketState::Overflowing { candidate.inferred() } else { candidate }
-}
-
-/// Every node refuses such a NodePort, and that is one finding for the Service.
-fn check_services(view: &NodeView<'_>, paths: &Paths, out: &mut RuleOutput) {
-    for blocked in paths.blocked.iter().filter(|blocked| blocked.block.cause == Cause::NoEndpoint) {
-        for (name, service) in &view.cluster.services {
-            let Some(&port) = service.node_ports.iter().find(|port| blocked.ports.contains(port)) else { continue };
-            let summary = format!("NodePort {port} does not answer: Service {name} has no ready endpoint");
-            let describe = command(["kubectl", "-n", &service.namespace, "describe", "service", &service.name]);
-            out.present(
-                Candidate::new(Kind::NothingListening, Severity::Info, &[&"Service", name], summary)
-                    .port(port, Family::IPv4.wildcard())
-                    .rests_on([Query::object(ObjectKind::Service, &service.namespace, &service.name)])
-                    .evidence(View::Api, format!("Service {name} has the NodePort {port}"))
-                    .conflict(View::Kernel, blocked.block.text.clone())
-                    .remedy(say("See that its selector matches pods, and that they are ready:").run(describe)),
-            );
-        }
-    }
 }

@@ -15,7 +15,7 @@ use crate::{
     node_view::{NodeView, SocketOwner},
     output::{RuleOutput, Subjects},
     reach::{entrances, fate, mildest_block},
-    words::some_of,
+    words::{count, some_of},
 };
 
 const KUBELET_PORT: u16 = 10_250;
@@ -126,7 +126,10 @@ fn candidate(view: &NodeView<'_>, block: &Block, victims: &[(Severity, &Served)]
     let is_one_family =
         has_two_families && victims.iter().all(|(_, it)| Family::of(it.address) == Family::of(worst.address));
     let over = if is_one_family { format!(" over {}", Family::of(worst.address)) } else { String::new() };
-    let summary = format!("all connections{over} to {} are {}", some_of(&names), fate(block));
+    let packed = view.scan.node_ports.iter().filter(|it| it.blocked.iter().any(|it| it.block.text == block.text));
+    let packed: usize = packed.map(|it| it.ports.count()).sum();
+    let more = if packed == 0 { String::new() } else { format!(", and to {} besides,", count(packed, "NodePort")) };
+    let summary = format!("all connections{over} to {}{more} are {}", some_of(&names), fate(block));
     let harm = "the API server cannot reach the kubelet, so kubectl logs, exec and port-forward fail";
     // Only what hurts is opened.
     let hurt = victims.iter().filter(|(it, _)| *it > Severity::Info || severity == Severity::Info);

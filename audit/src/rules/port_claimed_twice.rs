@@ -62,7 +62,7 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
                 None,
                 say("Change the port in the static pod's manifest on the node."),
             ),
-            MappingOwner::Service(Some(service)) if !service.is_served_by(pod) && !service.selector.is_empty() => {
+            MappingOwner::Service(Some(service)) if view.cluster.is_endpoint(service, pod) == Some(false) => {
                 let edit = command(["kubectl", "-n", &service.namespace, "edit", "service", &service.name]);
                 (
                     format!("Service {}/{}", service.namespace, service.name),

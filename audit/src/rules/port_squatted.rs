@@ -22,6 +22,11 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     }
 }
 
+/// Whether it is known to bind an address of its own, and no wildcard.
+pub(crate) fn binds_own_address(pod: &Pod) -> bool {
+    pod.workload.name.replace('-', "").contains("nodelocaldns")
+}
+
 fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &mut RuleOutput) {
     let port = declared.port;
     let is_own = |socket: &'a Socket| matches!(view.owner(socket), SocketOwner::Pod(owner) if owner.uid == pod.uid);
@@ -31,7 +36,7 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &
     }
     let Some(address) = pod.served_addresses(declared).next() else { return };
     // A pod need not say which address it binds. One that is seen to choose, or is known to, lives beside others.
-    let chooses_address = pod.workload.name.replace('-', "").contains("nodelocaldns")
+    let chooses_address = binds_own_address(pod)
         || view
             .scan
             .listeners

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::SignedDuration;
 use portdrift_cluster::{HostPort, Pod};
 use portdrift_model::{Kind, View};
-use portdrift_scheduling::{Cause, FilterFailure, Fit, Judgement, Message, SWEEP, node_filters};
+use portdrift_scheduling::{Cause, Judgement, Message, NodeSet, SWEEP, node_filters};
 
 use crate::{
     candidate::{Candidate, Confirmation, Reach},
@@ -16,7 +16,8 @@ use crate::{
 /// How long an autoscaler or a drain may take to give the pod a node.
 const NEW_NODE_TIME: SignedDuration = SignedDuration::from_mins(10);
 
-/// One stuck workload is one finding, so `rule` yields to the rules before it.
+/// Runs `rule` on the refusals that a taken port explains. One stuck workload is one finding, so
+/// `rule` yields to the rules before it.
 pub(super) fn check_port_wait(
     waiting: &Waiting<'_>,
     out: &mut RuleOutput,
@@ -25,18 +26,14 @@ pub(super) fn check_port_wait(
     // A dispute that must wait for the scheduler's sweep does not hide what is certain now.
     let is_told =
         out.has(Kind::RolloutDeadlock) || out.candidates.iter().any(|earlier| earlier.timing.min_age != SWEEP);
-    match waiting.judgements.iter().find_map(|judgement| rule(waiting, judgement)) {
+    match waiting.judgements.iter().filter(|it| really_blocked(it)).find_map(|judgement| rule(waiting, judgement)) {
         Some(candidate) if is_told => out.duplicates.push(candidate),
         Some(candidate) => out.present(candidate),
         None => {}
     }
     // A cordon or taint comes first in the scheduler's message, and hides that the port is still taken.
-    let is_masked = |fit: &&Fit<'_>| {
-        matches!(fit.failures.first(), Some(FilterFailure::Cordoned | FilterFailure::Taint(_)))
-            && fit.holders().any(|(_, holder)| holder.deadline.is_none())
-    };
     for judgement in &waiting.judgements {
-        let masked: BTreeSet<_> = judgement.fits.iter().filter(is_masked).map(|fit| fit.node.name.clone()).collect();
+        let masked = judgement.fits.names(NodeSet::MaskedHolding);
         if !masked.is_empty() {
             let reason =
                 format!("{} still waits, but the node that has its port is cordoned or tainted", judgement.pod);
@@ -46,7 +43,7 @@ pub(super) fn check_port_wait(
 }
 
 /// The scheduler says so, the cluster agrees, and no preemption is under way.
-pub(super) fn really_blocked(judgement: &Judgement<'_>) -> bool {
+fn really_blocked(judgement: &Judgement<'_>) -> bool {
     judgement.message.count(&Cause::Ports) > 0
         && judgement.open_nodes().next().is_none()
         && judgement.pod.nominated().is_none()

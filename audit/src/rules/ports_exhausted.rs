@@ -1,11 +1,13 @@
 //! `PortsExhausted`: a pod is Pending because the port really is taken on every node that it could use.
 
+use std::fmt;
+
 use portdrift_cluster::Pod;
 use portdrift_model::{Kind, Severity, View};
-use portdrift_scheduling::{Fit, Judgement};
+use portdrift_scheduling::Judgement;
 
 use super::{
-    port_wait::{check_port_wait, really_blocked, waiting_for_port},
+    port_wait::{check_port_wait, waiting_for_port},
     rollout::{is_moving, is_predecessor},
 };
 use crate::{
@@ -23,7 +25,7 @@ pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
 fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidate> {
     let (cluster, pod, now) = (waiting.cluster, judgement.pod, waiting.now);
     let comes_free = judgement.fits.iter().any(|fit| fit.is_freed_by(|other| other.is_leaving(now)));
-    let holders: Vec<_> = judgement.blocked_by_ports().flat_map(Fit::holders).collect();
+    let holders = &judgement.fits.holders;
     let rolls_on = || {
         let stops_old_pods = cluster
             .rollouts
@@ -32,7 +34,7 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
         holders.iter().any(|(_, holder)| is_predecessor(holder, pod))
             && (stops_old_pods || is_moving(cluster, pod, &judgement.fits, now))
     };
-    if !really_blocked(judgement) || comes_free || rolls_on() {
+    if comes_free || rolls_on() {
         return None;
     }
     let overdue = holders.iter().find(|(_, holder)| holder.deadline.is_some());
@@ -84,11 +86,18 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
         );
         (format!("{} holds it", holder.workload), say(advice))
     };
+    // After a drain, the node that was drained is the one that is missing.
+    let drained = judgement.fits.iter().find(|fit| fit.is_only_cordoned()).filter(|_| overdue.is_none());
+    let remedy = drained.map_or(remedy, |fit| {
+        say(format!("The port is free on {}, which is cordoned. Once the work on it is done:", fit.node.name))
+            .run(command(["kubectl", "uncordon", &fit.node.name]))
+    });
     let summary = format!("{pod} is Pending because {wanted} is taken: {cause}");
     let candidate = Candidate::new(Kind::PortsExhausted, Severity::Warning, &[&pod.workload], summary);
-    let held = some_of(holders.iter().map(|(_, holder)| format!("{holder} on {}", node(holder))));
+    let held =
+        some_of(holders.iter().map(|(_, holder)| fmt::from_fn(move |f| write!(f, "{holder} on {}", node(holder)))));
     Some(
-        waiting_for_port(candidate, waiting, judgement, &holders)
+        waiting_for_port(candidate, waiting, judgement, holders)
             .not_before(holder.deadline)
             .evidence(View::Api, format!("the scheduler is right: {wanted} is held by {held}"))
             .remedy(remedy),

@@ -8,7 +8,7 @@ use portdrift_model::{Kind, Severity, View};
 use portdrift_scheduling::Judgement;
 
 use super::{
-    port_wait::{check_port_wait, really_blocked, waiting_for_port},
+    port_wait::{check_port_wait, waiting_for_port},
     rollout::{deadlocked, is_moving, last_progress, stop_old_pods_first},
 };
 use crate::{candidate::Candidate, output::RuleOutput, remedy::say, waiting::Waiting, words::some_of};
@@ -20,8 +20,7 @@ pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
 fn deadlock(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidate> {
     let (cluster, pod, now) = (waiting.cluster, judgement.pod, waiting.now);
     let waits_for = deadlocked(cluster, pod, &judgement.fits);
-    let &(wanted, holder) =
-        waits_for.first().filter(|_| really_blocked(judgement) && !is_moving(cluster, pod, &judgement.fits, now))?;
+    let &(wanted, holder) = waits_for.first().filter(|_| !is_moving(cluster, pod, &judgement.fits, now))?;
     let summary = format!(
         "the rollout of {} cannot go on: {pod} needs {wanted}, which its old pod {holder} keeps until a new one is ready",
         pod.workload

@@ -52,7 +52,7 @@ fn stale_ports(case: &Case<'_>) -> Option<Candidate> {
                 && stale.iter().all(|declared| view.mappings_read(declared.port).is_ok() && is_unused(declared.port))
         })
     };
-    let clear = some_of(open.iter().filter(is_clear).map(|node| &node.name));
+    let clear = some_of(open.iter().take(5).filter(is_clear).map(|node| &node.name));
     let counts = counts.map(|(said, true_of)| format!("; it is taken on {}, not on {said}", count(true_of, "node")));
     let api = format!("no pod holds {ports} on {nodes}, and the pod fits there{}", counts.unwrap_or_default());
     let held_it = |other: &Pod| stale.iter().any(|declared| other.declares(declared.port));

@@ -1,10 +1,8 @@
 //! What the two findings against the scheduler share: when to accuse it, and what to do about it.
 
-use std::collections::BTreeSet;
-
 use portdrift_cluster::{Cluster, Pod};
 use portdrift_model::{Confidence, View, why::Filter};
-use portdrift_scheduling::{FilterFailure, Fit, Judgement, RETRY_TIME, Retry, SWEEP};
+use portdrift_scheduling::{Judgement, NodeSet, RETRY_TIME, Retry, SWEEP};
 
 use crate::{
     candidate::{Candidate, Confirmation, Reach},
@@ -84,11 +82,8 @@ fn note_other_scheduler(waiting: &Waiting<'_>, out: &mut RuleOutput) {
 
 /// The message shows the cache of a node only if the scheduler got as far as `filter` there, and has tried lately.
 fn note_hidden_nodes(judgement: &Judgement<'_>, filter: Filter, out: &mut RuleOutput) {
-    let is_old = !judgement.is_message_true();
-    let is_masked =
-        |fit: &Fit<'_>| matches!(fit.failures.first(), Some(FilterFailure::Cordoned | FilterFailure::Taint(_)));
-    let hidden = judgement.fits.iter().filter(|fit| !fit.fails(filter) && (is_old || is_masked(fit)));
-    let nodes: BTreeSet<_> = hidden.map(|fit| fit.node.name.clone()).collect();
+    let hidden = if judgement.is_message_true() { NodeSet::MaskedPassing(filter) } else { NodeSet::Passing(filter) };
+    let nodes = judgement.fits.names(hidden);
     if !nodes.is_empty() {
         let reason = format!(
             "{} still waits, but its node is cordoned or tainted, or the scheduler's message is out of date: \

@@ -23,8 +23,8 @@ use crate::{
     mapping_owner::{MappingOwner, describe_mapping},
     node_view::NodeView,
     reach::{describe_block, fate},
-    remedy::{Remedy, command, say},
-    words::{count, some_of},
+    remedy::{Remedy, say},
+    words::some_of,
 };
 
 const MOST_SOCKET_HOPS: usize = 5;
@@ -69,11 +69,11 @@ impl Teller<'_> {
         Break(self.sockets())
     }
 
-    fn hop(&mut self, step: HopStep, state: HopState, detail: String) {
+    pub fn hop(&mut self, step: HopStep, state: HopState, detail: String) {
         self.hops.push(Hop { step, state, detail });
     }
 
-    fn end(&mut self, step: HopStep, state: HopState, detail: String, remedy: String) -> ControlFlow<End> {
+    pub fn end(&mut self, step: HopStep, state: HopState, detail: String, remedy: String) -> ControlFlow<End> {
         let words = if state == HopState::Broken { "does not answer" } else { "may or may not answer" };
         self.hop(step, state, detail.clone());
         Break((state, format!("{words}: {detail}"), remedy))
@@ -106,7 +106,7 @@ impl Teller<'_> {
     }
 
     /// Tells the block at `step`. Only one that stops everyone, or hands the packet on, ends the way.
-    fn block(&mut self, step: HopStep) -> ControlFlow<End> {
+    pub fn block(&mut self, step: HopStep) -> ControlFlow<End> {
         let Some(block) = self.path.block else { return Continue(()) };
         if block.extent != Extent::Everyone {
             let lacks = self.connection.client.is_some() && !self.path.is_fresh;
@@ -126,12 +126,8 @@ impl Teller<'_> {
 
     fn remedy(&self, block: &Block) -> Remedy {
         let port = self.connection.port;
-        let service = self.view.cluster.services.values().find(|service| service.node_ports.contains(&port));
-        let describe = service.map(|it| command(["kubectl", "-n", &it.namespace, "describe", "service", &it.name]));
         match block.cause {
-            Cause::NoEndpoint => describe
-                .into_iter()
-                .fold(say("See that the Service's selector matches pods, and that they are ready."), Remedy::run),
+            Cause::NoEndpoint => say("See that the Service's selector matches pods, and that they are ready."),
             Cause::NoLocalEndpoint => {
                 say("Connect to a node that runs one of its pods, or set externalTrafficPolicy to Cluster.")
             }
@@ -186,35 +182,6 @@ impl Teller<'_> {
         };
         self.hop(HopStep::Nat, HopState::Ok, detail);
         Continue(())
-    }
-
-    fn service(&mut self) -> ControlFlow<End> {
-        if self.path.block.is_some_and(|it| matches!(it.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint)) {
-            return self.block(HopStep::Service);
-        }
-        let (port, node) = (self.connection.port, self.view.name());
-        let declared = self.view.cluster.services.iter().find(|(_, service)| service.node_ports.contains(&port));
-        let unknown = match (declared, self.path.targets.as_slice()) {
-            (Some((name, _)), _) if self.path.mapping.is_none() => {
-                format!(
-                    "Service {name} has this NodePort, and no rule on {node} serves it at this address. IPVS and BPF proxies are not read"
-                )
-            }
-            _ if !self.path.is_for_service() => return Continue(()),
-            (_, []) => "its endpoints are not in a report, and no ready pod was found by its selector".to_owned(),
-            (_, targets) => {
-                let addresses = some_of(targets.iter().map(|target| target.address));
-                let more = if self.path.has_more_targets { "more than " } else { "" };
-                let source = if self.path.is_fresh { "the node's rules choose among" } else { "its selector gives" };
-                self.hop(
-                    HopStep::Service,
-                    HopState::Ok,
-                    format!("{source} {more}{}: {addresses}", count(targets.len(), "endpoint")),
-                );
-                return Continue(());
-            }
-        };
-        self.end(HopStep::Service, HopState::Unknown, unknown, String::new())
     }
 
     fn route(&mut self) -> ControlFlow<End> {

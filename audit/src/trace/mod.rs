@@ -3,6 +3,7 @@
 mod hops;
 mod path;
 mod question;
+mod service;
 mod sockets;
 
 use std::{
@@ -22,9 +23,10 @@ pub use self::question::{Connection, TraceError, TraceSubject};
 use self::{hops::Teller, path::Path};
 use crate::{
     coverage::read_node,
+    engine::Mode,
     node_view::NodeView,
-    probe::Probes,
-    scope::{Scope, audit, last_known},
+    scope::{Knowledge, Scope, audit, last_known},
+    waiting::RefusedPods,
     words::count,
 };
 
@@ -40,6 +42,8 @@ pub struct Answers {
 /// The other nodes on which `connection` may end, once its own node has answered.
 pub fn endpoint_nodes(cluster: &Cluster, connection: &Connection, id: &str, now: Timestamp) -> BTreeSet<String> {
     let Ok(view) = view(cluster, connection, now) else { return BTreeSet::new() };
+    let scan = view.scan.unpacked(|port| port == connection.port);
+    let view = NodeView { scan: &scan, ..view };
     let targets = Path::of(&view, connection, Some(id)).targets;
     let nodes = targets.iter().filter_map(|target| sockets::locate(&view, target.address.ip()));
     nodes.map(|(node, _)| node.to_owned()).filter(|node| *node != connection.node).collect()
@@ -47,7 +51,8 @@ pub fn endpoint_nodes(cluster: &Cluster, connection: &Connection, id: &str, now:
 
 /// What only a read on demand tells of the node's pods, and the cache of a command lacks.
 pub fn wanted_reads(cluster: &Cluster, connection: &Connection, now: Timestamp) -> Vec<Query> {
-    let wanted = audit(cluster, &Probes::new(), None, &Scope::Node(connection.node.clone()), now).coverage.wanted;
+    let (known, scope) = (Knowledge::none(Mode::File), Scope::Node(connection.node.clone()));
+    let wanted = audit(cluster, &RefusedPods::of(cluster), &known, &scope, now).coverage.wanted;
     wanted.into_iter().map(|(query, _)| query).collect()
 }
 
@@ -66,6 +71,8 @@ pub fn trace(cluster: &Cluster, connection: &Connection, answers: &Answers, now:
             (vec![hop], (HopState::Unknown, format!("could not be traced: {reason}"), String::new()))
         }
         Ok(view) => {
+            let scan = view.scan.unpacked(|port| port == connection.port);
+            let view = NodeView { scan: &scan, ..view };
             let path = Path::of(&view, connection, answers.id.as_deref());
             not_checked.extend(lacks(&view, &path, connection));
             let findings = last_known(cluster, view.node, now).into_iter().map(|candidate| candidate.finding);

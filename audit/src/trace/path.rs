@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use portdrift_cluster::{Pod, Service};
-use portdrift_model::{Block, Hook, Mapping, Origin, Target};
+use portdrift_cluster::{Pod, ProxyHabits, Service};
+use portdrift_model::{Block, Frontend, Hook, Mapping, Origin, ProxyMode, Target};
 
 use super::Connection;
 use crate::{mapping_owner::MappingOwner, node_view::NodeView};
@@ -63,11 +63,20 @@ impl<'a> Path<'a> {
     }
 }
 
-/// A report does not list a Service's endpoints, so they are worked out from its selector.
+/// A report does not list a Service's endpoints, so they are taken from its slices, or else from its selector.
 fn expected_targets<'a>(view: &NodeView<'a>, mapping: &'a Mapping, connection: &Connection) -> Vec<SocketAddr> {
     let MappingOwner::Service(Some(service)) = view.mapping_owner(mapping) else {
         return mapping.target.into_iter().collect();
     };
+    if view.cluster.knows_endpoints() {
+        let mode = view.scan.proxy.as_ref().and_then(|proxy| proxy.mode).unwrap_or(ProxyMode::Iptables);
+        let frontend = match mapping.origin {
+            Origin::NodePort { .. } => Frontend::node_port(mapping.port, mapping.family()),
+            _ => Frontend { port: mapping.port, address: mapping.address },
+        };
+        let endpoints = view.cluster.expected_endpoints(frontend, view.node, ProxyHabits::possible(view.node, mode)[0]);
+        return endpoints.into_iter().flatten().collect();
+    }
     let endpoint = |pod: &Pod| {
         let address = pod.addresses.iter().find(|address| address.is_ipv4() == connection.address.is_ipv4())?;
         Some(SocketAddr::new(*address, Service::target_port(service, connection.port, pod)?.number))

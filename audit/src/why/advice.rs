@@ -6,12 +6,17 @@ use portdrift_cluster::{
     Cluster, Node, Pod,
     object::{Operator, Quantity, Requirement},
 };
-use portdrift_scheduling::{FilterFailure, Fit};
+use portdrift_scheduling::{ClaimProblem, FilterFailure, Fit};
 
-use super::describe::{gist, placed, selector};
+use super::{
+    describe::{placed, selector},
+    nearest::{is_sibling, nearest, obstacles},
+    patches::tolerate,
+};
 use crate::{
     remedy::command,
     rules::{deadlocked, stop_old_pods_first},
+    words::some_of,
 };
 
 /// Labels that nodes no longer get, and what took their place.
@@ -37,18 +42,7 @@ pub(super) fn changes(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<Str
             placed(holder)
         )];
     }
-    // A node that the pod was meant for is nearer than one that it was meant to stay off.
-    let distance = |fit: &&Fit<'_>| -> usize {
-        let weight = |failure: &FilterFailure<'_>| match failure {
-            FilterFailure::NotPinned | FilterFailure::OtherNodeNamed(_) => 1000,
-            FilterFailure::Selector(_) | FilterFailure::Taint(_) => 3,
-            _ => 1,
-        };
-        fit.failures.iter().map(weight).sum()
-    };
-    let Some(nearest) = fits.iter().min_by_key(distance) else { return vec!["The cluster has no nodes.".to_owned()] };
-    let mut seen = BTreeSet::new();
-    let distinct = nearest.failures.iter().filter(|failure| seen.insert(gist(failure, nearest.node)));
+    let Some(nearest) = nearest(pod, fits) else { return vec!["The cluster has no nodes.".to_owned()] };
     // The successor is named already, and to put a dead label on a node would be the wrong fix.
     let dead = dead_labels(cluster, pod);
     let rests_on_dead_label = |failure: &&FilterFailure<'_>| {
@@ -59,23 +53,43 @@ pub(super) fn changes(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<Str
             _ => false,
         })
     };
-    distinct.filter(|it| !rests_on_dead_label(it)).map(|failure| change(cluster, failure, nearest.node)).collect()
+    obstacles(nearest)
+        .filter(|it| !rests_on_dead_label(it))
+        .map(|failure| change(cluster, pod, failure, nearest.node))
+        .collect()
 }
 
-fn change(cluster: &Cluster, failure: &FilterFailure<'_>, node: &Node) -> String {
+fn change(cluster: &Cluster, pod: &Pod, failure: &FilterFailure<'_>, node: &Node) -> String {
     let name = &node.name;
     match failure {
         FilterFailure::NotPinned | FilterFailure::OtherNodeNamed(_) => {
             "The pod names a node that does not exist. Correct the name, or remove it.".to_owned()
         }
-        FilterFailure::Cordoned => format!("Uncordon the node: {}", command(["kubectl", "uncordon", name])),
+        FilterFailure::Cordoned => format!(
+            "{name} is cordoned. Once the work on it is done, uncordon it: {}",
+            command(["kubectl", "uncordon", name])
+        ),
         FilterFailure::Taint(taint) if taint.key.starts_with("node.kubernetes.io/") => {
             format!("Fix {name}, which Kubernetes has tainted {taint}.")
         }
-        FilterFailure::Taint(taint) => format!("Tolerate {taint} in the pod, if it is meant to run on {name}."),
+        FilterFailure::Taint(taint) => {
+            let patch = tolerate(pod, taint).map_or_else(|| ".".to_owned(), |patch| format!(": {patch}"));
+            format!("If the pod is meant to run on {name}, add a toleration for {taint}{patch}")
+        }
+        FilterFailure::Claim { claim, problem } => change_claim(pod, claim, *problem),
+        FilterFailure::Volume { claim, failed, .. } => format!(
+            "The volume of the claim {claim} needs a node with {}. Add or free one there, or restore its data to a new claim.",
+            some_of(failed)
+        ),
         FilterFailure::Selector(failed) => change_selector(cluster, failed, node),
         FilterFailure::Port { wanted, holder } if holder.deadline.is_some() => {
             format!("Wait for {} to go, or find out why it is still there: it holds {wanted}.", placed(holder))
+        }
+        FilterFailure::Port { wanted, holder } if is_sibling(holder, pod) => {
+            format!(
+                "{wanted} allows one pod of {} on a node. Add a node, ask for fewer replicas, or use a Service.",
+                pod.workload
+            )
         }
         // Its pod would come back, and would be on a new node too.
         FilterFailure::Port { wanted, holder } if holder.workload.kind == "DaemonSet" => {
@@ -92,6 +106,13 @@ fn change(cluster: &Cluster, failure: &FilterFailure<'_>, node: &Node) -> String
         }
         FilterFailure::Resource { name: resource, allocatable: 0, .. } => {
             format!("{name} has no {resource}. Add a node that has, or check its device plugin.")
+        }
+        FilterFailure::Resource { name: resource, wanted, used, allocatable, .. } if wanted > allocatable => {
+            let [wanted, all, free] =
+                [*wanted, *allocatable, allocatable.saturating_sub(*used)].map(|it| Quantity::text(resource, it));
+            format!(
+                "Ask for less {resource}: the pod requests {wanted}, and {name} has only {all}, of which {free} is free. Or add a larger node."
+            )
         }
         FilterFailure::Resource { name: resource, used, allocatable, .. } => {
             let free = Quantity::text(resource, allocatable.saturating_sub(*used));
@@ -119,8 +140,27 @@ fn change(cluster: &Cluster, failure: &FilterFailure<'_>, node: &Node) -> String
         FilterFailure::Avoids { term, other } | FilterFailure::Repelled { term, other } => {
             let key = &term.topology_key;
             let place = if key == "kubernetes.io/hostname" { String::new() } else { format!(" in another {key}") };
-            format!("Add a node{place}, move {other} elsewhere, or make the anti-affinity preferred.")
+            let other = if is_sibling(other, pod) {
+                "ask for fewer replicas".to_owned()
+            } else {
+                format!("move {other} elsewhere")
+            };
+            format!("Add a node{place}, {other}, or make the anti-affinity preferred.")
         }
+    }
+}
+
+fn change_claim(pod: &Pod, claim: &str, problem: ClaimProblem<'_>) -> String {
+    let describe = command(["kubectl", "-n", pod.namespace(), "describe", "pvc", claim]);
+    match problem {
+        ClaimProblem::Missing => {
+            format!("Create the claim {claim} in the namespace {}, or correct its name.", pod.namespace())
+        }
+        ClaimProblem::Terminating => format!("The claim {claim} is being deleted. Create it again once it is gone."),
+        ClaimProblem::Lost(volume) => {
+            format!("Restore the volume {volume}, or give the pod a new claim in place of {claim}.")
+        }
+        ClaimProblem::Unbound(_) => format!("Find out why the claim {claim} has no volume: {describe}"),
     }
 }
 

@@ -2,10 +2,15 @@
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Pod};
-use portdrift_model::{Finding, why::Verdict};
-use portdrift_scheduling::{Dispute, FilterFailure, Fit, Judgement, Retry, device_class_resource, unmodelled};
+use portdrift_model::{Finding, Severity, why::Verdict};
+use portdrift_scheduling::{
+    Dispute, FilterFailure, Fit, Judgement, Placement, Placements, Retry, device_class_resource, unmodelled,
+};
 
-use super::advice::{changes, ineffective_exclusions};
+use super::{
+    advice::{changes, ineffective_exclusions},
+    bound,
+};
 use crate::{
     AuditResult,
     ghosts::ProbeReading,
@@ -23,12 +28,28 @@ fn conclude(verdict: Verdict, text: String, advice: Vec<String>) -> Conclusion {
     Conclusion { verdict, text, advice }
 }
 
-pub(super) fn of(cluster: &Cluster, audit: &AuditResult, pod: &Pod, fits: &[Fit<'_>], now: Timestamp) -> Conclusion {
+pub(super) fn of<'a>(
+    placements: &Placements<'a>,
+    audit: &AuditResult,
+    pod: &'a Pod,
+    fits: &Placement<'_>,
+    now: Timestamp,
+) -> Conclusion {
+    let missed = || audit.accusations(&pod.workload).find(|it| it.pod == Some(pod.reference()) && !pod.is_tried);
     match (&pod.node, pod.refusal()) {
-        (Some(node), _) => of_bound(pod, node, fits),
-        (None, Some(_)) => of_refused(cluster, audit, pod, fits, now),
-        (None, None) => of_untried(cluster, pod, fits),
+        (Some(node), _) => of_bound(audit, pod, node, fits),
+        (None, Some(_)) => of_refused(placements, audit, pod, fits, now),
+        (None, None) => match missed() {
+            Some(finding) => {
+                conclude(Verdict::SchedulerWrong, format!("{}.", finding.summary), advice_lines(&finding.remedy))
+            }
+            None => of_untried(placements.cluster, pod, fits),
+        },
     }
+}
+
+fn advice_lines(remedy: &str) -> Vec<String> {
+    remedy.lines().map(|line| line.trim_start_matches("# ").to_owned()).collect()
 }
 
 fn open_nodes(fits: &[Fit<'_>]) -> Option<String> {
@@ -36,7 +57,7 @@ fn open_nodes(fits: &[Fit<'_>]) -> Option<String> {
 }
 
 /// For a pod that may fit, where the model cannot tell.
-fn of_unmodelled(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Option<Conclusion> {
+fn of_unmodelled(cluster: &Cluster, pod: &Pod, fits: &Placement<'_>) -> Option<Conclusion> {
     let text = match open_nodes(fits) {
         Some(open) => {
             let what = unmodelled(cluster, pod, fits).into_iter().next()?;
@@ -51,10 +72,18 @@ fn of_unmodelled(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Option<Concl
     Some(conclude(Verdict::NotChecked, text, said.into_iter().collect()))
 }
 
-fn of_bound(pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conclusion {
+fn of_bound(audit: &AuditResult, pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conclusion {
     let Some(fit) = fits.iter().find(|fit| fit.node.name == node) else {
         return conclude(Verdict::Bound, format!("{pod} is bound to {node}, which no longer exists."), Vec::new());
     };
+    let worst = bound::findings(audit, pod).next().filter(|finding| finding.severity > Severity::Info);
+    if let Some(finding) = worst {
+        return conclude(Verdict::Bound, format!("{pod} is bound to {node}, but {}.", finding.summary), Vec::new());
+    }
+    if let Some((trouble, advice)) = bound::trouble(pod) {
+        let advice = [advice].into_iter().chain(ineffective_exclusions(pod, fit.node));
+        return conclude(Verdict::Bound, format!("{pod} is bound to {node}, but {trouble}."), advice.collect());
+    }
     let outlook = match fit.fits() {
         true => "which meets all that it requires".to_owned(),
         false => format!(
@@ -66,7 +95,7 @@ fn of_bound(pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conclusion {
 }
 
 /// For a pod that the scheduler has not spoken on.
-pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Conclusion {
+pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &Placement<'_>) -> Conclusion {
     let (verdict, outlook, mut advice) = match open_nodes(fits) {
         Some(open) => {
             let traps = fits.iter().filter(|fit| fit.fits()).map(|fit| ineffective_exclusions(pod, fit.node));
@@ -98,13 +127,17 @@ pub(super) fn of_untried(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Conc
 }
 
 /// Only the engine's findings call the scheduler wrong, so this cannot disagree with `/drift`.
-fn of_refused(cluster: &Cluster, audit: &AuditResult, pod: &Pod, fits: &[Fit<'_>], now: Timestamp) -> Conclusion {
-    let open = open_nodes(fits);
+fn of_refused<'a>(
+    placements: &Placements<'a>,
+    audit: &AuditResult,
+    pod: &'a Pod,
+    fits: &Placement<'_>,
+    now: Timestamp,
+) -> Conclusion {
+    let (cluster, open) = (placements.cluster, open_nodes(fits));
     let probe = ProbeReading::of(cluster, &audit.probes, pod, fits);
     let ghost = probe.as_ref().and_then(|probe| probe.blocking(fits).next());
-    let candidates =
-        fits.iter().filter(|fit| !matches!(fit.failures.first(), Some(FilterFailure::NotPinned))).cloned().collect();
-    let dispute = Judgement::of(cluster, pod, candidates).and_then(|judgement| judgement.dispute);
+    let dispute = Judgement::of(placements, pod).and_then(|judgement| judgement.dispute);
     let evidence = ghost.map(|ghost| format!("a probe shows that {}", ghost.describe()));
     let evidence = evidence.or_else(|| dispute.as_ref().map(|(dispute, _)| describe_dispute(dispute, open.as_deref())));
     let own_faults = || open.is_none().then(|| changes(cluster, pod, fits)).into_iter().flatten();
@@ -115,7 +148,7 @@ fn of_refused(cluster: &Cluster, audit: &AuditResult, pod: &Pod, fits: &[Fit<'_>
         let remedy = restart_scheduler(cluster, finding.node.as_deref().or(open.as_deref())).text();
         let not_seen = finding.not_seen.iter().map(|it| format!("This cannot be seen now: {}.", it.gap.reason));
         let mut advice: Vec<_> = not_seen.collect();
-        advice.extend(remedy.lines().map(|line| line.trim_start_matches("# ").to_owned()));
+        advice.extend(advice_lines(&remedy));
         advice.extend(own_faults().map(|change| format!("The pod also fits on no real node. {change}")));
         let evidence = evidence.as_ref().filter(|_| finding.not_seen.is_none()).unwrap_or(&finding.summary);
         return conclude(Verdict::SchedulerWrong, format!("The scheduler is wrong about {pod}: {evidence}."), advice);

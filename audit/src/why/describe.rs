@@ -2,10 +2,10 @@
 
 use portdrift_cluster::{
     Node, Pod,
-    object::{LabelSelector, PodTerm, Quantity},
+    object::{LabelSelector, PodTerm, Quantity, Requirement},
 };
 use portdrift_model::why::Reason;
-use portdrift_scheduling::{FilterFailure, node_filters::NODE_NAME_FIELD};
+use portdrift_scheduling::{ClaimProblem, FilterFailure, node_filters::NODE_NAME_FIELD};
 
 use crate::words::{count, some_of};
 
@@ -61,10 +61,19 @@ fn detail(failure: &FilterFailure<'_>, node: &Node) -> String {
             None => format!("the pod requires {wanted} and the node has no such label"),
         })),
         FilterFailure::Port { wanted, holder } => format!("{wanted} is held by {}", placed(holder)),
-        FilterFailure::Resource { name: "pods", used, allocatable, users, .. } => {
-            format!("the node allows {allocatable} pods and has {used}: {}", some_of(users))
+        FilterFailure::Claim { claim, problem } => format!("the claim {claim} {}", claim_state(*problem)),
+        FilterFailure::Volume { claim, failed, .. } => {
+            let found = |wanted: &&Requirement| match node.label(&wanted.key) {
+                Some(value) => format!("{wanted} and the node has {value:?}"),
+                None => format!("{wanted} and the node has no such label"),
+            };
+            format!("the volume of the claim {claim} requires {}", some_of(failed.iter().map(found)))
         }
-        FilterFailure::Resource { name, wanted, used, allocatable, users } => {
+        FilterFailure::Resource { name: "pods", used, allocatable, neighbours, .. } => {
+            format!("the node allows {allocatable} pods and has {used}: {}", some_of(neighbours.iter()))
+        }
+        FilterFailure::Resource { name, wanted, used, allocatable, neighbours } => {
+            let users: Vec<_> = neighbours.iter().filter(|other| other.requirements.takes(name) > 0).collect();
             let amount = |amount| Quantity::text(name, amount);
             let taken =
                 if users.is_empty() { String::new() } else { format!("; the rest is requested by {}", some_of(users)) };
@@ -109,11 +118,22 @@ fn detail(failure: &FilterFailure<'_>, node: &Node) -> String {
     }
 }
 
+fn claim_state(problem: ClaimProblem<'_>) -> &'static str {
+    match problem {
+        ClaimProblem::Missing => "does not exist",
+        ClaimProblem::Terminating => "is being deleted",
+        ClaimProblem::Lost(_) => "has lost its volume",
+        ClaimProblem::Unbound(_) => "is not bound to a volume",
+    }
+}
+
 /// A failure in words that hold for other pods and nodes too.
 pub(super) fn headline(failure: &FilterFailure<'_>, node: &Node) -> String {
     match failure {
         FilterFailure::NotPinned | FilterFailure::OtherNodeNamed(_) => "the pod's node does not exist".to_owned(),
         FilterFailure::Cordoned => "a node that would do is cordoned".to_owned(),
+        FilterFailure::Claim { problem, .. } => format!("a claim {}", claim_state(*problem)),
+        FilterFailure::Volume { .. } => "no usable node can reach its volume".to_owned(),
         FilterFailure::Taint(taint) => format!("the taint {} is not tolerated", taint.key),
         FilterFailure::Selector(_) => format!("no usable node meets {}", gist(failure, node)),
         FilterFailure::Port { wanted, .. } => format!("host port {wanted} is taken"),

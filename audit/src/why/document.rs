@@ -8,9 +8,12 @@ use portdrift_model::{
     API_VERSION, printable,
     why::{Filter, Group, NodeVerdict, Why},
 };
-use portdrift_scheduling::{Cause, Fit, Message, device_class_resource, selects_namespaces, unmodelled};
+use portdrift_scheduling::{
+    Cause, Fit, Message, Placement, device_class_resource, selects_namespaces, unchecked_volumes, unexplained,
+    unmodelled,
+};
 
-use super::{advice, conclusion::Conclusion, describe};
+use super::{advice, bound, conclusion::Conclusion, describe};
 use crate::{AuditResult, coverage::read_node, ghosts::ProbeReading, mapping_owner::describe_mapping, words::count};
 
 const NODES_NAMED: usize = 5;
@@ -19,7 +22,7 @@ pub(super) fn document(
     cluster: &Cluster,
     audit: &AuditResult,
     pod: &Pod,
-    fits: &[Fit<'_>],
+    fits: &Placement<'_>,
     conclusion: Conclusion,
     now: Timestamp,
 ) -> Why {
@@ -38,6 +41,8 @@ pub(super) fn document(
         verdict: conclusion.verdict,
         conclusion: printable(&conclusion.text),
         advice: advice.map(|line| printable(&line)).collect(),
+        findings: bound::findings(audit, pod).filter(|_| pod.node.is_some()).cloned().collect(),
+        kubelet: bound::kubelet_reasons(pod),
         scheduler_message: pod.refusal().map(|refusal| refusal.message.clone()),
         gates: pod.requirements.gates.clone(),
         not_checked: not_checked(cluster, pod, fits),
@@ -86,11 +91,10 @@ fn kernel_evidence(cluster: &Cluster, pod: &Pod, node: &Node, now: Timestamp) ->
     sockets.chain(mappings).map(|line| printable(&line)).collect()
 }
 
-fn not_checked(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String> {
+fn not_checked(cluster: &Cluster, pod: &Pod, fits: &Placement<'_>) -> Vec<String> {
     let requirements = &pod.requirements;
     let lacks_namespaces = cluster.namespaces.is_empty() && selects_namespaces(cluster, pod);
     let of_the_pod = [
-        (requirements.has_volumes, "volumes: their binding, zones and attachment limits"),
         (requirements.has_device_claims, "dynamic resource allocation: the pod's resourceClaims"),
         (lacks_namespaces, "namespace selectors, since the namespaces' labels are not known"),
     ];
@@ -101,10 +105,11 @@ fn not_checked(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String> {
             .other_scheduler(pod)
             .map(|name| format!("the profile of the scheduler {name}; the default one is modelled")),
     );
+    items.extend(unchecked_volumes(cluster, pod));
     items.extend(unmodelled(cluster, pod, fits));
     items.extend(device_class_resource(cluster, pod, fits).map(|name| format!("whether a DeviceClass serves {name}")));
     let message = pod.refusal().and_then(|refusal| Message::parse(&refusal.message)).unwrap_or_default();
-    let others = message.counts.keys().filter(|cause| matches!(cause, Cause::Other(_)));
+    let others = unexplained(&message, fits).map(|(cause, _)| cause);
     items.extend(others.map(|cause| format!("the scheduler's reason \"{}\"", cause.words())));
     items.iter().map(|item| printable(item)).collect()
 }

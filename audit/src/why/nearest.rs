@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use portdrift_cluster::{Node, Pod};
+use portdrift_cluster::Pod;
 use portdrift_scheduling::{FilterFailure, Fit};
 
 use super::describe::gist;
@@ -22,12 +22,7 @@ pub(super) fn nearest<'f, 'a>(pod: &Pod, fits: &'f [Fit<'a>]) -> Option<&'f Fit<
 /// One failure for each change that the node needs.
 pub(super) fn obstacles<'f, 'a>(fit: &'f Fit<'a>) -> impl Iterator<Item = &'f FilterFailure<'a>> {
     let mut seen = BTreeSet::new();
-    fit.failures.iter().filter(move |it| !follows_cordon(it, fit.node) && seen.insert(gist(it, fit.node)))
-}
-
-/// Kubernetes adds and removes this taint by itself.
-fn follows_cordon(failure: &FilterFailure<'_>, node: &Node) -> bool {
-    matches!(failure, FilterFailure::Taint(taint) if node.cordoned && taint.key == "node.kubernetes.io/unschedulable")
+    fit.failures.iter().filter(move |it| !fit.follows_cordon(it) && seen.insert(gist(it, fit.node)))
 }
 
 pub(super) fn is_sibling(other: &Pod, pod: &Pod) -> bool {
@@ -38,6 +33,7 @@ pub(super) fn is_sibling(other: &Pod, pod: &Pod) -> bool {
 fn cost(pod: &Pod, failure: &FilterFailure<'_>) -> usize {
     match failure {
         FilterFailure::NotPinned | FilterFailure::OtherNodeNamed(_) => 1000,
+        FilterFailure::Volume { .. } => 60,
         FilterFailure::Selector(_) => 40,
         FilterFailure::Taint(taint) if taint.key.starts_with("node-role.kubernetes.io/") => 20,
         FilterFailure::Resource { wanted, allocatable, .. } if wanted > allocatable => 12,

@@ -6,18 +6,15 @@ use std::{
 };
 
 use jiff::Timestamp;
-use portdrift_cluster::{
-    Cluster, Pod, Requirements, WorkloadName,
-    object::{NodeTerm, ObjectKind},
-};
+use portdrift_cluster::{Cluster, Pod, WorkloadName, object::ObjectKind};
 use portdrift_model::{
     API_VERSION, printable,
     why::{Verdict, WaitingCause, WaitingPods, Why},
 };
-use portdrift_scheduling::{Fit, Placer};
+use portdrift_scheduling::{Fit, Placement, Placements, Placer};
 
 use super::{
-    PodQuery, conclusion,
+    PodQuery, bound, conclusion,
     describe::headline,
     document::document,
     nearest::{nearest, obstacles},
@@ -28,18 +25,6 @@ const MOST_NAMED: usize = 100;
 
 /// How many times one answer may try a pod on a node. It bounds the work where every pod asks for something else.
 const MOST_TRIES: usize = 500_000;
-
-/// All that decides where a pod fits.
-#[derive(PartialEq, Eq, Hash)]
-struct Needs<'a> {
-    namespace: &'a str,
-    requirements: &'a Requirements,
-    node_terms: Option<&'a [NodeTerm]>,
-    /// Only those that some selector reads, as each Job has labels of its own.
-    labels: Vec<(&'a String, &'a String)>,
-    /// A nominated pod is in the others' way, and not in its own.
-    nominated: Option<&'a str>,
-}
 
 /// Every pod of `query` that waits for a node, or on its node to become ready.
 pub fn waiting_pods(cluster: &Cluster, audit: &AuditResult, query: &PodQuery, now: Timestamp) -> WaitingPods {
@@ -56,9 +41,9 @@ pub fn waiting_pods(cluster: &Cluster, audit: &AuditResult, query: &PodQuery, no
     pods.iter().filter(|pod| pod.node.is_some()).for_each(|pod| add(*pod, Verdict::Bound, &stall(pod), true));
 
     let accused: HashSet<&WorkloadName> = audit.findings.iter().flat_map(|listed| &listed.workloads).collect();
-    let mut tries = 0;
-    for alike in by_needs(cluster, &pods) {
-        let fits = if tries < MOST_TRIES { fits(cluster, alike[0]) } else { Vec::new() };
+    let (placements, mut tries) = (Placements::new(cluster), 0);
+    for alike in by_needs(&placements, &pods) {
+        let fits = Placement::new(cluster, if tries < MOST_TRIES { fits(cluster, alike[0]) } else { Vec::new() });
         let mut answers = HashMap::new();
         for pod in alike {
             // A workload matters only through its findings, its probes and its own pods on the nodes.
@@ -70,7 +55,7 @@ pub fn waiting_pods(cluster: &Cluster, audit: &AuditResult, query: &PodQuery, no
             let answer = answers.entry(key).or_insert_with(|| {
                 (tries < MOST_TRIES).then(|| {
                     tries += fits.len();
-                    let verdict = conclusion::of(cluster, audit, pod, &fits, now).verdict;
+                    let verdict = conclusion::of(&placements, audit, pod, &fits, now).verdict;
                     (verdict, cause(pod, verdict, &fits))
                 })
             });
@@ -109,30 +94,14 @@ pub fn waiting_pods(cluster: &Cluster, audit: &AuditResult, query: &PodQuery, no
 }
 
 /// The pods without a node, in the order of each list's first.
-fn by_needs<'a>(cluster: &'a Cluster, pods: &[&'a Pod]) -> Vec<Vec<&'a Pod>> {
-    let unbound = || pods.iter().copied().filter(|pod| pod.node.is_none());
-    let selecting = unbound().chain(cluster.pods.repelling()).chain(cluster.pods.unbound());
-    let read: HashSet<_> = selecting.flat_map(|pod| selected_keys(&pod.requirements)).collect();
+fn by_needs<'a>(placements: &Placements<'a>, pods: &[&'a Pod]) -> Vec<Vec<&'a Pod>> {
     let (mut lists, mut places) = (Vec::<Vec<_>>::new(), HashMap::new());
-    for pod in unbound() {
-        let needs = Needs {
-            namespace: pod.namespace(),
-            requirements: &pod.requirements,
-            node_terms: pod.node_terms.as_deref(),
-            labels: pod.labels.iter().filter(|(key, _)| read.contains(key)).collect(),
-            nominated: pod.nominated().map(|_| &*pod.name),
-        };
-        let place = *places.entry(needs).or_insert(lists.len());
+    for &pod in pods.iter().filter(|pod| pod.node.is_none()) {
+        let place = *places.entry(placements.needs(pod)).or_insert(lists.len());
         lists.resize_with(lists.len().max(place + 1), Vec::new);
         lists[place].push(pod);
     }
     lists
-}
-
-fn selected_keys(requirements: &Requirements) -> impl Iterator<Item = &String> {
-    let terms = requirements.affinity.iter().chain(&requirements.anti_affinity).map(|term| &term.label_selector);
-    let selectors = terms.chain(requirements.spread.iter().map(|constraint| &constraint.label_selector)).flatten();
-    selectors.flat_map(|it| it.match_labels.keys().chain(it.match_expressions.iter().map(|wanted| &wanted.key)))
 }
 
 /// A DaemonSet's pod is tried on its own node alone, and so is a bound pod.
@@ -145,19 +114,19 @@ fn fits<'a>(cluster: &'a Cluster, pod: &'a Pod) -> Vec<Fit<'a>> {
 }
 
 fn example(cluster: &Cluster, audit: &AuditResult, pod: &Pod, now: Timestamp) -> Why {
-    let fits = fits(cluster, pod);
-    let conclusion = conclusion::of(cluster, audit, pod, &fits, now);
+    let fits = Placement::new(cluster, fits(cluster, pod));
+    let conclusion = conclusion::of(&Placements::new(cluster), audit, pod, &fits, now);
     Why { nodes: Vec::new(), ..document(cluster, audit, pod, &fits, conclusion, now) }
 }
 
 fn stall(pod: &Pod) -> String {
-    pod.stalls()
-        .first()
+    bound::main_stall(pod)
         .map_or_else(|| "it is not ready".to_owned(), |stall| format!("the kubelet says {}", stall.reason))
 }
 
 fn cause(pod: &Pod, verdict: Verdict, fits: &[Fit<'_>]) -> String {
     match verdict {
+        Verdict::SchedulerWrong if !pod.is_tried => "the scheduler has missed the pod".to_owned(),
         Verdict::SchedulerWrong => "the scheduler refuses what the cluster allows".to_owned(),
         Verdict::MessageOld => "the scheduler's message is out of date".to_owned(),
         Verdict::Gated => format!("the scheduling gate {} is set", pod.requirements.gates.join(", ")),

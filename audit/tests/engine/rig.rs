@@ -5,9 +5,10 @@ use portdrift_audit::{
     AuditResult,
     engine::{Action, Answer, Engine, Mode, Reply, Settings, Task},
     probe::{Ghost, ProbeResult},
+    sweep::SweepResult,
 };
-use portdrift_cluster::{Cluster, Listing, Query, SandboxOutcome, object::ObjectKind};
-use portdrift_model::{Finding, Kind, PodRef, why::Why};
+use portdrift_cluster::{Cluster, Lease, Listing, Query, SandboxOutcome, object::ObjectKind};
+use portdrift_model::{Finding, Kind, PodRef, Port, why::Why};
 use serde_json::{Value, json};
 use strum::VariantArray;
 
@@ -28,6 +29,10 @@ pub struct Rig {
     pub is_watching: bool,
     /// What a probe finds.
     pub ghosts: Vec<Ghost>,
+    /// The ports that the scheduler's cache holds, for a sweep to find.
+    pub cached_ports: Vec<(String, Port)>,
+    /// That of every kubelet.
+    pub lease: Lease,
     /// Makes every scan request fail.
     pub scan_error: Option<String>,
     /// Each task that was asked for, with its second.
@@ -58,8 +63,20 @@ impl Rig {
         let (server, ghosts, scan_error, asked, answers) = Default::default();
         let (cluster, engine) = (Cluster::new(at(NOW)), Engine::new(settings.clone()));
         let is_watching = settings.mode == Mode::Watch;
-        let mut rig =
-            Self { server, cluster, engine, settings, second: NOW, is_watching, ghosts, scan_error, asked, answers };
+        let mut rig = Self {
+            server,
+            cluster,
+            engine,
+            settings,
+            second: NOW,
+            is_watching,
+            cached_ports: Vec::new(),
+            lease: Lease::Live,
+            ghosts,
+            scan_error,
+            asked,
+            answers,
+        };
         [node("n1")].into_iter().chain(objects).for_each(|object| rig.put(object));
         rig.relist();
         rig
@@ -120,6 +137,10 @@ impl Rig {
                 self.cluster.set_sandbox_attempt(&pod, attempt, at(self.second));
                 Reply::Done
             }
+            Action::Reread(Query::LeaseOf(node)) => {
+                self.cluster.set_lease(&node, self.lease.clone(), at(self.second));
+                Reply::Done
+            }
             Action::Reread(query) => {
                 self.list(Listing::reread(&self.cluster, query.clone()), &query);
                 Reply::Done
@@ -130,6 +151,13 @@ impl Rig {
                 let generation = report["metadata"]["generation"].as_i64().unwrap();
                 self.cluster.apply(parse(report), at(self.second));
                 Reply::Requested { uid: String::new(), generation }
+            }
+            Action::Sweep(plan) => {
+                let is_asked = |(node, port): &&(String, Port)| {
+                    plan.batches.iter().any(|it| it.nodes.contains(node) && it.ports.contains(port))
+                };
+                let held = self.cached_ports.iter().filter(is_asked).cloned().collect();
+                Reply::Swept(SweepResult { at: at(self.second), probes: plan.batches.len(), held })
             }
             Action::Probe(_) => {
                 Reply::Probed(ProbeResult { at: at(self.second), probes: 3, ghosts: self.ghosts.clone() })

@@ -42,7 +42,7 @@ pub fn pod(name: &str, host_port: u16) -> Value {
     json!({"kind": "Pod",
         "metadata": {"name": name, "namespace": "shop", "uid": name, "creationTimestamp": at(0), "labels": {"app": name}},
         "spec": {"nodeName": "n1", "containers": [{"ports": [{"containerPort": 80, "hostPort": host_port}]}]},
-        "status": {"phase": "Running", "podIP": "10.1.0.5", "conditions": [{"type": "Ready", "status": "True"}]}})
+        "status": {"phase": "Running", "startTime": at(0), "podIP": "10.1.0.5", "conditions": [{"type": "Ready", "status": "True"}]}})
 }
 
 pub fn host_pod(name: &str, port: u16) -> Value {
@@ -52,7 +52,7 @@ pub fn host_pod(name: &str, port: u16) -> Value {
 pub fn refused(name: &str, host_port: u16, message: &str) -> Value {
     let condition = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message, "lastTransitionTime": at(100)});
     pod(name, host_port).with(
-        json!({"spec": {"nodeName": ""}, "status": {"phase": "Pending", "podIP": null, "conditions": [condition]}}),
+        json!({"spec": {"nodeName": ""}, "status": {"phase": "Pending", "startTime": null, "podIP": null, "conditions": [condition]}}),
     )
 }
 
@@ -109,7 +109,7 @@ pub fn report(scan: Value, failed: &[&str]) -> Value {
         "links": [{"name": "eth0", "addresses": ["10.0.0.1"]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
         "cni": {"name": "pods", "plugins": ["bridge", "portmap"], "portMappings": true},
         "paths": {"addresses": ["10.0.0.1"], "pods": serving_pods(&scan)},
-        "ephemeral": {"range": {"first": 32768, "last": 60999}}});
+        "proxy": {"readAt": at(0)}, "ephemeral": {"range": {"first": 32768, "last": 60999}}});
     json!({"kind": "PortReport", "metadata": {"name": "n1", "generation": 1}, "status": status.with(scan)})
 }
 
@@ -138,7 +138,7 @@ pub fn agents_for(node_selector: Value) -> Value {
 }
 
 pub fn agent() -> Value {
-    pod("agent", 0).with(agent_labels())
+    pod("agent", 0).with(agent_labels()).with(json!({"spec": {"hostNetwork": true}}))
 }
 
 /// A pod's or a node's `Ready` condition, which last changed at `second`.

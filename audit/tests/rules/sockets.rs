@@ -117,7 +117,9 @@ fn an_ignore_rule_needs_all_its_conditions() {
 #[test]
 fn ports_names_both_sides_of_a_squatted_port_and_one_of_a_healthy_one() {
     let holder = |world: World| {
-        portdrift_audit::ports(&world.cluster, &world.probes, None, at(NOW)).ports[0].holders[0].workload.clone()
+        portdrift_audit::ports(&world.cluster, &world.probes, &Default::default(), at(NOW)).ports[0].holders[0]
+            .workload
+            .clone()
     };
     let healthy = exporter(host_pod("exporter", 9100), json!({"listeners": [pod_listener("exporter", 9100)]}));
     assert_eq!([squatted(), healthy].map(holder), ["Pod shop/exporter + host: prometheus-node", "Pod shop/exporter"]);

@@ -1,6 +1,7 @@
 //! The command line. Doc comments here are the help text.
 
 mod gate;
+mod inventory;
 mod origin;
 mod why;
 
@@ -15,9 +16,13 @@ use jiff::SignedDuration;
 #[cfg(target_os = "linux")]
 use portdrift_agent::{CriSocket, ScanOptions};
 use portdrift_audit::trace::TraceSubject;
-use portdrift_model::PortPattern;
 
-pub use self::{gate::Gate, origin::Origin, why::Why};
+pub use self::{
+    gate::Gate,
+    inventory::{Diff, History, Ports},
+    origin::Origin,
+    why::Why,
+};
 
 /// Finds where Kubernetes, its scheduler and the kernel disagree about host ports.
 #[derive(Debug, Parser)]
@@ -64,13 +69,13 @@ pub struct Global {
     /// How long to wait for each answer of the API server; 0 is no limit [default: 20s, and 90s for a list]
     #[arg(long, global = true, value_parser = request_timeout, value_name = "TIME")]
     pub request_timeout: Option<Duration>,
-    /// The pod's namespace for `why`; for `check`, show only findings that affect pods there
+    /// The pod's namespace for `why`; for other commands, show only what concerns its pods
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
     /// A schedulerName that is a profile of kube-scheduler with the default filters; can be repeated
     #[arg(long = "scheduler-name", global = true, value_name = "NAME", value_delimiter = ',')]
     pub scheduler_names: Vec<String>,
-    /// The output format
+    /// The output format; csv is for `ports`
     #[arg(short, long, global = true, default_value = "table")]
     pub output: Output,
     /// The format of the daemons' logs
@@ -85,6 +90,8 @@ pub struct Global {
 pub enum Output {
     Table,
     Json,
+    // Only for `ports`.
+    Csv,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -107,9 +114,12 @@ Examples:
     /// List this machine's listeners and port mappings
     #[command(after_help = "Examples:\n  sudo portdrift scan\n  sudo portdrift scan -o json")]
     Scan(Host),
-    /// Show who holds which host port on which node, in each view
-    #[command(after_help = "Examples:\n  portdrift ports\n  portdrift ports 53/UDP")]
+    /// Show who holds which host port on which node and address, and whether it is exposed
     Ports(Ports),
+    /// Show who held a port and when, and the findings that ended
+    History(History),
+    /// Show the holders and findings that changed between two snapshots or dumps
+    Diff(Diff),
     /// Follow a connection to a node's port, hop by hop; with no cluster configured, on this machine
     #[command(after_help = "\
 It sends no packet. Exit status: 0 when delivered, 1 when blocked, 2 when it could not run or tell.
@@ -179,6 +189,9 @@ pub struct Judging {
     /// Rules for drift that is accepted. `check` also applies those of the installed chart
     #[arg(long, value_name = "FILE")]
     pub ignore_file: Option<PathBuf>,
+    /// The expected ports, as `ports --baseline` writes them. Without it, `check` uses those of the installed chart
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -216,14 +229,6 @@ pub enum FailOn {
     Warning,
     Critical,
     Never,
-}
-
-#[derive(Debug, clap::Args)]
-pub struct Ports {
-    /// Such as 8080 or 53/UDP
-    pub port: Option<PortPattern>,
-    #[command(flatten)]
-    pub origin: Origin,
 }
 
 #[derive(Debug, clap::Args)]
@@ -271,10 +276,10 @@ pub struct Controller {
     /// Where to create them
     #[arg(long, default_value = portdrift_client::prober::DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
     pub probe_namespace: String,
-    /// The name of the Lease, and with -state of the ConfigMap, that the controller keeps in its namespace
+    /// The name of the Lease, and with -state and -history of the ConfigMaps, that the controller keeps in its namespace
     #[arg(long, default_value = "portdrift", value_name = "NAME")]
     pub state_name: String,
-    /// The Deployment that owns those two, so that they go when it does
+    /// The Deployment that owns them, so that they go when it does
     #[arg(long, value_name = "NAME")]
     pub owner_deployment: Option<String>,
 }

@@ -2,19 +2,36 @@
 
 use std::path::PathBuf;
 
-use super::Origin;
+use portdrift_cluster::object::LabelSelector;
+
+use super::origin::Origin;
 
 #[derive(Debug, clap::Args)]
-#[command(
-    after_help = "Examples:\n  portdrift why shop/web-7d9f\n  portdrift why -n shop web-7d9f --probe\n  portdrift why -f deployment.yaml"
-)]
+#[command(after_help = "\
+With no pod named, it explains every pod that waits in the namespace.
+
+Examples:
+  portdrift why shop/web-7d9f
+  portdrift why -n shop deploy/web
+  portdrift why -A
+  portdrift why -n shop web-7d9f --probe
+  portdrift why -f deployment.yaml")]
 pub struct Why {
-    /// NAME or NAMESPACE/NAME. NODE:PORT is the same as `trace`
-    #[arg(required_unless_present = "filename")]
+    /// A pod as NAME or NAMESPACE/NAME, or a workload such as deploy/web. NODE:PORT is the same as `trace`
+    #[arg(value_name = "POD|TYPE/NAME")]
     pub pod: Option<String>,
-    /// A pod or workload manifest that has not been applied; - is standard input
-    #[arg(short, long, conflicts_with = "pod", value_name = "FILE")]
-    pub filename: Option<PathBuf>,
+    /// The name, when the type stands alone before it
+    #[arg(hide = true)]
+    pub name: Option<String>,
+    /// Only pods with these labels, such as app=web
+    #[arg(short = 'l', long, conflicts_with = "pod")]
+    pub selector: Option<LabelSelector>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, conflicts_with = "pod")]
+    pub all_namespaces: bool,
+    /// Manifests that have not been applied; a file, a folder, or - for standard input
+    #[arg(short, long, conflicts_with_all = ["pod", "selector", "all_namespaces"], value_name = "FILE")]
+    pub filename: Vec<PathBuf>,
     /// Ask the scheduler too, with pods that can never bind
     #[arg(long, conflicts_with = "from")]
     pub probe: bool,

@@ -11,6 +11,7 @@ use crate::files::dump::Recording;
 
 pub fn judge_file(file: &Recording, mut settings: Settings) -> AuditResult {
     settings.ignore.extend(file.ignore.clone());
+    settings.baseline = settings.baseline.or_else(|| file.baseline.clone());
     let mut engine = Engine::new(Settings { mode: Mode::File, can_scan: false, ..settings });
     engine.adopt(file.established.clone(), file.at);
     engine.step(&file.cluster, BTreeSet::new(), Vec::new(), file.at);

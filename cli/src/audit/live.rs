@@ -1,12 +1,14 @@
 //! A cluster, with what its installed release knows.
 
-use std::{io::Write, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use portdrift_audit::{
     AuditResult, IgnoreRules,
-    engine::{Action, Answer, Engine, SavedState},
+    baseline::Baseline,
+    engine::{Action, Answer, Engine, SavedState, Settings},
+    history::Record,
 };
 use portdrift_client::{Api, ClusterInfo, Installation, SharedCluster, prober};
 use portdrift_cluster::{Cluster, object::Object};
@@ -15,7 +17,7 @@ use tokio::sync::RwLock;
 use super::settle::settle;
 use crate::{
     files,
-    print::{Progress, lines_as_text},
+    print::{self, Progress},
 };
 
 /// More often than the scheduler's lease can run out.
@@ -25,7 +27,7 @@ pub struct Live {
     pub api: Api,
     pub cluster: SharedCluster,
     pub info: ClusterInfo,
-    installation: Option<Installation>,
+    pub installation: Option<Installation>,
 }
 
 impl Live {
@@ -56,6 +58,32 @@ impl Live {
             Ok((text, rules.with_context(|| format!("the ConfigMap {}", installation.ignore_map()))?))
         };
         read.await.unwrap_or_else(|error| note("the installed ignore rules are not applied", error))
+    }
+
+    /// The text of the chart's baseline, and its ports.
+    pub async fn installed_baseline(&self) -> (Option<String>, Option<Baseline>) {
+        let read = async {
+            let Some(installation) = &self.installation else { return Ok(Default::default()) };
+            let text = installation.baseline_file(&self.api).await?;
+            let baseline = text.as_ref().map(|text| files::baseline::parse(text.as_bytes())).transpose();
+            Ok((text, baseline.with_context(|| format!("the ConfigMap {}", installation.ignore_map()))?))
+        };
+        read.await.unwrap_or_else(|error| note("an installed baseline is not applied", error))
+    }
+
+    /// Adds the chart's ignore rules, and its baseline unless one was given.
+    pub async fn add_installed(&self, settings: &mut Settings) {
+        settings.ignore.extend(self.installed_ignore_rules().await.1);
+        if settings.baseline.is_none() {
+            settings.baseline = self.installed_baseline().await.1;
+        }
+    }
+
+    /// What a controller has saved of the past.
+    pub async fn history(&self) -> Record {
+        let Some(installation) = &self.installation else { return Record::default() };
+        let record = installation.history(&self.api).await;
+        record.unwrap_or_else(|error| note("resolved findings are left out", error.into())).unwrap_or_default()
     }
 
     /// What a running controller has established, which may have taken longer than a command can wait.
@@ -101,6 +129,6 @@ fn has_other_scheduler(cluster: &Cluster) -> bool {
 
 /// Says what is missing, and gives the empty value to go on with.
 fn note<T: Default>(consequence: &str, cause: anyhow::Error) -> T {
-    _ = writeln!(std::io::stderr(), "portdrift: {consequence}: {}", lines_as_text(&format!("{cause:#}")));
+    print::note(&format!("{consequence}: {cause:#}"));
     T::default()
 }

@@ -10,7 +10,7 @@ use portdrift_audit::{
     engine::{Action, Answer, Engine, Reply},
 };
 use portdrift_cluster::{Cluster, Node, object::ObjectKind};
-use portdrift_model::{Port, Scan};
+use portdrift_model::{Port, ProxyRequest, Scan};
 use tokio::sync::{Mutex, RwLock};
 
 use super::{Live, settle::settle};
@@ -32,6 +32,11 @@ impl Machine {
         self.scanner.lock().await.scan(&Vec::from_iter(ports)).await
     }
 
+    async fn scan_with_proxy(&self, ports: impl IntoIterator<Item = Port>, request: &ProxyRequest) -> Scan {
+        let scan = self.scan(ports).await;
+        Scan { proxy: Some(self.scanner.lock().await.read_proxy(request)), ..scan }
+    }
+
     /// Compares it with its own runtime.
     pub async fn audit_alone(&self, engine: &mut Engine) -> AuditResult {
         let cluster = Arc::new(RwLock::new(Cluster::of_machine(&self.node, self.scan([]).await, Timestamp::now())));
@@ -49,14 +54,14 @@ impl Machine {
 
     /// Compares it with the API server's account of its node.
     pub async fn audit_as_node(&self, live: &Live, engine: &mut Engine) -> Result<AuditResult> {
-        let scan = self.scan([]).await;
+        let scan = self.scan_with_proxy([], &ProxyRequest::default()).await;
         check_identity(&*live.cluster.read().await, &self.node, &self.hostname, &scan)?;
         live.cluster.write().await.set_scan(&self.node, scan, Timestamp::now());
         let perform = async |action: Action| {
             let task = action.task();
             match action {
-                Action::Scan { ports, .. } => {
-                    let scan = self.scan(ports).await;
+                Action::Scan { ports, proxy, .. } => {
+                    let scan = self.scan_with_proxy(ports, &proxy).await;
                     live.cluster.write().await.set_scan(&self.node, scan, Timestamp::now());
                 }
                 // The agent's report must not replace our own scan.

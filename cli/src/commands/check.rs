@@ -19,8 +19,11 @@ use crate::{
 /// Prints the audit, and says whether it is clean enough for exit status 0.
 pub async fn passes(global: &Global, args: Check) -> Result<bool> {
     let (fail_on, show_ignored, require_coverage) = (args.fail_on, args.show_ignored, args.require_coverage);
+    // For manifests, -n is their namespace, and hides nothing that they cause.
+    let namespaces = Vec::from_iter(global.namespace.clone().filter(|_| args.gate.filename.is_empty()));
     let ignore = files::ignore::load(args.judging.ignore_file.as_deref())?;
-    let settings = Settings { ignore, ..Settings::new(Mode::Command, args.judging.grace) };
+    let baseline = files::baseline::load(args.judging.baseline.as_deref())?;
+    let settings = Settings { ignore, baseline, ..Settings::new(Mode::Command, args.judging.grace) };
     let (result, at) = match args.origin.files() {
         _ if !args.gate.filename.is_empty() => super::gate::judge(global, &args, settings).await?,
         Some(path) => {
@@ -29,13 +32,13 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
         }
         None => (audit(global, args, settings).await?, Timestamp::now()),
     };
-    let query = DriftQuery { namespaces: global.namespace.iter().cloned().collect(), ..DriftQuery::default() };
+    let query = DriftQuery { namespaces, ..DriftQuery::default() };
     let open = result.document(&query, at);
     let ignored = show_ignored.then(|| result.document(&DriftQuery { ignored: true, ..query }, at));
     let listed = ignored.as_ref().unwrap_or(&open);
     match global.output {
         Output::Json => print::json(listed)?,
-        Output::Table => print::page(|page| print::drift::render(listed, &open, show_ignored, page))?,
+        Output::Table | Output::Csv => print::page(|page| print::drift::render(listed, &open, show_ignored, page))?,
     }
 
     let fails = |severity| match fail_on {
@@ -49,17 +52,27 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
 async fn audit(global: &Global, args: Check, mut settings: Settings) -> Result<AuditResult> {
     let Some(api) = connect::configured(global).await? else { return audit_machine(args, None, settings).await };
     let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
-    settings.ignore.extend(live.installed_ignore_rules().await.1);
+    live.add_installed(&mut settings).await;
+    let node = args.node.clone();
+    let mut result = audit_cluster(args, &live, settings).await?;
+    // Only JSON lists them.
+    if global.output == Output::Json {
+        result.resolved = live.history().await.resolved(&result, Timestamp::now());
+        result.resolved.retain(|finding| node.is_none() || finding.node == node);
+    }
+    Ok(result)
+}
+
+async fn audit_cluster(args: Check, live: &Live, mut settings: Settings) -> Result<AuditResult> {
     if let Some(node) = &args.node {
         settings.focus = Focus::Node(node.clone());
-        return audit_machine(args, Some(&live), settings).await;
+        return audit_machine(args, Some(live), settings).await;
     }
     settings.can_scan = live.can_scan().await?;
-    if args.probe {
-        return super::sweep::audit(&live, settings, &args.probe_namespace).await;
-    }
+    let ghosts = if args.probe { Some(super::sweep::ghosts(live, &args.probe_namespace).await?) } else { None };
     let mut engine = Engine::new(settings);
     engine.adopt(live.established().await, Timestamp::now());
+    ghosts.into_iter().for_each(|ghosts| engine.set_ghosts(ghosts));
     live.settle(&mut engine, async |action| live.perform(action).await).await
 }
 

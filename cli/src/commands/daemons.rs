@@ -32,6 +32,7 @@ pub async fn agent(global: &Global, args: crate::args::Agent) -> Result<()> {
 pub async fn controller(global: &Global, args: Controller) -> Result<()> {
     let shutdown = start(global, "controller")?;
     let ignore = files::ignore::load(args.judging.ignore_file.as_deref())?;
+    let baseline = files::baseline::load(args.judging.baseline.as_deref())?;
     let api = connect::api(global).await?;
     let store = StateStore {
         namespace: global
@@ -49,6 +50,7 @@ pub async fn controller(global: &Global, args: Controller) -> Result<()> {
         http_address: args.http_address,
         metrics_address: args.metrics_address,
         ignore,
+        baseline,
         probe_namespace: args.probe.then_some(args.probe_namespace),
         scheduler_names: global.scheduler_names.clone(),
         store,

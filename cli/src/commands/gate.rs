@@ -2,11 +2,32 @@
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use portdrift_audit::{AuditResult, engine::Settings};
+use portdrift_audit::{AuditResult, engine::Settings, gate};
 
-use crate::args::{Check, Global};
+use crate::{
+    args::{Check, Global},
+    audit::Live,
+    connect,
+    files::{dump, manifest},
+};
 
 /// The findings that the change causes, and the time at which they were judged.
-pub async fn judge(_: &Global, _: &Check, _: Settings) -> Result<(AuditResult, Timestamp)> {
-    bail!("not built yet")
+pub async fn judge(global: &Global, args: &Check, mut settings: Settings) -> Result<(AuditResult, Timestamp)> {
+    let manifests = &args.gate.filename;
+    if manifests.iter().chain(&args.origin.from).filter(|path| path.as_os_str() == "-").count() > 1 {
+        bail!("only one file can be standard input");
+    }
+    if let Some(paths) = args.origin.files() {
+        let change = manifest::load(manifests, global.namespace.as_deref().unwrap_or("default"))?;
+        let mut file = dump::load(paths, &global.scheduler_names)?;
+        settings.ignore.extend(file.ignore);
+        settings.baseline = settings.baseline.or(file.baseline);
+        return Ok((gate::judge(&mut file.cluster, &change, &settings, file.at), file.at));
+    }
+    let api = connect::api(global).await?;
+    let change = manifest::load(manifests, global.namespace.as_deref().unwrap_or(api.default_namespace()))?;
+    let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
+    live.add_installed(&mut settings).await;
+    let now = Timestamp::now();
+    Ok((gate::judge(&mut *live.cluster.write().await, &change, &settings, now), now))
 }

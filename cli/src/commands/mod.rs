@@ -2,7 +2,11 @@
 
 pub mod check;
 pub mod daemons;
+pub mod diff;
 mod gate;
+pub mod history;
+pub mod ports;
+mod question;
 pub mod simple;
 pub mod snapshot;
 mod sweep;

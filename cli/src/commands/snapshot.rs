@@ -23,6 +23,7 @@ pub async fn run(global: &Global) -> Result<()> {
     let live = Live::load(api, &global.scheduler_names, |object| items.push(snapshot::item(object))).await?;
     let (taken_at, established) = (Timestamp::now(), live.established().await);
     let (ignore_file, _) = live.installed_ignore_rules().await;
+    let (baseline_file, _) = live.installed_baseline().await;
 
     // Reports lag behind pods, so in one look every pod that has just gone seems to have left its sandbox behind.
     let mut one_look = Engine::new(Settings::new(Mode::File, SignedDuration::ZERO));
@@ -40,6 +41,7 @@ pub async fn run(global: &Global) -> Result<()> {
         kinds: snapshot::kinds(),
         fleeting: &one_look.open_ids() - &engine.open_ids(),
         ignore_file,
+        baseline_file,
         established,
         sandbox_attempts,
     };

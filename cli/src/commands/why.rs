@@ -1,16 +1,17 @@
-//! `portdrift why`: each node's verdict on a pod or a manifest.
+//! `portdrift why`: each node's verdict on a pod or a manifest, or the causes for which many pods wait.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use portdrift_audit::{
     AuditResult,
     engine::{Engine, Focus, Mode, Settings},
     probe::{ProbePlan, ProbeResult},
+    why::waiting_pods,
 };
 use portdrift_client::{Api, prober};
-use portdrift_cluster::{Cluster, Template};
-use portdrift_model::PodRef;
+use portdrift_cluster::Cluster;
 
+use super::question::Question;
 use crate::{
     args::{Global, Why},
     audit::{Live, judge_file},
@@ -22,34 +23,50 @@ use crate::{
 /// That of `check`, so that the two agree on a file.
 const FILE_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
-/// What was asked about.
-struct Question {
-    pod: Option<PodRef>,
-    templates: Vec<Template>,
-}
+/// Two of an agent's scans, at its default interval.
+const NODE_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 pub async fn run(global: &Global, args: Why) -> Result<()> {
     let api = if args.origin.files().is_none() { Some(connect::api(global).await?) } else { None };
-    let namespace = global.namespace.as_deref().or(api.as_ref().map(Api::default_namespace)).unwrap_or("default");
+    let namespace =
+        global.namespace.as_deref().or(api.as_ref().map(Api::default_namespace)).unwrap_or("default").to_owned();
     // A bad manifest should not have to wait for a large cluster.
-    let templates =
-        args.filename.as_deref().map(|path| manifest::load(path, namespace)).transpose()?.unwrap_or_default();
-    let question = Question { pod: args.pod.as_deref().map(|name| pod_named(name, namespace)), templates };
-    let Some(api) = api else {
-        let path = args.origin.files().context("no cluster and no file was given")?;
-        let file = dump::load(path, &global.scheduler_names)?;
-        let audit = judge_file(
-            &file,
-            Settings { focus: question.focus(&file.cluster), ..Settings::new(Mode::File, FILE_GRACE) },
+    let change = (!args.filename.is_empty()).then(|| manifest::load(&args.filename, &namespace)).transpose()?;
+    if change.as_ref().is_some_and(|change| change.templates.is_empty()) {
+        let files = args.filename.iter().map(|path| path.display());
+        bail!(
+            "{}: it has nothing that makes pods; for Services, use `portdrift check -f`",
+            portdrift_audit::words::some_of(files)
         );
-        return question.answer(global, &file.cluster, &audit, file.at);
+    }
+    let ask = |cluster: &Cluster| {
+        change.map_or_else(|| Question::of(&args, &namespace, cluster), |it| Ok(Question::Manifests(it)))
+    };
+
+    let Some(api) = api else {
+        let mut file = dump::load(&args.origin.from, &global.scheduler_names)?;
+        let question = ask(&file.cluster)?;
+        let settings = Settings {
+            focus: question.focus(&file.cluster),
+            baseline: file.baseline.clone(),
+            ..Settings::new(Mode::File, FILE_GRACE)
+        };
+        let audit = judge_file(&file, settings.clone());
+        return answer(global, &question, &mut file.cluster, &audit, &settings, file.at);
     };
 
     let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
+    let question = ask(&*live.cluster.read().await)?;
     let focus = question.focus(&*live.cluster.read().await);
-    // The scheduler is given time to retry whatever the grace period is, and nothing else here needs one.
-    let settings = Settings { focus, can_scan: false, ..Settings::new(Mode::Command, SignedDuration::ZERO) };
-    let mut engine = Engine::new(settings);
+    // The scheduler is given time to retry whatever the grace period is.
+    let has_nodes = matches!(&focus, Focus::Part { nodes, .. } if !nodes.is_empty());
+    let (grace, can_scan) =
+        if has_nodes { (NODE_GRACE, live.can_scan().await?) } else { (SignedDuration::ZERO, false) };
+    let mut settings = Settings { focus, can_scan, ..Settings::new(Mode::Command, grace) };
+    if has_nodes || matches!(question, Question::Manifests(_)) {
+        live.add_installed(&mut settings).await;
+    }
+    let mut engine = Engine::new(settings.clone());
     if args.probe {
         let plans = question.probe_plans(&*live.cluster.read().await);
         for plan in plans {
@@ -61,37 +78,28 @@ pub async fn run(global: &Global, args: Why) -> Result<()> {
     }
     engine.adopt(live.established().await, Timestamp::now());
     let audit = live.settle(&mut engine, async |action| live.perform(action).await).await?;
-    question.answer(global, &*live.cluster.read().await, &audit, Timestamp::now())
+    answer(global, &question, &mut *live.cluster.write().await, &audit, &settings, Timestamp::now())
 }
 
-impl Question {
-    /// Only a pod that waits can show the scheduler to be wrong.
-    fn focus(&self, cluster: &Cluster) -> Focus {
-        let waiting = self.pod.iter().filter_map(|pod| cluster.pods.find_unbound(pod));
-        Focus::Workloads(waiting.map(|pod| (*pod.workload).clone()).collect())
-    }
-
-    fn probe_plans(&self, cluster: &Cluster) -> Vec<ProbePlan> {
-        let pods = self.templates.iter().map(|template| &template.pod);
-        let pods = pods.chain(self.pod.as_ref().and_then(|pod| cluster.pod(pod, None)));
-        pods.map(|pod| ProbePlan::of(cluster, pod)).collect()
-    }
-
-    fn answer(&self, global: &Global, cluster: &Cluster, audit: &AuditResult, now: Timestamp) -> Result<()> {
-        let missing = |pod| format!("there is no pod {pod}; name its namespace with -n, and see `kubectl get pods`");
-        let explain = |pod| portdrift_audit::why(cluster, audit, pod, now).with_context(|| missing(pod));
-        let of_pod = self.pod.as_ref().map(explain).transpose()?;
-        let of_templates = self.templates.iter().map(|it| portdrift_audit::why_template(cluster, audit, it, now));
-        of_templates.chain(of_pod).try_for_each(|why| print::document(global.output, &why, print::why::render))
-    }
-}
-
-fn pod_named(name: &str, namespace: &str) -> PodRef {
-    let (namespace, name) = match name.split_once('/') {
-        Some(("pod" | "pods" | "po", name)) => (namespace, name),
-        named => named.unwrap_or((namespace, name)),
+fn answer(
+    global: &Global,
+    question: &Question,
+    cluster: &mut Cluster,
+    audit: &AuditResult,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<()> {
+    let answers = match question {
+        Question::Pods(query) => {
+            return print::document(global.output, &waiting_pods(cluster, audit, query, now), print::waiting::render);
+        }
+        Question::Pod(pod) => vec![
+            portdrift_audit::why(cluster, audit, pod, now)
+                .with_context(|| format!("the pod {pod} has just been deleted"))?,
+        ],
+        Question::Manifests(change) => portdrift_audit::why_manifests(cluster, audit, change, settings, now),
     };
-    PodRef { namespace: namespace.to_owned(), name: name.to_owned() }
+    answers.iter().try_for_each(|why| print::document(global.output, why, print::why::render))
 }
 
 async fn probe(api: &Api, chosen: Option<&str>, plan: &ProbePlan) -> Result<ProbeResult> {

@@ -27,7 +27,9 @@ const PODS_ON_A_NODE: usize = 20_000;
 
 /// Dumps and logs compress to between a tenth and a fiftieth.
 const COMPRESSION: u64 = 200;
+/// A log can repeat one line, and is cheap to pass over. Objects never compress so well, and are slow to parse.
 const ALWAYS_UNPACKED: u64 = 64 * MIB;
+const ALWAYS_PARSED: u64 = MIB;
 
 /// Counts what is read, over all the files of one command.
 #[derive(Default)]
@@ -91,18 +93,23 @@ impl Meter {
     pub fn check_unpacked(&self, bytes: u64) -> io::Result<()> {
         let total = self.unpacked.get().saturating_add(bytes);
         if total > DUMP_SIZE {
-            Err(self.refuse(format!("unpacked, it is over the limit of {} MiB", DUMP_SIZE / MIB)))
-        } else if total > ALWAYS_UNPACKED + COMPRESSION * self.packed.get() {
-            Err(self.refuse(format!(
-                "it unpacks to more than the limit of {COMPRESSION} times its size; if you trust it, unpack it first"
-            )))
-        } else {
-            Ok(())
+            return Err(self.refuse(format!("unpacked, it is over the limit of {} MiB", DUMP_SIZE / MIB)));
         }
+        self.check_compression(total, ALWAYS_UNPACKED)
+    }
+
+    fn check_compression(&self, unpacked: u64, allowance: u64) -> io::Result<()> {
+        if unpacked > allowance + COMPRESSION * self.packed.get() {
+            return Err(self.refuse(format!(
+                "it unpacks to more than the limit of {COMPRESSION} times its size; if you trust it, unpack it first"
+            )));
+        }
+        Ok(())
     }
 
     pub fn count_text(&self, bytes: usize) -> io::Result<()> {
-        add(&self.text, bytes as u64);
+        let text = add(&self.text, bytes as u64);
+        self.check_compression(text.min(self.unpacked.get()), ALWAYS_PARSED)?;
         if add(&self.object_text, bytes as u64) > OBJECT_TEXT {
             return Err(self.refuse(format!("one object in it is over the limit of {} MiB", OBJECT_TEXT / MIB)));
         }

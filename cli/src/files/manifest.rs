@@ -1,10 +1,16 @@
-//! Reads the pods that a manifest would make.
+//! Reads the pods and Services that manifests would make.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use portdrift_cluster::Template;
+use portdrift_audit::gate::Change;
+use portdrift_cluster::{
+    Service, Template,
+    object::{PodObject, ServiceObject},
+};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
+use walkdir::WalkDir;
 
 use super::{
     documents,
@@ -23,29 +29,93 @@ const POD_SPECS: &[(&str, &str)] = &[
     ("CronJob", "/spec/jobTemplate/spec/template/spec"),
 ];
 
-/// `namespace` is for objects that name none. Objects that make no pods are passed over.
-pub fn load(path: &Path, namespace: &str) -> Result<Vec<Template>> {
-    let read = || {
-        let mut templates = Vec::new();
-        for (index, mut document) in documents::read::<Value>(open(path, HAND_WRITTEN_LIMIT)?)?.into_iter().enumerate()
-        {
-            documents::prune(&mut document);
-            for object in document["items"].as_array().cloned().unwrap_or_else(|| vec![document]) {
-                let kind =
-                    object["kind"].as_str().with_context(|| format!("document {} has no kind", index + 1))?.to_owned();
-                let place = format!("document {} ({})", index + 1, documents::title(&kind, &object));
-                templates.extend(template(&kind, object, namespace).context(place)?);
-            }
+/// Reads files and folders. `namespace` is for objects that name none. Other kinds of object are passed over.
+pub fn load(paths: &[PathBuf], namespace: &str) -> Result<Change> {
+    let mut change = Change::default();
+    for path in paths {
+        let mut objects = 0;
+        for file in files_of(path).with_context(|| path.display().to_string())? {
+            objects +=
+                read(&file, file != *path, namespace, &mut change).with_context(|| file.display().to_string())?;
         }
-        if templates.is_empty() {
+        // A `helm template` that fails writes nothing, and that must not pass for a safe change.
+        if objects == 0 {
+            bail!("{}: it has no Kubernetes object, so nothing that makes pods or Services", path.display());
+        }
+    }
+    Ok(change)
+}
+
+fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    for (marker, command) in [("Chart.yaml", "helm template"), ("kustomization.yaml", "kubectl kustomize")] {
+        if path.join(marker).exists() {
             bail!(
-                "it has nothing that makes pods; supply one of {}",
-                POD_SPECS.iter().map(|(kind, _)| *kind).collect::<Vec<_>>().join(", ")
+                "it has a {marker}, so its files are not what gets applied; run `{command} DIR | portdrift check -f -`"
             );
         }
-        Ok(templates)
+    }
+    let is_shown =
+        |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
+    let is_manifest = |file: &PathBuf| {
+        file.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it.eq_ignore_ascii_case(known)))
     };
-    read().with_context(|| path.display().to_string())
+    let entries = WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_shown);
+    let files: Vec<_> = entries.map(|entry| Ok(entry?.into_path())).collect::<Result<_>>()?;
+    Ok(files.into_iter().filter(|file| is_manifest(file) && file.is_file()).collect())
+}
+
+/// Gives the number of objects. As with kubectl, a later one replaces an earlier one of its name.
+fn read(path: &Path, is_in_folder: bool, namespace: &str, change: &mut Change) -> Result<usize> {
+    let mut objects = 0;
+    for (index, mut document) in documents::read::<Value>(open(path, HAND_WRITTEN_LIMIT)?)?.into_iter().enumerate() {
+        documents::prune(&mut document);
+        // A folder may hold other things too, such as a file of values.
+        if is_in_folder && ["kind", "apiVersion", "metadata"].iter().all(|key| document.get(key).is_none()) {
+            continue;
+        }
+        for object in document["items"].as_array().cloned().unwrap_or_else(|| vec![document]) {
+            let kind =
+                object["kind"].as_str().with_context(|| format!("document {} has no kind", index + 1))?.to_owned();
+            let place = format!("document {} ({})", index + 1, documents::title(&kind, &object));
+            objects += 1;
+            if kind == "Service" && object["apiVersion"].as_str().is_none_or(|version| version == "v1") {
+                let service = service(object, namespace).context(place)?;
+                change.services.retain(|earlier| earlier.key() != service.key());
+                change.services.push(service);
+            } else if let Some(template) = template(&kind, object, namespace).context(place)? {
+                change.templates.retain(|earlier| earlier.pod.workload != template.pod.workload);
+                change.templates.push(template);
+            }
+        }
+    }
+    Ok(objects)
+}
+
+fn service(mut object: Value, namespace: &str) -> Result<Service> {
+    if let Some(field) = unknown_field::<k8s_openapi::api::core::v1::ServiceSpec>(&object["spec"]) {
+        bail!("spec.{field}: a Service has no such field; check its spelling and indentation");
+    }
+    // Charts write 0 for a nodePort that is to be picked.
+    for port in object.pointer_mut("/spec/ports").and_then(Value::as_array_mut).into_iter().flatten() {
+        port.as_object_mut().into_iter().for_each(|fields| fields.retain(|key, value| key != "nodePort" || value != 0));
+    }
+    let mut service: ServiceObject = parse("", object)?;
+    if service.metadata.name.is_empty() {
+        bail!("metadata.name is missing");
+    }
+    if service.metadata.namespace.is_empty() {
+        service.metadata.namespace = namespace.to_owned();
+    }
+    Ok(Service::of(service))
+}
+
+/// `place` is where `object` stands in its document.
+fn parse<T: DeserializeOwned>(place: &str, object: Value) -> Result<T> {
+    serde_path_to_error::deserialize(object)
+        .map_err(|error| anyhow!("{place}{}", error.to_string().replace("expected u16", "expected a port number")))
 }
 
 fn template(kind: &str, mut object: Value, namespace: &str) -> Result<Option<Template>> {
@@ -56,7 +126,7 @@ fn template(kind: &str, mut object: Value, namespace: &str) -> Result<Option<Tem
     let place = pointer[1..].replace('/', ".");
     let spec =
         object.pointer(pointer).with_context(|| format!("{place} is missing; check its spelling and indentation"))?;
-    if let Some(field) = unknown_field(spec) {
+    if let Some(field) = unknown_field::<k8s_openapi::api::core::v1::PodSpec>(spec) {
         bail!("{place}.{field}: a pod has no such field; check its spelling and indentation");
     }
     if spec.get("containers").is_none() {
@@ -74,20 +144,19 @@ fn template(kind: &str, mut object: Value, namespace: &str) -> Result<Option<Tem
     if kind == "CronJob" {
         object["spec"] = object["spec"]["jobTemplate"]["spec"].take();
     }
-    let template = match kind {
-        "Pod" => serde_path_to_error::deserialize(object).map(|pod| Template::of_pod(pod, namespace)),
-        _ => serde_path_to_error::deserialize(object).map(|workload| Template::of_workload(kind, workload, namespace)),
-    };
-    template
-        .map(Some)
-        .map_err(|error| anyhow!("{hidden}{}", error.to_string().replace("expected u16", "expected a port number")))
+    if kind == "Pod" {
+        return Ok(Some(Template::of_pod(parse("", object)?, namespace)));
+    }
+    // A workload reads its template in one piece, and could not name the place of a fault in it.
+    parse::<PodObject>(&format!("{hidden}spec.template."), object["spec"]["template"].clone())?;
+    Ok(Some(Template::of_workload(kind, parse(hidden, object)?, namespace)))
 }
 
 /// A misspelt or misplaced key would be a requirement that silently drops out of the answer.
-fn unknown_field(spec: &Value) -> Option<String> {
+fn unknown_field<Spec: DeserializeOwned>(spec: &Value) -> Option<String> {
     let mut first = None;
     // A wrong type is reported by the audit's own reading, which knows the place and takes numbers for quantities.
-    let _: Result<k8s_openapi::api::core::v1::PodSpec, _> =
+    let _: Result<Spec, _> =
         serde_ignored::deserialize(spec, |path| _ = first.get_or_insert_with(|| path.to_string().replace("?.", "")));
     first
 }

@@ -1,5 +1,6 @@
 //! Reads the files that users supply, in whatever encoding their tools saved them.
 
+pub mod baseline;
 mod documents;
 pub mod dump;
 pub mod ignore;

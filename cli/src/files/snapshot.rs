@@ -35,6 +35,9 @@ pub struct Header {
     /// The text of the installed chart's ignore file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ignore_file: Option<String>,
+    /// The text of its baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline_file: Option<String>,
     /// What the controller had established, which one look may not show.
     #[serde(default, skip_serializing_if = "SavedState::is_empty")]
     pub established: SavedState,

@@ -16,15 +16,8 @@ const MOST_MEMBERS: usize = 10;
 
 /// Lists the findings of `drift`, each group once. The last line is about `open`, whichever is listed.
 pub fn render(drift: &Drift, open: &Drift, lists_ignored: bool, page: &mut Page) {
-    let groups: HashMap<_, _> = drift.groups.iter().map(|group| (&group.id, group)).collect();
-    let mut members: HashMap<_, Vec<_>> = HashMap::new();
-    drift.findings.iter().for_each(|finding| members.entry(&finding.group).or_default().push(finding));
-    for first in &drift.findings {
-        if let Some(members) = members.remove(&first.group) {
-            render_cause(first, &members[1..], groups.get(&first.group).copied(), page);
-            page.line("");
-        }
-    }
+    render_findings(&drift.findings, &drift.groups, page);
+
     let mut gaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for gap in &drift.coverage.gaps {
         gaps.entry((gap.node.is_some(), &gap.source, &gap.reason)).or_default().extend(&gap.node);
@@ -38,6 +31,18 @@ pub fn render(drift: &Drift, open: &Drift, lists_ignored: bool, page: &mut Page)
         page.line("");
     }
     render_last_line(open, lists_ignored, page);
+}
+
+pub(super) fn render_findings(findings: &[Finding], groups: &[FindingGroup], page: &mut Page) {
+    let groups: HashMap<_, _> = groups.iter().map(|group| (&group.id, group)).collect();
+    let mut members: HashMap<_, Vec<_>> = HashMap::new();
+    findings.iter().for_each(|finding| members.entry(&finding.group).or_default().push(finding));
+    for first in findings {
+        if let Some(members) = members.remove(&first.group) {
+            render_cause(first, &members[1..], groups.get(&first.group).copied(), page);
+            page.line("");
+        }
+    }
 }
 
 /// "No drift found" is a claim that the ports work, so it is made only when nothing is hidden or left out.

@@ -1,18 +1,24 @@
 //! Output for people and for programs. Colour and progress appear only on a terminal.
 
+pub mod baseline;
+mod csv;
+pub mod diff;
 pub mod drift;
+pub mod history;
 mod page;
 pub mod ports;
 mod progress;
 #[cfg(target_os = "linux")]
 pub mod scan;
 pub mod trace;
+pub mod waiting;
 pub mod why;
 
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use portdrift_model::printable;
+use portdrift_audit::ports::NodeEntries;
+use portdrift_model::{drift::Gap, printable};
 use serde::Serialize;
 
 use self::page::Page;
@@ -35,6 +41,15 @@ pub fn page(render: impl FnOnce(&mut Page)) -> Result<()> {
 
 pub fn json(document: &impl Serialize) -> Result<()> {
     text(&(serde_json::to_string_pretty(document)? + "\n"))
+}
+
+pub fn csv<'a>(nodes: impl Iterator<Item = NodeEntries<'a>>, gaps: impl Iterator<Item = Gap>) -> Result<()> {
+    finish(csv::write(nodes, gaps))
+}
+
+/// Says on standard error what the output leaves out.
+pub fn note(text: &str) {
+    _ = writeln!(io::stderr(), "portdrift: {}", lines_as_text(text));
 }
 
 pub fn text(text: &str) -> Result<()> {

@@ -1,30 +1,39 @@
-//! Host ports across the cluster, with the four views side by side.
+//! Host ports across the cluster. For one port, the four views stand side by side too.
 
 use portdrift_audit::words::{count, some_of};
-use portdrift_model::ports::Ports;
+use portdrift_model::{
+    View,
+    ports::{Holding, Ports},
+};
 
 use super::page::Page;
 
 pub fn render(ports: &Ports, page: &mut Page) {
-    let rows = ports.ports.iter().flat_map(|used| {
-        used.holders.iter().map(|holding| {
-            let [api, scheduler, runtime, kernel] =
-                [&holding.api, &holding.scheduler, &holding.runtime, &holding.kernel].map(Clone::clone);
-            [
-                vec![used.port.to_string()],
-                vec![some_of(&holding.nodes)],
-                vec![holding.workload.clone()],
-                api,
-                scheduler,
-                runtime,
-                kernel,
-                holding.reachable.iter().map(ToString::to_string).chain(holding.obstacle.clone()).collect(),
-            ]
-        })
+    let holdings = || ports.ports.iter().flat_map(|used| used.holders.iter().map(move |holding| (used, holding)));
+    let rows = holdings().map(|(used, holding)| {
+        let reachable = holding.reachable.map_or("unknown".to_owned(), |reachable| reachable.to_string());
+        let cells = [
+            used.port.number.to_string(),
+            used.port.protocol.to_string(),
+            few(&holding.addresses),
+            some_of(&holding.nodes),
+            few(&holding.held_by),
+            holding.workload.clone(),
+            holding.exposed.to_string(),
+            holding.obstacle.as_ref().map_or(reachable.clone(), |obstacle| format!("{reachable}: {obstacle}")),
+        ];
+        cells.map(|cell| Vec::from_iter(Some(cell).filter(|cell| !cell.is_empty())))
     });
-    match ports.ports.iter().all(|used| used.holders.is_empty()) {
-        true => page.line("No holder was found."),
-        false => page.table(["PORT", "NODES", "HOLDER", "API", "SCHEDULER", "RUNTIME", "KERNEL", "REACHABLE"], rows),
+    if holdings().next().is_none() {
+        let is_whole = ports.unread_nodes.is_empty() && ports.not_checked.is_empty();
+        page.line(if is_whole { "No holder was found." } else { "No holder was found in what could be read." });
+    } else {
+        page.table(["PORT", "PROTOCOL", "ADDRESS", "NODES", "HOLDER", "WORKLOAD", "EXPOSED", "REACHABLE"], rows);
+    }
+    if holdings().any(|(used, _)| used.free_on.is_some()) {
+        page.line("");
+        page.table(["NODES", "API", "SCHEDULER", "RUNTIME", "KERNEL"], holdings().map(|(_, holding)| views(holding)));
+        page.line("");
     }
     for (port, free) in ports.ports.iter().filter_map(|used| Some((used.port, used.free_on.as_ref()?))) {
         page.line(match free.len() {
@@ -38,4 +47,32 @@ pub fn render(ports: &Ports, page: &mut Page) {
             some_of(&ports.unread_nodes)
         ));
     }
+    ports.not_checked.iter().for_each(|reason| page.line(format!("Not checked: {reason}")));
+}
+
+/// A DaemonSet has a pod, and a daemon may have an address, for each node.
+fn few(items: &[impl std::fmt::Display]) -> String {
+    match items {
+        [first, _, _, ..] => format!("{first} and {} more", items.len() - 1),
+        _ => some_of(items),
+    }
+}
+
+fn views(holding: &Holding) -> [Vec<String>; 5] {
+    let lines = |view, lines: &[String]| {
+        let mut lines = lines.to_vec();
+        if holding.unread.contains(&view) {
+            lines.push(if lines.is_empty() { "not read" } else { "not read in full" }.to_owned());
+        }
+        lines
+    };
+    let mut kernel = lines(View::Kernel, &holding.kernel);
+    kernel.extend((!holding.pids.is_empty()).then(|| format!("(pid {})", some_of(&holding.pids))));
+    [
+        vec![some_of(&holding.nodes)],
+        lines(View::Api, &holding.api),
+        lines(View::Scheduler, &holding.scheduler),
+        lines(View::Runtime, &holding.runtime),
+        kernel,
+    ]
 }

@@ -4,7 +4,10 @@ use anstyle::AnsiColor;
 use portdrift_audit::words::count;
 use portdrift_model::why::{Group, Verdict, Why};
 
-use super::page::{BOLD, DIM, Page};
+use super::{
+    drift,
+    page::{BOLD, DIM, Page},
+};
 
 const MOST_GROUPS: usize = 10;
 const MOST_REASONS: usize = 8;
@@ -14,6 +17,11 @@ pub fn render(why: &Why, page: &mut Page) {
     let style = if why.verdict == Verdict::SchedulerWrong { AnsiColor::Red.on_default().bold() } else { BOLD };
     page.styled(style, &why.conclusion).line("");
     why.advice.iter().for_each(|advice| page.line(format!("  {advice}")));
+    section(page, "The kubelet says", why.kubelet.iter().cloned());
+    if !why.findings.is_empty() {
+        page.line("");
+        drift::render_findings(&why.findings, &[], page);
+    }
     // What follows the first sentence is about preemption.
     section(
         page,

@@ -66,13 +66,24 @@ fn deep_nesting_is_refused() {
 #[test]
 fn a_gzip_bomb_is_refused() {
     let gigabyte = gzip(vec![b' '; MIB]).repeat(1024);
-    check_one([gzip(r#"{"kind": "#), gigabyte.clone()].concat()).assert_refused("over the limit of 16 MiB");
+    check_one([gzip(r#"{"kind": "#), gigabyte.clone()].concat()).assert_refused("limit of 200 times its size");
 
     let mut log = tar::Header::new_gnu();
     log.set_path("dump/shop/web/logs.txt").unwrap();
     log.set_size(1 << 30);
     log.set_cksum();
     check_one([gzip(log.as_bytes()), gigabyte].concat()).assert_refused("limit of 200 times its size");
+}
+
+#[test]
+fn a_log_that_repeats_one_line_is_no_bomb() {
+    let files = [file("dump/shop/web/logs.txt", "retrying\n".repeat(MIB / 2)), file("dump/nodes.yaml", NODE)];
+    assert_eq!(check_one(gzip(tar(&files))).json()["coverage"]["nodes"], 1);
+}
+
+#[test]
+fn a_huge_object_is_refused() {
+    check_one(format!(r#"{{"kind": "{}"}}"#, "x".repeat(17 * MIB))).assert_refused("over the limit of 16 MiB");
 }
 
 #[test]

@@ -11,8 +11,12 @@ pub type Labels = BTreeMap<String, String>;
 /// On a mirror pod, the UID by which its node knows it.
 pub const CONFIG_HASH: &str = "kubernetes.io/config.hash";
 
+/// On a claim, the old way to name its StorageClass.
+pub const CLASS_ANNOTATION: &str = "volume.beta.kubernetes.io/storage-class";
+
 /// All others are dropped, because `last-applied-configuration` holds a pod's whole environment.
 pub const KEPT_ANNOTATIONS: &[&str] = &[
+    CLASS_ANNOTATION,
     CONFIG_HASH,
     "alpha.kubernetes.io/provided-node-ip",
     "flannel.alpha.coreos.com/backend-data",

@@ -9,6 +9,7 @@ mod kind;
 mod meta;
 mod node;
 mod pod;
+mod pod_template;
 mod probe;
 mod quantity;
 mod report;
@@ -20,6 +21,6 @@ mod volume;
 mod workload;
 
 pub use self::{
-    endpoint_slice::*, event::*, kind::*, meta::*, node::*, pod::*, probe::*, quantity::*, report::*, selector::*,
-    service::*, termination::*, unknown::*, volume::*, workload::*,
+    endpoint_slice::*, event::*, kind::*, meta::*, node::*, pod::*, pod_template::*, probe::*, quantity::*, report::*,
+    selector::*, service::*, termination::*, unknown::*, volume::*, workload::*,
 };

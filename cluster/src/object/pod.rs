@@ -45,7 +45,7 @@ pub struct PodSpec {
     pub unknown: UnknownFields,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Named {
     pub name: String,

@@ -1,20 +1,23 @@
 //! The parts of volumes and their claims that decide where a pod can run.
 
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde::{Deserialize, Serialize};
 
-use super::{Labels, Meta, NodeTerms};
+use super::{Meta, NodeTerms};
 
-/// Only whether a pod's volume is of a type that the scheduler's volume plugins look at.
+/// Only whether a pod's volume is of a type that the scheduler's volume plugins look at, and its claim.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PodVolume {
     #[serde(alias = "ephemeral", alias = "gcePersistentDisk", alias = "awsElasticBlockStore", alias = "azureDisk")]
-    #[serde(alias = "iscsi", alias = "rbd", serialize_with = "presence")]
-    pub persistent_volume_claim: Option<IgnoredAny>,
+    #[serde(alias = "iscsi", alias = "rbd")]
+    pub persistent_volume_claim: Option<ClaimSource>,
 }
 
-fn presence<S: serde::Serializer>(value: &Option<IgnoredAny>, to: S) -> Result<S::Ok, S::Error> {
-    value.map(|_| Labels::new()).serialize(to)
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClaimSource {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim_name: Option<String>,
 }
 
 /// A PersistentVolume.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Meta, PodObject};
+use super::{Meta, PodTemplate};
 
 /// A Deployment, DaemonSet or other object with a pod template.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,12 +20,13 @@ pub struct WorkloadSpec {
     pub min_ready_seconds: Option<u32>,
     #[serde(alias = "updateStrategy")]
     pub strategy: Strategy,
-    pub template: PodObject,
+    pub template: PodTemplate,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Strategy {
+    pub r#type: String,
     pub rolling_update: Option<RollingUpdate>,
 }
 

@@ -2,6 +2,8 @@
 
 mod openapi;
 mod params;
+mod ports;
+mod reading;
 mod routes;
 
 use std::{

@@ -1,10 +1,20 @@
 //! `/openapi.json`, with schemas generated from the types that the routes serialise.
 
-use portdrift_model::{Kind, Severity, drift::Drift, ports::Ports, trace::Trace, why::Why};
+use portdrift_model::{
+    Kind, Severity,
+    drift::Drift,
+    history::History,
+    ports::Ports,
+    trace::Trace,
+    why::{WaitingPods, Why},
+};
 use schemars::{Schema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::params::{DEFAULT_LIMIT, MOST_LIMIT};
+
+const NUMBER: &str = "[0-9]{1,5}";
+const PROTOCOL: &str = "(/(TCP|UDP|SCTP|tcp|udp|sctp))?";
 
 pub(super) fn document() -> Value {
     let settings =
@@ -14,28 +24,48 @@ pub(super) fn document() -> Value {
     let any_of =
         |name: &str, description: &str, item: Value| query(name, description, json!({"type": "array", "items": item}));
     let in_path = |name: &str| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}});
-    let (text, port) = (json!({"type": "string"}), json!({"type": "string", "examples": ["8080", "53/UDP"]}));
+    let (text, flag) = (json!({"type": "string"}), json!({"type": "boolean"}));
+    let port = json!({"type": "string", "pattern": format!("^{NUMBER}{PROTOCOL}$"), "examples": ["8080", "53/UDP"]});
+    let range = format!("{NUMBER}(-{NUMBER})?{PROTOCOL}");
+    let ranges = json!({"type": "string", "pattern": format!("^{range}(,{range})*$"), "examples": ["8080", "53/UDP", "8000-8010"]});
+    let any_size = json!({"type": "integer", "minimum": 1, "maximum": MOST_LIMIT});
+    let mut size = any_size.clone();
+    size["default"] = json!(DEFAULT_LIMIT);
+    let limit = query("limit", "The size of a page.", size);
+    let offset = query("offset", "The `next` of the page before.", json!({"type": "integer", "minimum": 0}));
     let drift = [
         any_of("node", "Findings on one of these nodes.", text.clone()),
         any_of("namespace", "Findings that affect a pod in one of these namespaces.", text.clone()),
         any_of("kind", "Findings of one of these kinds.", schemas.subschema_for::<Kind>().into()),
         any_of("severity", "Findings of one of these severities.", schemas.subschema_for::<Severity>().into()),
-        any_of("port", "Findings about one of these ports.", port.clone()),
-        any_of("group", "Findings of one of these groups.", text),
+        any_of("port", "Findings about one of these ports.", port),
+        any_of("group", "Findings of one of these groups.", text.clone()),
         query(
             "collapse",
             "List only the first finding of each group. `total` and the pages then count groups.",
-            json!({"type": "boolean"}),
+            flag.clone(),
         ),
-        query("ignored", "List the ignored findings instead of the others.", json!({"type": "boolean"})),
-        query(
-            "limit",
-            "The size of a page.",
-            json!({"type": "integer", "minimum": 1, "maximum": MOST_LIMIT, "default": DEFAULT_LIMIT}),
-        ),
-        query("offset", "The `next` of the page before.", json!({"type": "integer", "minimum": 0})),
+        query("ignored", "List the ignored findings instead of the others.", flag.clone()),
+        limit.clone(),
+        offset.clone(),
     ];
-    let one_port = [query("port", "Show this port pod by pod, and where it is free.", port)];
+    let nodes = any_of("node", "Only these nodes.", text.clone());
+    let namespaces = any_of("namespace", "Only the pods and Services of these namespaces.", text.clone());
+    let ports = [
+        query("port", "Only these ports. One is shown pod by pod, and where it is free.", ranges.clone()),
+        nodes.clone(),
+        namespaces.clone(),
+        query("exposed", "Leave out what is known not to be exposed.", flag),
+        query("limit", "How many ports a page has. Without it, all are given.", any_size),
+        offset.clone(),
+    ];
+    let since = json!({"type": "string", "examples": ["2h", "7d", "2027-01-31T03:00:00Z"]});
+    let since = query("since", "Leave out what ended earlier.", since);
+    let history = [query("port", "Only these ports.", ranges), nodes, namespaces, since, limit, offset];
+    let waiting = [
+        query("namespace", "Only the pods of this namespace.", text.clone()),
+        query("name", "Only the pods whose `namespace/name` has this in it.", text),
+    ];
     let client = query(
         "client",
         "The address that connects. By default, any from outside the cluster.",
@@ -44,7 +74,9 @@ pub(super) fn document() -> Value {
     let connection = [in_path("node"), in_path("port"), client];
     let paths = json!({
         "/drift": operation("drift", "What is wrong now, what ended recently, and what is not covered.", &drift, schemas.subschema_for::<Drift>()),
-        "/ports": operation("ports", "Who holds which host port.", &one_port, schemas.subschema_for::<Ports>()),
+        "/ports": operation("ports", "Who holds which host port.", &ports, schemas.subschema_for::<Ports>()),
+        "/history": operation("history", "Who held a port and when, and the findings that ended.", &history, schemas.subschema_for::<History>()),
+        "/why": operation("waiting", "The pods that wait, by cause.", &waiting, schemas.subschema_for::<WaitingPods>()),
         "/why/{namespace}/{pod}": operation("why", "Each node's verdict on a pod.", &[in_path("namespace"), in_path("pod")], schemas.subschema_for::<Why>()),
         "/trace/{node}/{port}": operation("trace", "The way of a new connection to a node's port.", &connection, schemas.subschema_for::<Trace>()),
     });

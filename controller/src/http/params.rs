@@ -2,67 +2,136 @@
 
 use std::{fmt::Display, net::IpAddr, str::FromStr};
 
-use portdrift_audit::DriftQuery;
+use portdrift_audit::{DriftQuery, history::HistoryQuery, ports::PortQuery, why::PodQuery};
 use portdrift_model::{Kind, Port, PortPattern, Severity};
 use strum::VariantArray;
 
 pub(super) const DEFAULT_LIMIT: usize = 500;
 pub(super) const MOST_LIMIT: usize = 5000;
 
+/// One value of one parameter.
+struct Param<'a> {
+    name: &'a str,
+    value: &'a str,
+}
+
+/// Values are repeated or joined by commas. A form sends its empty fields too.
+fn each(params: &[(String, String)]) -> impl Iterator<Item = Param<'_>> {
+    let all =
+        params.iter().flat_map(|(name, values)| values.split(',').map(move |it| Param { name, value: it.trim() }));
+    all.filter(|param| !param.value.is_empty())
+}
+
+impl Param<'_> {
+    fn is_not(&self, expected: &str) -> String {
+        format!("parameter {}: {:?} is not {expected}", self.name, self.value)
+    }
+
+    fn unknown(&self, known: &str) -> String {
+        format!("parameter {} is not known; use {known}", self.name)
+    }
+
+    /// For a type whose own error says what is expected.
+    fn parsed<T: FromStr<Err = String>>(&self) -> Result<T, String> {
+        self.value.parse().map_err(|cause| format!("parameter {}: {cause}", self.name))
+    }
+
+    fn flag(&self) -> Result<bool, String> {
+        self.value.parse().map_err(|_| self.is_not("true or false"))
+    }
+
+    fn offset(&self) -> Result<usize, String> {
+        self.value.parse().map_err(|_| self.is_not("a whole number"))
+    }
+
+    fn limit(&self) -> Result<usize, String> {
+        let limit = self.value.parse().ok().filter(|limit| (1..=MOST_LIMIT).contains(limit));
+        limit.ok_or_else(|| self.is_not(&format!("a number from 1 to {MOST_LIMIT}")))
+    }
+
+    fn one_of<T: FromStr + VariantArray + Display>(&self) -> Result<T, String> {
+        let variants = || T::VARIANTS.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        self.value.parse().map_err(|_| self.is_not(&format!("one of {}", variants())))
+    }
+}
+
 pub(super) fn drift(params: &[(String, String)]) -> Result<DriftQuery, String> {
     let mut query = DriftQuery { limit: Some(DEFAULT_LIMIT), ..DriftQuery::default() };
-    for (name, values) in params {
-        // A form sends its empty fields too.
-        for value in values.split(',').filter(|value| !value.is_empty()) {
-            let bad = |expected: &str| format!("parameter {name}: {value:?} is not {expected}");
-            match name.as_str() {
-                "node" => query.nodes.push(value.to_owned()),
-                "namespace" => query.namespaces.push(value.to_owned()),
-                "kind" => query.kinds.push(one_of::<Kind>(value).map_err(|expected| bad(&expected))?),
-                "severity" => query.severities.push(one_of::<Severity>(value).map_err(|expected| bad(&expected))?),
-                "port" => query.ports.push(value.parse().map_err(|cause| format!("parameter port: {cause}"))?),
-                "ignored" => query.ignored = value.parse().map_err(|_| bad("true or false"))?,
-                "group" => query.groups.push(value.to_owned()),
-                "collapse" => query.collapse = value.parse().map_err(|_| bad("true or false"))?,
-                "offset" => query.offset = value.parse().map_err(|_| bad("a whole number"))?,
-                "limit" => {
-                    let limit = value.parse().ok().filter(|limit| (1..=MOST_LIMIT).contains(limit));
-                    query.limit = Some(limit.ok_or_else(|| bad(&format!("a number from 1 to {MOST_LIMIT}")))?);
-                }
-                _ => {
-                    return Err(format!(
-                        "parameter {name} is not known; use node, namespace, kind, severity, port, group, collapse, ignored, limit or offset"
-                    ));
-                }
+    for param in each(params) {
+        match param.name {
+            "node" => query.nodes.push(param.value.to_owned()),
+            "namespace" => query.namespaces.push(param.value.to_owned()),
+            "kind" => query.kinds.push(param.one_of::<Kind>()?),
+            "severity" => query.severities.push(param.one_of::<Severity>()?),
+            "port" => query.ports.push(param.parsed()?),
+            "ignored" => query.ignored = param.flag()?,
+            "group" => query.groups.push(param.value.to_owned()),
+            "collapse" => query.collapse = param.flag()?,
+            "offset" => query.offset = param.offset()?,
+            "limit" => query.limit = Some(param.limit()?),
+            _ => {
+                let known = "node, namespace, kind, severity, port, group, collapse, ignored, limit or offset";
+                return Err(param.unknown(known));
             }
         }
     }
     Ok(query)
 }
 
-pub(super) fn ports(params: &[(String, String)]) -> Result<Option<PortPattern>, String> {
-    let mut given = params.iter().filter(|(_, value)| !value.is_empty());
-    given.try_fold(None, |_, (name, value)| match name.as_str() {
-        "port" => value.parse().map(Some).map_err(|cause| format!("parameter port: {cause}")),
-        _ => Err(format!("parameter {name} is not known; use port")),
-    })
+pub(super) fn ports(params: &[(String, String)]) -> Result<PortQuery, String> {
+    let mut query = PortQuery::default();
+    for param in each(params) {
+        match param.name {
+            "port" => query.ports.push(param.parsed()?),
+            "node" => query.nodes.push(param.value.to_owned()),
+            "namespace" => query.namespaces.push(param.value.to_owned()),
+            "exposed" => query.exposed = param.flag()?,
+            "offset" => query.offset = param.offset()?,
+            "limit" => query.limit = Some(param.limit()?),
+            _ => return Err(param.unknown("port, node, namespace, exposed, limit or offset")),
+        }
+    }
+    Ok(query)
+}
+
+pub(super) fn history(params: &[(String, String)]) -> Result<HistoryQuery, String> {
+    let mut query = HistoryQuery { limit: Some(DEFAULT_LIMIT), ..HistoryQuery::default() };
+    for param in each(params) {
+        match param.name {
+            "port" => query.ports.push(param.parsed()?),
+            "node" => query.nodes.push(param.value.to_owned()),
+            "namespace" => query.namespaces.push(param.value.to_owned()),
+            "since" => query.since = Some(param.parsed()?),
+            "offset" => query.offset = param.offset()?,
+            "limit" => query.limit = Some(param.limit()?),
+            _ => return Err(param.unknown("port, node, namespace, since, limit or offset")),
+        }
+    }
+    Ok(query)
+}
+
+pub(super) fn waiting(params: &[(String, String)]) -> Result<PodQuery, String> {
+    let mut query = PodQuery::default();
+    for param in each(params) {
+        let field = match param.name {
+            "namespace" => &mut query.namespace,
+            "name" => &mut query.name,
+            _ => return Err(param.unknown("namespace or name")),
+        };
+        if field.replace(param.value.to_owned()).is_some() {
+            return Err(format!("parameter {} takes one value", param.name));
+        }
+    }
+    Ok(query)
 }
 
 /// The port and the client of a trace.
 pub(super) fn trace(port: &str, params: &[(String, String)]) -> Result<(Port, Option<IpAddr>), String> {
-    let PortPattern { number, protocol } = port.parse().map_err(|cause| format!("parameter port: {cause}"))?;
-    let mut given = params.iter().filter(|(_, value)| !value.is_empty());
-    let client = given.try_fold(None, |_, (name, value)| match name.as_str() {
-        "client" => {
-            value.trim().parse().map(Some).map_err(|_| format!("parameter client: {value:?} is not an IP address"))
-        }
-        _ => Err(format!("parameter {name} is not known; use client")),
+    let PortPattern { number, protocol } = Param { name: "port", value: port }.parsed()?;
+    let mut given = params.iter().map(|(name, it)| Param { name, value: it.trim() }).filter(|it| !it.value.is_empty());
+    let client = given.try_fold(None, |_, param| match param.name {
+        "client" => param.value.parse().map(Some).map_err(|_| param.is_not("an IP address")),
+        _ => Err(param.unknown("client")),
     })?;
     Ok((Port { number, protocol: protocol.unwrap_or_default() }, client))
-}
-
-fn one_of<T: FromStr + VariantArray + Display>(value: &str) -> Result<T, String> {
-    value
-        .parse()
-        .map_err(|_| format!("one of {}", T::VARIANTS.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")))
 }

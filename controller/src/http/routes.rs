@@ -1,7 +1,5 @@
 //! What each path answers.
 
-use std::time::Duration;
-
 use axum::{
     Json, Router,
     extract::{Path, Query, State},
@@ -11,16 +9,22 @@ use axum::{
 };
 use jiff::Timestamp;
 use portdrift_audit::{
-    AuditResult, cluster_gaps,
+    AuditResult,
     trace::{Connection, TraceError},
+    why::{near_pods, waiting_pods},
+    words::some_of,
 };
 use portdrift_client::request_traces;
 use portdrift_cluster::Cluster;
 use portdrift_model::PodRef;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
-use super::{openapi, params};
-use crate::{context::Context, published::Published};
+use super::{
+    openapi, params,
+    ports::ports,
+    reading::{Params, Problem, bad_request, internal, read_whole_cluster, synced, take_turn},
+};
+use crate::context::Context;
 
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 const PAGE: &[(&str, &str, &str)] = &[
@@ -29,28 +33,16 @@ const PAGE: &[(&str, &str, &str)] = &[
     ("/app.js", JAVASCRIPT, include_str!("../../page/app.js")),
     ("/elements.js", JAVASCRIPT, include_str!("../../page/elements.js")),
     ("/findings.js", JAVASCRIPT, include_str!("../../page/findings.js")),
+    ("/filters.js", JAVASCRIPT, include_str!("../../page/filters.js")),
+    ("/history.js", JAVASCRIPT, include_str!("../../page/history.js")),
+    ("/places.js", JAVASCRIPT, include_str!("../../page/places.js")),
+    ("/ports.js", JAVASCRIPT, include_str!("../../page/ports.js")),
+    ("/why.js", JAVASCRIPT, include_str!("../../page/why.js")),
     ("/views.js", JAVASCRIPT, include_str!("../../page/views.js")),
 ];
 
-/// `/ports` and `/why` read every node, so they take turns and leave the audit its share.
-static WHOLE_CLUSTER_READS: Semaphore = Semaphore::const_new(1);
 /// Each trace makes agents scan, and anyone who reaches this port may ask for one.
 static TRACES: Semaphore = Semaphore::const_new(2);
-const TURN_TIME: Duration = Duration::from_secs(10);
-
-type Params = Query<Vec<(String, String)>>;
-
-struct Problem(StatusCode, String);
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.0, Json(serde_json::json!({"error": self.1}))).into_response()
-    }
-}
-
-fn bad_request(message: String) -> Problem {
-    Problem(StatusCode::BAD_REQUEST, message)
-}
 
 pub(super) fn public(context: Context) -> Router {
     let page = PAGE.iter().fold(Router::new(), |routes, &(path, content_type, body)| {
@@ -58,6 +50,8 @@ pub(super) fn public(context: Context) -> Router {
     });
     page.route("/drift", get(drift))
         .route("/ports", get(ports))
+        .route("/history", get(history))
+        .route("/why", get(waiting))
         .route("/why/{namespace}/{pod}", get(why))
         // A port can have a slash: 53/UDP.
         .route("/trace/{node}/{*port}", get(trace))
@@ -84,26 +78,27 @@ pub(super) fn operational(context: Context) -> Router {
         .with_state(context)
 }
 
-async fn synced(context: &Context) -> Result<Published, Problem> {
-    if let Some(published) = context.published() {
-        return Ok(published);
-    }
-    let causes: String = cluster_gaps(&*context.cluster.read().await).map(|gap| format!("; {}", gap.reason)).collect();
-    Err(Problem(StatusCode::SERVICE_UNAVAILABLE, format!("the controller has not synced yet{causes}")))
-}
-
 async fn drift(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
     let query = params::drift(&params).map_err(bad_request)?;
     let published = synced(&context).await?;
-    Ok(Json(published.result.document(&query, published.audited_at)).into_response())
+    let mut drift = published.result.document(&query, published.audited_at);
+    if !query.nodes.is_empty() {
+        let cluster = context.cluster.read().await;
+        drift.unknown_nodes = query.nodes.into_iter().filter(|node| !cluster.nodes.contains_key(node)).collect();
+    }
+    Ok(Json(drift).into_response())
 }
 
-async fn ports(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
-    let port = params::ports(&params).map_err(bad_request)?;
-    read_whole_cluster(&context, move |cluster, audit| {
-        Json(portdrift_audit::ports(cluster, &audit.probes, port, Timestamp::now())).into_response()
-    })
-    .await
+async fn history(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
+    let (query, history) = (params::history(&params).map_err(bad_request)?, context.history.clone());
+    let answer = move |_: &Cluster, _: &AuditResult| history.lock().record().document(&query, Timestamp::now());
+    Ok(Json(read_whole_cluster(&context, answer).await?).into_response())
+}
+
+async fn waiting(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
+    let query = params::waiting(&params).map_err(bad_request)?;
+    let answer = move |cluster: &Cluster, audit: &AuditResult| waiting_pods(cluster, audit, &query, Timestamp::now());
+    Ok(Json(read_whole_cluster(&context, answer).await?).into_response())
 }
 
 async fn why(
@@ -111,14 +106,13 @@ async fn why(
     Path((namespace, name)): Path<(String, String)>,
 ) -> Result<Response, Problem> {
     let pod = PodRef { namespace, name };
-    let explain = move |cluster: &Cluster, audit: &AuditResult| match portdrift_audit::why(
-        cluster,
-        audit,
-        &pod,
-        Timestamp::now(),
-    ) {
-        Some(why) => Json(why).into_response(),
-        None => Problem(StatusCode::NOT_FOUND, format!("there is no pod {pod}")).into_response(),
+    let explain = move |cluster: &Cluster, audit: &AuditResult| {
+        let Some(why) = portdrift_audit::why(cluster, audit, &pod, Timestamp::now()) else {
+            let near = Some(near_pods(cluster, &pod)).filter(|near| !near.is_empty());
+            let hint = near.map(|near| format!("; did you mean {}?", some_of(near))).unwrap_or_default();
+            return Problem(StatusCode::NOT_FOUND, format!("there is no pod {pod}{hint}")).into_response();
+        };
+        Json(why).into_response()
     };
     read_whole_cluster(&context, explain).await
 }
@@ -142,23 +136,6 @@ async fn trace(
     read_whole_cluster(&context, follow).await
 }
 
-async fn take_turn(turns: &'static Semaphore) -> Result<SemaphorePermit<'static>, Problem> {
-    let turn = tokio::time::timeout(TURN_TIME, turns.acquire()).await.ok().and_then(Result::ok);
-    turn.ok_or_else(|| Problem(StatusCode::SERVICE_UNAVAILABLE, "too many requests are waiting; try again".to_owned()))
-}
-
-async fn read_whole_cluster(
-    context: &Context,
-    answer: impl FnOnce(&Cluster, &AuditResult) -> Response + Send + 'static,
-) -> Result<Response, Problem> {
-    synced(context).await?;
-    let turn = take_turn(&WHOLE_CLUSTER_READS).await?;
-    let cluster = context.cluster.clone().read_owned().await;
-    let audit = context.published().map(|published| published.result).unwrap_or_default();
-    let work = tokio::task::spawn_blocking(move || (answer(&cluster, &audit), turn).0);
-    work.await.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
-}
-
 async fn ready(State(context): State<Context>) -> Result<&'static str, Problem> {
     // A replica that served only some of the findings would make the rest look resolved.
     let restoring = || Problem(StatusCode::SERVICE_UNAVAILABLE, "the saved findings are not all back yet".to_owned());
@@ -167,6 +144,6 @@ async fn ready(State(context): State<Context>) -> Result<&'static str, Problem> 
 
 async fn metrics(State(context): State<Context>) -> Result<Response, Problem> {
     let text = context.metrics.render(context.published().as_ref(), context.api.error_count(), context.leads());
-    let text = text.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let text = text.map_err(internal)?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response())
 }

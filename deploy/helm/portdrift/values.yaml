@@ -31,6 +31,13 @@ crd:
 #    expires: 2027-01-31
 ignore: []
 
+# The ports that are expected on each group of nodes. With it, any other exposed port is a finding.
+# `portdrift ports --baseline` writes it from the cluster as it is.
+#  - name: edge
+#    nodeSelector: {pool: edge}
+#    ports: [22/TCP, 80/TCP, 10250/TCP, 30000-32767]
+baseline: []
+
 cri:
   # Off, the agent does not call the container runtime, and rules that need it become coverage gaps.
   enabled: true

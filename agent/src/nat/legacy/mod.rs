@@ -22,7 +22,7 @@ use super::{
     dialect::Table,
     mappings::find_mappings,
     packet::Node,
-    rule::{Action, BaseChain, ChainHook, padded},
+    rule::{Action, BaseChain, ChainHook, Chains, padded},
     ruleset::{TableRules, Wanted},
 };
 use crate::{
@@ -106,6 +106,15 @@ impl Legacy {
         self.throttle.record_read(started);
         Ok(self.last.insert((tables, node.clone(), (translations, firewall.map(Rc::from)))).2.clone())
     }
+}
+
+/// Hands the chains of `table` to `read`. A table that does not exist gives the default.
+pub fn visit<T: Default>(table: &Table, read: fn(&Table, &mut dyn Chains) -> io::Result<T>) -> io::Result<T> {
+    let Some(listed) = list_tables()?.into_iter().find(|it| (it.family, it.name) == (table.family, &table.name)) else {
+        return Ok(T::default());
+    };
+    let (block, builtin) = read_table(&listed)?;
+    read(table, &mut open_block(listed.family, listed.name, &block[ENTRIES_HEADER..], &builtin)?.1)
 }
 
 fn failure(error: &io::Error) -> SourceError {

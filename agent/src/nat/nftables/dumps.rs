@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     bytes::{self, Fields},
-    nat::rule::{BaseChain, ChainHook, Chains, Rule},
+    nat::rule::{self, BaseChain, ChainHook, Chains, Rule},
     netlink::{self, Attributes, Netlink, malformed},
 };
 
@@ -33,6 +33,7 @@ const TABLE: u16 = 1;
 const NAME: u16 = 2;
 const NFTA_GEN_ID: u16 = 1;
 const NFTA_TABLE_FLAGS: u16 = 2;
+const NFTA_TABLE_USE: u16 = 3;
 const NFTA_TABLE_HANDLE: u16 = 4;
 const NFTA_CHAIN_HANDLE: u16 = 2;
 const NFTA_CHAIN_NAME: u16 = 3;
@@ -46,6 +47,8 @@ pub const NFPROTO_INET: u8 = 1;
 pub const NFPROTO_NETDEV: u8 = 5;
 /// A larger set is not read. A block list can have millions.
 const MAX_ELEMENTS: usize = 50_000;
+
+pub const IPTABLES_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
 /// A table's family number and name.
 pub type TableId = (u8, String);
@@ -99,6 +102,28 @@ pub fn list_tables(netlink: &mut Netlink) -> io::Result<Attempt<Vec<ListedTable>
     Ok(Attempt { value: listed.collect(), content: content.finish(), was_quiet: !interrupted })
 }
 
+/// A table, its flags and handle, and how many chains and sets it has.
+pub type TableHeader = (TableId, Vec<u8>, Option<u32>);
+
+pub fn table_headers(netlink: &mut Netlink) -> io::Result<Vec<TableHeader>> {
+    let mut tables = Vec::new();
+    netlink.dump_unchecked(GET_TABLE, &[0; 4], |message| {
+        let (attributes, (id, _)) = (Attributes::after(4, message), decode_table(message).ok_or(malformed("table"))?);
+        let identity = [NFTA_TABLE_FLAGS, NFTA_TABLE_HANDLE].map(|kind| attributes.get(kind).unwrap_or_default());
+        tables.push((id, identity.concat(), attributes.be32(NFTA_TABLE_USE)));
+        Ok(())
+    })?;
+    Ok(tables)
+}
+
+/// The chain `name`, if it exists and is a base chain.
+pub fn base_chain(netlink: &mut Netlink, (family, table): &TableId, name: &str) -> io::Result<Option<BaseChain>> {
+    match netlink.get(GET_CHAIN, &[vec![*family, 0, 0, 0], text(TABLE, table), text(NFTA_CHAIN_NAME, name)].concat()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        answer => Ok(decode_base_chain(&answer?).map(|(_, base)| base)),
+    }
+}
+
 /// A table, and whether it is switched off.
 pub fn decode_table(message: &[u8]) -> Option<(TableId, bool)> {
     let attributes = Attributes::after(4, message);
@@ -127,11 +152,13 @@ pub struct Reader {
     sets: Netlink,
     /// Takes each rule as decoded: with its sets' elements, and without its counters.
     pub content: DefaultHasher,
+    /// How many rules that were.
+    pub decoded: usize,
 }
 
 impl Reader {
     pub fn open() -> io::Result<Self> {
-        Ok(Self { rules: open()?, sets: open()?, content: DefaultHasher::new() })
+        Ok(Self { rules: open()?, sets: open()?, content: DefaultHasher::new(), decoded: 0 })
     }
 
     pub fn chains<'a>(&'a mut self, id: &'a TableId, family: Family) -> TableChains<'a> {
@@ -148,15 +175,23 @@ pub struct TableChains<'a> {
 
 impl Chains for TableChains<'_> {
     fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
-        let Reader { rules, sets, content } = &mut *self.reader;
+        let Reader { rules, sets, content, decoded } = &mut *self.reader;
         let mut sets = |name: &str| read_set(sets, &request(self.id, name));
         chain.hash(content);
         let mut each = |rule: Rule| {
             rule.hash(content);
+            *decoded += 1;
             each(rule);
         };
         let decode = |message: &[u8]| expressions::decode(message, self.family, &mut sets, &mut each);
         rules.dump_unchecked(GET_RULE, &request(self.id, chain), decode).map(drop)
+    }
+
+    fn read_whole(&mut self, chain: &str, wanted: &dyn Fn(&Rule) -> bool) -> io::Result<Vec<Rule>> {
+        netlink::consistently(|| {
+            let (before, rules) = (generation()?, rule::collect(self, chain, wanted)?);
+            if generation()? == before { Ok(rules) } else { Err(netlink::changed()) }
+        })
     }
 }
 
@@ -176,6 +211,9 @@ fn read_set(netlink: &mut Netlink, request: &[u8]) -> io::Result<Option<Rc<[Elem
 
 /// Asks about the chain or set `name`.
 fn request((family, table): &TableId, name: &str) -> Vec<u8> {
-    let text = |kind, text: &str| netlink::attribute(kind, &[text.as_bytes(), &[0]].concat());
     [vec![*family, 0, 0, 0], text(TABLE, table), text(NAME, name)].concat()
+}
+
+fn text(kind: u16, text: &str) -> Vec<u8> {
+    netlink::attribute(kind, &[text.as_bytes(), &[0]].concat())
 }

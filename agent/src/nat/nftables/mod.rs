@@ -5,6 +5,7 @@
 mod consistent;
 pub mod dumps;
 pub mod expressions;
+mod outline;
 mod registers;
 pub mod sets;
 #[cfg(test)]
@@ -22,14 +23,15 @@ use portdrift_model::{Datapath, Family, Port};
 
 use self::{
     consistent::Attempt,
-    dumps::{ListedTable, NFPROTO_INET, NFPROTO_NETDEV, Reader, TableId, generation},
+    dumps::{IPTABLES_CHAINS, ListedTable, NFPROTO_INET, NFPROTO_NETDEV, Reader, TableId, generation},
+    outline::Outline,
 };
 use super::{
     Firewall, Translations,
     dialect::{self, Table},
     mappings::find_mappings,
     packet::Node,
-    rule::BaseChain,
+    rule::{BaseChain, Chains},
     ruleset::{TableRules, Wanted},
 };
 use crate::{
@@ -41,7 +43,8 @@ use crate::{
 };
 
 const IPTABLES_TABLES: [&str; 5] = ["nat", "raw", "mangle", "filter", "security"];
-const IPTABLES_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
+/// With more NAT rules than this, a routine scan reads kube-proxy's chains again only once a minute.
+const MANY_RULES: usize = 1000;
 
 /// The translations in the tables, by who wrote them. `None` where there is no table of that kind.
 #[derive(Clone, Default)]
@@ -50,6 +53,7 @@ struct Found {
     native: Option<Translations>,
     /// Every table with a base chain, and the NAT chains that were read.
     tables: Rc<[(TableId, TableRules)]>,
+    decoded_rules: usize,
 }
 
 /// What was last read well, and when it was last known to be current.
@@ -65,6 +69,8 @@ struct Kept<T> {
 pub struct Nftables {
     found: Option<Kept<Found>>,
     firewall: Option<Kept<Rc<[TableRules]>>>,
+    /// The hash of the outline, as it was just before the last full read.
+    outline_hash: Option<u64>,
 }
 
 impl Nftables {
@@ -83,6 +89,9 @@ impl Nftables {
             let Some(key) = generation.map(|generation| (generation, node.clone())) else {
                 return Ok((Found::default(), Ok(Rc::default())));
             };
+            if let Some(unchanged) = self.unless_outline_changed(&key, freshness) {
+                return Ok(unchanged);
+            }
             let found = refresh(&mut self.found, &key, freshness, || read_nat(node))?;
             self.firewall.take_if(|_| traced.is_some());
             let firewall =
@@ -101,6 +110,29 @@ impl Nftables {
             }
         }
     }
+
+    /// The last read, if it was costly, is recent, and only kube-proxy has made commits since.
+    fn unless_outline_changed(&mut self, key: &(u32, Node), freshness: Freshness) -> Option<(Found, Firewall)> {
+        let (found, firewall) = (self.found.as_ref()?, self.firewall.as_ref()?);
+        if found.key == *key && firewall.key == *key {
+            return None;
+        }
+        let before = self.outline_hash.take();
+        if found.value.decoded_rules <= MANY_RULES || freshness == Freshness::Exact {
+            return None;
+        }
+        let ids = found.value.tables.iter().map(|(id, _)| id);
+        self.outline_hash = Some(Outline::of(ids.zip(firewall.value.iter())).hash_now().ok()?);
+        let is_recent = found.current_at.min(firewall.current_at).elapsed() < MAX_AGE;
+        (before == self.outline_hash && found.key.1 == key.1 && is_recent)
+            .then(|| (found.value.clone(), Ok(firewall.value.clone())))
+    }
+}
+
+/// Hands the chains of `table` to `read`. In a table that does not exist, they are all empty.
+pub fn visit<T>(table: &Table, read: fn(&Table, &mut dyn Chains) -> io::Result<T>) -> io::Result<T> {
+    let id = (bytes::family_number(table.family), table.name.clone());
+    read(table, &mut Reader::open()?.chains(&id, table.family))
 }
 
 /// A burst of commits can fail every attempt. A routine scan then repeats the last read, and reports no gap that
@@ -154,7 +186,7 @@ fn read_nat(node: &Node) -> io::Result<(Found, u64)> {
             tables.extend((!bases.is_empty()).then(|| (id.clone(), rules)));
         }
     }
-    Ok((Found { tables: tables.into(), ..found }, reader.content.finish()))
+    Ok((Found { tables: tables.into(), decoded_rules: reader.decoded, ..found }, reader.content.finish()))
 }
 
 /// All other chains, and a hash of their rules.

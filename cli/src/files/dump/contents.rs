@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
-use portdrift_audit::{IgnoreRules, engine::SavedState};
+use portdrift_audit::{IgnoreRules, baseline::Baseline, engine::SavedState};
 use portdrift_cluster::{
     Cluster, SandboxAttempt, SandboxAttempts, Unread,
     object::{EventObject, Object, ObjectKind},
@@ -17,7 +17,7 @@ use serde_json::Value;
 use strum::VariantArray;
 
 use super::extent::{Batch, Extent};
-use crate::files::{documents, ignore, limits::Meter, snapshot::Header};
+use crate::files::{baseline, documents, ignore, limits::Meter, snapshot::Header};
 
 const NO_EVENTS: &str =
     "the file has none: make it with `portdrift snapshot`, or with `kubectl get nodes,pods,events -A -o json`";
@@ -33,6 +33,7 @@ pub struct Recording {
     pub fleeting: BTreeSet<String>,
     /// The rules that were installed.
     pub ignore: IgnoreRules,
+    pub baseline: Option<Baseline>,
     pub established: SavedState,
 }
 
@@ -124,10 +125,13 @@ impl Contents {
         }
         extent.note_failures(&mut cluster);
         cluster.sandbox_attempts = SandboxAttempts::recorded(attempts, NO_EVENTS, at);
+        let baseline =
+            header.as_ref().and_then(|it| it.baseline_file.as_ref()).map(|it| baseline::parse(it.as_bytes()));
+        let baseline = baseline.transpose().context("the snapshot's baselineFile")?;
         let (fleeting, ignore_file, established) =
             header.map(|it| (it.fleeting, it.ignore_file, it.established)).unwrap_or_default();
         let ignore = ignore::parse(ignore_file.unwrap_or_default().as_bytes()).context("the snapshot's ignoreFile")?;
-        Ok(Recording { cluster, at, fleeting, ignore, established })
+        Ok(Recording { cluster, at, fleeting, ignore, baseline, established })
     }
 }
 
@@ -144,7 +148,7 @@ fn time_of_dump(latest: Option<Timestamp>) -> Timestamp {
 /// Gives the time of the files to what the cache dated by the clock. What this misses looks too new to accuse.
 fn redate(cluster: &mut Cluster, opened: Timestamp, at: Timestamp) {
     let of_reports = cluster.reports.values_mut().flat_map(|it| it.unanswered_since.iter_mut().chain([&mut it.heard]));
-    let services = cluster.services.values_mut().chain(cluster.internal_services.values_mut());
-    let times = of_reports.chain(services.map(|service| &mut service.changed)).chain([&mut cluster.last_removal]);
+
+    let times = of_reports.chain([&mut cluster.last_removal]);
     times.filter(|time| **time == opened).for_each(|time| *time = at);
 }

@@ -37,7 +37,7 @@ groups:
           runbook_url: &runbook docs/findings.md#{{ $labels.kind | toLower }}
 
       - alert: PortdriftWarningDrift
-        expr: node:portdrift_node_findings:held{severity="warning", kind!~"SchedulerStale.*"} > 0
+        expr: node:portdrift_node_findings:held{severity="warning"} > 0
         for: 10m
         labels:
           severity: warning
@@ -47,7 +47,7 @@ groups:
           runbook_url: *runbook
 
       - alert: PortdriftSchedulerStale
-        expr: node:portdrift_node_findings:held{kind=~"SchedulerStale.*"} > 0
+        expr: node:portdrift_node_findings:held{severity="critical", kind=~"SchedulerStale.*"} > 0
         for: 2m
         labels:
           severity: critical

@@ -49,7 +49,7 @@ rules:
     verbs: [get, patch, update]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [{{ $state }}-state]
+    resourceNames: [{{ $state }}-state, {{ $state }}-history]
     verbs: [get, patch]
   # RBAC cannot limit `create` by name.
   - apiGroups: [coordination.k8s.io]
@@ -76,3 +76,17 @@ rules:
     verbs: [get]
 ---
 {{ include "portdrift.binding" (dict "root" . "name" (printf "%s-leases" $state) "account" $name "namespace" $leases) }}
+---
+# A kubelet is called stale only while it renews its lease.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $state }}-kubelets
+  namespace: kube-node-lease
+  labels: {{- include "portdrift.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+{{ include "portdrift.binding" (dict "root" . "name" (printf "%s-kubelets" $state) "account" $name "namespace" "kube-node-lease") }}

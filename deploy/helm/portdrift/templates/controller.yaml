@@ -1,5 +1,6 @@
 {{- $controller := .Values.controller }}
 {{- $name := include "portdrift.controller" . }}
+{{- $baseline := dict "baseline" .Values.baseline | toYaml }}
 {{- $ignore := dict "ignore" .Values.ignore | toYaml -}}
 apiVersion: v1
 kind: ConfigMap
@@ -9,6 +10,9 @@ metadata:
   labels: {{- include "portdrift.labels" . | nindent 4 }}
 data:
   ignore.yaml: | {{- $ignore | nindent 4 }}
+  {{- if .Values.baseline }}
+  baseline.yaml: | {{- $baseline | nindent 4 }}
+  {{- end }}
   {{- with .Values.schedulerNames }}
   scheduler-names: {{ join " " . | quote }}
   {{- end }}
@@ -34,6 +38,9 @@ spec:
       annotations:
         # The rules are read at start, so a change must roll the pods.
         checksum/ignore: {{ sha256sum $ignore | quote }}
+        {{- if .Values.baseline }}
+        checksum/baseline: {{ sha256sum $baseline | quote }}
+        {{- end }}
         kubectl.kubernetes.io/default-container: controller
         {{- with $controller.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
@@ -66,6 +73,9 @@ spec:
             - controller
             - --grace={{ $controller.grace }}
             - --ignore-file=/etc/portdrift/ignore.yaml
+            {{- if .Values.baseline }}
+            - --baseline=/etc/portdrift/baseline.yaml
+            {{- end }}
             - --state-name={{ include "portdrift.fullname" . }}
             - --owner-deployment={{ $name }}
             {{- range .Values.schedulerNames }}

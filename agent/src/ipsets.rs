@@ -74,9 +74,26 @@ impl IpSets {
 /// Fills in what describes `set`, and gives its elements.
 fn read(index: u16, set: &mut IpSet, room: usize) -> io::Result<Vec<Element>> {
     let mut netlink = Netlink::open(SockProtocol::NetlinkNetFilter)?;
-    let request = |subject: Vec<u8>| [vec![2, 0, 0, 0], attribute(PROTOCOL, &[7]), subject].concat();
     let answer = netlink.get(GET_BY_INDEX, &request(attribute(INDEX | NETWORK_ORDER, &index.to_be_bytes())))?;
     set.name = Attributes::after(4, &answer).text(NAME).ok_or_else(|| malformed("ipset"))?;
+    list(&mut netlink, set, room)
+}
+
+/// The elements of the set `name`. One that does not exist has none.
+pub fn read_named(name: &str) -> io::Result<Vec<Element>> {
+    let mut set = IpSet { name: name.into(), family: None, parts: Vec::new(), elements: None };
+    match list(&mut Netlink::open(SockProtocol::NetlinkNetFilter)?, &mut set, MAX_ELEMENTS) {
+        // A kernel without ipsets calls the request invalid.
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::InvalidInput) => Ok(Vec::new()),
+        listed => listed,
+    }
+}
+
+fn request(subject: Vec<u8>) -> Vec<u8> {
+    [vec![2, 0, 0, 0], attribute(PROTOCOL, &[7]), subject].concat()
+}
+
+fn list(netlink: &mut Netlink, set: &mut IpSet, room: usize) -> io::Result<Vec<Element>> {
     let (mut elements, name) = (Vec::new(), [set.name.as_bytes(), &[0]].concat());
     netlink.dump(LIST, &request(attribute(NAME, &name)), |message| {
         decode(message, set, &mut elements).filter(|()| elements.len() <= room).ok_or(io::ErrorKind::Unsupported.into())

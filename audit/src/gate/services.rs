@@ -1,0 +1,120 @@
+//! What the NodePorts and external IPs of the manifests would run into.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use portdrift_cluster::{Cluster, HostPort, Pod, Service};
+use portdrift_model::{Family, Kind, Port, ProxyMode, Severity, Socket, View};
+
+use super::{
+    change::Change,
+    clash::{Clash, shadowed, unexpected},
+};
+use crate::{
+    baseline::Baseline, candidate::Candidate, coverage::read_node, node_view::SocketOwner, output::RuleOutput,
+    remedy::say,
+};
+
+/// A port that a Service does not have yet. The address is a wildcard for a NodePort.
+pub(super) type NewPort<'a> = (&'a Service, Port, IpAddr);
+
+/// Puts the Services into `cluster`, but for those that the API server would refuse.
+pub(super) fn apply<'a>(cluster: &mut Cluster, change: &'a Change, out: &mut RuleOutput) -> Vec<NewPort<'a>> {
+    let mut replaced: Vec<_> = change.services.iter().map(|new| (new, cluster.services.remove(&new.key()))).collect();
+    for (new, old) in &replaced {
+        // It keeps a nodePort that its manifest leaves out, and has those that it keeps before any other asks.
+        let keeps = |port: &Port| {
+            let was = old.iter().flat_map(|old| &old.ports).find(|it| it.node_port == Some(port.number));
+            let is_left_out =
+                new.ports.iter().any(|it| it.node_port.is_none() && Some(&it.name) == was.map(|was| &was.name));
+            new.node_ports.contains(port) || (is_left_out && new.allocates_node_ports)
+        };
+        let kept = old.iter().flat_map(|old| &old.node_ports).copied().filter(keeps).collect();
+        cluster.services.insert(new.key(), Service { node_ports: kept, external_ports: Vec::new(), ..(*new).clone() });
+    }
+
+    let mut new_ports = Vec::new();
+    for (new, old) in replaced.drain(..) {
+        // The API server hands out a number once, whatever the protocol.
+        let holder = |port: &Port| {
+            let mut others = cluster.services.values().filter(|other| other.key() != new.key());
+            others.find(|other| other.node_ports.iter().any(|it| it.number == port.number))
+        };
+        if let Some((port, holder)) = new.node_ports.iter().find_map(|port| Some((*port, holder(port)?))) {
+            out.present(refused(new, port, holder));
+            continue;
+        }
+        let had = ports_on_nodes(old.as_ref());
+        let added = ports_on_nodes(Some(new)).into_iter().filter(|it| !had.contains(it));
+        new_ports.extend(added.map(|(port, address)| (new, port, address)));
+        cluster.services.entry(new.key()).and_modify(|known| {
+            known.node_ports.extend(&new.node_ports);
+            known.external_ports.clone_from(&new.external_ports);
+        });
+    }
+    new_ports
+}
+
+fn ports_on_nodes(service: Option<&Service>) -> Vec<(Port, IpAddr)> {
+    let Some(service) = service else { return Vec::new() };
+    let external =
+        service.external_addresses.iter().flat_map(|at| service.external_ports.iter().map(|port| (*port, *at)));
+    service.node_ports.iter().map(|port| (*port, Family::IPv4.wildcard())).chain(external).collect()
+}
+
+fn refused(new: &Service, port: Port, holder: &Service) -> Candidate {
+    let (name, other) = (new.key(), holder.key());
+    let summary =
+        format!("the API server would refuse Service {name}: Service {other} has its nodePort {}", port.number);
+    Candidate::new(Kind::PortClaimedTwice, Severity::Critical, &[&"Service", &name, &port], summary)
+        .port(port, Family::IPv4.wildcard())
+        .conflict(View::Api, format!("Service {other} has the nodePort {}", port.number))
+        .evidence(View::Api, format!("the manifest of Service {name} asks for {port}"))
+        .remedy(say("Leave nodePort out, so that the API server picks a free one, or choose another."))
+}
+
+pub(super) fn check_nodes(
+    cluster: &Cluster,
+    new_ports: &[NewPort<'_>],
+    baseline: Option<&Baseline>,
+    now: Timestamp,
+    out: &mut RuleOutput,
+) {
+    for node in cluster.nodes.values().filter(|_| !new_ports.is_empty()) {
+        let view = read_node(cluster, node, now).ok();
+        let is_here =
+            |(.., address): &&NewPort<'_>| address.is_unspecified() || node.internal_addresses.contains(address);
+        for &(service, port, address) in new_ports.iter().filter(is_here) {
+            let is_open =
+                |it: &HostPort| it.port == port && !it.host_ip.parse().is_ok_and(|at: IpAddr| at.is_loopback());
+            let is_rival =
+                |pod: &&Pod| pod.deadline.is_none() && pod.served_ports().any(is_open) && !service.is_served_by(pod);
+            let clash = match cluster.pods.active_on(&node.name).find(is_rival) {
+                // A pod of the manifests has its own finding.
+                Some(pod)
+                    if out.candidates.iter().any(|it| {
+                        it.finding.pod == Some(pod.reference()) && it.finding.kind == Kind::PortClaimedTwice
+                    }) =>
+                {
+                    continue;
+                }
+                Some(pod) => Some(Clash::with_pod(pod, port)),
+                None => view.as_ref().and_then(|view| {
+                    let on_loopback = view.scan.proxy.as_ref().is_some_and(|it| it.mode == Some(ProxyMode::Iptables));
+                    let is_spared = |socket: &Socket| {
+                        (socket.address.is_loopback() && !on_loopback)
+                            || matches!(view.owner(socket), SocketOwner::Pod(pod) if service.is_served_by(pod))
+                    };
+                    shadowed(view, port, &[address], is_spared)
+                }),
+            };
+            if let Some(clash) = clash.or_else(|| unexpected(baseline?, node, port, None)) {
+                let who = format!("Service {}", service.key());
+                let claim = format!("the manifest of {who} takes {port} on {}", node.name);
+                out.present(
+                    clash.candidate(&who, "would", &node.name, port).port(port, address).evidence(View::Api, claim),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Merges a saved record into a replica's own. Where both have an entry, the saved times win, so replicas agree.
+
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+use portdrift_model::{Finding, history::HeldPort};
+
+use super::record::{EVERY_NODE, Record};
+
+/// Two replicas see one change about this far apart.
+const SKEW: SignedDuration = SignedDuration::from_secs(2);
+
+type Period = (Timestamp, Option<Timestamp>);
+
+fn overlap(a: Period, b: Period) -> bool {
+    let begins_in_time =
+        |(since, _): Period, (_, until): Period| until.is_none_or(|it| since.duration_since(it) <= SKEW);
+    begins_in_time(a, b) && begins_in_time(b, a)
+}
+
+pub(super) fn is_same_finding(a: &Finding, b: &Finding) -> bool {
+    a.id == b.id && overlap((a.since, a.resolved_at), (b.since, b.resolved_at))
+}
+
+fn node_of(held: &HeldPort) -> &str {
+    held.node.as_deref().unwrap_or(EVERY_NODE)
+}
+
+fn find(open: &[HeldPort], held: &HeldPort) -> Result<usize, usize> {
+    open.binary_search_by(|it| (it.port, &it.holder).cmp(&(held.port, &held.holder)))
+}
+
+/// `own` has been kept since `started`. Gives the nodes with holders that it has yet to see for itself.
+pub(super) fn merge(own: &mut Record, saved: Record, started: Timestamp) -> Vec<String> {
+    own.began = own.began.min(saved.began);
+    own.dropped_until = own.dropped_until.max(saved.dropped_until);
+    own.findings.retain(|finding| !saved.findings.iter().any(|known| is_same_finding(known, finding)));
+    own.findings.extend(saved.findings);
+    drop_known_ends(own, &saved.ended);
+
+    // The oldest end that only this replica has seen, for each holder.
+    let ends = own.ended.iter().enumerate().map(|(at, it)| ((node_of(it).to_owned(), it.port, it.holder.clone()), at));
+    let ends: HashMap<_, _> = ends.collect();
+    let mut unseen = Vec::new();
+    for (node, holders) in saved.open {
+        let open = own.open.entry(node.clone()).or_default();
+        for held in holders {
+            let end = ends.get(&(node.clone(), held.port, held.holder.clone())).map(|at| &mut own.ended[*at]);
+            let same = match (end.filter(|end| end.until >= Some(held.since)), find(open, &held)) {
+                (Some(end), _) => end,
+                (None, Ok(at)) => &mut open[at],
+                // What began later, this replica sees for itself.
+                (None, Err(_)) if held.since > started => continue,
+                (None, Err(at)) => {
+                    open.insert(at, HeldPort { last_seen: held.last_seen.or(Some(saved.saved_at)), ..held });
+                    unseen.extend((unseen.last() != Some(&node)).then(|| node.clone()));
+                    continue;
+                }
+            };
+            (same.since, same.held_before) = (held.since, held.held_before);
+        }
+    }
+    own.ended.extend(saved.ended);
+    unseen
+}
+
+fn drop_known_ends(own: &mut Record, saved: &[HeldPort]) {
+    let mut periods = HashMap::<_, Vec<Period>>::new();
+    for held in saved {
+        periods.entry((node_of(held), held.port, &held.holder)).or_default().push((held.since, held.until));
+    }
+    own.ended.retain(|held| {
+        let known = periods.get(&(node_of(held), held.port, &held.holder));
+        !known.into_iter().flatten().any(|period| overlap(*period, (held.since, held.until)))
+    });
+}

@@ -1,0 +1,111 @@
+//! The inventory as a flat list: one entry for each holder of each port of a node.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use jiff::Timestamp;
+use portdrift_cluster::Cluster;
+use portdrift_model::{
+    Family, Port,
+    ports::{Exposed, Holder},
+};
+
+use super::{
+    PortQuery,
+    claims::{Claim, NodeClaims, Wanted, with_claims},
+    exposure::Exposure,
+    owner::Owner,
+};
+
+/// One holder of one port.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Entry {
+    pub port: Port,
+    pub holder: Holder,
+    /// Its addresses, and whether each is exposed.
+    pub bindings: BTreeMap<IpAddr, Exposed>,
+    /// A pod's or Service's spec names the port.
+    pub is_declared: bool,
+    /// It has a socket or rule.
+    pub is_in_kernel: bool,
+    /// When a pod that declares the port came to the node.
+    pub(crate) since: Option<Timestamp>,
+    /// It is probably a client's socket, which comes and goes.
+    pub(crate) is_client: bool,
+    pub(crate) is_leaving: bool,
+}
+
+/// The entries of one node.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub struct NodeEntries<'a> {
+    pub node: &'a str,
+    /// Its sockets and rules were read in full, so no entry is missing.
+    pub is_read: bool,
+    pub entries: Vec<Entry>,
+}
+
+/// Node by node, so that no list of the whole cluster is held. `offset` and `limit` do not apply.
+pub fn entries<'a>(
+    cluster: &'a Cluster,
+    query: &'a PortQuery,
+    now: Timestamp,
+) -> impl Iterator<Item = NodeEntries<'a>> {
+    query.nodes_of(cluster).map(move |node| {
+        let is_wanted = |port| query.wants_port(port);
+        let (mut entries, is_read) =
+            with_claims(cluster, node, Wanted::ports(&is_wanted), now, |it| (entries_of(it), it.is_read()));
+        entries.retain_mut(|entry| {
+            entry.bindings.retain(|_, exposed| !query.exposed || *exposed != Exposed::No);
+            !entry.bindings.is_empty() && query.wants_namespace(entry.holder.namespace())
+        });
+        NodeEntries { node: &node.name, is_read, entries }
+    })
+}
+
+/// In order of port and holder.
+pub(crate) fn entries_of(node: &NodeClaims<'_>) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for (port, claims) in node.by_port() {
+        let mut by_holder = BTreeMap::<_, (Owner<'_>, Vec<_>)>::new();
+        for claim in claims {
+            let owner = claim.owner();
+            by_holder.entry(owner.holder()).or_insert((owner, Vec::new())).1.push(claim);
+        }
+        entries.extend(by_holder.into_iter().map(|(holder, (owner, claims))| Entry {
+            port,
+            holder,
+            bindings: node.bindings(port, &claims),
+            is_declared: claims.iter().any(|claim| claim.is_declared()),
+            is_in_kernel: claims.iter().any(|claim| claim.is_in_kernel()),
+            since: claims.iter().find_map(bound_at),
+            is_client: claims.iter().all(|claim| claim.exposure() == Some(Exposure::MaybeClient)),
+            is_leaving: matches!(owner, Owner::Leaving),
+        }));
+    }
+    entries
+}
+
+fn bound_at(claim: &Claim<'_>) -> Option<Timestamp> {
+    let Claim::Declared(pod, _) = claim else { return None };
+    Some(pod.since).filter(|since| *since > Timestamp::UNIX_EPOCH)
+}
+
+/// The NodePorts, once for the whole cluster, in the same order.
+pub(crate) fn node_port_entries(cluster: &Cluster) -> Vec<Entry> {
+    let of_services = cluster.services.values().flat_map(|service| {
+        service.node_ports.iter().map(move |port| Entry {
+            port: *port,
+            holder: Owner::Service(service).holder(),
+            bindings: [(Family::IPv4.wildcard(), Exposed::Unknown)].into(),
+            is_declared: true,
+            is_in_kernel: false,
+            since: None,
+            is_client: false,
+            is_leaving: false,
+        })
+    });
+    let mut entries: Vec<_> = of_services.collect();
+    entries.sort_by(|a, b| (a.port, &a.holder).cmp(&(b.port, &b.holder)));
+    entries
+}

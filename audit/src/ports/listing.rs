@@ -1,0 +1,104 @@
+//! The document of `/ports`, whole or in parts of a bounded size.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use portdrift_cluster::Cluster;
+use portdrift_model::{
+    API_VERSION, Finding, Origin, Port, Severity,
+    ports::{PortFinding, Ports},
+};
+
+use super::{
+    PortQuery,
+    claims::{Claim, Wanted, with_claims},
+    rows::{is_shown, port_uses},
+};
+use crate::{coverage::cluster_gaps, drift::allows, probe::Probes};
+
+/// About the memory that one part takes while it is built. Each part is one more pass over the nodes.
+const PART_BYTES: usize = 12 << 20;
+/// A NodePort's row is shared, so a node adds only its name. Any other claim may be a row of its own.
+const NODE_PORT_BYTES: usize = 40;
+const CLAIM_BYTES: usize = 600;
+
+/// The ports of one answer, before their holders are looked up.
+#[derive(Debug)]
+pub struct Plan {
+    /// The document, with no `ports` yet.
+    pub head: Ports,
+    /// The ports of the page, in order. [`port_uses`] takes one part at a time.
+    pub parts: Vec<Vec<Port>>,
+}
+
+impl Plan {
+    /// Finds the ports that match.
+    pub fn new(cluster: &Cluster, probes: &Probes, query: &PortQuery, now: Timestamp) -> Self {
+        let mut sizes: BTreeMap<Port, usize> = query.single().map(|port| (port, 0)).into_iter().collect();
+        let (is_wanted, mut unread_nodes) = (|port| query.wants_port(port), Vec::new());
+        for node in query.nodes_of(cluster) {
+            let wanted = Wanted { probes: Some(probes), ..Wanted::ports(&is_wanted) };
+            with_claims(cluster, node, wanted, now, |of_node| {
+                for (port, claims) in of_node.by_port().iter().filter(|(port, it)| is_shown(query, of_node, **port, it))
+                {
+                    *sizes.entry(*port).or_default() += claims.iter().map(size).sum::<usize>();
+                }
+                if !query.single().map_or_else(|| of_node.is_read(), |port| of_node.knows(port)) {
+                    unread_nodes.push(node.name.clone());
+                }
+            });
+        }
+        let (total, limit) = (sizes.len(), query.limit.unwrap_or(usize::MAX));
+        let head = Ports {
+            api_version: API_VERSION.to_owned(),
+            generated_at: now,
+            unread_nodes,
+            unknown_nodes: query.unknown_nodes(cluster),
+            not_checked: cluster_gaps(cluster).map(|gap| gap.reason).collect(),
+            total,
+            next: Some(query.offset.saturating_add(limit)).filter(|end| *end < total),
+            findings: Vec::new(),
+            ports: Vec::new(),
+        };
+        let (mut parts, mut bytes) = (Vec::<Vec<_>>::new(), 0);
+        for (port, size) in sizes.into_iter().skip(query.offset).take(limit) {
+            bytes += size;
+            match parts.last_mut().filter(|_| bytes <= PART_BYTES) {
+                Some(part) => part.push(port),
+                None => {
+                    parts.push(vec![port]);
+                    bytes = size;
+                }
+            }
+        }
+        Self { head, parts }
+    }
+
+    /// Notes which of `findings` are about this page's ports.
+    pub fn mark<'a>(&mut self, query: &PortQuery, findings: impl Iterator<Item = &'a Finding>) {
+        let ports: BTreeSet<_> = self.parts.iter().flatten().collect();
+        let mut marks = BTreeMap::<_, BTreeSet<_>>::new();
+        for Finding { port, kind, severity, node, .. } in findings.filter(|it| it.severity > Severity::Info) {
+            let is_here = node.as_ref().is_none_or(|node| allows(&query.nodes, |wanted| wanted == node));
+            if let Some(port) = port.as_ref().map(|it| it.port()).filter(|port| is_here && ports.contains(port)) {
+                marks.entry((port, *kind, *severity)).or_default().extend(node.clone());
+            }
+        }
+        let mark = |((port, kind, severity), nodes)| PortFinding { port, kind, severity, nodes: Vec::from_iter(nodes) };
+        self.head.findings = marks.into_iter().map(mark).collect();
+    }
+}
+
+fn size(claim: &Claim<'_>) -> usize {
+    match claim {
+        Claim::NodePort(_) => NODE_PORT_BYTES,
+        Claim::Mapping(_, mapping) if matches!(mapping.origin, Origin::NodePort { .. }) => NODE_PORT_BYTES,
+        _ => CLAIM_BYTES,
+    }
+}
+
+/// Lists the ports by workload, or one port pod by pod, and where it is free.
+pub fn ports(cluster: &Cluster, probes: &Probes, query: &PortQuery, now: Timestamp) -> Ports {
+    let Plan { head, parts } = Plan::new(cluster, probes, query, now);
+    Ports { ports: port_uses(cluster, probes, query, &parts.concat(), now), ..head }
+}

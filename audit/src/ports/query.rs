@@ -1,0 +1,43 @@
+//! Which part of the inventory is asked for.
+
+use portdrift_cluster::{Cluster, Node};
+use portdrift_model::{Port, ports::PortSelector};
+
+use crate::drift::allows;
+
+/// A holder must meet all that is given. An empty list allows all.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct PortQuery {
+    pub ports: Vec<PortSelector>,
+    pub nodes: Vec<String>,
+    pub namespaces: Vec<String>,
+    /// Leave out what is known not to be exposed.
+    pub exposed: bool,
+    pub offset: usize,
+    pub limit: Option<usize>,
+}
+
+impl PortQuery {
+    pub(super) fn wants_port(&self, port: Port) -> bool {
+        allows(&self.ports, |wanted| wanted.matches(port))
+    }
+
+    pub(super) fn wants_namespace(&self, namespace: Option<&str>) -> bool {
+        allows(&self.namespaces, |wanted| namespace == Some(wanted))
+    }
+
+    /// One port is shown pod by pod, with the nodes on which it is free.
+    pub(super) fn single(&self) -> Option<Port> {
+        if let [only] = self.ports[..] { only.single() } else { None }
+    }
+
+    pub(super) fn nodes_of<'a>(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Node> {
+        cluster.nodes.values().filter(|node| allows(&self.nodes, |wanted| *wanted == node.name))
+    }
+
+    /// The nodes that are asked for and do not exist.
+    pub fn unknown_nodes(&self, cluster: &Cluster) -> Vec<String> {
+        self.nodes.iter().filter(|node| !cluster.nodes.contains_key(*node)).cloned().collect()
+    }
+}

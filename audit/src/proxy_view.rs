@@ -1,0 +1,49 @@
+//! Whether kube-proxy serves a node's Services, and whether its rules can be compared with the API.
+
+use portdrift_cluster::{Pod, object::ObjectKind};
+use portdrift_model::{Port, Proxy, ProxyMode, drift::Gap};
+
+use crate::{node_view::NodeView, output::gap};
+
+/// The source that gaps in kube-proxy's rules name.
+pub(crate) const SOURCE: &str = "kube-proxy";
+const METRICS_PORT: u16 = 10_249;
+
+impl<'a> NodeView<'a> {
+    /// `None` on a node whose Services are not kube-proxy's to serve.
+    pub fn proxy(&self) -> Result<Option<(&'a Proxy, ProxyMode)>, Gap> {
+        let too_old = "the agent that wrote the report does not read kube-proxy's rules: upgrade it";
+        let proxy = self.scan.proxy.as_deref().ok_or_else(|| self.gap(SOURCE, too_old))?;
+        if let Some(reason) = &proxy.unread {
+            return Err(self.gap(SOURCE, reason));
+        }
+        let runs =
+            self.proxy_pod().is_some() || self.scan.listeners.iter().any(|it| it.port == Port::tcp(METRICS_PORT));
+        let mode = match proxy.mode {
+            Some(ProxyMode::Other) => {
+                return Err(self.gap(SOURCE, "this release does not know its mode: upgrade portdrift"));
+            }
+            None if runs && !self.has_replacement() => {
+                return Err(self.gap(SOURCE, "it runs on the node, and none of its rules were found: see its log"));
+            }
+            // Rules stay behind when another proxy takes over.
+            Some(mode) if runs || !self.has_replacement() => mode,
+            _ => return Ok(None),
+        };
+        let unread =
+            [ObjectKind::Service, ObjectKind::EndpointSlice].iter().find_map(|kind| self.cluster.unread.get(kind));
+        unread.map_or(Ok(Some((proxy, mode))), |unread| Err(gap(None, "api", unread.reason())))
+    }
+
+    pub fn proxy_pod(&self) -> Option<&'a Pod> {
+        self.pods()
+            .filter(|pod| pod.requirements.host_network && pod.name.contains("kube-proxy"))
+            .max_by_key(|pod| pod.is_serving())
+    }
+
+    /// Whether the node runs a network plugin that can do kube-proxy's work.
+    fn has_replacement(&self) -> bool {
+        const LINKS: [&str; 5] = ["cilium_host", "bpfin.cali", "ovn-k8s-mp0", "antrea-gw0", "kube-dummy-if"];
+        self.scan.links.iter().any(|link| LINKS.contains(&link.name.as_str()))
+    }
+}

@@ -1,0 +1,75 @@
+//! `NothingListening`: a NodePort has no endpoint. Every node refuses it, and that is one finding for the Service.
+
+use std::{cell::LazyCell, collections::HashMap};
+
+use jiff::Timestamp;
+use portdrift_cluster::{Cluster, Pod, Service, object::ObjectKind};
+use portdrift_model::{Cause, Family, Kind, Port, Severity, View};
+
+use crate::{
+    candidate::{Candidate, Confirmation},
+    node_view::NodeView,
+    output::{RuleOutput, Subjects, gap},
+    remedy::{command, say},
+    scope::Knowledge,
+    service_fault::{explain, lacks_endpoints},
+};
+
+pub(super) fn check(cluster: &Cluster, _: &Knowledge<'_>, _: Timestamp, out: &mut RuleOutput) {
+    if let Some(unread) = [ObjectKind::Service, ObjectKind::EndpointSlice].iter().find_map(|it| cluster.unread.get(it))
+    {
+        return out.unknown(Subjects::All, gap(None, "api", unread.reason()));
+    }
+    // A Service is compared only with the pods that have its selector's first label.
+    let by_label = LazyCell::new(|| {
+        let mut pods: HashMap<_, Vec<&Pod>> = HashMap::new();
+        for service in cluster.services.values() {
+            pods.extend(
+                service.selector.first_key_value().map(|label| ((service.namespace.as_str(), label), Vec::new())),
+            );
+        }
+        for pod in cluster.pods.all() {
+            pod.labels.iter().for_each(|label| _ = pods.entry((pod.namespace(), label)).and_modify(|it| it.push(pod)));
+        }
+        pods
+    });
+    for service in cluster.services.values().filter(|it| cluster.knows_endpoints() && !it.has_other_proxy) {
+        let Some(&port) = service.node_ports.iter().find(|port| lacks_endpoints(cluster, service, **port)) else {
+            continue;
+        };
+        let pods =
+            service.selector.first_key_value().and_then(|label| by_label.get(&(service.namespace.as_str(), label)));
+        let (cause, remedy) = explain(service, port, pods.into_iter().flatten().copied());
+        let candidate = candidate(service, port).confirmed_by(Confirmation::Reread).remedy(remedy);
+        let is_certain = cluster.missing(ObjectKind::Pod).is_none();
+        let cause = if is_certain { cause } else { "has no ready endpoint in its EndpointSlices".to_owned() };
+        out.present(candidate.conflict(View::Api, format!("it {cause}")));
+    }
+}
+
+/// Where EndpointSlices are not read, kube-proxy's own refusal shows the same.
+pub(super) fn check_rules(view: &NodeView<'_>, out: &mut RuleOutput) {
+    let Some(paths) = view.paths().ok().filter(|_| !view.cluster.knows_endpoints()) else { return };
+    let plain = paths.blocked.iter().flat_map(|blocked| blocked.ports.iter().map(|port| (*port, &blocked.block)));
+    let packed = view
+        .scan
+        .node_ports
+        .iter()
+        .flat_map(|it| it.blocked.iter().flat_map(|blocked| it.ports.iter().map(|port| (port, &blocked.block))));
+    for (port, block) in plain.chain(packed).filter(|(_, block)| block.cause == Cause::NoEndpoint) {
+        let Some(service) = view.cluster.service_of_node_port(port) else { continue };
+        let describe = command(["kubectl", "-n", &service.namespace, "describe", "service", &service.name]);
+        let remedy = say("See that its selector matches pods, and that they are ready:").run(describe);
+        out.present(candidate(service, port).conflict(View::Kernel, block.text.clone()).remedy(remedy));
+    }
+}
+
+fn candidate(service: &Service, port: Port) -> Candidate {
+    let name = service.key();
+    let summary = format!("NodePort {port} does not answer: Service {name} has no ready endpoint");
+    let [itself, _] = service.queries();
+    Candidate::new(Kind::NothingListening, Severity::Info, &[&"Service", &name], summary)
+        .port(port, Family::IPv4.wildcard())
+        .rests_on([itself])
+        .evidence(View::Api, format!("Service {name} has the NodePort {port}"))
+}

@@ -1,0 +1,136 @@
+//! `ProxyStale`: a node's Service rules differ from the Services and endpoints in the API. One for each node.
+
+use std::collections::BTreeSet;
+
+use portdrift_cluster::{ProxyHabits, Query, Service, object::ObjectKind};
+use portdrift_model::{Kind, Proxy, ProxyMode, Severity, View};
+
+use crate::{
+    candidate::{Candidate, Confirmation},
+    engine::Mode,
+    node_view::NodeView,
+    output::{RuleOutput, Subjects},
+    proxy_diff::{Mismatch, ProxyDiff},
+    proxy_view::SOURCE,
+    remedy::{Remedy, command, say},
+    scope::Knowledge,
+    words::{count, some_of},
+};
+
+/// An agent lists no more groups in one answer.
+const MOST_GROUPS: usize = 8;
+const MOST_TOLD: usize = 5;
+
+pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) {
+    let cluster = view.cluster;
+    if !cluster.has_api {
+        return;
+    }
+    let has_work = cluster.frontends.has_any() || view.scan.proxy.as_ref().is_some_and(|it| has_frontends(it));
+    let (proxy, mode) = match view.proxy() {
+        Ok(Some(read)) => read,
+        Ok(None) => return,
+        Err(gap) => {
+            out.coverage.takes_turns = has_work;
+            return if has_work { out.unknown_with_gap(Subjects::All, gap) } else { out.unknown(Subjects::All, gap) };
+        }
+    };
+    out.coverage.takes_turns = has_work;
+    let checked = cluster.reports.get(view.name()).and_then(|report| report.checked).unwrap_or_default();
+    let diff = ProxyDiff::of(cluster, view.node, proxy, mode, checked - known.proxy_lag);
+
+    let wrong_groups =
+        diff.wrong.iter().take(MOST_TOLD).map(|it| it.frontend.group()).filter(|_| !proxy.digests.is_empty());
+    let mut seen = BTreeSet::new();
+    let groups = wrong_groups.chain(diff.differing_groups.iter().copied()).filter(|group| seen.insert(*group));
+    out.coverage.groups_in_question = groups.take(MOST_GROUPS).collect();
+    if let Some(candidate) = candidate(view, mode, &diff) {
+        return out.present(candidate);
+    }
+    if !diff.differing_groups.is_empty() {
+        let reason = "its Service rules may differ from the API's, and only a fresh scan can say where: run `portdrift check` with the right to patch portreports";
+        let gap = view.gap(SOURCE, reason);
+        out.coverage.wants_scan = true;
+        // The controller has its answer in a moment.
+        if known.mode == Mode::Watch {
+            out.unknown(Subjects::All, gap)
+        } else {
+            out.unknown_with_gap(Subjects::All, gap)
+        }
+    }
+    if !diff.changing.is_empty() || !diff.changing_groups.is_empty() {
+        let gap = view.gap(SOURCE, "a Service has changed since the node's rules were read, or just before");
+        out.unknown_finding(Subjects::Frontends { each: diff.changing, groups: diff.changing_groups }, gap);
+    }
+}
+
+fn has_frontends(proxy: &Proxy) -> bool {
+    !proxy.entries.is_empty() || !proxy.digests.is_empty()
+}
+
+fn candidate(view: &NodeView<'_>, mode: ProxyMode, diff: &ProxyDiff<'_>) -> Option<Candidate> {
+    let (node, oldest, told) = (view.name(), diff.wrong.first()?, || diff.wrong.iter().take(MOST_TOLD));
+    let mut seen = BTreeSet::new();
+    let names = diff
+        .wrong
+        .iter()
+        .map(|it| it.service.map_or_else(|| it.frontend.to_string(), |name| format!("Service {name}")));
+    let names = some_of(names.filter(|name| seen.insert(name.clone())));
+    let more = if diff.differing_groups.is_empty() { "" } else { ", and for more" };
+    let summary = format!("kube-proxy on {node} has not followed the API: its rules are wrong for {names}{more}");
+    let queries = |it: &Mismatch<'_>| {
+        it.service.map_or_else(|| vec![Query::All(ObjectKind::Service)], |key| Service::queries_of(key).into())
+    };
+    let mut candidate = Candidate::new(Kind::ProxyStale, Severity::Critical, &[&node], summary)
+        .group("kube-proxy has not followed the API".to_owned())
+        .node(node)
+        .port(oldest.frontend.port, oldest.frontend.address)
+        .confirmed_by(Confirmation::AnsweredScan)
+        .rests_on(told().flat_map(queries))
+        .remedy(restart_proxy(view));
+    candidate.timing.restarts_with_port = true;
+    for mismatch in told() {
+        let (expected, found) = describe_mismatch(view, mode, mismatch);
+        candidate = candidate.evidence(View::Api, expected).conflict(View::Kernel, found);
+    }
+    Some(candidate)
+}
+
+/// What the node should have, and what it has.
+pub(crate) fn describe_mismatch(
+    view: &NodeView<'_>,
+    mode: ProxyMode,
+    Mismatch { frontend, service, found, .. }: &Mismatch<'_>,
+) -> (String, String) {
+    let habits = ProxyHabits::possible(view.node, mode)[0];
+    let expected = match view.cluster.expected_endpoints(*frontend, view.node, habits) {
+        None => format!("no Service has {frontend}"),
+        Some(endpoints) => {
+            let to = if endpoints.is_empty() { "no endpoint".to_owned() } else { some_of(&endpoints) };
+            format!("{frontend} of Service {} should lead to {to}", service.unwrap_or_default())
+        }
+    };
+    let found = match found {
+        None => format!("the {mode} rules lack {frontend}"),
+        Some(entry) if entry.endpoint_count == 0 => format!("the {mode} rules have {frontend}, with no endpoint"),
+        Some(entry) => {
+            let endpoints = count(entry.endpoint_count as usize, "endpoint");
+            format!("the {mode} rules send {frontend} to {endpoints}: {}", some_of(&entry.endpoints))
+        }
+    };
+    (expected, found)
+}
+
+pub(crate) fn restart_proxy(view: &NodeView<'_>) -> Remedy {
+    let advice = "Restart kube-proxy, which then writes all its rules again. Open connections stay.";
+    match view.proxy_pod() {
+        Some(pod) => say("See first whether it says why:")
+            .run(command(["kubectl", "-n", pod.namespace(), "logs", &pod.name, "--tail=20"]))
+            .say(advice)
+            .recreate(pod),
+        None => say(advice).say(format!(
+            "It is no pod on {}: restart its service there, or that of k3s or MicroK8s, which have it built in.",
+            view.name()
+        )),
+    }
+}

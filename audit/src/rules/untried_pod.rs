@@ -1,0 +1,46 @@
+//! `SchedulerStaleCache`: the scheduler has missed a pod's creation, and never tries it.
+//!
+//! Its queue serves pods by priority and then by age. So it has lost a pod that a newer one has overtaken.
+
+use jiff::SignedDuration;
+use portdrift_model::{Kind, Severity, View};
+
+use super::stale_scheduler::restart_scheduler;
+use crate::{
+    candidate::{Candidate, Confirmation, Reach, id},
+    output::{RuleOutput, Subjects, gap},
+    remedy::say,
+    waiting::{Waiting, pod_query},
+};
+
+/// Creation times are cut to the second, and two API servers may hand pods over in another order.
+const CLEARLY_NEWER: SignedDuration = SignedDuration::from_secs(2);
+const MIN_AGE: SignedDuration = SignedDuration::from_secs(60);
+/// With this many pods before it, a busy scheduler may be slow to write its verdicts.
+const BUSY: (usize, SignedDuration) = (100, SignedDuration::from_mins(10));
+
+pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
+    let (cluster, Some(&pod)) = (waiting.cluster, waiting.untried.first()) else { return };
+    let subject: [&dyn std::fmt::Display; 2] = [&pod.workload, &"untried"];
+    let newest = cluster.scheduler_trail.newest_tried(pod.requirements.priority);
+    let is_overtaken = newest.is_some_and(|newest| newest.duration_since(pod.since) >= CLEARLY_NEWER);
+    if !is_overtaken || cluster.scheduler_is_down(waiting.now) {
+        let reason = format!("the scheduler has not tried {pod}, and is not seen to try newer pods");
+        return out
+            .unknown_finding(Subjects::Id(id(Kind::SchedulerStaleCache, &subject)), gap(None, "scheduler", &reason));
+    }
+    let summary = format!("{pod} is Pending, and the scheduler has never tried it: it has missed the pod's creation");
+    let remedy = say("A new pod is a new event, which the scheduler will see:").recreate(pod);
+    let mut candidate = Candidate::new(Kind::SchedulerStaleCache, Severity::Critical, &subject, summary)
+        .group("the scheduler's cache is stale: it lacks pods that wait".to_owned())
+        .affected_pod(Some(pod))
+        .min_age(if waiting.all_untried > BUSY.0 { BUSY.1 } else { MIN_AGE })
+        .confirmed_by(Confirmation::Reread)
+        .inferred()
+        .rests_on([pod_query(pod)])
+        .evidence(View::Api, format!("{pod} has no node, no scheduling gate and no PodScheduled condition"))
+        .conflict(View::Scheduler, "it has since tried newer pods of the same or a lower priority".to_owned())
+        .remedy(remedy.say("If more pods are missed:").then(restart_scheduler(cluster, None)));
+    candidate.reach = Reach { pods: waiting.untried.len(), nodes: 0 };
+    out.present(candidate);
+}

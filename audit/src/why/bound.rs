@@ -1,0 +1,52 @@
+//! What is wrong with a pod that has its node: its findings, and the kubelet's reasons.
+
+use portdrift_cluster::{Phase, Pod, Stall};
+use portdrift_model::{Finding, printable};
+
+use crate::{AuditResult, pod_socket::logs_of_last_run, remedy::command};
+
+/// Worst first.
+pub(super) fn findings<'a>(audit: &'a AuditResult, pod: &'a Pod) -> impl Iterator<Item = &'a Finding> {
+    audit.active().filter(|finding| finding.pod.as_ref().is_some_and(|it| pod.is_named(&it.namespace, &it.name)))
+}
+
+pub(super) fn kubelet_reasons(pod: &Pod) -> Vec<String> {
+    let describe = |Stall { container, reason, message }: &Stall| {
+        let container = container.as_ref().map(|name| format!(" for the container {name}")).unwrap_or_default();
+        printable(&format!("{reason}{container}{}{message}", if message.is_empty() { "" } else { ": " }))
+    };
+    pod.stalls().iter().map(describe).collect()
+}
+
+/// The reason that the others wait for.
+pub(super) fn main_stall(pod: &Pod) -> Option<&Stall> {
+    pod.stalls().iter().min_by_key(|stall| stall.reason == "PodInitializing")
+}
+
+/// To follow "but", with what to do. `None` for a pod that is ready.
+pub(super) fn trouble(pod: &Pod) -> Option<(String, String)> {
+    let describe = || command(["kubectl", "-n", pod.namespace(), "describe", "pod", &pod.name]);
+    let Some(Stall { reason, .. }) = main_stall(pod) else {
+        return match pod.phase {
+            Phase::Running if pod.ready => None,
+            Phase::Running => {
+                Some(("it is not ready".to_owned(), format!("See which probe or readiness gate fails: {}", describe())))
+            }
+            Phase::Pending => Some(("it has not started".to_owned(), format!("See its Events: {}", describe()))),
+            Phase::Finished | Phase::RejectedOverPorts => {
+                Some(("it has ended".to_owned(), format!("See how: {}", describe())))
+            }
+        };
+    };
+    let advice = match reason.as_str() {
+        "CrashLoopBackOff" => format!("See why it ends: {}", logs_of_last_run(pod)),
+        "CreateContainerConfigError" => {
+            "Create the ConfigMap or Secret that it needs, or correct the name. It then starts by itself.".to_owned()
+        }
+        image if image.contains("Image") => {
+            "Check the image's name and tag, and the pod's imagePullSecrets and imagePullPolicy.".to_owned()
+        }
+        _ => format!("Its Events say what it waits for, such as a volume or a ConfigMap: {}", describe()),
+    };
+    Some((format!("it does not run: the kubelet says {reason}"), advice))
+}

@@ -1,0 +1,34 @@
+//! Commands that change a waiting pod, or what makes it.
+
+use portdrift_cluster::{Pod, object::Taint};
+use serde_json::json;
+
+use crate::remedy::{command, delete_pod, on_workload};
+
+/// `None` for a manifest, where there is nothing to patch yet.
+pub(super) fn tolerate(pod: &Pod, taint: &Taint) -> Option<String> {
+    let toleration = match taint.value.as_str() {
+        _ if pod.uid.is_empty() => return None,
+        "" => json!({"key": taint.key, "operator": "Exists", "effect": taint.effect}),
+        value => json!({"key": taint.key, "value": value, "effect": taint.effect}),
+    };
+    let has_template = matches!(pod.workload.kind.as_str(), "Deployment" | "DaemonSet" | "StatefulSet");
+    // Kubernetes adds tolerations of its own taints to a pod, and not to its template.
+    let mut listed = pod.requirements.tolerations.iter();
+    let has_list = listed.any(|it| !has_template || !it.key.starts_with("node.kubernetes.io/"));
+    let path = if has_template { "/spec/template/spec/tolerations" } else { "/spec/tolerations" };
+    let patch = match has_list {
+        true => json!([{"op": "add", "path": format!("{path}/-"), "value": toleration}]),
+        // The test keeps it from replacing a list that is there after all.
+        false => {
+            json!([{"op": "test", "path": path, "value": null}, {"op": "add", "path": path, "value": [toleration]}])
+        }
+    };
+    let flags = ["--type=json", "-p", &patch.to_string()];
+    Some(match pod.workload.kind.as_str() {
+        // It replaces no pod that is not ready.
+        "StatefulSet" => format!("{} && {}", on_workload("patch", &pod.workload, &flags), delete_pod(pod)),
+        _ if has_template => on_workload("patch", &pod.workload, &flags),
+        _ => command(["kubectl", "-n", pod.namespace(), "patch", "pod", &pod.name].iter().chain(&flags)),
+    })
+}

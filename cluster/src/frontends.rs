@@ -1,0 +1,193 @@
+//! What kube-proxy should have for each NodePort and external address, worked out once for all nodes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    net::{IpAddr, SocketAddr},
+    ops::RangeInclusive,
+    sync::Arc,
+};
+
+use jiff::{SignedDuration, Timestamp};
+use portdrift_model::{Family, Frontend, Port, Protocol};
+
+use crate::{Cluster, Endpoints, Node, Pod, ProxyHabits, Service, object::ObjectKind};
+
+/// Longer than a report can be old, so that the rule of a frontend that has just gone is not called left over.
+const REMOVAL_MEMORY: SignedDuration = SignedDuration::from_mins(15);
+
+/// One frontend, as the API server has it.
+#[derive(Debug)]
+pub struct Expected {
+    pub group: u8,
+    /// When its Service or its endpoints are last known to have changed.
+    pub changed: Timestamp,
+    /// None once it is gone. Two Services can name one external address.
+    claims: Vec<Claim>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Claim {
+    service: Arc<str>,
+    /// On a node that has no endpoint, where no hint applies.
+    digest: u32,
+    /// Of all that the choice of endpoints reads, to tell a real change.
+    fingerprint: u64,
+    is_local: bool,
+    has_hints: bool,
+    /// Two slices disagree on one endpoint, and kube-proxy may believe either.
+    is_ambiguous: bool,
+}
+
+/// A Service's frontends, and the nodes of its endpoints.
+type Places = (Vec<Frontend>, Vec<Box<str>>);
+
+#[derive(Debug, Default)]
+pub struct Frontends {
+    all: BTreeMap<Frontend, Expected>,
+    /// By `namespace/name`.
+    by_service: HashMap<Arc<str>, Places>,
+    by_node: HashMap<Box<str>, BTreeSet<Arc<str>>>,
+}
+
+impl Expected {
+    /// The `namespace/name` of its Service.
+    pub fn service(&self) -> Option<&str> {
+        self.claims.first().map(|claim| &*claim.service)
+    }
+
+    /// More than one set of endpoints can be right.
+    pub fn is_ambiguous(&self) -> bool {
+        self.claims.len() > 1 || self.claims.iter().any(|claim| claim.is_ambiguous)
+    }
+}
+
+impl Frontends {
+    /// With those that went lately.
+    pub fn iter(&self) -> impl Iterator<Item = (Frontend, &Expected)> {
+        self.all.iter().map(|(frontend, expected)| (*frontend, expected))
+    }
+
+    pub fn get(&self, frontend: Frontend) -> Option<&Expected> {
+        self.all.get(&frontend)
+    }
+
+    pub fn has_any(&self) -> bool {
+        !self.by_service.is_empty()
+    }
+
+    /// The NodePorts with these numbers, each with its Service.
+    pub fn node_ports(&self, numbers: RangeInclusive<u16>) -> impl Iterator<Item = (Port, &str)> {
+        let first = Frontend::node_port(Port { number: *numbers.start(), protocol: Protocol::Tcp }, Family::IPv4);
+        let within = self.all.range(first..).take_while(move |(it, _)| numbers.contains(&it.port.number));
+        within.filter(|(it, _)| it.is_node_port()).filter_map(|(it, expected)| Some((it.port, expected.service()?)))
+    }
+
+    /// The Services with a frontend that have an endpoint on `node`.
+    pub fn services_on(&self, node: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.by_node.get(node).into_iter().flatten().map(|service| &**service)
+    }
+
+    /// Takes the present state of the Service `key`. What differs is dated `at`.
+    pub(crate) fn update(&mut self, key: &str, service: Option<&Service>, endpoints: &Endpoints, at: Timestamp) {
+        let (before, nodes) = self.by_service.remove(key).unwrap_or_default();
+        for node in nodes {
+            if self.by_node.get_mut(&node).is_some_and(|services| services.remove(key) && services.is_empty()) {
+                self.by_node.remove(&node);
+            }
+        }
+        let name: Arc<str> = key.into();
+        let mut claims: BTreeMap<_, _> = before.into_iter().map(|frontend| (frontend, None)).collect();
+        claims.extend(service.into_iter().flat_map(|it| claims_of(it, &name, endpoints)));
+        let frontends: Vec<_> = claims.iter().filter(|(_, claim)| claim.is_some()).map(|(it, _)| *it).collect();
+        for (frontend, claim) in claims {
+            let new = || Expected { group: frontend.group(), changed: at, claims: Vec::new() };
+            let expected = self.all.entry(frontend).or_insert_with(new);
+            if expected.claims.extract_if(.., |it| it.service == name).last() != claim {
+                expected.changed = expected.changed.max(at);
+            }
+            expected.claims.reserve_exact(1);
+            expected.claims.extend(claim);
+        }
+        if !frontends.is_empty() {
+            let all = endpoints.of(key).iter().flat_map(|slice| &slice.endpoints);
+            let nodes: BTreeSet<_> = all.filter_map(|endpoint| endpoint.node.clone()).collect();
+            nodes.iter().for_each(|node| _ = self.by_node.entry(node.clone()).or_default().insert(name.clone()));
+            self.by_service.insert(name, (frontends, nodes.into_iter().collect()));
+        }
+    }
+
+    pub(crate) fn tidy(&mut self, now: Timestamp) {
+        self.all.retain(|_, it| !it.claims.is_empty() || now.duration_since(it.changed) < REMOVAL_MEMORY);
+    }
+}
+
+fn claims_of(service: &Service, key: &Arc<str>, endpoints: &Endpoints) -> Vec<(Frontend, Option<Claim>)> {
+    let claims = service.frontends().map(|(frontend, port)| {
+        let all = endpoints.of_port(key, port, Family::of(frontend.address));
+        // A pod that is not ready yet is in no rule.
+        let used: Vec<_> = all.iter().filter(|(_, it)| it.ready || (it.serving && it.terminating)).collect();
+        let claim = Claim {
+            service: key.clone(),
+            digest: frontend.digest(&ProxyHabits::PLAIN.choose(&all, service.is_local, None)),
+            fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(&used),
+            is_local: service.is_local,
+            has_hints: used.iter().any(|(_, it)| it.hints.is_some()),
+            is_ambiguous: all.windows(2).any(|pair| pair[0].0 == pair[1].0),
+        };
+        (frontend, Some(claim))
+    });
+    claims.collect()
+}
+
+impl Cluster {
+    /// Where `node` should send the traffic of `frontend`. `None` if it should have no rule for it.
+    pub fn expected_endpoints(
+        &self,
+        frontend: Frontend,
+        node: &Node,
+        habits: ProxyHabits,
+    ) -> Option<BTreeSet<SocketAddr>> {
+        let key = self.frontends.get(frontend)?.service()?;
+        let service = self.services.get(key)?;
+        let (_, port) = service.frontends().find(|(it, _)| *it == frontend)?;
+        let all = self.endpoints.of_port(key, port, Family::of(frontend.address));
+        Some(habits.choose(&all, service.is_local, Some(node)))
+    }
+
+    /// The digest of the same, which for most Services takes no work.
+    pub fn expected_digest(&self, frontend: Frontend, expected: &Expected, node: &Node, habits: ProxyHabits) -> u32 {
+        let Some(claim) = expected.claims.first() else { return 0 };
+        let has_own = || self.frontends.by_node.get(node.name.as_str()).is_some_and(|it| it.contains(&claim.service));
+        let differs = if claim.is_local { habits.leaves_node || has_own() } else { claim.has_hints };
+        let own = differs.then(|| self.expected_endpoints(frontend, node, habits)).flatten();
+        own.map_or(claim.digest, |endpoints| frontend.digest(&endpoints))
+    }
+
+    /// The Service that has the NodePort `port`.
+    pub fn service_of_node_port(&self, port: Port) -> Option<&Service> {
+        let indexed = self.frontends.node_ports(port.number..=port.number).find(|(it, _)| *it == port);
+        let by_index = indexed.and_then(|(_, key)| self.services.get(key));
+        // A manifest, or another proxy's Service, is not in the index.
+        by_index.or_else(|| self.services.values().find(|service| service.node_ports.contains(&port)))
+    }
+
+    /// Whether `pod` may be where `service` delivers to. `None` where its endpoints are not known.
+    pub fn is_endpoint(&self, service: &Service, pod: &Pod) -> Option<bool> {
+        if !service.selector.is_empty() {
+            return Some(service.is_served_by(pod));
+        }
+        Some(self.has_endpoint_among(service, &pod.addresses)? || service.is_served_by(pod))
+    }
+
+    /// Whether one of `addresses` is an endpoint of `service`. `None` where its endpoints are not known.
+    pub fn has_endpoint_among(&self, service: &Service, addresses: &[IpAddr]) -> Option<bool> {
+        let mut endpoints = self.endpoints.of(&service.key()).iter().flat_map(|slice| &slice.endpoints);
+        self.knows_endpoints().then(|| endpoints.any(|endpoint| addresses.contains(&endpoint.address)))
+    }
+
+    /// Every cluster has the slice of its API server, so a file with none does not list them.
+    pub fn knows_endpoints(&self) -> bool {
+        self.endpoints.has_any() && self.missing(ObjectKind::EndpointSlice).is_none()
+    }
+}

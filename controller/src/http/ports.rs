@@ -1,0 +1,69 @@
+//! `/ports`, which is sent part by part. Only one part is in memory, and the cache is free between two.
+
+use std::sync::Arc;
+
+use axum::{
+    body::Body,
+    extract::{Query, State},
+    http::header,
+    response::{IntoResponse, Response},
+};
+use futures::{StreamExt, future::ready, stream};
+use jiff::Timestamp;
+use portdrift_audit::ports::{Plan, PortQuery, port_uses};
+use portdrift_model::Port;
+use tokio::sync::Semaphore;
+
+use super::{
+    params,
+    reading::{Params, Problem, bad_request, internal, read_whole_cluster, take_turn},
+};
+use crate::context::Context;
+
+/// Each holds a part for as long as its client takes to read it.
+static ANSWERS: Semaphore = Semaphore::const_new(4);
+
+/// `ports` is the document's last field, so this ends it.
+const END: &str = "]}";
+
+pub(super) async fn ports(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
+    let query = Arc::new(params::ports(&params).map_err(bad_request)?);
+    let (turn, asked) = (take_turn(&ANSWERS).await?, Arc::clone(&query));
+    let Plan { head, parts } = read_whole_cluster(&context, move |cluster, audit| {
+        let mut plan = Plan::new(cluster, &audit.probes, &asked, Timestamp::now());
+        plan.mark(&asked, audit.active());
+        plan
+    })
+    .await?;
+    let mut start = serde_json::to_vec(&head).map_err(internal)?;
+    start.truncate(start.len() - END.len());
+
+    let mut has_ports = false;
+    let parts =
+        stream::iter(parts).then(move |part| render(context.clone(), Arc::clone(&query), part)).map(move |text| {
+            let mut text = text?;
+            if !text.is_empty() && !std::mem::replace(&mut has_ports, true) {
+                text[0] = b' ';
+            }
+            Ok::<_, Problem>(text)
+        });
+    let end = async move {
+        drop(turn);
+        Ok(Vec::from(END))
+    };
+    let body = stream::once(ready(Ok(start))).chain(parts).chain(stream::once(end));
+    Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response())
+}
+
+/// Each port's entry, after a comma.
+async fn render(context: Context, query: Arc<PortQuery>, part: Vec<Port>) -> Result<Vec<u8>, Problem> {
+    let text = read_whole_cluster(&context, move |cluster, audit| {
+        let mut text = Vec::new();
+        for used in port_uses(cluster, &audit.probes, &query, &part, Timestamp::now()) {
+            text.push(b',');
+            serde_json::to_writer(&mut text, &used).map_err(internal)?;
+        }
+        Ok(text)
+    });
+    text.await?
+}
