@@ -153,6 +153,56 @@ spec:
                       - protocol
                       type: object
                     type: array
+                  proxy:
+                    default:
+                      leftOut: []
+                      listedGroups: []
+                    description: What is wanted of kube-proxy's rules.
+                    properties:
+                      leftOut:
+                        default: []
+                        description: Frontends that changed a moment ago. They would
+                          make their groups' sums differ for no fault.
+                        items:
+                          description: Where a Service takes traffic from outside.
+                          properties:
+                            address:
+                              description: For a NodePort, the wildcard of its family.
+                              format: ip
+                              type: string
+                            port:
+                              description: A NodePort, or the port of an external
+                                address.
+                              properties:
+                                number:
+                                  format: uint16
+                                  maximum: 65535
+                                  minimum: 0
+                                  type: integer
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                              required:
+                              - number
+                              - protocol
+                              type: object
+                          required:
+                          - address
+                          - port
+                          type: object
+                        type: array
+                      listedGroups:
+                        default: []
+                        description: The groups whose frontends are to be listed one
+                          by one.
+                        items:
+                          format: uint8
+                          maximum: 255
+                          minimum: 0
+                          type: integer
+                        type: array
+                    type: object
                   trace:
                     description: A connection to follow, once for each id.
                     nullable: true
@@ -241,6 +291,11 @@ spec:
                   - protocol
                   type: object
                 type: array
+              deflated:
+                description: A scan of more than 128 KiB stands here, as JSON, deflated
+                  and in base64, and not in the fields below.
+                nullable: true
+                type: string
               ephemeral:
                 description: The ports that outgoing connections are given.
                 nullable: true
@@ -287,8 +342,9 @@ spec:
                 type: object
               format:
                 default: 0
-                description: The version of this format. A reader treats a newer one
-                  as a coverage gap.
+                description: |-
+                  The version of this format. A reader treats a newer one as a coverage gap. It is 2 only in a report that has
+                  `nodePorts` or `deflated`.
                 format: uint32
                 minimum: 0
                 type: integer
@@ -748,6 +804,316 @@ spec:
                   - port
                   type: object
                 type: array
+              nodePorts:
+                description: In a report, further NodePorts that nothing else on the
+                  node touches. See [`Scan::unpacked`].
+                items:
+                  description: NodePorts that differ in nothing but their number and
+                    their Service.
+                  properties:
+                    blocked:
+                      description: What stops each of them, with no ports listed.
+                      items:
+                        description: One block, on each of these ports at each of
+                          these addresses of the node.
+                        properties:
+                          addresses:
+                            items:
+                              format: ip
+                              type: string
+                            type: array
+                          block:
+                            description: A rule, route or setting that stops a connection,
+                              or may.
+                            properties:
+                              cause:
+                                description: How it stops them.
+                                type: string
+                              dependsOn:
+                                description: What decides, unless it stops everyone.
+                                nullable: true
+                                type: string
+                              extent:
+                                description: Whom it stops.
+                                type: string
+                              rule:
+                                description: Its place in netfilter.
+                                nullable: true
+                                properties:
+                                  afterNat:
+                                    description: The packet had been translated when
+                                      the rule saw it.
+                                    type: boolean
+                                  chain:
+                                    description: Such as `FORWARD`.
+                                    type: string
+                                  datapath:
+                                    description: The back end that holds it.
+                                    type: string
+                                  family:
+                                    description: 'As nft names it: `ip`, `ip6`, `inet`
+                                      or `netdev`.'
+                                    type: string
+                                  forwarded:
+                                    description: The packet was being forwarded.
+                                    type: boolean
+                                  owner:
+                                    description: The program that keeps it.
+                                    type: string
+                                  reply:
+                                    description: The packet was the server's reply.
+                                    type: boolean
+                                  table:
+                                    description: Such as `filter`.
+                                    type: string
+                                required:
+                                - chain
+                                - datapath
+                                - family
+                                - owner
+                                - table
+                                type: object
+                              text:
+                                description: Where it stands and what it says, as
+                                  its own tool prints it.
+                                type: string
+                              undo:
+                                description: The command that undoes it. A rule has
+                                  none if it closes more than some ports or addresses.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - cause
+                            - extent
+                            - text
+                            type: object
+                          ports:
+                            items:
+                              description: A port number and its protocol, written
+                                `8080/TCP`.
+                              properties:
+                                number:
+                                  format: uint16
+                                  maximum: 65535
+                                  minimum: 0
+                                  type: integer
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                              required:
+                              - number
+                              - protocol
+                              type: object
+                            type: array
+                        required:
+                        - addresses
+                        - block
+                        - ports
+                        type: object
+                      type: array
+                    mappings:
+                      description: The mappings that each has, with the port number
+                        0.
+                      items:
+                        description: A rule that sends traffic for one of the node's
+                          ports elsewhere.
+                        properties:
+                          address:
+                            description: The address that it applies to. `0.0.0.0`
+                              or `::` is every local address of that family.
+                            format: ip
+                            type: string
+                          datapath:
+                            description: What implements it.
+                            type: string
+                          location:
+                            description: Where to look for it, such as `nat/CNI-HOSTPORT-DNAT`.
+                            type: string
+                          origin:
+                            description: Who it says it is for.
+                            properties:
+                              externalIp:
+                                description: A Service's external or load balancer
+                                  IP that is an address of this node.
+                                properties:
+                                  service:
+                                    description: '`namespace/name`, where the rule
+                                      names it.'
+                                    nullable: true
+                                    type: string
+                                type: object
+                              hostPort:
+                                description: A pod's hostPort.
+                                properties:
+                                  network:
+                                    description: The CNI network. Podman and nerdctl
+                                      write the same rules under networks of their
+                                      own.
+                                    nullable: true
+                                    type: string
+                                  pod:
+                                    description: '`namespace/name`, or Cilium''s bare
+                                      name.'
+                                    nullable: true
+                                    type: string
+                                  podUid:
+                                    description: The pod's UID.
+                                    nullable: true
+                                    type: string
+                                  sandbox:
+                                    description: The sandbox's id. The agent fills
+                                      it in from a hash when a ready sandbox has that
+                                      hash.
+                                    nullable: true
+                                    type: string
+                                  sandboxHash:
+                                    description: A hash of the sandbox's id that belongs
+                                      to no ready sandbox that the agent knows.
+                                    nullable: true
+                                    type: string
+                                type: object
+                              nodePort:
+                                description: A Service's NodePort.
+                                properties:
+                                  service:
+                                    description: '`namespace/name`, where the rule
+                                      names it.'
+                                    nullable: true
+                                    type: string
+                                type: object
+                              other:
+                                description: 'A mapping that Kubernetes did not ask
+                                  for: Docker''s, Antrea''s or an administrator''s.'
+                                properties:
+                                  name:
+                                    description: Who made it, or the chain that it
+                                      stands in.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          output:
+                            description: Its turn for packets from the node itself.
+                              Missing when none reach it.
+                            nullable: true
+                            properties:
+                              chain:
+                                description: Tells base chains apart. The order of
+                                  two with one priority cannot be read.
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                              priority:
+                                description: The priority of its base chain. Lower
+                                  goes first.
+                                format: int32
+                                type: integer
+                              rank:
+                                description: Its order under that base chain. Lower
+                                  goes first.
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                            required:
+                            - chain
+                            - priority
+                            - rank
+                            type: object
+                          port:
+                            description: The port on the node.
+                            properties:
+                              number:
+                                format: uint16
+                                maximum: 65535
+                                minimum: 0
+                                type: integer
+                              protocol:
+                                description: A transport protocol, spelt as in a pod
+                                  spec.
+                                type: string
+                            required:
+                            - number
+                            - protocol
+                            type: object
+                          prerouting:
+                            description: Its turn for packets from outside. Missing
+                              when none reach it.
+                            nullable: true
+                            properties:
+                              chain:
+                                description: Tells base chains apart. The order of
+                                  two with one priority cannot be read.
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                              priority:
+                                description: The priority of its base chain. Lower
+                                  goes first.
+                                format: int32
+                                type: integer
+                              rank:
+                                description: Its order under that base chain. Lower
+                                  goes first.
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                            required:
+                            - chain
+                            - priority
+                            - rank
+                            type: object
+                          removal:
+                            description: For a hostPort, the arguments that make [`Mapping::program`]
+                              delete it.
+                            items:
+                              type: string
+                            type: array
+                          skipsLoopback:
+                            description: It leaves out loopback addresses, though
+                              `address` is a wildcard.
+                            type: boolean
+                          target:
+                            description: Where the traffic goes. Missing for a Service,
+                              whose endpoints change too often to report.
+                            nullable: true
+                            type: string
+                        required:
+                        - address
+                        - datapath
+                        - location
+                        - origin
+                        - port
+                        type: object
+                      type: array
+                    ports:
+                      description: Which they are.
+                      properties:
+                        bits:
+                          description: In base64.
+                          type: string
+                        first:
+                          description: The number that the lowest bit of the first
+                            byte stands for.
+                          format: uint16
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        protocol:
+                          description: A transport protocol, spelt as in a pod spec.
+                          type: string
+                      required:
+                      - bits
+                      - first
+                      - protocol
+                      type: object
+                  required:
+                  - ports
+                  type: object
+                type: array
               observedGeneration:
                 default: 0
                 description: The report's generation when this scan began.
@@ -1109,6 +1475,139 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              proxy:
+                description: Where kube-proxy sends the Services' traffic. Missing
+                  in a plain scan, and when the agent's release does not read it.
+                nullable: true
+                properties:
+                  digests:
+                    description: For each group of frontends, the sum of their digests.
+                      With none, `entries` has every frontend.
+                    items:
+                      format: uint32
+                      minimum: 0
+                      type: integer
+                    type: array
+                  entries:
+                    description: In order of frontend.
+                    items:
+                      description: Where a node sends one frontend's traffic from
+                        outside.
+                      properties:
+                        digest:
+                          description: Of the frontend and all its endpoints.
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                        endpointCount:
+                          description: How many endpoints it has.
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                        endpoints:
+                          description: The first of them.
+                          items:
+                            type: string
+                          type: array
+                        frontend:
+                          description: What clients connect to.
+                          properties:
+                            address:
+                              description: For a NodePort, the wildcard of its family.
+                              format: ip
+                              type: string
+                            port:
+                              description: A NodePort, or the port of an external
+                                address.
+                              properties:
+                                number:
+                                  format: uint16
+                                  maximum: 65535
+                                  minimum: 0
+                                  type: integer
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                              required:
+                              - number
+                              - protocol
+                              type: object
+                          required:
+                          - address
+                          - port
+                          type: object
+                        service:
+                          description: '`namespace/name`, where the rule names it.'
+                          nullable: true
+                          type: string
+                      required:
+                      - digest
+                      - endpointCount
+                      - frontend
+                      type: object
+                    type: array
+                  families:
+                    description: The families that it has rules for.
+                    items:
+                      description: An address family.
+                      type: string
+                    type: array
+                  leftOut:
+                    description: The frontends that are in no sum, as the request
+                      asked.
+                    items:
+                      description: Where a Service takes traffic from outside.
+                      properties:
+                        address:
+                          description: For a NodePort, the wildcard of its family.
+                          format: ip
+                          type: string
+                        port:
+                          description: A NodePort, or the port of an external address.
+                          properties:
+                            number:
+                              format: uint16
+                              maximum: 65535
+                              minimum: 0
+                              type: integer
+                            protocol:
+                              description: A transport protocol, spelt as in a pod
+                                spec.
+                              type: string
+                          required:
+                          - number
+                          - protocol
+                          type: object
+                      required:
+                      - address
+                      - port
+                      type: object
+                    type: array
+                  listedGroups:
+                    description: The groups whose frontends are all in `entries`.
+                    items:
+                      format: uint8
+                      maximum: 255
+                      minimum: 0
+                      type: integer
+                    type: array
+                  mode:
+                    description: How kube-proxy implements Services.
+                    nullable: true
+                    type: string
+                  readAt:
+                    default: "1970-01-01T00:00:00Z"
+                    description: By the node's clock. The rules are read for each
+                      scan request and each heartbeat.
+                    format: date-time
+                    type: string
+                  unread:
+                    description: Why they could not be read, and the fix. The fields
+                      below then prove nothing.
+                    nullable: true
+                    type: string
+                type: object
               runtime:
                 description: The container runtime.
                 nullable: true
@@ -1361,7 +1860,10 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [""]
-    resources: [pods, nodes, services, namespaces]
+    resources: [pods, nodes, services, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
     verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [daemonsets, deployments]
@@ -1418,7 +1920,7 @@ rules:
     verbs: [get, patch, update]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [portdrift-state]
+    resourceNames: [portdrift-state, portdrift-history]
     verbs: [get, patch]
   # RBAC cannot limit `create` by name.
   - apiGroups: [coordination.k8s.io]
@@ -1444,6 +1946,21 @@ rules:
     resourceNames: [kube-scheduler]
     verbs: [get]
 ---
+# A kubelet is called stale only while it renews its lease.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: portdrift-kubelets
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
@@ -1467,6 +1984,19 @@ metadata:
     app.kubernetes.io/instance: "portdrift"
     app.kubernetes.io/version: "0.1.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-leases}
+subjects:
+  - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: portdrift-kubelets
+  namespace: "kube-node-lease"
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-kubelets}
 subjects:
   - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
 ---
