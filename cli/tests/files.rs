@@ -108,7 +108,7 @@ fn a_bad_manifest_gets_the_place_and_the_cause() {
             "document 1 (Deployment a): spec.template.spec is missing",
         ),
         (pod("{containers: [{name: a}]}").replace("metadata: {name: a}", ""), "metadata.name is missing"),
-        ("kind: Service\n".to_owned(), "nothing that makes pods"),
+        ("kind: Service\nmetadata: {name: a}\n".to_owned(), "nothing that makes pods"),
     ] {
         assert_refused("why -f {} --from {}", &[&file(manifest), &file(DUMP)], cause);
     }
@@ -117,7 +117,7 @@ fn a_bad_manifest_gets_the_place_and_the_cause() {
 #[test]
 fn a_manifests_limit_is_its_request() {
     let manifest = file(
-        "kind: Service\n---\nkind: CronJob\nmetadata: {name: a}\nspec: {jobTemplate: {spec: {template: {spec: {containers: [{name: a, resources: {limits: {cpu: 2.5}}}]}}}}}\n",
+        "kind: Service\nmetadata: {name: a}\n---\nkind: CronJob\nmetadata: {name: a}\nspec: {jobTemplate: {spec: {template: {spec: {containers: [{name: a, resources: {limits: {cpu: 2.5}}}]}}}}}\n",
     );
     let (status, output) = run("why -f {} --from {}", &[&manifest, &file(DUMP)]);
     assert!(status == 0 && output.contains("requests 2500m cpu; the node has 2, of which 2 is free"), "{output}");

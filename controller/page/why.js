@@ -2,6 +2,7 @@
 
 import { PAGE, badge, el, empty, few, link, listed, nodeLink, number, offsetOf, pager } from "./elements.js";
 import { plural, podName, remedy, row, some } from "./elements.js";
+import { findingRow } from "./findings.js";
 
 const VERDICT_TONES = { SchedulerWrong: "critical", SchedulerRight: "warning", FitsNowhere: "warning", Fits: "ok" };
 
@@ -15,6 +16,7 @@ function advice(line) {
 
 function explanation(why) {
   return [
+    listed("The kubelet says", why.kubelet ?? []),
     listed("What to do", why.advice.map(advice)),
     why.schedulerMessage && [el("h3", "The scheduler said"), el("pre", why.schedulerMessage)],
     listed("Probes of its cache", why.probe),
@@ -59,6 +61,7 @@ function drawPod(why, state) {
   );
   return [
     verdict,
+    (why.findings ?? []).map((finding) => findingRow(finding)),
     why.groups.slice(offsetOf(state)).slice(0, PAGE).map(groupRow),
     pager(state, why.groups.length, "group"),
   ];

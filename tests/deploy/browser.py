@@ -1,12 +1,15 @@
 """Debian's Chromium, run beside a lab's control plane, from where it reaches pods and nothing else."""
 
+import json
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from urllib.parse import parse_qs, urlsplit
 
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, Page, Route, sync_playwright
 
+from harness.api import Object
 from harness.lab import Lab
 from harness.portdrift import HTTP_PORT, Portdrift
 
@@ -24,3 +27,13 @@ def chromium(lab: Lab) -> Iterator[Browser]:
 
 def page_url(portdrift: Portdrift) -> str:
     return f"http://{portdrift.pods('controller')[0]['status']['podIP']}:{HTTP_PORT}/"
+
+
+def replay(page: Page, route: str, document_for: Callable[[dict[str, str]], Object]) -> None:
+    """Answer `route` from the test. `document_for` takes the query's parameters."""
+
+    def answer(request: Route) -> None:
+        query = {key: value for key, [value] in parse_qs(urlsplit(request.request.url).query).items()}
+        request.fulfill(content_type="application/json", body=json.dumps(document_for(query)))
+
+    page.route(lambda url: urlsplit(url).path.startswith(route), answer)

@@ -1,25 +1,15 @@
 """The page in Chromium, served by a controller that has findings."""
 
-import json
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
+from deploy.browser import replay
 from deploy.drifting import HOSTILE_NAME
 from harness.wait import until
 
 pytestmark = pytest.mark.xdist_group("drifting")
-
-
-def replay(page, route, document_for):
-    """Answer `route` from the test. `document_for` takes the query's parameters."""
-
-    def answer(request):
-        query = {key: value for key, [value] in parse_qs(urlsplit(request.request.url).query).items()}
-        request.fulfill(content_type="application/json", body=json.dumps(document_for(query)))
-
-    page.route(lambda url: urlsplit(url).path.startswith(route), answer)
 
 
 def test_findings_stand_worst_first_with_the_disagreeing_view_marked(page, drifting):

@@ -1,4 +1,7 @@
-"""Rollouts, force deletes and jobs raise no false finding and leak nothing. --soak-minutes sets the length."""
+"""Churn in pods, Services and firewall rules raises no false finding and leaks nothing, with the probes on.
+
+--soak-minutes sets the length.
+"""
 
 import contextlib
 import itertools
@@ -7,11 +10,27 @@ import time
 import pytest
 
 from harness.api import ApiError
-from harness.manifests import host_network_pod, pod, workload
+from harness.manifests import host_network_pod, pod, service, workload
+from harness.portdrift import CONTROLLER_ON_N1, Portdrift
 from harness.wait import until
 
 pytestmark = pytest.mark.full
 MEMORY_SLACK_KIB, DESCRIPTOR_SLACK = 4096, 8
+# An allow-list, a rate limit and a drop of invalid packets: what is meant, and no finding.
+FIREWALL = """
+iptables -w -I FORWARD -m conntrack --ctstate INVALID -j DROP
+iptables -w -I INPUT -p tcp --dport 9100 ! -s 10.77.0.0/24 -j DROP
+iptables -w -I FORWARD -p udp -m limit --limit 1000/s -j ACCEPT
+nft add table inet guard
+nft add set inet guard banned '{ type ipv4_addr; flags timeout; }'
+nft add chain inet guard in '{ type filter hook prerouting priority -150; }'
+nft add rule inet guard in ip saddr @banned drop
+"""
+
+
+@pytest.fixture(scope="module")
+def portdrift(lab):
+    return Portdrift(lab).install(*CONTROLLER_ON_N1, "--set=probe.enabled=true")
 
 
 def job(name, port):
@@ -37,6 +56,20 @@ def test_soak(lab, planted, pytestconfig):
     shop.start(workload("DaemonSet", host_network_pod("exporter", None, 9100)))
     shop.start(workload("Deployment", pod("cache", "n2", 9002)))
 
+    shop.create(service("api", "api", 80, 30900))
+    shop.create(service("cache", "cache", 80, 30902, externalTrafficPolicy="Local"))
+    shop.create(service("switched", "api", 80, 30903, externalIPs=["10.77.0.200"]))
+    lab.node("n2").shell(FIREWALL)
+
+    def replace_service(turn):
+        with contextlib.suppress(ApiError):  # the first time there is none
+            lab.api.delete("services", "passing", shop.name)
+        shop.create(service("passing", "api", 80, 31000 + turn % 50))
+
+    def switch_service(turn):
+        app = ("api", "cache", "nothing")[turn // len(changes) % 3]
+        lab.api.patch("services", "switched", {"spec": {"selector": {"app": app}}}, shop.name)
+
     def force_delete(app):
         with contextlib.suppress(ApiError):  # it may be gone already
             for victim in shop.pods(app):
@@ -48,6 +81,9 @@ def test_soak(lab, planted, pytestconfig):
         lambda _: force_delete("cache"),
         lambda turn: shop.create(job(f"job-{turn}", 9003)),
         lambda _: shop.roll("deployments", "dns"),
+        replace_service,
+        switch_service,
+        lambda turn: lab.node("n2").shell(f"nft add element inet guard banned '{{ 192.0.2.{turn % 250} timeout 1m }}'"),
     ]
     started, warm = time.monotonic(), None
     for turn, change in enumerate(itertools.cycle(changes)):

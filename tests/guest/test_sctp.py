@@ -4,6 +4,7 @@ import pytest
 
 from harness.manifests import host_network_pod, pod
 from harness.portdrift import apply_remedy
+from harness.trace import assert_delivered, broken_hop, rule, trace
 from harness.wait import until
 
 
@@ -40,3 +41,12 @@ def test_a_host_port_takes_the_traffic_of_a_daemon_of_its_own_protocol_only(shop
 
         until(lambda: guest.who_answers(port, "SCTP") == "diameter", "the daemon to get its port back")
         portdrift.clears(finding)
+
+
+def test_a_host_port_is_traced(lab, shop, guest, port):
+    shop.start(pod("amf", "vm", port, protocol="SCTP"))
+    assert guest.who_answers(port, "SCTP") == "amf"
+    assert_delivered(trace(lab.hub, f"vm:{port}/SCTP"))
+
+    with rule(guest, "FORWARD -p sctp -j DROP"):
+        assert broken_hop(trace(lab.hub, f"vm:{port}/SCTP"))["step"] == "firewall"

@@ -128,3 +128,28 @@ def test_a_local_policy_with_no_local_pod_is_no_finding(lab, shop, n1, node_port
     until(lambda: "policy is Local" in trace(lab.hub, f"n1:{node_port}")["conclusion"], "kube-proxy's drop")
     assert n1.who_answers(node_port) is None
     portdrift.stays_quiet(port=node_port)
+
+
+@pytest.mark.full
+def test_a_wrong_selector_and_a_wrong_target_port_are_named(lab, shop, n1, node_port):
+    def cause():
+        assert n1.who_answers(node_port) is None
+        return broken_hop(trace(lab.hub, f"n1:{node_port}"))
+
+    def set_target(target):
+        change = {"selector": {"app": "web"}, "ports": [{"port": 80, "nodePort": node_port, "targetPort": target}]}
+        lab.api.patch("services", "web", {"spec": change}, shop.name)
+
+    shop.start(pod("web", "n1"))
+    shop.create(service("web", "wbe", 80, node_port))
+    until(lambda: "app=wbe, which matches no pod" in cause()["detail"], "the selector to be named")
+
+    set_target("http")
+    until(lambda: 'targetPort "http"' in cause()["detail"], "the name to be named")
+
+    set_target(8080)
+    until(lambda: (hop := cause())["step"] == "socket" and "8080" in hop["detail"], "the number to be named")
+
+    set_target(80)
+    until(lambda: n1.who_answers(node_port) == "web", "the NodePort to work")
+    assert_delivered(trace(lab.hub, f"n1:{node_port}"))

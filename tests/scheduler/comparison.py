@@ -14,6 +14,9 @@ from scheduler.oracle import FITS
 NOT_PINNED = "node(s) didn't satisfy plugin(s) [NodeAffinity]"
 TAINTED = "node(s) had untolerated taint(s)"
 
+# The scheduler says these before it looks at any node.
+CLAIM_PROBLEM = re.compile(r'persistentvolumeclaim "\w+" not found|pod has unbound immediate PersistentVolumeClaims')
+
 
 @dataclass
 class Tally:
@@ -40,7 +43,10 @@ class Case:
         # Before 1.32, and when the pod names no node that exists, nodes that it is not pinned to go uncounted.
         if NOT_PINNED not in theirs.reasons:
             del ours.reasons[NOT_PINNED]
-        if theirs == ours and why["verdict"] not in ("SchedulerWrong", "MessageOld"):
+        is_same = theirs == ours
+        if problem := CLAIM_PROBLEM.search(self.message):
+            is_same = all(problem[0] in (each["message"] for each in node["reasons"]) for node in why["nodes"])
+        if is_same and why["verdict"] not in ("SchedulerWrong", "MessageOld"):
             return None
         return f"seed {self.seed}, {namespace}/{name}: {why['verdict']}\n  scheduler: {theirs}\n  portdrift: {ours}"
 

@@ -14,7 +14,7 @@ from harness.api import Object
 from harness.lab import Lab
 from harness.namespace import condition
 from harness.wait import until
-from scheduler import paper, random_cluster
+from scheduler import paper, random_cluster, volumes
 from scheduler.random_cluster import RandomCluster, Resident
 
 FITS = "fits on "
@@ -112,6 +112,10 @@ def _create_fixtures(lab: Lab) -> None:
     for name in [*random_cluster.NAMESPACES, "default"]:
         if not lab.api.get("serviceaccounts", "default", name):
             create("v1", "ServiceAccount", {"name": "default", "namespace": name})
+    for name in random_cluster.NAMESPACES:
+        volumes.add_claim(lab.api, name, random_cluster.UNBOUND_CLAIM)
+        for claim, (labels, spec) in random_cluster.BOUND_CLAIMS.items():
+            volumes.add_bound_claim(lab.api, name, claim, labels, **spec)
     for name, value in random_cluster.PRIORITIES.items():
         create("scheduling.k8s.io/v1", "PriorityClass", {"name": name}, value=value)
     overhead = {"podFixed": random_cluster.OVERHEAD}

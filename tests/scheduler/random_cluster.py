@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from harness.api import Object
-from scheduler import paper
+from scheduler import paper, volumes
 from scheduler.paper import HOSTNAME, ZONE
 from scheduler.requirements import REQUIRED
 
@@ -26,6 +26,16 @@ AMOUNTS = {
     "ephemeral-storage": ["0", "1Gi", "6Gi"],
 }
 
+# Each namespace has these claims, whose volumes have these labels and this spec.
+BOUND_CLAIMS: dict[str, tuple[dict[str, str], Object]] = {
+    "anywhere": ({}, {}),
+    "near": ({}, {"nodeAffinity": volumes.in_zones("a", "b")}),
+    "fast": ({}, {"nodeAffinity": volumes.requiring("disk", "ssd")}),
+    "zonal": ({ZONE: "a"}, {}),
+    "regional": ({"failure-domain.beta.kubernetes.io/zone": "b__c"}, {}),
+}
+UNBOUND_CLAIM, MISSING_CLAIM = "unbound", "missing"
+
 
 @dataclass
 class Resident:
@@ -41,7 +51,7 @@ class RandomCluster:
     """One cluster, and any number of pods for it. The seed decides all."""
 
     def __init__(self, seed: int) -> None:
-        self.random = random.Random(seed)
+        self.random, self.claims = random.Random(seed), random.Random(-seed)
         names = [f"node-{index}" for index in range(self.random.randint(2, 9))]
         self.node_names = names
         self.nodes = [self._node(name) for name in names]
@@ -61,6 +71,9 @@ class RandomCluster:
             podAffinity=(0.25, self._pod_terms),
             podAntiAffinity=(0.25, self._pod_terms),
         )
+        if self.claims.random() < 0.2:
+            pool = [*BOUND_CLAIMS, *BOUND_CLAIMS, UNBOUND_CLAIM, MISSING_CLAIM]
+            spec["volumes"] = volumes.mounting(*dict.fromkeys(self.claims.sample(pool, self.claims.randint(1, 2))))
         return self._pod(name, spec)
 
     def _resident(self, name: str) -> Object:

@@ -30,9 +30,10 @@ REASONS = [
     "match pod affinity rules",
     "match pod anti-affinity rules",
     "existing pods anti-affinity rules",
+    "no available volume zone",
 ]
 # Hiding one of these from portdrift stands for a model that ignores it.
-COMMON_FIELDS = ["taints", "hostPort", "podAntiAffinity"]
+COMMON_FIELDS = ["taints", "hostPort", "podAntiAffinity", "volumes"]
 RARE_FIELDS = [
     *("unschedulable", "tolerations", "nodeSelector", "matchFields", "hostIP", "protocol", "initContainers"),
     *("restartPolicy", "overhead", "minDomains", "nodeAffinityPolicy", "nodeTaintsPolicy", "podAffinity"),

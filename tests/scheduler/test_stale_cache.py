@@ -161,9 +161,42 @@ class TestFromRefusals:
         assert "scheduler" in [gap["source"] for gap in portdrift.drift()["coverage"]["gaps"]]
         lab.api.delete("leases", "kube-scheduler", "kube-system")
 
+    @pytest.mark.full
+    def test_a_pod_whose_creation_was_missed(self, lab, shop, portdrift, why):
+        """kubernetes/kubernetes#102790"""
+        add_nodes(lab.api, node("open", POOL))
+        shop.create(pod("web", nodeSelector=POOL, labels=LOSE_ADD))
+        shop.create(pod("gated", nodeSelector=POOL, schedulingGates=[{"name": "quota"}]))
+        settle()
+        shop.create(pod("newer", nodeSelector=POOL))
+        assert node_of(shop, "newer") == "open"
+
+        finding = portdrift.finds("SchedulerStaleCache", 120, namespace=shop.name)
+        assert (finding["pod"]["name"], portdrift.alarms(namespace=shop.name)) == ("web", [finding])
+        assert why("web")["verdict"] == "SchedulerWrong"
+
+        lab.restart_scheduler()
+        assert node_of(shop, "web") == "open"
+        portdrift.clears(finding)
+
 
 class TestWithProbes:
     probes = "true"
+
+    def test_a_ghost_port_is_a_warning_until_a_pod_waits(self, lab, shop, portdrift):
+        add_nodes(lab.api, node("lonely"))
+        plant_ghost_pod(shop, pod("ghost", host_port=9443, nodeName="lonely"))
+
+        ghost = portdrift.finds("SchedulerStalePorts", 300, port=9443)
+        assert (ghost["severity"], ghost["node"], portdrift.alarms(port=9443)) == ("warning", "lonely", [ghost])
+
+        shop.create(pod("web", "lonely", 9443))
+        finding = portdrift.finds("SchedulerStalePorts", 90, port=9443, severity="critical")
+
+        lab.restart_scheduler()
+        assert node_of(shop, "web") == "lonely"
+        portdrift.clears(finding)
+        until(lambda: portdrift.alarms(port=9443) == [], "the ghost to go")
 
     def test_a_ghost_port_is_confirmed_with_its_node_and_port(self, lab, shop, portdrift):
         add_nodes(lab.api, node("held", POOL), node("haunted", POOL))

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from harness.manifests import pod
-from harness.portdrift import binary, cli
+from harness.portdrift import binary, cli, cli_json
 from harness.wait import until
 from scheduler.asking import node_of
 from scheduler.paper import add_nodes, node
@@ -177,3 +177,15 @@ def test_one_stale_node_in_a_thousand_costs_about_twenty_probes(lab, lossy, shop
     assert "holds 8080/TCP on node-617" in text
     assert f"{len(created)} probes" in text and len(created) <= 20
     assert len(text.splitlines()) <= 24, "a thousand nodes fit on a screen"
+
+
+@pytest.mark.full
+def test_check_sweeps_for_a_ghost_port_that_nobody_waits_for(lab, lossy, shop):
+    add_nodes(lab.api, node("a"), node("b"))
+    shop.create(pod("holder", host_port=8443, nodeName="a"))
+    plant_ghost_pod(shop, pod("ghost", host_port=8443, protocol="UDP", nodeName="b"))
+
+    [finding] = cli_json(lab.hub, "check", "--probe", "--grace=2s")["findings"]
+
+    assert (finding["kind"], finding["severity"], finding["node"]) == ("SchedulerStalePorts", "warning", "b")
+    assert (finding["port"]["number"], finding["port"]["protocol"], leftovers(lab)) == (8443, "UDP", [])

@@ -27,6 +27,7 @@ HEALTHY_REPORT: Object = {
     "cni": {"name": "lab", "plugins": ["bridge", "portmap"], "portMappings": True},
     "ephemeral": {"range": {"first": 32768, "last": 60999}},
     "paths": {"addresses": [ADDRESS]},
+    "proxy": {"readAt": LONG_AGO},
     "truncated": False,
 }
 
@@ -43,7 +44,7 @@ def pod_status(is_ready: bool, waiting: str = "", since: str | None = None) -> O
     """The status of a pod whose container runs, or is waiting for that reason."""
     state = {"waiting": {"reason": waiting}} if waiting else {"running": {"startedAt": since or now()}}
     container = {"name": "app", "image": "app", "imageID": "", "ready": is_ready, "restartCount": 0, "state": state}
-    return {"phase": "Running", "containerStatuses": [container], **readiness(is_ready, since)}
+    return {"phase": "Running", "startTime": since or now(), "containerStatuses": [container], **readiness(is_ready, since)}
 
 
 def sandbox_of(created: Object) -> Object:

@@ -64,6 +64,11 @@ pub fn owned_by(kind: &str, name: &str, revision: &str) -> Value {
     json!({"metadata": {"ownerReferences": [owner.with(json!({"controller": true}))], "labels": {label: revision}}})
 }
 
+/// A patch that gives a pod an address of its own. Pods with one address are a finding.
+pub fn addressed(number: u16) -> Value {
+    json!({"status": {"podIP": format!("10.2.{}.{}", number >> 8, number & 255)}})
+}
+
 pub fn tcp(number: u16) -> Value {
     json!({"number": number, "protocol": "TCP"})
 }
@@ -138,7 +143,7 @@ pub fn agents_for(node_selector: Value) -> Value {
 }
 
 pub fn agent() -> Value {
-    pod("agent", 0).with(agent_labels()).with(json!({"spec": {"hostNetwork": true}}))
+    undeclared("agent").with(agent_labels())
 }
 
 /// A pod's or a node's `Ready` condition, which last changed at `second`.
@@ -184,4 +189,32 @@ pub fn crashing(name: &str, message: &str) -> Value {
     let status = json!({"name": "app", "restartCount": 4,
         "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": end}});
     undeclared(name).with(readiness("False", 101)).with(json!({"status": {"containerStatuses": [status]}}))
+}
+
+/// Has the NodePort 30080, and selects the pod web.
+pub fn node_port_service() -> Value {
+    json!({"kind": "Service", "metadata": {"namespace": "shop", "name": "web", "creationTimestamp": at(0)},
+        "spec": {"type": "NodePort", "clusterIP": "10.96.0.9", "clusterIPs": ["10.96.0.9"], "ipFamilies": ["IPv4"],
+            "selector": {"app": "web"}, "ports": [{"port": 80, "nodePort": 30080}]}})
+}
+
+/// The EndpointSlice of that Service.
+pub fn slice_of(endpoints: Value) -> Value {
+    let metadata = json!({"namespace": "shop", "name": "web-x", "creationTimestamp": at(0), "labels": {"kubernetes.io/service-name": "web"}});
+    json!({"kind": "EndpointSlice", "metadata": metadata, "addressType": "IPv4", "ports": [{"name": "", "port": 80}], "endpoints": endpoints})
+}
+
+/// At 10.1.0.`host`.
+pub fn endpoint(host: u8) -> Value {
+    json!({"addresses": [format!("10.1.0.{host}")], "nodeName": "n2"})
+}
+
+/// The part of a scan in which kube-proxy sends the NodePort 30080 to these hosts, or has no rule for it.
+pub fn proxy_sending(mode: &str, hosts: Option<&[u8]>) -> Value {
+    let frontend = portdrift_model::Frontend::node_port(portdrift_model::Port::tcp(30080), portdrift_model::Family::IPv4);
+    let entry = |hosts: &[u8]| {
+        let endpoints = hosts.iter().map(|&host| ([10, 1, 0, host], 80).into()).collect();
+        json!({"frontend": frontend, "digest": frontend.digest(&endpoints), "endpointCount": hosts.len(), "endpoints": endpoints})
+    };
+    json!({"proxy": {"mode": mode, "families": [portdrift_model::Family::IPv4], "entries": Vec::from_iter(hosts.map(entry))}})
 }

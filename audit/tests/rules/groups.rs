@@ -14,7 +14,7 @@ fn document(world: &World, query: DriftQuery) -> Drift {
 fn flushed(node: &str) -> Vec<Value> {
     let names: Vec<_> = (0..5).map(|index| format!("{node}-web{index}")).collect();
     let pods = (9000..).zip(&names).map(|(port, name)| {
-        pod(name, port).with(owned_by("Deployment", name, "a")).with(json!({"spec": {"nodeName": node}}))
+        pod(name, port).with(addressed(port + 100 * u16::from(node == "n2"))).with(owned_by("Deployment", name, "a")).with(json!({"spec": {"nodeName": node}}))
     });
     let report = report(json!({"sandboxes": names.iter().map(|name| sandbox(name)).collect::<Vec<_>>()}), &[]);
     pods.chain([crate::world::node(node), report.with(json!({"metadata": {"name": node}}))]).collect()
@@ -43,11 +43,11 @@ fn two_flushes_are_two_groups_and_can_be_paged_as_such() {
 #[test]
 fn a_daemon_set_that_waits_everywhere_is_counted_and_names_no_single_node() {
     let waiting_on = |nodes: &[&str]| {
-        let objects = nodes.iter().flat_map(|name| {
+        let objects = (1..).zip(nodes).flat_map(|(number, name)| {
             let terms = json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}]);
             let pinned = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
             let message = format!("0/{} nodes are available: 1 {NO_PORTS}.", nodes.len());
-            let holder = pod(&format!("first-{name}"), 9100).with(json!({"spec": {"nodeName": name}}));
+            let holder = pod(&format!("first-{name}"), 9100).with(addressed(number)).with(json!({"spec": {"nodeName": name}}));
             let waiting = refused(&format!("second-{name}"), 9100, &message).with(json!({"spec": {"affinity": pinned}}));
             [node(name), holder.with(owned_by("DaemonSet", "first", "a")), waiting.with(owned_by("DaemonSet", "second", "a"))]
         });

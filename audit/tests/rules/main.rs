@@ -7,7 +7,9 @@ mod crash_loops;
 mod declared_ports;
 mod firewalls;
 mod groups;
+mod kubelet;
 mod mappings;
+mod proxy;
 #[path = "../objects/mod.rs"]
 mod objects;
 mod pod_sockets;

@@ -75,7 +75,7 @@ fn what_cannot_be_read_is_a_gap_and_never_a_missing_rule() {
         (json!({"undecoded": [{"datapath": "nftables", "detail": "a map"}]}), &[], "nftables"),
         (json!({"cni": {"plugins": ["some-ebpf"]}}), &[], "cni"),
         (json!({"truncated": true}), &[], "report"),
-        (json!({"format": 2}), &[], "report"),
+        (json!({"format": 99}), &[], "report"),
         (json!({"mappings": "none"}), &[], "report"),
     ] {
         let world = web_with(json!([]), more, failed);
@@ -171,12 +171,12 @@ fn what_a_newer_agent_adds_costs_only_what_it_describes() {
         let world = World::of([pod("web", 9000), report]);
         (world.kinds(), world.gap_sources(), world.look_at(NOW).audited)
     };
-    let ipvs = |state| json!({"name": "ipvs", "state": state});
-    let strange = |port| json!([rule("web", port, "10.1.0.5", 0).with(json!({"datapath": "ipvs"}))]);
-    assert_eq!(with(ipvs("ok"), json!([])), (vec![MissingMapping], vec![], 1));
-    assert_eq!(with(ipvs("failed"), json!([])), (vec![MissingMapping], vec!["ipvs".to_owned()], 1));
-    assert_eq!(with(ipvs("ok"), strange(9001)), (vec![MissingMapping], vec!["report".to_owned()], 1));
-    assert_eq!(with(ipvs("ok"), strange(9000)), (vec![], vec!["report".to_owned()], 1));
+    let ebpf = |state| json!({"name": "ebpf", "state": state});
+    let strange = |port| json!([rule("web", port, "10.1.0.5", 0).with(json!({"datapath": "ebpf"}))]);
+    assert_eq!(with(ebpf("ok"), json!([])), (vec![MissingMapping], vec![], 1));
+    assert_eq!(with(ebpf("failed"), json!([])), (vec![MissingMapping], vec!["ebpf".to_owned()], 1));
+    assert_eq!(with(ebpf("ok"), strange(9001)), (vec![MissingMapping], vec!["report".to_owned()], 1));
+    assert_eq!(with(ebpf("ok"), strange(9000)), (vec![], vec!["report".to_owned()], 1));
 }
 
 #[test]

@@ -150,7 +150,7 @@ fn a_pod_that_waits_for_its_volume_is_no_ghost() {
 fn a_node_that_joined_during_the_probes_is_no_ghost() {
     let joined = node("n2").with(json!({"metadata": {"creationTimestamp": at(NOW)}}));
     let world =
-        World::of([joined, pod("a", 9000), pod("b", 9000).with(json!({"spec": {"nodeName": "n2"}})), wants_port(1)]);
+        World::of([joined, pod("a", 9000), pod("b", 9000).with(addressed(1)).with(json!({"spec": {"nodeName": "n2"}})), wants_port(1)]);
     assert_eq!(probed(world, vec![Ghost::Nodes { count: 1, names: vec![] }]).kinds(), [PortsExhausted]);
 }
 
@@ -158,7 +158,7 @@ fn a_node_that_joined_during_the_probes_is_no_ghost() {
 fn a_holder_that_also_takes_the_cpu_exhausts_the_port_and_no_replica_is_scaled_away() {
     let replica =
         |pod: Value| pod.with(owned_by("Deployment", "web", "a")).with(json!({"spec": {"overhead": {"cpu": "1500m"}}}));
-    let second = pod("b", 9000).with(json!({"spec": {"nodeName": "n2"}}));
+    let second = pod("b", 9000).with(addressed(1)).with(json!({"spec": {"nodeName": "n2"}}));
     let world = World::of([node("n2"), replica(pod("a", 9000)), replica(second), replica(wants_port(2))]);
     assert!(world.only(PortsExhausted).remedy.contains("--replicas=2"));
 }
@@ -208,7 +208,7 @@ fn min_ready_seconds_delays_a_deadlock_and_does_not_rename_it() {
 
     let first_new = |second| {
         let placed =
-            pod("first", 9000).with(owned_by("Deployment", "web", "b")).with(json!({"spec": {"nodeName": "n2"}}));
+            pod("first", 9000).with(addressed(1)).with(owned_by("Deployment", "web", "b")).with(json!({"spec": {"nodeName": "n2"}}));
         let waiting = wants_port(2).with(owned_by("Deployment", "web", "b"));
         rollout(json!(0), vec![slow(), node("n2"), placed.with(readiness("True", second)), waiting]).kinds()
     };

@@ -5,6 +5,7 @@
 mod bombs;
 mod forms;
 mod gaps;
+mod gate;
 mod layouts;
 mod pack;
 mod run;

@@ -1,0 +1,93 @@
+use portdrift_cluster::Lease;
+use portdrift_model::Kind::*;
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+fn unstarted() -> Value {
+    starting("web", 0).with(json!({"status": {"startTime": null}}))
+}
+
+#[test]
+fn a_pod_that_was_never_started_is_stale_and_a_slow_or_new_one_is_not() {
+    assert!(World::of([unstarted()]).only(KubeletStale).summary.contains("never started it"));
+    assert_eq!(World::of([starting("web", 0)]).kinds(), []);
+    assert_eq!(World::of([unstarted().with(json!({"metadata": {"creationTimestamp": at(NOW - 60)}}))]).kinds(), []);
+}
+
+#[test]
+fn a_kubelet_whose_lease_is_over_or_unread_is_a_gap() {
+    for lease in [Lease::Expired, Lease::Unread("forbidden".into())] {
+        let mut world = World::of([unstarted(), report(json!({}), &[])]);
+        world.cluster.set_lease("n1", lease, at(NOW));
+        assert_eq!((world.kinds(), world.gap_sources().len()), (vec![], 1));
+    }
+}
+
+#[test]
+fn a_ready_pod_must_have_a_sandbox_at_its_address() {
+    let with = |sandboxes: Value, failed| {
+        let mut all = vec![sandbox("other")];
+        all.extend(sandboxes.as_array().unwrap().clone());
+        World::of([pod("web", 0), pod("other", 0).with(addressed(1)), report(json!({"sandboxes": all}), failed)])
+    };
+    let at = |address| json!([sandbox("web").with(json!({"addresses": [address]}))]);
+    assert!(with(json!([]), &[]).only(KubeletStale).summary.contains("does not run"));
+    assert!(with(at("10.1.0.6"), &[]).only(KubeletStale).summary.contains("another address, 10.1.0.6"));
+    assert_eq!((with(at("10.1.0.5"), &[]).kinds(), with(json!([]), &["runtime"]).kinds()), (vec![], vec![]));
+}
+
+#[test]
+fn only_finished_terminating_and_host_network_pods_may_share_an_address() {
+    let beside = |patch| World::of([pod("a", 0), pod("b", 0).with(patch)]).kinds();
+    assert_eq!(beside(json!({})), [KubeletStale]);
+    assert_eq!(beside(json!({"status": {"phase": "Succeeded"}})), []);
+    assert_eq!(beside(json!({"metadata": {"deletionTimestamp": at(NOW)}})), []);
+    assert_eq!(World::of([undeclared("a"), undeclared("b")]).kinds(), []);
+}
+
+#[test]
+fn a_static_pod_needs_a_mirror_only_if_it_holds_a_host_port() {
+    let kinds = |ports: Value, mirror: Option<Value>| {
+        let etcd = sandbox("etcd").with(json!({"static": true, "hostNetwork": true, "ports": ports}));
+        World::of(mirror.into_iter().chain([report(json!({"sandboxes": [etcd]}), &[])])).kinds()
+    };
+    let ports = || json!([{"port": tcp(2379), "containerPort": 2379}]);
+    let mirror = undeclared("etcd").with(json!({"metadata": {"uid": "m", "annotations": {"kubernetes.io/config.hash": "etcd"}}}));
+    assert_eq!(kinds(ports(), None), [MirrorPodMissing]);
+    assert_eq!((kinds(ports(), Some(mirror)), kinds(json!([]), None)), (vec![], vec![]));
+}
+
+#[test]
+fn sidecars_that_share_a_port_claim_it_twice_before_the_scheduler_counts_them() {
+    let kinds = |second: u16| {
+        let with_sidecar = |name, port: u16| {
+            let sidecar = json!({"name": "proxy", "restartPolicy": "Always", "ports": [{"containerPort": 80, "hostPort": port}]});
+            pod(name, 0).with(json!({"spec": {"initContainers": [sidecar]}}))
+        };
+        let old = node("n1").with(json!({"status": {"nodeInfo": {"kubeletVersion": "v1.32.0"}}}));
+        World::of([old, with_sidecar("a", 9000), with_sidecar("b", second).with(addressed(1))]).kinds()
+    };
+    assert_eq!((kinds(9000), kinds(9001)), (vec![PortClaimedTwice], vec![]));
+}
+
+#[test]
+fn a_pod_is_missed_by_the_scheduler_only_if_a_newer_one_of_no_higher_priority_was_tried() {
+    let kinds = |own: Value, newer: Value| {
+        let untried = unstarted().with(json!({"spec": {"nodeName": ""}})).with(own);
+        let tried = refused("late", 0, "0/1 nodes are available: 1 Insufficient cpu.")
+            .with(json!({"metadata": {"creationTimestamp": at(50)}, "spec": {"overhead": {"cpu": "9"}}}));
+        World::of([untried, tried.with(newer)]).kinds()
+    };
+    assert_eq!(kinds(json!({}), json!({})), [SchedulerStaleCache]);
+    assert_eq!(kinds(json!({}), json!({"spec": {"priority": 10}})), []);
+    assert_eq!(kinds(json!({}), json!({"metadata": {"creationTimestamp": at(0)}})), []);
+    for spec in [
+        json!({"schedulingGates": [{"name": "quota"}]}),
+        json!({"schedulerName": "volcano"}),
+        json!({"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}),
+        json!({"resourceClaims": [{"name": "gpu"}]}),
+    ] {
+        assert_eq!(kinds(json!({"spec": spec}), json!({})), [], "{spec}");
+    }
+}

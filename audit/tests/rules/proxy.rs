@@ -1,0 +1,105 @@
+use portdrift_cluster::{Unread, object::ObjectKind};
+use portdrift_model::{Kind::*, Severity};
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+/// The rules are read long after the last change in the API.
+fn world(service: Value, endpoints: Value, scan: Value) -> World {
+    let zoned = node("n1").with(json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "a"}}}));
+    let mut world = World::watched_since(0, [zoned, node_port_service().with(service), slice_of(endpoints)]);
+    world.apply(NOW - 90, report(json!({}), &[]));
+    world.apply(NOW, report(scan, &[]).with(json!({"status": {"writtenAt": at(NOW), "proxy": {"readAt": at(NOW)}}})));
+    world
+}
+
+/// Of the endpoints 5 and 6, the one choice that is not called stale.
+#[track_caller]
+fn right_choice(mode: &str, service: Value, first: Value, second: Value) -> &'static [u8] {
+    let endpoints = json!([endpoint(5).with(first), endpoint(6).with(second)]);
+    let is_quiet = |hosts: &&[u8]| {
+        !world(service.clone(), endpoints.clone(), proxy_sending(mode, Some(hosts))).kinds().contains(&ProxyStale)
+    };
+    let quiet: Vec<&[u8]> = [&[][..], &[5], &[6], &[5, 6]].into_iter().filter(is_quiet).collect();
+    assert_eq!(quiet.len(), 1, "{quiet:?}");
+    quiet[0]
+}
+
+#[test]
+fn old_endpoints_and_a_missing_or_left_over_node_port_are_named() {
+    let told = |service, hosts| {
+        let finding = world(service, json!([endpoint(5)]), proxy_sending("iptables", hosts)).only(ProxyStale);
+        finding.evidence.iter().map(|it| it.detail.as_str()).collect::<Vec<_>>().join("; ")
+    };
+    let old = told(json!({}), Some(&[4]));
+    assert!(old.contains("shop/web should lead to 10.1.0.5:80") && old.contains("1 endpoint: 10.1.0.4:80"), "{old}");
+    assert!(told(json!({}), None).contains("rules lack NodePort 30080/TCP"));
+    let internal = json!({"spec": {"type": "ClusterIP", "ports": [{"port": 80}]}});
+    assert!(told(internal, Some(&[5])).contains("no Service has NodePort 30080/TCP"));
+}
+
+#[test]
+fn terminating_endpoints_are_used_only_when_none_is_ready() {
+    let state = |ready, serving, terminating| json!({"conditions": {"ready": ready, "serving": serving, "terminating": terminating}});
+    let choice = |first, second| right_choice("iptables", json!({}), first, second);
+    assert_eq!(choice(json!({}), json!({})), [5, 6]);
+    assert_eq!(choice(state(true, true, false), state(false, true, true)), [5]);
+    assert_eq!(choice(state(false, false, false), state(false, true, true)), [6]);
+    assert_eq!(choice(state(false, false, false), state(false, false, true)), [0; 0]);
+}
+
+#[test]
+fn a_local_policy_keeps_traffic_on_the_node_unless_ipvs_has_no_endpoint_there() {
+    let local = || json!({"spec": {"externalTrafficPolicy": "Local"}});
+    assert_eq!(right_choice("nftables", local(), json!({"nodeName": "n1"}), json!({})), [5]);
+    assert_eq!(right_choice("nftables", local(), json!({}), json!({})), [0; 0]);
+    assert_eq!(right_choice("ipvs", local(), json!({}), json!({})), [5, 6]);
+}
+
+#[test]
+fn hints_count_only_if_all_have_some_and_one_names_the_zone() {
+    let zone = |name| json!({"hints": {"forZones": [{"name": name}]}});
+    let choice = |first, second| right_choice("iptables", json!({}), first, second);
+    assert_eq!(choice(zone("a"), zone("b")), [5]);
+    assert_eq!(choice(zone("a"), json!({})), [5, 6]);
+    assert_eq!(choice(zone("b"), zone("c")), [5, 6]);
+}
+
+#[test]
+fn another_proxys_service_and_a_node_without_kube_proxy_are_not_stale() {
+    let foreign = json!({"metadata": {"labels": {"service.kubernetes.io/service-proxy-name": "other"}}});
+    for (service, scan) in [(foreign, proxy_sending("iptables", None)), (json!({}), json!({}))] {
+        let world = world(service, json!([endpoint(5)]), scan);
+        assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec![]));
+    }
+}
+
+#[test]
+fn rules_or_slices_that_cannot_be_read_are_a_gap() {
+    let unread = world(json!({}), json!([endpoint(5)]), json!({"proxy": {"unread": "no access"}}));
+    assert_eq!((unread.kinds(), unread.gap_sources()), (vec![], vec!["kube-proxy".to_owned()]));
+
+    let mut forbidden = world(json!({}), json!([endpoint(5)]), proxy_sending("iptables", None));
+    forbidden.cluster.set_unread(ObjectKind::EndpointSlice, Some(Unread::Missing("forbidden".into())));
+    assert_eq!((forbidden.kinds(), forbidden.gap_sources()), (vec![], vec!["api".to_owned()]));
+}
+
+#[test]
+fn a_node_port_without_endpoints_is_info_and_names_the_selector() {
+    let finding = world(json!({}), json!([]), proxy_sending("iptables", Some(&[]))).only(NothingListening);
+    assert_eq!(finding.severity, Severity::Info);
+    assert!(finding.evidence.iter().any(|it| it.detail.contains("app=web, which matches no pod")));
+}
+
+#[test]
+fn node_ports_in_the_ephemeral_range_are_one_finding_unless_they_are_reserved() {
+    let kinds = |reserved: Value| {
+        let pool = json!({"ephemeral": {"range": {"first": 1024, "last": 65535}, "reserved": reserved}});
+        let mut world = world(json!({}), json!([endpoint(5)]), pool.clone());
+        world.apply(NOW, node("n2"));
+        world.apply(NOW, report(pool, &[]).with(json!({"metadata": {"name": "n2"}})));
+        world.kinds()
+    };
+    assert_eq!(kinds(json!([])), [EphemeralOverlap]);
+    assert_eq!(kinds(json!([{"first": 30000, "last": 32767}])), []);
+}

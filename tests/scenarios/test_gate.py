@@ -1,0 +1,159 @@
+"""`check -f` predicts what manifests break. Each is then applied, and what follows must be the prediction."""
+
+import json
+
+import pytest
+
+from harness.manifests import host_network_pod, pod, service, workload
+from harness.namespace import is_ready
+from harness.portdrift import binary
+from harness.wait import until
+
+full = pytest.mark.full
+RECREATE = {"type": "Recreate"}
+
+
+@pytest.fixture
+def ask(lab, shop):
+    def ask(command, *manifests):
+        stream = "\n---\n".join(map(json.dumps, manifests))
+        return lab.hub.run(binary(), command, "-n", shop.name, "-f", "-", "-o", "json", stdin=stream, check=False)
+
+    return ask
+
+
+@pytest.fixture
+def predict(ask):
+    def predict(*manifests):
+        result = ask("check", *manifests)
+        assert result.stdout, result.stderr
+        findings = json.loads(result.stdout)["findings"]
+        assert result.returncode == bool(findings)
+        return findings
+
+    return predict
+
+
+@pytest.fixture
+def apply(lab, shop):
+    def apply(*manifests, check=True):
+        stream = "\n".join(map(json.dumps, manifests))
+        return lab.kubectl("-n", shop.name, "apply", "-f", "-", stdin=stream, check=check)
+
+    return apply
+
+
+@pytest.fixture
+def comes_true(predict, apply, portdrift):
+    def check(kind, port, *manifests):
+        predicted = predict(*manifests)
+        assert [(each["kind"], each["port"]["number"]) for each in predicted] == ([(kind, port)] if kind else [])
+
+        apply(*manifests)
+
+        if kind:
+            found = portdrift.finds(kind, port=port)
+            assert (portdrift.alarms(port=port), found["severity"]) == ([found], predicted[0]["severity"])
+            assert predicted[0]["node"] in (None, found["node"])
+        else:
+            portdrift.stays_quiet(port=port)
+
+    return check
+
+
+def next_version(manifest):
+    changed = json.loads(json.dumps(manifest))
+    changed["spec"]["template"]["spec"]["containers"][0]["env"].append({"name": "VERSION", "value": "2"})
+    return changed
+
+
+def test_a_host_port_over_a_daemon(n1, port, comes_true):
+    with n1.serve("nginx", port):
+        comes_true("ListenerShadowed", port, workload("Deployment", pod("web", "n1", port)))
+
+
+@full
+def test_a_host_network_pod_beside_a_daemon(n2, port, comes_true):
+    with n2.serve("nginx", port):
+        comes_true("PortSquatted", port, workload("DaemonSet", host_network_pod("web", "n2", port)))
+
+
+def test_two_daemon_sets_on_one_port(port, comes_true):
+    comes_true("PortsExhausted", port, *(workload("DaemonSet", pod(name, "n2", port)) for name in ("first", "second")))
+
+
+@full
+def test_more_replicas_than_nodes(port, comes_true):
+    comes_true("PortsExhausted", port, workload("Deployment", pod("web", "n2", port), replicas=2))
+
+
+def test_an_unchanged_upgrade_passes_and_a_rollout_that_must_surge_stalls(shop, port, apply, predict, comes_true):
+    web = workload("Deployment", pod("web", "n2", port))
+    apply(web)
+    shop.ready_pod("web")
+    assert predict(web) == []
+
+    comes_true("RolloutDeadlock", port, next_version(web))
+
+
+@full
+def test_a_rollout_that_stops_the_old_pod_first(shop, port, apply, comes_true):
+    web = workload("Deployment", pod("web", "n2", port), strategy=RECREATE)
+    apply(web)
+    old = shop.ready_pod("web")["metadata"]["name"]
+
+    comes_true(None, port, next_version(web))
+
+    until(lambda: [each["metadata"]["name"] != old and is_ready(each) for each in shop.pods("web")] == [True], "it")
+
+
+@full
+def test_a_daemon_set_that_runs_does_not_clash_with_itself(shop, port, apply, ask, comes_true):
+    agent = workload("DaemonSet", pod("agent", "n2", port))
+    apply(agent)
+    shop.ready_pod("agent")
+
+    assert json.loads(ask("why", next_version(agent)).stdout)["verdict"] == "Fits"
+    comes_true(None, port, next_version(agent))
+
+
+@full
+def test_the_same_number_in_another_protocol_or_on_another_node(n1, port, comes_true):
+    with n1.serve("nginx", port):
+        comes_true(None, port, pod("dns", "n1", port, protocol="UDP"), pod("web", "n2", port))
+
+
+@full
+def test_a_node_port_over_a_daemon(n1, node_port, comes_true):
+    with n1.serve("nginx", node_port):
+        comes_true("ListenerShadowed", node_port, pod("web", "n2"), service("web", "web", 80, node_port))
+
+
+@full
+def test_a_node_port_over_a_host_port(shop, node_port, comes_true):
+    shop.start(pod("game", "n1", node_port))
+    comes_true("PortClaimedTwice", node_port, pod("web", "n2"), service("web", "web", 80, node_port))
+
+
+@full
+def test_a_host_ip_that_is_not_the_nodes(port, comes_true):
+    comes_true("MissingMapping", port, pod("web", "n2", port, host_ip="10.77.0.250"))
+
+
+def test_a_node_port_in_use_is_refused(node_port, predict, apply):
+    first, second = (service(name, "web", 80, node_port) for name in ("first", "second"))
+    apply(first)
+    assert predict(first) == []
+
+    assert [each["kind"] for each in predict(second)] == ["PortClaimedTwice"]
+    assert "provided port is already allocated" in apply(second, check=False).stderr
+
+
+def test_the_kubelets_port_is_named_by_check_and_by_why(ask, predict):
+    """It is not applied, as other scenarios need that kubelet."""
+    manifest = workload("DaemonSet", pod("web", "n1", 10250))
+
+    [finding] = predict(manifest)
+
+    assert (finding["kind"], finding["process"]) == ("ListenerShadowed", "kubelet")
+    assert finding["summary"] in json.loads(ask("why", manifest).stdout)["conclusion"]
