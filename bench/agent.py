@@ -65,16 +65,17 @@ class Timing:
 
     cpu_ms: float
     wall_ms: float
+    kernel_ms: float
 
     def __str__(self) -> str:
-        return f"{self.cpu_ms:,.0f} ms of CPU ({self.wall_ms:,.0f} ms wall)"
+        return f"{self.cpu_ms:,.0f} ms of CPU, {self.kernel_ms:,.0f} in the kernel ({self.wall_ms:,.0f} ms wall)"
 
 
 def time_command(node: Host, command: str) -> Timing:
     """Timed on the node, so that entering it is not counted."""
     script = f'TIMEFORMAT="%R %U %S"; for _ in $(seq {RUNS}); do {{ time {command} &>/dev/null; }} 2>&1; done'
     runs = [[float(seconds) * 1000 for seconds in line.split()] for line in node.shell(script).splitlines()]
-    return Timing(median(user + system for _, user, system in runs), median(wall for wall, _, _ in runs))
+    return Timing(*map(median, zip(*((user + system, wall, system) for wall, user, system in runs), strict=True)))
 
 
 def measure_agent(lab: Lab, seconds: int) -> Usage:

@@ -46,6 +46,7 @@ impl Scope {
 /// What the rules read besides the cluster.
 pub(crate) struct Knowledge<'a> {
     pub mode: Mode,
+    pub can_scan: bool,
     /// How long kube-proxy may take to follow a change.
     pub proxy_lag: SignedDuration,
     pub probes: &'a Probes,
@@ -65,7 +66,15 @@ impl Knowledge<'_> {
         static NO_GHOSTS: Ghosts = Ghosts { ports: Vec::new(), at: Timestamp::UNIX_EPOCH };
         static NO_PORTS: BTreeSet<Port> = BTreeSet::new();
         let proxy_lag = Self::LEAST_PROXY_LAG;
-        Self { mode, proxy_lag, probes: &NO_PROBES, ghosts: &NO_GHOSTS, accused_ports: &NO_PORTS, baseline: None }
+        Self {
+            mode,
+            can_scan: false,
+            proxy_lag,
+            probes: &NO_PROBES,
+            ghosts: &NO_GHOSTS,
+            accused_ports: &NO_PORTS,
+            baseline: None,
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 
 node     on one real node: the time from a fault to /drift, and what a report costs etcd
 real     peak memory on 1,000 nodes in a real API server, beside kube-scheduler
-replay   memory, CPU and /drift at 5,000 nodes beside 500, against a stand-in API server
+replay   memory, CPU and /drift on each shape of cluster beside a tenth of it, against a stand-in API server
 """
 
 import argparse
@@ -17,19 +17,21 @@ ROOT = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(ROOT), str(ROOT / "tests")]
 
 from bench.controller import one_node, real, replay  # noqa: E402
+from bench.controller.shapes import SHAPES  # noqa: E402
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["node", "real", "replay"], help="by default, all")
     parser.add_argument("--real-nodes", type=int, default=1000)
-    parser.add_argument("--replay-nodes", type=int, nargs="+", default=[500, 5000])
-    parser.add_argument("--seconds", type=int, default=45, help="the length of each phase of the replay")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--sizes", nargs="+", choices=["tenth", "full"], default=["tenth", "full"])
+    parser.add_argument("--seconds", type=int, default=15, help="the length of each phase of the replay")
     args = parser.parse_args()
     parts: dict[str, Callable[[], None]] = {
         "node": one_node.measure,
         "real": lambda: real.measure(args.real_nodes),
-        "replay": lambda: replay.measure(args.replay_nodes, args.seconds),
+        "replay": lambda: replay.measure(args.shapes, args.sizes, args.seconds),
     }
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")

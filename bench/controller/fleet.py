@@ -5,6 +5,7 @@ A node has 30 pods. Three belong to DaemonSets with a hostPort, and the rest to 
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from harness.api import Object
 
@@ -16,6 +17,23 @@ SOURCES = {
     "absent": ["iptables-legacy", "nftables", "cilium"],
 }
 DAEMONS = {22: "sshd", 10248: "kubelet", 10249: "kube-proxy", 10250: "kubelet", 10256: "kube-proxy"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a node runs."""
+
+    pods: int = PODS_PER_NODE
+    host_ports: int = HOST_PORTS
+    # Each pod with a hostPort is then a workload of its own, and its port is UDP.
+    has_game_servers: bool = False
+    has_own_labels: bool = False
+
+    def port(self, number: int) -> Object:
+        return {"number": number, "protocol": "UDP" if self.has_game_servers else "TCP"}
+
+
+UNIFORM = Layout()
 
 
 def digest(text: str) -> str:
@@ -58,7 +76,7 @@ def node(index: int) -> Object:
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status}
 
 
-def _app(index: int, slot: int) -> tuple[str, str]:
+def app_of(index: int, slot: int) -> tuple[str, str]:
     """The namespace and the workload of a node's pod."""
     group = 0 if slot < HOST_PORTS else index // REPLICAS
     return f"team-{(group + slot) % NAMESPACES}", f"app-{slot}-{group}"
@@ -66,30 +84,34 @@ def _app(index: int, slot: int) -> tuple[str, str]:
 
 def identity(index: int, slot: int, serial: int) -> Object:
     """`serial` counts how often the pod in this slot has been replaced."""
-    team, app = _app(index, slot)
+    team, app = app_of(index, slot)
     name = f"{app}-6648d48f9c-{index}-{serial}"
     return {"name": name, "namespace": team, "uid": uid(name)}
 
 
-def pod(index: int, slot: int, serial: int = 0) -> Object:
-    team, app = _app(index, slot)
-    revision, is_daemon = digest(app)[:10], slot < HOST_PORTS
+def pod(index: int, slot: int, serial: int = 0, layout: Layout = UNIFORM) -> Object:
+    team, app = app_of(index, slot)
+    revision, is_daemon = digest(app)[:10], slot < layout.host_ports
+    host_port = {"hostPort": FIRST_PORT + slot, "protocol": layout.port(0)["protocol"]}
     container = {
         "name": "app",
         "image": f"example.com/{team}/{app}:1.2.3",
-        "ports": [{"containerPort": 8080} | ({"hostPort": FIRST_PORT + slot} if is_daemon else {})],
+        "ports": [{"containerPort": 8080} | (host_port if is_daemon else {})],
         "env": [{"name": f"SETTING_{number}", "value": f"value-{number}-of-{app}"} for number in range(15)],
         "resources": {"requests": {"cpu": "100m", "memory": f"{128 + int(revision, 16) % 512}Mi"}},
         "readinessProbe": {"httpGet": {"path": "/ready", "port": 8080}},
     }
     spec: Object = {"nodeName": node_name(index), "containers": [container]}
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{app}-{revision}", "controller": True}
-    if is_daemon:
+    own = identity(index, slot, serial)
+    if layout.has_game_servers:
+        owner |= {"apiVersion": "agones.dev/v1", "kind": "GameServer", "name": own["name"]}
+    elif is_daemon:
         owner |= {"kind": "DaemonSet", "name": app}
         pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node_name(index)]}]}
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [pin]}}
         spec["affinity"] = {"nodeAffinity": required}
-    metadata = identity(index, slot, serial) | {
+    metadata: Object = own | {
         "labels": {
             "app": app,
             "team": team,
@@ -97,9 +119,12 @@ def pod(index: int, slot: int, serial: int = 0) -> Object:
         },
         "ownerReferences": [owner | {"uid": uid(app)}],
     }
+    if layout.has_own_labels:
+        metadata["labels"] |= {"statefulset.kubernetes.io/pod-name": own["name"], "example.com/run": own["uid"]}
     address, stages = pod_address(index, slot), ["Initialized", "Ready", "ContainersReady", "PodScheduled"]
     status = {
         "phase": "Running",
+        "startTime": LONG_AGO,
         "podIP": address,
         "podIPs": [{"ip": address}],
         "conditions": [{"type": stage, "status": "True", "lastTransitionTime": LONG_AGO} for stage in stages],
@@ -114,35 +139,39 @@ def pod_address(index: int, slot: int) -> str:
 def deployments(nodes: int) -> Iterator[Object]:
     for index in range(0, nodes, REPLICAS):
         for slot in range(HOST_PORTS, PODS_PER_NODE):
-            (team, app), replica = _app(index, slot), pod(index, slot)
+            (team, app), replica = app_of(index, slot), pod(index, slot)
             template = {"metadata": {"labels": {"app": app}}, "spec": {"containers": replica["spec"]["containers"]}}
             spec = {"replicas": REPLICAS, "selector": {"matchLabels": {"app": app}}, "template": template}
             metadata = {"name": app, "namespace": team}
             yield {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
 
-def report(index: int, pods: list[Object], is_drifting: bool = False) -> Object:
+def report(index: int, pods: list[Object], is_drifting: bool = False, layout: Layout = UNIFORM) -> Object:
     """What an agent writes beside the pods with this metadata. On a drifting node, a hostPort shadows a daemon."""
     sandboxes, mappings = [], []
     for slot, each in enumerate(pods):
         sandbox = {key: each[key] for key in ("namespace", "name", "uid")}
         sandbox |= {"id": digest(sandbox["uid"]), "addresses": [pod_address(index, slot)]}
-        if slot < HOST_PORTS:
-            sandbox["ports"] = [{"port": _tcp(FIRST_PORT + slot), "containerPort": 8080}]
-            mappings.append(_mapping(FIRST_PORT + slot, sandbox))
+        if slot < layout.host_ports:
+            sandbox["ports"] = [{"port": layout.port(FIRST_PORT + slot), "containerPort": 8080}]
+            mappings.append(_mapping(layout.port(FIRST_PORT + slot), sandbox))
         sandboxes.append(sandbox)
-    daemons = DAEMONS | ({FIRST_PORT: "nginx"} if is_drifting else {})
+    daemons = [(_tcp(number), name) for number, name in DAEMONS.items()]
+    daemons += [(layout.port(FIRST_PORT), "nginx")] * is_drifting
+    served = [_sockets(each, layout.port(8080)) for each in sandboxes[: layout.host_ports]]
     status = {
         "format": 1,
         "observedGeneration": 1,
         "sources": [{"name": name, "state": state} for state, names in SOURCES.items() for name in names],
         "listeners": [
-            {"port": _tcp(port), "address": "0.0.0.0", "state": "listening", "process": {"name": name, "pid": port}}
-            for port, name in daemons.items()
+            {"port": port, "address": "0.0.0.0", "state": "listening", "process": {"name": name, "pid": 7}}
+            for port, name in daemons
         ],
         "mappings": mappings,
         "sandboxes": sandboxes,
-        "paths": {"addresses": [node_address(index)], "pods": [_sockets(each) for each in sandboxes[:HOST_PORTS]]},
+        "paths": {"addresses": [node_address(index)], "pods": served},
+        "inspections": [{"port": each["port"]} for each in mappings if layout.has_game_servers],
+        "proxy": {"readAt": LONG_AGO, "mode": "iptables", "families": ["IPv4"]},
         "links": [{"name": "eth0", "addresses": [node_address(index)]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
         "runtime": {"name": "containerd", "version": "2.0.0", "socket": "/run/containerd/containerd.sock"},
         "cni": {"name": "lab", "plugins": ["bridge", "portmap"], "portMappings": True},
@@ -156,17 +185,17 @@ def _tcp(number: int) -> Object:
     return {"number": number, "protocol": "TCP"}
 
 
-def _sockets(sandbox: Object) -> Object:
-    listener = {"port": _tcp(8080), "address": "::"}
-    return {"address": sandbox["addresses"][0], "ports": [_tcp(8080)], "listeners": [listener]}
+def _sockets(sandbox: Object, port: Object) -> Object:
+    listener = {"port": port, "address": "::"}
+    return {"address": sandbox["addresses"][0], "ports": [port], "listeners": [listener]}
 
 
-def _mapping(port: int, sandbox: Object) -> Object:
+def _mapping(port: Object, sandbox: Object) -> Object:
     comment = ["-m", "comment", "--comment", f'dnat name: "lab" id: "{sandbox["id"]}"']
-    jump = ["-m", "multiport", "--dports", str(port), "-j", f"CNI-DN-{sandbox['id'][:21]}"]
+    jump = ["-m", "multiport", "--dports", str(port["number"]), "-j", f"CNI-DN-{sandbox['id'][:21]}"]
     place = {"priority": -100, "chain": 1, "rank": 0}
     return {
-        "port": _tcp(port),
+        "port": port,
         "address": "0.0.0.0",
         "target": f"{sandbox['addresses'][0]}:8080",
         "datapath": "iptables-nft",

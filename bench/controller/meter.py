@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.api import Object
 from harness.wait import until
 
-FLAGS = ("controller", "--log-level=debug", "--metrics-address=127.0.0.1:0")
+FLAGS = ("controller", "--log-level=debug")
 
 
 def memory_mib(pid: int, field: str = "VmHWM") -> float:

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from bench.controller.cluster import HEARTBEAT_SECONDS
 from bench.controller.fleet import FIRST_PORT, HOST_PORTS, PODS_PER_NODE
-from bench.controller.stand_in import HEARTBEAT_SECONDS
 
 from harness.lab import Lab, running_lab
 from harness.manifests import pod

@@ -67,7 +67,9 @@ def measure(nodes: int) -> None:
         print(f"  kube-scheduler, one list: peak {baseline:.0f} MiB, {cpu_seconds(scheduler):.1f} s of CPU", flush=True)
 
         lab.start_lossy_watch()
-        with lab.hub.spawn(binary(), *FLAGS, "--kubeconfig", lab.state / "lossy-admin.conf") as process:
+        with lab.hub.spawn(
+            binary(), *FLAGS, "--metrics-address=127.0.0.1:0", "--kubeconfig", lab.state / "lossy-admin.conf"
+        ) as process:
             network = lab.hub.network
             controller = Controller(
                 process.pid, process.log, lambda path: network.request("127.0.0.1", HTTP_PORT, path).text

@@ -23,7 +23,9 @@ def add_claim(api: Api, namespace: str, name: str, volume: str = "") -> Object:
     annotations = {"pv.kubernetes.io/bind-completed": "yes"} if volume else {}
     spec = ACCESS | {"resources": {"requests": SIZE}, "volumeName": volume}
     metadata = {"name": name, "annotations": annotations}
-    return api.create({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}, namespace)
+    return api.create(
+        {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}, namespace
+    )
 
 
 def add_bound_claim(api: Api, namespace: str, name: str, labels: dict[str, str] | None = None, **spec: object) -> None:

@@ -44,7 +44,12 @@ def pod_status(is_ready: bool, waiting: str = "", since: str | None = None) -> O
     """The status of a pod whose container runs, or is waiting for that reason."""
     state = {"waiting": {"reason": waiting}} if waiting else {"running": {"startedAt": since or now()}}
     container = {"name": "app", "image": "app", "imageID": "", "ready": is_ready, "restartCount": 0, "state": state}
-    return {"phase": "Running", "startTime": since or now(), "containerStatuses": [container], **readiness(is_ready, since)}
+    return {
+        "phase": "Running",
+        "startTime": since or now(),
+        "containerStatuses": [container],
+        **readiness(is_ready, since),
+    }
 
 
 def sandbox_of(created: Object) -> Object:

@@ -116,6 +116,7 @@ impl Engine {
         }
         let has_ghosts = self.ghosts.ports.iter().any(|ghost| scope.node() == Some(&ghost.node));
         let known = Knowledge {
+            can_scan: self.settings.can_scan,
             mode: self.settings.mode,
             proxy_lag: self.settings.proxy_lag(),
             probes: &self.probes,

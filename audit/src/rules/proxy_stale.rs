@@ -20,6 +20,7 @@ use crate::{
 /// An agent lists no more groups in one answer.
 const MOST_GROUPS: usize = 8;
 const MOST_TOLD: usize = 5;
+const ASK_AGAIN: &str = "Only a fresh scan can tell: run `portdrift check` with the right to patch portreports";
 
 pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) {
     let cluster = view.cluster;
@@ -45,11 +46,17 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
     let groups = wrong_groups.chain(diff.differing_groups.iter().copied()).filter(|group| seen.insert(*group));
     out.coverage.groups_in_question = groups.take(MOST_GROUPS).collect();
     if let Some(candidate) = candidate(view, mode, &diff) {
+        // The API does not date every change, so an old report alone proves nothing. Nor may it pass for healthy.
+        if !known.can_scan {
+            out.gap(view.gap(
+                SOURCE,
+                &format!("its Service rules, as last read, differ from the API's for {}. {ASK_AGAIN}", names(&diff)),
+            ));
+        }
         return out.present(candidate);
     }
     if !diff.differing_groups.is_empty() {
-        let reason = "its Service rules may differ from the API's, and only a fresh scan can say where: run `portdrift check` with the right to patch portreports";
-        let gap = view.gap(SOURCE, reason);
+        let gap = view.gap(SOURCE, &format!("its Service rules may differ from the API's. {ASK_AGAIN}"));
         out.coverage.wants_scan = true;
         // The controller has its answer in a moment.
         if known.mode == Mode::Watch {
@@ -68,14 +75,15 @@ fn has_frontends(proxy: &Proxy) -> bool {
     !proxy.entries.is_empty() || !proxy.digests.is_empty()
 }
 
+fn names(diff: &ProxyDiff<'_>) -> String {
+    let name = |it: &Mismatch<'_>| it.service.map_or_else(|| it.frontend.to_string(), |name| format!("Service {name}"));
+    let mut seen = BTreeSet::new();
+    some_of(diff.wrong.iter().map(name).filter(|name| seen.insert(name.clone())))
+}
+
 fn candidate(view: &NodeView<'_>, mode: ProxyMode, diff: &ProxyDiff<'_>) -> Option<Candidate> {
     let (node, oldest, told) = (view.name(), diff.wrong.first()?, || diff.wrong.iter().take(MOST_TOLD));
-    let mut seen = BTreeSet::new();
-    let names = diff
-        .wrong
-        .iter()
-        .map(|it| it.service.map_or_else(|| it.frontend.to_string(), |name| format!("Service {name}")));
-    let names = some_of(names.filter(|name| seen.insert(name.clone())));
+    let names = names(diff);
     let more = if diff.differing_groups.is_empty() { "" } else { ", and for more" };
     let summary = format!("kube-proxy on {node} has not followed the API: its rules are wrong for {names}{more}");
     let queries = |it: &Mismatch<'_>| {

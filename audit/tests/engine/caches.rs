@@ -26,6 +26,21 @@ fn move_endpoint(rig: &mut Rig, host: u8, but_on: &str) {
 }
 
 #[test]
+fn old_endpoints_and_a_missing_or_left_over_node_port_are_named() {
+    let told = |service, hosts| {
+        let scan = report(proxy_sending("iptables", hosts), &[]);
+        let mut rig = Rig::watching([node_port_service().with(service), slice_of(json!([endpoint(5)])), scan]);
+        rig.run(IN_TIME);
+        rig.finds(ProxyStale).evidence.iter().map(|it| it.detail.as_str()).collect::<Vec<_>>().join("; ")
+    };
+    let old = told(json!({}), Some(&[4]));
+    assert!(old.contains("shop/web should lead to 10.1.0.5:80") && old.contains("1 endpoint: 10.1.0.4:80"), "{old}");
+    assert!(told(json!({}), None).contains("rules lack NodePort 30080/TCP"));
+    let internal = json!({"spec": {"type": "ClusterIP", "ports": [{"port": 80}]}});
+    assert!(told(internal, Some(&[5])).contains("no Service has NodePort 30080/TCP"));
+}
+
+#[test]
 fn among_100_nodes_a_stale_proxy_is_named_within_3_minutes_whenever_its_turn_comes() {
     for (stale, lead) in [("n1", 61), ("n57", 80), ("n99", 110)] {
         let mut rig = with_proxies(100);
@@ -56,7 +71,9 @@ fn a_kubelet_is_stale_within_3_minutes_and_only_with_a_live_lease() {
     let kinds = |lease| {
         let mut rig = Rig::watching([]);
         rig.lease = lease;
-        rig.put(starting("web", 0).with(json!({"metadata": {"creationTimestamp": at(NOW)}, "status": {"startTime": null}})));
+        rig.put(
+            starting("web", 0).with(json!({"metadata": {"creationTimestamp": at(NOW)}, "status": {"startTime": null}})),
+        );
         rig.stays_quiet(60);
         rig.run(IN_TIME - 60);
         rig.kinds()

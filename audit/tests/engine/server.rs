@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use portdrift_cluster::{Query, object::ObjectKind};
 use serde_json::{Value, json};
 
-use crate::objects::With;
+use crate::objects::{With, at};
 
 type Key = (ObjectKind, String, String);
 
@@ -78,7 +78,10 @@ impl Server {
     pub fn scan(&mut self, node: &str) {
         let generation = self.report(node).map_or(json!(1), |report| report["metadata"]["generation"].clone());
         let answer = json!({"metadata": {"generation": generation}, "status": {"observedGeneration": generation}});
-        self.put(self.kernels[node].clone().with(answer));
+        let mut report = self.kernels[node].clone().with(answer);
+        // A new reading has another time, and a node's clock need not be right.
+        report.pointer_mut("/status/proxy/readAt").into_iter().for_each(|time| *time = json!(at(self.version as i64)));
+        self.put(report);
     }
 
     /// Gives the patched report.

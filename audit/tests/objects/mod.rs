@@ -211,7 +211,8 @@ pub fn endpoint(host: u8) -> Value {
 
 /// The part of a scan in which kube-proxy sends the NodePort 30080 to these hosts, or has no rule for it.
 pub fn proxy_sending(mode: &str, hosts: Option<&[u8]>) -> Value {
-    let frontend = portdrift_model::Frontend::node_port(portdrift_model::Port::tcp(30080), portdrift_model::Family::IPv4);
+    let frontend =
+        portdrift_model::Frontend::node_port(portdrift_model::Port::tcp(30080), portdrift_model::Family::IPv4);
     let entry = |hosts: &[u8]| {
         let endpoints = hosts.iter().map(|&host| ([10, 1, 0, host], 80).into()).collect();
         json!({"frontend": frontend, "digest": frontend.digest(&endpoints), "endpointCount": hosts.len(), "endpoints": endpoints})

@@ -14,7 +14,10 @@ fn document(world: &World, query: DriftQuery) -> Drift {
 fn flushed(node: &str) -> Vec<Value> {
     let names: Vec<_> = (0..5).map(|index| format!("{node}-web{index}")).collect();
     let pods = (9000..).zip(&names).map(|(port, name)| {
-        pod(name, port).with(addressed(port + 100 * u16::from(node == "n2"))).with(owned_by("Deployment", name, "a")).with(json!({"spec": {"nodeName": node}}))
+        pod(name, port)
+            .with(addressed(port + 100 * u16::from(node == "n2")))
+            .with(owned_by("Deployment", name, "a"))
+            .with(json!({"spec": {"nodeName": node}}))
     });
     let report = report(json!({"sandboxes": names.iter().map(|name| sandbox(name)).collect::<Vec<_>>()}), &[]);
     pods.chain([crate::world::node(node), report.with(json!({"metadata": {"name": node}}))]).collect()

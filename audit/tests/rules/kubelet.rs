@@ -49,11 +49,12 @@ fn only_finished_terminating_and_host_network_pods_may_share_an_address() {
 #[test]
 fn a_static_pod_needs_a_mirror_only_if_it_holds_a_host_port() {
     let kinds = |ports: Value, mirror: Option<Value>| {
-        let etcd = sandbox("etcd").with(json!({"static": true, "hostNetwork": true, "ports": ports}));
+        let etcd = sandbox("etcd").with(json!({"isStatic": true, "hostNetwork": true, "ports": ports}));
         World::of(mirror.into_iter().chain([report(json!({"sandboxes": [etcd]}), &[])])).kinds()
     };
     let ports = || json!([{"port": tcp(2379), "containerPort": 2379}]);
-    let mirror = undeclared("etcd").with(json!({"metadata": {"uid": "m", "annotations": {"kubernetes.io/config.hash": "etcd"}}}));
+    let mirror = undeclared("etcd")
+        .with(json!({"metadata": {"uid": "m", "annotations": {"kubernetes.io/config.hash": "etcd"}}}));
     assert_eq!(kinds(ports(), None), [MirrorPodMissing]);
     assert_eq!((kinds(ports(), Some(mirror)), kinds(json!([]), None)), (vec![], vec![]));
 }
@@ -62,7 +63,8 @@ fn a_static_pod_needs_a_mirror_only_if_it_holds_a_host_port() {
 fn sidecars_that_share_a_port_claim_it_twice_before_the_scheduler_counts_them() {
     let kinds = |second: u16| {
         let with_sidecar = |name, port: u16| {
-            let sidecar = json!({"name": "proxy", "restartPolicy": "Always", "ports": [{"containerPort": 80, "hostPort": port}]});
+            let sidecar =
+                json!({"name": "proxy", "restartPolicy": "Always", "ports": [{"containerPort": 80, "hostPort": port}]});
             pod(name, 0).with(json!({"spec": {"initContainers": [sidecar]}}))
         };
         let old = node("n1").with(json!({"status": {"nodeInfo": {"kubeletVersion": "v1.32.0"}}}));

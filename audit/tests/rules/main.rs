@@ -9,10 +9,10 @@ mod firewalls;
 mod groups;
 mod kubelet;
 mod mappings;
-mod proxy;
 #[path = "../objects/mod.rs"]
 mod objects;
 mod pod_sockets;
+mod proxy;
 mod remedies;
 mod sandboxes;
 mod scheduler;

@@ -13,12 +13,14 @@ fn world(service: Value, endpoints: Value, scan: Value) -> World {
     world
 }
 
-/// Of the endpoints 5 and 6, the one choice that is not called stale.
+/// Of the endpoints 5 and 6, the one choice that is not doubted.
 #[track_caller]
 fn right_choice(mode: &str, service: Value, first: Value, second: Value) -> &'static [u8] {
     let endpoints = json!([endpoint(5).with(first), endpoint(6).with(second)]);
     let is_quiet = |hosts: &&[u8]| {
-        !world(service.clone(), endpoints.clone(), proxy_sending(mode, Some(hosts))).kinds().contains(&ProxyStale)
+        !world(service.clone(), endpoints.clone(), proxy_sending(mode, Some(hosts)))
+            .gap_sources()
+            .contains(&"kube-proxy".to_owned())
     };
     let quiet: Vec<&[u8]> = [&[][..], &[5], &[6], &[5, 6]].into_iter().filter(is_quiet).collect();
     assert_eq!(quiet.len(), 1, "{quiet:?}");
@@ -26,16 +28,9 @@ fn right_choice(mode: &str, service: Value, first: Value, second: Value) -> &'st
 }
 
 #[test]
-fn old_endpoints_and_a_missing_or_left_over_node_port_are_named() {
-    let told = |service, hosts| {
-        let finding = world(service, json!([endpoint(5)]), proxy_sending("iptables", hosts)).only(ProxyStale);
-        finding.evidence.iter().map(|it| it.detail.as_str()).collect::<Vec<_>>().join("; ")
-    };
-    let old = told(json!({}), Some(&[4]));
-    assert!(old.contains("shop/web should lead to 10.1.0.5:80") && old.contains("1 endpoint: 10.1.0.4:80"), "{old}");
-    assert!(told(json!({}), None).contains("rules lack NodePort 30080/TCP"));
-    let internal = json!({"spec": {"type": "ClusterIP", "ports": [{"port": 80}]}});
-    assert!(told(internal, Some(&[5])).contains("no Service has NodePort 30080/TCP"));
+fn with_no_fresh_scan_a_difference_is_a_gap_that_names_the_service() {
+    let look = world(json!({}), json!([endpoint(5)]), proxy_sending("iptables", Some(&[4]))).look_at(NOW);
+    assert!(look.findings.is_empty() && look.gaps[0].reason.contains("Service shop/web"), "{:?}", look.gaps);
 }
 
 #[test]

@@ -149,8 +149,12 @@ fn a_pod_that_waits_for_its_volume_is_no_ghost() {
 #[test]
 fn a_node_that_joined_during_the_probes_is_no_ghost() {
     let joined = node("n2").with(json!({"metadata": {"creationTimestamp": at(NOW)}}));
-    let world =
-        World::of([joined, pod("a", 9000), pod("b", 9000).with(addressed(1)).with(json!({"spec": {"nodeName": "n2"}})), wants_port(1)]);
+    let world = World::of([
+        joined,
+        pod("a", 9000),
+        pod("b", 9000).with(addressed(1)).with(json!({"spec": {"nodeName": "n2"}})),
+        wants_port(1),
+    ]);
     assert_eq!(probed(world, vec![Ghost::Nodes { count: 1, names: vec![] }]).kinds(), [PortsExhausted]);
 }
 
@@ -207,8 +211,10 @@ fn min_ready_seconds_delays_a_deadlock_and_does_not_rename_it() {
     rollout(json!(0), vec![slow()]).only(RolloutDeadlock);
 
     let first_new = |second| {
-        let placed =
-            pod("first", 9000).with(addressed(1)).with(owned_by("Deployment", "web", "b")).with(json!({"spec": {"nodeName": "n2"}}));
+        let placed = pod("first", 9000)
+            .with(addressed(1))
+            .with(owned_by("Deployment", "web", "b"))
+            .with(json!({"spec": {"nodeName": "n2"}}));
         let waiting = wants_port(2).with(owned_by("Deployment", "web", "b"));
         rollout(json!(0), vec![slow(), node("n2"), placed.with(readiness("True", second)), waiting]).kinds()
     };

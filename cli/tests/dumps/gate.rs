@@ -20,7 +20,10 @@ fn gate(args: &str, mut files: Files) -> Run {
     let node = |name| json!({"kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"pods": "110"}}});
     let ingress = json!({"kind": "Pod", "metadata": {"name": "ingress", "namespace": "kube-system", "uid": "a"},
         "spec": {"nodeName": "n1", "containers": [{"ports": [{"containerPort": 80, "hostPort": 80}]}]}, "status": {"phase": "Running"}});
-    files.push(file("dump", json!({"kind": "List", "items": [node("n1"), node("n2"), ingress, service("web", 30080)]}).to_string()));
+    files.push(file(
+        "dump",
+        json!({"kind": "List", "items": [node("n1"), node("n2"), ingress, service("web", 30080)]}).to_string(),
+    ));
     run(&format!("check -o json --from dump {args}"), &files)
 }
 
@@ -53,7 +56,8 @@ fn nodes_that_were_not_read_are_gaps_and_no_proof_of_safety() {
 #[test]
 fn the_output_of_helm_a_folder_and_a_file_from_windows_give_one_answer() {
     let manifest = daemon_set("a", 80);
-    let helm = format!("---\n# Source: a/templates/empty.yaml\n---\nkind: ConfigMap\nmetadata: {{name: a}}\n---\n{manifest}");
+    let helm =
+        format!("---\n# Source: a/templates/empty.yaml\n---\nkind: ConfigMap\nmetadata: {{name: a}}\n---\n{manifest}");
     assert_eq!(kinds(&helm), ["PortsExhausted"]);
     assert_eq!(kinds(format!("\u{feff}{}", helm.replace('\n', "\r\n"))), ["PortsExhausted"]);
     let folder = vec![file("app/sub/a.yml", manifest), file("app/values.yaml", "replicas: 1"), file("app/README", "{")];

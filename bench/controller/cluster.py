@@ -1,0 +1,139 @@
+"""The objects of one shape, and the changes that are replayed to them."""
+
+import json
+import random
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from bench.controller import fleet
+from bench.controller.services import Services
+from bench.controller.shapes import Shape
+
+from harness.api import Object
+
+DRIFTING_EVERY = 10
+HEARTBEAT_SECONDS, NODE_STATUS_SECONDS = 270, 300
+CHANGES_PER_REPLACEMENT = 5
+
+
+def _field_set(value: object) -> Object:
+    if isinstance(value, list):
+        return {f"k:{index}": _field_set(item) for index, item in enumerate(value)}
+    return {f"f:{key}": _field_set(item) for key, item in value.items()} if isinstance(value, dict) else {}
+
+
+# The controller must read past these, and they are a third of a real pod.
+MANAGED_FIELDS = [{"manager": "replay", "fieldsV1": _field_set(fleet.pod(0, 0))}]
+
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def number_in(name: str) -> int:
+    return int(name.rpartition("-")[2])
+
+
+class Cluster:
+    """One node in ten has a finding."""
+
+    def __init__(self, shape: Shape) -> None:
+        nodes = self.nodes = shape.nodes
+        self.layout = shape.layout
+        self.findings = len(range(0, nodes, DRIFTING_EVERY)) + shape.port_waiters
+        self.services = Services(nodes, shape.services, shape.node_ports)
+        self.waiting = [shape.waiting_pod(number, nodes) for number in range(shape.waiting)]
+        self.proxy_requests: dict[int, Object] = {}
+        self.read_bytes = 0
+        self.version = 1
+        self.expiries = 0
+        self.changes = 0
+        self.changed = threading.Condition()
+        self.events: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
+        self.serials: Counter[tuple[int, int]] = Counter()
+        self.requests: Counter[int] = Counter()
+        self.own_objects: dict[str, Object] = {}
+        self.random = random.Random(0)
+        self.deployments = [] if shape.layout.has_game_servers else list(fleet.deployments(nodes))
+        self.bound = nodes * self.layout.pods
+        self.collections: dict[str, tuple[int, Callable[[int], Object]]] = {
+            "nodes": (nodes, fleet.node),
+            "namespaces": (fleet.NAMESPACES, fleet.namespace),
+            "deployments": (len(self.deployments), self.deployments.__getitem__),
+            "pods": (self.bound + shape.waiting, self.pod),
+            "services": (shape.services, self.services.service),
+            "endpointslices": (shape.services, self.services.endpoint_slice),
+            "portreports": (nodes, self.report),
+        }
+
+    def pod(self, number: int) -> Object:
+        if number >= self.bound:
+            return self.waiting[number - self.bound]
+        place = divmod(number, self.layout.pods)
+        pod = fleet.pod(*place, self.serials[place], self.layout)
+        pod["metadata"]["managedFields"] = MANAGED_FIELDS
+        return pod
+
+    def pods_on(self, index: int) -> list[Object]:
+        return [self.pod(index * self.layout.pods + slot) for slot in range(self.layout.pods)]
+
+    def report(self, index: int) -> Object:
+        pods = [fleet.identity(index, slot, self.serials[index, slot]) for slot in range(self.layout.pods)]
+        report = fleet.report(index, pods, index % DRIFTING_EVERY == 0, self.layout)
+        report["status"]["proxy"]["readAt"] = now()
+        if self.services.node_ports:
+            report["status"]["proxy"] |= self.services.reported(self.proxy_requests.pop(index, {}))
+            report["status"] |= {"format": 2, "nodePorts": self.services.packed_node_ports()}
+        report["metadata"]["generation"] = report["status"]["observedGeneration"] = 1 + self.requests[index]
+        return report
+
+    def find(self, collection: str, name: str) -> Object | None:
+        if collection == "pods" and name.startswith("app-"):
+            _, slot, _, _, index, _ = name.split("-")
+            pod = self.pod(int(index) * self.layout.pods + int(slot))
+            return pod if pod["metadata"]["name"] == name else None
+        if collection == "pods":
+            return self.waiting[number_in(name)]
+        if collection == "deployments":
+            return next((each for each in self.deployments if each["metadata"]["name"] == name), None)
+        return self.collections[collection][1](number_in(name)) if collection in self.collections else None
+
+    def add_waiting(self, pod: Object) -> None:
+        self.waiting.append(pod)
+        self.collections["pods"] = (self.bound + len(self.waiting), self.pod)
+        self.emit("pods", "ADDED", pod)
+
+    def stamped(self, subject: Object) -> Object:
+        metadata = {"uid": fleet.uid(subject["metadata"]["name"]), "creationTimestamp": fleet.LONG_AGO}
+        return subject | {"metadata": metadata | subject["metadata"] | {"resourceVersion": str(self.version)}}
+
+    def emit(self, collection: str, change: str, subject: Object) -> None:
+        with self.changed:
+            self.version += 1
+            line = json.dumps({"type": change, "object": self.stamped(subject)}) + "\n"
+            self.events[collection].append((self.version, line.encode()))
+            self.changed.notify_all()
+
+    def expire_watches(self) -> None:
+        with self.changed:
+            self.expiries += 1
+            self.changed.notify_all()
+
+    def replace_a_pod(self) -> None:
+        """A pod goes, and another is created, bound, started and ready. The agent then reports it."""
+        index, slot = self.random.randrange(self.nodes), self.random.randrange(fleet.HOST_PORTS, self.layout.pods)
+        self.emit("pods", "DELETED", self.pod(index * self.layout.pods + slot))
+        self.serials[index, slot] += 1
+        pod, pending = self.pod(index * self.layout.pods + slot), {"status": {"phase": "Pending"}}
+        pod["metadata"]["creationTimestamp"] = now()
+        self.emit("pods", "ADDED", pod | pending | {"spec": pod["spec"] | {"nodeName": ""}})
+        self.emit("pods", "MODIFIED", pod | pending)
+        self.emit("pods", "MODIFIED", pod | {"status": pod["status"] | {"conditions": []}})
+        self.emit("pods", "MODIFIED", pod)
+        self.emit("portreports", "MODIFIED", self.report(index))
+        self.changes += CHANGES_PER_REPLACEMENT
+
+    def beat(self, collection: str) -> None:
+        self.emit(collection, "MODIFIED", self.collections[collection][1](self.random.randrange(self.nodes)))
