@@ -21,6 +21,7 @@ mod firewall_remedy;
 mod ghosts;
 mod group;
 mod ignore;
+mod knowledge;
 mod mapping_owner;
 mod node_gaps;
 mod node_view;

@@ -1,24 +1,19 @@
 //! Runs the rules on one node or one workload.
 
-use std::collections::BTreeSet;
-
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node, Query, Unread, WorkloadName, object::ObjectKind};
-use portdrift_model::{Kind, Port, drift::Gap};
+use portdrift_model::{Kind, drift::Gap};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use crate::{
-    baseline::Baseline,
     candidate::{Candidate, Confirmation},
     coverage::{note_gaps, read_node},
-    engine::Mode,
     ignore::{IGNORE_ANNOTATION, misspelt_kinds},
+    knowledge::{Knowledge, Mode},
     node_view::NodeView,
     output::{RuleOutput, Subjects, gap},
-    probe::Probes,
     rules::{Rule, rules_of},
-    sweep::Ghosts,
     waiting::{RefusedPods, Waiting},
 };
 
@@ -40,41 +35,6 @@ impl Scope {
 
     pub fn workload(&self) -> Option<&WorkloadName> {
         if let Self::Workload(workload) = self { Some(workload) } else { None }
-    }
-}
-
-/// What the rules read besides the cluster.
-pub(crate) struct Knowledge<'a> {
-    pub mode: Mode,
-    pub can_scan: bool,
-    /// How long kube-proxy may take to follow a change.
-    pub proxy_lag: SignedDuration,
-    pub probes: &'a Probes,
-    pub ghosts: &'a Ghosts,
-    /// The ports that a pod is known to wait for in vain.
-    pub accused_ports: &'a BTreeSet<Port>,
-    pub baseline: Option<&'a Baseline>,
-}
-
-impl Knowledge<'_> {
-    /// However short the grace period is, kube-proxy gets this long.
-    pub const LEAST_PROXY_LAG: SignedDuration = SignedDuration::from_secs(10);
-
-    /// For one look, with no engine behind it.
-    pub fn none(mode: Mode) -> Self {
-        static NO_PROBES: Probes = Probes::new();
-        static NO_GHOSTS: Ghosts = Ghosts { ports: Vec::new(), at: Timestamp::UNIX_EPOCH };
-        static NO_PORTS: BTreeSet<Port> = BTreeSet::new();
-        let proxy_lag = Self::LEAST_PROXY_LAG;
-        Self {
-            mode,
-            can_scan: false,
-            proxy_lag,
-            probes: &NO_PROBES,
-            ghosts: &NO_GHOSTS,
-            accused_ports: &NO_PORTS,
-            baseline: None,
-        }
     }
 }
 

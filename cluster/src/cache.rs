@@ -165,6 +165,16 @@ impl Cluster {
         name.filter(|name| !KNOWN_PROFILES.contains(name) && !self.scheduler_names.contains(*name))
     }
 
+    /// That of a node's kubelet. `None` until it is read.
+    pub fn lease(&self, node: &str) -> Option<&Lease> {
+        self.leases.get(node).map(|(lease, _)| lease)
+    }
+
+    pub fn set_lease(&mut self, node: &str, lease: Lease, now: Timestamp) {
+        self.leases.insert(node.to_owned(), (lease, now));
+        self.changed_nodes.insert(node.to_owned());
+    }
+
     /// Where kube-scheduler keeps its lease.
     pub fn scheduler_namespace(&self) -> &'static str {
         const OPENSHIFT: &str = "openshift-kube-scheduler";

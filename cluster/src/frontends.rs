@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    net::{IpAddr, SocketAddr},
     ops::RangeInclusive,
     sync::Arc,
 };
@@ -11,7 +10,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{Family, Frontend, Port, Protocol};
 
-use crate::{Cluster, Endpoints, Node, Pod, ProxyHabits, Service, object::ObjectKind};
+use crate::{Endpoints, ProxyHabits, Service};
 
 /// Longer than a report can be old, so that the rule of a frontend that has just gone is not called left over.
 const REMOVAL_MEMORY: SignedDuration = SignedDuration::from_mins(15);
@@ -88,6 +87,14 @@ impl Frontends {
         self.by_node.get(node).into_iter().flatten().map(|service| &**service)
     }
 
+    /// The digest that most nodes should have. `None` if a policy or a hint may give `node` another.
+    pub(crate) fn common_digest(&self, expected: &Expected, node: &str, habits: ProxyHabits) -> Option<u32> {
+        let Some(claim) = expected.claims.first() else { return Some(0) };
+        let has_own = || self.by_node.get(node).is_some_and(|it| it.contains(&claim.service));
+        let differs = if claim.is_local { habits.leaves_node || has_own() } else { claim.has_hints };
+        (!differs).then_some(claim.digest)
+    }
+
     /// Takes the present state of the Service `key`. What differs is dated `at`.
     pub(crate) fn update(&mut self, key: &str, service: Option<&Service>, endpoints: &Endpoints, at: Timestamp) {
         let (before, nodes) = self.by_service.remove(key).unwrap_or_default();
@@ -138,56 +145,4 @@ fn claims_of(service: &Service, key: &Arc<str>, endpoints: &Endpoints) -> Vec<(F
         (frontend, Some(claim))
     });
     claims.collect()
-}
-
-impl Cluster {
-    /// Where `node` should send the traffic of `frontend`. `None` if it should have no rule for it.
-    pub fn expected_endpoints(
-        &self,
-        frontend: Frontend,
-        node: &Node,
-        habits: ProxyHabits,
-    ) -> Option<BTreeSet<SocketAddr>> {
-        let key = self.frontends.get(frontend)?.service()?;
-        let service = self.services.get(key)?;
-        let (_, port) = service.frontends().find(|(it, _)| *it == frontend)?;
-        let all = self.endpoints.of_port(key, port, Family::of(frontend.address));
-        Some(habits.choose(&all, service.is_local, Some(node)))
-    }
-
-    /// The digest of the same, which for most Services takes no work.
-    pub fn expected_digest(&self, frontend: Frontend, expected: &Expected, node: &Node, habits: ProxyHabits) -> u32 {
-        let Some(claim) = expected.claims.first() else { return 0 };
-        let has_own = || self.frontends.by_node.get(node.name.as_str()).is_some_and(|it| it.contains(&claim.service));
-        let differs = if claim.is_local { habits.leaves_node || has_own() } else { claim.has_hints };
-        let own = differs.then(|| self.expected_endpoints(frontend, node, habits)).flatten();
-        own.map_or(claim.digest, |endpoints| frontend.digest(&endpoints))
-    }
-
-    /// The Service that has the NodePort `port`.
-    pub fn service_of_node_port(&self, port: Port) -> Option<&Service> {
-        let indexed = self.frontends.node_ports(port.number..=port.number).find(|(it, _)| *it == port);
-        let by_index = indexed.and_then(|(_, key)| self.services.get(key));
-        // A manifest, or another proxy's Service, is not in the index.
-        by_index.or_else(|| self.services.values().find(|service| service.node_ports.contains(&port)))
-    }
-
-    /// Whether `pod` may be where `service` delivers to. `None` where its endpoints are not known.
-    pub fn is_endpoint(&self, service: &Service, pod: &Pod) -> Option<bool> {
-        if !service.selector.is_empty() {
-            return Some(service.is_served_by(pod));
-        }
-        Some(self.has_endpoint_among(service, &pod.addresses)? || service.is_served_by(pod))
-    }
-
-    /// Whether one of `addresses` is an endpoint of `service`. `None` where its endpoints are not known.
-    pub fn has_endpoint_among(&self, service: &Service, addresses: &[IpAddr]) -> Option<bool> {
-        let mut endpoints = self.endpoints.of(&service.key()).iter().flat_map(|slice| &slice.endpoints);
-        self.knows_endpoints().then(|| endpoints.any(|endpoint| addresses.contains(&endpoint.address)))
-    }
-
-    /// Every cluster has the slice of its API server, so a file with none does not list them.
-    pub fn knows_endpoints(&self) -> bool {
-        self.endpoints.has_any() && self.missing(ObjectKind::EndpointSlice).is_none()
-    }
 }

@@ -1,8 +1,6 @@
 //! Whether a kubelet renews its lease. Leases are read for one node at a time, and never watched.
 
-use jiff::{SignedDuration, Timestamp};
-
-use crate::Cluster;
+use jiff::SignedDuration;
 
 /// Longer than the pause between two reads of one lease.
 pub(crate) const LEASE_MEMORY: SignedDuration = SignedDuration::from_mins(15);
@@ -15,16 +13,4 @@ pub enum Lease {
     Absent,
     /// With the reason.
     Unread(String),
-}
-
-impl Cluster {
-    /// `None` until it is read.
-    pub fn lease(&self, node: &str) -> Option<&Lease> {
-        self.leases.get(node).map(|(lease, _)| lease)
-    }
-
-    pub fn set_lease(&mut self, node: &str, lease: Lease, now: Timestamp) {
-        self.leases.insert(node.to_owned(), (lease, now));
-        self.changed_nodes.insert(node.to_owned());
-    }
 }

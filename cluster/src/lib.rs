@@ -21,6 +21,7 @@ mod requests;
 mod requirements;
 mod scheduler_trail;
 mod service;
+mod service_lookup;
 mod template;
 mod topology;
 mod update;

@@ -36,4 +36,4 @@ def replay(page: Page, route: str, document_for: Callable[[dict[str, str]], Obje
         query = {key: value for key, [value] in parse_qs(urlsplit(request.request.url).query).items()}
         request.fulfill(content_type="application/json", body=json.dumps(document_for(query)))
 
-    page.route(lambda url: urlsplit(url).path.startswith(route), answer)
+    page.route(lambda url: f"{urlsplit(url).path}/".startswith(f"{route}/"), answer)

@@ -123,10 +123,11 @@ def test_back_returns_to_the_same_place_and_a_menu_is_one_step(page):
 
     page.goto("/")
     page.locator("option", has_text="LeakedMapping").wait_for(state="attached")
-    steps = page.evaluate("history.length")
     for _ in range(3):
         page.get_by_label("Kind").press("ArrowDown")
-    assert "kind=" in page.url and page.evaluate("history.length") == steps + 1
+    assert "kind=" in page.url
+    page.go_back()
+    assert urlsplit(page.url).query == ""
 
 
 @pytest.mark.parametrize("kinds", ["LeakedMapping", "LeakedMapping,PortSquatted"])

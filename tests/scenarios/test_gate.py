@@ -1,6 +1,7 @@
 """`check -f` predicts what manifests break. Each is then applied, and what follows must be the prediction."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -61,6 +62,19 @@ def comes_true(predict, apply, portdrift):
     return check
 
 
+@contextmanager
+def daemon(node, port):
+    """The gate asks for no scan, so the daemon must be in the node's report."""
+
+    def is_reported():
+        listeners = node.lab.api.read("portreports", node.name)["status"]["listeners"]
+        return port in [each["port"]["number"] for each in listeners]
+
+    with node.serve("nginx", port):
+        until(is_reported, "the agent to see the daemon")
+        yield
+
+
 def next_version(manifest):
     changed = json.loads(json.dumps(manifest))
     changed["spec"]["template"]["spec"]["containers"][0]["env"].append({"name": "VERSION", "value": "2"})
@@ -68,13 +82,13 @@ def next_version(manifest):
 
 
 def test_a_host_port_over_a_daemon(n1, port, comes_true):
-    with n1.serve("nginx", port):
+    with daemon(n1, port):
         comes_true("ListenerShadowed", port, workload("Deployment", pod("web", "n1", port)))
 
 
 @full
 def test_a_host_network_pod_beside_a_daemon(n2, port, comes_true):
-    with n2.serve("nginx", port):
+    with daemon(n2, port):
         comes_true("PortSquatted", port, workload("DaemonSet", host_network_pod("web", "n2", port)))
 
 
@@ -119,13 +133,13 @@ def test_a_daemon_set_that_runs_does_not_clash_with_itself(shop, port, apply, as
 
 @full
 def test_the_same_number_in_another_protocol_or_on_another_node(n1, port, comes_true):
-    with n1.serve("nginx", port):
+    with daemon(n1, port):
         comes_true(None, port, pod("dns", "n1", port, protocol="UDP"), pod("web", "n2", port))
 
 
 @full
 def test_a_node_port_over_a_daemon(n1, node_port, comes_true):
-    with n1.serve("nginx", node_port):
+    with daemon(n1, node_port):
         comes_true("ListenerShadowed", node_port, pod("web", "n2"), service("web", "web", 80, node_port))
 
 

@@ -2,8 +2,10 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from harness.manifests import pod
-from harness.portdrift import text_of
+from harness.portdrift import cli_json, text_of
 from harness.wait import throughout, until
 
 
@@ -79,3 +81,17 @@ def test_two_pods_hold_a_port_that_the_scheduler_takes_for_two(lab, shop, n2, po
     shop.delete_pod("first")
     assert lab.hub.network.who_answers(n2.address6, port) == "second"
     portdrift.clears(finding)
+
+
+@pytest.mark.full
+def test_why_gives_the_kubelets_reason_for_a_pod_that_does_not_run(lab, shop):
+    no_image, no_settings = pod("no-image", "n2"), pod("no-settings", "n2")
+    no_image["spec"]["containers"][0] |= {"image": "localhost/missing:1", "imagePullPolicy": "Never"}
+    no_settings["spec"]["containers"][0]["envFrom"] = [{"configMapRef": {"name": "settings"}}]
+
+    def says(manifest, reason):
+        name = shop.create(manifest)["metadata"]["name"]
+        until(lambda: reason in str(cli_json(lab.hub, "why", f"{shop.name}/{name}").get("kubelet")), reason)
+
+    says(no_image, "ErrImageNeverPull")
+    says(no_settings, 'configmap "settings" not found')

@@ -115,7 +115,8 @@ def _create_fixtures(lab: Lab) -> None:
     for name in random_cluster.NAMESPACES:
         volumes.add_claim(lab.api, name, random_cluster.UNBOUND_CLAIM)
         for claim, (labels, spec) in random_cluster.BOUND_CLAIMS.items():
-            volumes.add_bound_claim(lab.api, name, claim, labels, **spec)
+            volumes.add_volume(lab.api, name, claim, labels, **spec)
+            volumes.bind(lab.api, name, claim)
     for name, value in random_cluster.PRIORITIES.items():
         create("scheduling.k8s.io/v1", "PriorityClass", {"name": name}, value=value)
     overhead = {"podFixed": random_cluster.OVERHEAD}

@@ -38,10 +38,17 @@ def test_full_nodes_that_also_lack_a_label(lab, shop, why):
     assert node_of(shop, "web") == "small-1"
 
 
+def mark_running(shop, name):
+    """As a kubelet would. A paper node has none."""
+    status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    shop.api.patch("pods", f"{name}/status", {"status": status}, shop.name)
+
+
 def test_not_in_true_lets_a_pod_onto_a_master(lab, shop, why):
     add_nodes(lab.api, node("master", {MASTER: ""}))
     shop.create(pod("web", affinity=node_affinity(MASTER, "NotIn", "true")))
     assert node_of(shop, "web") == "master"
+    mark_running(shop, "web")
 
     answer, text = why("web"), why.text("web")
     assert (answer["verdict"], filters(answer)) == ("Bound", {"master": []})
@@ -58,6 +65,7 @@ def test_a_not_in_that_works_gets_no_advice(lab, shop, why):
     add_nodes(lab.api, node("master", {MASTER: "true"}), node("worker"))
     shop.create(pod("web", affinity=node_affinity(MASTER, "NotIn", "true")))
     assert node_of(shop, "web") == "worker"
+    mark_running(shop, "web")
 
     answer = why("web")
     assert (answer["advice"], filters(answer)) == ([], {"master": ["NodeAffinity"], "worker": []})
@@ -124,19 +132,11 @@ def test_a_bound_pod_is_not_in_its_own_way(lab, shop, why):
     shop.create(requesting(pod("web", host_port=8080, affinity=away_from("web", HOSTNAME)), cpu="1"))
     assert node_of(shop, "web") == "only"
     assert filters(why("web")) == {"only": []}
+    assert "it has not started" in why.text("web")
+    mark_running(shop, "web")
 
     lab.api.patch("nodes", "only", {"spec": {"unschedulable": True}})
     assert "would refuse it now" in why.text("web")
-
-
-def test_a_volume_is_not_checked_and_no_ground_for_blame(lab, shop, why):
-    add_nodes(lab.api, node("open"))
-    shop.create(pod("web", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]))
-    assert "persistentvolumeclaim" in shop.refusal("web")
-
-    answer = why("web")
-    assert (answer["verdict"], filters(answer)) == ("NotChecked", {"open": []})
-    assert "Not checked\n  volumes" in why.text("web")
 
 
 def test_another_schedulers_profile_is_not_checked(lab, shop, why):

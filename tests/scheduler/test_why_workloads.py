@@ -8,7 +8,8 @@ from harness.wait import until
 from scheduler.asking import filters, node_of, refused_pod
 from scheduler.paper import ZONE, add_nodes, node
 from scheduler.requirements import requesting
-from scheduler.volumes import add_bound_claim, in_zones, mounting
+from scheduler.stale import settle
+from scheduler.volumes import add_claim, add_volume, in_zones, mounting
 
 pytestmark = pytest.mark.xdist_group("scheduler.paper")
 GPU_TAINT = {"key": "gpu", "value": "true", "effect": "NoSchedule"}
@@ -72,7 +73,10 @@ def test_a_pod_that_is_larger_than_any_node_is_told_to_ask_for_less(lab, shop, w
 
 def test_a_volume_in_another_zone_and_a_claim_that_is_missing(lab, shop, why):
     add_nodes(lab.api, node("a", {ZONE: "a"}), node("b", {ZONE: "b"}))
-    add_bound_claim(lab.api, shop.name, "data", nodeAffinity=in_zones("c"))
+    add_volume(lab.api, shop.name, "data", nodeAffinity=in_zones("c"))
+    add_claim(lab.api, shop.name, "data")
+    until(lambda: lab.api.read("persistentvolumeclaims", "data", shop.name)["status"]["phase"] == "Bound", "the claim")
+    settle()
     shop.create(pod("db", volumes=mounting("data")))
     shop.create(pod("cache", volumes=mounting("typo")))
 

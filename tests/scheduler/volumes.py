@@ -1,4 +1,4 @@
-"""Claims and volumes, bound by hand as the controller manager would bind them."""
+"""Claims, and the volumes that are reserved for them."""
 
 from harness.api import Api, Object
 from scheduler.paper import ZONE
@@ -28,10 +28,14 @@ def add_claim(api: Api, namespace: str, name: str, volume: str = "") -> Object:
     )
 
 
-def add_bound_claim(api: Api, namespace: str, name: str, labels: dict[str, str] | None = None, **spec: object) -> None:
+def add_volume(api: Api, namespace: str, name: str, labels: dict[str, str] | None = None, **spec: object) -> None:
     metadata = {"name": f"{namespace}-{name}", "labels": labels}
     spec |= ACCESS | {"capacity": SIZE, "hostPath": {"path": "/nowhere"}}
     spec["claimRef"] = {"namespace": namespace, "name": name}
     api.create({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec})
+
+
+def bind(api: Api, namespace: str, name: str) -> None:
+    """Make the volume's claim, as the controller manager would leave it. For a lab in which that is stopped."""
     add_claim(api, namespace, name, f"{namespace}-{name}")
     api.patch("persistentvolumeclaims", f"{name}/status", {"status": {"phase": "Bound"}}, namespace)

@@ -1,12 +1,13 @@
 //! Follows a connection to each of the node's ports, from its address to a socket. It sends no packet.
 //!
-//! [`tracer`] drives one connection: [`handshake`] takes its packets through the hooks and the [`routes`], [`chains`]
-//! through the rules of a hook, and [`outcomes`] judges the ways that it can end. [`pods`] reads the sockets there.
+//! [`tracer`] drives one connection: [`handshake`] takes its packets through the [`hooks`] and the [`routes`], [`chains`]
+//! through their rules, and [`outcomes`] judges the ways that it can end. [`pods`] reads the sockets there.
 
 mod blocks;
 mod chains;
 mod clients;
 mod handshake;
+mod hooks;
 mod matching;
 mod namespaces;
 mod network;

@@ -17,5 +17,6 @@ mod neighbours;
 mod nftables;
 mod node;
 mod pod;
+mod random_firewall;
 mod runtime;
 mod sockets;

@@ -23,6 +23,7 @@ mod turns;
 pub use self::{
     action::{Action, Answer, Reply, Task},
     saved::SavedState,
-    settings::{Focus, Mode, Settings},
+    settings::{Focus, Settings},
     state::Engine,
 };
+pub use crate::knowledge::Mode;

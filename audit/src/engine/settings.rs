@@ -8,19 +8,9 @@ use portdrift_cluster::WorkloadName;
 use crate::{
     IgnoreRules,
     baseline::Baseline,
-    scope::{Knowledge, Scope},
+    knowledge::{Knowledge, Mode},
+    scope::Scope,
 };
-
-/// Who drives the engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// The controller, for ever, with watches that keep the cache current.
-    Watch,
-    /// A command, until the engine has settled. Only actions change the cache.
-    Command,
-    /// A file. There is one step and no action, so the objects' own timestamps say what has lasted.
-    File,
-}
 
 /// What is audited.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

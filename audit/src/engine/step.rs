@@ -12,8 +12,9 @@ use super::{
 use crate::{
     candidate::Confirmation,
     coverage::outage_gap,
+    knowledge::Knowledge,
     output::{Coverage, RuleOutput, Subjects, gap},
-    scope::{Knowledge, Scope, audit},
+    scope::{Scope, audit},
     sweep::SweepResult,
     waiting::RefusedPods,
 };

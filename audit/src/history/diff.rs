@@ -15,13 +15,13 @@ use crate::{
     baseline::Baseline,
     candidate::Candidate,
     coverage::{cluster_gaps, read_node},
-    engine::Mode,
+    knowledge::{Knowledge, Mode},
     output::RuleOutput,
     ports::{
         claims::{NodeClaims, Wanted, most_open},
         entries::{Entry, entries_of, node_port_entries},
     },
-    scope::{Knowledge, Scope, audit},
+    scope::{Scope, audit},
     waiting::RefusedPods,
     words::some_of,
 };

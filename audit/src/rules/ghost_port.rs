@@ -7,8 +7,8 @@ use portdrift_model::{Family, Kind, Severity, View};
 use super::stale_scheduler::restart_scheduler;
 use crate::{
     candidate::{Candidate, Confirmation},
+    knowledge::Knowledge,
     output::{RuleOutput, Subjects, gap},
-    scope::Knowledge,
 };
 
 /// The leader probes a ghost every 30 seconds.

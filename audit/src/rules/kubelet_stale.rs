@@ -11,11 +11,10 @@ use portdrift_model::{Kind, Severity, View};
 use crate::{
     candidate::{Candidate, Confirmation, id},
     coverage::{read_node, silent_kubelet_gap},
-    engine::Mode,
+    knowledge::{Knowledge, Mode},
     node_view::NodeView,
     output::{RuleOutput, Subjects, gap},
     remedy::{command, say},
-    scope::Knowledge,
     words::{short_id, some_of},
 };
 

@@ -50,7 +50,7 @@ pub(crate) use self::{
     rollout::{deadlocked, stop_old_pods_first},
     stale_scheduler::restart_scheduler,
 };
-use crate::{baseline::Baseline, node_view::NodeView, output::RuleOutput, scope::Knowledge, waiting::Waiting};
+use crate::{baseline::Baseline, knowledge::Knowledge, node_view::NodeView, output::RuleOutput, waiting::Waiting};
 
 /// A rule, by what it reads.
 pub(crate) enum Rule {

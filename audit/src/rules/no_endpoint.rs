@@ -8,10 +8,10 @@ use portdrift_model::{Cause, Family, Kind, Port, Severity, View};
 
 use crate::{
     candidate::{Candidate, Confirmation},
+    knowledge::Knowledge,
     node_view::NodeView,
     output::{RuleOutput, Subjects, gap},
     remedy::{command, say},
-    scope::Knowledge,
     service_fault::{explain, lacks_endpoints},
 };
 

@@ -7,13 +7,12 @@ use portdrift_model::{Kind, Proxy, ProxyMode, Severity, View};
 
 use crate::{
     candidate::{Candidate, Confirmation},
-    engine::Mode,
+    knowledge::{Knowledge, Mode},
     node_view::NodeView,
     output::{RuleOutput, Subjects},
     proxy_diff::{Mismatch, ProxyDiff},
     proxy_view::SOURCE,
     remedy::{Remedy, command, say},
-    scope::Knowledge,
     words::{count, some_of},
 };
 
@@ -53,6 +52,8 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
                 &format!("its Service rules, as last read, differ from the API's for {}. {ASK_AGAIN}", names(&diff)),
             ));
         }
+        // Only an answer can show that a restart has helped.
+        out.coverage.wants_scan = true;
         return out.present(candidate);
     }
     if !diff.differing_groups.is_empty() {

@@ -23,9 +23,9 @@ pub use self::question::{Connection, TraceError, TraceSubject};
 use self::{hops::Teller, path::Path};
 use crate::{
     coverage::read_node,
-    engine::Mode,
+    knowledge::{Knowledge, Mode},
     node_view::NodeView,
-    scope::{Knowledge, Scope, audit, last_known},
+    scope::{Scope, audit, last_known},
     waiting::RefusedPods,
     words::count,
 };

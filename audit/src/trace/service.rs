@@ -10,10 +10,10 @@ use portdrift_model::{
 
 use super::hops::{End, Teller};
 use crate::{
+    knowledge::Knowledge,
     proxy_diff::ProxyDiff,
     remedy::{Remedy, say},
     rules::{describe_mismatch, restart_proxy},
-    scope::Knowledge,
     service_fault::{explain, lacks_endpoints},
     words::{count, some_of},
 };

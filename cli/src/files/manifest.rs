@@ -81,6 +81,7 @@ fn read(path: &Path, is_in_folder: bool, namespace: &str, change: &mut Change) -
                 object["kind"].as_str().with_context(|| format!("document {} has no kind", index + 1))?.to_owned();
             let place = format!("document {} ({})", index + 1, documents::title(&kind, &object));
             objects += 1;
+            check_kind(&kind, &object).with_context(|| place.clone())?;
             if kind == "Service" && object["apiVersion"].as_str().is_none_or(|version| version == "v1") {
                 let service = service(object, namespace).context(place)?;
                 change.services.retain(|earlier| earlier.key() != service.key());
@@ -92,6 +93,22 @@ fn read(path: &Path, is_in_folder: bool, namespace: &str, change: &mut Change) -
         }
     }
     Ok(objects)
+}
+
+/// A misspelt kind would be passed over as somebody's custom resource, and the change would look safe.
+fn check_kind(kind: &str, object: &Value) -> Result<()> {
+    let known = || POD_SPECS.iter().map(|(known, _)| *known).chain(["Service"]);
+    let is_misspelt = match object["apiVersion"].as_str() {
+        Some("apps/v1" | "batch/v1") => kind != "ControllerRevision",
+        Some("v1") | None => {
+            known().any(|it| it.eq_ignore_ascii_case(kind)) || !kind.bytes().all(|it| it.is_ascii_alphanumeric())
+        }
+        Some(_) => false,
+    };
+    if is_misspelt && known().all(|it| it != kind) {
+        bail!("Kubernetes has no kind {kind:?}; check its spelling and its capitals");
+    }
+    Ok(())
 }
 
 fn service(mut object: Value, namespace: &str) -> Result<Service> {

@@ -67,6 +67,9 @@ fn the_output_of_helm_a_folder_and_a_file_from_windows_give_one_answer() {
 #[test]
 fn what_is_no_manifest_never_passes_for_a_safe_change() {
     gate("-f -", vec![]).assert_refused("no Kubernetes object");
+    for kind in ["daemonset", "service", "Pod.", "DeamonSet\napiVersion: apps/v1"] {
+        gate("-f m", vec![file("m", daemon_set("a", 80).replace("DaemonSet", kind))]).assert_refused("has no kind");
+    }
     gate("-f chart", vec![file("chart/Chart.yaml", "name: a")]).assert_refused("helm template");
     gate("-f m", vec![file("m", daemon_set("a", 80).replace("hostPort", "hostport"))]).assert_refused("hostport");
 }

@@ -4,6 +4,7 @@
 
 mod consistent;
 pub mod dumps;
+mod effects;
 pub mod expressions;
 mod outline;
 mod registers;

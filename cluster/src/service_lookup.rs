@@ -1,0 +1,59 @@
+//! Which Service has a port, and where a node should send its traffic.
+
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
+
+use portdrift_model::{Family, Frontend, Port};
+
+use crate::{Cluster, Expected, Node, Pod, ProxyHabits, Service, object::ObjectKind};
+
+impl Cluster {
+    /// Where `node` should send the traffic of `frontend`. `None` if it should have no rule for it.
+    pub fn expected_endpoints(
+        &self,
+        frontend: Frontend,
+        node: &Node,
+        habits: ProxyHabits,
+    ) -> Option<BTreeSet<SocketAddr>> {
+        let key = self.frontends.get(frontend)?.service()?;
+        let service = self.services.get(key)?;
+        let (_, port) = service.frontends().find(|(it, _)| *it == frontend)?;
+        let all = self.endpoints.of_port(key, port, Family::of(frontend.address));
+        Some(habits.choose(&all, service.is_local, Some(node)))
+    }
+
+    /// The digest of the same, which for most Services takes no work.
+    pub fn expected_digest(&self, frontend: Frontend, expected: &Expected, node: &Node, habits: ProxyHabits) -> u32 {
+        let own = || self.expected_endpoints(frontend, node, habits).map_or(0, |endpoints| frontend.digest(&endpoints));
+        self.frontends.common_digest(expected, &node.name, habits).unwrap_or_else(own)
+    }
+
+    /// The Service that has the NodePort `port`.
+    pub fn service_of_node_port(&self, port: Port) -> Option<&Service> {
+        let indexed = self.frontends.node_ports(port.number..=port.number).find(|(it, _)| *it == port);
+        let by_index = indexed.and_then(|(_, key)| self.services.get(key));
+        // A manifest, or another proxy's Service, is not in the index.
+        by_index.or_else(|| self.services.values().find(|service| service.node_ports.contains(&port)))
+    }
+
+    /// Whether `pod` may be where `service` delivers to. `None` where its endpoints are not known.
+    pub fn is_endpoint(&self, service: &Service, pod: &Pod) -> Option<bool> {
+        if !service.selector.is_empty() {
+            return Some(service.is_served_by(pod));
+        }
+        Some(self.has_endpoint_among(service, &pod.addresses)? || service.is_served_by(pod))
+    }
+
+    /// Whether one of `addresses` is an endpoint of `service`. `None` where its endpoints are not known.
+    pub fn has_endpoint_among(&self, service: &Service, addresses: &[IpAddr]) -> Option<bool> {
+        let mut endpoints = self.endpoints.of(&service.key()).iter().flat_map(|slice| &slice.endpoints);
+        self.knows_endpoints().then(|| endpoints.any(|endpoint| addresses.contains(&endpoint.address)))
+    }
+
+    /// Every cluster has the slice of its API server, so a file with none does not list them.
+    pub fn knows_endpoints(&self) -> bool {
+        self.endpoints.has_any() && self.missing(ObjectKind::EndpointSlice).is_none()
+    }
+}
