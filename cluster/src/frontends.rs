@@ -71,8 +71,9 @@ impl Frontends {
         self.all.get(&frontend)
     }
 
+    /// Counts those that went lately, whose rules may be left over.
     pub fn has_any(&self) -> bool {
-        !self.by_service.is_empty()
+        !self.all.is_empty()
     }
 
     /// The NodePorts with these numbers, each with its Service.

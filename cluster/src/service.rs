@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use portdrift_model::{Family, Frontend, Port};
 
 use crate::{
-    Pod, Query,
-    object::{Labels, ObjectKind, ServiceObject, ServicePort, TargetPort, has_all, key},
+    Pod,
+    object::{Labels, ServiceObject, ServicePort, TargetPort, has_all, key},
 };
 
 const PROXY_NAME: &str = "service.kubernetes.io/service-proxy-name";
@@ -57,17 +57,6 @@ impl Service {
     /// `namespace/name`.
     pub fn key(&self) -> String {
         key(&self.namespace, &self.name)
-    }
-
-    /// What reads it and its endpoints again.
-    pub fn queries(&self) -> [Query; 2] {
-        Self::queries_of(&self.key())
-    }
-
-    /// The same for the Service `namespace/name`, which need not exist.
-    pub fn queries_of(key: &str) -> [Query; 2] {
-        let (namespace, name) = key.split_once('/').unwrap_or_default();
-        [Query::object(ObjectKind::Service, namespace, name), Query::SlicesOf(key.to_owned())]
     }
 
     /// Where kube-proxy takes its traffic from outside, each with the port that it stands for.

@@ -7,7 +7,20 @@ use std::{
 
 use portdrift_model::{Family, Frontend, Port};
 
-use crate::{Cluster, Expected, Node, Pod, ProxyHabits, Service, object::ObjectKind};
+use crate::{Cluster, Expected, Node, Pod, ProxyHabits, Query, Service, object::ObjectKind};
+
+impl Service {
+    /// What reads it and its endpoints again.
+    pub fn queries(&self) -> [Query; 2] {
+        Self::queries_of(&self.key())
+    }
+
+    /// The same for the Service `namespace/name`, which need not exist.
+    pub fn queries_of(key: &str) -> [Query; 2] {
+        let (namespace, name) = key.split_once('/').unwrap_or_default();
+        [Query::object(ObjectKind::Service, namespace, name), Query::SlicesOf(key.to_owned())]
+    }
+}
 
 impl Cluster {
     /// Where `node` should send the traffic of `frontend`. `None` if it should have no rule for it.

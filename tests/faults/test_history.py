@@ -12,7 +12,7 @@ PORT = 8443
 
 
 def snapshot(lab, path):
-    path.write_text(cli(lab.hub, "snapshot", "--grace=2s").stdout)
+    path.write_text(cli(lab.hub, "snapshot").stdout)
     return path
 
 

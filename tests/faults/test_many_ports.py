@@ -5,12 +5,20 @@ import time
 
 import pytest
 
+from harness.lab import current_programs, running_lab
 from harness.manifests import pod, service
-from harness.namespace import Namespace, is_ready
+from harness.namespace import Namespace
 from harness.wait import throughout, until
 
 pytestmark = pytest.mark.full
 NODE_PORTS, HOST_PORTS, LEAKED_PORTS = range(30000, 32768), range(20000, 21000), range(22000, 24000)
+
+
+@pytest.fixture(scope="module")
+def lab():
+    """portmap's iptables back end makes a call for each rule, and times out long before 1,000 ports."""
+    with running_lab("many-ports", **current_programs("nftables")) as lab:
+        yield lab
 
 
 def report(lab):
@@ -39,8 +47,7 @@ def test_a_pod_with_1000_host_ports(lab, n2, portdrift, protocol):
     ports = [{"containerPort": 80, "hostPort": port, "protocol": protocol} for port in HOST_PORTS]
     media["spec"]["containers"][0]["ports"] = ports
     with Namespace(lab) as shop:
-        shop.create(media)
-        until(lambda: is_ready(shop.pods("media")[0]), "portmap to write 3,000 rules", 600)
+        shop.start(media)
         with n2.serve("asterisk", last, protocol):
             assert n2.who_answers(last, protocol) == "media"
 
@@ -55,7 +62,8 @@ def test_a_pod_with_1000_host_ports(lab, n2, portdrift, protocol):
 def test_2000_leaked_rules(n2, portdrift):
     with Namespace(portdrift.lab) as shop:
         shop.start(pod("web", "n2", 8080))
-        rules = [f":CNI-DN-{port:021x} -" for port in LEAKED_PORTS]
+        rules = [":CNI-HOSTPORT-DNAT -", *(f":CNI-DN-{port:021x} -" for port in LEAKED_PORTS)]
+        rules.append("-A PREROUTING -m addrtype --dst-type LOCAL -j CNI-HOSTPORT-DNAT")
         for port in LEAKED_PORTS:
             comment = f'-m comment --comment "dnat name: \\"lab\\" id: \\"{port:064x}\\""'
             rules.append(f"-A CNI-HOSTPORT-DNAT -p tcp {comment} -m multiport --dports {port} -j CNI-DN-{port:021x}")

@@ -185,7 +185,7 @@ def test_check_sweeps_for_a_ghost_port_that_nobody_waits_for(lab, lossy, shop):
     shop.create(pod("holder", host_port=8443, nodeName="a"))
     plant_ghost_pod(shop, pod("ghost", host_port=8443, protocol="UDP", nodeName="b"))
 
-    [finding] = cli_json(lab.hub, "check", "--probe", "--grace=2s")["findings"]
+    [finding] = cli_json(lab.hub, "check", "--probe", "--probe-namespace", shop.name, "--grace=2s")["findings"]
 
     assert (finding["kind"], finding["severity"], finding["node"]) == ("SchedulerStalePorts", "warning", "b")
     assert (finding["port"]["number"], finding["port"]["protocol"], leftovers(lab)) == (8443, "UDP", [])

@@ -15,6 +15,7 @@ use crate::{
 const RECOVERY: SignedDuration = SignedDuration::from_secs(45);
 /// How long an accusation of the scheduler waits for the leader's probe.
 const PROBE_TIME: SignedDuration = SignedDuration::from_secs(20);
+const LONGEST_PROBE_TIME: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum NextStep {
@@ -81,6 +82,10 @@ impl Confirmer<'_> {
             && candidate.confirmation == Confirmation::Probe
             && candidate.finding.confidence == Confidence::Suspected
             && !is_probed;
+        // A probe that is under way, or next in line, may still withdraw the accusation.
+        if awaits_probe && self.queue.is_probing() && self.now < entry.grace_ends() + LONGEST_PROBE_TIME {
+            return Some(due.max(self.now + SignedDuration::from_secs(1)));
+        }
         let waits = [recovered.map(|at| at + RECOVERY), awaits_probe.then(|| entry.grace_ends() + PROBE_TIME)];
         Some(waits.into_iter().flatten().fold(due, Timestamp::max))
     }

@@ -123,6 +123,10 @@ impl Queue {
         self.history.get(task).map(|history| history.asked)
     }
 
+    pub fn is_probing(&self) -> bool {
+        self.history.iter().any(|(task, history)| task.makes_probes() && history.is_running())
+    }
+
     pub fn is_busy(&self) -> bool {
         self.history.values().any(History::is_running)
     }

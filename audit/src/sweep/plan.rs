@@ -10,8 +10,8 @@ use crate::probe::PROBE_LABEL;
 
 /// A probe pod with this many ports has 130 KB.
 const PORTS_PER_BATCH: usize = 2048;
-/// A pod that waits must not wait long for its own probe.
-pub(super) const MOST_BATCHES: usize = 24;
+/// Rounds take turns with the probes for pods that wait. A large probe takes a busy API server seconds.
+const MOST_BATCHES: usize = 4;
 
 /// Ports that no pod holds on any of these nodes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,15 +65,16 @@ impl<'a> Holders<'a> {
         self.anywhere.contains(&port) || self.nodes.get(&port).is_some_and(|nodes| nodes.contains(node))
     }
 
-    /// Adds batches for `ports` on `nodes` until `plan` is full, and says how many of the ports that took.
+    /// Adds a few batches for `ports` on `nodes` to `plan`, and says how many of the ports that took.
     pub fn deal(&self, ports: impl Iterator<Item = Port>, nodes: &[&str], plan: &mut SweepPlan) -> usize {
         let (mut open, mut taken) = (HashMap::<Option<&BTreeSet<&str>>, usize>::new(), 0);
+        let full = plan.batches.len() + MOST_BATCHES;
         for port in ports {
             let holders = self.nodes.get(&port);
             match open.get(&holders).filter(|index| plan.batches[**index].ports.len() < PORTS_PER_BATCH) {
                 _ if self.anywhere.contains(&port) => {}
                 Some(&index) => plan.batches[index].ports.push(port),
-                None if plan.batches.len() >= MOST_BATCHES => break,
+                None if plan.batches.len() >= full => break,
                 None => {
                     let free = nodes.iter().filter(|node| holders.is_none_or(|holders| !holders.contains(**node)));
                     open.insert(holders, plan.batches.len());

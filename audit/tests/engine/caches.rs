@@ -53,6 +53,28 @@ fn among_100_nodes_a_stale_proxy_is_named_within_3_minutes_whenever_its_turn_com
 }
 
 #[test]
+fn a_node_port_that_came_and_went_between_two_turns_is_left_over() {
+    let mut rig = Rig::watching([report(proxy_sending("iptables", None), &[])]);
+    rig.put(node_port_service());
+    rig.run(5);
+    rig.server.kernels.insert("n1".into(), report(proxy_sending("iptables", Some(&[5])), &[]));
+    rig.server.delete(&node_port_service());
+    rig.run(IN_TIME);
+    assert_eq!(rig.kinds(), [ProxyStale]);
+}
+
+#[test]
+fn an_accusation_waits_for_a_probe_that_a_slow_sweep_holds_up() {
+    let mut rig = sweeping(9000);
+    rig.is_sweep_slow = true;
+    rig.run(130);
+    rig.put(refused("new", 9001, &format!("0/1 nodes are available: 1 {NO_PORTS}.")));
+    rig.stays_quiet(GRACE + 60);
+    rig.is_sweep_slow = false;
+    rig.stays_quiet(120);
+}
+
+#[test]
 fn endpoints_that_change_every_second_raise_nothing_and_cost_no_more_scans() {
     let mut rig = with_proxies(200);
     for second in 0..240 {

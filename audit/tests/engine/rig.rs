@@ -31,6 +31,8 @@ pub struct Rig {
     pub ghosts: Vec<Ghost>,
     /// The ports that the scheduler's cache holds, for a sweep to find.
     pub cached_ports: Vec<(String, Port)>,
+    /// Holds back the answers of sweeps.
+    pub is_sweep_slow: bool,
     /// That of every kubelet.
     pub lease: Lease,
     /// Makes every scan request fail.
@@ -71,6 +73,7 @@ impl Rig {
             second: NOW,
             is_watching,
             cached_ports: Vec::new(),
+            is_sweep_slow: false,
             lease: Lease::Live,
             ghosts,
             scan_error,
@@ -121,7 +124,8 @@ impl Rig {
             self.deliver(event);
         }
         self.cluster.tidy(at(self.second));
-        let (changed, answers) = (self.cluster.take_changed_nodes(), std::mem::take(&mut self.answers));
+        let answers = self.answers.extract_if(.., |it| !self.is_sweep_slow || it.task != Task::Sweep).collect();
+        let changed = self.cluster.take_changed_nodes();
         for action in self.engine.step(&self.cluster, changed, answers, at(self.second)) {
             self.asked.push((self.second, action.task()));
             let answer = Answer { task: action.task(), reply: self.perform(action) };
