@@ -46,6 +46,7 @@ class Cluster:
         self.services = Services(nodes, shape.services, shape.node_ports)
         self.waiting = [shape.waiting_pod(number, nodes) for number in range(shape.waiting)]
         self.proxy_requests: dict[int, Object] = {}
+        self.proxy_read_at: dict[int, str] = {}
         self.read_bytes = 0
         self.version = 1
         self.expiries = 0
@@ -82,7 +83,7 @@ class Cluster:
     def report(self, index: int) -> Object:
         pods = [fleet.identity(index, slot, self.serials[index, slot]) for slot in range(self.layout.pods)]
         report = fleet.report(index, pods, index % DRIFTING_EVERY == 0, self.layout)
-        report["status"]["proxy"]["readAt"] = now()
+        report["status"]["proxy"]["readAt"] = self.proxy_read_at.get(index, fleet.LONG_AGO)
         if self.services.node_ports:
             report["status"]["proxy"] |= self.services.reported(self.proxy_requests.pop(index, {}))
             report["status"] |= {"format": 2, "nodePorts": self.services.packed_node_ports()}

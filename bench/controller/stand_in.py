@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from bench.controller import fleet
-from bench.controller.cluster import HEARTBEAT_SECONDS, NODE_STATUS_SECONDS, Cluster, number_in
+from bench.controller.cluster import HEARTBEAT_SECONDS, NODE_STATUS_SECONDS, Cluster, now, number_in
 
 from harness.api import Object
 
@@ -72,6 +72,7 @@ class Handler(BaseHTTPRequestHandler):
         if "/portreports/" in self.path:
             index = number_in(urlsplit(self.path).path)
             cluster.requests[index] += 1
+            cluster.proxy_read_at[index] = now()
             cluster.proxy_requests[index] = body["spec"]["scanRequest"]["proxy"]
             body = cluster.stamped(cluster.report(index))
             cluster.emit("portreports", "MODIFIED", body)

@@ -89,12 +89,12 @@ impl Node {
         self.label_changes.retain(|_, at| now.duration_since(*at) < LABEL_CHANGE_MEMORY);
         for key in self.labels.keys().chain(before.labels.keys()) {
             if self.labels.get(key) != before.labels.get(key) {
-                self.label_changes.insert(key.clone(), now);
+                self.label_changes.insert(key.to_owned(), now);
             }
         }
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.get(key).map(String::as_str)
+        self.labels.get(key)
     }
 }

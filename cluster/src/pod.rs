@@ -252,19 +252,19 @@ impl Pod {
     }
 
     /// The hash of the template that it was made from.
-    pub fn revision(&self) -> Option<&String> {
+    pub fn revision(&self) -> Option<&str> {
         self.labels.get("pod-template-hash").or_else(|| self.labels.get("controller-revision-hash"))
     }
 
     /// One of the annotations that the parser keeps.
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.extras.as_ref()?.annotations.get(key).map(String::as_str)
+        self.extras.as_ref()?.annotations.get(key)
     }
 
     /// `agent` or `controller`, for a pod of portdrift's own chart.
     pub fn portdrift_component(&self) -> Option<&str> {
         self.labels.get("app.kubernetes.io/name").filter(|name| *name == "portdrift")?;
-        self.labels.get("app.kubernetes.io/component").map(String::as_str)
+        self.labels.get("app.kubernetes.io/component")
     }
 
     pub fn nominated(&self) -> Option<&str> {

@@ -95,7 +95,7 @@ impl Service {
     /// Whether `pod` is an endpoint of the Service, or the k3s load balancer in front of it.
     pub fn is_served_by(&self, pod: &Pod) -> bool {
         self.selects(pod)
-            || pod.labels.get("svccontroller.k3s.cattle.io/svcname") == Some(&self.name)
+            || pod.labels.get("svccontroller.k3s.cattle.io/svcname") == Some(self.name.as_str())
             || pod.name.starts_with(&format!("svclb-{}-", self.name))
     }
 }

@@ -45,8 +45,8 @@ pub enum Claim {
 }
 
 impl Claim {
-    pub fn of(ClaimObject { mut metadata, spec, status }: ClaimObject) -> Self {
-        let class = metadata.annotations.remove(CLASS_ANNOTATION).or(spec.storage_class_name);
+    pub fn of(ClaimObject { metadata, spec, status }: ClaimObject) -> Self {
+        let class = metadata.annotations.get(CLASS_ANNOTATION).map(str::to_owned).or(spec.storage_class_name);
         match status.phase.as_str() {
             "Lost" => Self::Lost(spec.volume_name.into()),
             _ if metadata.deletion_timestamp.is_some() => Self::Terminating,

@@ -98,7 +98,7 @@ impl<'a> Affinity<'a> {
             if settled.is_empty() && arriving.is_empty() {
                 return Vec::new();
             }
-            let domains = node.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+            let domains = node.labels.iter();
             domains.filter_map(|domain| settled.get(&domain).or_else(|| arriving.get(&domain)).copied()).collect()
         };
         let avoids = around(&self.avoided, &arriving.avoided)

@@ -108,7 +108,7 @@ impl<'a> Judgement<'a> {
     fn last_changes(&self, placements: &Placements<'a>, cause: &Cause) -> Vec<Timestamp> {
         let keys = label_keys(placements.cluster, self.pod);
         // Its volumes may read any label.
-        let matters = |key: &String| keys.contains(key) || !self.pod.claims().is_empty();
+        let matters = |key: &String| keys.contains(key.as_str()) || !self.pod.claims().is_empty();
         let last_change = |node: &Node| {
             let labels = node.label_changes.iter().filter(|(key, _)| matters(key));
             labels.map(|(_, at)| *at).fold(node.changed, Timestamp::max)
@@ -137,13 +137,16 @@ impl<'a> Judgement<'a> {
 }
 
 /// The node labels that can decide where `pod` fits.
-fn label_keys<'a>(cluster: &'a Cluster, pod: &'a Pod) -> BTreeSet<&'a String> {
+fn label_keys<'a>(cluster: &'a Cluster, pod: &'a Pod) -> BTreeSet<&'a str> {
     let requirements = &pod.requirements;
     let theirs = cluster.pods.repelling().flat_map(|other| &other.requirements.anti_affinity);
     let terms = requirements.affinity.iter().chain(&requirements.anti_affinity).chain(theirs);
     let expressions = pod.node_terms.iter().flatten().flat_map(|term| &term.match_expressions);
-    (requirements.node_selector.keys().chain(expressions.map(|wanted| &wanted.key)))
+    expressions
+        .map(|wanted| &wanted.key)
         .chain(requirements.spread.iter().map(|constraint| &constraint.topology_key))
         .chain(terms.map(|term| &term.topology_key))
+        .map(String::as_str)
+        .chain(requirements.node_selector.keys())
         .collect()
 }

@@ -99,7 +99,7 @@ pub struct Needs<'a> {
     /// Only where a selector or a claim reads it.
     namespace: Option<&'a str>,
     /// Only those that some selector reads, as each Job has labels of its own.
-    labels: Vec<(&'a String, &'a String)>,
+    labels: Vec<(&'a str, &'a str)>,
     claims: &'a [String],
     waits_for_binding: bool,
     /// A nominated pod is in the others' way, and not in its own.
@@ -114,7 +114,7 @@ pub struct Placements<'a> {
     tries: Cell<usize>,
     nominated: OnceCell<Vec<&'a Pod>>,
     /// The labels that other pods' anti-affinity reads. `None` if no pod has any.
-    repelled_keys: OnceCell<Option<BTreeSet<&'a String>>>,
+    repelled_keys: OnceCell<Option<BTreeSet<&'a str>>>,
     reservations: OnceCell<Reservations<'a>>,
     last_node_added: OnceCell<Timestamp>,
 }
@@ -152,7 +152,7 @@ impl<'a> Placements<'a> {
         let terms = requirements.affinity.iter().chain(&requirements.anti_affinity).map(|term| &term.label_selector);
         let selectors = terms.chain(requirements.spread.iter().map(|constraint| &constraint.label_selector));
         let theirs = self.repelled_keys();
-        let is_read = |key: &String| {
+        let is_read = |key: &str| {
             theirs.is_some_and(|keys| keys.contains(key))
                 || selectors.clone().flatten().flat_map(keys).any(|it| it == key)
         };
@@ -172,7 +172,7 @@ impl<'a> Placements<'a> {
         self.nominated.get_or_init(|| nominated_pods(self.cluster))
     }
 
-    fn repelled_keys(&self) -> Option<&BTreeSet<&'a String>> {
+    fn repelled_keys(&self) -> Option<&BTreeSet<&'a str>> {
         let list = || {
             let pods = self.cluster.pods.repelling().chain(self.nominated().iter().copied());
             let mut terms = pods.flat_map(|pod| &pod.requirements.anti_affinity).peekable();
@@ -191,6 +191,6 @@ impl<'a> Placements<'a> {
     }
 }
 
-fn keys(selector: &LabelSelector) -> impl Iterator<Item = &String> {
-    selector.match_labels.keys().chain(selector.match_expressions.iter().map(|wanted| &wanted.key))
+fn keys(selector: &LabelSelector) -> impl Iterator<Item = &str> {
+    selector.match_labels.keys().chain(selector.match_expressions.iter().map(|wanted| wanted.key.as_str()))
 }

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     net::{IpAddr, SocketAddr},
+    ops::Range,
 };
 
 use portdrift_model::{Hook, Mapping, Origin, Place, Port, Undecoded};
@@ -28,8 +29,14 @@ const MAX_KEPT_STEPS: usize = 200_000;
 /// The mappings of one table. The chains that are read for them stay in `rules`.
 pub fn find_mappings(rules: &mut TableRules, chains: &mut dyn Chains, node: &Node) -> io::Result<Translations> {
     let (table, bases) = (&rules.table.clone(), rules.bases.clone());
-    let mut finder =
-        Finder { table, node, walker: Walker::new(table, rules, chains), kept_steps: 0, undecoded: BTreeSet::new() };
+    let mut finder = Finder {
+        table,
+        node,
+        walker: Walker::new(table, rules, chains),
+        sent_to: Vec::new(),
+        kept_steps: 0,
+        undecoded: BTreeSet::new(),
+    };
     let listed = finder.list_host_ports()?;
     // Keyed by the mapping without its places, so that both hooks fill in one entry.
     let mut placed = BTreeMap::<Mapping, Mapping>::new();
@@ -51,13 +58,15 @@ struct Finder<'a> {
     table: &'a Table,
     node: &'a Node,
     walker: Walker<'a>,
+    /// The destination of each walk so far.
+    sent_to: Vec<IpAddr>,
     kept_steps: usize,
     undecoded: BTreeSet<Undecoded>,
 }
 
-/// For each port and path through the rules, in the order that packets try them: the steps, and the destination
-/// addresses that get to the end.
-type Hits = BTreeMap<(Port, Vec<usize>), (Vec<Step>, Vec<IpAddr>)>;
+/// For each port and path through the rules, in the order that packets try them: the steps, and the runs of
+/// `sent_to` that get to the end. Most rules take every address, of which a node can have hundreds.
+type Hits = BTreeMap<(Port, Vec<usize>), (Vec<Step>, Vec<Range<usize>>)>;
 
 impl Finder<'_> {
     /// Every hostPort rule, whether or not a packet reaches it.
@@ -69,7 +78,8 @@ impl Finder<'_> {
             for host_ip in self.host_ips() {
                 self.send(chain, Hook::Prerouting, host_ip, Mode::List, &mut hits)?;
             }
-            for ((port, _), (trail, reached)) in hits {
+            for ((port, _), (trail, runs)) in hits {
+                let reached = self.destinations(runs);
                 let addresses = if reached.contains(&wildcard) { vec![wildcard] } else { reached };
                 mappings.extend(addresses.into_iter().filter_map(|address| mapping(self.table, &trail, port, address)));
             }
@@ -91,7 +101,8 @@ impl Finder<'_> {
             self.send(&base.name, hook, destination, Mode::Follow, &mut hits)?;
         }
         let mut ordered = Vec::<Mapping>::new();
-        for ((port, _), (trail, reached)) in hits {
+        for ((port, _), (trail, runs)) in hits {
+            let reached = self.destinations(runs);
             for mapping in self.summarize(&trail, port, &reached, &destinations) {
                 // kube-proxy counts a NodePort's loopback traffic in a rule of its own, just before the real one.
                 ordered.pop_if(|last| {
@@ -105,13 +116,13 @@ impl Finder<'_> {
         Ok(ranked.map(|(rank, mapping)| (Place { priority, chain, rank }, mapping.clone())).collect())
     }
 
-    /// One wildcard mapping if a rule takes every address, and otherwise one for each that it takes.
+    /// One wildcard mapping if a rule takes every address, and otherwise one for each that it takes. `reached` is in order.
     fn summarize(&mut self, trail: &[Step], port: Port, reached: &[IpAddr], tried: &BTreeSet<IpAddr>) -> Vec<Mapping> {
         let (table, wildcard) = (self.table, self.table.family.wildcard());
         if reached.contains(&wildcard)
             && let Some(everywhere) = mapping(table, trail, port, wildcard)
         {
-            let missed: Vec<_> = tried.iter().filter(|address| !reached.contains(address)).collect();
+            let missed: Vec<_> = tried.iter().filter(|address| reached.binary_search(address).is_err()).collect();
             if missed.iter().all(|address| address.is_loopback())
                 && (missed.is_empty() || !reached.iter().any(IpAddr::is_loopback))
             {
@@ -127,6 +138,8 @@ impl Finder<'_> {
     }
 
     fn send(&mut self, chain: &str, hook: Hook, destination: IpAddr, mode: Mode, hits: &mut Hits) -> io::Result<()> {
+        let walk = self.sent_to.len();
+        self.sent_to.push(destination);
         let (table, undecoded, kept_steps) = (self.table, &mut self.undecoded, &mut self.kept_steps);
         let (mut doubts, mut sure) = (BTreeMap::new(), BTreeMap::<_, Ports>::new());
         let mut visit = |trail: &[Step], flow: &Flow| {
@@ -163,7 +176,10 @@ impl Finder<'_> {
                     *kept_steps += trail.len();
                     (trail.to_vec(), Vec::new())
                 });
-                reached.push(destination);
+                match reached.last_mut().filter(|run| run.end >= walk) {
+                    Some(run) => run.end = walk + 1,
+                    None => reached.push(walk..walk + 1),
+                }
             }
             if *kept_steps > MAX_KEPT_STEPS { Err(too_many_paths()) } else { Ok(()) }
         };
@@ -174,6 +190,10 @@ impl Finder<'_> {
             self.undecoded.extend(not_understood(table, &step, &ports, why.as_deref().unwrap_or_default()));
         }
         Ok(())
+    }
+
+    fn destinations(&self, runs: Vec<Range<usize>>) -> Vec<IpAddr> {
+        runs.into_iter().flat_map(|run| &self.sent_to[run]).copied().collect()
     }
 
     fn host_ips(&self) -> Vec<IpAddr> {

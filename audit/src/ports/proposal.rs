@@ -79,9 +79,9 @@ type Workloads = BTreeMap<(Protocol, u16), BTreeSet<String>>;
 
 /// Groups the nodes of `query` by the labels `group_by`, or with none by their role and pool.
 pub fn propose_baseline(cluster: &Cluster, query: &PortQuery, group_by: &[String], now: Timestamp) -> Proposal {
-    let is_key = |key: &String| match group_by {
-        [] => key.starts_with(ROLE_PREFIX) || POOL_LABELS.contains(&key.as_str()),
-        chosen => chosen.contains(key),
+    let is_key = |key: &str| match group_by {
+        [] => key.starts_with(ROLE_PREFIX) || POOL_LABELS.contains(&key),
+        chosen => chosen.iter().any(|it| it == key),
     };
     let keys: BTreeSet<_> =
         cluster.nodes.values().flat_map(|node| node.labels.keys()).filter(|it| is_key(it)).collect();
@@ -92,7 +92,7 @@ pub fn propose_baseline(cluster: &Cluster, query: &PortQuery, group_by: &[String
             if of_node.view.is_none() {
                 return;
             }
-            let selector = node.labels.clone().into_iter().filter(|(key, _)| keys.contains(key)).collect();
+            let selector = node.labels.iter().filter(|(key, _)| keys.contains(key)).collect();
             let (nodes, workloads) = groups.entry(selector).or_default();
             nodes.push(node.name.clone());
             for (port, claims) in of_node.by_port() {
@@ -104,7 +104,7 @@ pub fn propose_baseline(cluster: &Cluster, query: &PortQuery, group_by: &[String
     }
     let baseline = groups.into_iter().map(|(node_selector, (nodes, workloads))| ProposedGroup {
         name: name(&node_selector, keys.is_empty()),
-        without_labels: keys.iter().filter(|key| !node_selector.contains_key(**key)).map(|&key| key.clone()).collect(),
+        without_labels: keys.iter().filter(|key| !node_selector.contains_key(key)).map(|&key| key.to_owned()).collect(),
         node_selector,
         ports: runs(workloads),
         nodes,

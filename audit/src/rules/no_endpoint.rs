@@ -24,9 +24,7 @@ pub(super) fn check(cluster: &Cluster, _: &Knowledge<'_>, _: Timestamp, out: &mu
     let by_label = LazyCell::new(|| {
         let mut pods: HashMap<_, Vec<&Pod>> = HashMap::new();
         for service in cluster.services.values() {
-            pods.extend(
-                service.selector.first_key_value().map(|label| ((service.namespace.as_str(), label), Vec::new())),
-            );
+            pods.extend(service.selector.iter().next().map(|label| ((service.namespace.as_str(), label), Vec::new())));
         }
         for pod in cluster.pods.all() {
             pod.labels.iter().for_each(|label| _ = pods.entry((pod.namespace(), label)).and_modify(|it| it.push(pod)));
@@ -37,8 +35,7 @@ pub(super) fn check(cluster: &Cluster, _: &Knowledge<'_>, _: Timestamp, out: &mu
         let Some(&port) = service.node_ports.iter().find(|port| lacks_endpoints(cluster, service, **port)) else {
             continue;
         };
-        let pods =
-            service.selector.first_key_value().and_then(|label| by_label.get(&(service.namespace.as_str(), label)));
+        let pods = service.selector.iter().next().and_then(|label| by_label.get(&(service.namespace.as_str(), label)));
         let (cause, remedy) = explain(service, port, pods.into_iter().flatten().copied());
         let candidate = candidate(service, port).confirmed_by(Confirmation::Reread).remedy(remedy);
         let is_certain = cluster.missing(ObjectKind::Pod).is_none();

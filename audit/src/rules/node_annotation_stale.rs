@@ -64,7 +64,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     };
     for (key, claim, writer) in ANNOTATIONS {
         let is_overridden = *key == PUBLIC_IP && node.annotations.contains_key(PUBLIC_IP_OVERWRITE);
-        let Some(value) = node.annotations.get(*key).filter(|_| !is_overridden) else { continue };
+        let Some(value) = node.annotations.get(key).filter(|_| !is_overridden) else { continue };
         let read = if matches!(claim, CriSocket) { view.sandboxes_read() } else { links_read(view) };
         let Some(truth) = out.or_unknown(read, || unknown(key)).and_then(|()| contradiction(view, claim, value)) else {
             continue;
@@ -147,14 +147,14 @@ pub(super) fn check_ttl(cluster: &Cluster, node: &Node, _now: Timestamp, out: &m
     let Some(value) = node.annotations.get(TTL) else { return };
     let nodes = cluster.nodes.len();
     // Only the pods show whether a file has all nodes.
-    let is_of_more_nodes = TTL_STEPS.iter().any(|(ttl, least, _)| ttl == value && *least > nodes);
+    let is_of_more_nodes = TTL_STEPS.iter().any(|(ttl, least, _)| *ttl == value && *least > nodes);
     let without_pods = cluster.missing(ObjectKind::Pod).filter(|_| is_of_more_nodes);
     if let Some(reason) = cluster.missing(ObjectKind::Node).or(without_pods) {
         return out.unknown(Subjects::Id(id(Kind::NodeAnnotationStale, &[&node.name, &TTL])), gap(None, "api", reason));
     }
     let legal: Vec<_> =
         TTL_STEPS.iter().filter(|(_, least, most)| (*least..=*most).contains(&nodes)).map(|step| step.0).collect();
-    if let Some(right) = legal.first().filter(|_| !legal.contains(&value.as_str())) {
+    if let Some(right) = legal.first().filter(|_| !legal.contains(&value)) {
         let expected = format!("a cluster of {} has {}", count(nodes, "node"), legal.join(" or "));
         let summary = format!("{TTL} says {value}, but {expected}; this does not affect scheduling");
         out.present(

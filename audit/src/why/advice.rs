@@ -191,9 +191,11 @@ pub(super) fn deprecated_labels(cluster: &Cluster, pod: &Pod) -> Vec<String> {
 fn dead_labels(cluster: &Cluster, pod: &Pod) -> Vec<(&'static str, &'static str)> {
     let requirements = &pod.requirements;
     let topology = requirements.affinity.iter().chain(&requirements.anti_affinity).map(|term| &term.topology_key);
-    let keys: BTreeSet<_> = (requirements.node_selector.keys().chain(node_requirements(pod).map(|wanted| &wanted.key)))
+    let keys: BTreeSet<_> = node_requirements(pod)
+        .map(|wanted| &wanted.key)
         .chain(topology.chain(requirements.spread.iter().map(|constraint| &constraint.topology_key)))
         .map(String::as_str)
+        .chain(requirements.node_selector.keys())
         .collect();
     let is_dead = |old: &str| keys.contains(old) && !cluster.nodes.values().any(|node| node.labels.contains_key(old));
     SUCCESSORS.iter().copied().filter(|(old, new)| is_dead(old) && !keys.contains(new)).collect()

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// The labels of an object.
-pub type Labels = BTreeMap<String, String>;
+use super::Labels;
 
 /// On a mirror pod, the UID by which its node knows it.
 pub const CONFIG_HASH: &str = "kubernetes.io/config.hash";
@@ -68,9 +68,8 @@ impl Meta {
 }
 
 fn kept_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
-    let mut annotations = Labels::deserialize(from)?;
-    annotations.retain(|key, _| KEPT_ANNOTATIONS.contains(&key.as_str()));
-    Ok(annotations)
+    let all = BTreeMap::<String, String>::deserialize(from)?;
+    Ok(KEPT_ANNOTATIONS.iter().filter_map(|&key| Some((key, all.get(key)?.as_str()))).collect())
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 mod endpoint_slice;
 mod event;
 mod kind;
+mod labels;
 mod meta;
 mod node;
 mod pod;
@@ -21,6 +22,6 @@ mod volume;
 mod workload;
 
 pub use self::{
-    endpoint_slice::*, event::*, kind::*, meta::*, node::*, pod::*, pod_template::*, probe::*, quantity::*, report::*,
-    selector::*, service::*, termination::*, unknown::*, volume::*, workload::*,
+    endpoint_slice::*, event::*, kind::*, labels::*, meta::*, node::*, pod::*, pod_template::*, probe::*, quantity::*,
+    report::*, selector::*, service::*, termination::*, unknown::*, volume::*, workload::*,
 };

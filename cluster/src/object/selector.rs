@@ -44,7 +44,7 @@ impl Requirement {
     }
 
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.accepts(labels.get(&self.key).map(String::as_str))
+        self.accepts(labels.get(&self.key))
     }
 }
 
