@@ -3,18 +3,25 @@
 use portdrift_audit::engine::{Mode, Settings};
 use portdrift_cluster::Lease;
 use portdrift_model::{Kind::*, Port, Severity};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::rig::*;
 
 const IN_TIME: i64 = 180;
+
+/// Only the leader gives the nodes their turns.
+fn leading(objects: impl IntoIterator<Item = Value>) -> Rig {
+    let mut rig = Rig::watching(objects);
+    rig.engine.set_leader(true);
+    rig
+}
 
 /// That many nodes, whose kube-proxy rightly sends the NodePort to the endpoint 5.
 fn with_proxies(count: usize) -> Rig {
     let nodes = (1..=count).map(|index| format!("n{index}")).flat_map(|name| {
         [node(&name), report(proxy_sending("iptables", Some(&[5])), &[]).with(json!({"metadata": {"name": name}}))]
     });
-    Rig::watching(nodes.chain([node_port_service(), slice_of(json!([endpoint(5)]))]))
+    leading(nodes.chain([node_port_service(), slice_of(json!([endpoint(5)]))]))
 }
 
 /// The rules change in the kernel, and no agent writes because of it.
@@ -29,7 +36,7 @@ fn move_endpoint(rig: &mut Rig, host: u8, but_on: &str) {
 fn old_endpoints_and_a_missing_or_left_over_node_port_are_named() {
     let told = |service, hosts| {
         let scan = report(proxy_sending("iptables", hosts), &[]);
-        let mut rig = Rig::watching([node_port_service().with(service), slice_of(json!([endpoint(5)])), scan]);
+        let mut rig = leading([node_port_service().with(service), slice_of(json!([endpoint(5)])), scan]);
         rig.run(IN_TIME);
         rig.finds(ProxyStale).evidence.iter().map(|it| it.detail.as_str()).collect::<Vec<_>>().join("; ")
     };
@@ -54,7 +61,7 @@ fn among_100_nodes_a_stale_proxy_is_named_within_3_minutes_whenever_its_turn_com
 
 #[test]
 fn a_node_port_that_came_and_went_between_two_turns_is_left_over() {
-    let mut rig = Rig::watching([report(proxy_sending("iptables", None), &[])]);
+    let mut rig = leading([report(proxy_sending("iptables", None), &[])]);
     rig.put(node_port_service());
     rig.run(5);
     rig.server.kernels.insert("n1".into(), report(proxy_sending("iptables", Some(&[5])), &[]));
