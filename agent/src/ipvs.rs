@@ -6,7 +6,6 @@ use std::{
     io::{self, BufRead, BufReader},
     net::{IpAddr, Ipv4Addr, SocketAddr},
     rc::Rc,
-    time::Instant,
 };
 
 use portdrift_model::{Datapath, Family, Frontend, Mapping, Origin, Place, Port, Protocol, Undecoded};
@@ -17,7 +16,7 @@ use crate::{
     links::Links,
     nat::{Translations, rule::number_address},
     netlink::malformed,
-    throttle::{Freshness, Throttle},
+    throttle::{CpuTime, Freshness, Throttle},
 };
 
 /// IPVS takes a packet when it is about to reach a socket, so after every NAT rule.
@@ -56,7 +55,7 @@ impl Ipvs {
     /// A failure is told as a rule that is not understood, on any port.
     pub fn read(&mut self, links: &Links, freshness: Freshness) -> (Rc<Servers>, Translations) {
         if self.throttle.is_due(freshness) {
-            let started = Instant::now();
+            let started = CpuTime::now();
             match read(links) {
                 Ok(servers) => self.last = Rc::new(servers),
                 Err(error) => {

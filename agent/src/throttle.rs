@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use nix::time::ClockId;
+
 /// A read is repeated after this many times its own duration, which holds it to 0.1% of a core.
 const DELAY_FACTOR: u32 = 1000;
 /// The oldest that any part of a routine scan may be.
@@ -16,6 +18,17 @@ pub enum Freshness {
     Routine,
 }
 
+/// The CPU time that this thread has used. By the wall clock, a read on an overloaded node would look costly, and
+/// the agent would look least often where it is needed most.
+#[derive(Clone, Copy)]
+pub struct CpuTime(Duration);
+
+impl CpuTime {
+    pub fn now() -> Self {
+        Self(ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default())
+    }
+}
+
 /// When one costly read is next due.
 #[derive(Default)]
 pub struct Throttle {
@@ -27,9 +40,18 @@ impl Throttle {
         freshness == Freshness::Exact || self.due.is_none_or(|due| due <= Instant::now())
     }
 
-    /// Notes that a read which began at `started` has just ended.
-    pub fn record_read(&mut self, started: Instant) {
-        self.due = Some(started + (started.elapsed() * DELAY_FACTOR).min(MAX_AGE));
+    /// Notes that this thread has just ended a read which it began at `started`.
+    pub fn record_read(&mut self, started: CpuTime) {
+        self.delay(CpuTime::now().0.saturating_sub(started.0));
+    }
+
+    /// Notes that a call to another program has just ended. Only the wait tells what it cost there.
+    pub fn record_call(&mut self, started: Instant) {
+        self.delay(started.elapsed());
+    }
+
+    fn delay(&mut self, cost: Duration) {
+        self.due = Some(Instant::now() + (cost * DELAY_FACTOR).min(MAX_AGE));
     }
 }
 
@@ -41,8 +63,22 @@ mod tests {
     fn a_slow_read_is_delayed_unless_a_scan_is_requested() {
         let mut throttle = Throttle::default();
         assert!(throttle.is_due(Freshness::Routine));
-        throttle.record_read(Instant::now() - Duration::from_secs(1));
+        throttle.record_call(Instant::now() - Duration::from_secs(1));
         assert!(!throttle.is_due(Freshness::Routine));
         assert!(throttle.is_due(Freshness::Exact));
+    }
+
+    #[test]
+    fn a_read_is_charged_for_its_work_and_not_for_its_wait() {
+        let delay_after = |read: fn(CpuTime)| {
+            let (mut throttle, started) = (Throttle::default(), CpuTime::now());
+            read(started);
+            throttle.record_read(started);
+            throttle.due.unwrap().saturating_duration_since(Instant::now())
+        };
+        assert!(delay_after(|_| std::thread::sleep(Duration::from_millis(100))) < MAX_AGE / 2);
+        assert!(
+            delay_after(|started| while CpuTime::now().0 - started.0 < Duration::from_millis(100) {}) > MAX_AGE / 2
+        );
     }
 }

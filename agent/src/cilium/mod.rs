@@ -90,7 +90,7 @@ impl Cilium {
             .await
             .map(|all| Translations { mappings: without_repeats(all), undecoded: Vec::new() })
             .map_err(|error| SourceError::failed(&format!("Cilium's agent at {SOCKET}"), &error, Access::HostFiles));
-        self.throttle.record_read(started);
+        self.throttle.record_call(started);
         self.last.insert(read).clone()
     }
 }

@@ -25,7 +25,6 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     io,
     net::{IpAddr, SocketAddr},
-    time::Instant,
 };
 
 use portdrift_model::{
@@ -46,7 +45,7 @@ use crate::{
     nat::{Firewall, ports::Ports, ruleset::TableRules},
     sockets::looks_like_client,
     source::{Access, SourceError},
-    throttle::{Freshness, Throttle},
+    throttle::{CpuTime, Freshness, Throttle},
 };
 
 /// By the pod's address, the ports that mappings lead to.
@@ -94,7 +93,7 @@ impl PathReader {
         let mut walked = match last {
             Some((_, walked)) => walked,
             None => {
-                let started = Instant::now();
+                let started = CpuTime::now();
                 let walked = walk(scan, links, rules, request);
                 self.throttle.record_read(started);
                 match walked {

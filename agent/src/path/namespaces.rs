@@ -6,10 +6,9 @@ use std::{
     net::{IpAddr, Ipv6Addr},
     os::unix::fs::MetadataExt,
     path::PathBuf,
-    time::Instant,
 };
 
-use crate::throttle::{Freshness, Throttle};
+use crate::throttle::{CpuTime, Freshness, Throttle};
 
 /// A network namespace, as one of its processes shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +63,7 @@ impl Namespaces {
         if wanted.iter().all(is_settled) {
             return;
         }
-        let (started, own) = (Instant::now(), identity("thread-self"));
+        let (started, own) = (CpuTime::now(), identity("thread-self"));
         let mut namespaces = HashMap::new();
         for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
             let Some(pid) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) else { continue };

@@ -15,7 +15,7 @@ use super::{
     namespaces::{Namespace, Namespaces},
     pod_listeners::{self, Counts, Listeners, counts},
 };
-use crate::throttle::{Freshness, MAX_AGE, Throttle};
+use crate::throttle::{CpuTime, Freshness, MAX_AGE, Throttle};
 
 /// Where the proxies of Istio, Kuma, Open Service Mesh and Linkerd take a pod's incoming traffic.
 const MESH_PORTS: [u16; 4] = [15_006, 15_008, 15_003, 4_143];
@@ -44,7 +44,7 @@ impl Pods {
     pub fn read(&mut self, wanted: &BTreeMap<IpAddr, BTreeSet<Port>>, freshness: Freshness) -> Vec<PodSockets> {
         self.namespaces.update(&wanted.keys().copied().collect(), freshness);
         let (mut earlier, is_due) = (std::mem::take(&mut self.readings), self.throttle.is_due(freshness));
-        let (started, mut has_read) = (Instant::now(), false);
+        let (started, mut has_read) = (CpuTime::now(), false);
         for (&address, ports) in wanted {
             let Some(namespace) = self.namespaces.get(address) else { continue };
             let last =

@@ -192,7 +192,7 @@ impl Session {
                 }
                 Ok(None) => {}
                 Err(error) => {
-                    unread.retry.record_read(asked);
+                    unread.retry.record_call(asked);
                     self.unread.insert(id, UnreadSandbox { error: Some(error), ..unread });
                 }
             }

@@ -23,7 +23,7 @@ use portdrift_model::{EphemeralPorts, Family, Port, Protocol, Socket, SocketStat
 pub use self::{diag::RawSocket, gaps::Gaps, owners::Owners, services::HostServices};
 use crate::{
     links::Links,
-    throttle::{Freshness, Throttle},
+    throttle::{CpuTime, Freshness, Throttle},
 };
 
 /// A socket that looks like a client's and has lived this long is more likely a server's.
@@ -84,7 +84,7 @@ impl Listeners {
     pub fn begin(&mut self, freshness: Freshness) {
         let dump = self.readers.diag;
         let search = move || {
-            let (started, mut throttle) = (Instant::now(), Throttle::default());
+            let (started, mut throttle) = (CpuTime::now(), Throttle::default());
             let bound = match dump(Protocol::Tcp, SocketState::Bound, None) {
                 // A kernel without tcp_diag lists none, like one before 6.8.
                 Err(_) if dump(Protocol::Tcp, SocketState::Listening, None).is_err() => Vec::new(),

@@ -6,7 +6,6 @@ use std::{
     fs, io,
     os::fd::{AsRawFd, OwnedFd},
     rc::Rc,
-    time::Instant,
 };
 
 use nix::{
@@ -29,7 +28,7 @@ use crate::{
     bytes::{FAMILIES, Fields},
     netlink::{self, malformed},
     source::{Access, SourceError, SourceResult},
-    throttle::{Freshness, Throttle},
+    throttle::{CpuTime, Freshness, Throttle},
 };
 
 const SO_GET_INFO: i32 = 64;
@@ -88,7 +87,7 @@ impl Legacy {
             return Ok(found.clone());
         }
         self.last = None;
-        let (started, mut wanted) = (Instant::now(), Wanted::new(node, traced));
+        let (started, mut wanted) = (CpuTime::now(), Wanted::new(node, traced));
         let (mut translations, mut firewall) = (None::<Translations>, Ok(Vec::new()));
         for listed in &tables {
             let (block, builtin) = read_table(listed)?;
