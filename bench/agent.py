@@ -37,6 +37,8 @@ while True:
 """
 # A process's CPU clock also counts its threads that have ended, which /proc/PID/task does not.
 CPU_CLOCK = "import sys, time; print(time.clock_gettime_ns(~int(sys.argv[1]) << 3 | 2))"
+# The lab's pods listen on `::`.
+POD_TABLES = """lsns -nt net -o PID | awk '$1 > 1 {print "/proc/" $1 "/net/tcp6"}'"""
 # Commits one change a second, as kube-proxy does when endpoints change.
 CHURN = "while :; do iptables -w -t nat -R KUBE-SEP-0000000000000000 1 -s 10.80.0.$((RANDOM % 250)); sleep 1; done"
 
@@ -124,6 +126,9 @@ def busy_node(lab: Lab, seconds: int) -> None:
         print("  baseline:", " + ".join(f"{command} {timing}" for command, timing in parts.items()))
         by_wall = sum(part.wall_ms for part in parts.values()) / cold.wall_ms
         print(f"  busy node, cold scan: {cold}; {baseline / cold.cpu_ms:.0f}x faster ({by_wall:.0f}x wall)")
+        tables = node.shell(POD_TABLES).split()
+        assert len(tables) == PODS, tables
+        print(f"  floor, `head` of each pod's table: {time_command(node, 'head -qn2 ' + ' '.join(tables))}")
         usage = measure_agent(lab, seconds)
         print(f"  busy node, repeat scan: {usage}; {baseline / usage.round_ms:.0f}x faster")
         with node.spawn("bash", "-c", CHURN):

@@ -27,6 +27,10 @@ impl CpuTime {
     pub fn now() -> Self {
         Self(ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default())
     }
+
+    pub fn elapsed(self) -> Duration {
+        Self::now().0.saturating_sub(self.0)
+    }
 }
 
 /// When one costly read is next due.
@@ -42,15 +46,16 @@ impl Throttle {
 
     /// Notes that this thread has just ended a read which it began at `started`.
     pub fn record_read(&mut self, started: CpuTime) {
-        self.delay(CpuTime::now().0.saturating_sub(started.0));
+        self.record_cost(started.elapsed());
     }
 
     /// Notes that a call to another program has just ended. Only the wait tells what it cost there.
     pub fn record_call(&mut self, started: Instant) {
-        self.delay(started.elapsed());
+        self.record_cost(started.elapsed());
     }
 
-    fn delay(&mut self, cost: Duration) {
+    /// Notes that a read has just ended.
+    pub fn record_cost(&mut self, cost: Duration) {
         self.due = Some(Instant::now() + (cost * DELAY_FACTOR).min(MAX_AGE));
     }
 }
@@ -77,8 +82,6 @@ mod tests {
             throttle.due.unwrap().saturating_duration_since(Instant::now())
         };
         assert!(delay_after(|_| std::thread::sleep(Duration::from_millis(100))) < MAX_AGE / 2);
-        assert!(
-            delay_after(|started| while CpuTime::now().0 - started.0 < Duration::from_millis(100) {}) > MAX_AGE / 2
-        );
+        assert!(delay_after(|started| while started.elapsed() < Duration::from_millis(100) {}) > MAX_AGE / 2);
     }
 }

@@ -6,7 +6,9 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    time::Instant,
+    panic::resume_unwind,
+    thread,
+    time::{Duration, Instant},
 };
 
 use portdrift_model::{PodListener, PodSockets, Port, Protocol};
@@ -21,6 +23,7 @@ use crate::throttle::{CpuTime, Freshness, MAX_AGE, Throttle};
 const MESH_PORTS: [u16; 4] = [15_006, 15_008, 15_003, 4_143];
 const MOST_OTHER_LISTENERS: usize = 5;
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
+const MOST_THREADS: usize = 4;
 
 struct Reading {
     namespace: Namespace,
@@ -30,6 +33,14 @@ struct Reading {
     queues: Listeners,
     overflows: u64,
     sockets: PodSockets,
+}
+
+/// A pod that is to be read.
+struct Due<'a> {
+    namespace: Namespace,
+    address: IpAddr,
+    ports: &'a BTreeSet<Port>,
+    last: Option<Reading>,
 }
 
 #[derive(Default)]
@@ -44,7 +55,7 @@ impl Pods {
     pub fn read(&mut self, wanted: &BTreeMap<IpAddr, BTreeSet<Port>>, freshness: Freshness) -> Vec<PodSockets> {
         self.namespaces.update(&wanted.keys().copied().collect(), freshness);
         let (mut earlier, is_due) = (std::mem::take(&mut self.readings), self.throttle.is_due(freshness));
-        let (started, mut has_read) = (CpuTime::now(), false);
+        let mut due = Vec::new();
         for (&address, ports) in wanted {
             let Some(namespace) = self.namespaces.get(address) else { continue };
             let last =
@@ -54,23 +65,41 @@ impl Pods {
                     || last.at.elapsed() < MAX_AGE && last.queues.is_empty() && last.counts == counts(namespace);
                 !is_due || (freshness == Freshness::Routine && is_calm())
             };
-            let reading = match last {
-                Some(last) if is_current(&last) => Some(last),
-                last => {
-                    has_read = true;
-                    read_pod(namespace, address, ports, last.as_ref())
-                }
-            };
-            self.readings.extend(reading.map(|reading| (address, reading)));
+            match last {
+                Some(last) if is_current(&last) => self.readings.extend([(address, last)]),
+                last => due.push(Due { namespace, address, ports, last }),
+            }
         }
-        if has_read {
-            self.throttle.record_read(started);
+        if !due.is_empty() {
+            let (readings, costs): (Vec<_>, Vec<_>) = read_side_by_side(&due).into_iter().unzip();
+            self.readings.extend(readings.into_iter().flatten().map(|reading| (reading.sockets.address, reading)));
+            self.throttle.record_cost(costs.into_iter().sum());
         }
         self.readings.values().map(|reading| reading.sockets.clone()).collect()
     }
 }
 
-fn read_pod(namespace: Namespace, address: IpAddr, ports: &BTreeSet<Port>, last: Option<&Reading>) -> Option<Reading> {
+/// Each thread's readings, and its CPU time. The kernel's walks are most of the wait for a trace on a busy node.
+fn read_side_by_side(due: &[Due]) -> Vec<(Vec<Reading>, Duration)> {
+    let read = |share: &[Due]| {
+        let started = CpuTime::now();
+        (share.iter().filter_map(read_pod).collect(), started.elapsed())
+    };
+    let threads = thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
+    thread::scope(|scope| {
+        let start = |share| (share, thread::Builder::new().spawn_scoped(scope, move || read(share)));
+        let started: Vec<_> = due.chunks(due.len().div_ceil(threads)).map(start).collect();
+        let finish = |(share, thread): (_, std::io::Result<thread::ScopedJoinHandle<_>>)| match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
+            // The node has run out of PIDs.
+            Err(_) => read(share),
+        };
+        started.into_iter().map(finish).collect()
+    })
+}
+
+fn read_pod(due: &Due) -> Option<Reading> {
+    let (&Due { namespace, address, ports, .. }, last) = (due, due.last.as_ref());
     let (counts, mut all) = (counts(namespace), Listeners::new());
     for protocol in ports.iter().map(|port| port.protocol).collect::<BTreeSet<_>>() {
         all.extend(pod_listeners::read(namespace, protocol, &counts)?);
