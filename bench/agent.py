@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure the agent on an idle and on a busy node of the lab, beside `ss` and `iptables-save`. Needs root.
 
-    PORTDRIFT_BIN=target/release/portdrift bench/agent.py [--seconds 60] [--back-end nft|legacy]
+    PORTDRIFT_BIN=target/release/portdrift bench/agent.py [--seconds 180] [--back-end nft|legacy]
 
 The agent runs on its default settings, against a real API server and containerd.
 """
@@ -138,7 +138,7 @@ def busy_node(lab: Lab, seconds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seconds", type=int, default=60, help="how long each running agent is watched")
+    parser.add_argument("--seconds", type=int, default=180, help="how long each running agent is watched")
     parser.add_argument("--back-end", choices=["nft", "legacy"], help="measure only this iptables back end")
     args = parser.parse_args()
     if not BINARY.is_file():

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use nix::time::ClockId;
 
 /// A read is repeated after this many times its own duration, which holds it to 0.1% of a core.
-const DELAY_FACTOR: u32 = 1000;
-/// The oldest that any part of a routine scan may be.
+pub const DELAY_FACTOR: u32 = 1000;
+/// The longest that a routine scan puts off a read.
 pub const MAX_AGE: Duration = Duration::from_secs(60);
 
 /// How current a scan must be.
@@ -54,8 +54,7 @@ impl Throttle {
         self.record_cost(started.elapsed());
     }
 
-    /// Notes that a read has just ended.
-    pub fn record_cost(&mut self, cost: Duration) {
+    fn record_cost(&mut self, cost: Duration) {
         self.due = Some(Instant::now() + (cost * DELAY_FACTOR).min(MAX_AGE));
     }
 }

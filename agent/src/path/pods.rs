@@ -1,13 +1,11 @@
 //! Reads the listeners in the network of each pod that a mapping leads to.
 //!
 //! That can make the kernel walk the machine's connections. So a pod is read again only when its counts of sockets
-//! change, or after a minute.
+//! change, or when its reading is old.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    panic::resume_unwind,
-    thread,
     time::{Duration, Instant},
 };
 
@@ -17,13 +15,14 @@ use super::{
     namespaces::{Namespace, Namespaces},
     pod_listeners::{self, Counts, Listeners, counts},
 };
-use crate::throttle::{CpuTime, Freshness, MAX_AGE, Throttle};
+use crate::throttle::{CpuTime, DELAY_FACTOR, Freshness, MAX_AGE, Throttle};
 
 /// Where the proxies of Istio, Kuma, Open Service Mesh and Linkerd take a pod's incoming traffic.
 const MESH_PORTS: [u16; 4] = [15_006, 15_008, 15_003, 4_143];
 const MOST_OTHER_LISTENERS: usize = 5;
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
-const MOST_THREADS: usize = 4;
+/// Only a listener that takes another's place between two scans leaves the counts as they were.
+const LONGEST_KEPT: Duration = Duration::from_secs(300);
 
 struct Reading {
     namespace: Namespace,
@@ -35,19 +34,13 @@ struct Reading {
     sockets: PodSockets,
 }
 
-/// A pod that is to be read.
-struct Due<'a> {
-    namespace: Namespace,
-    address: IpAddr,
-    ports: &'a BTreeSet<Port>,
-    last: Option<Reading>,
-}
-
 #[derive(Default)]
 pub struct Pods {
     namespaces: Namespaces,
     readings: BTreeMap<IpAddr, Reading>,
     throttle: Throttle,
+    /// What it takes to read every pod, going by the last that were read.
+    cost_of_all: Duration,
 }
 
 impl Pods {
@@ -55,51 +48,35 @@ impl Pods {
     pub fn read(&mut self, wanted: &BTreeMap<IpAddr, BTreeSet<Port>>, freshness: Freshness) -> Vec<PodSockets> {
         self.namespaces.update(&wanted.keys().copied().collect(), freshness);
         let (mut earlier, is_due) = (std::mem::take(&mut self.readings), self.throttle.is_due(freshness));
-        let mut due = Vec::new();
+        let (started, mut read) = (CpuTime::now(), 0);
+        let kept_for = (self.cost_of_all * DELAY_FACTOR).clamp(MAX_AGE, LONGEST_KEPT);
         for (&address, ports) in wanted {
             let Some(namespace) = self.namespaces.get(address) else { continue };
             let last =
                 earlier.remove(&address).filter(|it| it.namespace == namespace && it.sockets.ports.iter().eq(ports));
             let is_current = |last: &Reading| {
                 let is_calm =
-                    || last.at.elapsed() < MAX_AGE && last.queues.is_empty() && last.counts == counts(namespace);
+                    || last.at.elapsed() < kept_for && last.queues.is_empty() && last.counts == counts(namespace);
                 !is_due || (freshness == Freshness::Routine && is_calm())
             };
-            match last {
-                Some(last) if is_current(&last) => self.readings.extend([(address, last)]),
-                last => due.push(Due { namespace, address, ports, last }),
-            }
+            let reading = match last {
+                Some(last) if is_current(&last) => Some(last),
+                last => {
+                    read += 1;
+                    read_pod(namespace, address, ports, last.as_ref())
+                }
+            };
+            self.readings.extend(reading.map(|reading| (address, reading)));
         }
-        if !due.is_empty() {
-            let (readings, costs): (Vec<_>, Vec<_>) = read_side_by_side(&due).into_iter().unzip();
-            self.readings.extend(readings.into_iter().flatten().map(|reading| (reading.sockets.address, reading)));
-            self.throttle.record_cost(costs.into_iter().sum());
+        if read > 0 {
+            self.cost_of_all = started.elapsed().mul_f64(wanted.len() as f64 / f64::from(read));
+            self.throttle.record_read(started);
         }
         self.readings.values().map(|reading| reading.sockets.clone()).collect()
     }
 }
 
-/// Each thread's readings, and its CPU time. The kernel's walks are most of the wait for a trace on a busy node.
-fn read_side_by_side(due: &[Due]) -> Vec<(Vec<Reading>, Duration)> {
-    let read = |share: &[Due]| {
-        let started = CpuTime::now();
-        (share.iter().filter_map(read_pod).collect(), started.elapsed())
-    };
-    let threads = thread::available_parallelism().map_or(1, |cores| cores.get().min(MOST_THREADS));
-    thread::scope(|scope| {
-        let start = |share| (share, thread::Builder::new().spawn_scoped(scope, move || read(share)));
-        let started: Vec<_> = due.chunks(due.len().div_ceil(threads)).map(start).collect();
-        let finish = |(share, thread): (_, std::io::Result<thread::ScopedJoinHandle<_>>)| match thread {
-            Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
-            // The node has run out of PIDs.
-            Err(_) => read(share),
-        };
-        started.into_iter().map(finish).collect()
-    })
-}
-
-fn read_pod(due: &Due) -> Option<Reading> {
-    let (&Due { namespace, address, ports, .. }, last) = (due, due.last.as_ref());
+fn read_pod(namespace: Namespace, address: IpAddr, ports: &BTreeSet<Port>, last: Option<&Reading>) -> Option<Reading> {
     let (counts, mut all) = (counts(namespace), Listeners::new());
     for protocol in ports.iter().map(|port| port.protocol).collect::<BTreeSet<_>>() {
         all.extend(pod_listeners::read(namespace, protocol, &counts)?);
