@@ -24,6 +24,7 @@ mod ignore;
 mod knowledge;
 mod mapping_owner;
 mod node_gaps;
+mod node_index;
 mod node_view;
 mod output;
 mod pod_socket;

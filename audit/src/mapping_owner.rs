@@ -104,12 +104,15 @@ impl<'a> NodeView<'a> {
         let reaches = |sandbox: &Sandbox| {
             sandbox.addresses.is_empty() || mapping.target.is_none_or(|target| sandbox.addresses.contains(&target.ip()))
         };
-        self.scan.sandboxes.iter().find(|sandbox| match (&hint.sandbox, &hint.pod_uid, &hint.pod) {
-            (Some(id), ..) => *id == sandbox.id,
-            (None, Some(uid), _) => *uid == sandbox.uid && reaches(sandbox),
-            (None, None, Some(pod)) => *pod == format!("{}/{}", sandbox.namespace, sandbox.name) && reaches(sandbox),
-            (None, None, None) => false,
-        })
+        let mut sandboxes = self.scan.sandboxes.iter();
+        match (&hint.sandbox, &hint.pod_uid, &hint.pod) {
+            (Some(id), ..) => self.index.sandboxes_by_id.get(id.as_str()).copied(),
+            (None, Some(uid), _) => sandboxes.find(|it| *uid == it.uid && reaches(it)),
+            (None, None, Some(pod)) => {
+                sandboxes.find(|it| pod.split_once('/') == Some((&it.namespace, &it.name)) && reaches(it))
+            }
+            (None, None, None) => None,
+        }
     }
 
     /// Podman and nerdctl write the same rules for containers that are none of the kubelet's.

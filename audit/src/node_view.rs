@@ -1,12 +1,12 @@
 //! One node as the rules see it, what is known of it, and whose each of its sockets is.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, rc::Rc};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Node, Pod, Unrecognised};
 use portdrift_model::{Family, Mapping, Origin, Process, Sandbox, Scan, Socket, SourceName, drift::Gap};
 
-use crate::{output::gap, words::short_id};
+use crate::{node_index::NodeIndex, output::gap, words::short_id};
 
 /// Programs that hold a socket only to keep others off a port that they translate.
 const PLACEHOLDERS: &[&str] = &[
@@ -22,6 +22,7 @@ const PLACEHOLDERS: &[&str] = &[
     "cilium-agent",
 ];
 
+#[derive(Clone)]
 pub(crate) struct NodeView<'a> {
     pub cluster: &'a Cluster,
     pub node: &'a Node,
@@ -30,6 +31,7 @@ pub(crate) struct NodeView<'a> {
     pub now: Timestamp,
     /// The sandboxes are all there, and are those of this node's kubelet. Some may lack details: see `sandbox_read`.
     pub knows_sandboxes: bool,
+    pub index: Rc<NodeIndex<'a>>,
 }
 
 /// Who a socket belongs to.
@@ -55,7 +57,8 @@ impl<'a> NodeView<'a> {
             || serving.peek().is_none()
             || serving.any(|pod| scan.sandboxes.iter().any(|it| pod.has_uid(&it.uid)));
         let knows_sandboxes = lists_sandboxes(scan) && is_the_kubelets;
-        Ok(Self { cluster, node, scan, unrecognised: &report.unrecognised, now, knows_sandboxes })
+        let index = Rc::new(NodeIndex::new(cluster.pods.on(&node.name), &scan.sandboxes));
+        Ok(Self { cluster, node, scan, unrecognised: &report.unrecognised, now, knows_sandboxes, index })
     }
 
     pub fn name(&self) -> &'a str {
@@ -67,19 +70,23 @@ impl<'a> NodeView<'a> {
     }
 
     pub fn pod_with_uid(&self, uid: &str) -> Option<&'a Pod> {
-        let pods = self.cluster.pods.on(self.name());
-        pods.iter().find(|pod| pod.has_uid(uid)).or_else(|| {
-            let sandbox = self.scan.sandboxes.iter().find(|sandbox| sandbox.uid == uid)?;
-            pods.iter().find(|pod| mirrors(pod, sandbox))
+        self.index.pods_by_uid.get(uid).copied().or_else(|| {
+            let pods = self.cluster.pods.on(self.name());
+            let mirror = || {
+                let sandbox = self.index.sandboxes_by_uid.get(uid)?;
+                pods.iter().find(|pod| mirrors(pod, sandbox))
+            };
+            pods.iter().find(|pod| pod.has_uid(uid)).or_else(mirror)
         })
     }
 
     pub fn sandbox_of(&self, pod: &Pod) -> Option<&'a Sandbox> {
-        self.scan.sandboxes.iter().find(|sandbox| pod.has_uid(&sandbox.uid) || mirrors(pod, sandbox))
+        let of_static_pod = || self.scan.sandboxes.iter().find(|it| pod.has_uid(&it.uid) || mirrors(pod, it));
+        self.index.sandboxes_by_uid.get(&*pod.uid).copied().or_else(of_static_pod)
     }
 
     pub fn sandbox_of_process(&self, process: &Process) -> Option<&'a Sandbox> {
-        self.scan.sandboxes.iter().find(|sandbox| process.pod_uid.as_ref() == Some(&sandbox.uid))
+        self.index.sandboxes_by_uid.get(process.pod_uid.as_deref()?).copied()
     }
 
     /// How long a sandbox with no pod may still be stopping, if its pod's deletion was not seen.

@@ -32,7 +32,7 @@ pub(super) fn check(view: &NodeView<'_>, baseline: &Baseline, out: &mut RuleOutp
 
     let is_unexpected = |port| !is_expected(port);
     let scan = view.scan.unpacked(is_unexpected);
-    let view = &NodeView { scan: &scan, ..*view };
+    let view = &NodeView { scan: &scan, ..view.clone() };
     let of_node = NodeClaims::new(view.cluster, view.node, Some(view), Wanted::ports(&is_unexpected));
     let mut exposed = Vec::new();
     for (port, claims) in of_node.by_port() {
