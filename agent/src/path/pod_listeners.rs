@@ -41,8 +41,8 @@ pub fn read(namespace: Namespace, protocol: Protocol, counts: &Counts) -> Option
         let rows = if protocol == Protocol::Sctp { MOST_ROWS } else { counts.get(*table).copied().unwrap_or(0) };
         // Without its module, the kernel has no SCTP table and no such socket.
         let Some(file) = File::open(namespace.file(table)).ok().filter(|_| rows > 0) else { continue };
-        // A small buffer keeps the kernel from reading on into the connections.
-        for line in BufReader::with_capacity(64, file).lines().skip(1).take(rows.min(MOST_ROWS)) {
+        // A read that ends what an earlier one began makes the kernel search again, so the buffer holds a whole page.
+        for line in BufReader::new(file).lines().skip(1).take(rows.min(MOST_ROWS)) {
             let line = line.ok()?;
             let (state, number, _, addresses) = parse(&line)?;
             if 1u32.checked_shl(state).is_some_and(|bit| diag::states(protocol, SocketState::Listening) & bit != 0) {
