@@ -57,7 +57,7 @@ def test_a_host_port_takes_a_node_port_because_nat_comes_first(lab, shop, guest,
     assert guest.who_answers(30192) == "game"
 
     finding = portdrift.finds("PortClaimedTwice", port=30192)
-    assert f"{shop.name}/web" in text_of(finding) and f"{shop.name}/game" in text_of(finding)
+    assert f"Service {shop.name}/web gets none" in finding["summary"] and f"{shop.name}/game" in text_of(finding)
     assert f"{shop.name}/game" in trace(lab.hub, "vm:30192")["conclusion"]
 
     shop.delete_pod("game")
@@ -65,16 +65,20 @@ def test_a_host_port_takes_a_node_port_because_nat_comes_first(lab, shop, guest,
 
 
 def test_an_external_ip_keeps_traffic_from_a_host_port(shop, guest, port, portdrift):
-    """kube-proxy accepts such packets in the NAT table, before portmap's chain can translate them."""
+    """kube-proxy accepts such packets in the NAT table, before portmap's chain can translate them.
+
+    The pod names the address. One that does not has no clients at an address that is only parked on the node.
+    """
     address = "10.77.0.119"
     with guest.undoing(f"ip addr del {address}/32 dev lab-second; ip link del lab-second"):
         guest.shell(f"ip link add lab-second up type dummy; ip addr add {address}/32 dev lab-second")
         shop.start(pod("web", "n1"))
-        shop.start(pod("game", "vm", port))
+        shop.start(pod("game", "vm", port, host_ip=address))
         shop.create(service("web", "web", port, externalIPs=[address]))
         until(lambda: guest.lab.hub.network.who_answers(address, port) == "web", "the Service to take over")
 
         finding = portdrift.finds("PortClaimedTwice", port=port)
+        assert f"{shop.name}/game gets none" in finding["summary"]
 
         shop.api.delete("services", "web", shop.name)
         portdrift.clears(finding)

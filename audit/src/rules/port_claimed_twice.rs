@@ -6,7 +6,7 @@
 use std::net::IpAddr;
 
 use portdrift_cluster::{Pod, object::ObjectKind};
-use portdrift_model::{Delivery, Hook, Kind, Port, Severity, SourceName, View};
+use portdrift_model::{Delivery, Hook, Kind, Mapping, Origin, Port, Severity, SourceName, View};
 
 use super::port_holder::stop_publisher;
 use crate::{
@@ -33,7 +33,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     }
 }
 
-/// Reports it if someone else with a claim gets the traffic that `pod` expects at `address`.
+/// Reports it if someone else with a claim gets the traffic that `pod` expects at `address`, or `pod` gets a Service's.
 fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr, out: &mut RuleOutput) {
     let is_rival = |other: &Pod| other.uid != pod.uid && other.is_serving() && other.declares(port);
     let against_pod = |other: &Pod| {
@@ -50,7 +50,10 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
         let is_own = |socket| matches!(view.owner(socket), SocketOwner::Pod(owner) if owner.uid == pod.uid);
         pod.requirements.host_network && view.scan.listener(address, port).is_some_and(is_own)
     };
-    for mapping in delivery.mappings().iter().filter(|mapping| !view.is_virtual_address(mapping) || is_named()) {
+    let pod_wins = matches!(delivery, Delivery::Mapped(first) if matches!(view.mapping_owner(first), MappingOwner::Pod(owner) if owner.uid == pod.uid));
+    // A pod that loses is found in its own turn. A Service has no turn.
+    let contenders = if pod_wins { service_mappings(view, port, address) } else { delivery.mappings().to_vec() };
+    for mapping in contenders.into_iter().filter(|mapping| !view.is_virtual_address(mapping) || is_named()) {
         if !address.is_loopback() && view.is_for_loopback_only(mapping) {
             continue;
         }
@@ -112,6 +115,7 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
             Delivery::Ambiguous(_) => {
                 "which of them gets the traffic is ambiguous, as their tables have one priority".to_owned()
             }
+            _ if pod_wins => format!("{rival} gets none of the traffic to {address}"),
             _ => format!("{pod} gets none of the traffic to {address}"),
         };
         let mut pair = [format!("pod {pod}"), rival.clone()];
@@ -136,4 +140,16 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
             .remedy(remedy),
         );
     }
+}
+
+/// The Services' rules that would take outside clients' traffic to `address`, had no other rule come first.
+fn service_mappings<'a>(view: &NodeView<'a>, port: Port, address: IpAddr) -> Vec<&'a Mapping> {
+    let serves = |mapping: &&Mapping| {
+        mapping.port == port
+            && matches!(mapping.origin, Origin::NodePort { .. } | Origin::ExternalIp { .. })
+            && mapping.covers(address)
+            && mapping.place(Hook::Prerouting).is_some()
+            && !address.is_loopback()
+    };
+    view.scan.mappings.iter().filter(serves).collect()
 }

@@ -112,18 +112,21 @@ fn a_pod_that_was_force_deleted_has_its_grace_period_to_stop() {
 }
 
 #[test]
-fn a_node_port_over_a_host_port_is_a_double_claim_unless_the_pod_serves_it() {
-    let world = |selector, labels| {
+fn a_node_port_and_a_host_port_are_a_double_claim_in_either_order_unless_the_pod_serves_it() {
+    let world = |selector, labels, rank| {
         let service = json!({"kind": "Service", "metadata": {"namespace": "shop", "name": "lb"},
             "spec": {"selector": {"app": selector}, "ports": [{"port": 80, "nodePort": 9000}]}});
-        let mut node_port = rule("", 9000, "10.1.0.9", 0);
+        let mut node_port = rule("", 9000, "10.1.0.9", rank);
         node_port["origin"] = json!({"nodePort": {"service": "shop/lb"}});
         let scan = json!({"sandboxes": [sandbox("web")], "mappings": [node_port, own()]});
         World::of([service, pod("web", 9000).with(json!({"metadata": {"labels": labels}})), report(scan, &[])])
     };
-    world("other", json!({})).only(PortClaimedTwice);
-    assert_eq!(world("web", json!({})).kinds(), []);
-    assert_eq!(world("other", json!({"svccontroller.k3s.cattle.io/svcname": "lb"})).kinds(), []);
+    for (rank, loser) in [(0, "; shop/web gets none"), (99, "; Service shop/lb gets none")] {
+        let summary = world("other", json!({}), rank).only(PortClaimedTwice).summary;
+        assert!(summary.contains(loser), "{summary}");
+        assert_eq!(world("web", json!({}), rank).kinds(), []);
+        assert_eq!(world("other", json!({"svccontroller.k3s.cattle.io/svcname": "lb"}), rank).kinds(), []);
+    }
 }
 
 #[test]
