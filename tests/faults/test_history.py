@@ -64,7 +64,9 @@ def test_history_survives_a_restart_a_new_leader_and_an_upgrade(lab, n2, portdri
         assert finding["id"] in [each["id"] for each in portdrift.drift()["resolved"]]
     assert finding["id"] in [each["id"] for each in cli_json(lab.hub, "check", "--grace=2s")["resolved"]]
 
-    diff = cli_json(lab.hub, "diff", before, during)
+    too_soon = cli_json(lab.hub, "diff", before, during, "--grace=1h")
+    assert too_soon["findings"]["added"] == [] and finding["summary"] in str(too_soon["notCompared"])
+    diff = cli_json(lab.hub, "diff", before, during, "--grace=2s")
     [change] = [each for each in diff["holders"] if each["port"]["number"] == PORT]
     assert (change["before"], {each["holder"]["name"] for each in change["after"]}) == ([], {"nginx", "shop/web"})
     assert [each["id"] for each in diff["findings"]["added"]] == [finding["id"]]

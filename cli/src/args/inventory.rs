@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use jiff::SignedDuration;
 use portdrift_audit::history::Since;
 use portdrift_model::ports::PortSelector;
 
-use super::Origin;
+use super::{Origin, duration};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -72,4 +73,7 @@ pub struct Diff {
     pub before: PathBuf,
     /// The same, from later
     pub after: PathBuf,
+    /// How long a mismatch must have lasted to count as a finding
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "TIME")]
+    pub grace: SignedDuration,
 }

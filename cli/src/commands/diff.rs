@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use jiff::SignedDuration;
 use portdrift_audit::{
     AuditResult,
     engine::{Mode, Settings},
@@ -17,17 +16,14 @@ use crate::{
     print,
 };
 
-/// That of `check`.
-const GRACE: SignedDuration = SignedDuration::from_secs(30);
-
 /// Prints the differences, and says whether there are none.
-pub fn is_empty(global: &Global, Diff { before, after }: Diff) -> Result<bool> {
+pub fn is_empty(global: &Global, Diff { before, after, grace }: Diff) -> Result<bool> {
     if before == Path::new("-") && after == before {
         bail!("only one of the two files can be standard input");
     }
     let open = |path: PathBuf| {
         let file = dump::load(&[path], &global.scheduler_names)?;
-        anyhow::Ok((judge_file(&file, Settings::new(Mode::File, GRACE)), file))
+        anyhow::Ok((judge_file(&file, Settings::new(Mode::File, grace)), file))
     };
     let (before, after) = (open(before)?, open(after)?);
     let diff = diff(side(&before), side(&after), global.namespace.as_deref());
