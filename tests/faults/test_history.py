@@ -48,15 +48,14 @@ def test_history_survives_a_restart_a_new_leader_and_an_upgrade(lab, n2, portdri
             lab.api.delete("pods", name, NAMESPACE)
         until(lambda: not names & {each["metadata"]["name"] for each in portdrift.pods("controller")}, "them to go")
 
-    def replace_the_leader():
-        holder = lab.api.read("leases", "portdrift", NAMESPACE)["spec"]["holderIdentity"]
-        [leader] = [each for each in portdrift.pods("controller") if holder.startswith(each["metadata"]["name"])]
-        replace([leader])
+    def leaders():
+        holder = lab.api.read("leases", "portdrift", NAMESPACE)["spec"].get("holderIdentity", "")
+        return [each for each in portdrift.pods("controller") if holder.startswith(each["metadata"]["name"])]
 
     for change in (
         lambda: replace(portdrift.pods("controller")),
         lambda: portdrift.install(*CONTROLLER_ON_N1, "--set=controller.replicas=2,controller.podAnnotations.v=two"),
-        replace_the_leader,
+        lambda: replace(until(leaders, "a leader")),
     ):
         change()
         assert story(until(lambda: portdrift.document(f"/history?port={PORT}"), "a controller")) == told
