@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 
-/// A read is repeated after this many times its own duration, which holds it to 0.1% of a core.
+/// A read is repeated after this many times its cost, which holds it to 0.1% of a core.
 pub const DELAY_FACTOR: u32 = 1000;
-/// The longest that a routine scan puts off a read.
+/// The longest that a throttle puts off a read.
 pub const MAX_AGE: Duration = Duration::from_secs(60);
 
 /// How current a scan must be.
@@ -14,7 +14,7 @@ pub const MAX_AGE: Duration = Duration::from_secs(60);
 pub enum Freshness {
     /// A requested scan: read everything now.
     Exact,
-    /// A periodic scan: a costly read may be up to a minute old.
+    /// A periodic scan: a costly read may be a minute old, and that of an unchanged pod five.
     Routine,
 }
 

@@ -2,8 +2,8 @@
 //!
 //! Listeners come first in the TCP tables. After each row that it hands out, the kernel looks for the next. After the
 //! last listener it searches the machine's connections for one of this pod's, and no way of reading avoids that. So
-//! an empty table is not read, and none is read past its count of sockets. Two such searches at once are
-//! slower than one after the other, as they take the same locks.
+//! an empty table is not read, and none is read past its count of sockets. Reading several pods at once
+//! was measured to be slower.
 
 use std::{
     collections::BTreeMap,

@@ -68,18 +68,11 @@ pub fn diff(before: Side<'_>, after: Side<'_>, namespace: Option<&str>) -> Diff 
             not_compared.push(format!("the {which} file lacks some or all sockets and rules of {}", some_of(unread)));
         }
     }
-    let is_news = |it: &&Finding| !before.audit.findings.iter().any(|known| known.finding.id == it.id);
-    not_compared.extend(
-        after
-            .audit
-            .unconfirmed
-            .iter()
-            .filter(is_news)
-            .filter(|it| is_wanted(it.pod.as_ref().map(|pod| pod.namespace.as_str())))
-            .map(|Finding { summary, .. }| {
-                format!("in the second file, this is too new to count, or not confirmed: {summary}")
-            }),
-    );
+    let wants_finding = |it: &Finding| is_wanted(it.pod.as_ref().map(|pod| pod.namespace.as_str()));
+    let is_news = |it: &Finding| !before.audit.findings.iter().any(|known| known.finding.id == it.id);
+    for Finding { summary, .. } in after.audit.unconfirmed.iter().filter(|it| wants_finding(it) && is_news(it)) {
+        not_compared.push(format!("in the second file, this is too new to count, or not confirmed: {summary}"));
+    }
     let only_in = |side: Side<'_>, other: Side<'_>| {
         let names = side.cluster.nodes.keys().filter(|_| both_list(ObjectKind::Node));
         names.filter(|name| !other.cluster.nodes.contains_key(*name)).cloned().collect()
@@ -91,7 +84,7 @@ pub fn diff(before: Side<'_>, after: Side<'_>, namespace: Option<&str>) -> Diff 
         added_nodes: only_in(after, before),
         removed_nodes: only_in(before, after),
         holders,
-        findings: findings(before, after, |it| is_wanted(it.pod.as_ref().map(|pod| pod.namespace.as_str()))),
+        findings: findings(before, after, wants_finding),
         not_compared,
     }
 }

@@ -50,7 +50,8 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
         let is_own = |socket| matches!(view.owner(socket), SocketOwner::Pod(owner) if owner.uid == pod.uid);
         pod.requirements.host_network && view.scan.listener(address, port).is_some_and(is_own)
     };
-    let pod_wins = matches!(delivery, Delivery::Mapped(first) if matches!(view.mapping_owner(first), MappingOwner::Pod(owner) if owner.uid == pod.uid));
+    let is_own = |mapping| matches!(view.mapping_owner(mapping), MappingOwner::Pod(owner) if owner.uid == pod.uid);
+    let pod_wins = matches!(delivery, Delivery::Mapped(first) if is_own(first));
     // A pod that loses is found in its own turn. A Service has no turn.
     let contenders = if pod_wins { service_mappings(view, port, address) } else { delivery.mappings().to_vec() };
     for mapping in contenders.into_iter().filter(|mapping| !view.is_virtual_address(mapping) || is_named()) {
