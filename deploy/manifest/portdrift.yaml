@@ -14,7 +14,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   podSelector:
     matchLabels:
@@ -36,7 +36,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   # A broken auditor must not block a drain.
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -65,7 +65,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -75,7 +75,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   ignore.yaml: |
     ignore: []
@@ -86,7 +86,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: portdrift
     app.kubernetes.io/name: portdrift
-    app.kubernetes.io/version: 0.1.0
+    app.kubernetes.io/version: 0.2.0
   name: portreports.portdrift.dev
 spec:
   group: portdrift.dev
@@ -1837,7 +1837,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [portdrift.dev]
     resources: [portreports]
@@ -1857,7 +1857,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [""]
     resources: [pods, nodes, services, namespaces, persistentvolumes, persistentvolumeclaims]
@@ -1886,7 +1886,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: portdrift-agent}
 subjects:
   - {kind: ServiceAccount, name: portdrift-agent, namespace: "portdrift"}
@@ -1898,7 +1898,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: portdrift-controller}
 subjects:
   - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
@@ -1911,7 +1911,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -1939,7 +1939,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -1955,7 +1955,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -1969,7 +1969,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-controller}
 subjects:
   - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
@@ -1982,7 +1982,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-leases}
 subjects:
   - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
@@ -1995,7 +1995,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portdrift-kubelets}
 subjects:
   - {kind: ServiceAccount, name: portdrift-controller, namespace: "portdrift"}
@@ -2008,7 +2008,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: controller
 spec:
   selector:
@@ -2027,7 +2027,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: agent
 spec:
   selector:
@@ -2044,7 +2044,7 @@ spec:
       labels:
         app.kubernetes.io/name: portdrift
         app.kubernetes.io/instance: "portdrift"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
         app.kubernetes.io/component: agent
     spec:
       serviceAccountName: portdrift-agent
@@ -2071,7 +2071,7 @@ spec:
       - operator: Exists
       containers:
         - name: agent
-          image: "localhost/portdrift:0.1.0"
+          image: "localhost/portdrift:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - agent
@@ -2132,7 +2132,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     app.kubernetes.io/component: controller
 spec:
   replicas: 1
@@ -2146,7 +2146,7 @@ spec:
       labels:
         app.kubernetes.io/name: portdrift
         app.kubernetes.io/instance: "portdrift"
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
         app.kubernetes.io/component: controller
       annotations:
         # The rules are read at start, so a change must roll the pods.
@@ -2173,7 +2173,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: controller
-          image: "localhost/portdrift:0.1.0"
+          image: "localhost/portdrift:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller
@@ -2225,7 +2225,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2252,7 +2252,7 @@ metadata:
   labels:
     app.kubernetes.io/name: portdrift
     app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: portdrift-agent
   validationActions: [Deny]

@@ -2,8 +2,8 @@ apiVersion: v2
 name: portdrift
 description: Finds host ports on which the API server, the scheduler, the runtime and the kernel disagree
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.25.0-0"
 keywords: [hostport, scheduler, drift, networking, monitoring]
 annotations:
