@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, fs, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
-const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released");
+const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released/34e88c2");
 
 /// The kind, id and severity of the finding in each file of `kinds/`. No file can show `KubeletSilent`, which needs
 /// an agent's answer.
@@ -134,7 +134,7 @@ fn exit_statuses_keep_their_meaning() {
 #[test]
 fn require_coverage_passes_with_no_gap() {
     let mut snapshot: Value =
-        serde_json::from_str(include_str!("../../tests/released/kinds/UndeclaredPort.json")).unwrap();
+        serde_json::from_str(include_str!("../../tests/released/34e88c2/kinds/UndeclaredPort.json")).unwrap();
     let reports = snapshot["items"].as_array_mut().unwrap().iter_mut().filter(|item| item["kind"] == "PortReport");
     reports.for_each(|report| report["status"]["paths"] = serde_json::json!({}));
     snapshot["kinds"] = "Node Namespace Service EndpointSlice Deployment DaemonSet PortReport Pod".split(' ').collect();

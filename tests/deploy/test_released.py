@@ -12,7 +12,7 @@ from harness.lab import REPOSITORY
 from harness.portdrift import HTTP_PORT, METRICS_PORT
 from harness.wait import until
 
-RELEASED = REPOSITORY / "tests/released"
+RELEASED = REPOSITORY / "tests/released/34e88c2"
 OPENAPI = json.loads((RELEASED / "openapi.json").read_text())
 VALUES = yaml.safe_load((RELEASED / "values.yaml").read_text())
 # Each alert, and the severity that it is routed by. None takes the finding's.

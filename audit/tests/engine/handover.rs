@@ -98,8 +98,8 @@ fn the_state_of_thousands_of_findings_fits_a_config_map_with_every_id() {
 #[test]
 fn the_state_that_release_0_1_0_saved_opens_whole() {
     let recorded = |text| serde_json::from_str::<Value>(text).unwrap();
-    let state = recorded(include_str!("../../../tests/released/state.json"));
-    let snapshot = recorded(include_str!("../../../tests/released/snapshot.json"));
+    let state = recorded(include_str!("../../../tests/released/34e88c2/state.json"));
+    let snapshot = recorded(include_str!("../../../tests/released/34e88c2/snapshot.json"));
     let mut rig = Rig::watching(snapshot["items"].as_array().unwrap().clone());
     rig.second =
         snapshot["takenAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second() - at(0).as_second();
