@@ -120,20 +120,16 @@ def test_a_dead_webhook_fails_the_controllers_writes(lab, portdrift, planted):
 
 
 def test_the_api_server_is_killed(lab, planted):
-    lab.command("stop", "apiserver")
-    planted.stays_alone()
-    lab.command("start", "apiserver")
+    with lab.without_api_server():
+        planted.stays_alone()
 
     planted.recovers()
 
 
 @pytest.mark.full
 def test_the_api_server_is_frozen(lab, planted):
-    lab.command("freeze", "apiserver")
-    try:
+    with lab.without_api_server("freeze"):
         planted.stays_alone(35)
-    finally:
-        lab.command("thaw", "apiserver")
 
     planted.recovers()
 
@@ -148,9 +144,8 @@ def test_every_token_is_rotated(lab, portdrift, planted):
     old_token = lab.kubectl("create", "token", "default").stdout.strip()
 
     # A new signing key voids every token. A kubelet that restarts fetches new ones for its pods.
-    lab.hub.run("openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", lab.state / "sa.key")
-    lab.command("restart", "apiserver")
-    until(lambda: lab.api.items("nodes"), "the API server")
+    with lab.without_api_server():
+        lab.hub.run("openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", lab.state / "sa.key")
     lossy = f"--kubeconfig={lab.state}/lossy-admin.conf"
     assert "logged in" in lab.kubectl(lossy, "--token", old_token, "get", "nodes", check=False).stderr
     lab.command("restart", "n1/kubelet")

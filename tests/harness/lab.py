@@ -9,8 +9,10 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 from urllib.parse import unquote
 
 from harness.api import HUB_ADDRESS, Api
@@ -93,6 +95,11 @@ class Process:
         if not self._stopped:
             self._stopped = True
             self.host.run("kill", f"-{signal}", "--", f"-{self.pid}", check=False)
+            if signal == "KILL":
+                until(self._has_ended, f"process {self.pid} to end and give up its ports")
+
+    def _has_ended(self) -> bool:
+        return not self.host.run("pgrep", f"--pgroup={self.pid}", "--runstates=D,R,S,T", check=False).stdout
 
     def __enter__(self) -> "Process":
         return self
@@ -171,6 +178,33 @@ class Lab:
         """The calls to the API server that lossy-watch has had since that time."""
         lines = re.findall(r"^([\d.]+) (\w+) (/(?!lab/).*)\n", (self.state / "lossy-watch.log").read_text(), re.M)
         return [Request(float(at), method, unquote(path)) for at, method, path in lines if float(at) >= since]
+
+    @contextmanager
+    def without_api_server(self, how: Literal["stop", "freeze"] = "stop") -> Iterator[None]:
+        """The API server is killed or frozen meanwhile. Afterwards every kubelet has reached it again.
+
+        In a real cluster kube-controller-manager loses its lease in such an outage, exits, and starts with new caches.
+        The lab's has no lease. Left running, it would miss the kubelets' heartbeats until its watches were back, and
+        would mark healthy nodes as unreachable.
+        """
+        self.command("stop", "controllers")
+        self.command(how, "apiserver")
+        try:
+            yield
+        finally:
+            self.command("start" if how == "stop" else "thaw", "apiserver")
+        back = datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+        def has_renewed(node: str) -> bool:
+            return bool(self.api.read("leases", node, "kube-node-lease")["spec"]["renewTime"] > back)
+
+        until(
+            lambda: self.hub.network.request(HUB_ADDRESS, 6443, "/readyz", tls=self.api.tls).status == 200,
+            "the API server",
+            180,
+        )
+        until(lambda: all(map(has_renewed, self.node_names())), "every kubelet to renew its lease")
+        self.command("start", "controllers")
 
     def restart_scheduler(self, *flags: str, lossy: bool = False) -> None:
         """Give the scheduler a fresh cache, and return once it is filled."""

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 CLONE_NEWNET = 0x40000000
+# The kernel completes a handshake at once. The answer needs a process to run, which takes longer on a busy machine.
+HANDSHAKE_SECONDS, ANSWER_SECONDS = 2, 6
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,11 @@ class Network:
     def who_answers(self, address: str, port: int, protocol: str = "TCP", source_port: int = 0) -> str | None:
         """The name of the `answer` server that this traffic reaches, or None if it is refused or lost."""
         with self.open_socket(address, protocol) as client:
-            client.settimeout(2)
+            client.settimeout(HANDSHAKE_SECONDS)
             client.bind(("", source_port))
             try:
                 client.connect((address, port))
+                client.settimeout(ANSWER_SECONDS)
                 if protocol == "UDP":
                     client.send(b"?")
                 return client.recv(256).decode()
@@ -70,5 +73,7 @@ class Network:
             connection.request(method, path, body, headers or {})
             response = connection.getresponse()
             return Reply(response.status, response.headers, response.read().decode())
+        except http.client.HTTPException as error:
+            raise ConnectionError(f"the reply of {address}:{port} broke off: {error!r}") from error
         finally:
             connection.close()

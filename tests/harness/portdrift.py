@@ -110,7 +110,7 @@ class Portdrift:
             assert ready, "no controller is ready"
             self._address = ready[0]["status"]["podIP"]
         try:
-            return self.lab.hub.network.request(str(self._address), port, path, timeout=10)
+            return self.lab.hub.network.request(str(self._address), port, path)
         except OSError:
             self._address = None
             raise

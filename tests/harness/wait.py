@@ -26,13 +26,15 @@ def until(condition: Callable[[], T | None], what: str, within: float = 90) -> T
     within *= _slowdown
     deadline = time.monotonic() + within
     while True:
+        # A look that began in time and ended late tells nothing of how things stand at the deadline.
+        is_last_look = time.monotonic() >= deadline
         try:
             if value := condition():
                 return value
             last = repr(value)
         except (AssertionError, OSError) as error:
             last = str(error)
-        assert time.monotonic() < deadline, f"waited {within:.0f} s for {what}; last saw: {last}"
+        assert not is_last_look, f"waited {within:.0f} s for {what}; last saw: {last}"
         time.sleep(POLL_SECONDS)
 
 

@@ -89,7 +89,7 @@ start_hub() {
   define_part lossy-watch python3 "$LAB_SOURCE/lossy_watch.py" "$STATE"
   start_part etcd
   start_part apiserver
-  await 180 curl_api /readyz
+  await "$PATIENCE" curl_api /readyz
   start_part controllers
   start_part scheduler
 }

@@ -94,10 +94,10 @@ start_node() {
   make_cgroups "$name"
   setsid nsenter "--net=/run/netns/$(netns "$name")" unshare --mount --pid --uts --ipc --fork --kill-child \
     --mount-proc "$LAB_SOURCE/lab" _node_init "$name" >"$dir/init.log" 2>&1 </dev/null &
-  await 30 test -f "$dir/booted"
+  await "$PATIENCE" test -f "$dir/booted"
   pgrep -P $! >"$dir/init.pid"
   start_part "$name/$RUNTIME"
-  await 60 import_image "$name" "$STATE/busybox.tar"
+  await "$PATIENCE" import_image "$name" "$STATE/busybox.tar"
   start_part "$name/kubelet"
   [ "$PROXY_MODE" = none ] || start_part "$name/proxy"
 }

@@ -16,7 +16,7 @@ start_part() {
   # shellcheck disable=SC2016 # the inner shell expands these
   on "$(host_of "$1")" setsid --fork sh -c 'echo $$ >"$0"; exec "$@"' "$STATE/$1.pid" \
     "${command[@]}" "${@:2}" >>"$STATE/$1.log" 2>&1 </dev/null
-  await 10 test -s "$STATE/$1.pid"
+  await "$PATIENCE" test -s "$STATE/$1.pid"
 }
 
 signal_part() {
@@ -24,9 +24,16 @@ signal_part() {
   on "$(host_of "$1")" kill "-$2" "$(<"$STATE/$1.pid")"
 }
 
+# A killed daemon holds its ports and locks until its last thread is gone, which can be well after its first.
+has_ended() {
+  local status
+  status=$(on "$(host_of "$1")" cat "/proc/$(<"$STATE/$1.pid")/status") || return 0
+  [[ $status == *$'State:\tZ'* && $status == *$'Threads:\t1\n'* ]]
+}
+
 stop_part() {
   [ -f "$STATE/$1.pid" ] || return 0
   signal_part "$1" KILL 2>/dev/null || true
-  await 20 on "$(host_of "$1")" test ! -e "/proc/$(<"$STATE/$1.pid")/fd/0"
+  await "$PATIENCE" has_ended "$1"
   rm "$STATE/$1.pid"
 }

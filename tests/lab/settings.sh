@@ -14,6 +14,8 @@ PORTMAP=${PORTMAP:-iptables}
 RUNTIME=${RUNTIME:-containerd}
 NODES=0
 GUEST=vm
+# How many seconds the lab waits for one of its own steps. Most take one, but a busy machine can stall any of them.
+PATIENCE=180
 
 die() {
   echo "lab: $*" >&2

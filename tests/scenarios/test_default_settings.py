@@ -145,6 +145,11 @@ def test_node_annotations_contradict_the_machine(lab, n1, portdrift):
 
 
 def test_a_node_loses_its_agent(lab, shop, n2, port, portdrift):
+    def rename_image(old, new):
+        """The image stays in the store. `ctr images export` of containerd 2 can exit before its archive is whole."""
+        n2.run("ctr", "-n", "k8s.io", "images", "tag", f"localhost/portdrift:{old}", f"localhost/portdrift:{new}")
+        n2.run("ctr", "-n", "k8s.io", "images", "remove", f"localhost/portdrift:{old}")
+
     def replace_agent():
         lab.api.delete("pods", portdrift.pods("agent", "n2")[0]["metadata"]["name"], NAMESPACE)
 
@@ -152,8 +157,7 @@ def test_a_node_loses_its_agent(lab, shop, n2, port, portdrift):
         shop.start(pod("balancer", "n2", port))
         shadowed = portdrift.finds("ListenerShadowed", port=port)
 
-        n2.run("ctr", "-n", "k8s.io", "images", "export", "/run/portdrift.tar", "localhost/portdrift:lab")
-        n2.run("ctr", "-n", "k8s.io", "images", "remove", "localhost/portdrift:lab")
+        rename_image("lab", "hidden")
         replace_agent()
 
         silent = portdrift.finds("AgentSilent", node="n2")
@@ -165,7 +169,7 @@ def test_a_node_loses_its_agent(lab, shop, n2, port, portdrift):
         assert portdrift.metrics()['portdrift_findings_not_seen{kind="ListenerShadowed",severity="critical"}'] == 1
         assert portdrift.drift()["coverage"]["audited"] == 1
 
-        n2.run("ctr", "-n", "k8s.io", "images", "import", "/run/portdrift.tar")
+        rename_image("hidden", "lab")
         replace_agent()
         portdrift.clears(silent)
         assert identities([portdrift.finds("ListenerShadowed", port=port)]) == identities([shadowed])

@@ -52,13 +52,16 @@ def test_a_host_ip_is_another_nodes(shop, n1, n2, port, portdrift):
 
 
 def test_only_the_ipv6_rule_is_gone(lab, shop, n2, port, portdrift):
+    # The cause that is named depends on whether the node has other IPv6 rules. Those of other scenarios come and go.
+    shop.start(pod("neighbour", "n2", port + 1000))
     shop.start(workload("DaemonSet", pod("web", "n2", port)))
     PortmapRules.of(n2, port, ipv6=True).remove()
     assert answers(n2, port, "web")
     assert lab.hub.network.who_answers(n2.address6, port) is None
 
     finding = portdrift.finds("MissingMapping", port=port)
-    assert f"gets no IPv6 traffic on {port}/TCP" in finding["summary"]
+    cause = "its rule was removed, while other hostPort rules remain"
+    assert finding["summary"].endswith(f"gets no IPv6 traffic on {port}/TCP: {cause}")
     trace_names_nat(n2, f"[{n2.address6}]:{port}", finding)
     assert_delivered(trace(lab.hub, f"n2:{port}"))
 
