@@ -1916,8 +1916,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [portdrift]
-    # A replica of 0.1.0 renews with `update` until an upgrade has replaced it.
-    verbs: [get, patch, update]
+    verbs: [get, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [portdrift-state, portdrift-history]
@@ -2188,6 +2187,9 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            # Who may read port 8080. The controller checks this itself, as not every network enforces policies.
+            - name: PORTDRIFT_HTTP_FROM
+              value: "[{\"podSelector\":{}}]"
           ports:
             - {name: http, containerPort: 8080}
             - {name: metrics, containerPort: 9090}

@@ -1,6 +1,7 @@
 """What the chart and the files beside it hold. No cluster is needed."""
 
 import hashlib
+import json
 import re
 import tarfile
 
@@ -9,8 +10,6 @@ import yaml
 
 from deploy.chart import CHART, MANIFEST, documents, only, render, template, tool
 from harness.lab import REPOSITORY, run
-
-APPARMOR = "container.apparmor.security.beta.kubernetes.io/agent"
 
 
 def pod_of(kind, objects):
@@ -38,6 +37,10 @@ def test_the_plain_manifest_is_the_charts(tmp_path):
         ({"controller": {"replica": 2}}, "replica"),
         ({"controller": {"grace": 30}}, "grace"),
         ({"agent": {"appArmorProfile": {"type": "Localhost"}}}, "localhostProfile"),
+        ({"networkPolicy": {"httpFrom": [{"namespaceSelector": {"team": "ops"}}]}}, "team"),
+        ({"networkPolicy": {"httpFrom": [{"ipBlock": {"cidr": "10.0.0.1"}}]}}, "cidr"),
+        ({"networkPolicy": {"httpFrom": [{"ipBlock": {"cidr": "10.0.0.0/8"}, "podSelector": {}}]}}, "httpFrom"),
+        ({"networkPolicy": {"httpFrom": [{}]}}, "httpFrom"),
         ({"probe": {"enabled": True, "namespace": "portdrift"}}, "a namespace of its own"),
     ],
 )
@@ -47,22 +50,22 @@ def test_a_bad_value_is_an_error_that_names_it(values, named):
     assert named in result.stderr
 
 
-def test_a_cluster_without_admission_policies_gets_none_and_no_probe():
-    assert not [each for each in render({}, "1.29.9") if each["kind"].startswith("ValidatingAdmission")]
-    assert "needs Kubernetes 1.30" in template({"probe": {"enabled": True}}, "1.29.9").stderr
-    assert only("Namespace", render({"probe": {"enabled": True}}, "v1.30.0-eks-036c24b"))
+@pytest.mark.parametrize("version", ["1.24.0", "1.29.9", "v1.29.15-eks-036c24b"])
+def test_the_chart_refuses_a_cluster_where_any_agent_could_write_any_report(version):
+    result = template({}, version)
+    assert result.returncode != 0
+    assert "needs Kubernetes 1.30" in result.stderr and "could write the report of every other" in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("profile", "annotation"),
-    [({}, "unconfined"), ({"type": "Localhost", "localhostProfile": "ours"}, "localhost/ours")],
-)
-def test_apparmor_is_set_as_each_version_takes_it(profile, annotation):
-    old, new = (render({"agent": {"appArmorProfile": profile}}, version) for version in ("1.29.0", "1.30.0"))
-    assert pod_of("DaemonSet", old)["metadata"]["annotations"] == {APPARMOR: annotation}
-    assert "appArmorProfile" not in agent_of(old)["securityContext"]
-    assert agent_of(new)["securityContext"]["appArmorProfile"] == (profile or {"type": "Unconfined"})
-    assert "annotations" not in pod_of("DaemonSet", new)["metadata"]
+@pytest.mark.parametrize("version", ["1.30.0", "v1.30.0-eks-036c24b", "v1.34.3+k3s1"])
+def test_every_cluster_that_it_accepts_gets_the_agents_admission_policy(version):
+    assert only("ValidatingAdmissionPolicyBinding", render({}, version))["spec"]["policyName"] == "portdrift-agent"
+
+
+@pytest.mark.parametrize("profile", [{}, {"type": "Localhost", "localhostProfile": "ours"}])
+def test_the_apparmor_profile_reaches_the_agent(profile):
+    objects = render({"agent": {"appArmorProfile": profile}})
+    assert agent_of(objects)["securityContext"]["appArmorProfile"] == (profile or {"type": "Unconfined"})
 
 
 def test_openshift_allows_what_the_agent_asks_and_picks_the_controllers_user():
@@ -107,6 +110,14 @@ def test_the_http_port_is_closed_to_other_namespaces_and_an_empty_list_closes_it
 
     assert http_rules({}) == [[{"podSelector": {}}]]
     assert http_rules({"networkPolicy": {"httpFrom": []}}) == []
+
+
+@pytest.mark.parametrize("peers", [[], [{"namespaceSelector": {"matchLabels": {"team": "ops"}}}]])
+def test_the_controller_is_told_whom_to_admit_without_a_network_policy_too(peers):
+    objects = render({"networkPolicy": {"enabled": False, "httpFrom": peers}})
+    variables = pod_of("Deployment", objects)["spec"]["containers"][0]["env"]
+    assert [json.loads(each["value"]) for each in variables if each["name"] == "PORTDRIFT_HTTP_FROM"] == [peers]
+    assert "NetworkPolicy" not in [each["kind"] for each in objects]
 
 
 def test_the_usual_values_reach_both_pods():

@@ -45,7 +45,7 @@ cri:
   socket: ""
 
 probe:
-  # Lets the controller read the scheduler's cache with pods that cannot run. Needs Kubernetes 1.30.
+  # Lets the controller read the scheduler's cache with pods that cannot run.
   enabled: false
   # Created and deleted with the release. No pod can run in it, so it must be used for nothing else.
   namespace: portdrift-probes
@@ -123,9 +123,11 @@ service:
   extraPorts: []
 
 networkPolicy:
+  # Creates the NetworkPolicy object. The controller applies httpFrom with or without it.
   enabled: true
   # Who may read the page and /drift, which map every open port in the cluster. The default is the
-  # release's namespace, and [] is nobody. `kubectl port-forward` always works.
+  # release's namespace, and [] is nobody. `kubectl port-forward` always works. A hostNetwork pod,
+  # a node or the API server's proxy needs an ipBlock.
   httpFrom:
     - podSelector: {}
   # Who may scrape metrics. [] is everybody.

@@ -1,4 +1,6 @@
-{{- if include "portdrift.since130" . }}
+{{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- fail (printf "portdrift needs Kubernetes 1.30 or later, and this cluster is %s. Before 1.30 there are no admission policies, so the agent of any node could write the report of every other, and with it the commands that portdrift tells you to run. Upgrade the cluster, or use `portdrift check --node` and `portdrift why`, which need nothing installed. With `helm template`, pass --kube-version" .Capabilities.KubeVersion.Version) }}
+{{- end }}
 {{- $name := include "portdrift.agent" . -}}
 # RBAC cannot say "only the report of the node that you run on".
 apiVersion: admissionregistration.k8s.io/v1
@@ -26,4 +28,3 @@ spec:
       message: an agent may write only the report of its own node, with its pod's token
 ---
 {{ include "portdrift.policyBinding" (dict "root" . "name" $name) }}
-{{- end }}

@@ -45,8 +45,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $state }}]
-    # A replica of 0.1.0 renews with `update` until an upgrade has replaced it.
-    verbs: [get, patch, update]
+    verbs: [get, patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [{{ $state }}-state, {{ $state }}-history]

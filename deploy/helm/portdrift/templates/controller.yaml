@@ -96,6 +96,9 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            # Who may read port 8080. The controller checks this itself, as not every network enforces policies.
+            - name: PORTDRIFT_HTTP_FROM
+              value: {{ .Values.networkPolicy.httpFrom | default list | toJson | quote }}
             {{- with $controller.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: http, containerPort: 8080}
@@ -132,10 +135,8 @@ metadata:
   labels: {{- include "portdrift.labels" . | nindent 4 }}
 spec:
   maxUnavailable: {{ $controller.podDisruptionBudget.maxUnavailable }}
-  {{- if include "portdrift.since130" . }}
   # A broken auditor must not block a drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
-  {{- end }}
   selector:
     matchLabels: {{- include "portdrift.controllerSelector" . | nindent 6 }}
 {{- end }}

@@ -1,7 +1,4 @@
 {{- if .Values.probe.enabled }}
-{{- if not (include "portdrift.since130" .) }}
-{{- fail (printf "probe.enabled needs Kubernetes 1.30 or later, whose admission policies keep the controller from creating pods that run; this cluster is %s" .Capabilities.KubeVersion.Version) }}
-{{- end }}
 {{- $namespace := .Values.probe.namespace }}
 {{- if or (has $namespace (list .Release.Namespace "default")) (hasPrefix "kube-" $namespace) }}
 {{- fail (printf "probe.namespace cannot be %q: no pod can run in it, so it needs a namespace of its own" $namespace) }}
