@@ -1,10 +1,12 @@
 //! What a rule hands back for a fault that it sees: a finding, and what must happen before that may be published.
 
-use std::{fmt::Display, net::IpAddr};
+use std::{fmt::Display, net::IpAddr, sync::Arc};
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_cluster::{HostPort, Pod, Query};
-use portdrift_model::{Confidence, Evidence, Finding, Kind, Port, PortRef, Severity, View, printable};
+use portdrift_cluster::{HostPort, Pod, Query, Service};
+use portdrift_model::{
+    Confidence, Evidence, Finding, Kind, Port, PortRef, ServiceRef, Severity, Victim, View, printable,
+};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -37,6 +39,11 @@ pub(crate) struct Candidate {
     pub objects: Vec<Query>,
     #[serde(skip)]
     pub timing: Timing,
+    /// The Service of its first victim, and its other victims, until `with_victims_listed` puts them into the finding.
+    #[serde(skip)]
+    pub service: Option<Arc<ServiceRef>>,
+    #[serde(skip)]
+    pub other_victims: Vec<Victim>,
 }
 
 /// What turns a candidate that has lasted into a finding.
@@ -81,6 +88,23 @@ pub(crate) struct Timing {
     pub is_told_by_gap: bool,
 }
 
+/// A pod or a Service that has a part in a fault.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Party<'a> {
+    Pod(&'a Pod),
+    Service(&'a Service),
+}
+
+impl Party<'_> {
+    /// `victim`, with this pod or Service as the one that it names.
+    pub fn in_place_of(self, victim: Victim) -> Victim {
+        match self {
+            Self::Pod(pod) => Victim { pod: Some(Arc::new(pod.reference())), service: None, ..victim },
+            Self::Service(service) => Victim { pod: None, service: Some(service.reference.clone()), ..victim },
+        }
+    }
+}
+
 /// The id of the finding of `kind` about `subject`, which is what makes it this finding and no other.
 pub(crate) fn id(kind: Kind, subject: &[&dyn Display]) -> String {
     let start = Sha256::new_with_prefix(kind.to_string());
@@ -100,6 +124,8 @@ impl Candidate {
             node: None,
             port: None,
             pod: None,
+            affects: Arc::default(),
+            more_affected: None,
             process: None,
             since: Timestamp::UNIX_EPOCH,
             summary: printable(&summary),
@@ -110,9 +136,19 @@ impl Candidate {
             resolved_because: None,
             not_seen: None,
         };
-        let (cause, related_nodes, subject_pod, reach, objects, timing) = Default::default();
-        let (confirmation, is_inferred) = (Confirmation::Scan, false);
-        Self { finding, confirmation, is_inferred, cause, related_nodes, subject_pod, reach, objects, timing }
+        Self {
+            finding,
+            confirmation: Confirmation::Scan,
+            is_inferred: false,
+            cause: None,
+            related_nodes: Vec::new(),
+            subject_pod: None,
+            reach: Reach::default(),
+            objects: Vec::new(),
+            timing: Timing::default(),
+            service: None,
+            other_victims: Vec::new(),
+        }
     }
 
     /// Puts it into one group with all findings of its kind that give the same `cause`.
@@ -142,6 +178,56 @@ impl Candidate {
     pub fn affected_pod(mut self, pod: Option<&Pod>) -> Self {
         self.finding.pod = pod.map(Pod::reference);
         self.not_before(pod.map(|pod| pod.since))
+    }
+
+    /// Names the Service of its first victim.
+    pub fn affected_service(self, service: Option<&Service>) -> Self {
+        Self { service: service.map(|service| service.reference.clone()), ..self }
+    }
+
+    /// Names victims besides the one that its node, port and pod name.
+    pub fn also_affects(mut self, victims: impl IntoIterator<Item = Victim>) -> Self {
+        self.other_victims.extend(victims);
+        self
+    }
+
+    /// Names another pod or Service that is hurt on the same node and port.
+    pub fn also_hurts(self, party: Option<Party<'_>>) -> Self {
+        let victim = party.map(|party| party.in_place_of(self.finding.first_victim()));
+        self.also_affects(victim)
+    }
+
+    /// Names the pod or Service that does the harm, so that its owners find the finding too.
+    pub fn caused_by(self, party: Option<Party<'_>>) -> Self {
+        let cause = party.map(|party| Victim { is_cause: true, ..party.in_place_of(self.finding.first_victim()) });
+        self.also_affects(cause)
+    }
+
+    /// Fills in the finding's `affects`, once the rule has said all.
+    pub fn with_victims_listed(mut self) -> Self {
+        let first = Victim { service: self.service.take(), ..self.finding.first_victim() };
+        let mut victims = std::mem::take(&mut self.other_victims);
+        // A finding on several nodes names no node, while its victims do.
+        let is_named_better =
+            first.node.is_none() && first.pod.is_some() && victims.iter().any(|it| it.pod == first.pod);
+        if !is_named_better {
+            victims.insert(0, first);
+        }
+        self.add_victims(&victims);
+        self
+    }
+
+    /// Adds to the finding's `affects` those that it lacks.
+    pub fn add_victims(&mut self, more: &[Victim]) {
+        self.finding.affects = Victim::distinct(self.finding.affects.iter().chain(more));
+    }
+
+    /// Puts a finding that names no node on `node`, with those of its victims that name none.
+    pub fn place_on(&mut self, node: String) {
+        let name: Arc<str> = node.as_str().into();
+        let place = |victim: &Victim| Victim { node: victim.node.clone().or(Some(name.clone())), ..victim.clone() };
+        self.finding.affects = self.finding.affects.iter().map(place).collect();
+        self.finding.node = Some(node);
     }
 
     /// For a fault of this very pod, which its deletion ends whether or not its node can be read.

@@ -1,7 +1,7 @@
 //! Whether a node's report can be used, and what the cluster and each report leave unread.
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_cluster::{Cluster, Node, Phase, Pod, Query, Unrecognised, object::ObjectKind};
+use portdrift_cluster::{Cluster, Node, Phase, Pod, Query, Unread, Unrecognised, object::ObjectKind};
 use portdrift_model::{SourceName, SourceState, drift::Gap};
 
 use crate::{
@@ -29,6 +29,16 @@ pub fn cluster_gaps(cluster: &Cluster) -> impl Iterator<Item = Gap> {
 
 pub(crate) fn outage_gap(cluster: &Cluster) -> Option<Gap> {
     cluster.outage.as_ref().map(|cause| gap(None, "api", &format!("the audit is paused: {cause}")))
+}
+
+/// Why the cached nodes, pods and reports may not be those of the present, if they may not.
+pub(crate) fn cache_gap(cluster: &Cluster) -> Option<Gap> {
+    let stale = |kind| match cluster.unread.get(&kind) {
+        Some(Unread::Stale(reason)) => Some(gap(None, "api", reason)),
+        _ => None,
+    };
+    outage_gap(cluster)
+        .or_else(|| [ObjectKind::Node, ObjectKind::Pod, ObjectKind::PortReport].into_iter().find_map(stale))
 }
 
 pub(crate) fn silent_kubelet_gap(node: &Node) -> Gap {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use portdrift_model::{
-    API_VERSION, Finding, Kind, PortPattern, Severity,
+    API_VERSION, Finding, Kind, PortPattern, Severity, VictimFilter,
     drift::{Coverage, Drift},
 };
 
@@ -37,28 +37,40 @@ pub(crate) fn allows<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
 }
 
 impl DriftQuery {
-    fn matches(&self, finding: &Finding) -> bool {
-        allows(&self.nodes, |node| finding.node.as_ref() == Some(node))
-            && allows(&self.namespaces, |namespace| finding.pod.as_ref().is_some_and(|pod| pod.namespace == *namespace))
-            && allows(&self.groups, |group| *group == finding.group)
+    fn victim_filter(&self) -> VictimFilter {
+        let ports = self.ports.iter().map(|&port| port.into()).collect();
+        VictimFilter { nodes: self.nodes.clone(), namespaces: self.namespaces.clone(), ports }
+    }
+
+    fn matches(&self, finding: &Finding, victims: &VictimFilter) -> bool {
+        allows(&self.groups, |group| *group == finding.group)
             && allows(&self.kinds, |kind| *kind == finding.kind)
             && allows(&self.severities, |severity| *severity == finding.severity)
-            && allows(&self.ports, |wanted| finding.port.as_ref().is_some_and(|port| wanted.matches(port.port())))
+            && finding.concerns(victims)
     }
 }
 
 impl AuditResult {
     /// The document for `query`. Its offset and limit page the findings and the gaps alike.
     pub fn document(&self, query: &DriftQuery, generated_at: Timestamp) -> Drift {
-        let limit = query.limit.unwrap_or(usize::MAX);
-        let matching = self.findings.iter().filter(|listed| query.matches(&listed.finding));
-        let chosen = matching.clone().filter(|listed| listed.finding.ignored_because.is_some() == query.ignored);
+        let (limit, victims) = (query.limit.unwrap_or(usize::MAX), query.victim_filter());
+        let is_ignored = |finding: &Finding| finding.ignored_for(&victims).is_some();
+        let show = |finding: &Finding| {
+            let ignored_because = finding.ignored_for(&victims).map(str::to_owned);
+            Finding { ignored_because, ..finding.clone() }.shortened(&victims)
+        };
+        let matching = self.findings.iter().filter(|listed| query.matches(&listed.finding, &victims));
+        let chosen = matching.clone().filter(|listed| is_ignored(&listed.finding) == query.ignored);
         let groups = by_group(chosen.clone());
         let listed: Vec<_> = match query.collapse {
             true => groups.iter().map(|members| &members[0].finding).collect(),
             false => chosen.map(|listed| &listed.finding).collect(),
         };
-        let findings: Vec<_> = listed.iter().skip(query.offset).take(limit).map(|&finding| finding.clone()).collect();
+        let findings: Vec<_> = listed.iter().skip(query.offset).take(limit).map(|finding| show(finding)).collect();
+        let unconfirmed = self.unconfirmed.iter().filter(|it| query.matches(it, &victims) && !is_ignored(it));
+        // A fault that has come back is not resolved, though it is too new to be a finding again.
+        let is_back: HashSet<_> = self.unconfirmed.iter().map(|finding| &finding.id).collect();
+        let resolved = self.resolved.iter().filter(|it| query.matches(it, &victims) && !is_back.contains(&it.id));
         let shown: HashSet<_> = findings.iter().map(|finding| &finding.group).collect();
         let groups = groups.iter().filter(|members| shown.contains(&members[0].finding.group));
         let gaps = self
@@ -72,16 +84,17 @@ impl AuditResult {
             coverage: Coverage {
                 nodes: self.nodes,
                 audited: self.audited,
+                read_in_full: self.read_in_full(),
                 total_gaps,
                 gaps: gaps.skip(query.offset).take(limit).cloned().collect(),
             },
             groups: groups.filter_map(|members| summarise(members)).collect(),
             total,
             next: (end < total.max(total_gaps)).then_some(end),
-            ignored: matching.filter(|listed| listed.finding.ignored_because.is_some()).count(),
+            ignored: matching.filter(|listed| is_ignored(&listed.finding)).count(),
             not_seen: listed.iter().filter(|finding| finding.not_seen.is_some()).count(),
-            unconfirmed: self.unconfirmed.iter().filter(|finding| query.matches(finding)).count(),
-            resolved: self.resolved.iter().filter(|finding| query.matches(finding)).take(limit).cloned().collect(),
+            unconfirmed: unconfirmed.count(),
+            resolved: resolved.take(limit).cloned().collect(),
             unknown_nodes: Vec::new(),
             findings,
         }

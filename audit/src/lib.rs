@@ -44,5 +44,5 @@ pub use group::Listed;
 pub use ignore::IgnoreRules;
 pub use ports::ports;
 pub use reach::reachable;
-pub use result::AuditResult;
+pub use result::{AuditResult, Cause};
 pub use why::{why, why_manifests};

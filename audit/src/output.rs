@@ -85,11 +85,19 @@ impl RuleOutput {
         self.speaker = None;
     }
 
-    /// Several sockets or families can show one fault. The first describes it.
+    /// Several sockets or families can show one fault. The first describes it, and each adds its victims.
     pub fn present(&mut self, candidate: Candidate) {
+        let candidate = candidate.with_victims_listed();
         if self.ids.insert(candidate.finding.id.clone()) {
             self.candidates.push(candidate);
+        } else if let Some(first) = self.candidates.iter_mut().rfind(|it| it.finding.id == candidate.finding.id) {
+            first.add_victims(&candidate.finding.affects);
         }
+    }
+
+    /// For a fault that another finding tells better. It starts no finding, and ends none.
+    pub fn duplicate(&mut self, candidate: Candidate) {
+        self.duplicates.push(candidate.with_victims_listed());
     }
 
     /// Says that `gap` hides `subjects`. That alone lists the gap only while it hides a finding.
@@ -121,6 +129,17 @@ impl RuleOutput {
 
     pub fn has(&self, kind: Kind) -> bool {
         self.candidates.iter().any(|candidate| candidate.finding.kind == kind)
+    }
+
+    pub fn hides_port(&self, kind: Kind, port: Port) -> bool {
+        let mut of_kind = self.unknowns.iter().filter(|unknown| unknown.kind.is_none_or(|it| it == kind));
+        of_kind.any(|unknown| match &unknown.subjects {
+            Subjects::All => true,
+            Subjects::OnPort(hidden) => port == *hidden,
+            Subjects::OnProtocol(hidden) => port.protocol == *hidden,
+            Subjects::OnPortsOtherThan(seen) => !seen.contains(&port),
+            _ => false,
+        })
     }
 
     /// The gap that hides an earlier candidate. With none, and not present, it is absent.

@@ -2,10 +2,7 @@
 
 use jiff::SignedDuration;
 use portdrift_cluster::WorkloadName;
-use portdrift_model::{
-    Finding, Kind,
-    drift::{FindingGroup, Gap},
-};
+use portdrift_model::{Finding, Kind, drift::Gap};
 
 use crate::{
     group::{Listed, by_group, summarise},
@@ -27,6 +24,8 @@ pub struct AuditResult {
     pub nodes: usize,
     /// Those with a usable report.
     pub audited: usize,
+    /// Those of them that have a gap.
+    pub read_in_part: usize,
     /// How long ago the Service rules of the node that has waited longest were read.
     pub oldest_check: SignedDuration,
     /// How long the waiting pods that are next in turn have not been judged.
@@ -35,16 +34,42 @@ pub struct AuditResult {
     pub probes: Probes,
 }
 
+/// The findings of one group, worst first. It has at least one.
+#[derive(Debug)]
+pub struct Cause<'a>(Vec<&'a Listed>);
+
+impl<'a> Cause<'a> {
+    /// The `group` of its findings.
+    pub fn group(&self) -> &'a str {
+        &self.0[0].finding.group
+    }
+
+    /// Worst first.
+    pub fn findings(&self) -> impl Iterator<Item = &'a Finding> {
+        self.0.iter().map(|listed| &listed.finding)
+    }
+
+    /// What is wrong and how far it reaches, in one line.
+    pub fn summary(&self) -> String {
+        summarise(&self.0).map_or_else(|| self.0[0].finding.summary.clone(), |group| group.summary)
+    }
+}
+
 impl AuditResult {
     /// The findings that are not ignored.
     pub fn active(&self) -> impl Iterator<Item = &Finding> + Clone {
         self.findings.iter().map(|listed| &listed.finding).filter(|finding| finding.ignored_because.is_none())
     }
 
-    /// The first active finding of each group, with the group's summary if it stands for more than itself.
-    pub fn causes(&self) -> impl Iterator<Item = (&Finding, Option<FindingGroup>)> {
+    /// The active findings, group by group.
+    pub fn causes(&self) -> impl Iterator<Item = Cause<'_>> {
         let active = self.findings.iter().filter(|listed| listed.finding.ignored_because.is_none());
-        by_group(active).into_iter().map(|members| (&members[0].finding, summarise(&members)))
+        by_group(active).into_iter().map(Cause)
+    }
+
+    /// How many of the audited nodes have no gap.
+    pub fn read_in_full(&self) -> usize {
+        self.audited.saturating_sub(self.read_in_part)
     }
 
     /// The findings against the scheduler that the waiting pods of `workload` show.

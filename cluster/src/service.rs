@@ -1,8 +1,8 @@
 //! A Service, reduced to what the rules read.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
-use portdrift_model::{Family, Frontend, Port};
+use portdrift_model::{Family, Frontend, Port, ServiceRef};
 
 use crate::{
     Pod,
@@ -15,6 +15,11 @@ const PROXY_NAME: &str = "service.kubernetes.io/service-proxy-name";
 pub struct Service {
     pub namespace: String,
     pub name: String,
+    /// The same, shared by all findings that name it.
+    pub reference: Arc<ServiceRef>,
+    pub uid: Box<str>,
+    /// Only those that the parser keeps.
+    pub annotations: Labels,
     pub selector: Labels,
     pub node_ports: Vec<Port>,
     /// Its type gives a nodePort to each port that names none.
@@ -43,6 +48,9 @@ impl Service {
             external_addresses: spec.external_ips.iter().chain(balanced).flat_map(|it| it.parse()).collect(),
             allocates_node_ports: matches!(spec.r#type.as_str(), "NodePort" | "LoadBalancer"),
             has_other_proxy: metadata.labels.contains_key(PROXY_NAME),
+            reference: Arc::new(ServiceRef { namespace: metadata.namespace.clone(), name: metadata.name.clone() }),
+            uid: metadata.uid.into(),
+            annotations: metadata.annotations,
             namespace: metadata.namespace,
             name: metadata.name,
             selector: spec.selector,

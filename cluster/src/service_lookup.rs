@@ -43,6 +43,11 @@ impl Cluster {
         self.frontends.common_digest(expected, &node.name, habits).unwrap_or_else(own)
     }
 
+    /// The Service `namespace/name`, of any type.
+    pub fn any_service(&self, key: &str) -> Option<&Service> {
+        self.services.get(key).or_else(|| self.internal_services.get(key))
+    }
+
     /// The Service that has the NodePort `port`.
     pub fn service_of_node_port(&self, port: Port) -> Option<&Service> {
         let indexed = self.frontends.node_ports(port.number..=port.number).find(|(it, _)| *it == port);

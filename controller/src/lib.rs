@@ -1,5 +1,6 @@
 //! The controller: it watches a cluster, drives the engine for ever, and serves the result.
 
+mod alert_places;
 mod audit_loop;
 mod background;
 mod context;

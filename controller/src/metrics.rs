@@ -1,15 +1,13 @@
 //! The Prometheus metrics. Pods, processes and ports stay out of labels, so the series are bounded.
 
-use std::{cmp::Reverse, collections::BTreeMap};
-
 use portdrift_model::{Kind, Severity};
 use prometheus::{IntCounter, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 use strum::VariantArray;
 
-use crate::published::Published;
-
-/// A fault on every node must not make a series, and an alert, for each.
-const MOST_NODE_SERIES: usize = 100;
+use crate::{
+    alert_places::{AlertPlaces, Place},
+    published::Published,
+};
 
 /// The metrics that are counted as things happen. The others are worked out for each scrape.
 #[derive(Clone)]
@@ -50,38 +48,32 @@ fn register_findings(registry: &Registry, Published { result, audited_at, .. }: 
         registry.register(Box::new(gauges.clone())).map(|()| gauges)
     };
     let active = result.active();
+    let places = AlertPlaces::of(active.clone());
 
     let by_kind = gauges("portdrift_findings", "Findings that are not ignored.", &["kind", "severity"])?;
     let not_seen =
         gauges("portdrift_findings_not_seen", "Those of them that a coverage gap hides now.", &["kind", "severity"])?;
+    let not_named = gauges(
+        "portdrift_findings_not_named",
+        "Those of them with a node or namespace that portdrift_node_findings has no room for.",
+        &["kind", "severity"],
+    )?;
     for (kind, severity) in
         Kind::VARIANTS.iter().flat_map(|kind| Severity::VARIANTS.iter().map(move |severity| (kind, severity)))
     {
         let findings = active.clone().filter(|finding| finding.kind == *kind && finding.severity == *severity);
         let labels = [kind.to_string(), severity.to_string()];
         by_kind.with_label_values(&labels).set(findings.clone().count() as i64);
+        not_named.with_label_values(&labels).set(places.not_named.get(&(*kind, *severity)).copied().unwrap_or(0));
         not_seen.with_label_values(&labels).set(findings.filter(|finding| finding.not_seen.is_some()).count() as i64);
     }
 
-    // The cap drops the mildest, and of those the newest, so that a new finding takes no alert's series.
-    let mut alerting: Vec<_> = active.clone().filter(|finding| finding.severity > Severity::Info).collect();
-    alerting.sort_by_key(|finding| (Reverse(finding.severity), finding.since));
-    let (mut series, mut dropped) = (BTreeMap::<_, i64>::new(), 0);
-    for finding in alerting {
-        let namespace = finding.pod.as_ref().map_or("", |pod| &pod.namespace);
-        let labels = (finding.kind, finding.severity, finding.node.as_deref().unwrap_or_default(), namespace);
-        if series.len() < MOST_NODE_SERIES || series.contains_key(&labels) {
-            *series.entry(labels).or_default() += 1;
-        } else {
-            dropped += 1;
-        }
-    }
     let by_node = gauges(
         "portdrift_node_findings",
         "Warning and critical findings, for routing alerts.",
         &["kind", "severity", "node", "namespace"],
     )?;
-    for ((kind, severity, node, namespace), count) in series {
+    for (&Place { kind, severity, node, namespace }, &count) in &places.named {
         by_node.with_label_values(&[&kind.to_string(), &severity.to_string(), node, namespace]).set(count);
     }
 
@@ -90,7 +82,11 @@ fn register_findings(registry: &Registry, Published { result, audited_at, .. }: 
     result.gaps.iter().for_each(|gap| gaps.with_label_values(&[&gap.source]).inc());
 
     for (name, help, value) in [
-        ("portdrift_node_findings_dropped", "Findings left out of portdrift_node_findings by its cap.", dropped),
+        (
+            "portdrift_node_findings_dropped",
+            "Findings left out of portdrift_node_findings by its cap.",
+            places.not_named.values().sum(),
+        ),
         (
             "portdrift_ignored_findings",
             "Findings accepted by a rule or annotation.",
@@ -98,6 +94,7 @@ fn register_findings(registry: &Registry, Published { result, audited_at, .. }: 
         ),
         ("portdrift_nodes", "Nodes in the cluster.", result.nodes as i64),
         ("portdrift_nodes_audited", "Nodes with a usable report.", result.audited as i64),
+        ("portdrift_nodes_read_in_full", "Those of them with no coverage gap.", result.read_in_full() as i64),
         (
             "portdrift_oldest_node_check_age_seconds",
             "How long ago the node that has waited longest was read in full.",

@@ -50,6 +50,9 @@ pub struct Coverage {
     pub nodes: usize,
     /// Nodes with a usable report.
     pub audited: usize,
+    /// Those of them that have no gap.
+    #[serde(default)]
+    pub read_in_full: usize,
     /// One page of what could not be read.
     pub gaps: Vec<Gap>,
     /// How many gaps there are, on all pages.

@@ -1,13 +1,16 @@
 //! A disagreement between views, with its proof and its fix.
 
-use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray};
 
-use crate::{Port, Protocol, gap::Gap};
+use crate::{MoreVictims, PodRef, Port, Protocol, Severity, Victim, VictimFilter, gap::Gap};
+
+/// The most that `affects` lists in a document.
+pub const MOST_VICTIMS: usize = 256;
 
 /// What is wrong. Each kind has a section in the runbook.
 #[derive(
@@ -77,32 +80,6 @@ pub enum Kind {
     UnexpectedListener,
 }
 
-/// How bad it is. `info` never alerts and never changes an exit status.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Display,
-    EnumString,
-    VariantArray,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-#[allow(missing_docs)]
-pub enum Severity {
-    Info,
-    Warning,
-    Critical,
-}
-
 /// How sure portdrift is.
 #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -137,14 +114,6 @@ pub struct Evidence {
     pub disagrees: bool,
 }
 
-/// A pod's namespace and name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[allow(missing_docs)]
-pub struct PodRef {
-    pub namespace: String,
-    pub name: String,
-}
-
 /// A port on an address.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[allow(missing_docs)]
@@ -169,12 +138,18 @@ pub struct Finding {
     pub severity: Severity,
     /// How sure portdrift is.
     pub confidence: Confidence,
-    /// Where it is.
+    /// The node of its first victim.
     pub node: Option<String>,
-    /// The port concerned.
+    /// The port of its first victim.
     pub port: Option<PortRef>,
-    /// The affected pod.
+    /// The pod of its first victim.
     pub pod: Option<PodRef>,
+    /// Each node, port, pod and Service that it hurts. Those that are ignored come last.
+    #[serde(default)]
+    pub affects: Arc<[Victim]>,
+    /// The victims that `affects` has no room for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub more_affected: Option<Box<MoreVictims>>,
     /// The name of the process concerned.
     pub process: Option<String>,
     /// When it was first seen.
@@ -186,7 +161,7 @@ pub struct Finding {
     pub evidence: Vec<Evidence>,
     /// Shell commands that fix it. Lines of advice start with `#`.
     pub remedy: String,
-    /// The reason given by the rule or annotation that accepts it.
+    /// The reason given by the rule or annotation that accepts its first victim, when every victim is accepted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ignored_because: Option<String>,
     /// When it ended.
@@ -211,15 +186,59 @@ pub struct NotSeen {
     pub gap: Gap,
 }
 
+impl Finding {
+    /// The victim that `node`, `port` and `pod` name.
+    pub fn first_victim(&self) -> Victim {
+        Victim {
+            node: self.node.as_deref().map(Arc::from),
+            port: self.port.as_ref().map(PortRef::port),
+            address: self.port.as_ref().and_then(|port| port.address.parse().ok()),
+            pod: self.pod.clone().map(Arc::new),
+            ..Victim::new(self.severity)
+        }
+    }
+
+    /// The victims that no rule or annotation accepts.
+    pub fn open_victims(&self) -> impl Iterator<Item = &Victim> + Clone {
+        self.affects.iter().filter(|victim| victim.ignored_because.is_none())
+    }
+
+    /// Whether `filter` picks one of its victims, ignored or not.
+    pub fn concerns(&self, filter: &VictimFilter) -> bool {
+        self.affects.iter().any(|victim| filter.matches(victim))
+            || self.more_affected.as_ref().is_some_and(|more| filter.may_match(more))
+    }
+
+    /// Why it is ignored for whoever asks with `filter`: every victim that the filter picks is accepted.
+    pub fn ignored_for(&self, filter: &VictimFilter) -> Option<&str> {
+        if let Some(reason) = &self.ignored_because {
+            return Some(reason);
+        }
+        let listed = self.affects.iter().filter(|victim| filter.matches(victim));
+        let unlisted = self.more_affected.iter().filter(|more| filter.may_match(more));
+        let mut reasons = listed.map(|it| &it.ignored_because).chain(unlisted.map(|it| &it.ignored_because));
+        let first = reasons.next()?.as_deref()?;
+        reasons.all(Option::is_some).then_some(first)
+    }
+
+    /// Cuts `affects` down to [`MOST_VICTIMS`]. The first victim stays, and then those that `filter` picks.
+    pub fn shortened(mut self, filter: &VictimFilter) -> Self {
+        if self.affects.len() <= MOST_VICTIMS {
+            return self;
+        }
+        let mut victims: Vec<_> = self.affects.iter().collect();
+        victims[1..].sort_by_key(|victim| !filter.matches(victim));
+        let left_out = victims.drain(MOST_VICTIMS..).map(MoreVictims::of);
+        let earlier = self.more_affected.take().map(|more| *more);
+        self.more_affected = left_out.chain(earlier).reduce(MoreVictims::merge).map(Box::new);
+        self.affects = victims.into_iter().cloned().collect();
+        self
+    }
+}
+
 impl PortRef {
     /// The port without its address.
     pub fn port(&self) -> Port {
         Port { number: self.number, protocol: self.protocol }
-    }
-}
-
-impl fmt::Display for PodRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
     }
 }

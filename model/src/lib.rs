@@ -20,27 +20,31 @@ mod proxy;
 mod report;
 mod sandbox;
 mod scan;
+mod severity;
 mod socket;
 mod source;
 mod text;
 mod time;
+mod victim;
 
 pub use delivery::{Delivery, Hook};
-pub use finding::{Confidence, Evidence, Finding, Kind, NotSeen, PodRef, PortRef, Severity, View};
+pub use finding::{Confidence, Evidence, Finding, Kind, MOST_VICTIMS, NotSeen, PortRef, View};
 pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
 pub use node_ports::{NodePorts, PortSet};
 pub use path::{
     Block, BlockedPorts, Capture, Cause, Extent, Paths, PodListener, PodSockets, RuleOwner, RulePlace, Target,
     TraceRequest, TracedPath,
 };
-pub use port::{Family, Port, PortPattern, Protocol};
+pub use port::{Family, Port, PortPattern, PortRange, PortSelector, Protocol};
 pub use proxy::{Frontend, Proxy, ProxyEntry, ProxyMode, ProxyRequest};
 pub use report::{MAX_INFLATED_BYTES, PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};
 pub use sandbox::{CniNetwork, PortMapping, Runtime, Sandbox};
-pub use scan::{EphemeralPorts, Inspection, Link, PortRange, Scan, UdpFlow};
+pub use scan::{EphemeralPorts, Inspection, Link, Scan, UdpFlow};
+pub use severity::Severity;
 pub use socket::{Process, Socket, SocketState};
 pub use source::{Source, SourceName, SourceState, UnreadPart};
 pub use text::printable;
+pub use victim::{MoreVictims, PodRef, ServiceRef, Victim, VictimFilter};
 
 /// The `apiVersion` of every document that portdrift writes.
 pub const API_VERSION: &str = "portdrift.dev/v1";

@@ -109,3 +109,66 @@ impl FromStr for PortPattern {
         }
     }
 }
+
+/// Port numbers from `first` to `last`, both included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+pub struct PortRange {
+    pub first: u16,
+    pub last: u16,
+}
+
+impl PortRange {
+    /// Whether `number` lies in the range.
+    pub fn contains(self, number: u16) -> bool {
+        (self.first..=self.last).contains(&number)
+    }
+}
+
+/// Ports as people ask for them: `8080`, `53/UDP` or `8000-8010`. With no protocol, any is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct PortSelector {
+    pub range: PortRange,
+    pub protocol: Option<Protocol>,
+}
+
+impl PortSelector {
+    /// Whether `port` is meant.
+    pub fn matches(self, port: Port) -> bool {
+        self.range.contains(port.number) && self.protocol.is_none_or(|protocol| protocol == port.protocol)
+    }
+
+    /// The port, if it names just one number. With no protocol, that is TCP.
+    pub fn single(self) -> Option<Port> {
+        let PortRange { first, last } = self.range;
+        (first == last).then(|| Port { number: first, protocol: self.protocol.unwrap_or_default() })
+    }
+}
+
+impl FromStr for PortSelector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (numbers, protocol) = text.split_once('/').map_or((text, None), |(numbers, it)| (numbers, Some(it.trim())));
+        let (first, last) = numbers.split_once('-').unwrap_or((numbers, numbers));
+        match (first.trim().parse(), last.trim().parse(), protocol.map(str::parse).transpose()) {
+            (Ok(first @ 1..), Ok(last), Ok(protocol)) if first <= last => {
+                Ok(Self { range: PortRange { first, last }, protocol })
+            }
+            _ => Err(format!("{text:?} is not a port such as 8080 or 53/UDP, or a range such as 8000-8010")),
+        }
+    }
+}
+
+impl From<PortPattern> for PortSelector {
+    fn from(PortPattern { number, protocol }: PortPattern) -> Self {
+        Self { range: PortRange { first: number, last: number }, protocol }
+    }
+}
+
+impl From<Port> for PortSelector {
+    fn from(Port { number, protocol }: Port) -> Self {
+        Self { range: PortRange { first: number, last: number }, protocol: Some(protocol) }
+    }
+}

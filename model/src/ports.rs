@@ -1,13 +1,14 @@
 //! The document of `/ports` and `ports -o json`.
 
-use std::{net::IpAddr, str::FromStr};
+use std::net::IpAddr;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::{Kind, Port, PortRange, Protocol, Severity, View};
+pub use crate::PortSelector;
+use crate::{Kind, Port, Severity, View};
 
 /// Who holds which host port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -164,40 +165,4 @@ pub enum Exposed {
     Unknown,
     /// It is served only on the node itself, is closed by the firewall, or is only declared.
     No,
-}
-
-/// Ports as people ask for them: `8080`, `53/UDP` or `8000-8010`. With no protocol, any is meant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct PortSelector {
-    pub range: PortRange,
-    pub protocol: Option<Protocol>,
-}
-
-impl PortSelector {
-    /// Whether `port` is meant.
-    pub fn matches(self, port: Port) -> bool {
-        self.range.contains(port.number) && self.protocol.is_none_or(|protocol| protocol == port.protocol)
-    }
-
-    /// The port, if it names just one number. With no protocol, that is TCP.
-    pub fn single(self) -> Option<Port> {
-        let PortRange { first, last } = self.range;
-        (first == last).then(|| Port { number: first, protocol: self.protocol.unwrap_or_default() })
-    }
-}
-
-impl FromStr for PortSelector {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (numbers, protocol) = text.split_once('/').map_or((text, None), |(numbers, it)| (numbers, Some(it.trim())));
-        let (first, last) = numbers.split_once('-').unwrap_or((numbers, numbers));
-        match (first.trim().parse(), last.trim().parse(), protocol.map(str::parse).transpose()) {
-            (Ok(first @ 1..), Ok(last), Ok(protocol)) if first <= last => {
-                Ok(Self { range: PortRange { first, last }, protocol })
-            }
-            _ => Err(format!("{text:?} is not a port such as 8080 or 53/UDP, or a range such as 8000-8010")),
-        }
-    }
 }

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockedPorts, CniNetwork, Mapping, NodePorts, Paths, Port, Proxy, Runtime, Sandbox, Socket, Source, SourceName,
-    SourceState, Undecoded, UnreadPart,
+    BlockedPorts, CniNetwork, Mapping, NodePorts, Paths, Port, PortRange, Proxy, Runtime, Sandbox, Socket, Source,
+    SourceName, SourceState, Undecoded, UnreadPart,
 };
 
 /// One node's ports. Lists are sorted, so an unchanged node gives an equal scan.
@@ -80,14 +80,6 @@ pub struct EphemeralPorts {
     pub reserved: Vec<PortRange>,
 }
 
-/// Port numbers from `first` to `last`, both included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[allow(missing_docs)]
-pub struct PortRange {
-    pub first: u16,
-    pub last: u16,
-}
-
 /// What the costly dumps showed of one port.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Inspection {
@@ -115,13 +107,6 @@ pub struct UdpFlow {
     pub senders: u32,
     /// Seconds since `sender`'s last packet. A flow that nobody uses hurts nobody.
     pub idle_seconds: u32,
-}
-
-impl PortRange {
-    /// Whether `number` lies in the range.
-    pub fn contains(self, number: u16) -> bool {
-        (self.first..=self.last).contains(&number)
-    }
 }
 
 impl EphemeralPorts {

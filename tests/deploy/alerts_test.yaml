@@ -113,6 +113,10 @@ tests:
       - {series: 'portdrift_findings{kind="MissingMapping", severity="critical"}', values: 5000x10}
       - {series: 'portdrift_findings{kind="StaleUdpFlow", severity="warning"}', values: 2x10}
       - {series: 'portdrift_node_findings{kind="MissingMapping", severity="critical", node="n1"}', values: 100x10}
+      - {series: 'portdrift_findings_not_named{kind="MissingMapping", severity="critical"}', values: 4900x10}
+      - {series: 'portdrift_findings_not_named{kind="StaleUdpFlow", severity="warning"}', values: 2x10}
+      - {series: 'portdrift_findings{kind="PortBlocked", severity="warning"}', values: 1x10}
+      - {series: 'portdrift_findings_not_named{kind="PortBlocked", severity="warning"}', values: 0x10}
     promql_expr_test:
       - expr: sum by (kind, severity) (ALERTS{alertname="PortdriftWidespreadDrift", alertstate="firing"})
         eval_time: 5m

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_model::{Confidence, Finding, NotSeen, drift::Gap};
+use portdrift_model::{Confidence, Finding, NotSeen, VictimFilter, drift::Gap};
 
+use super::victims::Victims;
 use crate::{
     candidate::{Candidate, Confirmation},
     group::Listed,
@@ -25,6 +26,7 @@ pub(super) struct Entry {
     pub candidate: Candidate,
     /// The scopes in which it is not absent, each with the gap that hides it there.
     pub scopes: BTreeMap<Scope, Option<Gap>>,
+    pub victims: Victims,
     pub sight: Sight,
     pub since: Timestamp,
     pub is_published: bool,
@@ -44,8 +46,11 @@ fn after(time: Timestamp, wait: SignedDuration) -> Timestamp {
 
 impl Entry {
     pub fn new(candidate: Candidate, scope: Scope, grace: SignedDuration, now: Timestamp) -> Self {
+        let mut victims = Victims::default();
+        victims.set(&scope, &candidate.finding.affects);
         let mut entry = Self {
             candidate,
+            victims,
             scopes: [(scope.clone(), None)].into(),
             last_scope: scope,
             sight: Sight::Present(now),
@@ -82,9 +87,12 @@ impl Entry {
             self.grace_ends = after(now, grace);
         }
         // A probe's result goes when the refusal changes. The node that it named labels the alert, and stays.
-        if self.is_published && candidate.confirmation == Confirmation::Probe && candidate.finding.node.is_none() {
-            candidate.finding.node =
-                self.candidate.finding.node.take().filter(|node| candidate.related_nodes.contains(node));
+        if self.is_published
+            && candidate.confirmation == Confirmation::Probe
+            && candidate.finding.node.is_none()
+            && let Some(node) = self.candidate.finding.node.take().filter(|node| candidate.related_nodes.contains(node))
+        {
+            candidate.place_on(node);
         }
         // The scheduler retries each pod on its own, so another pod's wait proves nothing about this one.
         if candidate.finding.pod != self.candidate.finding.pod && !candidate.timing.min_watch.is_zero() {
@@ -147,7 +155,15 @@ impl Entry {
             _ if self.is_published && !self.is_seen_once => Confidence::Confirmed,
             _ => Confidence::Suspected,
         };
-        Finding { since: self.since, confidence, not_seen, ..self.candidate.finding.clone() }
+        let affects = self.victims.present(&self.candidate.finding.affects);
+        Finding { since: self.since, confidence, not_seen, affects, ..self.candidate.finding.clone() }
+    }
+
+    /// As the history keeps it, with all whom it has hurt.
+    pub fn ended(&self, now: Timestamp, resolved_because: Option<String>) -> Finding {
+        let affects = self.victims.ever(&self.candidate.finding.affects);
+        Finding { resolved_at: Some(now), resolved_because, affects, ..self.finding() }
+            .shortened(&VictimFilter::default())
     }
 
     pub fn listed(&self) -> Listed {

@@ -19,6 +19,7 @@ mod state;
 mod step;
 mod tracker;
 mod turns;
+mod victims;
 
 pub use self::{
     action::{Action, Answer, Reply, Task},

@@ -7,15 +7,22 @@ use portdrift_cluster::Cluster;
 use portdrift_model::{Confidence, Finding, Severity, drift::Gap};
 
 use super::{Engine, Focus, Mode, entry::Entry};
-use crate::{AuditResult, candidate::Confirmation, coverage::cluster_gaps, output::gap, result::worst_first};
+use crate::{
+    AuditResult,
+    candidate::Confirmation,
+    coverage::{cache_gap, cluster_gaps},
+    ignore::Acceptance,
+    output::gap,
+    result::worst_first,
+};
 
 impl Engine {
     /// What is established now.
     pub fn result(&self, cluster: &Cluster, now: Timestamp) -> AuditResult {
-        let ignored_because = |finding: &Finding| self.settings.ignore.reason(cluster, finding, now);
+        let acceptance = Acceptance::new(&self.settings.ignore, cluster, now);
         let list = |entry: &Entry| {
             let mut listed = entry.listed();
-            listed.finding.ignored_because = ignored_because(&listed.finding);
+            listed.finding = acceptance.apply(listed.finding);
             if !self.settings.can_scan && entry.candidate.confirmation != Confirmation::Probe {
                 listed.finding.confidence = Confidence::Suspected;
             }
@@ -37,19 +44,27 @@ impl Engine {
             .chain(cluster_gaps(cluster))
             .chain(backlog_gap(backlog).filter(|_| self.settings.mode == Mode::Watch))
             .collect();
+        // While a cache is not live, a node's last audit says nothing about the present.
+        let is_live = cache_gap(cluster).is_none();
+        let audited = self.turns.last_audits.iter().filter(|(_, last)| is_live && last.coverage.audited);
+        let audited = audited.filter_map(|(scope, _)| scope.node());
+        let nodes_with_gap: BTreeSet<_> = gaps.iter().filter_map(|gap| gap.node.as_ref()).collect();
         let checks = self.turns.taking_turns().filter_map(|node| cluster.reports.get(node)?.checked);
 
-        let alarming = self.tracker.candidates().filter(|entry| {
+        let candidates = self.tracker.candidates().filter(|entry| {
             entry.candidate.finding.severity > Severity::Info && !entry.candidate.timing.is_told_by_gap
         });
+        let unconfirmed = candidates.map(|entry| acceptance.apply(entry.finding()));
+        let is_alarming = |finding: &Finding| finding.ignored_because.is_none() && finding.severity > Severity::Info;
         let is_open = |finding: &&Finding| self.tracker.entries.get(&finding.id).is_some_and(|it| it.is_published);
         AuditResult {
             findings,
-            unconfirmed: alarming.map(Entry::finding).filter(|it| ignored_because(it).is_none()).collect(),
+            unconfirmed: unconfirmed.filter(is_alarming).collect(),
             resolved: self.tracker.resolved.iter().filter(|finding| !is_open(finding)).cloned().collect(),
-            gaps: gaps.into_iter().collect(),
+            gaps: gaps.iter().cloned().collect(),
             nodes: if let Focus::Node(_) = self.settings.focus { 1 } else { cluster.nodes.len() },
-            audited: coverages().filter(|coverage| coverage.audited).count(),
+            audited: audited.clone().count(),
+            read_in_part: audited.filter(|node| nodes_with_gap.contains(node)).count(),
             oldest_check: checks.min().map(|oldest| now.duration_since(oldest)).unwrap_or_default(),
             backlog,
             probes: self.probes.clone(),

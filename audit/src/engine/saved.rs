@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use portdrift_cluster::WorkloadName;
+use portdrift_model::VictimFilter;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -51,7 +52,8 @@ impl SavedState {
         entries.truncate(MOST_IDS);
         let mut free_bytes = MOST_BYTES.saturating_sub(entries.len() * BYTES_PER_ID);
         let details = entries.iter().map_while(|entry| {
-            let candidate = Candidate { finding: entry.finding(), ..entry.candidate.clone() };
+            let finding = entry.finding().shortened(&VictimFilter::default());
+            let candidate = Candidate { finding, ..entry.candidate.clone() };
             let detail = (entry.main_scope()?.clone(), candidate);
             free_bytes = free_bytes.checked_sub(serde_json::to_vec(&detail).ok()?.len())?;
             Some(detail)

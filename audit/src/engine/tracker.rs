@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::Cluster;
-use portdrift_model::{Finding, Kind, Port};
+use portdrift_model::{Finding, Kind, Port, Victim, VictimFilter};
 
 use super::entry::{Entry, Sight};
 use crate::{candidate::Candidate, output::RuleOutput, scope::Scope};
@@ -45,8 +45,9 @@ impl Tracker {
                 .is_none_or(|it| it.finding.severity <= new.finding.severity || output.hiding(it, true).is_none())
         });
         let mut ids = BTreeSet::new();
-        for candidate in present {
+        for mut candidate in present {
             if ids.insert(candidate.finding.id.clone()) {
+                self.keep_hidden_victims(scope, &mut candidate, output);
                 self.see(scope, candidate, now);
             }
         }
@@ -61,7 +62,10 @@ impl Tracker {
                     entry.scopes.insert(scope.clone(), Some(gap));
                     ids.insert(id.clone());
                 }
-                None => _ = entry.scopes.remove(scope),
+                None => {
+                    entry.scopes.remove(scope);
+                    entry.victims.remove(scope);
+                }
             }
             entry.update_sight(now);
             if was_main {
@@ -81,7 +85,22 @@ impl Tracker {
         next_owners
     }
 
-    fn see(&mut self, scope: &Scope, candidate: Candidate, now: Timestamp) {
+    /// A gap on one port of a finding must not end the alert of that port's team.
+    fn keep_hidden_victims(&self, scope: &Scope, candidate: &mut Candidate, output: &RuleOutput) {
+        let Some(entry) = self.entries.get(&candidate.finding.id).filter(|entry| entry.is_published) else { return };
+        let is_hidden =
+            |victim: &&Victim| victim.port.is_some_and(|port| output.hides_port(candidate.finding.kind, port));
+        let hidden: Vec<_> = entry.victims.of(scope).iter().filter(is_hidden).cloned().collect();
+        if !hidden.is_empty() {
+            candidate.add_victims(&hidden);
+        }
+    }
+
+    fn see(&mut self, scope: &Scope, mut candidate: Candidate, now: Timestamp) {
+        // One firewall rule can close thousands of NodePorts on each of thousands of nodes.
+        if scope.node().is_some() {
+            candidate.finding = candidate.finding.shortened(&VictimFilter::default());
+        }
         let id = candidate.finding.id.clone();
         let Some(entry) = self.entries.get_mut(&id) else {
             let mut entry = Entry::new(candidate, scope.clone(), self.grace, now);
@@ -92,6 +111,7 @@ impl Tracker {
             return;
         };
         let mut changed = entry.scopes.insert(scope.clone(), None) != Some(None);
+        changed |= entry.victims.set(scope, &candidate.finding.affects);
         entry.update_sight(now);
         if entry.main_scope() == Some(scope) {
             changed |= entry.candidate.finding != candidate.finding || entry.candidate.reach != candidate.reach;
@@ -134,7 +154,7 @@ impl Tracker {
                 let deleted = node.filter(|node| !cluster.nodes.contains_key(*node));
                 let resolved_because = deleted.map(|node| format!("the node {node} was deleted"));
                 self.resolved.retain(|earlier| earlier.id != id);
-                self.resolved.push_front(Finding { resolved_at: Some(now), resolved_because, ..entry.finding() });
+                self.resolved.push_front(entry.ended(now, resolved_because));
                 self.changed = true;
             }
         }

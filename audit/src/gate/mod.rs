@@ -18,6 +18,7 @@ use crate::{
     AuditResult, Listed, cluster_gaps,
     coverage::{note_gaps, read_node},
     engine::Settings,
+    ignore::Acceptance,
     output::RuleOutput,
     result::worst_first,
 };
@@ -39,6 +40,7 @@ pub(crate) fn apply(
     for node in cluster.nodes.values() {
         let (view, mut of_node) = (read_node(cluster, node, now), RuleOutput::default());
         note_gaps(cluster, node, &view, now, &mut of_node);
+        result.read_in_part += usize::from(view.is_ok() && !of_node.coverage.gaps.is_empty());
         result.gaps.extend(of_node.coverage.gaps);
         result.audited += usize::from(view.is_ok());
     }
@@ -54,9 +56,9 @@ pub(crate) fn apply(
     }
     services::check_nodes(cluster, &new_ports, settings.baseline.as_ref(), now, &mut out);
 
+    let acceptance = Acceptance::new(&settings.ignore, cluster, now);
     let listed = out.candidates.into_iter().map(|candidate| {
-        let ignored_because = settings.ignore.reason(cluster, &candidate.finding, now);
-        let finding = Finding { since: now, ignored_because, ..candidate.finding };
+        let finding = acceptance.apply(Finding { since: now, ..candidate.finding });
         Listed { finding, cause: candidate.cause, reach: candidate.reach, workloads: Vec::new() }
     });
     result.findings = listed.collect();

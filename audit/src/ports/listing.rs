@@ -78,10 +78,13 @@ impl Plan {
     pub fn mark<'a>(&mut self, query: &PortQuery, findings: impl Iterator<Item = &'a Finding>) {
         let ports: BTreeSet<_> = self.parts.iter().flatten().collect();
         let mut marks = BTreeMap::<_, BTreeSet<_>>::new();
-        for Finding { port, kind, severity, node, .. } in findings.filter(|it| it.severity > Severity::Info) {
-            let is_here = node.as_ref().is_none_or(|node| allows(&query.nodes, |wanted| wanted == node));
-            if let Some(port) = port.as_ref().map(|it| it.port()).filter(|port| is_here && ports.contains(port)) {
-                marks.entry((port, *kind, *severity)).or_default().extend(node.clone());
+        for finding in findings {
+            for victim in finding.open_victims().filter(|victim| victim.severity > Severity::Info) {
+                let node = victim.node.as_deref();
+                let is_here = node.is_none_or(|node| allows(&query.nodes, |wanted| wanted == node));
+                if let Some(port) = victim.port.filter(|port| is_here && ports.contains(port)) {
+                    marks.entry((port, finding.kind, victim.severity)).or_default().extend(node.map(str::to_owned));
+                }
             }
         }
         let mark = |((port, kind, severity), nodes)| PortFinding { port, kind, severity, nodes: Vec::from_iter(nodes) };

@@ -99,7 +99,7 @@ pub(super) fn check_addresses(cluster: &Cluster, known: &Knowledge<'_>, now: Tim
                 .is_ok_and(|it| it.knows_sandboxes && !it.scan.truncated && sandbox_fault(&it, pod).is_some())
         };
         if [(node, older), (newer_node, newer)].into_iter().any(is_told) {
-            out.duplicates.push(candidate);
+            out.duplicate(candidate);
         } else if newer_node.ready.is_some() {
             accuse(cluster, node, candidate, known, out);
         }

@@ -140,7 +140,7 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
         .port(port, address)
         .conflict(View::Kernel, kernel)
         .remedy(remedy);
-    if is_taken_by_kubernetes { out.duplicates.push(candidate) } else { out.present(candidate) }
+    if is_taken_by_kubernetes { out.duplicate(candidate) } else { out.present(candidate) }
 }
 
 /// What the pod does not get. That is not everything where it has the port on another address too.

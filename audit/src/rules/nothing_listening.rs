@@ -57,7 +57,7 @@ fn check_host_ports(view: &NodeView<'_>, paths: &Paths, out: &mut RuleOutput) {
         } else if socket.is_broken() && pod.is_serving() {
             let candidate = candidate(view, pod, port, &socket, Family::of(target.ip()), "its hostPort");
             let is_behind_block = block.is_some_and(|block| block.extent == Extent::Everyone);
-            if is_behind_block { out.duplicates.push(candidate) } else { out.present(candidate) }
+            if is_behind_block { out.duplicate(candidate) } else { out.present(candidate) }
         }
     }
 }

@@ -76,6 +76,6 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
         if let Some(&(port, address)) = contested.map(|(held, _)| held).or(held.first()) {
             candidate = candidate.port(port, address);
         }
-        if is_told_as_squatter { out.duplicates.push(candidate) } else { out.present(candidate) }
+        if is_told_as_squatter { out.duplicate(candidate) } else { out.present(candidate) }
     }
 }

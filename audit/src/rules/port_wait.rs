@@ -27,7 +27,7 @@ pub(super) fn check_port_wait(
     let is_told =
         out.has(Kind::RolloutDeadlock) || out.candidates.iter().any(|earlier| earlier.timing.min_age != SWEEP);
     match waiting.judgements.iter().filter(|it| really_blocked(it)).find_map(|judgement| rule(waiting, judgement)) {
-        Some(candidate) if is_told => out.duplicates.push(candidate),
+        Some(candidate) if is_told => out.duplicate(candidate),
         Some(candidate) => out.present(candidate),
         None => {}
     }

@@ -55,7 +55,7 @@ pub(super) fn check_refusals(
         let ghosts = probe.iter().flat_map(|probe| probe.blocking(&judgement.fits)).collect();
         let is_probed = probe.as_ref().is_some_and(|probe| probe.doubts.is_empty());
         match rule(&Case { waiting, judgement, ghosts, is_probed }) {
-            Some(candidate) if is_told => out.duplicates.push(candidate),
+            Some(candidate) if is_told => out.duplicate(candidate),
             Some(candidate) => out.present(candidate),
             None if probe.is_some_and(|probe| is_probed && probe.ghosts.is_empty()) => {}
             None => note_hidden_nodes(judgement, filter, out),

@@ -1,13 +1,31 @@
 //! What is wrong with a pod that has its node: its findings, and the kubelet's reasons.
 
-use portdrift_cluster::{Phase, Pod, Stall};
-use portdrift_model::{Finding, printable};
+use portdrift_cluster::{Cluster, Phase, Pod, Stall};
+use portdrift_model::{Finding, Severity, Victim, printable};
 
 use crate::{AuditResult, pod_socket::logs_of_last_run, remedy::command};
 
-/// Worst first.
-pub(super) fn findings<'a>(audit: &'a AuditResult, pod: &'a Pod) -> impl Iterator<Item = &'a Finding> {
-    audit.active().filter(|finding| finding.pod.as_ref().is_some_and(|it| pod.is_named(&it.namespace, &it.name)))
+/// Those that hurt the pod or a Service in front of it, and those that it causes. Worst first.
+pub(super) fn findings<'a>(cluster: &Cluster, audit: &'a AuditResult, pod: &Pod) -> Vec<&'a Finding> {
+    let has_part =
+        |finding: &&Finding| finding.open_victims().any(|it| names(it, pod) || is_in_front(cluster, it, pod));
+    audit.active().filter(has_part).collect()
+}
+
+/// The worst finding above `info` that hurts the pod itself.
+pub(super) fn worst_harm<'a>(audit: &'a AuditResult, pod: &Pod) -> Option<&'a Finding> {
+    let is_hurt = |victim: &Victim| names(victim, pod) && !victim.is_cause && victim.severity > Severity::Info;
+    audit.active().find(|finding| finding.open_victims().any(is_hurt))
+}
+
+fn names(victim: &Victim, pod: &Pod) -> bool {
+    victim.pod.as_ref().is_some_and(|named| pod.is_named(&named.namespace, &named.name))
+}
+
+/// A victim that names a pod too is about that endpoint alone.
+fn is_in_front(cluster: &Cluster, victim: &Victim, pod: &Pod) -> bool {
+    let service = victim.service.as_ref().filter(|it| victim.pod.is_none() && it.namespace == pod.namespace());
+    service.and_then(|it| cluster.any_service(&it.to_string())).is_some_and(|service| service.selects(pod))
 }
 
 pub(super) fn kubelet_reasons(pod: &Pod) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Pod};
-use portdrift_model::{Finding, Severity, why::Verdict};
+use portdrift_model::{Finding, why::Verdict};
 use portdrift_scheduling::{
     Dispute, FilterFailure, Fit, Judgement, Placement, Placements, Retry, device_class_resource, unmodelled,
 };
@@ -76,8 +76,7 @@ fn of_bound(audit: &AuditResult, pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Con
     let Some(fit) = fits.iter().find(|fit| fit.node.name == node) else {
         return conclude(Verdict::Bound, format!("{pod} is bound to {node}, which no longer exists."), Vec::new());
     };
-    let worst = bound::findings(audit, pod).next().filter(|finding| finding.severity > Severity::Info);
-    if let Some(finding) = worst {
+    if let Some(finding) = bound::worst_harm(audit, pod) {
         return conclude(Verdict::Bound, format!("{pod} is bound to {node}, but {}.", finding.summary), Vec::new());
     }
     if let Some((trouble, advice)) = bound::trouble(pod) {

@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node, Pod, object::ObjectKind};
 use portdrift_model::{
-    API_VERSION, printable,
+    API_VERSION, Finding, VictimFilter, printable,
     why::{Filter, Group, NodeVerdict, Why},
 };
 use portdrift_scheduling::{
@@ -41,7 +41,7 @@ pub(super) fn document(
         verdict: conclusion.verdict,
         conclusion: printable(&conclusion.text),
         advice: advice.map(|line| printable(&line)).collect(),
-        findings: bound::findings(audit, pod).filter(|_| pod.node.is_some()).cloned().collect(),
+        findings: bound_findings(cluster, audit, pod),
         kubelet: bound::kubelet_reasons(pod),
         scheduler_message: pod.refusal().map(|refusal| refusal.message.clone()),
         gates: pod.requirements.gates.clone(),
@@ -78,6 +78,14 @@ fn groups(fits: &[Fit<'_>], verdicts: &[NodeVerdict]) -> Vec<Group> {
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|group| Reverse(group.count));
     groups
+}
+
+fn bound_findings(cluster: &Cluster, audit: &AuditResult, pod: &Pod) -> Vec<Finding> {
+    if pod.node.is_none() {
+        return Vec::new();
+    }
+    let of_its_team = VictimFilter { namespaces: vec![pod.namespace().to_owned()], ..VictimFilter::default() };
+    bound::findings(cluster, audit, pod).into_iter().map(|finding| finding.clone().shortened(&of_its_team)).collect()
 }
 
 fn kernel_evidence(cluster: &Cluster, pod: &Pod, node: &Node, now: Timestamp) -> Vec<String> {

@@ -231,7 +231,7 @@ fn a_cause_on_two_nodes_is_one_finding_until_both_are_clear() {
         listening("n2", &[9000, 9001]),
     ]);
     let finding = rig.finds(UndeclaredPort);
-    assert_eq!(rig.result().causes().next().unwrap().1.unwrap().nodes, 2);
+    assert_eq!(rig.result().document(&Default::default(), at(0)).groups[0].nodes, 2);
     rig.put(listening("n1", &[9000]));
     rig.run(GRACE);
     assert_eq!(rig.still(&finding).node.as_deref(), Some("n2"));

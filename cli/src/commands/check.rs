@@ -6,7 +6,7 @@ use portdrift_audit::{
     AuditResult, DriftQuery,
     engine::{Engine, Focus, Mode, Settings},
 };
-use portdrift_model::Severity;
+use portdrift_model::{Severity, VictimFilter};
 
 use crate::{
     args::{Check, FailOn, Global, Output},
@@ -58,7 +58,8 @@ async fn audit(global: &Global, args: Check, mut settings: Settings) -> Result<A
     // Only JSON lists them.
     if global.output == Output::Json {
         result.resolved = live.history().await.resolved(&result, Timestamp::now());
-        result.resolved.retain(|finding| node.is_none() || finding.node == node);
+        let on_node = VictimFilter { nodes: Vec::from_iter(node), ..VictimFilter::default() };
+        result.resolved.retain(|finding| finding.concerns(&on_node));
     }
     Ok(result)
 }

@@ -76,7 +76,11 @@ fn render_last_line(open: &Drift, lists_ignored: bool, page: &mut Page) {
         0 => String::new(),
         number => format!("; {number} not audited"),
     };
-    let nodes = format!("Ports read on {} of {}{unaudited}.", coverage.audited, count(coverage.nodes, "node"));
+    let in_part = match coverage.audited.saturating_sub(coverage.read_in_full) {
+        0 => String::new(),
+        number => format!("; {number} read only in part"),
+    };
+    let nodes = format!("Ports read on {} of {}{in_part}{unaudited}.", coverage.audited, count(coverage.nodes, "node"));
     page.styled(BOLD, format!("{found}.")).line(format!("{not_seen}{ignored}{unconfirmed} {nodes}"));
 }
 
@@ -106,6 +110,7 @@ fn render_cause(finding: &Finding, others: &[&Finding], group: Option<&FindingGr
         }
         page.styled(BOLD, "  Evidence for the first").line("");
     }
+    render_victims(finding, page);
     for evidence in &finding.evidence {
         let (mark, style) = if evidence.disagrees { ('!', colour.on_default()) } else { (' ', DIM) };
         page.styled(style, format!("  {mark} {:<10}", evidence.view.to_string())).line(&evidence.detail);
@@ -119,6 +124,22 @@ fn render_cause(finding: &Finding, others: &[&Finding], group: Option<&FindingGr
     page.styled(BOLD, "  Fix").line("");
     for line in group.map_or(&finding.remedy, |group| &group.remedy).lines() {
         page.styled(if line.starts_with('#') { DIM } else { anstyle::Style::new() }, format!("    {line}")).line("");
+    }
+}
+
+/// The summary names a single victim well enough.
+fn render_victims(finding: &Finding, page: &mut Page) {
+    if finding.affects.iter().filter(|victim| !victim.is_cause).count() < 2 {
+        return;
+    }
+    for victim in finding.affects.iter().take(MOST_MEMBERS) {
+        let label = if victim.is_cause { "caused by" } else { "affects" };
+        let ignored = victim.ignored_because.as_ref().map(|reason| format!(" (ignored: {reason})"));
+        page.styled(DIM, format!("    {label:<10}")).line(format!("{victim}{}", ignored.unwrap_or_default()));
+    }
+    let unlisted = finding.more_affected.as_ref().map_or(0, |more| more.count);
+    if let more @ 1.. = finding.affects.len().saturating_sub(MOST_MEMBERS) + unlisted {
+        page.styled(DIM, "    affects   ").line(format!("and {more} more"));
     }
 }
 

@@ -13,6 +13,14 @@ groups:
             unless on (cluster) portdrift_findings
             and on (cluster) last_over_time(portdrift_findings[15m])
           )
+      - record: kind:portdrift_findings_not_named:held
+        expr: |
+          max by (cluster, kind, severity) (portdrift_findings_not_named)
+          or (
+            kind:portdrift_findings_not_named:held
+            unless on (cluster) portdrift_findings
+            and on (cluster) last_over_time(portdrift_findings[15m])
+          )
       - record: node:portdrift_node_findings:held
         expr: |
           max by (cluster, kind, severity, node, namespace) (portdrift_node_findings)
@@ -59,12 +67,10 @@ groups:
 
       # The controller names at most 100 places. This covers the rest, with one alert for each kind.
       - alert: PortdriftWidespreadDrift
-        expr: |
-          kind:portdrift_findings:held{severity!="info"}
-          > (sum by (cluster, kind, severity) (node:portdrift_node_findings:held) or 0 * kind:portdrift_findings:held)
+        expr: kind:portdrift_findings:held and kind:portdrift_findings_not_named:held > 0
         for: 5m
         annotations:
-          summary: "{{ $labels.kind }} has {{ $value }} findings, too many to name each node"
+          summary: "{{ $labels.kind }} has {{ $value }} findings, too many to name each node and namespace"
           description: *details
           runbook_url: *runbook
 

@@ -1,16 +1,15 @@
-//! Accepted drift: the rules of an ignore file, and the pod annotation.
+//! The rules of an ignore file.
 
-use jiff::{Timestamp, civil::Date, tz::Offset};
+use std::sync::Arc;
+
+use jiff::civil::Date;
 use portdrift_cluster::{
-    Cluster,
+    Node,
     object::{Labels, has_all},
 };
-use portdrift_model::{Finding, Kind, PortRange};
+use portdrift_model::{Kind, PortRange};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
-
-/// On a pod, accepts findings that affect it: kinds joined by commas, or `*`.
-pub(crate) const IGNORE_ANNOTATION: &str = "portdrift.dev/ignore";
 
 /// The content of an ignore file.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -20,7 +19,7 @@ pub struct IgnoreRules {
     ignore: Vec<Rule>,
 }
 
-/// Accepts the findings that meet all its conditions.
+/// Accepts the victims that meet all its conditions.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Rule {
@@ -34,10 +33,20 @@ struct Rule {
     ports: Option<Ports>,
     #[serde(default, deserialize_with = "given")]
     process: Option<String>,
-    reason: String,
+    reason: Arc<str>,
     /// The last day on which it applies, in UTC.
     #[serde(default, deserialize_with = "day")]
     expires: Option<Date>,
+}
+
+/// What a rule is asked about: one victim of a finding, or several that it must accept together.
+pub(super) struct Question<'a> {
+    pub today: Date,
+    pub kind: Kind,
+    pub process: Option<&'a str>,
+    pub node: Option<&'a Node>,
+    pub namespace: Option<&'a str>,
+    pub ports: Option<PortRange>,
 }
 
 /// A rule with no condition would mute everything, and is usually an indentation mistake.
@@ -88,48 +97,27 @@ impl IgnoreRules {
         self.ignore.extend(other.ignore);
     }
 
-    /// Why `finding` is accepted, if it is.
-    pub(crate) fn reason(&self, cluster: &Cluster, finding: &Finding, now: Timestamp) -> Option<String> {
-        let today = Offset::UTC.to_datetime(now).date();
-        let node = finding.node.as_ref().and_then(|name| cluster.nodes.get(name));
-        let applies = |rule: &&Rule| {
-            rule.expires.is_none_or(|last_day| today <= last_day)
-                && rule.kind.is_none_or(|kind| kind == finding.kind)
-                && rule
-                    .namespace
-                    .as_ref()
-                    .is_none_or(|wanted| finding.pod.as_ref().is_some_and(|pod| pod.namespace == *wanted))
-                && rule
-                    .node_selector
-                    .as_ref()
-                    .is_none_or(|wanted| node.is_some_and(|node| has_all(&node.labels, wanted)))
-                && rule
-                    .ports
-                    .is_none_or(|Ports(range)| finding.port.as_ref().is_some_and(|port| range.contains(port.number)))
-                && rule
-                    .process
-                    .as_ref()
-                    .is_none_or(|wanted| finding.process.as_ref().is_some_and(|name| is_named(name, wanted)))
-        };
-        self.ignore.iter().find(applies).map(|rule| rule.reason.clone()).or_else(|| {
-            let named = finding.pod.as_ref()?;
-            let mut near = finding.node.iter().flat_map(|node| cluster.pods.on(node));
-            let pod =
-                near.find(|pod| pod.is_named(&named.namespace, &named.name)).or(cluster.pods.find_unbound(named))?;
-            let mut kinds = pod.annotation(IGNORE_ANNOTATION)?.split(',').map(str::trim);
-            kinds
-                .any(|kind| kind == "*" || kind.parse() == Ok(finding.kind))
-                .then(|| format!("the annotation {IGNORE_ANNOTATION} of {pod}"))
-        })
+    /// The reason of the first rule that accepts it.
+    pub(super) fn reason(&self, question: &Question<'_>) -> Option<Arc<str>> {
+        self.ignore.iter().find(|rule| rule.accepts(question)).map(|rule| rule.reason.clone())
+    }
+}
+
+impl Rule {
+    fn accepts(&self, &Question { today, kind, process, node, namespace, ports }: &Question<'_>) -> bool {
+        let selects_node = |wanted: &Labels| node.is_some_and(|node| has_all(&node.labels, wanted));
+        let covers_ports = |Ports(range)| ports.is_some_and(|it| range.contains(it.first) && range.contains(it.last));
+        let names_process = |wanted: &str| process.is_some_and(|name| is_named(name, wanted));
+        self.expires.is_none_or(|last_day| today <= last_day)
+            && self.kind.is_none_or(|wanted| wanted == kind)
+            && self.namespace.as_deref().is_none_or(|wanted| namespace == Some(wanted))
+            && self.node_selector.as_ref().is_none_or(selects_node)
+            && self.ports.is_none_or(covers_ports)
+            && self.process.as_deref().is_none_or(names_process)
     }
 }
 
 /// The kernel keeps 15 bytes of a process's name, and people write the whole one.
 fn is_named(process: &str, wanted: &str) -> bool {
     process == wanted || (process.len() == 15 && wanted.starts_with(process))
-}
-
-/// The words in an ignore annotation that name no kind.
-pub(crate) fn misspelt_kinds(annotation: &str) -> impl Iterator<Item = &str> {
-    annotation.split(',').map(str::trim).filter(|kind| *kind != "*" && kind.parse::<Kind>().is_err())
 }
