@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use portdrift_cluster::WorkloadName;
 use portdrift_model::{Finding, drift::FindingGroup};
 
-use crate::{candidate::Reach, words::count};
+use crate::{candidate::Reach, shell::statements, words::count};
 
 /// A longer script helps nobody, and each finding has its own.
 const MOST_REMEDIES: usize = 10;
@@ -55,11 +55,11 @@ pub(crate) fn summarise(members: &[&Listed]) -> Option<FindingGroup> {
     })
 }
 
-/// Says once what the scripts start and end with. The lines between stay together, as they may name a node.
+/// Says once what the scripts start and end with. The statements between stay together, as they may name a node.
 fn merge_remedies<'a>(remedies: impl Iterator<Item = &'a str>) -> String {
     let mut seen = HashSet::new();
     let mut distinct = remedies.filter(|remedy| seen.insert(*remedy));
-    let scripts: Vec<Vec<_>> = distinct.by_ref().take(MOST_REMEDIES).map(|it| it.lines().collect()).collect();
+    let scripts: Vec<Vec<_>> = distinct.by_ref().take(MOST_REMEDIES).map(statements).collect();
     let Some(first) = scripts.first() else { return String::new() };
     let shortest = scripts.iter().map(Vec::len).min().unwrap_or(0);
     let head = (0..shortest).take_while(|&at| scripts.iter().all(|script| script[at] == first[at])).count();

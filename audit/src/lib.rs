@@ -36,6 +36,7 @@ mod result;
 mod rules;
 mod scope;
 mod service_fault;
+mod shell;
 mod waiting;
 
 pub use coverage::cluster_gaps;

@@ -1,21 +1,25 @@
 //! Builds remedies that are safe to paste into a shell, whatever a node or user named things.
 
-use portdrift_cluster::{Pod, WorkloadName};
+use portdrift_cluster::{Node, Pod, WorkloadName};
 use portdrift_model::printable;
+
+pub(crate) use crate::shell::command;
+use crate::shell::{Guard, guarded};
 
 /// Shell commands, with advice in comments.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Remedy(Vec<String>);
 
-/// One line of shell in which every word stays a word.
-pub(crate) fn command<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
-    let words: Vec<_> = words.into_iter().map(|word| printable(word.as_ref())).collect();
-    // Quoting fails only on NUL, which `printable` has escaped.
-    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+/// Runs `lines` only while the pod of that name is still `pod`.
+pub(crate) fn on_pod(pod: &Pod, lines: impl IntoIterator<Item = String>) -> String {
+    if pod.uid.is_empty() {
+        return say(format!("No command is given, because the UID of {pod} is not known.")).text();
+    }
+    guarded(&[Guard::unless_same(pod)], lines)
 }
 
 pub(crate) fn delete_pod(pod: &Pod) -> String {
-    command(["kubectl", "-n", pod.namespace(), "delete", "pod", &pod.name])
+    on_pod(pod, [command(["kubectl", "-n", pod.namespace(), "delete", "pod", &pod.name])])
 }
 
 /// `kubectl VERB KIND NAME REST` for a workload.
@@ -57,8 +61,25 @@ impl Remedy {
         }
     }
 
-    /// Commands for a root shell on `node`, and the way in for those who have none.
-    pub fn on_node(mut self, node: &str, purpose: &str, lines: impl IntoIterator<Item = String>) -> Self {
+    /// Commands that change `node`. They do nothing on any other machine.
+    pub fn on_node(self, node: &Node, purpose: &str, lines: impl IntoIterator<Item = String>) -> Self {
+        self.on_node_unless(node, purpose, [], lines)
+    }
+
+    /// The same, for commands that are right only while none of `guards` refuses.
+    pub fn on_node_unless(
+        self,
+        node: &Node,
+        purpose: &str,
+        guards: impl IntoIterator<Item = Guard>,
+        lines: impl IntoIterator<Item = String>,
+    ) -> Self {
+        let guards: Vec<_> = [Guard::unless_on(node)].into_iter().chain(guards).collect();
+        self.look_on_node(&node.name, purpose, [guarded(&guards, lines)])
+    }
+
+    /// Commands that only read, for a root shell on `node`, and the way in for those who have none.
+    pub fn look_on_node(mut self, node: &str, purpose: &str, lines: impl IntoIterator<Item = String>) -> Self {
         self = self.say(format!("{purpose}, as root on {node}:"));
         self.0.extend(lines);
         let debug = ["kubectl", "debug", &format!("node/{node}"), "-it", "--profile", "sysadmin", "--image", "busybox"];
@@ -73,9 +94,7 @@ impl Remedy {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn hostile_names_stay_words() {
-        let line = super::command(["systemctl", "stop", "a; $(reboot)\nrm"]);
-        assert_eq!(shlex::split(&line).unwrap(), ["systemctl", "stop", r"a; $(reboot)\nrm"]);
+    fn advice_stays_a_comment() {
         assert_eq!(super::say("one\nreboot").text().lines().count(), 1);
     }
 }

@@ -89,7 +89,9 @@ impl Cluster {
     /// One machine, with no API server behind it.
     pub fn of_machine(name: &str, scan: Scan, now: Timestamp) -> Self {
         let mut cluster = Self { has_api: false, ..Self::new(now) };
-        cluster.nodes.insert(name.to_owned(), Node { name: name.to_owned(), ready: Some(true), ..Node::default() });
+        let machine = crate::Machine::of_scan(&scan);
+        let node = Node { name: name.to_owned(), ready: Some(true), machine, ..Node::default() };
+        cluster.nodes.insert(name.to_owned(), node);
         for sandbox in &scan.sandboxes {
             cluster.pods.insert(Pod::of_sandbox(sandbox, name), now);
         }

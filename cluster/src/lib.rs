@@ -37,7 +37,7 @@ pub use events::{EventSubject, SandboxAttempt, SandboxAttempts, SandboxOutcome};
 pub use frontends::{Expected, Frontends};
 pub use lease::Lease;
 pub use listing::{Listing, Query};
-pub use node::Node;
+pub use node::{Machine, Node};
 pub use pod::{Phase, Pod, Refusal, Stall};
 pub use report::{Report, Unrecognised};
 pub use requirements::{HostPort, Requirements};

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
+use portdrift_model::Scan;
 
 use crate::{
     Version,
@@ -12,6 +13,23 @@ use crate::{
 
 /// Longer than the scheduler takes to retry every pod, after which a change no longer matters.
 const LABEL_CHANGE_MEMORY: SignedDuration = SignedDuration::from_mins(10);
+
+/// What a shell can check to see that it runs on a node.
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    /// The kernel's random id, which is new at each boot.
+    pub boot_id: Option<String>,
+    /// An address of one of its links.
+    pub address: Option<IpAddr>,
+}
+
+impl Machine {
+    /// For a machine that has no Node object.
+    pub fn of_scan(scan: &Scan) -> Self {
+        let followed = scan.paths.iter().flat_map(|paths| paths.addresses.iter().copied());
+        Self { boot_id: None, address: followed.chain(scan.addresses()).find(|address| !address.is_loopback()) }
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
@@ -28,6 +46,7 @@ pub struct Node {
     pub ready_changed: Option<Timestamp>,
     pub internal_addresses: Vec<IpAddr>,
     pub external_addresses: Vec<IpAddr>,
+    pub machine: Machine,
     pub pod_ranges: Vec<IpNet>,
     /// A cloud provider runs it, so an autoscaler may add more like it.
     pub in_cloud: bool,
@@ -55,7 +74,10 @@ impl Node {
         };
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         let created = metadata.creation_timestamp.unwrap_or_default();
+        let internal_addresses: Vec<_> = addresses("InternalIP");
+        let boot_id = Some(status.node_info.boot_id.clone()).filter(|id| !id.is_empty());
         Self {
+            machine: Machine { boot_id, address: internal_addresses.first().copied() },
             name: metadata.name,
             uid: metadata.uid,
             labels: metadata.labels,
@@ -65,7 +87,7 @@ impl Node {
             allocatable: status.allocatable.iter().map(|(name, amount)| (name.clone(), amount.counted(name))).collect(),
             ready: ready.map_or(Some(false), |ready| (ready.status != "Unknown").then(|| ready.status == "True")),
             ready_changed: ready.and_then(|ready| ready.last_transition_time),
-            internal_addresses: addresses("InternalIP"),
+            internal_addresses,
             external_addresses: addresses("ExternalIP"),
             pod_ranges: spec.pod_cidrs.iter().flat_map(|range| range.parse()).collect(),
             in_cloud: spec

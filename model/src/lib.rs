@@ -4,6 +4,7 @@
 //! the documents in [`drift`], [`history`], [`ports`], [`trace`] and [`why`].
 
 pub mod drift;
+pub mod fix;
 pub mod history;
 pub mod ports;
 pub mod trace;

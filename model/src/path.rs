@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Datapath, Family, Port};
+use crate::{Datapath, Family, Port, fix::Fix};
 
 /// What happens to connections besides their translation. A port with no block is open as far as its socket.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -58,9 +58,12 @@ pub struct Block {
     /// Its place in netfilter.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rule: Option<RulePlace>,
-    /// The command that undoes it. A rule has none if it closes more than some ports or addresses.
+    /// The command that undoes a route or a setting.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undo: Vec<String>,
+    /// For a firewall rule that stops everyone: how to let only one port's connections through.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<Fix>,
 }
 
 /// Whom a block stops.

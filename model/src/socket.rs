@@ -68,6 +68,9 @@ pub struct Process {
     /// The user whose own systemd runs its unit or its container.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub user_id: Option<u32>,
+    /// When it started, in clock ticks since boot. Given only for a bound socket, which `ss` may not show.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<u64>,
 }
 
 impl Socket {

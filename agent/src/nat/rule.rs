@@ -18,6 +18,8 @@ pub struct Rule {
     pub action: Action,
     /// What nftables knows it by.
     pub handle: Option<u64>,
+    /// Its number in its chain, from 1. It is 0 until the chain is kept.
+    pub position: u32,
     /// The map that it is an element of. A rule that looks a packet up is decoded into one for each element.
     pub map: Option<String>,
     /// It is one of the rules that a lookup was decoded into, so its handle is that of the others too.

@@ -29,6 +29,8 @@ pub struct TableRules {
     pub table: Table,
     /// As nft names the table's family.
     pub family_name: &'static str,
+    /// What nftables knows it by.
+    pub handle: Option<u64>,
     pub bases: Vec<BaseChain>,
     /// Without the rules that do nothing to a packet, and those for cluster IPs.
     pub chains: HashMap<Rc<str>, Chain>,
@@ -51,7 +53,7 @@ impl<'a> Wanted<'a> {
 
 impl TableRules {
     pub fn new(table: Table, family_name: &'static str, bases: Vec<BaseChain>) -> Self {
-        Self { table, family_name, bases, chains: HashMap::new(), sampled: HashSet::new() }
+        Self { table, family_name, handle: None, bases, chains: HashMap::new(), sampled: HashSet::new() }
     }
 
     /// The chain `name`, which is read from `source` only once.
@@ -60,7 +62,11 @@ impl TableRules {
             return Ok(chain.clone());
         }
         let (table, mut rules) = (&self.table, Vec::new());
+        let (mut position, mut last_handle) = (0, None);
         source.read(name, &mut |mut rule| {
+            // The elements of one lookup share its handle, and its place.
+            position += u32::from(rule.handle.is_none() || rule.handle != last_handle);
+            (rule.position, last_handle) = (position, rule.handle);
             if dialect::picks_an_endpoint(table, name) {
                 rule.matches.retain(|test| !matches!(test, Match::Unknown(..)));
             }

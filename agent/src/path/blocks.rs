@@ -1,4 +1,4 @@
-//! Turns a walk's verdict into the block that is reported: its text, its owner, and the command that undoes it.
+//! Turns a walk's verdict into the block that is reported: its text and its owner.
 
 use portdrift_model::{Block, Cause, Datapath, Extent, Family, RuleOwner, RulePlace};
 
@@ -40,7 +40,7 @@ impl Describer<'_> {
     pub fn block(&mut self, Verdict { extent, cause, subject, stop, depends_on, packet }: Verdict) -> Block {
         let (text, undo) = match &subject {
             Stop::Route(obstacle) => obstacle.clone(),
-            Stop::Rule(at) => self.quote(at),
+            Stop::Rule(at) => (self.quote(at), Vec::new()),
         };
         let (cause, rule) = match stop {
             Stop::Route(_) => (cause, None),
@@ -67,11 +67,11 @@ impl Describer<'_> {
             }
         };
         let undo = if extent == Extent::Everyone { undo } else { Vec::new() };
-        Block { extent, cause, text, depends_on: depends_on.map(str::to_owned), rule, undo }
+        Block { extent, cause, text, depends_on: depends_on.map(str::to_owned), rule, undo, fix: None }
     }
 
-    /// Its text, and the command that deletes it if that opens no more than it names.
-    pub fn quote(&mut self, at: &RuleRef) -> (String, Vec<String>) {
+    /// Where it stands, and what it says.
+    pub fn quote(&mut self, at: &RuleRef) -> String {
         let TableRules { table, family_name, .. } = self.tables[at.table];
         let (name, chain, is_native) = (&table.name, &*at.chain, table.datapath == Datapath::Nftables);
         let program = match table.family {
@@ -79,24 +79,15 @@ impl Describer<'_> {
             Family::IPv4 => table.datapath.to_string(),
             Family::IPv6 => table.datapath.to_string().replace("ip", "ip6"),
         };
-        let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect::<Vec<_>>();
-        let (text, undo) = match at.rule.as_deref() {
-            None if is_native => ("policy drop".into(), None),
-            None => (format!("-P {chain} DROP"), None),
-            Some(rule) if is_native => {
-                let handle = rule.handle.filter(|_| !rule.is_element).map(|handle| handle.to_string());
-                let undo = handle.map(|it| words(&["nft", "delete", "rule", family_name, name, chain, "handle", &it]));
-                (nft::text(rule, table.family, self.links), undo)
-            }
+        let text = match at.rule.as_deref() {
+            None if is_native => "policy drop".into(),
+            None => format!("-P {chain} DROP"),
+            Some(rule) if is_native => nft::text(rule, table.family, self.links),
             Some(rule) => {
-                let quoted = iptables::arguments(rule, table.family, &mut |index| self.ipsets.get(index).name.clone());
-                let undo = (!quoted.is_partial)
-                    .then(|| [words(&[&program, "-t", name, "-D", chain]), quoted.words.clone()].concat());
-                (quoted.text(), undo)
+                iptables::arguments(rule, table.family, &mut |index| self.ipsets.get(index).name.clone()).text()
             }
         };
-        let undo = undo.filter(|_| at.rule.as_deref().is_some_and(is_narrow)).unwrap_or_default();
-        (format!("{program} {name}/{chain}: {text}").chars().take(MAX_TEXT).collect(), undo)
+        format!("{program} {name}/{chain}: {text}").chars().take(MAX_TEXT).collect()
     }
 }
 
@@ -119,7 +110,11 @@ fn is_narrow(rule: &Rule) -> bool {
     })
 }
 
-fn owner(rules: &TableRules, at: &RuleRef) -> RuleOwner {
+pub fn is_policy_chain(chain: &str) -> bool {
+    POLICY_CHAINS.iter().any(|prefix| chain.starts_with(prefix))
+}
+
+pub fn owner(rules: &TableRules, at: &RuleRef) -> RuleOwner {
     let (table, chain) = (rules.table.name.as_str(), &*at.chain);
     // A firewall's own policy stands in the built-in chains.
     let has_set_policy =
@@ -127,9 +122,7 @@ fn owner(rules: &TableRules, at: &RuleRef) -> RuleOwner {
     let is_firewalld = ["FORWARD_ZONES", "INPUT_ZONES", "FORWARD_POLICIES", "INPUT_POLICIES"];
     match chain {
         _ if table == "kube-proxy" || KUBE_PROXY_CHAINS.contains(&chain) => RuleOwner::KubeProxy,
-        _ if POLICY_TABLES.contains(&table) || POLICY_CHAINS.iter().any(|it| chain.starts_with(it)) => {
-            RuleOwner::NetworkPolicy
-        }
+        _ if POLICY_TABLES.contains(&table) || is_policy_chain(chain) => RuleOwner::NetworkPolicy,
         _ if table == "firewalld" => RuleOwner::Firewalld,
         _ if is_firewalld.iter().any(|it| rules.chains.contains_key(*it))
             && !at.rule.as_deref().is_some_and(is_narrow) =>

@@ -9,10 +9,11 @@ use super::{
     outcomes::{Ending, Fork, Outcomes, Stop, Way},
     packet::{Packet, Phase, RuleRef, Tracking},
     port_index::PortIndex,
+    trial::{END, Effect, Trial},
 };
 use crate::nat::{
     dialect,
-    rule::{Action, BaseChain, ChainHook, Doubt, link_number},
+    rule::{Action, BaseChain, ChainHook, Change, Doubt, link_number},
     ruleset::TableRules,
 };
 
@@ -34,6 +35,16 @@ enum Exit {
     Accept,
 }
 
+impl Exit {
+    fn of(effect: Effect) -> Self {
+        match effect {
+            Effect::Accept => Self::Accept,
+            Effect::Return => Self::Return,
+            Effect::Deleted => Self::Next,
+        }
+    }
+}
+
 pub struct ChainWalker<'a> {
     pub tables: &'a [&'a TableRules],
     pub matcher: Matcher<'a>,
@@ -43,6 +54,7 @@ pub struct ChainWalker<'a> {
     pub budget: usize,
     /// Counts what changes a packet.
     pub changes: usize,
+    pub trial: Trial,
 }
 
 impl<'a> ChainWalker<'a> {
@@ -54,10 +66,11 @@ impl<'a> ChainWalker<'a> {
             return Ok(vec![way]);
         }
         let mut passed = Vec::new();
+        self.trial.begin_base_chain();
         for (way, exit) in self.chain(table, &base.name, way, 0)? {
-            if exit != Exit::Accept && base.drops {
-                let policy = RuleRef { table, chain: base.name.as_str().into(), rule: None };
-                self.outcomes.ends.push((way, Ending::Stopped(Cause::Dropped, Stop::Rule(policy))));
+            let policy = || RuleRef { table, chain: base.name.as_str().into(), rule: None };
+            if exit != Exit::Accept && base.drops && self.trial.lets_stop(&policy(), &way.packet) {
+                self.outcomes.ends.push((way, Ending::Stopped(Cause::Dropped, Stop::Rule(policy()))));
             } else {
                 passed.push(way);
             }
@@ -83,13 +96,16 @@ impl<'a> ChainWalker<'a> {
             let mut at = 0;
             while let Some(way) = going.get(at) {
                 let here = || RuleRef { table, chain: Rc::clone(name), rule: Some(Rc::clone(rule)) };
-                let exits = match self.matcher.answer(rule, &way.packet, names_only_pods) {
-                    Answer::No => {
-                        at += 1;
-                        continue;
-                    }
-                    Answer::Yes => self.act(here(), going.swap_remove(at), depth)?,
-                    either => self.act_in_doubt(here(), going.swap_remove(at), either, depth)?,
+                let exits = match self.trial.effect(table, name, rule.position, &way.packet) {
+                    Some(effect) => vec![(going.swap_remove(at), Exit::of(effect))],
+                    None => match self.matcher.answer(rule, &way.packet, names_only_pods) {
+                        Answer::No => {
+                            at += 1;
+                            continue;
+                        }
+                        Answer::Yes => self.act(here(), going.swap_remove(at), depth)?,
+                        either => self.act_in_doubt(here(), going.swap_remove(at), either, depth)?,
+                    },
                 };
                 for (way, exit) in exits {
                     if exit == Exit::Next { next.push(way) } else { left.push((way, exit)) }
@@ -100,7 +116,10 @@ impl<'a> ChainWalker<'a> {
                 break;
             }
         }
-        left.extend(going.into_iter().map(|way| (way, Exit::Return)));
+        for way in going {
+            let exit = self.trial.effect(table, name, END, &way.packet).map_or(Exit::Return, Exit::of);
+            left.push((way, exit));
+        }
         Ok(left)
     }
 
@@ -126,6 +145,11 @@ impl<'a> ChainWalker<'a> {
 
     fn act(&mut self, here: RuleRef, mut way: Way, depth: usize) -> Walked<Vec<(Way, Exit)>> {
         let Some(rule) = here.rule.clone() else { return Ok(Vec::new()) };
+        let may_stop = matches!(rule.action, Action::Drop | Action::Reject(_))
+            || rule.changes.iter().any(|change| matches!(change, Change::NoTrack(_)));
+        if may_stop && !self.trial.lets_stop(&here, &way.packet) {
+            return Ok(vec![(way, Exit::Next)]);
+        }
         for change in &rule.changes {
             way.packet.apply(change, || here.clone());
             self.changes += 1;
@@ -134,9 +158,9 @@ impl<'a> ChainWalker<'a> {
             (Action::Continue, _) => return Ok(vec![(way, Exit::Next)]),
             (Action::Return, _) => return Ok(vec![(way, Exit::Return)]),
             (Action::Accept, _) => return Ok(vec![(way, Exit::Accept)]),
-            (Action::Goto(next), _) => return self.chain(here.table, next, way, depth + 1),
+            (Action::Goto(next), _) => return self.call(&here, next, way, depth),
             (Action::Jump(next), _) => {
-                let exits = self.chain(here.table, next, way, depth + 1)?.into_iter();
+                let exits = self.call(&here, next, way, depth)?.into_iter();
                 return Ok(exits
                     .map(|(way, exit)| (way, if exit == Exit::Return { Exit::Next } else { exit }))
                     .collect());
@@ -159,6 +183,13 @@ impl<'a> ChainWalker<'a> {
         };
         self.outcomes.ends.push((way, ending));
         Ok(Vec::new())
+    }
+
+    fn call(&mut self, jump: &RuleRef, chain: &str, way: Way, depth: usize) -> Walked<Vec<(Way, Exit)>> {
+        self.trial.enter(jump, chain);
+        let exits = self.chain(jump.table, chain, way, depth + 1);
+        self.trial.leave();
+        exits
     }
 
     /// The way on which the match passes, and the one on which it fails.

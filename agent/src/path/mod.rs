@@ -2,10 +2,12 @@
 //!
 //! [`tracer`] drives one connection: [`handshake`] takes its packets through the [`hooks`] and the [`routes`], [`chains`]
 //! through their rules, and [`outcomes`] judges the ways that it can end. [`pods`] reads the sockets there.
+//! [`fix`] works out how to open a port that is blocked.
 
 mod blocks;
 mod chains;
 mod clients;
+mod fix;
 mod handshake;
 mod hooks;
 mod matching;
@@ -20,6 +22,7 @@ mod port_index;
 mod quote;
 mod routes;
 mod tracer;
+mod trial;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,8 +31,8 @@ use std::{
 };
 
 use portdrift_model::{
-    Block, BlockedPorts, Datapath, Family, Frontend, Origin, Paths, Port, Scan, SocketState, Target, TraceRequest,
-    TracedPath,
+    Block, BlockedPorts, Datapath, Extent, Family, Frontend, Mapping, Origin, Paths, Port, Scan, SocketState, Target,
+    TraceRequest, TracedPath,
 };
 
 use self::{
@@ -155,18 +158,18 @@ fn walk_tables(
             Some(Box::new(TracedPath { id, targets, has_more_targets: followed.is_sampled, block: followed.block }));
     }
 
-    let mut blocked = BTreeMap::<(Block, Port), Vec<IpAddr>>::new();
+    let mut blocked = Vec::new();
+    let mut shared: BTreeSet<_> = virtual_servers.keys().map(|frontend| frontend.port).collect();
     for (port, address) in entrances(scan, tables, &network.outer) {
         let followed = tracer.follow(address, port, None)?;
-        followed.targets.iter().for_each(|target| want(target, port));
-        followed.block.into_iter().for_each(|block| blocked.entry((block, port)).or_default().push(address));
+        for target in &followed.targets {
+            want(target, port);
+            if network.is_local(target.address.ip()) && target.address != SocketAddr::new(address, port.number) {
+                shared.insert(Port { number: target.address.port(), ..port });
+            }
+        }
+        blocked.extend(followed.block.map(|block| (Frontend { port, address }, block)));
     }
-    let mut grouped = BTreeMap::<_, Vec<Port>>::new();
-    blocked
-        .into_iter()
-        .for_each(|((block, port), addresses)| grouped.entry((block, addresses)).or_default().push(port));
-    paths.blocked =
-        grouped.into_iter().map(|((block, addresses), ports)| BlockedPorts { block, addresses, ports }).collect();
 
     let host_ports = scan.mappings.iter().filter(|mapping| matches!(mapping.origin, Origin::HostPort(_)));
     for (mapping, address) in host_ports.clone().filter_map(|mapping| Some((mapping, mapping.target?))) {
@@ -179,7 +182,34 @@ fn walk_tables(
         scan.mappings.iter().filter(|it| it.datapath != Datapath::Ipvs).map(|it| it.port).collect();
     let contested = virtual_servers.iter().filter(|(it, server)| server.is_on_node && translated.contains(&it.port));
     let before_nat = contested.map(|(it, _)| *it).filter(|it| tracer.escapes_nat(it.address, it.port)).collect();
+
+    // The budget may not last for thousands of NodePorts, so they come last.
+    let is_node_port = |it: &&Mapping| matches!(it.origin, Origin::NodePort { .. });
+    let node_ports: BTreeSet<_> = scan.mappings.iter().filter(is_node_port).map(|it| it.port).collect();
+    blocked.sort_by_key(|(frontend, _)| node_ports.contains(&frontend.port));
+    let traced = request.zip(paths.traced.as_mut().and_then(|traced| traced.block.as_mut()));
+    let traced = traced.map(|(request, block)| (Frontend { port: request.port, address: request.address }, block));
+    tracer.begin_fixes();
+    for (at, block) in traced.into_iter().chain(blocked.iter_mut().map(|(at, block)| (*at, block))) {
+        if block.rule.is_some() && block.extent == Extent::Everyone && !block.is_intended() {
+            block.fix = fix::plan(&mut tracer, at.address, at.port, &shared)?;
+        }
+    }
+    paths.blocked = group(blocked);
     Ok(Walked { paths, pod_ports: wanted, before_nat })
+}
+
+/// Lists each block once for all the ports that it stops at the same addresses.
+fn group(blocked: Vec<(Frontend, Block)>) -> Vec<BlockedPorts> {
+    let mut by_port = BTreeMap::<(Block, Port), Vec<IpAddr>>::new();
+    for (Frontend { port, address }, block) in blocked {
+        by_port.entry((block, port)).or_default().push(address);
+    }
+    let mut grouped = BTreeMap::<_, Vec<Port>>::new();
+    for ((block, port), addresses) in by_port {
+        grouped.entry((block, addresses)).or_default().push(port);
+    }
+    grouped.into_iter().map(|((block, addresses), ports)| BlockedPorts { block, addresses, ports }).collect()
 }
 
 /// Each port that something serves, at each address that its clients use. Mapped ports come first, as the budget may

@@ -19,6 +19,7 @@ use super::{
     packet::{Packet, RuleRef},
     port_index::PortIndex,
     routes::Routes,
+    trial::Trial,
 };
 use crate::{
     ipsets::{IpSets, Part},
@@ -33,6 +34,8 @@ use crate::{
 /// How many rules are tried for one connection, and for all of a scan.
 const BUDGET_OF_A_CONNECTION: usize = 300_000;
 const BUDGET: usize = 5_000_000;
+/// And how many for all of a scan's fixes.
+const BUDGET_OF_FIXES: usize = 1_000_000;
 const MOST_SERVICE_ADDRESSES: usize = 8;
 
 /// An address that is set aside for documentation, and so is no host's.
@@ -52,8 +55,20 @@ pub struct Followed {
     pub is_sampled: bool,
 }
 
+/// Why a walk gave no answer.
+pub enum Unfollowed {
+    Because(&'static str),
+    Routes(io::Error),
+}
+
+impl From<io::Error> for Unfollowed {
+    fn from(error: io::Error) -> Self {
+        Self::Routes(error)
+    }
+}
+
 pub struct Tracer<'a> {
-    tables: &'a [&'a TableRules],
+    pub tables: &'a [&'a TableRules],
     network: &'a Network<'a>,
     virtual_servers: &'a Servers,
     /// The port whose endpoints are all wanted.
@@ -75,33 +90,66 @@ impl<'a> Tracer<'a> {
         Self { tables, network, virtual_servers, traced, routes, ipsets, index, budget: BUDGET }
     }
 
+    /// Fixes have a budget of their own, so that they never cost a verdict.
+    pub fn begin_fixes(&mut self) {
+        self.budget = BUDGET_OF_FIXES;
+    }
+
     /// With no `client`, it is any from outside, or for a loopback address the node itself.
-    pub fn follow(&mut self, address: IpAddr, port: Port, client: Option<IpAddr>) -> io::Result<Followed> {
-        let (network, family) = (self.network, Family::of(address));
-        let client = client.or(address.is_loopback().then_some(address));
+    pub fn clients(&self, address: IpAddr, client: Option<IpAddr>) -> Clients {
+        named_client(address, client).map_or_else(|| self.network.outside_clients(Family::of(address)), Clients::one)
+    }
+
+    pub fn matcher(&mut self, has_named_client: bool) -> Matcher<'_> {
+        Matcher { network: self.network, ipsets: &mut self.ipsets, has_named_client }
+    }
+
+    fn most_endpoints(&self, port: Port) -> usize {
+        if self.traced == Some(port) { TRACED_ENDPOINTS } else { SAMPLED_ENDPOINTS }
+    }
+
+    /// The ways that a connection can end under what `trial` supposes.
+    pub fn walk(
+        &mut self,
+        address: IpAddr,
+        port: Port,
+        client: Option<IpAddr>,
+        trial: Trial,
+    ) -> Result<(Outcomes, Trial), Unfollowed> {
+        let (network, client) = (self.network, named_client(address, client));
         let in_link = match client {
             Some(client) if network.is_local(client) => Some(0),
             Some(client) => self.routes.link_toward(client)?.or(network.way_in(address)),
             None => network.way_in(address),
         };
-        let Some(in_link) = in_link else { return Ok(unknown("no link leads outside the node")) };
+        let in_link = in_link.ok_or(Unfollowed::Because("no link leads outside the node"))?;
         let stand_in = client.map_or_else(|| self.stand_in(address, in_link), Ok)?;
-        let clients = client.map_or_else(|| network.outside_clients(family), Clients::one);
+        let clients = self.clients(address, client);
         let in_link = if in_link == 0 { LinkId::default() } else { network.link(in_link) };
 
-        let virtual_servers = self.virtual_servers;
-        let most_endpoints = if self.traced == Some(port) { TRACED_ENDPOINTS } else { SAMPLED_ENDPOINTS };
+        let (virtual_servers, most_endpoints) = (self.virtual_servers, self.most_endpoints(port));
         let (mut chains, routes) = self.walker(client.is_some());
+        chains.trial = trial;
         let mut handshake =
             Handshake { chains: &mut chains, routes, network, virtual_servers, most_endpoints, client: stand_in };
         let result = handshake.follow(Packet::first(address, port, clients, in_link));
-        let ChainWalker { outcomes, budget: left, .. } = chains;
+        let ChainWalker { outcomes, budget: left, trial, .. } = chains;
         self.charge(left);
         match result {
-            Ok(()) => {}
-            Err(Failure::OverBudget) => return Ok(unknown("the firewall's chains have too many paths to follow")),
-            Err(Failure::Routes(error)) => return Err(error),
+            Ok(()) => Ok((outcomes, trial)),
+            Err(Failure::OverBudget) => Err(Unfollowed::Because("the firewall's chains have too many paths to follow")),
+            Err(Failure::Routes(error)) => Err(error.into()),
         }
+    }
+
+    pub fn follow(&mut self, address: IpAddr, port: Port, client: Option<IpAddr>) -> io::Result<Followed> {
+        let outcomes = match self.walk(address, port, client, Trial::default()) {
+            Ok((outcomes, _)) => outcomes,
+            Err(Unfollowed::Because(why)) => return Ok(unknown(why)),
+            Err(Unfollowed::Routes(error)) => return Err(error),
+        };
+        let (network, virtual_servers, most_endpoints) =
+            (self.network, self.virtual_servers, self.most_endpoints(port));
         // A way that is stopped before NAT has no target yet, so such ways count only if none arrives.
         let has_arrived = |ending: &Ending| matches!(ending, Ending::Arrived);
         let any_arrives = outcomes.ends.iter().any(|(_, ending)| has_arrived(ending));
@@ -147,8 +195,8 @@ impl<'a> Tracer<'a> {
     fn walker(&mut self, has_named_client: bool) -> (ChainWalker<'_>, &mut Routes) {
         let matcher = Matcher { network: self.network, ipsets: &mut self.ipsets, has_named_client };
         let (index, budget) = (&mut self.index, self.budget.min(BUDGET_OF_A_CONNECTION));
-        let outcomes = Outcomes::default();
-        (ChainWalker { tables: self.tables, matcher, index, outcomes, budget, changes: 0 }, &mut self.routes)
+        let (outcomes, trial) = Default::default();
+        (ChainWalker { tables: self.tables, matcher, index, outcomes, budget, changes: 0, trial }, &mut self.routes)
     }
 
     fn charge(&mut self, left: usize) {
@@ -183,7 +231,7 @@ impl<'a> Tracer<'a> {
         let taken: Vec<_> = ways.iter().map(by_host_port).collect();
         let is_sure = taken.iter().all(Option::is_some) || outcomes.forks.iter().all(|it| it.doubt == Doubt::Client);
         let (target, at) = taken.into_iter().flatten().next().filter(|_| is_sure)?;
-        let (text, _) = Describer { tables: self.tables, links: network.links, ipsets: &mut self.ipsets }.quote(&at);
+        let text = Describer { tables: self.tables, links: network.links, ipsets: &mut self.ipsets }.quote(&at);
         Some(Capture { port, target, service_addresses: Vec::new(), text })
     }
 
@@ -205,8 +253,13 @@ impl<'a> Tracer<'a> {
     }
 }
 
+/// Only the node itself can reach its loopback.
+fn named_client(address: IpAddr, client: Option<IpAddr>) -> Option<IpAddr> {
+    client.or(address.is_loopback().then_some(address))
+}
+
 fn unknown(why: &str) -> Followed {
     let (extent, cause) = (Extent::Unknown, Cause::Other);
-    let block = Block { extent, cause, text: why.into(), depends_on: None, rule: None, undo: Vec::new() };
+    let block = Block { extent, cause, text: why.into(), depends_on: None, rule: None, undo: Vec::new(), fix: None };
     Followed { block: Some(block), ..Followed::default() }
 }

@@ -18,7 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use portdrift_model::{EphemeralPorts, Family, Port, Protocol, Socket, SocketState};
+use portdrift_model::{EphemeralPorts, Family, Port, Process, Protocol, Socket, SocketState};
 
 pub use self::{diag::RawSocket, gaps::Gaps, owners::Owners, services::HostServices};
 use crate::{
@@ -163,7 +163,8 @@ pub fn describe(sockets: &[RawSocket], owners: &Owners, services: &HostServices,
         .filter(|socket| !links.is_pod_link(socket.link))
         .map(|socket| {
             let device = (socket.link != 0).then(|| links.name(socket.link));
-            let process = owners.of(socket.inode).cloned();
+            let started = owners.start_time(socket.inode).filter(|_| socket.state == SocketState::Bound);
+            let process = owners.of(socket.inode).map(|process| Process { started, ..process.clone() });
             let host_cgroup = socket.cgroup.filter(|_| process.is_none()).and_then(|id| services.of(id)).cloned();
             Socket { device, process, host_cgroup, ..unowned(socket) }
         })

@@ -39,6 +39,11 @@ impl Owners {
         self.found.get(&inode).map(|holder| &holder.process)
     }
 
+    /// When the owner of `inode` started, in clock ticks since boot.
+    pub fn start_time(&self, inode: u32) -> Option<u64> {
+        self.found.get(&inode).map(|holder| holder.precedence.1)
+    }
+
     /// Looks for the owner of `inode` again, even if earlier searches gave up.
     pub fn search_again(&mut self, inode: u32) {
         self.failed_searches.remove(&inode);

@@ -37,7 +37,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
                             pool.range.first, pool.range.last, port.number
                         ),
                     )
-                    .remedy(Remedy::default().on_node(view.name(), "Reserve the port", [reserve]).say(format!(
+                    .remedy(Remedy::default().on_node(view.node, "Reserve the port", [reserve]).say(format!(
                         "Keep it in /etc/sysctl.d on every node, or choose a port below {}.",
                         pool.range.first
                     ))),
@@ -63,7 +63,7 @@ fn check_node_ports(view: &NodeView<'_>, pool: &EphemeralPorts, out: &mut RuleOu
             .port(lowest, Family::IPv4.wildcard())
             .evidence(View::Api, format!("NodePorts from {} to {} are in use", lowest.number, highest.number))
             .conflict(View::Kernel, format!("the ephemeral range is {first}-{last}, and they are not reserved"))
-            .remedy(Remedy::default().on_node(view.name(), "Reserve them", [reserve]).say(
+            .remedy(Remedy::default().on_node(view.node, "Reserve them", [reserve]).say(
                 "Better reserve all of the API server's --service-node-port-range, in /etc/sysctl.d on every node.",
             )),
     );

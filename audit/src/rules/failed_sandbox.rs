@@ -79,7 +79,7 @@ fn describe(cluster: &Cluster, node: &Node, pod: &Pod, declared: &HostPort, erro
             (format!("the hostIP {:?} is not an IP address", invalid.host_ip), drop_host_ip(cluster, pod, invalid))
         }
         None => {
-            let (cause, remedy) = cause_on_node(&node.name, error);
+            let (cause, remedy) = cause_on_node(node, error);
             (cause, remedy.say("The kubelet keeps trying, so the pod then starts by itself."))
         }
     };
@@ -96,7 +96,8 @@ fn describe(cluster: &Cluster, node: &Node, pod: &Pod, declared: &HostPort, erro
         .remedy(remedy)
 }
 
-fn cause_on_node(node: &str, error: &str) -> (String, Remedy) {
+fn cause_on_node(machine: &Node, error: &str) -> (String, Remedy) {
+    let node = &machine.name;
     // Before this stands the whole command, with names that are new at each attempt.
     let last_words = error.rsplit_once("exit status ").and_then(|(_, rest)| rest.split_once(": "));
     let last_words = last_words.map_or(error, |(_, words)| words);
@@ -117,7 +118,7 @@ fn cause_on_node(node: &str, error: &str) -> (String, Remedy) {
         let find = command(["grep", "-r", "externalSetMarkChain", "/etc/cni/net.d"]);
         (
             format!("portmap is set to use the chain {chain}, which does not exist"),
-            say(advice).on_node(node, "Find the file", [find]),
+            say(advice).look_on_node(node, "Find the file", [find]),
         )
     } else if says(&["failed to find plugin"]) {
         let advice = format!("Copy portmap from the CNI plugins' release into the CNI folder of {node}.");
@@ -134,7 +135,7 @@ fn cause_on_node(node: &str, error: &str) -> (String, Remedy) {
         let load = command(["modprobe", "-a"].into_iter().chain(table).chain(modules));
         (
             format!("the kernel seems to lack a netfilter module ({last_words})"),
-            Remedy::default().on_node(node, "Load the modules that portmap uses", [load]),
+            Remedy::default().on_node(machine, "Load the modules that portmap uses", [load]),
         )
     } else {
         let advice = format!("Fix this error on {node}, or take the hostPorts out of the pod: {last_words}");

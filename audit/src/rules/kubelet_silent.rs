@@ -26,6 +26,8 @@ pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Ru
             .confirmed_by(Confirmation::AnsweredScan)
             .conflict(View::Api, "the node's Ready condition is Unknown".to_owned())
             .evidence(View::Kernel, "the node's agent answers scan requests".to_owned())
-            .remedy(say("The machine and its network work, so look at the kubelet.").on_node(&node.name, "Run", look)),
+            .remedy(
+                say("The machine and its network work, so look at the kubelet.").look_on_node(&node.name, "Run", look),
+            ),
     );
 }

@@ -135,7 +135,7 @@ fn candidate(node: &Node, pod: &Pod, cause: &str, summary: String) -> Candidate 
         .node(&node.name)
         .affected_pod(Some(pod))
         .ends_with(pod)
-        .remedy(remedy.on_node(&node.name, "Restart it", restart))
+        .remedy(remedy.on_node(node, "Restart it", restart))
 }
 
 /// A kubelet that is down is not stale, and its node can stay Ready for long if the control plane is down too.

@@ -157,7 +157,5 @@ fn remedy(view: &NodeView<'_>, rules: &[&Mapping]) -> Remedy {
             false => Remedy::default().say("Delete the rule that the evidence names, or drain and reboot the node."),
         };
     }
-    Remedy::default()
-        .on_node(view.name(), "Delete the rule", lines)
-        .say("Draining and rebooting the node clears it too.")
+    Remedy::default().on_node(view.node, "Delete the rule", lines).say("Draining and rebooting the node clears it too.")
 }

@@ -112,7 +112,7 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
     };
     // Whoever maps port 53 wants it, and the node does well without the resolver's stub.
     let remedy = match turn_off_resolver(socket) {
-        Some(repair) => repair.instead_of(say(format!("Keep {taker} off {}.", socket.address)), view.name()),
+        Some(repair) => repair.instead_of(say(format!("Keep {taker} off {}.", socket.address)), view.node),
         None => remedy,
     };
     // A k3s load balancer takes the port both as a hostPort and as an external IP. That is one finding.

@@ -37,7 +37,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
         } else {
             let log = format!("{} | grep -i 'mirror pod'", command(["journalctl", "-u", "kubelet", "-n", "2000"]));
             let advice = say("Pod Security or a webhook may refuse the mirror.");
-            (String::new(), advice.on_node(node, "See the kubelet's reason", [log]))
+            (String::new(), advice.look_on_node(node, "See the kubelet's reason", [log]))
         };
         let summary =
             format!("the static pod {name} holds {ports} and has no mirror pod, so the scheduler thinks the port free");

@@ -117,7 +117,7 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &Pod, declared: &HostPort, address: 
             format!("a rule from outside Kubernetes, in {}, takes the port first", taker.location),
             describe_mapping(taker),
             match stop_publisher(view, taker) {
-                Some((_, repair)) => repair.instead_of(say("Give the pod another hostPort or node."), view.name()),
+                Some((_, repair)) => repair.instead_of(say("Give the pod another hostPort or node."), view.node),
                 None => say("Remove the rule that the evidence names, or stop the container that published the port."),
             },
         ),

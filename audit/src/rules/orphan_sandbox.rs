@@ -70,7 +70,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
             .conflict(View::Runtime, format!("sandbox {} of {name} is ready{ports}", short_id(&sandbox.id)))
             .remedy(
                 Remedy::default()
-                    .on_node(view.name(), "Remove the sandbox", remove)
+                    .on_node(view.node, "Remove the sandbox", remove)
                     .say("If more appear, find out why the kubelet does not clean up."),
             );
         if let Some(&(port, address)) = contested.map(|(held, _)| held).or(held.first()) {

@@ -10,7 +10,7 @@ use portdrift_model::{Block, Extent, Family, Hook, Kind, Origin, Paths, Port, Se
 
 use crate::{
     candidate::Candidate,
-    firewall_remedy,
+    firewall_remedy::{self, Opening},
     mapping_owner::MappingOwner,
     node_view::{NodeView, SocketOwner},
     output::{RuleOutput, Subjects},
@@ -26,8 +26,6 @@ struct Served<'a> {
     address: IpAddr,
     /// The node's addresses that they may connect to.
     entrances: Vec<IpAddr>,
-    /// The port in the pod, after translation.
-    target: Option<u16>,
     /// Such as `the hostPort of shop/web`.
     name: String,
     pod: Option<&'a Pod>,
@@ -66,7 +64,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     }
     for (block, mut victims) in by_rule.into_values() {
         victims.sort_by_key(|(severity, served)| (Reverse(*severity), served.port));
-        if let Some(candidate) = candidate(view, block, &victims) {
+        if let Some(candidate) = candidate(view, paths, block, &victims) {
             out.present(candidate);
         }
     }
@@ -85,8 +83,8 @@ fn mapped<'a>(view: &NodeView<'a>, paths: &Paths) -> impl Iterator<Item = Served
             }
             _ => return None,
         };
-        let (entrances, target) = (entrances(paths, address), mapping.target.map(|target| target.port()));
-        Some(Served { port, address, entrances, target, name, pod, severity: Severity::Warning })
+        let entrances = entrances(paths, address);
+        Some(Served { port, address, entrances, name, pod, severity: Severity::Warning })
     })
 }
 
@@ -114,11 +112,11 @@ fn listening<'a>(view: &NodeView<'a>, paths: &Paths) -> impl Iterator<Item = Ser
             _ => return None,
         };
         let is_taken = view.scan.mappings.iter().any(|mapping| mapping.port == port && mapping.covers(address));
-        (!is_taken).then_some(Served { port, address, entrances, target: None, name, pod, severity })
+        (!is_taken).then_some(Served { port, address, entrances, name, pod, severity })
     })
 }
 
-fn candidate(view: &NodeView<'_>, block: &Block, victims: &[(Severity, &Served)]) -> Option<Candidate> {
+fn candidate(view: &NodeView<'_>, paths: &Paths, block: &Block, victims: &[(Severity, &Served)]) -> Option<Candidate> {
     let &(severity, worst) = victims.first()?;
     let mut names: Vec<_> = victims.iter().map(|(_, served)| format!("{} ({})", served.port, served.name)).collect();
     names.dedup();
@@ -133,7 +131,8 @@ fn candidate(view: &NodeView<'_>, block: &Block, victims: &[(Severity, &Served)]
     let harm = "the API server cannot reach the kubelet, so kubectl logs, exec and port-forward fail";
     // Only what hurts is opened.
     let hurt = victims.iter().filter(|(it, _)| *it > Severity::Info || severity == Severity::Info);
-    let openings: Vec<_> = hurt.map(|(_, served)| (served.port, served.target)).collect();
+    let openings: Vec<_> =
+        hurt.flat_map(|(_, served)| Opening::all(paths, block, served.port, &served.entrances)).collect();
     let candidate = Candidate::new(Kind::PortBlocked, severity, &[&view.name(), &block.text], summary)
         .group(format!("connections are {}: {}", fate(block), block.text))
         .node(view.name())
@@ -142,6 +141,6 @@ fn candidate(view: &NodeView<'_>, block: &Block, victims: &[(Severity, &Served)]
         .evidence(View::Api, view.cluster.has_api.then(|| format!("{} is served for {}", worst.port, worst.name)))
         .evidence(View::Api, (severity == Severity::Critical).then(|| harm.to_owned()))
         .conflict(View::Kernel, block.text.clone())
-        .remedy(firewall_remedy::open(view.name(), block, &openings));
+        .remedy(firewall_remedy::open(view.node, &openings));
     Some(candidate)
 }

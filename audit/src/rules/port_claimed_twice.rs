@@ -82,7 +82,7 @@ fn check_address<'a>(view: &NodeView<'a>, pod: &Pod, port: Port, address: IpAddr
             }
             MappingOwner::Foreign if listens() => {
                 let Some((engine, repair)) = stop_publisher(view, mapping) else { continue };
-                let remedy = repair.instead_of(say("Give the pod another port or node."), view.name());
+                let remedy = repair.instead_of(say("Give the pod another port or node."), view.node);
                 (format!("a {engine} container"), None, remedy)
             }
             MappingOwner::Unknown => {

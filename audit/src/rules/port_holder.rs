@@ -2,6 +2,7 @@
 //!
 //! Ending a process seldom does that: systemd starts it again, and a container's NAT rule outlives its proxy.
 
+use portdrift_cluster::Node;
 use portdrift_model::{Mapping, Origin, Port, Process, Socket};
 
 use crate::{
@@ -73,7 +74,7 @@ impl Repair {
     }
 
     /// Adds this to `remedy`, as the other choice.
-    pub fn instead_of(self, remedy: Remedy, node: &str) -> Remedy {
+    pub fn instead_of(self, remedy: Remedy, node: &Node) -> Remedy {
         remedy.on_node(node, &format!("Or {}", self.purpose), self.lines)
     }
 }

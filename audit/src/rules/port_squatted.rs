@@ -112,7 +112,7 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
         return say(format!(
             "Add {number} to net.ipv4.ip_local_reserved_ports, so that no connection is given it again."
         ))
-        .on_node(view.name(), "Close the connection", [close]);
+        .on_node(view.node, "Close the connection", [close]);
     }
     let Some(process) = &socket.process else {
         let cgroup = socket.host_cgroup.as_deref().unwrap_or_default();
@@ -128,11 +128,11 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
     }
     if process.pid == 1 && process.container_id.is_none() {
         return say(format!("Give the pod another port, or disable the systemd socket unit that listens on {number}."))
-            .on_node(view.name(), "Find the unit", [command(["systemctl", "list-sockets"])]);
+            .look_on_node(view.name(), "Find the unit", [command(["systemctl", "list-sockets"])]);
     }
     match stop_holder(view, socket, process) {
         Some(repair) => {
-            repair.instead_of(say("Give the pod another port or node, if the holder must stay."), view.name())
+            repair.instead_of(say("Give the pod another port or node, if the holder must stay."), view.node)
         }
         None => say("The node needs the holder, so give the pod another port."),
     }

@@ -85,7 +85,7 @@ fn check_flow(view: &NodeView<'_>, pod: &Pod, declared: &HostPort, flow: &UdpFlo
             .evidence(View::Kernel, format!("a new flow would go to {expected}"))
             .conflict(View::Kernel, format!("conntrack sends the flow from {} to {receiver}", flow.sender))
             .remedy(say("Restarting the sender helps too, as it then has a new source port.").on_node(
-                view.name(),
+                view.node,
                 "Delete the flows",
                 [delete],
             )),

@@ -189,7 +189,7 @@ fn remedy<'a>(view: &NodeView<'a>, pod: &Pod, socket: &'a Socket, holder: Option
             let advice = say(format!("First see that the port is the cause: {logs}"))
                 .say("Give the pod another port or node, if the holder must stay.");
             match socket.process.as_ref().filter(|it| it.pid != 1).and_then(|it| stop_holder(view, socket, it)) {
-                Some(repair) => repair.instead_of(advice, view.name()),
+                Some(repair) => repair.instead_of(advice, view.node),
                 None => advice,
             }
         }

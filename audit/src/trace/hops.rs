@@ -19,7 +19,7 @@ use super::{
     sockets::{Arrival, arrive, is_own},
 };
 use crate::{
-    firewall_remedy,
+    firewall_remedy::{self, Opening},
     mapping_owner::{MappingOwner, describe_mapping},
     node_view::NodeView,
     reach::{describe_block, fate},
@@ -131,11 +131,7 @@ impl Teller<'_> {
             Cause::NoLocalEndpoint => {
                 say("Connect to a node that runs one of its pods, or set externalTrafficPolicy to Cluster.")
             }
-            _ => {
-                let openings: Vec<_> =
-                    self.path.targets.iter().map(|target| (port, Some(target.address.port()))).collect();
-                firewall_remedy::open(self.view.name(), block, &openings)
-            }
+            _ => firewall_remedy::open(self.view.node, &[Opening { port, address: self.connection.address, block }]),
         }
     }
 

@@ -3,7 +3,10 @@
 use portdrift_cluster::{Pod, object::Taint};
 use serde_json::json;
 
-use crate::remedy::{command, delete_pod, on_workload};
+use crate::{
+    remedy::{command, on_workload},
+    shell::{Guard, guarded_inline},
+};
 
 /// `None` for a manifest, where there is nothing to patch yet.
 pub(super) fn tolerate(pod: &Pod, taint: &Taint) -> Option<String> {
@@ -17,18 +20,28 @@ pub(super) fn tolerate(pod: &Pod, taint: &Taint) -> Option<String> {
     let mut listed = pod.requirements.tolerations.iter();
     let has_list = listed.any(|it| !has_template || !it.key.starts_with("node.kubernetes.io/"));
     let path = if has_template { "/spec/template/spec/tolerations" } else { "/spec/tolerations" };
-    let patch = match has_list {
-        true => json!([{"op": "add", "path": format!("{path}/-"), "value": toleration}]),
+    let mut patch = match has_list {
+        true => vec![json!({"op": "add", "path": format!("{path}/-"), "value": toleration})],
         // The test keeps it from replacing a list that is there after all.
-        false => {
-            json!([{"op": "test", "path": path, "value": null}, {"op": "add", "path": path, "value": [toleration]}])
-        }
+        false => vec![
+            json!({"op": "test", "path": path, "value": null}),
+            json!({"op": "add", "path": path, "value": [toleration]}),
+        ],
     };
-    let flags = ["--type=json", "-p", &patch.to_string()];
+    if !has_template {
+        // A later pod of the same name is left alone.
+        patch.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": pod.uid}));
+    }
+    let flags = ["--type=json", "-p", &json!(patch).to_string()];
+    let on_pod =
+        |verb, flags: &[&str]| command(["kubectl", "-n", pod.namespace(), verb, "pod", &pod.name].iter().chain(flags));
     Some(match pod.workload.kind.as_str() {
         // It replaces no pod that is not ready.
-        "StatefulSet" => format!("{} && {}", on_workload("patch", &pod.workload, &flags), delete_pod(pod)),
+        "StatefulSet" => {
+            let delete = guarded_inline(&Guard::unless_same(pod), &on_pod("delete", &[]));
+            format!("{} && {delete}", on_workload("patch", &pod.workload, &flags))
+        }
         _ if has_template => on_workload("patch", &pod.workload, &flags),
-        _ => command(["kubectl", "-n", pod.namespace(), "patch", "pod", &pod.name].iter().chain(&flags)),
+        _ => on_pod("patch", &flags),
     })
 }

@@ -60,4 +60,6 @@ pub struct NodeAddress {
 #[serde(rename_all = "camelCase", default)]
 pub struct NodeInfo {
     pub kubelet_version: String,
+    #[serde(rename = "bootID", skip_serializing_if = "String::is_empty")]
+    pub boot_id: String,
 }

@@ -177,6 +177,7 @@ fn read_nat(node: &Node) -> io::Result<(Found, u64)> {
     for ListedTable { id, handle, bases } in consistent::read(|| dumps::list_tables(&mut reader.rules))? {
         let nat_bases: Vec<_> = bases.iter().filter(|base| base.nat_hook().is_some()).collect();
         for mut rules in by_family(&id, &bases) {
+            rules.handle = handle.map(u64::from_be_bytes);
             if !nat_bases.is_empty() || !dialect::host_port_chains(&rules.table).is_empty() {
                 (&id, handle, &nat_bases).hash(&mut reader.content);
                 let is_native = rules.table.datapath == Datapath::Nftables;
