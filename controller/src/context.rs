@@ -7,7 +7,7 @@ use portdrift_audit::{IgnoreRules, baseline::Baseline};
 use portdrift_client::{Api, SharedCluster};
 use tokio::sync::watch;
 
-use crate::{StateStore, history::SharedHistory, leader::Leadership, metrics::Metrics, published::Published};
+use crate::{Peers, StateStore, history::SharedHistory, leader::Leadership, metrics::Metrics, published::Published};
 
 /// How the controller runs.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct Settings {
     pub grace: SignedDuration,
     /// Where to serve `/drift` and the page. By default, port 8080 on every address.
     pub http_address: Option<SocketAddr>,
+    /// Who may read them, apart from the pod itself.
+    pub http_from: Peers,
     /// Where to serve `/metrics` and the health checks. By default, port 9090 on every address.
     pub metrics_address: Option<SocketAddr>,
     /// Accepted drift.

@@ -11,10 +11,12 @@ mod history;
 mod http;
 mod leader;
 mod metrics;
+mod peers;
 mod published;
 mod state_store;
 
 pub use context::Settings;
 pub use daemon::run;
 pub use error::Error;
+pub use peers::Peers;
 pub use state_store::StateStore;

@@ -91,6 +91,14 @@ def test_a_locked_down_release_serves_its_sidecar_only_and_does_without_the_runt
 def test_the_kustomize_base_installs_under_an_overlay(lab, tmp_path):
     shutil.copytree(MANIFEST.parent, tmp_path / "base")
     overlay = {"resources": ["base"], "images": [{"name": "localhost/portdrift", "newTag": "lab"}]}
+    hub = {"name": "PORTDRIFT_HTTP_FROM", "value": json.dumps([{"ipBlock": {"cidr": f"{lab.hub.address}/32"}}])}
+    patch = {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "portdrift-controller", "namespace": NAMESPACE},
+        "spec": {"template": {"spec": {"containers": [{"name": "controller", "env": [hub]}]}}},
+    }
+    overlay["patches"] = [{"patch": json.dumps(patch)}]
     (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
     lab.kubectl("apply", "-k", tmp_path)
     portdrift = Portdrift(lab)

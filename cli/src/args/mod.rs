@@ -267,6 +267,9 @@ pub struct Controller {
     /// Where to serve /drift and the page [default: port 8080 on every address]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub http_address: Option<SocketAddr>,
+    /// Who may read them apart from localhost, as a list of NetworkPolicy peers. By default, the pods of its namespace
+    #[arg(long, env = "PORTDRIFT_HTTP_FROM", default_value = r#"[{"podSelector":{}}]"#, value_name = "JSON")]
+    pub http_from: portdrift_controller::Peers,
     /// Where to serve /metrics, /livez and /readyz [default: port 9090 on every address]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub metrics_address: Option<SocketAddr>,

@@ -48,6 +48,7 @@ pub async fn controller(global: &Global, args: Controller) -> Result<()> {
     let settings = portdrift_controller::Settings {
         grace: args.judging.grace,
         http_address: args.http_address,
+        http_from: args.http_from,
         metrics_address: args.metrics_address,
         ignore,
         baseline,

@@ -1,5 +1,6 @@
 //! The two HTTP servers, with limits on time, size and concurrency.
 
+mod access;
 mod openapi;
 mod params;
 mod ports;
@@ -13,7 +14,12 @@ use std::{
 };
 
 use axum::Router;
-use hyper::server::conn::http1;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -24,6 +30,7 @@ use tokio::{
     task::JoinSet,
 };
 
+use self::access::Caller;
 use crate::{Error, context::Context};
 
 const MOST_CONNECTIONS: u32 = 256;
@@ -39,7 +46,8 @@ pub(crate) async fn serve(context: &Context, stopping: watch::Receiver<()>) -> R
     let http = listen(context.settings.http_address, 8080, "--http-address").await?;
     let metrics = listen(context.settings.metrics_address, 9090, "--metrics-address").await?;
     let mut servers = JoinSet::new();
-    servers.spawn(accept(http, routes::public(context.clone()), stopping.clone()));
+    let guarded = access::guard(routes::public(context.clone()), context.clone());
+    servers.spawn(accept(http, guarded, stopping.clone()));
     servers.spawn(accept(metrics, routes::operational(context.clone()), stopping));
     Ok(servers)
 }
@@ -62,16 +70,21 @@ async fn accept(listener: TcpListener, routes: Router, mut stopping: watch::Rece
             next = next => next,
             _ = stopping.changed() => break,
         };
-        let Ok((stream, _)) = accepted else {
+        let Ok((stream, source)) = accepted else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (routes, mut stopping) = (routes.clone(), stopping.clone());
+        let Ok(destination) = stream.local_addr() else { continue };
+        let caller = Caller::new(source.ip(), destination.ip());
+        let (routes, mut stopping) = (TowerToHyperService::new(routes.clone()), stopping.clone());
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(caller);
+            routes.call(request)
+        });
         tokio::spawn(async move {
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MOST_HEAD_BYTES);
-            let mut connection =
-                std::pin::pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
+            let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
             tokio::select! {
                 _ = &mut connection => return,
                 _ = tokio::time::timeout(CONNECTION_TIME, stopping.changed()) => connection.as_mut().graceful_shutdown(),

@@ -99,6 +99,7 @@ fn operation(id: &str, summary: &str, parameters: &[Value], document: Schema) ->
     let responses = json!({
         "200": response("The document.", document.into()),
         "400": error("A parameter is wrong."),
+        "403": error("The chart's `networkPolicy.httpFrom` does not admit the caller."),
         "404": error("There is no such pod or node."),
         "503": error("The controller has not synced, or is too busy."),
     });
