@@ -1,4 +1,4 @@
-"""What release 0.1.0 offers through its controller and chart. Later releases may only add to it."""
+"""What the releases offer through their controller and chart. Later releases may only add to it."""
 
 import copy
 import json
@@ -12,23 +12,14 @@ from harness.lab import REPOSITORY
 from harness.portdrift import HTTP_PORT, METRICS_PORT
 from harness.wait import until
 
-RELEASED = REPOSITORY / "tests/released/34e88c2"
-OPENAPI = json.loads((RELEASED / "openapi.json").read_text())
-VALUES = yaml.safe_load((RELEASED / "values.yaml").read_text())
-# Each alert, and the severity that it is routed by. None takes the finding's.
-ALERTS = {
-    "PortdriftCriticalDrift": "critical",
-    "PortdriftWarningDrift": "warning",
-    "PortdriftSchedulerStale": "critical",
-    "PortdriftWidespreadDrift": None,
-    "PortdriftCoverageLost": "warning",
-    "PortdriftNoNodeAudited": "warning",
-    "PortdriftControllerMissing": "warning",
-    "PortdriftAuditStalled": "warning",
-}
-RECORDS = {"kind:portdrift_findings:held", "node:portdrift_node_findings:held"}
+RELEASES = sorted(path for path in (REPOSITORY / "tests/released").iterdir() if path.is_dir())
 
+each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 in_lab = pytest.mark.xdist_group("drifting")
+
+
+def recorded(release, name):
+    return yaml.load((release / name).read_text(), yaml.CSafeLoader)
 
 
 def lost(then, now, path=""):
@@ -61,21 +52,24 @@ def with_plain_enums(schema):
 
 
 def test_the_comparison_allows_additions_and_nothing_else():
-    changed = copy.deepcopy(OPENAPI)
+    then = recorded(RELEASES[0], "openapi.json")
+    changed = copy.deepcopy(then)
     finding = changed["components"]["schemas"]["Finding"]
     finding["properties"]["new"], finding["description"] = {"type": "string"}, "Other words."
     finding["required"].insert(0, "new")
-    assert lost(OPENAPI, changed) == []
+    assert lost(then, changed) == []
     del finding["properties"]["summary"]
     finding["properties"]["id"]["type"] = "integer"
     finding["required"].remove("since")
-    paths = sorted(path.removeprefix("/components/schemas/Finding/") for path in lost(OPENAPI, changed))
+    paths = sorted(path.removeprefix("/components/schemas/Finding/") for path in lost(then, changed))
     assert paths == ["properties/id/type", "properties/summary", "required/since"]
 
 
 @in_lab
-def test_routes_parameters_and_fields_remain(drifting):
-    then, now = (with_plain_enums(each | {"info": {}}) for each in (OPENAPI, drifting.document("/openapi.json")))
+@each_release
+def test_routes_parameters_and_fields_remain(drifting, release):
+    documents = recorded(release, "openapi.json"), drifting.document("/openapi.json")
+    then, now = (with_plain_enums(each | {"info": {}}) for each in documents)
     assert lost(then, now) == []
     for route, operations in then["paths"].items():
         before, after = (
@@ -93,6 +87,11 @@ def test_routes_parameters_and_fields_remain(drifting):
         (HTTP_PORT, "/drift?node=n1&namespace=shop&kind=LeakedMapping&severity=critical&port=9000/TCP&ignored=false"),
         (HTTP_PORT, "/drift?limit=5000&offset=0"),
         (HTTP_PORT, "/ports?port=53/UDP"),
+        (HTTP_PORT, "/ports?port=8000-9100&node=n1&namespace=shop&exposed=true&limit=10&offset=0"),
+        (HTTP_PORT, "/drift?collapse=true&group=0123456789abcdef"),
+        (HTTP_PORT, "/history?port=9000&node=n1&namespace=shop&since=2h&limit=10&offset=0"),
+        (HTTP_PORT, "/trace/n1/53%2FUDP?client=192.0.2.7"),
+        (HTTP_PORT, "/why?namespace=shop&name=sess"),
         (HTTP_PORT, "/why/shop/sessions"),
         (METRICS_PORT, "/livez"),
         (METRICS_PORT, "/readyz"),
@@ -114,8 +113,9 @@ def metric_facts(text):
 
 
 @in_lab
-def test_metrics_keep_their_names_types_and_labels(drifting):
-    then = metric_facts((RELEASED / "metrics.txt").read_text())
+@each_release
+def test_metrics_keep_their_names_types_and_labels(drifting, release):
+    then = metric_facts((release / "metrics.txt").read_text())
     assert {("portdrift_leader", "gauge"), ("portdrift_node_findings", "label", "namespace")} <= then
     text = until(
         lambda: "portdrift_findings{" in (text := drifting.get("/metrics", METRICS_PORT).text) and text, "metrics"
@@ -123,12 +123,17 @@ def test_metrics_keep_their_names_types_and_labels(drifting):
     assert then - metric_facts(text) == set()
 
 
-def test_alerts_keep_their_names_and_severities():
-    groups = only("PrometheusRule", render({"prometheusRule": {"enabled": True}}))["spec"]["groups"]
-    rules = [rule for group in groups for rule in group["rules"]]
-    alerts = {rule["alert"]: rule.get("labels", {}).get("severity") for rule in rules if "alert" in rule}
-    assert lost(ALERTS, alerts) == []
-    assert {rule.get("record") for rule in rules} >= RECORDS
+def rule_names(rules_file):
+    """Each alert with the severity that it is routed by, and each recorded series. None takes the finding's."""
+    rules = [rule for group in rules_file["groups"] for rule in group["rules"]]
+    return {(rule.get("alert") or rule["record"], rule.get("labels", {}).get("severity")) for rule in rules}
+
+
+@each_release
+def test_alerts_keep_their_names_and_severities(release):
+    then = rule_names(recorded(release, "alerts.yaml"))
+    assert {("PortdriftCriticalDrift", "critical"), ("kind:portdrift_findings:held", None)} <= then
+    assert then - rule_names(only("PrometheusRule", render({"prometheusRule": {"enabled": True}}))["spec"]) == set()
 
 
 def defaults(values, path=""):
@@ -138,11 +143,21 @@ def defaults(values, path=""):
     return {name: leaf for key, value in values.items() for name, leaf in defaults(value, f"{path}.{key}").items()}
 
 
-def test_chart_values_keep_their_defaults():
-    then, now = defaults(VALUES), defaults(yaml.safe_load((CHART / "values.yaml").read_text()))
+@each_release
+def test_chart_values_keep_their_defaults(release):
+    then, now = (
+        defaults(recorded(release, "values.yaml")),
+        defaults(yaml.safe_load((CHART / "values.yaml").read_text())),
+    )
     assert {path: now.get(path) for path in then} == then
 
 
-def test_the_chart_accepts_the_released_values_and_ignore_rules():
-    rules = json.loads(json.dumps(yaml.safe_load((RELEASED / "ignore.yaml").read_text()), default=str))
-    assert "The gossip port is known" in json.dumps(render(VALUES | rules), default=str)
+@each_release
+def test_the_chart_accepts_the_released_values_and_ignore_rules(release):
+    rules = json.loads(json.dumps(recorded(release, "ignore.yaml"), default=str))
+    assert "The gossip port is known" in json.dumps(render(recorded(release, "values.yaml") | rules), default=str)
+
+
+def test_the_chart_accepts_the_released_baseline():
+    baseline = recorded(REPOSITORY / "tests/released/4b38fd9", "baseline.yaml")
+    assert yaml.safe_load(only("ConfigMap", render(baseline))["data"]["baseline.yaml"]) == baseline

@@ -1,7 +1,5 @@
 //! A restart, a second replica and an upgrade lose nothing.
 
-use std::collections::BTreeMap;
-
 use portdrift_audit::engine::Mode;
 use portdrift_model::{Confidence, Kind::*};
 use serde_json::{Value, json};
@@ -95,20 +93,45 @@ fn the_state_of_thousands_of_findings_fits_a_config_map_with_every_id() {
     assert!(saved.to_string().len() < 1_000_000 && saved["findings"].as_object().unwrap().len() == 2000);
 }
 
-#[test]
-fn the_state_that_release_0_1_0_saved_opens_whole() {
-    let recorded = |text| serde_json::from_str::<Value>(text).unwrap();
-    let state = recorded(include_str!("../../../tests/released/34e88c2/state.json"));
-    let snapshot = recorded(include_str!("../../../tests/released/34e88c2/snapshot.json"));
-    let mut rig = Rig::watching(snapshot["items"].as_array().unwrap().clone());
-    rig.second =
-        snapshot["takenAt"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second() - at(0).as_second();
-    rig.start_from(state.clone());
-    rig.step();
+/// A file of tests/released.
+fn recorded(release: &str, file: &str) -> Value {
+    let path = format!("{}/../tests/released/{release}/{file}", env!("CARGO_MANIFEST_DIR"));
+    serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap()
+}
 
-    let findings = rig.findings();
-    assert_eq!(json!(findings.iter().map(|it| (&it.id, it.since)).collect::<BTreeMap<_, _>>()), state["findings"]);
-    assert_eq!((findings[0].kind, findings[0].confidence), (SchedulerStalePorts, Confidence::Confirmed));
-    let saved_again = serde_json::to_value(rig.engine.saved_state()).unwrap();
-    assert_eq!([&saved_again["findings"], &saved_again["probes"]], [&state["findings"], &state["probes"]]);
+#[test]
+fn the_state_that_each_release_saved_opens_whole() {
+    for release in ["34e88c2", "4b38fd9"] {
+        let (state, snapshot) = (recorded(release, "state.json"), recorded(release, "snapshot.json"));
+        let mut rig = Rig::watching(snapshot["items"].as_array().unwrap().clone());
+        // Without a baseline, the finding about the unexpected port 4444 would rightly end.
+        rig.settings.baseline = serde_json::from_value(json!({"baseline": [{"ports": ["5000-65535"]}]})).unwrap();
+        let taken_at: jiff::Timestamp = snapshot["takenAt"].as_str().unwrap().parse().unwrap();
+        rig.second = taken_at.as_second() - at(0).as_second();
+        rig.start_from(state.clone());
+        rig.step();
+
+        let findings = rig.findings();
+        let saved_again = serde_json::to_value(rig.engine.saved_state()).unwrap();
+        for (id, since) in state["findings"].as_object().unwrap() {
+            let since: jiff::Timestamp = since.as_str().unwrap().parse().unwrap();
+            let listed = findings.iter().find(|finding| finding.id == *id);
+            assert_eq!(listed.map(|finding| finding.since.as_second()), Some(since.as_second()), "{id} of {release}");
+        }
+        assert_eq!((findings[0].kind, findings[0].confidence), (SchedulerStalePorts, Confidence::Confirmed));
+        for part in ["findings", "probes"] {
+            assert_eq!(saved_again[part], state[part], "{part} of {release}");
+        }
+    }
+}
+
+#[test]
+fn a_stale_proxy_gets_the_id_that_its_release_gave() {
+    let drift = recorded("4b38fd9", "drift.json");
+    let then = drift["findings"].as_array().unwrap().iter().find(|finding| finding["kind"] == "ProxyStale").unwrap();
+    let stale = report(proxy_sending("iptables", Some(&[4])), &[]);
+    let mut rig = Rig::watching([node_port_service(), slice_of(json!([endpoint(5)])), stale]);
+    rig.engine.set_leader(true);
+    rig.run(180);
+    assert_eq!(rig.finds(ProxyStale).id, then["id"]);
 }

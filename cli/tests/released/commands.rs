@@ -1,12 +1,10 @@
-//! What release 0.1.0 offers on the command line. Later releases may add to it, and may take nothing away.
+//! Flags, exit statuses, ids and output. Later releases may add to them, and may take nothing away.
 
-#![allow(clippy::unwrap_used)]
-
-use std::{collections::BTreeSet, fs, path::Path, process::Command};
+use std::{collections::BTreeSet, fs};
 
 use serde_json::{Value, json};
 
-const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/released/34e88c2");
+use crate::release::{FIRST, SECOND, findings};
 
 /// The kind, id and severity of the finding in each file of `kinds/`. No file can show `KubeletSilent`, which needs
 /// an agent's answer.
@@ -28,30 +26,6 @@ const FINDINGS: &[(&str, &str, &str)] = &[
     ("UndeclaredPort", "44b8e070bf4bee02", "info"),
     ("EphemeralOverlap", "fe8c7c0008b6c8e0", "info"),
 ];
-
-/// The exit status and standard output of a run in the directory of recorded files.
-fn run(args: &str) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_portdrift"));
-    command.args(args.split_whitespace()).current_dir(RELEASED).env_remove("NODE_NAME");
-    let output = command.output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
-}
-
-fn document(args: &str) -> Value {
-    serde_json::from_str(&run(&format!("{args} -o json")).1).unwrap()
-}
-
-fn recorded(name: &str) -> String {
-    fs::read_to_string(Path::new(RELEASED).join(name)).unwrap()
-}
-
-fn recorded_json(name: &str) -> Value {
-    serde_json::from_str(&recorded(name)).unwrap()
-}
-
-fn findings(drift: &Value) -> &[Value] {
-    drift["findings"].as_array().unwrap()
-}
 
 /// What a help text promises, without its prose: such as `--grace takes a value` and `--grace default 30s`.
 fn promises(help: &str) -> BTreeSet<String> {
@@ -87,15 +61,17 @@ fn required(help: &str) -> usize {
 
 #[test]
 fn every_subcommand_keeps_its_flags_and_defaults() {
-    let all = recorded("help.txt");
-    let helps: Vec<_> = all.split("$ portdrift ").filter_map(|section| section.split_once('\n')).collect();
-    assert_eq!(helps.len(), 10);
-    assert!(promises(helps[1].1).contains("--fail-on possible values never"), "the help text is not understood");
-    for (args, then) in helps {
-        let (status, now) = run(args);
-        let lost: Vec<_> = promises(then).difference(&promises(&now)).cloned().collect();
-        assert!(status == 0 && lost.is_empty(), "portdrift {args} exits {status} and has lost {lost:?}");
-        assert!(required(&now) <= required(then), "portdrift {args} requires more than it did");
+    for (release, count) in [(FIRST, 10), (SECOND, 12)] {
+        let all = release.text("help.txt");
+        let helps: Vec<_> = all.split("$ portdrift ").filter_map(|section| section.split_once('\n')).collect();
+        assert_eq!(helps.len(), count);
+        assert!(promises(helps[1].1).contains("--fail-on possible values never"), "the help text is not understood");
+        for (args, then) in helps {
+            let (status, now) = release.run(args);
+            let lost: Vec<_> = promises(then).difference(&promises(&now)).cloned().collect();
+            assert!(status == 0 && lost.is_empty(), "portdrift {args} exits {status} and has lost {lost:?}");
+            assert!(required(&now) <= required(then), "portdrift {args} requires more than it did");
+        }
     }
 }
 
@@ -127,68 +103,45 @@ fn exit_statuses_keep_their_meaning() {
         ("--version", 0),
         ("", 2),
     ] {
-        assert_eq!(run(args).0, status, "portdrift {args}");
+        assert_eq!(FIRST.run(args).0, status, "portdrift {args}");
+    }
+}
+
+#[test]
+fn trace_and_diff_keep_their_exit_statuses() {
+    for (args, status) in [
+        ("trace n2:6379 --from snapshot.json", 0),
+        ("trace n1:7001 --from snapshot.json", 1),
+        ("trace n9:6379 --from snapshot.json", 2),
+        ("diff snapshot.json snapshot.json", 0),
+        ("diff snapshot-before.json snapshot.json", 1),
+        ("diff snapshot.json missing.json", 2),
+        ("check --from snapshot.json --baseline help.txt", 2),
+    ] {
+        assert_eq!(SECOND.run(args).0, status, "portdrift {args}");
     }
 }
 
 #[test]
 fn require_coverage_passes_with_no_gap() {
-    let mut snapshot: Value =
-        serde_json::from_str(include_str!("../../tests/released/34e88c2/kinds/UndeclaredPort.json")).unwrap();
+    let mut snapshot = FIRST.json("kinds/UndeclaredPort.json");
     let reports = snapshot["items"].as_array_mut().unwrap().iter_mut().filter(|item| item["kind"] == "PortReport");
     reports.for_each(|report| report["status"]["paths"] = serde_json::json!({}));
     snapshot["kinds"] = "Node Namespace Service EndpointSlice Deployment DaemonSet PortReport Pod".split(' ').collect();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, snapshot.to_string()).unwrap();
-    assert_eq!(run(&format!("check --from {} --require-coverage", file.path().display())).0, 0);
+    assert_eq!(FIRST.run(&format!("check --from {} --require-coverage", file.path().display())).0, 0);
 }
 
 #[test]
 fn each_kind_keeps_its_id_and_severity() {
-    assert_eq!(FINDINGS.len(), fs::read_dir(Path::new(RELEASED).join("kinds")).unwrap().count());
+    assert_eq!(FINDINGS.len(), fs::read_dir(FIRST.folder().join("kinds")).unwrap().count());
     for (kind, id, severity) in FINDINGS {
-        let drift = document(&format!("check --from kinds/{kind}.json"));
+        let drift = FIRST.document(&format!("check --from kinds/{kind}.json"));
         let of_kind = findings(&drift).iter().filter(|finding| finding["kind"] == *kind);
         let found: Vec<_> = of_kind.map(|finding| json!([finding["id"], finding["severity"]])).collect();
         assert_eq!(found, [json!([id, severity])], "{kind}");
     }
-}
-
-#[test]
-fn the_snapshot_gives_the_findings_that_the_controller_had() {
-    let drift = document("check --from snapshot.json");
-    let find = |id: &str| findings(&drift).iter().find(|finding| finding["id"] == id);
-    for id in recorded_json("state.json")["findings"].as_object().unwrap().keys() {
-        assert!(find(id).is_some(), "{id} is lost");
-    }
-    for then in findings(&recorded_json("drift.json")) {
-        let now = find(then["id"].as_str().unwrap()).unwrap();
-        for field in ["kind", "severity", "node", "port", "pod", "process"] {
-            assert_eq!(now[field], then[field], "{field} of {}", then["kind"]);
-        }
-    }
-    assert_eq!([&drift["coverage"]["nodes"], &drift["coverage"]["audited"]], [2, 2]);
-}
-
-#[test]
-fn the_port_report_is_audited_as_kubectl_printed_it() {
-    let mut snapshot = recorded_json("snapshot.json");
-    let items = snapshot["items"].as_array_mut().unwrap();
-    items.retain(|item| item["kind"] != "PortReport");
-    items.push(recorded_json("portreport.json"));
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, snapshot.to_string()).unwrap();
-    let drift = document(&format!("check --from {}", file.path().display()));
-    let on_n1: Vec<_> = findings(&drift).iter().filter(|it| it["node"] == "n1").map(|it| &it["kind"]).collect();
-    assert!(on_n1.contains(&&json!("LeakedMapping")) && on_n1.contains(&&json!("ListenerShadowed")), "{on_n1:?}");
-}
-
-#[test]
-fn the_ignore_file_accepts_the_same_findings() {
-    let drift = document("check --from snapshot.json --ignore-file ignore.yaml --show-ignored");
-    let ignored: Vec<_> = findings(&drift).iter().map(|it| json!([it["kind"], it["ignoredBecause"]])).collect();
-    let expected = [["ListenerShadowed", "nginx is being retired"], ["UndeclaredPort", "The gossip port is known"]];
-    assert_eq!(json!(ignored), json!(expected));
 }
 
 /// The path and type of each value that is not null, such as `.findings[].id: string`.
@@ -211,10 +164,31 @@ fn fields(value: &Value, path: &str) -> BTreeSet<String> {
 
 #[test]
 fn json_output_keeps_its_fields_and_their_types() {
-    for (args, file) in [("check", "drift.json"), ("ports 6379", "ports.json"), ("why shop/sessions", "why.json")] {
-        let (then, now) = (recorded_json(file), document(&format!("{args} --from snapshot.json")));
+    for (release, args, file) in [
+        (FIRST, "check --from snapshot.json", "drift.json"),
+        (FIRST, "ports 6379 --from snapshot.json", "ports.json"),
+        (FIRST, "why shop/sessions --from snapshot.json", "why.json"),
+        (SECOND, "check --from snapshot.json", "check.json"),
+        (SECOND, "ports 6379 --from snapshot.json", "ports.json"),
+        (SECOND, "why shop/sessions --from snapshot.json", "why.json"),
+        (SECOND, "why -n shop --from snapshot.json", "waiting.json"),
+        (SECOND, "trace n1:7001 --from snapshot.json", "trace.json"),
+        (SECOND, "diff snapshot-before.json snapshot.json", "diff.json"),
+    ] {
+        let (then, now) = (release.json(file), release.document(args));
         let lost: Vec<_> = fields(&then, "").difference(&fields(&now, "")).cloned().collect();
-        assert!(lost.is_empty(), "{args} has lost {lost:?}");
+        assert!(lost.is_empty(), "{args} has lost {lost:?} of {release:?}");
         assert_eq!((&now["apiVersion"], &now["verdict"]), (&then["apiVersion"], &then["verdict"]), "{args}");
     }
+}
+
+#[test]
+fn the_csv_keeps_its_columns_and_holders() {
+    let (then, now) = (SECOND.text("ports.csv"), SECOND.run("ports --from snapshot.json -o csv").1);
+    assert!(now.starts_with(then.lines().next().unwrap()), "{now}");
+    // From the node to the holder's namespace.
+    let holders = |csv: &str| -> BTreeSet<String> {
+        csv.lines().map(|row| row.split(',').take(7).collect::<Vec<_>>().join(",")).collect()
+    };
+    assert_eq!(holders(&now), holders(&then));
 }

@@ -26,6 +26,11 @@ pub fn answer(mut stream: impl Read + Write, reply: impl Fn(&str) -> Option<Valu
 
 /// Runs `portdrift snapshot` with this kubeconfig. Gives the snapshot, or the error.
 pub fn snapshot(cluster: Value, user: Value, args: &[&str], env: &[(&str, &str)]) -> Result<Value, String> {
+    document(cluster, user, &[&["snapshot"], args].concat(), env)
+}
+
+/// Runs a command that prints JSON with this kubeconfig. Gives the document, or the error.
+pub fn document(cluster: Value, user: Value, args: &[&str], env: &[(&str, &str)]) -> Result<Value, String> {
     let kubeconfig = json!({
         "current-context": "it",
         "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
@@ -36,7 +41,7 @@ pub fn snapshot(cluster: Value, user: Value, args: &[&str], env: &[(&str, &str)]
     std::fs::write(&file, kubeconfig.to_string()).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_portdrift"));
     command.env_clear().envs(env.iter().copied()).env("KUBECONFIG", file.path());
-    let output = command.arg("snapshot").args(args).output().unwrap();
+    let output = command.args(args).output().unwrap();
     serde_json::from_slice(&output.stdout).map_err(|_| String::from_utf8(output.stderr).unwrap())
 }
 
