@@ -33,7 +33,8 @@ install_test_tools() {
   "$WORK/venv/bin/pip" install --quiet --disable-pip-version-check -r "$REPOSITORY/tests/requirements.txt"
 }
 
-# From here on cargo links statically, so that the binary of the Rust tests can run in the lab too.
+# From here on cargo links statically, so that the Rust tests' binary can run in the lab, and the last release's build
+# can share their dependencies.
 link_statically() {
   local variable
   CARGO_BUILD_TARGET=$(rustc --print host-tuple)

@@ -1,4 +1,4 @@
-"""From the last release to this tree, with findings open and their alerts firing."""
+"""From the last release to this tree, with findings open, their alerts firing, and a history."""
 
 import json
 import time
@@ -6,23 +6,33 @@ from contextlib import suppress
 
 import pytest
 
-from deploy.chart import CHART
+from deploy.broken_paths import BROKEN_PATHS, plant_broken_paths
+from deploy.chart import CHART, set_json
 from deploy.drifting import PLANTED, await_planted, plant
 from deploy.monitoring import monitoring
 from deploy.release import released_binary, released_chart
 from harness.lab import running_lab
+from harness.manifests import pod, service
 from harness.namespace import Namespace, is_ready
-from harness.portdrift import HTTP_PORT, NAMESPACE, SHORT_GRACE, Portdrift, identities
+from harness.portdrift import HTTP_PORT, NAMESPACE, SHORT_GRACE, Portdrift, cli_json, identities
 from harness.wait import throughout, until
 
-pytestmark = pytest.mark.full
+ENDED_PORT, NODE_PORTS = 7000, range(30100, 30120)
 FIRING = {("LeakedMapping", "n1"), ("ListenerShadowed", "n1"), ("PortSquatted", "n2")}
 
 
 def helm(lab, action, chart, tag, *flags):
     """Without --wait, which would never end while an old agent is held."""
-    values = f"--set=image.tag={tag},image.pullPolicy=Never,controller.grace={SHORT_GRACE}s"
-    lab.hub.run("helm", action, "portdrift", chart, "-n", NAMESPACE, values, *flags)
+    lab.hub.run("helm", action, "portdrift", chart, "-n", NAMESPACE, f"--set=image.tag={tag}", *flags)
+
+
+def leave_a_history(portdrift, shop):
+    """A finding that has ended, and two holders that are gone."""
+    shop.start(pod("retired", "n1", ENDED_PORT, terminationGracePeriodSeconds=0))
+    with portdrift.lab.node("n1").serve("haproxy", ENDED_PORT):
+        finding = portdrift.finds("ListenerShadowed", port=ENDED_PORT)
+    portdrift.clears(finding)
+    shop.delete_pod("retired")
 
 
 @pytest.fixture
@@ -31,21 +41,46 @@ def portdrift():
     with running_lab("upgrade") as lab:
         lab.command("load-binary", binary, "released")
         lab.command("load")
-        helm(lab, "install", released_chart(), "released", "--create-namespace")
-        portdrift = Portdrift(lab)
+        values = {
+            "image.pullPolicy": "Never",
+            "controller.grace": f"{SHORT_GRACE}s",
+            "networkPolicy.httpFrom": [{"ipBlock": {"cidr": f"{lab.hub.address}/32"}}],
+        }
+        helm(lab, "install", released_chart(), "released", "--create-namespace", *set_json(values))
+        portdrift, shop = Portdrift(lab), Namespace(lab, "shop")
         portdrift.await_full_coverage()
-        plant(lab, Namespace(lab, "shop"))
-        await_planted(portdrift)
+        plant(lab, shop)
+        plant_broken_paths(lab, shop)
+        # So many are packed in a report.
+        ports = [{"name": f"p{n}", "port": n, "nodePort": n, "targetPort": 80} for n in NODE_PORTS]
+        shop.create(service("many", "gateway", 80, type="NodePort", ports=ports))
+        leave_a_history(portdrift, shop)
+        await_all(portdrift)
         yield portdrift
+
+
+def await_all(portdrift):
+    await_planted(portdrift)
+    for kind, port in BROKEN_PATHS.items():
+        portdrift.finds(kind, within=120, port=port)
+
+
+def entries(history):
+    """What each entry says, without the words that a release may improve."""
+    holders = {
+        (each["node"], each["port"]["number"], each["holder"]["name"], each["since"], each["until"])
+        for each in history["holders"]
+    }
+    return holders | {(each["id"], each["since"], each["resolvedAt"]) for each in history["findings"]}
 
 
 def tags(pods):
     return [each["spec"]["containers"][0]["image"].rpartition(":")[2] for each in pods if is_ready(each)]
 
 
-def test_an_upgrade_loses_no_finding_and_resolves_no_alert(portdrift):
+def test_an_upgrade_loses_no_finding_alert_or_history(portdrift):
     lab, before = portdrift.lab, portdrift.findings()
-    assert {finding["kind"] for finding in before} == set(PLANTED)
+    assert {finding["kind"] for finding in before} == PLANTED.keys() | BROKEN_PATHS.keys()
 
     # The last release may have called its own agents silent while they started.
     resolved_before = identities(portdrift.drift()["resolved"])
@@ -88,7 +123,13 @@ def test_an_upgrade_loses_no_finding_and_resolves_no_alert(portdrift):
         until(lambda: alerts().keys() == FIRING, "the alerts to fire", within=150)
         fired = alerts()
 
-        helm(lab, "upgrade", CHART, "lab", "--set=agent.updateStrategy.type=OnDelete")
+        history = portdrift.document("/history")
+        assert [each["port"]["number"] for each in history["findings"]].count(ENDED_PORT) == 1
+        gone = {each["holder"]["name"] for each in history["holders"] if each["until"]}
+        assert {"haproxy", "shop/retired"} <= gone
+        assert lab.api.read("portreports", "n2")["status"]["nodePorts"]
+
+        helm(lab, "upgrade", CHART, "lab", "--reset-then-reuse-values", "--set=agent.updateStrategy.type=OnDelete")
         stack.load_rules(CHART)
         watch_until(lambda: tags(portdrift.pods("controller")) == ["lab"], "the new controller alone")
 
@@ -103,4 +144,7 @@ def test_an_upgrade_loses_no_finding_and_resolves_no_alert(portdrift):
         assert answered == {"released", "lab"}
         assert alerts() == fired
         assert len(stack.query('ALERTS{alertname="PortdriftCriticalDrift", alertstate="firing"}')) == len(FIRING)
-    await_planted(portdrift)
+    await_all(portdrift)
+    for kept in portdrift.document("/history"), cli_json(lab.hub, "history"):
+        assert entries(history) - entries(kept) == set()
+        assert kept["recordedSince"] == history["recordedSince"]
