@@ -1,7 +1,7 @@
 //! Writes shell for bash and dash: commands in which every word stays a word, and the checks that guard them.
 
 use portdrift_cluster::{Node, Pod};
-use portdrift_model::printable;
+use portdrift_model::{Process, Socket, SocketState, printable};
 
 /// One line of shell in which every word stays a word.
 pub(crate) fn command<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
@@ -49,6 +49,23 @@ impl Guard {
         Self::new(format!(r#"[ "$({uid})" != {} ]"#, command([&pod.uid])), format!("{pod} is gone, or is a new pod"))
     }
 
+    /// A pid is used again, so the process must still have the socket. `None` if that cannot be checked.
+    pub fn unless_holding(process: &Process, socket: &Socket) -> Option<Self> {
+        let (pid, port) = (process.pid, socket.port);
+        let states = match socket.state {
+            SocketState::Listening => "l",
+            SocketState::Connected => "a",
+            // Most versions of ss do not list such a socket. A name may hold spaces, so fields count from its end.
+            SocketState::Bound => {
+                let started = format!("sed 's/.*) //' /proc/{pid}/stat 2>/dev/null | cut -d' ' -f20");
+                let refuses = format!(r#"[ "$({started})" != {} ]"#, process.started?);
+                return Some(Self::new(refuses, format!("process {pid} has ended")));
+            }
+        };
+        let listing = format!("ss -{states}np --{} sport = :{}", port.protocol, port.number).to_lowercase();
+        Some(Self::unless_printed(&listing, &format!("pid={pid},"), format!("process {pid} no longer holds {port}")))
+    }
+
     fn complaint(&self) -> String {
         command(["echo", &format!("Nothing was done: {}.", self.reason)])
     }
@@ -75,9 +92,8 @@ pub(crate) fn guarded_inline(guard: &Guard, line: &str) -> String {
 
 /// Splits a script into its comments and statements. A guarded statement stays whole.
 pub(crate) fn statements(script: &str) -> Vec<&str> {
-    let is_continuation = |rest: &str| {
-        rest.starts_with([' ']) || ["elif ", "else\n", "fi\n"].iter().any(|it| rest.starts_with(it)) || rest == "fi"
-    };
+    let is_continuation =
+        |rest: &str| [" ", "elif ", "else\n", "fi\n"].iter().any(|it| rest.starts_with(it)) || rest == "fi";
     let (mut parts, mut start) = (Vec::new(), 0);
     for (at, _) in script.match_indices('\n').filter(|(at, _)| !is_continuation(&script[at + 1..])) {
         parts.push(&script[start..at]);

@@ -23,9 +23,10 @@ def blocks_and_is_repaired(guest, port, portdrift, quoted, command):
 
 def test_ufw_drops_routed_traffic_though_the_port_is_allowed(shop, guest, port, portdrift):
     shop.start(pod("web", "vm", port))
-    with guest.undoing("ufw --force reset; iptables -P FORWARD ACCEPT"):
+    exception = f"-p tcp -m conntrack --ctorigdst {guest.address} --ctorigdstport {port} -j ACCEPT"
+    with guest.undoing(f"ufw --force reset; iptables -P FORWARD ACCEPT; iptables -D FORWARD {exception}"):
         guest.shell(f"ufw allow 22,10250,{port}/tcp; ufw --force enable")
-        blocks_and_is_repaired(guest, port, portdrift, "-P FORWARD DROP", "ufw route allow proto tcp to any port 80")
+        blocks_and_is_repaired(guest, port, portdrift, "-P FORWARD DROP", exception)
 
 
 def test_firewalld_refuses_ports_that_it_did_not_forward_and_the_kubelets(shop, guest, port, portdrift):
@@ -35,12 +36,21 @@ def test_firewalld_refuses_ports_that_it_did_not_forward_and_the_kubelets(shop, 
         guest.shell(strict)
         with guest.unit("firewalld"):
             kubelet = portdrift.finds("PortBlocked", port=10250)
-            assert kubelet["severity"] == "critical" and "'--zone=public' '--add-port=10250/tcp'" in kubelet["remedy"]
+            assert kubelet["severity"] == "critical" and "--zone=public --add-port=10250/tcp" in kubelet["remedy"]
             apply_remedy(guest, kubelet)
             guest.lab.kubectl("-n", shop.name, "logs", "web")
             portdrift.clears(kubelet)
 
-            blocks_and_is_repaired(guest, port, portdrift, "nft inet firewalld/", "StrictForwardPorts=no")
+            # The only switch opens every translated port, so it is explained and not run.
+            assert guest.who_answers(port) is None
+            finding = portdrift.finds("PortBlocked", port=port)
+            assert "nft inet firewalld/" in broken_hop(trace(guest.lab.hub, f"vm:{port}"))["detail"]
+            assert "StrictForwardPorts" in finding["remedy"]
+            assert all(line.startswith("#") for line in finding["remedy"].splitlines())
+
+            guest.shell(f"{strict.replace('yes', 'no')}; firewall-cmd --reload")
+            assert guest.who_answers(port) == "web"
+            portdrift.clears(finding)
 
 
 def test_under_ipvs_a_host_port_in_another_table_takes_a_cluster_ip(shop, guest, port, portdrift):

@@ -6,7 +6,7 @@ import pytest
 
 from guest.containers import container, engine
 from harness.manifests import IMAGE, host_network_pod, pod
-from harness.portdrift import apply_remedy
+from harness.portdrift import apply_remedy, run_remedy
 from harness.wait import until
 
 
@@ -104,7 +104,9 @@ def test_dockers_rule_takes_the_traffic_after_its_proxy_was_killed(shop, guest, 
         assert guest.who_answers(port) == "registry"
         finding = portdrift.finds("PortClaimedTwice", port=port)
 
-        apply_remedy(guest, finding)
+        # With its proxy gone, nothing shows that a container is still the same, so the remedy only lists it.
+        assert "registry" in run_remedy(guest, finding["remedy"])
+        guest.run("docker", "stop", "registry")
 
         assert guest.who_answers(port) == "ingress"
         portdrift.clears(finding)

@@ -20,6 +20,8 @@ SCAN_INTERVAL, ANSWER_TIME = 5, 20
 # A source can fail for a scan or two while other scenarios change the same node.
 LONGEST_PASSING_GAP = 30
 # Scenarios that break a whole node pick another one.
+# How a remedy's guard begins to say why it did not act.
+REFUSAL = "Nothing was done"
 CONTROLLER_ON_N1 = ("--set-json", 'controller.nodeSelector={"kubernetes.io/hostname": "n1"}')
 
 
@@ -44,7 +46,14 @@ def apply_remedy(node: Host, finding: Object) -> None:
     """Run the printed remedy as an operator would: in a root shell on the node that also has kubectl."""
     commands = [line for line in finding["remedy"].splitlines() if line.strip() and not line.startswith("#")]
     assert commands, f"the remedy has no command: {finding['remedy']}"
-    node.run("env", f"KUBECONFIG={node.lab.kubeconfig}", "KUBECACHEDIR=/run/kubectl", "sh", "-ec", finding["remedy"])
+    output = run_remedy(node, finding["remedy"])
+    guarded = commands.count("fi")
+    assert not guarded or output.count(REFUSAL) < guarded, f"every guard refused: {output}\n{finding['remedy']}"
+
+
+def run_remedy(node: Host, remedy: str) -> str:
+    """The same, where its guards may refuse. Gives what it printed."""
+    return node.run("env", f"KUBECONFIG={node.lab.kubeconfig}", "KUBECACHEDIR=/run/kubectl", "sh", "-ec", remedy).stdout
 
 
 def text_of(finding: Object) -> str:

@@ -1,5 +1,7 @@
 """Firewalls, routes and settings that stop a port, and those that are meant to."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from harness.manifests import pod, service
@@ -10,53 +12,59 @@ from harness.wait import until
 full = pytest.mark.full
 
 
-def repair(node, port, finding, portdrift, answer="web"):
+@contextmanager
+def fixed(node, port, finding):
+    """Runs the remedy, and on the way out deletes the rules that it added."""
     apply_remedy(node, finding)
-    assert node.who_answers(port) == answer
-    assert_delivered(trace(node.lab.hub, f"{node.name}:{port}"))
-    portdrift.clears(finding)
+    try:
+        yield
+    finally:
+        for line in node.shell("iptables -S").splitlines():
+            if line.endswith(f"--ctorigdstport {port} -j ACCEPT"):
+                node.shell(line.replace("-A", "iptables -D", 1))
+
+
+def repair(node, port, finding, portdrift, answer="web"):
+    with fixed(node, port, finding):
+        assert node.who_answers(port) == answer
+        assert_delivered(trace(node.lab.hub, f"{node.name}:{port}"))
+        portdrift.clears(finding)
 
 
 @pytest.mark.parametrize("target", ["DROP", pytest.param("REJECT --reject-with tcp-reset", marks=full)])
-def test_a_rule_in_forward_stops_a_host_port(lab, shop, n2, port, portdrift, target, tmp_path):
+def test_a_rule_in_forward_stops_a_host_port(lab, shop, spare, port, portdrift, target, tmp_path):
     """kubernetes/kubernetes#39658"""
-    address = shop.start(pod("web", "n2", port))["status"]["podIP"]
+    address = shop.start(pod("web", spare.name, port))["status"]["podIP"]
     text = f"-d {address}/32 -p tcp -m tcp --dport 80 -j {target}"
-    with rule(n2, f"FORWARD {text}"):
-        assert n2.who_answers(port) is None
+    with rule(spare, f"FORWARD {text}"):
+        assert spare.who_answers(port) is None
 
         finding = portdrift.finds("PortBlocked", port=port)
         assert finding["severity"] == "warning" and text in text_of(finding)
         (snapshot := tmp_path / "snapshot.json").write_text(cli(lab.hub, "snapshot").stdout)
         for document in (
-            trace(lab.hub, f"n2:{port}"),
-            cli_json(lab.hub, "why", f"{n2.address}:{port}"),
-            trace(lab.hub, f"n2:{port}", "--from", snapshot),
+            trace(lab.hub, f"{spare.name}:{port}"),
+            cli_json(lab.hub, "why", f"{spare.address}:{port}"),
+            trace(lab.hub, f"{spare.name}:{port}", "--from", snapshot),
             trace(lab.hub, str(port)),
-            trace(n2, str(port)),
-            portdrift.document(f"/trace/n2/{port}%2FTCP"),
+            trace(spare, str(port)),
+            portdrift.document(f"/trace/{spare.name}/{port}%2FTCP"),
         ):
             assert broken_hop(document) == {
                 "step": "firewall",
                 "state": "broken",
                 "detail": f"iptables-nft filter/FORWARD: {text}",
             }
-        assert_delivered(trace(lab.hub, f"[{n2.address6}]:{port}"))
-        assert text in cli(n2, "scan").stdout
+        assert_delivered(trace(lab.hub, f"[{spare.address6}]:{port}"))
+        assert text in cli(spare, "scan").stdout
 
-        repair(n2, port, finding, portdrift)
+        repair(spare, port, finding, portdrift)
 
 
 @full
 @pytest.mark.parametrize(
     ("fault", "undo", "step", "quoted"),
     [
-        (
-            "iptables -P FORWARD DROP",
-            "iptables -P FORWARD ACCEPT; iptables -D FORWARD -m conntrack --ctstate DNAT -j ACCEPT",
-            "firewall",
-            "-P FORWARD DROP",
-        ),
         ("sysctl -w net.ipv4.ip_forward=0", "sysctl -w net.ipv4.ip_forward=1", "route", "net.ipv4.ip_forward = 0"),
         ("iptables -t raw -A PREROUTING -p tcp --dport PORT -j NOTRACK", "iptables -t raw -F", "nat", "-j NOTRACK"),
         (
@@ -79,6 +87,22 @@ def test_the_node_stops_a_host_port(lab, shop, spare, port, portdrift, fault, un
         assert hop["step"] == step and quoted in hop["detail"] and quoted in text_of(finding)
 
         repair(spare, port, finding, portdrift)
+
+
+def test_the_fix_for_a_dropping_policy_opens_no_other_port(shop, spare, port, portdrift):
+    shop.start(pod("web", spare.name, port))
+    address = shop.start(pod("database", spare.name, port + 1000))["status"]["podIP"]
+    with (
+        rule(spare, f"FORWARD -d {address} -p tcp -j DROP"),
+        planted(spare, "iptables -P FORWARD DROP", "iptables -P FORWARD ACCEPT"),
+    ):
+        assert spare.who_answers(port) is None
+        finding = portdrift.finds("PortBlocked", port=port)
+        assert "-P FORWARD DROP" in text_of(finding)
+
+        with fixed(spare, port, finding):
+            assert (spare.who_answers(port), spare.who_answers(port + 1000)) == ("web", None)
+            portdrift.clears(finding)
 
 
 @full
@@ -114,18 +138,18 @@ def test_an_allow_list_and_a_rate_limit_are_meant(lab, shop, n2, port, portdrift
 
 
 @full
-def test_a_rule_stops_a_node_port_on_one_node(lab, shop, n1, n2, node_port, portdrift):
+def test_a_rule_stops_a_node_port_on_one_node(lab, shop, n1, spare, node_port, portdrift):
     shop.start(pod("web", "n1"))
     shop.create(service("web", "web", 80, node_port))
-    until(lambda: n2.who_answers(node_port) == "web", "the NodePort to work")
-    with rule(n2, f"FORWARD -p tcp -m conntrack --ctorigdstport {node_port} -j DROP"):
-        assert (n1.who_answers(node_port), n2.who_answers(node_port)) == ("web", None)
+    until(lambda: spare.who_answers(node_port) == "web", "the NodePort to work")
+    with rule(spare, f"FORWARD -p tcp -m conntrack --ctorigdstport {node_port} -j DROP"):
+        assert (n1.who_answers(node_port), spare.who_answers(node_port)) == ("web", None)
 
         finding = portdrift.finds("PortBlocked", port=node_port)
         groups = trace(lab.hub, str(node_port))["groups"]
-        assert (finding["node"], groups[0]["nodes"], groups[1]["verdict"]) == ("n2", ["n2"], "Delivered")
+        assert (finding["node"], groups[0]["nodes"], groups[1]["verdict"]) == (spare.name, [spare.name], "Delivered")
 
-        repair(n2, node_port, finding, portdrift)
+        repair(spare, node_port, finding, portdrift)
 
 
 def test_a_rule_takes_traffic_that_only_passes_through(lab, shop, spare, port, portdrift):

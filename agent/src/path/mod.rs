@@ -31,7 +31,7 @@ use std::{
 };
 
 use portdrift_model::{
-    Block, BlockedPorts, Datapath, Extent, Family, Frontend, Mapping, Origin, Paths, Port, Scan, SocketState, Target,
+    Block, BlockedPorts, Datapath, Family, Frontend, Mapping, Origin, Paths, Port, Scan, SocketState, Target,
     TraceRequest, TracedPath,
 };
 
@@ -187,13 +187,12 @@ fn walk_tables(
     let is_node_port = |it: &&Mapping| matches!(it.origin, Origin::NodePort { .. });
     let node_ports: BTreeSet<_> = scan.mappings.iter().filter(is_node_port).map(|it| it.port).collect();
     blocked.sort_by_key(|(frontend, _)| node_ports.contains(&frontend.port));
-    let traced = request.zip(paths.traced.as_mut().and_then(|traced| traced.block.as_mut()));
-    let traced = traced.map(|(request, block)| (Frontend { port: request.port, address: request.address }, block));
     tracer.begin_fixes();
-    for (at, block) in traced.into_iter().chain(blocked.iter_mut().map(|(at, block)| (*at, block))) {
-        if block.rule.is_some() && block.extent == Extent::Everyone && !block.is_intended() {
-            block.fix = fix::plan(&mut tracer, at.address, at.port, &shared)?;
-        }
+    if let Some((request, block)) = request.zip(paths.traced.as_mut().and_then(|traced| traced.block.as_mut())) {
+        block.fix = fix::plan_for_trace(&mut tracer, request, block, &shared)?;
+    }
+    for (frontend, block) in &mut blocked {
+        block.fix = fix::plan(&mut tracer, *frontend, block, &shared)?;
     }
     paths.blocked = group(blocked);
     Ok(Walked { paths, pod_ports: wanted, before_nat })

@@ -1,6 +1,6 @@
 //! Firewalls and routes: what counts as a block, how it is quoted and undone, and what is too much to follow.
 
-use std::{net::TcpStream, os::fd::OwnedFd, process::Command};
+use std::{net::TcpStream, os::fd::OwnedFd};
 
 use portdrift_model::{
     Block, Cause, Extent, Family, Paths, Port, RuleOwner,
@@ -45,16 +45,17 @@ impl Serving {
         self.paths().block(ip("10.9.0.1"), port).cloned()
     }
 
+    /// Runs the fix that a trace prints.
     fn undo(&mut self, port: Port) {
-        let undo = self.block(port).unwrap().undo;
-        assert!(Command::new(&undo[0]).args(&undo[1..]).status().unwrap().success(), "{undo:?}");
-        assert_eq!(self.block(port), None, "{undo:?}");
+        let remedy = self.node.trace(ip("10.9.0.1"), port, None).remedy;
+        sh(&remedy);
+        assert_eq!(self.block(port), None, "{remedy}");
     }
 }
 
 #[test]
 #[ignore = "needs root: run tests/run"]
-fn an_iptables_rule_is_quoted_as_iptables_prints_it_and_its_undo_deletes_it() {
+fn an_iptables_rule_is_quoted_as_iptables_prints_it_and_its_fix_finds_it() {
     for back_end in BACK_ENDS {
         let (mut serving, program) = (Serving::new(back_end), format!("iptables-{back_end}"));
         sh("ipset create closed bitmap:port range 1-1000; ipset add closed 80");
@@ -84,13 +85,14 @@ fn an_iptables_rule_is_quoted_as_iptables_prints_it_and_its_undo_deletes_it() {
                 format!("{program} {table}/{chain}: {}", printed.trim())
             );
             serving.undo(HOST_PORT);
+            sh(&format!("{program} -t {table} -F {chain}"));
         }
     }
 }
 
 #[test]
 #[ignore = "needs root: run tests/run"]
-fn an_nft_rule_is_quoted_as_nft_prints_it_and_its_undo_deletes_it() {
+fn an_nft_rule_is_quoted_as_nft_prints_it_and_its_fix_finds_it() {
     let mut serving = Serving::new("nft");
     nft("add table inet t\nadd chain inet t c { type filter hook forward priority 0; }
          add set inet t web { type inet_service; elements = { 80 }; }\n");
@@ -104,6 +106,7 @@ fn an_nft_rule_is_quoted_as_nft_prints_it_and_its_undo_deletes_it() {
         let printed = sh("nft list chain inet t c | sed -n 4p");
         assert_eq!(serving.block(HOST_PORT).unwrap().text, format!("nft inet t/c: {}", printed.trim()));
         serving.undo(HOST_PORT);
+        nft("flush chain inet t c\n");
     }
     nft("add table netdev t\nadd chain netdev t in { type filter hook ingress device eth0 priority 0; }
          add rule netdev t in tcp dport 10250 drop\n");

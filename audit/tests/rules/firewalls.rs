@@ -27,7 +27,7 @@ fn behind(patch: Value) -> World {
 }
 
 fn commands(world: &World) -> Vec<String> {
-    world.only(PortBlocked).remedy.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect()
+    crate::remedies::commands(&world.only(PortBlocked).remedy)
 }
 
 #[test]
@@ -92,22 +92,49 @@ fn a_host_network_pods_port_is_info_and_a_daemons_is_nothing() {
     assert_eq!(World::of([report(closed(listener("sshd", 9100)).with(json!({"sandboxes": []})), &[])]).kinds(), []);
 }
 
+/// A fix of one step: an exception before the third rule of FORWARD, changed by `patch`.
+fn fix(patch: Value) -> Value {
+    let step = json!({"datapath": "iptables-nft", "family": "ip", "table": "filter", "chain": "FORWARD",
+        "rule": {"number": 3, "pattern": "-j DROP"}, "action": "accept", "selector": "connection"});
+    json!({"fix": {"steps": [step.with(patch)]}})
+}
+
 #[test]
-fn the_remedy_is_in_the_words_of_the_rules_owner() {
-    let owned = |owner, rule: Value| commands(&behind(json!({"rule": rule.with(json!({"owner": owner}))})));
-    assert_eq!(owned("ufw", json!({})), ["ufw route allow proto tcp to any port 80"]);
-    assert_eq!(
-        owned("docker", json!({})),
-        ["iptables-nft -t filter -I DOCKER-USER -m conntrack --ctstate DNAT -j ACCEPT"]
-    );
-    assert_eq!(owned("firewalld", json!({"chain": "filter_FORWARD_dnat"}))[1], "firewall-cmd --reload");
-    for chain in ["filter_IN_public", "filter_IN_public_to_HOST"] {
-        let input = json!({"chain": chain, "forwarded": false, "afterNat": false});
-        assert_eq!(owned("firewalld", input)[0], "firewall-cmd '--zone=public' '--add-port=8001/tcp'");
+fn each_port_gets_a_rule_of_its_own() {
+    let rule = |port| {
+        format!(
+            "iptables-nft -t filter -I FORWARD 3 -p tcp -m conntrack --ctorigdst 10.0.0.1 --ctorigdstport {port} -j ACCEPT"
+        )
+    };
+    assert_eq!(commands(&behind(fix(json!({})))), [rule(8001), rule(8002)]);
+    assert_eq!(commands(&web(json!({}), blocked(&[8002], fix(json!({}))))), [rule(8002)]);
+}
+
+#[test]
+fn a_chain_is_changed_from_its_end() {
+    let step = |number| fix(json!({"action": "delete", "rule": {"number": number}}))["fix"]["steps"][0].clone();
+    let world = web(json!({}), blocked(&[8001], json!({"fix": {"steps": [step(2), step(5)]}})));
+    assert_eq!(commands(&world), ["iptables-nft -t filter -D FORWARD 5", "iptables-nft -t filter -D FORWARD 2"]);
+}
+
+#[test]
+fn there_is_no_command_unless_the_agent_has_a_fix_that_is_understood() {
+    let native = |patch: Value| fix(json!({"datapath": "nftables", "tableHandle": 1}).with(patch));
+    assert_eq!(commands(&behind(native(json!({})))).len(), 2);
+    for (patch, reason) in [
+        (json!({"undo": ["iptables-nft", "-D", "FORWARD", "-p", "tcp", "--dport", "80", "-j", "DROP"]}), "Upgrade"),
+        (json!({"fix": {"obstacle": "it would skip cali-FORWARD\nreboot"}}), "cali-FORWARD"),
+        (fix(json!({"action": "newer"})), "safe command"),
+        (fix(json!({"selector": "newer"})), "safe command"),
+        (fix(json!({"chain": "-F"})), "safe command"),
+        (native(json!({"chain": "a; flush ruleset"})), "safe command"),
+        (native(json!({"tableHandle": null})), "safe command"),
+        (json!({"rule": {"owner": "firewalld", "chain": "filter_FORWARD_dnat"}}), "StrictForwardPorts"),
+    ] {
+        let world = behind(patch);
+        assert_eq!(commands(&world), [""; 0], "{reason}");
+        assert!(world.only(PortBlocked).remedy.contains(reason), "{reason}");
     }
-    let native = json!({"datapath": "nftables", "family": "inet", "chain": "a; reboot"});
-    assert_eq!(owned("administrator", native), ["nft insert rule inet filter 'a; reboot' ct status dnat accept"]);
-    assert_eq!(commands(&behind(json!({"undo": ["iptables-nft", "-D", "$(x)"]}))), ["iptables-nft -D '$(x)'"]);
 }
 
 fn service(namespace: &str, spec: Value) -> Value {

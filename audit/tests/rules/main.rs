@@ -7,6 +7,7 @@ mod crash_loops;
 mod declared_ports;
 mod firewalls;
 mod groups;
+mod guards;
 mod kubelet;
 mod mappings;
 #[path = "../objects/mod.rs"]

@@ -27,7 +27,7 @@ fn a_leak_is_critical_only_when_it_comes_first() {
     let behind = web_with(json!([rule("dead", 9000, "10.1.0.4", 2), own()]), json!({}), &[]).only(LeakedMapping);
     assert_eq!((ahead.severity, behind.severity, &ahead.id), (Critical, Warning, &behind.id));
     assert_eq!(ahead.summary, "9000/TCP goes to 10.1.0.4, whose pod is gone; shop/web gets none of its traffic");
-    assert!(ahead.remedy.contains("\niptables-nft -t nat -D CNI-HOSTPORT-DNAT --comment 'id: \"a\"'\n"));
+    assert!(ahead.remedy.contains("  iptables-nft -t nat -D CNI-HOSTPORT-DNAT --comment 'id: \"a\"'\n"));
 }
 
 #[test]

@@ -5,8 +5,11 @@ use serde_json::{Value, json};
 
 use crate::world::*;
 
-fn commands(remedy: &str) -> Vec<String> {
-    remedy.lines().filter(|line| !line.starts_with('#')).map(Into::into).collect()
+/// The commands, without the guards around them.
+pub fn commands(remedy: &str) -> Vec<String> {
+    let is_guard = |line: &&str| ["if [", "if !", "elif ", "[ ", "echo 'Nothing"].iter().any(|it| line.starts_with(it));
+    let lines = remedy.lines().map(str::trim).filter(|line| !line.starts_with('#') && !["else", "fi"].contains(line));
+    lines.filter(|line| !is_guard(line)).map(Into::into).collect()
 }
 
 fn node_with(pod: Value, listeners: Value, mappings: Value) -> World {
@@ -30,6 +33,7 @@ fn resolver(port: u16, address: &str) -> Value {
 }
 
 const AS_USER: &str = "runuser -u $(id -nu 1000) -- env XDG_RUNTIME_DIR=/run/user/1000";
+const DOCKER_LIST: &str = "docker ps --filter publish=80/tcp";
 const DOCKER_STOP: &str = "docker stop $(docker ps -q --filter publish=80/tcp)";
 
 #[test]
@@ -75,15 +79,16 @@ fn a_name_from_the_node_is_never_a_pattern_an_option_or_a_command() {
 #[test]
 fn dockers_container_is_stopped_and_not_its_proxy() {
     let rule = published("Docker", "0.0.0.0", "172.17.0.2");
-    for name in ["docker-proxy", "dockerd"] {
-        assert_eq!(against(json!({"name": name, "unit": "docker.service"}), json!([rule])), [DOCKER_STOP]);
+    // Only a proxy shows, when the command is run, that the container is still the same.
+    for (name, command) in [("docker-proxy", DOCKER_STOP), ("dockerd", DOCKER_LIST)] {
+        assert_eq!(against(json!({"name": name, "unit": "docker.service"}), json!([rule])), [command]);
     }
 }
 
 #[test]
 fn of_two_containers_on_one_port_number_neither_is_stopped_blindly() {
     let rules = [published("Docker", "10.0.0.1", "172.17.0.2"), published("Docker", "127.0.0.1", "172.17.0.3")];
-    assert_eq!(against(json!({"name": "docker-proxy"}), json!(rules)), ["docker ps --filter publish=80/tcp"]);
+    assert_eq!(against(json!({"name": "docker-proxy"}), json!(rules)), [DOCKER_LIST]);
 }
 
 #[test]
@@ -109,7 +114,7 @@ fn a_containers_rule_that_takes_a_listening_pods_traffic_is_found() {
         finding.summary,
         "shop/web and a Docker container both hold 80/TCP; shop/web gets none of the traffic to 10.0.0.1"
     );
-    assert_eq!(commands(&finding.remedy), [DOCKER_STOP]);
+    assert_eq!(commands(&finding.remedy), [DOCKER_LIST]);
 
     let on_loopback = pod_listener("web", 80).with(json!({"address": "127.0.0.1"}));
     assert_eq!(world(on_loopback, published("Docker", "10.0.0.1", "172.17.0.2")).kinds(), []);
@@ -119,7 +124,8 @@ fn a_containers_rule_that_takes_a_listening_pods_traffic_is_found() {
 #[test]
 fn a_container_that_takes_a_host_port_first_is_stopped() {
     let rules = json!([published("Docker", "0.0.0.0", "172.17.0.2"), rule("web", 80, "10.1.0.5", 1)]);
-    assert_eq!(commands(&node_with(pod("web", 80), json!([]), rules).only(MissingMapping).remedy), [DOCKER_STOP]);
+    let world = node_with(pod("web", 80), json!([listener("docker-proxy", 80)]), rules);
+    assert_eq!(commands(&world.only(MissingMapping).remedy), [DOCKER_STOP]);
 }
 
 #[test]

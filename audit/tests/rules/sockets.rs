@@ -159,7 +159,7 @@ fn no_remedy_stops_what_the_node_needs() {
     let stops = |name: &str, pid: u32| {
         let socket = listener(name, 9100).with(json!({"process": {"pid": pid, "unit": format!("{name}.service")}}));
         let remedy = exporter(host_pod("exporter", 9100), json!({"listeners": [socket]})).only(PortSquatted).remedy;
-        remedy.contains("\nkill") || remedy.contains("systemctl stop")
+        remedy.contains("  kill ") || remedy.contains("systemctl stop")
     };
     assert_eq!(
         [stops("nginx", 7), stops("init", 1), stops("kubelet", 7), stops("sshd", 7)],

@@ -10,7 +10,7 @@ mod skipped;
 use std::{collections::BTreeSet, io, net::IpAddr};
 
 use portdrift_model::{
-    Datapath, Extent, Port,
+    Block, Datapath, Extent, Frontend, Port, TraceRequest,
     fix::{Fix, FixStep, FixedRule},
 };
 
@@ -48,8 +48,31 @@ struct Planner<'t, 'a> {
     exceptions: Vec<Exception>,
 }
 
-/// `shared` are the node's own ports that connections to other ports or addresses end at. `None` if the budget is spent.
-pub fn plan(tracer: &mut Tracer, address: IpAddr, port: Port, shared: &BTreeSet<Port>) -> io::Result<Option<Fix>> {
+/// A fix opens the port for everyone, which is no answer to a rule that stops the one client that was asked about.
+pub fn plan_for_trace(
+    tracer: &mut Tracer,
+    request: &TraceRequest,
+    block: &Block,
+    shared: &BTreeSet<Port>,
+) -> io::Result<Option<Fix>> {
+    let TraceRequest { port, address, client, .. } = *request;
+    if client.is_some() && needs_fix(block) && tracer.follow(address, port, None)?.block.as_ref() != Some(block) {
+        return Ok(Some(Fix { steps: Vec::new(), obstacle: Some(FOR_SOME_CLIENTS.into()) }));
+    }
+    plan(tracer, Frontend { port, address }, block, shared)
+}
+
+fn needs_fix(block: &Block) -> bool {
+    block.rule.is_some() && block.extent == Extent::Everyone && !block.is_intended()
+}
+
+/// `shared` are the node's own ports that connections to other ports or addresses end at. `None` if `block` needs no
+/// fix, or the budget is spent.
+pub fn plan(tracer: &mut Tracer, at: Frontend, block: &Block, shared: &BTreeSet<Port>) -> io::Result<Option<Fix>> {
+    if !needs_fix(block) {
+        return Ok(None);
+    }
+    let Frontend { port, address } = at;
     let mut planner =
         Planner { tracer, address, port, is_number_shared: shared.contains(&port), exceptions: Vec::new() };
     match planner.steps() {
