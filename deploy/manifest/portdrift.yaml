@@ -424,6 +424,14 @@ spec:
                                   it: for a static pod, the config hash.'
                                 nullable: true
                                 type: string
+                              started:
+                                description: When it started, in clock ticks since
+                                  boot. Given only for a bound socket, which `ss`
+                                  may not show.
+                                format: uint64
+                                minimum: 0
+                                nullable: true
+                                type: integer
                               unit:
                                 description: The systemd unit of a host process.
                                 nullable: true
@@ -601,6 +609,13 @@ spec:
                             a static pod, the config hash.'
                           nullable: true
                           type: string
+                        started:
+                          description: When it started, in clock ticks since boot.
+                            Given only for a bound socket, which `ss` may not show.
+                          format: uint64
+                          minimum: 0
+                          nullable: true
+                          type: integer
                         unit:
                           description: The systemd unit of a host process.
                           nullable: true
@@ -836,6 +851,83 @@ spec:
                               extent:
                                 description: Whom it stops.
                                 type: string
+                              fix:
+                                description: 'For a firewall rule that stops everyone:
+                                  how to let only one port''s connections through.'
+                                nullable: true
+                                properties:
+                                  obstacle:
+                                    description: Why no command would open only this
+                                      port.
+                                    nullable: true
+                                    type: string
+                                  steps:
+                                    description: One for each rule or policy that
+                                      stops every client.
+                                    items:
+                                      description: One change to one chain.
+                                      properties:
+                                        action:
+                                          description: What to do there.
+                                          type: string
+                                        chain:
+                                          description: Such as `FORWARD`. For firewalld,
+                                            the zone's chain.
+                                          type: string
+                                        datapath:
+                                          description: The back end that holds the
+                                            chain.
+                                          type: string
+                                        family:
+                                          description: 'As nft names it: `ip`, `ip6`,
+                                            `inet` or `netdev`.'
+                                          type: string
+                                        rule:
+                                          description: The rule to delete, or to put
+                                            a new one before. With none, the new rule
+                                            goes last, before the policy.
+                                          nullable: true
+                                          properties:
+                                            number:
+                                              description: Its position from 1 in
+                                                iptables, and its handle in native
+                                                nftables.
+                                              format: uint64
+                                              minimum: 0
+                                              type: integer
+                                            pattern:
+                                              description: A basic regular expression
+                                                for the rule as its tool lists it.
+                                              type: string
+                                          required:
+                                          - number
+                                          - pattern
+                                          type: object
+                                        selector:
+                                          description: How a new rule knows the port's
+                                            packets.
+                                          type: string
+                                        table:
+                                          description: Such as `filter`.
+                                          type: string
+                                        tableHandle:
+                                          description: In native nftables, the table's
+                                            handle. A table that is loaded again has
+                                            another.
+                                          format: uint64
+                                          minimum: 0
+                                          nullable: true
+                                          type: integer
+                                      required:
+                                      - action
+                                      - chain
+                                      - datapath
+                                      - family
+                                      - selector
+                                      - table
+                                      type: object
+                                    type: array
+                                type: object
                               rule:
                                 description: Its place in netfilter.
                                 nullable: true
@@ -878,8 +970,8 @@ spec:
                                   its own tool prints it.
                                 type: string
                               undo:
-                                description: The command that undoes it. A rule has
-                                  none if it closes more than some ports or addresses.
+                                description: The command that undoes a route or a
+                                  setting.
                                 items:
                                   type: string
                                 type: array
@@ -1157,6 +1249,81 @@ spec:
                             extent:
                               description: Whom it stops.
                               type: string
+                            fix:
+                              description: 'For a firewall rule that stops everyone:
+                                how to let only one port''s connections through.'
+                              nullable: true
+                              properties:
+                                obstacle:
+                                  description: Why no command would open only this
+                                    port.
+                                  nullable: true
+                                  type: string
+                                steps:
+                                  description: One for each rule or policy that stops
+                                    every client.
+                                  items:
+                                    description: One change to one chain.
+                                    properties:
+                                      action:
+                                        description: What to do there.
+                                        type: string
+                                      chain:
+                                        description: Such as `FORWARD`. For firewalld,
+                                          the zone's chain.
+                                        type: string
+                                      datapath:
+                                        description: The back end that holds the chain.
+                                        type: string
+                                      family:
+                                        description: 'As nft names it: `ip`, `ip6`,
+                                          `inet` or `netdev`.'
+                                        type: string
+                                      rule:
+                                        description: The rule to delete, or to put
+                                          a new one before. With none, the new rule
+                                          goes last, before the policy.
+                                        nullable: true
+                                        properties:
+                                          number:
+                                            description: Its position from 1 in iptables,
+                                              and its handle in native nftables.
+                                            format: uint64
+                                            minimum: 0
+                                            type: integer
+                                          pattern:
+                                            description: A basic regular expression
+                                              for the rule as its tool lists it.
+                                            type: string
+                                        required:
+                                        - number
+                                        - pattern
+                                        type: object
+                                      selector:
+                                        description: How a new rule knows the port's
+                                          packets.
+                                        type: string
+                                      table:
+                                        description: Such as `filter`.
+                                        type: string
+                                      tableHandle:
+                                        description: In native nftables, the table's
+                                          handle. A table that is loaded again has
+                                          another.
+                                        format: uint64
+                                        minimum: 0
+                                        nullable: true
+                                        type: integer
+                                    required:
+                                    - action
+                                    - chain
+                                    - datapath
+                                    - family
+                                    - selector
+                                    - table
+                                    type: object
+                                  type: array
+                              type: object
                             rule:
                               description: Its place in netfilter.
                               nullable: true
@@ -1199,8 +1366,7 @@ spec:
                                 own tool prints it.
                               type: string
                             undo:
-                              description: The command that undoes it. A rule has
-                                none if it closes more than some ports or addresses.
+                              description: The command that undoes a route or a setting.
                               items:
                                 type: string
                               type: array
@@ -1388,6 +1554,79 @@ spec:
                           extent:
                             description: Whom it stops.
                             type: string
+                          fix:
+                            description: 'For a firewall rule that stops everyone:
+                              how to let only one port''s connections through.'
+                            nullable: true
+                            properties:
+                              obstacle:
+                                description: Why no command would open only this port.
+                                nullable: true
+                                type: string
+                              steps:
+                                description: One for each rule or policy that stops
+                                  every client.
+                                items:
+                                  description: One change to one chain.
+                                  properties:
+                                    action:
+                                      description: What to do there.
+                                      type: string
+                                    chain:
+                                      description: Such as `FORWARD`. For firewalld,
+                                        the zone's chain.
+                                      type: string
+                                    datapath:
+                                      description: The back end that holds the chain.
+                                      type: string
+                                    family:
+                                      description: 'As nft names it: `ip`, `ip6`,
+                                        `inet` or `netdev`.'
+                                      type: string
+                                    rule:
+                                      description: The rule to delete, or to put a
+                                        new one before. With none, the new rule goes
+                                        last, before the policy.
+                                      nullable: true
+                                      properties:
+                                        number:
+                                          description: Its position from 1 in iptables,
+                                            and its handle in native nftables.
+                                          format: uint64
+                                          minimum: 0
+                                          type: integer
+                                        pattern:
+                                          description: A basic regular expression
+                                            for the rule as its tool lists it.
+                                          type: string
+                                      required:
+                                      - number
+                                      - pattern
+                                      type: object
+                                    selector:
+                                      description: How a new rule knows the port's
+                                        packets.
+                                      type: string
+                                    table:
+                                      description: Such as `filter`.
+                                      type: string
+                                    tableHandle:
+                                      description: In native nftables, the table's
+                                        handle. A table that is loaded again has another.
+                                      format: uint64
+                                      minimum: 0
+                                      nullable: true
+                                      type: integer
+                                  required:
+                                  - action
+                                  - chain
+                                  - datapath
+                                  - family
+                                  - selector
+                                  - table
+                                  type: object
+                                type: array
+                            type: object
                           rule:
                             description: Its place in netfilter.
                             nullable: true
@@ -1430,8 +1669,7 @@ spec:
                               own tool prints it.
                             type: string
                           undo:
-                            description: The command that undoes it. A rule has none
-                              if it closes more than some ports or addresses.
+                            description: The command that undoes a route or a setting.
                             items:
                               type: string
                             type: array
