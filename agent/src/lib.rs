@@ -28,6 +28,6 @@ mod throttle;
 mod unix_http;
 
 pub use error::Error;
-pub use publish::{Settings, check_alive, run};
+pub use publish::{Settings, check_alive, run, status};
 pub use runtime::CriSocket;
 pub use scanner::{ScanOptions, Scanner};

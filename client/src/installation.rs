@@ -2,6 +2,7 @@
 
 use portdrift_audit::{engine::SavedState, history::Record};
 use portdrift_cluster::Cluster;
+use portdrift_model::upgrade;
 use serde_json::Value;
 
 use crate::{Api, Collection, Error, PackedHistory};
@@ -88,8 +89,11 @@ impl Installation {
 /// Reads the state in the ConfigMap `name`. With none, it is empty.
 pub async fn read_saved_state(api: &Api, namespace: &str, name: &str) -> Result<SavedState, Error> {
     let text = read_key(api, namespace, name, STATE_KEY).await?;
-    serde_json::from_str(text.as_deref().unwrap_or("{}"))
-        .map_err(|cause| Error::Garbled { action: format!("read the ConfigMap {name}"), cause })
+    let Some(text) = text else { return Ok(SavedState::default()) };
+    let garbled = |cause| Error::Garbled { action: format!("read the ConfigMap {name}"), cause };
+    let mut state = serde_json::from_str(&text).map_err(garbled)?;
+    upgrade::saved_state(&mut state);
+    serde_json::from_value(state).map_err(garbled)
 }
 
 async fn read_key(api: &Api, namespace: &str, name: &str, key: &str) -> Result<Option<String>, Error> {

@@ -5,7 +5,7 @@ use std::io::Read;
 use flate2::read::DeflateDecoder;
 use jiff::Timestamp;
 use portdrift_model::{
-    MAX_INFLATED_BYTES, Mapping, Origin, Port, REPORT_FORMAT, SandboxHint, Scan, Socket, Source, Undecoded,
+    MAX_INFLATED_BYTES, Mapping, Origin, Port, REPORT_FORMAT, SandboxHint, Scan, Socket, Source, Undecoded, upgrade,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
@@ -49,6 +49,7 @@ pub enum Unrecognised {
 struct Envelope {
     format: u64,
     observed_generation: i64,
+    written_at: Option<Timestamp>,
     deflated: Option<String>,
 }
 
@@ -57,7 +58,10 @@ impl Report {
         let status = status.as_deref().map(RawValue::get);
         let envelope: Envelope = status.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let (generation, mut unrecognised) = (metadata.generation.unwrap_or(0), Vec::new());
-        let scan = parse_scan(status, &envelope, &mut unrecognised);
+        let mut scan = parse_scan(status, &envelope, &mut unrecognised);
+        if let Ok(scan) = &mut scan {
+            upgrade::scan(scan, envelope.written_at.unwrap_or(now));
+        }
         Self {
             uid: metadata.uid,
             checked: read_at(&scan).map(|at| at.min(now)),

@@ -130,7 +130,6 @@ pub struct Finding {
     /// Stable across restarts and replicas.
     pub id: String,
     /// The same for all findings that one fault causes. A finding that stands alone has its own `id` here.
-    #[serde(default)]
     pub group: String,
     /// What is wrong.
     pub kind: Kind,
@@ -145,7 +144,6 @@ pub struct Finding {
     /// The pod of its first victim.
     pub pod: Option<PodRef>,
     /// Each node, port, pod and Service that it hurts. Those that are ignored come last.
-    #[serde(default)]
     pub affects: Arc<[Victim]>,
     /// The victims that `affects` has no room for.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -8,6 +8,7 @@ pub mod fix;
 pub mod history;
 pub mod ports;
 pub mod trace;
+pub mod upgrade;
 pub mod why;
 
 mod delivery;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Port, ProxyRequest, Scan, TraceRequest};
 
-/// The newest `status.format` that this release writes and reads.
+/// The `status.format` that this release writes, and the newest that it reads.
 pub const REPORT_FORMAT: u32 = 2;
 
 /// The most that [`PortReportStatus::deflated`] may hold.
@@ -51,8 +51,7 @@ pub struct ScanRequest {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PortReportStatus {
-    /// The version of this format. A reader treats a newer one as a coverage gap. It is 2 only in a report that has
-    /// `nodePorts` or `deflated`.
+    /// The version of this format. A reader treats a newer one as a coverage gap.
     pub format: u32,
     /// The agent's release.
     pub agent_version: String,

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use portdrift_model::{Family, Frontend, Proxy, ProxyRequest, Scan, Source, SourceState, TraceRequest};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-pub use self::alive::check_alive;
+pub use self::{alive::check_alive, status::status};
 use self::{
     answer::{Answer, LastTrace},
     store::{MAX_UDP_PORTS, Store, Stored},

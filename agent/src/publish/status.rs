@@ -24,8 +24,7 @@ pub fn status(mut scan: Scan, requested: &[Port], generation: i64, now: Timestam
     node_ports::pack(&mut scan, requested);
     let (scan, deflated) = fit(scan, requested);
     PortReportStatus {
-        // Older controllers go on reading what they can read whole.
-        format: if deflated.is_none() && scan.node_ports.is_empty() { 1 } else { REPORT_FORMAT },
+        format: REPORT_FORMAT,
         agent_version: env!("CARGO_PKG_VERSION").into(),
         observed_generation: generation,
         written_at: Timestamp::from_second(now.as_second()).ok(),
@@ -130,6 +129,7 @@ pub(super) mod tests {
         assert!(size(&packed.scan.node_ports) < 1000);
         let ports = |scan: &Scan| scan.mappings.iter().map(|mapping| mapping.port).collect::<Vec<_>>();
         assert_eq!(ports(&packed.scan.unpacked(|_| true)), ports(&scan));
-        assert_eq!(status(with_node_ports(30_000..30_008, &[]), &[], 1, Timestamp::UNIX_EPOCH).format, 1);
+        let few = status(with_node_ports(30_000..30_008, &[]), &[], 1, Timestamp::UNIX_EPOCH);
+        assert_eq!((few.format, few.scan.mappings.len()), (2, 8));
     }
 }

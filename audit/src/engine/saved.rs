@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use portdrift_cluster::WorkloadName;
 use portdrift_model::VictimFilter;
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
 use super::tracker::Tracker;
 use crate::{
@@ -23,25 +22,18 @@ const BYTES_PER_ID: usize = 55;
 
 /// The findings that are established, and what probes found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct SavedState {
     /// By id, the `since` of each published finding.
     pub(super) findings: BTreeMap<String, Timestamp>,
     pub(super) probes: Vec<(WorkloadName, ProbeResult)>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(super) ghosts: Ghosts,
     /// The findings themselves, so that one can be listed while it cannot be seen.
-    #[serde(deserialize_with = "readable_details")]
     pub(super) details: Vec<(Scope, Candidate)>,
 }
 
 fn is_default(ghosts: &Ghosts) -> bool {
     *ghosts == Ghosts::default()
-}
-
-/// After a downgrade, a finding of a kind that this release does not know must not cost the others.
-fn readable_details<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<(Scope, Candidate)>, D::Error> {
-    Ok(Vec::<Value>::deserialize(from)?.into_iter().filter_map(|it| serde_json::from_value(it).ok()).collect())
 }
 
 impl SavedState {

@@ -15,7 +15,7 @@ fn with_a_finding() -> (Rig, portdrift_model::Finding) {
 
 /// As release 0.1.0 saves it.
 fn ids_only(rig: &Rig) -> Value {
-    json!({"findings": serde_json::to_value(rig.engine.saved_state()).unwrap()["findings"]})
+    json!({"findings": serde_json::to_value(rig.engine.saved_state()).unwrap()["findings"], "probes": []})
 }
 
 #[test]

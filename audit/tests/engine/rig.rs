@@ -105,7 +105,8 @@ impl Rig {
         self.start_from(serde_json::to_value(self.engine.saved_state()).unwrap());
     }
 
-    pub fn start_from(&mut self, saved: Value) {
+    pub fn start_from(&mut self, mut saved: Value) {
+        portdrift_model::upgrade::saved_state(&mut saved);
         (self.cluster, self.engine) = (Cluster::new(at(self.second)), Engine::new(self.settings.clone()));
         self.answers.clear();
         self.relist();

@@ -127,3 +127,36 @@ fn a_kind_that_is_not_listed_is_not_taken_as_empty() {
     let in_part = json(&list(&objects("Node,Pod"))) + &json(&list(&objects_in("portdrift", "Service")));
     check_one(in_part).assert_gap("has only the Services of the namespace portdrift");
 }
+
+#[test]
+fn a_dump_whose_workloads_count_more_pods_than_it_has_was_filtered() {
+    let pods = objects("Pod");
+    let count = |prefix: &str| {
+        let is_of_workload = |pod: &&Value| pod["metadata"]["name"].as_str().unwrap().starts_with(prefix);
+        pods.iter().filter(is_of_workload).count()
+    };
+    let workload = |kind: &str, namespace: &str, name: &str, status: Value| {
+        let metadata = json!({"namespace": namespace, "name": name, "labels": {"pod-template-hash": "7b95848f89"}});
+        json!({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata, "status": status})
+    };
+    let workloads = |more: usize| {
+        let (ingress, agents) = (count("ingress-") + more, count("portdrift-agent-") + more);
+        [
+            workload("Deployment", "shop", "ingress", json!({"replicas": ingress})),
+            workload("ReplicaSet", "shop", "ingress-7b95848f89", json!({"replicas": ingress})),
+            workload("DaemonSet", "portdrift", "portdrift-agent", json!({"currentNumberScheduled": agents})),
+            workload("StatefulSet", "bank", "ledger", json!({"replicas": more})),
+        ]
+    };
+    let whole = check_list(&[objects("Node,Pod"), workloads(0).into()].concat());
+    assert_eq!(whole.findings("kind"), OF_THE_API);
+    assert!(!whole.has_gap("filtered"));
+
+    for workload in workloads(1) {
+        let kind = workload["kind"].as_str().unwrap();
+        let in_one_list = check_list(&[objects("Node,Pod"), vec![workload.clone()]].concat());
+        assert_scheduler_is_not_accused(&in_one_list, "counts, so it may be filtered; `kubectl get pods -A -o json`");
+        let in_its_own = json(&list(&objects("Node,Pod"))) + &json(&typed_list(kind, vec![workload.clone()]));
+        assert_scheduler_is_not_accused(&check_one(in_its_own), "may be filtered");
+    }
+}

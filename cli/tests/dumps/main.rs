@@ -9,3 +9,4 @@ mod gate;
 mod layouts;
 mod pack;
 mod run;
+mod snapshots;

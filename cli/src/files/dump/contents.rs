@@ -12,12 +12,20 @@ use portdrift_cluster::{
     Cluster, SandboxAttempt, SandboxAttempts, Unread,
     object::{EventObject, Object, ObjectKind},
 };
+use portdrift_model::upgrade;
 use serde::Deserialize;
 use serde_json::Value;
 use strum::VariantArray;
 
-use super::extent::{Batch, Extent};
-use crate::files::{baseline, documents, ignore, limits::Meter, snapshot::Header};
+use super::{
+    extent::{Batch, Extent},
+    pod_counts::PodCounts,
+};
+use crate::files::{
+    baseline, documents, ignore,
+    limits::Meter,
+    snapshot::{self, Header},
+};
 
 const NO_EVENTS: &str =
     "the file has none: make it with `portdrift snapshot`, or with `kubectl get nodes,pods,events -A -o json`";
@@ -57,7 +65,7 @@ impl Contents {
 
     pub fn is_read(kind: &str, api_version: Option<&str>) -> bool {
         let group = api_version.and_then(|version| version.split_once('/')).map_or("", |(group, _)| group);
-        GROUPS.contains(&group) && (kind == "Event" || kind.parse::<ObjectKind>().is_ok())
+        GROUPS.contains(&group) && (kind == "Event" || PodCounts::reads(kind) || kind.parse::<ObjectKind>().is_ok())
     }
 
     /// `batch` is the list or file that it came in.
@@ -66,14 +74,21 @@ impl Contents {
         if !Self::is_read(kind, value["apiVersion"].as_str()) {
             return Ok(());
         }
-        documents::prune(&mut value);
-        let node = value["spec"]["nodeName"].as_str().unwrap_or_default();
+        self.extent.pod_counts.note(kind, &value);
         let Ok(known) = kind.parse::<ObjectKind>() else {
-            EventObject::deserialize(&value)
-                .iter()
-                .for_each(|event| SandboxAttempts::record(&mut self.attempts, event));
+            documents::prune(&mut value);
+            if kind == "Event"
+                && let Ok(event) = EventObject::deserialize(&value)
+            {
+                SandboxAttempts::record(&mut self.attempts, &event);
+            }
             return Ok(());
         };
+        snapshot::prune_object(known, &mut value);
+        if let (ObjectKind::PortReport, Some(status)) = (known, value.get_mut("status")) {
+            upgrade::report_in_file(status);
+        }
+        let node = value["spec"]["nodeName"].as_str().unwrap_or_default();
         self.extent.note_object(known, batch);
         meter.count_object(self.cluster.pods.on(node).len())?;
         if value["metadata"]["name"].as_str().is_none_or(str::is_empty) {
@@ -99,11 +114,12 @@ impl Contents {
         Ok(())
     }
 
-    pub fn set_header(&mut self, header: Value, meter: &Meter) -> Result<()> {
+    pub fn set_header(&mut self, mut header: Value, meter: &Meter) -> Result<()> {
         if self.header.is_some() {
             let reason = "it has a second snapshot; audit one at a time, or compare two with `portdrift diff`";
             bail!(meter.refuse(reason.to_owned()));
         }
+        upgrade::snapshot_header(&mut header);
         self.header = Some(serde_path_to_error::deserialize(header).context("the snapshot's header")?);
         Ok(())
     }
@@ -115,7 +131,7 @@ impl Contents {
         match &header {
             Some(header) => {
                 for kind in ObjectKind::VARIANTS.iter().filter(|kind| !header.kinds.contains(&kind.to_string())) {
-                    let reason = format!("the snapshot has no {kind}s, as an earlier release made it");
+                    let reason = format!("the snapshot has no {kind}s; `portdrift snapshot` of this version has them");
                     cluster.set_unread(*kind, Some(Unread::Missing(reason)));
                 }
                 header.cluster.apply_to(&mut cluster);

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use portdrift_cluster::{Cluster, Unread, object::ObjectKind};
 use strum::VariantArray;
 
-use super::layout::Member;
+use super::{layout::Member, pod_counts::PodCounts};
 
 /// Every cluster has these. The last two hold no pods, so only a dump of all namespaces asks for them.
 const BUILT_IN: [&str; 4] = ["default", "kube-system", "kube-public", "kube-node-lease"];
@@ -49,6 +49,7 @@ pub(super) struct Extent {
     /// A command that lists one namespace after another stopped early.
     pub is_unfinished: bool,
     pub lists_all_namespaces: bool,
+    pub pod_counts: PodCounts,
     objects: Counts,
     lists: BTreeMap<ObjectKind, Lists>,
     /// Those of all objects.
@@ -135,6 +136,7 @@ impl Extent {
         let resource = format!("{kind}s").to_lowercase();
         let plural = if matches!(kind, ObjectKind::Pod | ObjectKind::Node) { &resource } else { &format!("{kind}s") };
         let lists = self.lists.get(&kind);
+        let partial = || self.partial(lists.unwrap_or(&Lists::default()), plural, cluster);
         let lack = match kind {
             // Pods tell the rules enough of their workloads.
             ObjectKind::Deployment | ObjectKind::DaemonSet => None,
@@ -147,7 +149,8 @@ impl Extent {
             _ if lists.is_some_and(|lists| lists.is_page) => Some(format!("has only one page of the {plural}")),
             ObjectKind::Node => missing_nodes(cluster).or_else(|| lists.is_none().then(|| "has a single node".into())),
             ObjectKind::PersistentVolume => lists.is_none().then(|| format!("may have only some {plural}")),
-            _ => self.partial(lists.unwrap_or(&Lists::default()), plural, cluster),
+            ObjectKind::Pod => partial().or_else(|| self.pod_counts.shortfall(cluster)),
+            _ => partial(),
         };
         let is_global = matches!(kind, ObjectKind::Node | ObjectKind::Namespace | ObjectKind::PersistentVolume);
         let everywhere = if is_global { "" } else { " -A" };

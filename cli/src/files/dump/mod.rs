@@ -5,6 +5,7 @@ mod contents;
 mod extent;
 mod layout;
 mod objects;
+mod pod_counts;
 
 use std::path::PathBuf;
 
