@@ -66,7 +66,7 @@ pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()
     tasks.abort_all();
     drop(stop);
     if context.leads() {
-        let save = context.history.sync(&context.api, &context.settings.store, true);
+        let save = context.history.hand_over(&context.api, &context.settings.store);
         _ = tokio::time::timeout(Duration::from_secs(3), save).await;
     }
     _ = tokio::time::timeout(Duration::from_secs(3), futures::future::join(election.resign(), servers.join_all()))

@@ -8,13 +8,18 @@ use std::{
 use jiff::Timestamp;
 use portdrift_audit::history::Recorder;
 use portdrift_client::{Api, Error, PackedHistory};
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::{
+    task::spawn_blocking,
+    time::{Instant, sleep},
+};
 
 use crate::{StateStore, leader::Leadership};
 
 const SAVE_PAUSE: Duration = Duration::from_secs(1);
 const READ_PAUSE: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(15);
+/// An unchanged history is saved this often, so that after a crash it is known until when the cluster was watched.
+const HEARTBEAT: Duration = Duration::from_secs(30);
 /// A large history is written less often, so that churn does not flood etcd.
 const SAVED_BYTES_A_SECOND: usize = 10 * 1024;
 
@@ -31,7 +36,8 @@ struct Stored {
     content: Option<PackedHistory>,
     /// It was read since this replica became the leader, so a write loses nothing of the last leader's.
     may_write: bool,
-    revision: Option<u64>,
+    /// The revision that this replica last saved, and when.
+    last_save: Option<(u64, Instant)>,
 }
 
 impl SharedHistory {
@@ -68,19 +74,26 @@ impl SharedHistory {
                 let history = self.clone();
                 _ = spawn_blocking(move || history.adopt(&packed)).await;
             }
-            *stored = Stored { content, may_write: leads, revision: None };
+            *stored = Stored { content, may_write: leads, last_save: None };
         }
         if !leads {
             return Ok(READ_PAUSE);
         }
-        let (history, saved_revision) = (self.clone(), stored.revision);
+        let recent_save = stored.last_save.filter(|(_, at)| at.elapsed() < HEARTBEAT);
+        let (history, saved_revision) = (self.clone(), recent_save.map(|(revision, _)| revision));
         let Ok(Some((revision, packed))) = spawn_blocking(move || history.pack(saved_revision)).await else {
             return Ok(SAVE_PAUSE);
         };
         store.save_history(api, &packed).await?;
         let pause = SAVE_PAUSE + Duration::from_secs((packed.bytes() / SAVED_BYTES_A_SECOND) as u64);
-        (stored.content, stored.revision) = (Some(packed), Some(revision));
+        (stored.content, stored.last_save) = (Some(packed), Some((revision, Instant::now())));
         Ok(pause)
+    }
+
+    /// The leader's last save, which tells its successor until when the cluster was watched.
+    pub async fn hand_over(&self, api: &Api, store: &StateStore) -> Result<(), Error> {
+        self.stored.lock().await.last_save = None;
+        self.sync(api, store, true).await.map(drop)
     }
 
     fn adopt(&self, packed: &PackedHistory) {
@@ -93,7 +106,7 @@ impl SharedHistory {
     /// `None` when nothing is new.
     fn pack(&self, saved_revision: Option<u64>) -> Option<(u64, PackedHistory)> {
         let recorder = Some(self.lock()).filter(|recorder| Some(recorder.revision()) != saved_revision)?;
-        let (revision, record) = (recorder.revision(), recorder.to_save(Timestamp::now()));
+        let (revision, record) = (recorder.revision(), recorder.to_save());
         drop(recorder);
         let packed = PackedHistory::pack(record).inspect_err(|error| tracing::warn!(%error, "cannot pack the history"));
         Some((revision, packed.ok()?))

@@ -20,9 +20,15 @@ pub struct History {
     /// When it was asked for.
     #[serde(serialize_with = "crate::time::seconds")]
     pub generated_at: Timestamp,
-    /// What ended before this time was not recorded, or may have been dropped.
+    /// On the nodes that were asked for, what ended before this time was not recorded, or may have been dropped.
     #[serde(serialize_with = "crate::time::seconds")]
     pub recorded_since: Timestamp,
+    /// The controller's last look that it holds. For the command, that is the last one that was saved.
+    #[serde(serialize_with = "crate::time::seconds")]
+    pub recorded_until: Timestamp,
+    /// Nodes that had so many entries that their oldest were dropped. A query for other nodes reaches further back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trimmed_nodes: Vec<String>,
     /// How much is kept.
     pub limits: Limits,
     /// Nodes that were asked for, and of which nothing is recorded.
@@ -33,25 +39,61 @@ pub struct History {
     /// Nodes whose present holders are left out, as there were too many to save. `/history` has them all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unsaved_nodes: Vec<String>,
+    /// One page of the times in which changes may have been missed. Those that last come first, then the latest.
+    pub blind_times: Vec<BlindTime>,
+    /// How many blind times match, on all pages.
+    pub total_blind_times: usize,
     /// One page of holders, the latest change first.
     pub holders: Vec<HeldPort>,
     /// How many holders match, on all pages.
     pub total_holders: usize,
     /// One page of the findings that ended, latest first.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<EndedFinding>,
     /// How many findings match, on all pages.
     pub total_findings: usize,
     /// The `offset` of the next page, when there is one.
     pub next: Option<usize>,
 }
 
-/// How much of what has ended is kept. The oldest goes first.
+/// How much of what has ended is kept. The nodes with the most entries lose their oldest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[allow(missing_docs)]
 pub struct Limits {
     pub days: u16,
     pub holders: usize,
     pub findings: usize,
+    pub blind_times: usize,
+}
+
+/// A time in which portdrift could not see all of a node, or of the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BlindTime {
+    /// Null for the whole cluster.
+    pub node: Option<String>,
+    /// The last time at which portdrift is known to have seen.
+    #[serde(serialize_with = "crate::time::seconds")]
+    pub since: Timestamp,
+    /// When it saw again. Null while it lasts.
+    #[serde(serialize_with = "crate::time::optional_seconds")]
+    pub until: Option<Timestamp>,
+    /// Why it began.
+    pub reason: String,
+}
+
+/// A finding that ended, and how exact its times are.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EndedFinding {
+    /// As it was last listed.
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// Set if portdrift was blind before `since`. It may have begun at any time between the two.
+    #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "crate::time::optional_seconds")]
+    pub last_absent: Option<Timestamp>,
+    /// Set if portdrift was blind before `resolvedAt`. It may have ended at any time between the two.
+    #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "crate::time::optional_seconds")]
+    pub last_seen: Option<Timestamp>,
 }
 
 /// A time in which one holder had one port.
@@ -71,9 +113,12 @@ pub struct HeldPort {
     /// When a pod that declares the port was bound to the node. For any other holder, when it was first seen.
     #[serde(serialize_with = "crate::time::seconds")]
     pub since: Timestamp,
-    /// It was there when portdrift began to look, so it may be older than `since`.
+    /// It was there when portdrift began to look, or to see again, so it may be older than `since`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub held_before: bool,
+    /// With `heldBefore`, the start of the blind time before `since`. It began at some time between the two.
+    #[serde(default, skip_serializing_if = "Option::is_none", serialize_with = "crate::time::optional_seconds")]
+    pub last_absent: Option<Timestamp>,
     /// When it was seen to be gone. Null while it lasts.
     #[serde(serialize_with = "crate::time::optional_seconds")]
     pub until: Option<Timestamp>,

@@ -158,7 +158,9 @@ impl Tracker {
                 self.changed = true;
             }
         }
-        self.resolved.truncate(RESOLVED_KEPT);
+        // However many end together, the history must get them all.
+        let just_ended = self.resolved.iter().take_while(|it| it.resolved_at == Some(now)).count();
+        self.resolved.truncate(RESOLVED_KEPT.max(just_ended));
         self.resolved.retain(|it| it.resolved_at.is_some_and(|at| now.duration_since(at) < RESOLVED_KEPT_FOR));
     }
 

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, object::ObjectKind};
 use portdrift_model::{
-    API_VERSION, Finding, Port,
+    API_VERSION, Finding, Port, VictimFilter,
     history::{BoundHolder, Diff, FindingChanges, HolderChange},
     ports::{Exposed, HolderKind},
 };
 
+use super::sight::{read_in_full, would_see};
 use crate::{
     AuditResult, Listed,
     baseline::Baseline,
@@ -53,7 +54,7 @@ pub fn diff(before: Side<'_>, after: Side<'_>, namespace: Option<&str>) -> Diff 
             NodeClaims::new(after.cluster, later, views[1].as_ref(), wanted),
         ];
         for (claims, unread) in claims.iter().zip(&mut unread) {
-            unread.extend((!claims.is_read()).then_some(name));
+            unread.extend(claims.view.is_none_or(|view| read_in_full(view).is_err()).then_some(name));
         }
         holders.extend(changes(Some(name), comparable(&claims, both_list(ObjectKind::Pod))));
     }
@@ -68,7 +69,8 @@ pub fn diff(before: Side<'_>, after: Side<'_>, namespace: Option<&str>) -> Diff 
             not_compared.push(format!("the {which} file lacks some or all sockets and rules of {}", some_of(unread)));
         }
     }
-    let wants_finding = |it: &Finding| is_wanted(it.pod.as_ref().map(|pod| pod.namespace.as_str()));
+    let victims = VictimFilter { namespaces: Vec::from_iter(namespace.map(str::to_owned)), ..VictimFilter::default() };
+    let wants_finding = |it: &Finding| it.concerns(&victims) && it.ignored_for(&victims).is_none();
     let is_news = |it: &Finding| !before.audit.findings.iter().any(|known| known.finding.id == it.id);
     for Finding { summary, .. } in after.audit.unconfirmed.iter().filter(|it| wants_finding(it) && is_news(it)) {
         not_compared.push(format!("in the second file, this is too new to count, or not confirmed: {summary}"));
@@ -98,11 +100,20 @@ fn comparable(claims: &[NodeClaims<'_>; 2], both_list_pods: bool) -> [Vec<Entry>
     let nameless = entries.each_ref().map(|it| ports(it, |entry| entry.holder.kind == HolderKind::Unknown));
     let served = entries.each_ref().map(|it| ports(it, |entry| entry.is_in_kernel));
     // A holder that one side cannot name may be the one that the other side names.
-    let in_doubt = &(&nameless[0] & &served[1]) | &(&nameless[1] & &served[0]);
+    let mut in_doubt = &(&nameless[0] & &served[1]) | &(&nameless[1] & &served[0]);
+    let both_see = |entry: &Entry| claims.iter().all(|it| would_see(it, entry.holder.kind, entry.port));
+    // Without the runtime, a pod's socket looks like that of a plain process.
+    in_doubt.extend(entries.iter().flatten().filter(|it| it.is_in_kernel && !both_see(it)).map(|it| it.port));
+    // A pod's rule or socket can outlive its object, so it is gone only once its node shows that.
+    if claims[1].cluster.reports.contains_key(&claims[1].node.name) {
+        let [before, after] = &mut entries;
+        let still_listed: BTreeSet<_> = after.iter().map(|it| (it.port, &it.holder)).collect();
+        let is_still_listed = |entry: &Entry| still_listed.contains(&(entry.port, &entry.holder));
+        before.retain(|entry| !entry.is_in_kernel || both_see(entry) || is_still_listed(entry));
+    }
     for entries in &mut entries {
         entries.retain_mut(|entry| {
-            entry.is_in_kernel &=
-                !in_doubt.contains(&entry.port) && claims.iter().all(|it| it.would_see(entry.holder.kind, entry.port));
+            entry.is_in_kernel &= !in_doubt.contains(&entry.port);
             !entry.is_client && (entry.is_in_kernel || (entry.is_declared && both_list_pods))
         });
     }

@@ -30,10 +30,14 @@ fn find(open: &[HeldPort], held: &HeldPort) -> Result<usize, usize> {
     open.binary_search_by(|it| (it.port, &it.holder).cmp(&(held.port, &held.holder)))
 }
 
-/// `own` has been kept since `started`. Gives the nodes with holders that it has yet to see for itself.
-pub(super) fn merge(own: &mut Record, saved: Record, started: Timestamp) -> Vec<String> {
+/// `own` has been kept since `started`. Gives the nodes that it must look at to learn whether the saved state lasts.
+pub(super) fn merge(own: &mut Record, mut saved: Record, started: Timestamp) -> Vec<String> {
+    let mut unseen = merge_blind_times(own, &mut saved, started);
     own.began = own.began.min(saved.began);
     own.dropped_until = own.dropped_until.max(saved.dropped_until);
+    for (node, end) in saved.dropped_of_nodes {
+        own.dropped_of_nodes.entry(node).and_modify(|own| *own = end.max(*own)).or_insert(end);
+    }
     own.findings.retain(|finding| !saved.findings.iter().any(|known| is_same_finding(known, finding)));
     own.findings.extend(saved.findings);
     drop_known_ends(own, &saved.ended);
@@ -41,7 +45,6 @@ pub(super) fn merge(own: &mut Record, saved: Record, started: Timestamp) -> Vec<
     // The oldest end that only this replica has seen, for each holder.
     let ends = own.ended.iter().enumerate().map(|(at, it)| ((node_of(it).to_owned(), it.port, it.holder.clone()), at));
     let ends: HashMap<_, _> = ends.collect();
-    let mut unseen = Vec::new();
     for (node, holders) in saved.open {
         let open = own.open.entry(node.clone()).or_default();
         for held in holders {
@@ -62,6 +65,22 @@ pub(super) fn merge(own: &mut Record, saved: Record, started: Timestamp) -> Vec<
     }
     own.ended.extend(saved.ended);
     unseen
+}
+
+/// Up to the time of the save, the saved blind times count. Gives the nodes that were out of sight then.
+fn merge_blind_times(own: &mut Record, saved: &mut Record, started: Timestamp) -> Vec<String> {
+    own.past_blind_times.retain(|time| time.until > Some(saved.saved_at) || time.until < Some(saved.began));
+    own.past_blind_times.append(&mut saved.past_blind_times);
+    if started > saved.saved_at {
+        own.add_downtime(saved.saved_at, started);
+    }
+    let nodes = saved.blind_now.keys().cloned().collect();
+    for (node, time) in std::mem::take(&mut saved.blind_now) {
+        if own.blind_now.get(&node).is_none_or(|own| time.since < own.since) {
+            own.blind_now.insert(node, time);
+        }
+    }
+    nodes
 }
 
 fn drop_known_ends(own: &mut Record, saved: &[HeldPort]) {

@@ -3,11 +3,14 @@
 //! Each controller replica has a [`Recorder`], which keeps a [`Record`]. The leader saves its own, and the others merge
 //! that into theirs, so that any of them can take over.
 
+mod blind;
 mod diff;
+mod limits;
 mod merge;
 mod query;
 mod record;
 mod recorder;
+mod sight;
 
 pub use self::{
     diff::{Side, diff},

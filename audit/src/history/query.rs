@@ -4,12 +4,16 @@ use std::{cmp::Reverse, collections::BTreeSet, str::FromStr};
 
 use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp, civil::DateTime, tz::Offset};
 use portdrift_model::{
-    API_VERSION, Finding, Port,
-    history::{HeldPort, History},
+    API_VERSION, Port, VictimFilter,
+    history::{BlindTime, HeldPort, History},
     ports::PortSelector,
 };
 
-use super::record::{EVERY_NODE, LIMITS, Record};
+use super::{
+    blind::BlindTimes,
+    limits::LIMITS,
+    record::{EVERY_NODE, Record, named},
+};
 use crate::drift::allows;
 
 /// The start of a period, as people type it.
@@ -46,23 +50,26 @@ pub struct HistoryQuery {
 }
 
 impl HistoryQuery {
+    fn page<T>(&self, all: impl Iterator<Item = T>) -> impl Iterator<Item = T> {
+        all.skip(self.offset).take(self.limit.unwrap_or(usize::MAX))
+    }
+
     fn wants_node(&self, node: &str) -> bool {
         allows(&self.nodes, |wanted| wanted == node)
     }
 
-    fn wants(&self, port: Option<Port>, namespace: Option<&str>) -> bool {
-        allows(&self.ports, |wanted| port.is_some_and(|port| wanted.matches(port)))
+    fn wants(&self, port: Port, namespace: Option<&str>) -> bool {
+        allows(&self.ports, |wanted| wanted.matches(port))
             && allows(&self.namespaces, |wanted| namespace == Some(wanted))
     }
 
-    fn wants_finding(&self, Finding { node, port, pod, .. }: &Finding) -> bool {
-        self.wants_node(node.as_deref().unwrap_or_default())
-            && self.wants(port.as_ref().map(|it| it.port()), pod.as_ref().map(|pod| pod.namespace.as_str()))
+    fn victims(&self) -> VictimFilter {
+        VictimFilter { nodes: self.nodes.clone(), namespaces: self.namespaces.clone(), ports: self.ports.clone() }
     }
 }
 
 impl Record {
-    /// The document for `query`. Its offset and limit page the holders and the findings alike.
+    /// The document for `query`. Its offset and limit page the holders, the findings and the blind times alike.
     pub fn document(&self, query: &HistoryQuery, now: Timestamp) -> History {
         let since = query.since.and_then(|since| match since {
             Since::Ago(ago) => now.checked_sub(ago).ok(),
@@ -72,9 +79,10 @@ impl Record {
         let has_nodes = query.nodes.is_empty() || unknown_nodes.len() < query.nodes.len();
         let open = self.open.iter().flat_map(|(node, holders)| holders.iter().map(move |held| (node.as_str(), held)));
         let ended = self.ended.iter().map(|held| (held.node.as_deref().unwrap_or(EVERY_NODE), held));
+        let covers_wanted_node = |node: &str| query.wants_node(node) || (node == EVERY_NODE && has_nodes);
         let is_wanted = |(node, held): &(&str, &HeldPort)| {
-            (query.wants_node(node) || (*node == EVERY_NODE && has_nodes))
-                && query.wants(Some(held.port), held.holder.namespace())
+            covers_wanted_node(node)
+                && query.wants(held.port, held.holder.namespace())
                 && (held.until.is_none() || held.until >= since)
         };
         let mut holders: Vec<_> = open.chain(ended).filter(is_wanted).collect();
@@ -82,38 +90,58 @@ impl Record {
         holders.sort_by_key(|(node, held)| {
             (Reverse(held.until.or((!held.held_before).then_some(held.since))), held.until.is_some(), held.port, *node)
         });
-        let findings = self.findings.iter().filter(|it| query.wants_finding(it) && it.resolved_at >= since);
+        let victims = query.victims();
+        let findings = self.findings.iter().filter(|it| it.concerns(&victims) && it.resolved_at >= since);
+        let all_blind_times = || self.blind_now.values().chain(&self.past_blind_times);
+        let is_relevant = |time: &&BlindTime| {
+            covers_wanted_node(time.node.as_deref().unwrap_or(EVERY_NODE))
+                && (time.until.is_none() || time.until >= since)
+        };
+        let blind_times = all_blind_times().filter(is_relevant);
+        let trimmed = self.dropped_of_nodes.iter().filter(|(node, _)| covers_wanted_node(node));
 
         let (total_holders, total_findings) = (holders.len(), findings.clone().count());
-        let limit = query.limit.unwrap_or(usize::MAX);
-        let placed = |(node, held): (&str, &HeldPort)| HeldPort {
-            node: (node != EVERY_NODE).then(|| node.to_owned()),
-            ..held.clone()
-        };
-        let wanted = |nodes: &BTreeSet<String>| nodes.iter().filter(|node| query.wants_node(node)).cloned().collect();
+        let total_blind_times = blind_times.clone().count();
+        let longest_list = total_holders.max(total_findings).max(total_blind_times);
+        let blindness = BlindTimes::new(all_blind_times(), self.began);
+        let placed = |(node, held): (&str, &HeldPort)| HeldPort { node: named(node), ..held.clone() };
+        let wanted_node = |node: &String| named(node).filter(|node| query.wants_node(node));
         History {
             api_version: API_VERSION.to_owned(),
             generated_at: now,
-            recorded_since: self.began.max(self.dropped_until),
+            recorded_since: trimmed.clone().map(|(_, end)| *end).fold(self.began.max(self.dropped_until), Ord::max),
+            recorded_until: self.saved_at,
+            trimmed_nodes: trimmed.filter_map(|(node, _)| named(node)).collect(),
             limits: LIMITS,
             unknown_nodes,
-            unread_nodes: wanted(&self.unread_nodes),
-            unsaved_nodes: wanted(&self.unsaved_nodes),
-            holders: holders.into_iter().skip(query.offset).take(limit).map(placed).collect(),
+            unread_nodes: self.unread_nodes().into_iter().filter_map(wanted_node).collect(),
+            unsaved_nodes: self.unsaved_nodes.iter().filter_map(wanted_node).collect(),
+            blind_times: query.page(blind_times).cloned().collect(),
+            total_blind_times,
+            holders: query.page(holders.into_iter()).map(|held| blindness.widen_holder(placed(held))).collect(),
             total_holders,
-            findings: findings.skip(query.offset).take(limit).cloned().collect(),
+            findings: query.page(findings).map(|finding| blindness.widen_finding(finding.clone())).collect(),
             total_findings,
-            next: Some(query.offset.saturating_add(limit)).filter(|end| *end < total_holders.max(total_findings)),
+            next: query.limit.map(|limit| query.offset.saturating_add(limit)).filter(|end| *end < longest_list),
         }
+    }
+
+    /// While the cluster is out of sight, so is every node.
+    fn unread_nodes(&self) -> BTreeSet<&String> {
+        let mut nodes: BTreeSet<_> = self.blind_now.keys().collect();
+        if self.blind_now.contains_key(EVERY_NODE) {
+            nodes.extend(self.open.keys().chain(&self.unsaved_nodes));
+        }
+        nodes
     }
 
     /// A node that was deleted is known for as long as its entries are.
     fn unknown_nodes(&self, query: &HistoryQuery) -> Vec<String> {
         let is_known = |node: &String| {
-            let mut named = self.ended.iter().map(|it| &it.node).chain(self.findings.iter().map(|it| &it.node));
-            self.open.contains_key(node)
-                || self.unsaved_nodes.contains(node)
-                || named.any(|it| it.as_ref() == Some(node))
+            let of_victims = self.findings.iter().flat_map(|it| it.affects.iter()).map(|it| it.node.as_deref());
+            let of_blind_times = self.past_blind_times.iter().map(|it| it.node.as_deref());
+            let mut named = self.ended.iter().map(|it| it.node.as_deref()).chain(of_victims).chain(of_blind_times);
+            self.open.contains_key(node) || self.unsaved_nodes.contains(node) || named.any(|it| it == Some(node))
         };
         query.nodes.iter().filter(|node| !is_known(node)).cloned().collect()
     }

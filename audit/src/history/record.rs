@@ -1,55 +1,45 @@
-//! The history itself, as it is kept and saved, and its limits.
+//! The history itself, as it is kept and saved.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashSet},
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{
     Finding,
-    history::{HeldPort, Limits},
+    history::{BlindTime, HeldPort},
 };
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
 use crate::AuditResult;
 
-pub(super) const LIMITS: Limits = Limits { days: 30, holders: 5000, findings: 500 };
-/// The present holders are saved only so that the next controller can tell what changed while none ran.
-const MOST_OPEN_SAVED: usize = 20_000;
 /// `/drift` and `check` list only this much of what ended.
 const RESOLVED_LISTED: usize = 200;
 const RESOLVED_LISTED_FOR: SignedDuration = SignedDuration::from_hours(24);
-/// Stands for the node of a NodePort.
+/// Stands for the node of a NodePort, and of all else that is about the whole cluster.
 pub(super) const EVERY_NODE: &str = "";
+pub(super) const NO_CONTROLLER: &str = "no controller was recording";
 
-type Open = BTreeMap<String, Vec<HeldPort>>;
-
-/// Who held and holds which port, and the findings that ended.
+/// Who held and holds which port, the findings that ended, and the times when portdrift could not see.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(rename_all = "camelCase")]
 pub struct Record {
     /// When the first controller began it.
     pub(super) began: Timestamp,
-    /// The end of the latest entry that was dropped.
+    /// Until this time, entries of any node may have been dropped.
     pub(super) dropped_until: Timestamp,
+    /// The same for each node that has lost later entries.
+    pub(super) dropped_of_nodes: BTreeMap<String, Timestamp>,
+    /// The time of the last look that it holds.
     pub(super) saved_at: Timestamp,
     /// The present holders of every node, in order of port and holder. Their own `node` is not set.
-    pub(super) open: Open,
-    pub(super) unread_nodes: BTreeSet<String>,
+    pub(super) open: BTreeMap<String, Vec<HeldPort>>,
     /// The nodes whose present holders did not fit when it was saved.
     pub(super) unsaved_nodes: BTreeSet<String>,
-    /// Latest first.
+    /// By node, the blind times that have not ended.
+    pub(super) blind_now: BTreeMap<String, BlindTime>,
+    /// Latest first, as are the two lists below.
+    pub(super) past_blind_times: Vec<BlindTime>,
     pub(super) ended: Vec<HeldPort>,
-    /// Latest first.
-    #[serde(deserialize_with = "readable_findings")]
     pub(super) findings: Vec<Finding>,
-}
-
-/// After a downgrade, a finding of a kind that this release does not know must not cost the rest.
-fn readable_findings<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Finding>, D::Error> {
-    Ok(Vec::<Value>::deserialize(from)?.into_iter().filter_map(|it| serde_json::from_value(it).ok()).collect())
 }
 
 impl Record {
@@ -61,52 +51,41 @@ impl Record {
         recent.filter(|finding| listed.insert(&finding.id)).take(RESOLVED_LISTED).cloned().collect()
     }
 
-    /// Puts what ended in order, and drops what is past the limits.
-    pub(super) fn trim(&mut self, now: Timestamp) {
-        let age = SignedDuration::from_hours(24 * i64::from(LIMITS.days));
-        let oldest = now.saturating_sub(age).ok();
-        self.ended.sort_by_key(|held| Reverse(held.until));
-        self.findings.sort_by_key(|finding| Reverse(finding.resolved_at));
-        let holders = self.ended.partition_point(|held| held.until >= oldest);
-        let findings = self.findings.partition_point(|finding| finding.resolved_at >= oldest);
-        self.keep_latest(holders.min(LIMITS.holders), findings.min(LIMITS.findings));
+    /// The time of the last look that it holds.
+    pub fn recorded_until(&self) -> Timestamp {
+        self.saved_at
     }
 
-    fn keep_latest(&mut self, holders: usize, findings: usize) {
-        let holder = self.ended.get(holders).and_then(|held| held.until);
-        let finding = self.findings.get(findings).and_then(|finding| finding.resolved_at);
-        self.dropped_until = self.dropped_until.max(holder.max(finding).unwrap_or_default());
-        self.ended.truncate(holders);
-        self.findings.truncate(findings);
+    /// For a saved record that no controller keeps up: all that came after its last look is a blind time.
+    pub fn mark_abandoned(&mut self) {
+        self.go_blind(EVERY_NODE, self.saved_at, NO_CONTROLLER);
     }
 
-    pub(super) fn to_save(&self, now: Timestamp) -> Self {
-        let (open, unsaved_nodes) = whole_nodes(&self.open, MOST_OPEN_SAVED);
-        let (unread_nodes, ended, findings) = (self.unread_nodes.clone(), self.ended.clone(), self.findings.clone());
-        Self { saved_at: now, open, unread_nodes, unsaved_nodes, ended, findings, ..*self }
+    /// Gives whether `node` was in sight until now.
+    pub(super) fn go_blind(&mut self, node: &str, since: Timestamp, reason: &str) -> bool {
+        let was_in_sight = !self.blind_now.contains_key(node);
+        if was_in_sight {
+            let time = BlindTime { node: named(node), since, until: None, reason: reason.to_owned() };
+            self.blind_now.insert(node.to_owned(), time);
+        }
+        was_in_sight
     }
 
-    /// Drops half of it, for a store that it does not fit. False when nothing was left to drop.
-    pub fn halve(&mut self) -> bool {
-        let (open, ended, findings) = (self.open.values().flatten().count(), self.ended.len(), self.findings.len());
-        let (kept, unsaved_nodes) = whole_nodes(&self.open, open / 2);
-        self.open = kept;
-        self.unsaved_nodes.extend(unsaved_nodes);
-        self.keep_latest(ended / 2, findings / 2);
-        open + ended + findings > 0
+    /// Gives whether `node` was out of sight until now.
+    pub(super) fn regain_sight(&mut self, node: &str, now: Timestamp) -> bool {
+        let Some(time) = self.blind_now.remove(node) else { return false };
+        self.past_blind_times.push(BlindTime { until: Some(now.max(time.since)), ..time });
+        true
+    }
+
+    /// Notes a time in which the whole cluster was not watched.
+    pub(super) fn add_downtime(&mut self, since: Timestamp, until: Timestamp) {
+        let reason = NO_CONTROLLER.to_owned();
+        self.past_blind_times.push(BlindTime { node: None, since, until: Some(until), reason });
     }
 }
 
-/// The nodes whose holders fit into `room`, and the names of the others.
-fn whole_nodes(open: &Open, mut room: usize) -> (Open, BTreeSet<String>) {
-    let (mut kept, mut others) = (Open::new(), BTreeSet::new());
-    for (node, holders) in open {
-        if holders.len() <= room {
-            room -= holders.len();
-            kept.insert(node.clone(), holders.clone());
-        } else {
-            others.insert(node.clone());
-        }
-    }
-    (kept, others)
+/// `None` for [`EVERY_NODE`].
+pub(super) fn named(node: &str) -> Option<String> {
+    (node != EVERY_NODE).then(|| node.to_owned())
 }

@@ -1,14 +1,16 @@
-//! Follows the cache, and notes each holder that comes or goes. A holder that cannot be seen has not gone.
+//! Follows the cache, and notes each holder that comes or goes, and each time when it cannot see. A holder
+//! that cannot be seen has not gone.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, object::ObjectKind};
-use portdrift_model::{Finding, Port, history::HeldPort, ports::HolderKind};
+use portdrift_model::{Finding, Port, VictimFilter, history::HeldPort, ports::HolderKind};
 
 use super::{
     merge::{self, is_same_finding},
-    record::{EVERY_NODE, Record},
+    record::{EVERY_NODE, Record, named},
+    sight::{read_in_full, would_see},
 };
 use crate::{
     coverage::read_node,
@@ -23,14 +25,26 @@ const EVERY_NODE_TIME: SignedDuration = SignedDuration::from_secs(60);
 const SERVICES_TIME: SignedDuration = SignedDuration::from_secs(3);
 /// While a pod starts or stops, its rule or socket can briefly look like nobody's.
 const PASSING_TIME: SignedDuration = SignedDuration::from_secs(15);
+/// A controller that has not looked for this long was paused.
+const LONGEST_STEP: SignedDuration = SignedDuration::from_secs(15);
+/// A cache may have stood still for this long before that is noticed.
+const CACHE_DOUBT_TIME: SignedDuration = SignedDuration::from_secs(60);
+/// A source may have failed this long before its report arrives.
+const SOURCE_DOUBT_TIME: SignedDuration = SignedDuration::from_secs(15);
 
 /// Keeps one replica's [`Record`].
 #[derive(Debug)]
 pub struct Recorder {
     record: Record,
+    /// When it was made, and from its first look on, the time of that look.
     started: Timestamp,
+    has_looked: bool,
+    /// The id and end of each finding in the engine's last list of resolved ones.
+    noted: HashSet<(String, Option<Timestamp>)>,
     /// The nodes that were in sight at the last look, so that a holder which is there now is new.
     watched: HashSet<String>,
+    /// The others, each with the first look that missed it.
+    unwatched_since: HashMap<String, Timestamp>,
     /// Nodes that the next look must take in, though they have not changed.
     due: BTreeSet<String>,
     looked_at_all: Timestamp,
@@ -47,9 +61,18 @@ impl Recorder {
     /// One that has seen nothing.
     pub fn new(now: Timestamp) -> Self {
         let started = whole_seconds(now);
-        let (watched, due, looked_at_all, looked_at_services) = Default::default();
-        let record = Record { began: started, ..Record::default() };
-        Self { record, started, watched, due, looked_at_all, looked_at_services, revision: 0 }
+        Self {
+            record: Record { began: started, saved_at: started, ..Record::default() },
+            started,
+            has_looked: false,
+            noted: HashSet::new(),
+            watched: HashSet::new(),
+            unwatched_since: HashMap::new(),
+            due: BTreeSet::new(),
+            looked_at_all: Timestamp::UNIX_EPOCH,
+            looked_at_services: Timestamp::UNIX_EPOCH,
+            revision: 0,
+        }
     }
 
     /// All that it knows.
@@ -63,8 +86,8 @@ impl Recorder {
     }
 
     /// The part of its record that is saved.
-    pub fn to_save(&self, now: Timestamp) -> Record {
-        self.record.to_save(whole_seconds(now))
+    pub fn to_save(&self) -> Record {
+        self.record.to_save()
     }
 
     /// Merges in what the leader, or an earlier controller, saved.
@@ -76,39 +99,79 @@ impl Recorder {
 
     /// Takes the engine's resolved findings. Those that it has already are skipped.
     pub fn note_resolved(&mut self, resolved: &[Finding], now: Timestamp) {
-        for finding in resolved {
-            let is_dropped = finding.resolved_at <= Some(self.record.dropped_until);
-            if !is_dropped && !self.record.findings.iter().any(|known| is_same_finding(known, finding)) {
-                self.record.findings.push(finding.clone());
-                self.revision += 1;
-            }
-        }
+        let key = |finding: &Finding| (finding.id.clone(), finding.resolved_at);
+        let noted = std::mem::replace(&mut self.noted, resolved.iter().map(key).collect());
+        let is_known = |finding| self.record.findings.iter().any(|known| is_same_finding(known, finding));
+        let new: Vec<_> = resolved.iter().filter(|it| !noted.contains(&key(it)) && !is_known(it)).cloned().collect();
+        self.revision += u64::from(!new.is_empty());
+        self.record.findings.extend(new.into_iter().map(|finding| finding.shortened(&VictimFilter::default())));
         self.record.trim(now);
     }
 
     /// Looks at the nodes that have changed, and now and then at all.
     pub fn observe(&mut self, cluster: &Cluster, changed_nodes: &BTreeSet<String>, now: Timestamp) {
+        let (now, revision) = (whole_seconds(now), self.revision);
         self.due.extend(changed_nodes.iter().cloned());
+        self.note_downtime(now);
+        self.note_cluster_sight(cluster, now);
         let is_unread = |kind| cluster.unread.contains_key(&kind);
         if cluster.outage.is_some() || is_unread(ObjectKind::Node) || is_unread(ObjectKind::Pod) {
-            return self.lose_sight(now);
+            self.lose_sight(now);
+        } else {
+            self.look(cluster, now);
         }
-        let (now, revision) = (whole_seconds(now), self.revision);
+        if self.revision != revision {
+            self.record.trim(now);
+        }
+    }
+
+    /// Notes the time since the last look, if the controller was starting or paused.
+    fn note_downtime(&mut self, now: Timestamp) {
+        let last_look = std::mem::replace(&mut self.record.saved_at, now);
+        let is_first = !std::mem::replace(&mut self.has_looked, true);
+        if is_first {
+            self.started = now;
+        }
+        if is_first && self.record.began == last_look {
+            self.record.began = now;
+        } else if now > last_look && (is_first || now.duration_since(last_look) > LONGEST_STEP) {
+            self.record.add_downtime(last_look, now);
+            self.revision += 1;
+        }
+    }
+
+    fn note_cluster_sight(&mut self, cluster: &Cluster, now: Timestamp) {
+        const NEEDED: [ObjectKind; 4] =
+            [ObjectKind::Node, ObjectKind::Pod, ObjectKind::PortReport, ObjectKind::Service];
+        let unread = || NEEDED.iter().find_map(|kind| cluster.unread.get(kind)).map(|unread| unread.reason());
+        let has_changed = match cluster.outage.as_deref().or_else(unread) {
+            Some(reason) => self.record.go_blind(EVERY_NODE, self.before(now, CACHE_DOUBT_TIME), reason),
+            None => self.record.regain_sight(EVERY_NODE, now),
+        };
+        if has_changed {
+            self.looked_at_all = Timestamp::UNIX_EPOCH;
+            self.revision += 1;
+        }
+    }
+
+    /// `doubt` before `now`, but not before the first look.
+    fn before(&self, now: Timestamp, doubt: SignedDuration) -> Timestamp {
+        now.checked_sub(doubt).unwrap_or(now).max(self.started)
+    }
+
+    fn look(&mut self, cluster: &Cluster, now: Timestamp) {
         if now.duration_since(self.looked_at_all).abs() >= EVERY_NODE_TIME {
             self.looked_at_all = now;
             self.due.extend(cluster.nodes.keys().chain(self.record.open.keys()).cloned());
         }
         if self.due.remove(EVERY_NODE) || now.duration_since(self.looked_at_services).abs() >= SERVICES_TIME {
             self.looked_at_services = now;
-            let is_read = !is_unread(ObjectKind::Service);
+            let is_read = !cluster.unread.contains_key(&ObjectKind::Service);
             self.compare(EVERY_NODE, node_port_entries(cluster), |_| is_read, now);
-            self.set_watched(EVERY_NODE, is_read);
+            self.set_watched(EVERY_NODE, is_read, now);
         }
         for name in std::mem::take(&mut self.due) {
             self.look_at(cluster, &name, now);
-        }
-        if self.revision != revision {
-            self.record.trim(now);
         }
     }
 
@@ -128,37 +191,58 @@ impl Recorder {
         let Some(node) = cluster.nodes.get(name) else {
             self.compare(name, Vec::new(), |_| true, now);
             self.record.open.remove(name);
-            self.record.unread_nodes.remove(name);
-            return self.set_watched(name, false);
+            self.revision += u64::from(self.record.regain_sight(name, now));
+            self.watched.remove(name);
+            self.unwatched_since.remove(name);
+            return;
         };
-        let view = read_node(cluster, node, now).ok().filter(|_| !cluster.unread.contains_key(&ObjectKind::PortReport));
-        let claims =
-            NodeClaims::new(cluster, node, view.as_ref(), Wanted { node_ports: false, ..Wanted::ports(&|_| true) });
-        let entries = entries_of(&claims).into_iter().filter(|entry| !entry.is_client);
-        // A pod that declares its port ends with its object, whether or not its node is read.
-        self.compare(
-            name,
-            entries.collect(),
-            |held| held.declared || claims.would_see(held.holder.kind, held.port),
-            now,
-        );
-        self.set_watched(name, claims.would_see(HolderKind::Pod, Port::tcp(0)));
-        let unread = &mut self.record.unread_nodes;
-        let has_changed = if claims.is_read() { unread.remove(name) } else { unread.insert(name.to_owned()) };
+        let view = read_node(cluster, node, now);
+        let usable = view.as_ref().ok().filter(|_| !cluster.unread.contains_key(&ObjectKind::PortReport));
+        let claims = NodeClaims::new(cluster, node, usable, Wanted { node_ports: false, ..Wanted::ports(&|_| true) });
+        let gap = view.as_ref().map_err(Clone::clone).and_then(read_in_full).err();
+        let heard = cluster.reports.get(name).map(|report| whole_seconds(report.heard));
+        // An agent can be silent for minutes before that is noticed.
+        let last_sight = match heard {
+            Some(heard) if view.is_err() => heard.max(self.started),
+            _ => self.before(now, SOURCE_DOUBT_TIME),
+        };
+        let has_changed = match &gap {
+            _ if self.record.blind_now.contains_key(EVERY_NODE) => false,
+            Some(gap) => self.record.go_blind(name, last_sight, &gap.reason),
+            None => self.record.regain_sight(name, now),
+        };
         self.revision += u64::from(has_changed);
+
+        let unwatched_since = self.unwatched_since.get(name).copied();
+        let is_gone = |held: &HeldPort| {
+            // What came while the node was not read in full ends when the source that showed it no longer does.
+            let came_unwatched = heard.is_none() || unwatched_since.is_some_and(|since| held.since >= since);
+            let sees = |kind| would_see(&claims, kind, held.port);
+            let sees_kernel = || sees(HolderKind::Process) && sees(HolderKind::Rule);
+            sees(held.holder.kind) || (came_unwatched && (held.declared || sees_kernel()))
+        };
+        self.compare(name, certain_entries(&claims), is_gone, now);
+        self.set_watched(name, would_see(&claims, HolderKind::Pod, Port::tcp(0)), now);
     }
 
-    fn set_watched(&mut self, node: &str, is_watched: bool) {
-        _ = if is_watched { self.watched.insert(node.to_owned()) } else { self.watched.remove(node) };
+    fn set_watched(&mut self, node: &str, is_watched: bool, now: Timestamp) {
+        if is_watched {
+            self.watched.insert(node.to_owned());
+            self.unwatched_since.remove(node);
+        } else {
+            self.watched.remove(node);
+            self.unwatched_since.entry(node.to_owned()).or_insert(now);
+        }
     }
 
-    /// `would_see` tells whether a holder that is not among `entries` is really gone.
-    fn compare(&mut self, node: &str, entries: Vec<Entry>, would_see: impl Fn(&HeldPort) -> bool, now: Timestamp) {
+    /// `is_gone` tells whether a holder that is not among `entries` is really gone.
+    fn compare(&mut self, node: &str, entries: Vec<Entry>, is_gone: impl Fn(&HeldPort) -> bool, now: Timestamp) {
         let is_watched = self.watched.contains(node);
         let open = self.record.open.entry(node.to_owned()).or_default();
         let mut seen: BTreeMap<_, _> = entries.iter().map(|entry| ((entry.port, &entry.holder), entry)).collect();
         let (mut next, mut explained, mut has_changed) = (Vec::with_capacity(entries.len()), HashSet::new(), false);
         let nameless: Vec<_> = entries.iter().filter(|entry| entry.holder.kind == HolderKind::Unknown).collect();
+        let mut hidden = HashSet::new();
         for mut held in open.drain(..) {
             let entry = entries.binary_search_by(|it| (it.port, &it.holder).cmp(&(held.port, &held.holder)));
             // A holder that cannot be named now is probably the one that was there.
@@ -170,21 +254,24 @@ impl Recorder {
             } else if let Some(entry) = nameless.iter().find(may_be_it) {
                 explained.insert(held.port);
                 has_changed |= !entry.is_leaving && lose(&mut held, now);
-            } else if !would_see(&held) {
+            } else if !is_gone(&held) {
+                hidden.insert(held.port);
                 has_changed |= lose(&mut held, now);
             } else {
                 has_changed = true;
                 let is_nobodys = matches!(held.holder.kind, HolderKind::LeakedRule | HolderKind::Unknown);
                 if !is_nobodys || now.duration_since(held.since) >= PASSING_TIME {
-                    let node = (node != EVERY_NODE).then(|| node.to_owned());
-                    self.record.ended.push(HeldPort { node, until: Some(now.max(held.since)), ..held });
+                    self.record.ended.push(HeldPort { node: named(node), until: Some(now.max(held.since)), ..held });
                 }
                 continue;
             }
             next.push(held);
         }
         let is_new = |entry: &&Entry| {
-            !entry.is_leaving && (entry.holder.kind != HolderKind::Unknown || !explained.contains(&entry.port))
+            let is_explained = entry.holder.kind == HolderKind::Unknown && explained.contains(&entry.port);
+            // Without the runtime, a pod's socket looks like that of a plain process.
+            let may_be_hidden_holder = !entry.is_declared && hidden.contains(&entry.port);
+            !entry.is_leaving && !is_explained && !may_be_hidden_holder
         };
         for entry in seen.into_values().filter(is_new) {
             has_changed = true;
@@ -197,6 +284,16 @@ impl Recorder {
     }
 }
 
+/// Leaves out clients' sockets, and the rules that look leaked only because their sandbox cannot be seen.
+fn certain_entries(claims: &NodeClaims<'_>) -> Vec<Entry> {
+    let mut entries = entries_of(claims);
+    entries.retain(|entry| {
+        let is_guess = entry.holder.kind == HolderKind::LeakedRule && !would_see(claims, entry.holder.kind, entry.port);
+        !entry.is_client && !is_guess
+    });
+    entries
+}
+
 fn begin(entry: &Entry, is_watched: bool, now: Timestamp) -> HeldPort {
     HeldPort {
         port: entry.port,
@@ -206,6 +303,7 @@ fn begin(entry: &Entry, is_watched: bool, now: Timestamp) -> HeldPort {
         declared: entry.is_declared,
         since: entry.since.map_or(now, |since| whole_seconds(since).min(now)),
         held_before: entry.since.is_none() && !is_watched,
+        last_absent: None,
         until: None,
         last_seen: None,
     }
