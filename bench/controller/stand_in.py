@@ -52,7 +52,9 @@ class Handler(BaseHTTPRequestHandler):
         if last == "version":
             self.answer({"gitVersion": "v1.34.3"})
         elif "watch" in query:
-            self.watch(last, int(query["resourceVersion"]))
+            self.watch(last, int(query["resourceVersion"]), int(query["timeoutSeconds"]))
+        elif query.get("fieldSelector", "").startswith("metadata.name="):
+            self.answer_list([])
         elif "fieldSelector" in query:
             self.answer_list(cluster.pods_on(number_in(query["fieldSelector"])))
         elif "labelSelector" in query:
@@ -95,13 +97,19 @@ class Handler(BaseHTTPRequestHandler):
         more = f"{version}-{start + limit}" if start + limit < count else ""
         self.answer({"metadata": {"resourceVersion": str(version), "continue": more}, "items": items})
 
-    def watch(self, collection: str, after: int) -> None:
+    def watch(self, collection: str, after: int, seconds: int) -> None:
         cluster, sent = self.server.cluster, 0
         events, expiries = cluster.events[collection], cluster.expiries
         self.send_response(200)
         self.send_header("Connection", "close")
         self.end_headers()
+        end = time.monotonic() + seconds
         while cluster.expiries == expiries:
+            if time.monotonic() >= end:
+                bookmark = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": str(after)}}}
+                self.wfile.write(json.dumps(bookmark).encode() + b"\n")
+                self.close_connection = True
+                return
             with cluster.changed:
                 if sent == len(events):
                     cluster.changed.wait(1)

@@ -9,7 +9,7 @@ use portdrift_audit::{
     sweep::{SweepPlan, SweepResult},
 };
 use portdrift_cluster::{
-    Query,
+    Listing, Query,
     object::{Object, ObjectKind, ReportObject},
 };
 use portdrift_model::{PortReportSpec, ScanRequest};
@@ -51,16 +51,18 @@ pub async fn may_request_scans(api: &Api) -> Result<bool, Error> {
 
 async fn request_scan(api: &Api, cluster: &SharedCluster, node: &str, request: ScanRequest) -> Result<Reply, Error> {
     let patch = json!({"spec": PortReportSpec { scan_request: Some(request) }});
+    let query = Query::object(ObjectKind::PortReport, "", node);
+    let mut listing = Listing::reread(&*cluster.read().await, query.clone());
     let report: Box<ReportObject> = match api.merge(&Collection::of(ObjectKind::PortReport), node, &patch).await {
         Err(error) if error.code() == Some(404) => {
             // The watch has missed the report's deletion.
-            reread(api, cluster, Query::object(ObjectKind::PortReport, "", node)).await?;
+            reread(api, cluster, query).await?;
             return Err(error);
         }
         other => other?,
     };
     let (uid, generation) = (report.metadata.uid.clone(), report.metadata.generation.unwrap_or(i64::MAX));
-    cluster.write().await.apply(Object::PortReport(report), Timestamp::now());
+    listing.add(&mut *cluster.write().await, Object::PortReport(report), Timestamp::now());
     Ok(Reply::Requested { uid, generation })
 }
 

@@ -8,25 +8,31 @@ use std::{
     time::Duration,
 };
 
-use http::Method;
+use futures::AsyncBufRead;
+use http::{Method, Request};
 use jiff::Timestamp;
-use kube::api::ListParams;
+use kube::api::{ListParams, WatchParams};
 use portdrift_cluster::{
     Cluster,
     object::{Object, ObjectKind},
 };
+use portdrift_connection::Connection;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
+use tokio::time::{Instant, timeout};
 
-use crate::{Collection, Error};
+use crate::{
+    Collection, Error,
+    call::{Call, call},
+};
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 /// An API server under load takes long over a page, and gives up by itself after a minute.
-pub(crate) const PAGE_TIME_LIMIT: Duration = Duration::from_secs(90);
+const PAGE_TIME_LIMIT: Duration = Duration::from_secs(90);
 
 /// A page is held whole while it is parsed, so this bounds the memory of a list.
-pub(crate) const PAGE_SIZE: u32 = 250;
+const PAGE_SIZE: u32 = 250;
 
 /// When the API server last failed a read or came back, and why it fails now.
 type Outage = (Option<Timestamp>, Option<String>);
@@ -34,7 +40,7 @@ type Outage = (Option<Timestamp>, Option<String>);
 /// A client of the API server.
 #[derive(Clone)]
 pub struct Api {
-    client: kube::Client,
+    connection: Connection,
     outage: Arc<Mutex<Outage>>,
     errors: Arc<AtomicU64>,
     time_limit: Option<Duration>,
@@ -50,9 +56,9 @@ pub(crate) struct Page<T = Object> {
 }
 
 impl Api {
-    /// Wraps a configured client.
-    pub fn new(client: kube::Client) -> Self {
-        Self { client, outage: Arc::default(), errors: Arc::default(), time_limit: None }
+    /// Wraps a configured connection.
+    pub fn new(connection: Connection) -> Self {
+        Self { connection, outage: Arc::default(), errors: Arc::default(), time_limit: None }
     }
 
     /// Replaces the time limit of every call but a watch. `None` keeps each call's own.
@@ -62,12 +68,17 @@ impl Api {
 
     /// The client inside, for libraries that make their own calls.
     pub fn client(&self) -> kube::Client {
-        self.client.clone()
+        self.connection.client().clone()
+    }
+
+    /// Says that a request which began then has gone silent, so that no open connection is used again.
+    pub(crate) fn abandon(&self, request_began: Instant) {
+        self.connection.abandon(request_began.into_std());
     }
 
     /// The namespace of the kubeconfig's context, or of the pod.
     pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
+        self.connection.client().default_namespace()
     }
 
     /// How many calls have failed, apart from conflicts and missing objects.
@@ -87,7 +98,7 @@ impl Api {
 
     /// Takes the result of a small read. A write also fails over a broken webhook, and a list when it is large.
     pub(crate) fn record_outage(&self, error: Option<&Error>) {
-        let failure = error.filter(|error| error.code().is_none_or(|code| code >= 500));
+        let failure = error.filter(|error| error.code().is_none_or(|code| code == 429 || code >= 500));
         let mut outage = self.outage.lock().unwrap_or_else(PoisonError::into_inner);
         if failure.is_some() || outage.1.is_some() {
             *outage = (Some(Timestamp::now()), failure.map(ToString::to_string));
@@ -122,6 +133,36 @@ impl Api {
         self.json(&from.action("delete"), Method::DELETE, &format!("{}/{name}", from.path()), Some(&options)).await
     }
 
+    /// The version that the store of `kind` has reached. Each kind may have an etcd of its own.
+    pub(crate) async fn store_version(&self, kind: ObjectKind) -> Result<Option<u64>, Error> {
+        // A list by name reads one key, however many objects there are. It has a version even when it is empty.
+        let from = Collection::of(kind).within(if is_namespaced(kind) { "default" } else { "" });
+        let path = format!("{}?fieldSelector=metadata.name%3Dportdrift-version-check", from.path());
+        let list: Value = self.json(&from.action("list"), Method::GET, &path, None).await?;
+        Ok(list["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()))
+    }
+
+    /// Opens a watch that the server is to end after `length`, and gives its body.
+    pub(crate) async fn watch(
+        &self,
+        from: &Collection,
+        version: u64,
+        length: Duration,
+    ) -> Result<impl AsyncBufRead + use<>, Error> {
+        let (action, began) = (from.action("watch"), Instant::now());
+        let query = WatchParams::default().timeout(length.as_secs() as u32);
+        let request = kube::core::Request::new(from.path()).watch(&query, &version.to_string());
+        let open = async { self.connection.client().request_stream(request.map_err(kube::Error::BuildRequest)?).await };
+        let opened = match timeout(TIME_LIMIT, open).await {
+            Ok(opened) => opened.map_err(|error| Error::of(&action, error)),
+            Err(_) => {
+                self.abandon(began);
+                Err(Error::TimedOut { action, waited: TIME_LIMIT })
+            }
+        };
+        opened.inspect_err(|_| self.count_error())
+    }
+
     pub(crate) async fn list_page(
         &self,
         kind: ObjectKind,
@@ -147,9 +188,9 @@ impl Api {
         }
         let action = from.action("list");
         let garbled = |cause| Error::Garbled { action: action.clone(), cause };
-        let query = ListParams { continue_token, ..selector.clone() }.limit(PAGE_SIZE);
+        let query = ListParams { continue_token, ..selector.clone() }.limit(selector.limit.unwrap_or(PAGE_SIZE));
         let request = kube::core::Request::new(from.path()).list(&query).map_err(kube::Error::BuildRequest);
-        let text = self.call(&action, PAGE_TIME_LIMIT, async { self.client.request_text(request?).await }).await?;
+        let text = self.call(&action, PAGE_TIME_LIMIT, request).await?;
         let List { metadata, items } = serde_json::from_str(&text).map_err(garbled)?;
         let objects = items.into_iter().flatten().map(parse).collect::<Result<_, _>>();
         Ok(Page {
@@ -167,28 +208,22 @@ impl Api {
         body: Option<&Value>,
     ) -> Result<T, Error> {
         let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request =
-            http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, content_type);
+        let request = Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, content_type);
         let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
-        let answer = async { self.client.request_text(request.map_err(kube::Error::HttpError)?).await };
-        let text = self.call(action, TIME_LIMIT, answer).await?;
+        let text = self.call(action, TIME_LIMIT, request.map_err(kube::Error::HttpError)).await?;
         serde_json::from_str(&text).map_err(|cause| Error::Garbled { action: action.to_owned(), cause })
     }
 
-    async fn call<T>(
-        &self,
-        action: &str,
-        limit: Duration,
-        request: impl Future<Output = kube::Result<T>>,
-    ) -> Result<T, Error> {
-        let limit = self.time_limit.unwrap_or(limit);
-        let result = match tokio::time::timeout(limit, request).await {
-            Ok(answer) => answer.map_err(|error| Error::of(action, error)),
-            Err(_) => Err(Error::TimedOut { action: action.to_owned(), waited: limit }),
-        };
+    async fn call(&self, action: &str, limit: Duration, request: kube::Result<Call>) -> Result<String, Error> {
+        let request = request.map_err(|error| Error::of(action, error))?;
+        let result = call(&self.connection, action, self.time_limit.unwrap_or(limit), &request).await;
         if result.as_ref().is_err_and(|error| !matches!(error.code(), Some(404 | 409))) {
             self.count_error();
         }
         result
     }
+}
+
+fn is_namespaced(kind: ObjectKind) -> bool {
+    !matches!(kind, ObjectKind::Node | ObjectKind::Namespace | ObjectKind::PersistentVolume | ObjectKind::PortReport)
 }

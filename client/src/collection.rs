@@ -6,7 +6,7 @@ use portdrift_cluster::object::ObjectKind;
 #[derive(Clone, Debug)]
 pub struct Collection {
     group_version: &'static str,
-    pub(crate) plural: &'static str,
+    plural: &'static str,
     namespace: Option<String>,
 }
 
@@ -45,10 +45,6 @@ impl Collection {
     /// Only those in `namespace`, unless that is empty.
     pub fn within(self, namespace: &str) -> Self {
         Self { namespace: Some(namespace.to_owned()).filter(|name| !name.is_empty()), ..self }
-    }
-
-    pub(crate) fn group_and_version(&self) -> (&'static str, &'static str) {
-        self.group_version.split_once('/').unwrap_or(("", self.group_version))
     }
 
     pub(crate) fn path(&self) -> String {

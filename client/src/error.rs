@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use kube::client::AuthError;
+use portdrift_connection::retry_after;
 
 /// A failed call.
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +17,8 @@ pub enum Error {
     Login { action: String },
     #[error("cannot {action}: {message}")]
     Refused { action: String, code: u16, message: String },
+    #[error("cannot {action}: the API server is too busy ({code}: {message}); check its load and its flow control")]
+    Busy { action: String, code: u16, message: String, retry_after: Duration },
     #[error("cannot {action}: {cause}; check that the API server is up and that its address and certificate are right")]
     Unreachable { action: String, cause: String },
     #[error("cannot {action}: no answer within {} s; the API server is overloaded, or the network drops packets to it", .waited.as_secs())]
@@ -31,6 +34,9 @@ impl Error {
             kube::Error::Api(status) => match status.code {
                 401 => Self::Unauthorized,
                 403 => Self::Forbidden { action, message: status.message },
+                code if code == 429 || !retry_after(&status).is_zero() => {
+                    Self::Busy { action, code, retry_after: retry_after(&status), message: status.message }
+                }
                 code => Self::Refused { action, code, message: status.message },
             },
             kube::Error::SerdeError(cause) => Self::Garbled { action, cause },
@@ -40,12 +46,17 @@ impl Error {
         }
     }
 
+    /// How long the server asked to wait before the call is made again.
+    pub(crate) fn retry_after(&self) -> Duration {
+        if let Self::Busy { retry_after, .. } = self { *retry_after } else { Duration::ZERO }
+    }
+
     /// The HTTP status, where there was an answer.
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Forbidden { .. } => Some(403),
             Self::Unauthorized => Some(401),
-            Self::Refused { code, .. } => Some(*code),
+            Self::Refused { code, .. } | Self::Busy { code, .. } => Some(*code),
             Self::Login { .. } | Self::Unreachable { .. } | Self::TimedOut { .. } | Self::Garbled { .. } => None,
         }
     }

@@ -6,6 +6,7 @@ pub mod prober;
 
 mod actions;
 mod api;
+mod call;
 mod collection;
 mod error;
 mod events;
@@ -15,7 +16,6 @@ mod lease;
 mod read;
 mod trace;
 mod watch;
-mod watched;
 
 pub use actions::{may_request_scans, perform};
 pub use api::Api;

@@ -136,7 +136,7 @@ async fn list(api: &Api, cluster: &SharedCluster, query: Query, mut visit: impl 
         }
         token = page.next;
         if token.is_none() {
-            listing.finish(&mut cluster, Some(page.version.unwrap_or(u64::MAX)), Timestamp::now());
+            listing.finish(&mut cluster, page.version, Timestamp::now());
             return Ok(());
         }
     }

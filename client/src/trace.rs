@@ -5,7 +5,10 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::Timestamp;
 use portdrift_audit::trace::{Answers, Connection, endpoint_nodes};
-use portdrift_cluster::object::{Object, ObjectKind, ReportObject};
+use portdrift_cluster::{
+    Listing, Query,
+    object::{Object, ObjectKind, ReportObject},
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -56,12 +59,13 @@ async fn ask(api: &Api, cluster: &SharedCluster, connection: &Connection, id: &s
     while Instant::now() < deadline {
         sleep(pause).await;
         pause = pause.mul_f32(1.3).min(LONGEST_POLL);
+        let mut listing = Listing::reread(&*cluster.read().await, Query::object(ObjectKind::PortReport, "", node));
         let report: Option<Box<ReportObject>> = api.get(&reports, node).await.map_err(|error| error.to_string())?;
         let report = report.ok_or("its report was deleted meanwhile")?;
         let status: Value =
             report.status.as_ref().and_then(|it| serde_json::from_str(it.get()).ok()).unwrap_or_default();
         if status["observedGeneration"].as_i64() >= asked.metadata.generation {
-            cluster.write().await.apply(Object::PortReport(report), Timestamp::now());
+            listing.add(&mut *cluster.write().await, Object::PortReport(report), Timestamp::now());
             return Ok(());
         }
     }

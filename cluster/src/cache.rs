@@ -18,7 +18,7 @@ use crate::{
 pub enum Unread {
     /// Some or all are missing: they may not be listed, or a file leaves them out.
     Missing(String),
-    /// They were listed, and their watch is failing.
+    /// They were listed, and there is no recent proof that their watch works.
     Stale(String),
 }
 
@@ -75,6 +75,8 @@ pub struct Cluster {
     pub server: Option<Version>,
     /// By kind and `namespace/name`.
     pub(crate) stamps: BTreeMap<ObjectKind, HashMap<Box<str>, Stamp>>,
+    /// By kind, the highest resource version that was seen since its last relist.
+    pub(crate) newest_versions: BTreeMap<ObjectKind, u64>,
     pub(crate) changed_nodes: BTreeSet<String>,
     /// By node, each with the time of its read.
     pub(crate) leases: HashMap<String, (Lease, Timestamp)>,
@@ -119,6 +121,15 @@ impl Cluster {
             Some(unread) => self.unread.insert(kind, unread),
             None => self.unread.remove(&kind),
         };
+    }
+
+    /// A version that the API server has reached for `kind`. Only a restore of etcd takes it below this.
+    pub fn newest_version(&self, kind: ObjectKind) -> u64 {
+        self.newest_versions.get(&kind).copied().unwrap_or(0)
+    }
+
+    pub(crate) fn note_version(&mut self, kind: ObjectKind, version: u64) {
+        self.newest_versions.insert(kind, version.max(self.newest_version(kind)));
     }
 
     /// The nodes on which something has changed since the last call.

@@ -56,50 +56,65 @@ impl Query {
 pub struct Listing {
     query: Query,
     is_relist: bool,
-    /// For one object, the version that the cache had when the read began.
-    version_before: u64,
+    /// The answer replaces every cached version up to this one.
+    outdated: u64,
+    /// The read is of one pod, which the cache had as unbound when it began.
+    was_unbound: bool,
+    newest_listed: u64,
     hasher: RandomState,
     listed: HashSet<u64>,
 }
 
 impl Listing {
-    /// A read beside the watch. Whatever the cache has that is newer than the answer stays.
+    /// A read beside the watch, which begins now. Only what reaches the cache meanwhile can be newer than its answer.
+    /// What the cache has already is older even if its version is higher, as it is after a restore of etcd.
     pub fn reread(cluster: &Cluster, query: Query) -> Self {
-        let mut listing = Self { query, is_relist: false, ..Self::relist(ObjectKind::Pod) };
-        if let Query::Object { kind, namespace, name } = &listing.query {
-            let stamp = cluster.stamps.get(kind).and_then(|stamps| stamps.get(key(namespace, name).as_str()));
-            let pod = listing.pods(cluster).next();
-            listing.version_before = pod.map(|pod| pod.version).or(stamp.map(|stamp| stamp.version)).unwrap_or(0);
-        }
+        let outdated = cluster.newest_version(query.kind());
+        let mut listing = Self { query, is_relist: false, outdated, ..Self::relist(ObjectKind::Pod) };
+        listing.was_unbound = matches!(listing.query, Query::Object { .. }) && listing.pods(cluster).next().is_some();
         listing
     }
 
     /// The list that a watch starts from. It replaces everything, as versions go back when etcd is restored.
     pub fn relist(kind: ObjectKind) -> Self {
         let (hasher, listed) = Default::default();
-        Self { query: Query::All(kind), is_relist: true, version_before: 0, hasher, listed }
+        Self {
+            query: Query::All(kind),
+            is_relist: true,
+            outdated: u64::MAX,
+            was_unbound: false,
+            newest_listed: 0,
+            hasher,
+            listed,
+        }
     }
 
     pub fn add(&mut self, cluster: &mut Cluster, object: Object, now: Timestamp) {
         let meta = object.meta();
+        self.newest_listed = self.newest_listed.max(meta.version());
         self.listed.insert(match &object {
             Object::Pod(pod) => self.hash((&*meta.uid, &*meta.namespace, &*meta.name, &*pod.spec.node_name)),
             _ => self.hash(&*key(&meta.namespace, &meta.name)),
         });
         // The watch has bound or removed the pod meanwhile. Among the unbound ones, nothing would show this copy as old.
         let is_overtaken = matches!(&object, Object::Pod(pod) if pod.spec.node_name.is_empty())
-            && self.version_before > 0
+            && self.was_unbound
             && self.pods(cluster).next().is_none();
         if !is_overtaken {
-            cluster.store(object, self.is_relist, now);
+            cluster.store(object, self.outdated, now);
         }
     }
 
     /// Removes what the answer lacked. A list has a version; one object that was not found has none.
     pub fn finish(self, cluster: &mut Cluster, list_version: Option<u64>, now: Timestamp) {
-        let as_of = if self.is_relist { u64::MAX } else { list_version.unwrap_or(self.version_before) };
+        let kind = self.query.kind();
+        if self.is_relist {
+            cluster.newest_versions.remove(&kind);
+        }
+        cluster.note_version(kind, list_version.unwrap_or(0).max(self.newest_listed));
+        let as_of = list_version.unwrap_or(0).max(self.outdated);
         // The watch that follows a relist may bring an object again, and must not be refused.
-        let deleted_at = if self.is_relist { 0 } else { as_of };
+        let deleted_at = if self.is_relist { 0 } else { list_version.unwrap_or(as_of) };
         let is_gone = |pod: &&Pod| {
             let identity = (&*pod.uid, pod.namespace(), &*pod.name, pod.node.as_deref().unwrap_or_default());
             pod.version <= as_of && !self.listed.contains(&self.hash(identity))
@@ -108,7 +123,6 @@ impl Listing {
             // An unbound pod that a page lacked may be bound by now.
             cluster.remove_pod(&pod, pod.node.is_some().then_some(deleted_at), now);
         }
-        let kind = self.query.kind();
         let Some(stamps) = cluster.stamps.get(&kind) else { return };
         let asked: Vec<_> = match &self.query {
             Query::Object { namespace, name, .. } => Vec::from_iter(stamps.get_key_value(&*key(namespace, name))),

@@ -112,12 +112,13 @@ impl Pods {
     }
 
     /// Whether something newer than this copy is known: of the pod itself, or of a later pod with its name.
-    pub(crate) fn has_newer(&self, pod: &Pod) -> bool {
+    /// Versions up to `outdated` do not count.
+    pub(crate) fn has_newer(&self, pod: &Pod, outdated: u64) -> bool {
         let namesakes = pod.node.iter().flat_map(|node| self.on(node)).chain(self.find_unbound(&pod.reference()));
         let mut namesakes = namesakes.filter(|known| known.is_named(pod.namespace(), &pod.name));
         pod.version > 0
-            && (namesakes.any(|known| known.version > pod.version)
-                || self.departed.get(&pod.uid).is_some_and(|departure| departure.version >= pod.version))
+            && (namesakes.any(|known| known.version > pod.version.max(outdated))
+                || self.departed.get(&pod.uid).is_some_and(|it| it.version >= pod.version && it.version > outdated))
     }
 
     pub(crate) fn insert(&mut self, mut pod: Pod, now: Timestamp) {

@@ -13,7 +13,7 @@ const REMEMBERED_NODES: usize = 8;
 impl Cluster {
     /// Adds an object or replaces its earlier self, unless a newer copy or a later deletion is known.
     pub fn apply(&mut self, object: Object, now: Timestamp) {
-        self.store(object, false, now);
+        self.store(object, 0, now);
     }
 
     /// Takes `pod` as it is, to work out what a change would do.
@@ -25,6 +25,7 @@ impl Cluster {
     pub fn delete(&mut self, object: Object, now: Timestamp) {
         let (kind, meta) = (object.kind(), object.meta());
         let (key, version) = (key(&meta.namespace, &meta.name), meta.version());
+        self.note_version(kind, version);
         match object {
             Object::Pod(pod) => {
                 let pod = Pod::of(*pod);
@@ -32,26 +33,29 @@ impl Cluster {
                 // The event that bound it may have been lost.
                 self.pods.remove(&pod, None);
             }
-            _ if self.is_newer_known(kind, &key, version) => {}
+            _ if self.is_newer_known(kind, &key, version, 0) => {}
             _ => self.remove_object(kind, &key, version, now),
         }
     }
 
-    fn is_newer_known(&self, kind: ObjectKind, key: &str, version: u64) -> bool {
-        let stamp = self.stamps.get(&kind).and_then(|stamps| stamps.get(key)).filter(|_| version > 0);
+    fn is_newer_known(&self, kind: ObjectKind, key: &str, version: u64, outdated: u64) -> bool {
+        let stamp = self.stamps.get(&kind).and_then(|stamps| stamps.get(key));
+        let stamp = stamp.filter(|stamp| version > 0 && stamp.version > outdated);
         stamp.is_some_and(|stamp| stamp.version > version || (stamp.version == version && stamp.deleted.is_some()))
     }
 
-    pub(crate) fn store(&mut self, object: Object, even_if_older: bool, now: Timestamp) {
+    /// Cached versions up to `outdated` are known to be no newer than `object`, whatever their number says.
+    pub(crate) fn store(&mut self, object: Object, outdated: u64, now: Timestamp) {
         let (kind, meta) = (object.kind(), object.meta());
         let (key, version) = (key(&meta.namespace, &meta.name), meta.version());
+        self.note_version(kind, version);
         let created = meta.creation_timestamp.unwrap_or_default();
         // What is seen for the first time may have been so since it was made.
         let is_known = self.stamps.get(&kind).is_some_and(|stamps| stamps.contains_key(key.as_str()));
         let changed = if is_known { now } else { created.min(now) };
         // A pod carries its own version.
         if kind != ObjectKind::Pod {
-            if !even_if_older && self.is_newer_known(kind, &key, version) {
+            if self.is_newer_known(kind, &key, version, outdated) {
                 return;
             }
             self.stamps.entry(kind).or_default().insert(key.as_str().into(), Stamp { version, deleted: None });
@@ -59,7 +63,7 @@ impl Cluster {
         match object {
             Object::Pod(pod) => {
                 let pod = Pod::of(*pod);
-                if even_if_older || !self.pods.has_newer(&pod) {
+                if !self.pods.has_newer(&pod, outdated) {
                     self.insert_pod(pod, created, now);
                 }
             }

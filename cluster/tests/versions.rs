@@ -117,3 +117,24 @@ fn a_slow_reread_does_not_unbind_a_pod() {
     answer(&mut cluster, listing, vec![pod("web", "", 5)], None);
     assert_eq!(pods(&cluster), ["web n1"]);
 }
+
+#[test]
+fn after_a_restore_a_reread_wins_over_the_higher_versions_from_before() {
+    let mut cluster = cluster([object(ObjectKind::Node, 900), pod("web", "n1", 900), pod("undone", "n1", 901)]);
+    cluster.delete(pod("back", "n1", 902), NOW);
+    let node = Listing::reread(&cluster, Query::object(ObjectKind::Node, "", "n1"));
+    answer(&mut cluster, node, vec![object(ObjectKind::Node, 5)], None);
+    let on_node = Listing::reread(&cluster, Query::PodsOn("n1".into()));
+    answer(&mut cluster, on_node, vec![pod("web", "n1", 5), pod("back", "n1", 6)], Some(7));
+    assert_eq!(uid(&cluster, ObjectKind::Node), Some("v5"));
+    assert_eq!(pods(&cluster), ["back n1", "web n1"]);
+    assert!(cluster.pods.all().all(|pod| pod.version < 900));
+}
+
+#[test]
+fn only_a_relist_takes_the_newest_version_back() {
+    let mut cluster = cluster([pod("web", "n1", 900), pod("other", "n1", 800)]);
+    assert_eq!(cluster.newest_version(ObjectKind::Pod), 900);
+    answer(&mut cluster, Listing::relist(ObjectKind::Pod), vec![pod("web", "n1", 5)], Some(7));
+    assert_eq!(cluster.newest_version(ObjectKind::Pod), 7);
+}

@@ -11,8 +11,12 @@ use crate::context::Context;
 /// A large state is written less often, so that a fault on every node does not flood etcd.
 const SAVED_BYTES_A_SECOND: usize = 50 * 1024;
 
+/// A server that is frozen becomes an outage within this time and the pause between two reads.
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+
 /// Follows the server's version and the scheduler's lease. The calls also show when an outage begins and ends.
-pub(crate) async fn follow_control_plane(context: Context) {
+pub(crate) async fn follow_control_plane(mut context: Context) {
+    context.api = context.api.with_time_limit(Some(ANSWER_TIME));
     loop {
         sleep(Duration::from_secs(5)).await;
         if let Err(error) = read_control_plane(&context).await {

@@ -2087,6 +2087,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # The API server's own addresses, for the time when the node's rules no longer translate its ClusterIP.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

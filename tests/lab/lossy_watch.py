@@ -13,8 +13,9 @@ Other faults are switched with a POST:
     /lab/fail-watches?R=N   end each watch of the resource R at once, with an ERROR event of code N
     /lab/slow-lists?R=N     hold each page of a list of R for N seconds
     /lab/hang?R=N           hold each call to an object of R for N seconds, and then drop it
-    /lab/reset              switch off the last three
+    /lab/refuse-watches?N   answer every watch with 429 and a Retry-After of N seconds, and end the open ones
     /lab/throttle?N         answer every request with 429 for N seconds, and end the open watches
+    /lab/reset              switch off all of the above
     /lab/skew?N             add N seconds to the timestamps in each PortReport status written
 
 Each request is logged as a line of time, method and path.
@@ -42,6 +43,7 @@ class Faults:
     throttled_until: float = 0
     skew: timedelta = timedelta()
     expiries: int = 0
+    watch_retry_after: int = 0
     muted: set[str] = field(default_factory=set)
     failing_watches: dict[str, int] = field(default_factory=dict)
     slow_lists: dict[str, int] = field(default_factory=dict)
@@ -89,11 +91,13 @@ class Proxy(BaseHTTPRequestHandler):
             self.switch_fault()
         elif time.monotonic() < FAULTS.throttled_until:
             self.answer(429, "TooManyRequests")
+        elif FAULTS.watch_retry_after and "watch=true" in self.path:
+            self.answer(429, "TooManyRequests", FAULTS.watch_retry_after)
         elif parent in FAULTS.hanging:
             time.sleep(FAULTS.hanging[parent])
             self.close_connection = True
         else:
-            if self.command == "GET" and "watch=true" not in self.path:
+            if self.command == "GET" and "limit=" in self.path:
                 time.sleep(FAULTS.slow_lists.get(self.resource, 0))
             self.forward(body)
 
@@ -116,6 +120,10 @@ class Proxy(BaseHTTPRequestHandler):
                 FAULTS.hanging[resource] = int(seconds)
             case ["reset"]:
                 FAULTS.failing_watches, FAULTS.slow_lists, FAULTS.hanging = {}, {}, {}
+                FAULTS.muted, FAULTS.watch_retry_after, FAULTS.throttled_until = set(), 0, 0
+            case ["refuse-watches", seconds]:
+                FAULTS.watch_retry_after = int(seconds)
+                FAULTS.end_watches()
             case ["throttle", seconds]:
                 FAULTS.throttled_until = time.monotonic() + float(seconds)
                 FAULTS.end_watches()
@@ -125,12 +133,12 @@ class Proxy(BaseHTTPRequestHandler):
                 return self.answer(404, "NotFound")
         self.answer(200, "Switched")
 
-    def answer(self, code: int, reason: str) -> None:
-        body = json.dumps(status(code, reason)).encode()
+    def answer(self, code: int, reason: str, retry_after: int = 1) -> None:
+        body = json.dumps(status(code, reason) | {"details": {"retryAfterSeconds": retry_after}}).encode()
         self.send_response(code)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("Retry-After", "1")
+        self.send_header("Retry-After", str(retry_after))
         self.end_headers()
         self.wfile.write(body)
 

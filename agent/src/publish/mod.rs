@@ -3,21 +3,24 @@
 mod alive;
 mod answer;
 mod cap;
+mod changes;
 mod node_ports;
 mod status;
 mod store;
 
 use std::{path::PathBuf, time::Duration};
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::StreamExt;
 use jiff::Timestamp;
+use portdrift_connection::{Backoff, Connection, retry_after};
 use portdrift_model::{Family, Frontend, Proxy, ProxyRequest, Scan, Source, SourceState, TraceRequest};
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use self::{alive::check_alive, status::status};
 use self::{
     answer::{Answer, LastTrace},
-    store::{MAX_UDP_PORTS, Store, Stored},
+    changes::Changes,
+    store::{MAX_UDP_PORTS, RequestId, Store, Stored},
 };
 use crate::{Error, ScanOptions, Scanner, scanner::ScanPlan, throttle::Freshness};
 
@@ -26,7 +29,7 @@ const HEARTBEAT: Duration = Duration::from_secs(300);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 /// A watch brings the agent's own writes back sooner than this, unless its connection is dead, as after a NAT flush.
 const ECHO_TIME: Duration = Duration::from_secs(4);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
 /// The alive file is written at least this often, whatever the interval.
 const ALIVE_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -45,13 +48,14 @@ pub struct Settings {
 
 /// Keeps the node's `PortReport` current until it is cancelled. It retries when the API server fails, and
 /// fails only if it cannot write its alive file.
-pub async fn run(client: kube::Client, settings: Settings) -> Result<(), Error> {
+pub async fn run(connection: Connection, settings: Settings) -> Result<(), Error> {
     let mark_alive = |published| settings.alive_file.as_deref().map_or(Ok(()), |file| alive::write(file, published));
     mark_alive(false)?;
-    let store = Store::new(client, settings.node.clone());
+    let store = Store::new(connection, settings.node.clone());
     let mut changes = store.changes();
     let mut publisher = Publisher::new(store, Scanner::new(settings.scan.clone()));
-    let mut failures = 0;
+    let mut backoff = Backoff::up_to(LONGEST_BACKOFF);
+    let mut is_failing = false;
     loop {
         let next_round = Instant::now() + settings.interval;
         let result = publisher.round().await;
@@ -62,7 +66,8 @@ pub async fn run(client: kube::Client, settings: Settings) -> Result<(), Error> 
                     tracing::info!("the watch on the report has missed a write; opening a new one");
                     changes = publisher.store.changes();
                 }
-                if std::mem::take(&mut failures) > 0 {
+                backoff.reset();
+                if std::mem::take(&mut is_failing) {
                     tracing::info!("the report is published again");
                 }
                 while timeout_at(Instant::now() + ALIVE_INTERVAL, publisher.wait(&mut changes, next_round))
@@ -73,26 +78,16 @@ pub async fn run(client: kube::Client, settings: Settings) -> Result<(), Error> 
                 }
             }
             Err(error) => {
-                failures += 1;
-                let pause = backoff(
-                    failures,
-                    error
-                        .status()
-                        .and_then(|status| status.details.as_ref())
-                        .map_or(0, |details| details.retry_after_seconds),
-                );
+                is_failing = true;
+                let pause = backoff.pause(error.status().map(retry_after).unwrap_or_default());
                 tracing::warn!(retry_in = ?pause, "{error}");
-                sleep(pause).await;
+                let next_try = Instant::now() + pause;
+                while timeout_at(Instant::now() + ALIVE_INTERVAL, sleep_until(next_try)).await.is_err() {
+                    mark_alive(false)?;
+                }
             }
         }
     }
-}
-
-/// Doubles from a second, with jitter so that agents do not return together, and is never less than the server asked.
-fn backoff(failures: u32, retry_after_seconds: u32) -> Duration {
-    let ceiling = Duration::from_secs(1 << (failures - 1).min(8)).min(LONGEST_BACKOFF);
-    let asked = Duration::from_secs(retry_after_seconds.into()).min(LONGEST_BACKOFF);
-    asked + ceiling.mul_f64(0.25 + 0.5 * fastrand::f64())
 }
 
 /// What a request leaves out was changing when it was made, so that holds for its own answer alone.
@@ -112,7 +107,7 @@ struct Publisher {
     /// `None` when the report has to be read again.
     stored: Option<Stored>,
     /// The request that `answer` is for.
-    answered: Option<(Option<String>, i64)>,
+    answered: Option<RequestId>,
     answer: Answer,
     trace: LastTrace,
     /// kube-proxy's rules, and when they are to be read and written again though nobody asks.
@@ -189,14 +184,14 @@ impl Publisher {
         scan.proxy = self.heartbeat.as_ref().map(|(proxy, _)| proxy.clone());
         let mut requested = requested;
         requested.extend(stored.requested_trace().map(|trace| trace.port));
-        let status = status::status(scan, &requested, request.1, Timestamp::now());
+        let status = status::status(scan, &requested, request.generation, Timestamp::now());
         let before = stored;
         let stored = self.store.write(&before, &status).await?;
         if stored.metadata.resource_version != before.metadata.resource_version {
             self.unechoed_write.get_or_insert_with(Instant::now);
         }
         tracing::debug!(
-            generation = request.1,
+            generation = request.generation,
             listeners = status.listener_count,
             mappings = status.mapping_count,
             "wrote the report"
@@ -207,7 +202,7 @@ impl Publisher {
     }
 
     /// Returns at `next_round`, or sooner if there is a request to answer or the report is gone.
-    async fn wait(&mut self, changes: &mut BoxStream<'_, Option<String>>, next_round: Instant) {
+    async fn wait(&mut self, changes: &mut Changes, next_round: Instant) {
         let earliest = Instant::now() + SHORTEST_PAUSE;
         while let Some(known) = self.stored.as_ref().filter(|stored| Some(stored.request_id()) == self.answered) {
             let change = timeout_at(next_round, changes.next()).await;
@@ -233,17 +228,5 @@ impl Publisher {
             }
         }
         self.sources.clone_from(&scan.sources);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn backoff_grows_to_a_limit_and_obeys_retry_after() {
-        assert!(backoff(1, 0) < Duration::from_secs(1));
-        assert!((LONGEST_BACKOFF / 4..LONGEST_BACKOFF).contains(&backoff(u32::MAX, 0)));
-        assert!(backoff(1, 7) > Duration::from_secs(7));
     }
 }

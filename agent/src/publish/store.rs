@@ -1,18 +1,18 @@
 //! The agent's calls to the API server. Each has a deadline.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::core::v1::Node;
 use kube::{
-    Api, Client, Resource,
-    api::{ObjectMeta, PartialObjectMeta, PostParams},
-    runtime::{WatchStreamExt, watcher},
+    Api, Resource,
+    api::{ObjectMeta, PostParams},
 };
+use portdrift_connection::Connection;
 use portdrift_model::{Port, PortReport, PortReportSpec, PortReportStatus, Protocol, ProxyRequest, TraceRequest};
 use serde::Deserialize;
 use serde_json::json;
 
+use super::changes::{Changes, changes};
 use crate::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -28,10 +28,21 @@ pub struct Stored {
     spec: serde_json::Value,
 }
 
+/// Identifies a scan request, even if the report was created again or a restore of etcd took its generation back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RequestId {
+    uid: Option<String>,
+    pub generation: i64,
+    nonce: serde_json::Value,
+}
+
 impl Stored {
-    /// Identifies a scan request, even if the report was created again.
-    pub fn request_id(&self) -> (Option<String>, i64) {
-        (self.metadata.uid.clone(), self.metadata.generation.unwrap_or(0))
+    pub fn request_id(&self) -> RequestId {
+        RequestId {
+            uid: self.metadata.uid.clone(),
+            generation: self.metadata.generation.unwrap_or(0),
+            nonce: self.spec["scanRequest"]["nonce"].clone(),
+        }
     }
 
     pub fn requested_trace(&self) -> Option<TraceRequest> {
@@ -53,32 +64,19 @@ impl Stored {
 
 /// One node's report.
 pub struct Store {
-    client: Client,
+    connection: Connection,
     node: String,
     requests: kube::core::Request,
 }
 
 impl Store {
-    pub fn new(client: Client, node: String) -> Self {
-        Self { client, node, requests: kube::core::Request::new(PortReport::url_path(&(), None)) }
+    pub fn new(connection: Connection, node: String) -> Self {
+        Self { connection, node, requests: kube::core::Request::new(PortReport::url_path(&(), None)) }
     }
 
-    /// The report's resource version each time that it changes, or `None` when it is gone or the watch broke.
-    pub fn changes(&self) -> BoxStream<'static, Option<String>> {
-        let reports = Api::<PartialObjectMeta<PortReport>>::all(self.client.clone());
-        let own = watcher::Config::default().fields(&format!("metadata.name={}", self.node));
-        let events = watcher(reports, own).default_backoff().filter_map(async |event| match event {
-            Ok(watcher::Event::Apply(report) | watcher::Event::InitApply(report)) => {
-                Some(report.metadata.resource_version)
-            }
-            Ok(watcher::Event::Init) => None,
-            Ok(watcher::Event::Delete(_) | watcher::Event::InitDone) => Some(None),
-            Err(error) => {
-                tracing::debug!(%error, "the watch on the report broke");
-                Some(None)
-            }
-        });
-        events.boxed()
+    /// Starts a new watch on the report.
+    pub fn changes(&self) -> Changes {
+        changes(self.connection.clone(), &self.node)
     }
 
     /// Reads the report, and creates it if there is none.
@@ -91,8 +89,8 @@ impl Store {
 
     /// The Node owns the report, so the garbage collector removes that of a Node that is deleted or created again.
     async fn create(&self) -> Result<Stored, Error> {
-        let nodes = Api::<Node>::all(self.client.clone());
-        let node = in_time("read the Node that --node names", nodes.get_metadata(&self.node)).await?;
+        let nodes = Api::<Node>::all(self.connection.client().clone());
+        let node = self.in_time("read the Node that --node names", nodes.get_metadata(&self.node)).await?;
         let mut report = PortReport::new(&self.node, PortReportSpec::default());
         report.metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
         let body = json!(report).to_string().into_bytes();
@@ -117,13 +115,18 @@ impl Store {
     }
 
     async fn send(&self, step: &'static str, request: Built) -> Result<Stored, Error> {
-        in_time(step, async { self.client.request(request.map_err(kube::Error::BuildRequest)?).await }).await
+        let call = async { self.connection.client().request(request.map_err(kube::Error::BuildRequest)?).await };
+        self.in_time(step, call).await
+    }
+
+    async fn in_time<T>(&self, step: &'static str, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        let began = Instant::now();
+        let Ok(answer) = tokio::time::timeout(TIMEOUT, call).await else {
+            self.connection.abandon(began);
+            return Err(Error::Timeout { step, waited: TIMEOUT });
+        };
+        answer.map_err(|cause| Error::Request { step, cause: Box::new(cause) })
     }
 }
 
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
-
-async fn in_time<T>(step: &'static str, call: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-    let answer = tokio::time::timeout(TIMEOUT, call).await.map_err(|_| Error::Timeout { step, waited: TIMEOUT })?;
-    answer.map_err(|cause| Error::Request { step, cause: Box::new(cause) })
-}

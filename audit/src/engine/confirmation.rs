@@ -1,4 +1,4 @@
-//! What a candidate that has lasted still needs: a fresh scan of its nodes, then a fresh read of its objects.
+//! What a candidate that has lasted still needs: a fresh scan of its nodes, between two fresh reads.
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Query, object::ObjectKind};
@@ -58,10 +58,9 @@ impl Confirmer<'_> {
         // Objects are read after the scans, so that they are never older than what they are compared with.
         let (mut missing, mut scanned) = (Vec::new(), due);
         for node in nodes(entry).filter(|_| confirmation.rests_on_scan() && self.settings.can_scan) {
-            let task = Task::Scan(node.clone());
-            match self.queue.succeeded_since(&task, due) {
-                Some(ended) => scanned = scanned.max(ended),
-                None => missing.push(task),
+            match self.scan_ended(node, due) {
+                Ok(ended) => scanned = scanned.max(ended),
+                Err(task) => missing.push(task),
             }
         }
         if missing.is_empty() {
@@ -69,6 +68,17 @@ impl Confirmer<'_> {
             missing.extend(rereads.filter(|task| self.queue.succeeded_since(task, scanned).is_none()));
         }
         if missing.is_empty() { NextStep::Publish } else { NextStep::Ask(missing) }
+    }
+
+    /// When a scan that can confirm a candidate ended, or else the task that must come next.
+    ///
+    /// The node's pods are read before it as well. A pod that the watch has not shown yet can be deleted just after
+    /// the scan, and then no later read shows that its sandbox and rules were in order.
+    fn scan_ended(&self, node: &str, due: Timestamp) -> Result<Timestamp, Task> {
+        let read = Task::Reread(Query::PodsOn(node.to_owned()));
+        let pods_read = self.queue.first_success_since(&read, due).ok_or(read)?;
+        let scan = Task::Scan(node.to_owned());
+        self.queue.succeeded_since(&scan, pods_read).ok_or(scan)
     }
 
     fn due_at(&self, entry: &Entry) -> Option<Timestamp> {

@@ -1,6 +1,6 @@
 //! Serves requests for actions: merged, in turn, within a rate, and less often while the answers change nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::Cluster;
@@ -15,6 +15,8 @@ use crate::agent_health::{ANSWER_TIME, scan_timed_out};
 const MOST_CALLS: usize = 40;
 /// Longer than any pause, so that a task which is wanted again keeps its turn.
 const MEMORY: SignedDuration = SignedDuration::from_mins(15);
+/// More than the runs of one task that fit into a confirmation.
+const REMEMBERED_SUCCESSES: usize = 8;
 /// After a failure.
 const RETRY: Pace = Pace::seconds(2, 60);
 
@@ -29,8 +31,8 @@ enum Progress {
 struct History {
     asked: Timestamp,
     progress: Progress,
-    /// When the last run that succeeded was asked for, and when it ended.
-    success: Option<(Timestamp, Timestamp)>,
+    /// When each of the last runs that succeeded was asked for, and when it ended. The oldest is first.
+    successes: VecDeque<(Timestamp, Timestamp)>,
     /// Why the last run failed, unless the rules see that for themselves.
     last_failure: Option<String>,
     failures: u32,
@@ -100,7 +102,17 @@ impl Queue {
 
     /// When a run that was asked for at `time` or later succeeded.
     pub fn succeeded_since(&self, task: &Task, time: Timestamp) -> Option<Timestamp> {
-        self.history.get(task)?.success.filter(|(asked, _)| *asked >= time).map(|(_, ended)| ended)
+        self.successes_since(task, time).last()
+    }
+
+    /// The same for the first such run, so the answer does not move when the task is run again.
+    pub fn first_success_since(&self, task: &Task, time: Timestamp) -> Option<Timestamp> {
+        self.successes_since(task, time).next()
+    }
+
+    fn successes_since(&self, task: &Task, time: Timestamp) -> impl Iterator<Item = Timestamp> {
+        let successes = self.history.get(task).into_iter().flat_map(|history| &history.successes);
+        successes.filter(move |(asked, _)| *asked >= time).map(|(_, ended)| *ended)
     }
 
     /// Whether a run that was asked for at `time` or later is over, however it went.
@@ -192,7 +204,7 @@ impl History {
         Self {
             asked: now,
             progress: Progress::Calling,
-            success: None,
+            successes: VecDeque::new(),
             last_failure: None,
             failures: 0,
             repeats: 0,
@@ -205,8 +217,11 @@ impl History {
     }
 
     fn succeed(&mut self, now: Timestamp) {
-        (self.progress, self.success, self.last_failure, self.failures) =
-            (Progress::Ended, Some((self.asked, now)), None, 0);
+        if self.successes.len() == REMEMBERED_SUCCESSES {
+            self.successes.pop_front();
+        }
+        self.successes.push_back((self.asked, now));
+        (self.progress, self.last_failure, self.failures) = (Progress::Ended, None, 0);
     }
 
     fn fail(&mut self, reason: Option<String>) {

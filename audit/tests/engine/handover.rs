@@ -25,7 +25,7 @@ fn a_new_replica_has_all_196_findings_at_its_first_step() {
         [annotated, report(json!({}), &[]).with(json!({"metadata": {"name": name}}))]
     });
     let mut rig = Rig::new(settings(Mode::Watch, 0), objects);
-    rig.run(30);
+    rig.run(40);
     let before = rig.findings();
     assert_eq!(before.len(), 196);
     for saved in [serde_json::to_value(rig.engine.saved_state()).unwrap(), ids_only(&rig)] {
@@ -88,7 +88,7 @@ fn the_state_of_thousands_of_findings_fits_a_config_map_with_every_id() {
         settings(Mode::Watch, 0),
         [pod("web", 0).with(json!({"spec": {"containers": [{"ports": ports}]}})), without_its_rule()],
     );
-    rig.run(3);
+    rig.run(4);
     let saved = serde_json::to_value(rig.engine.saved_state()).unwrap();
     assert!(saved.to_string().len() < 1_000_000 && saved["findings"].as_object().unwrap().len() == 2000);
 }

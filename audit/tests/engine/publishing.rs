@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::rig::*;
 
 #[test]
-fn a_fault_is_published_after_the_grace_period_a_scan_and_then_a_reread() {
+fn a_fault_is_published_after_the_grace_period_and_a_scan_between_two_reads() {
     let mut rig = Rig::watching([pod("web", 9000), without_its_rule()]);
     rig.stays_quiet(GRACE);
     assert_eq!((rig.asked.len(), rig.result().unconfirmed.len()), (0, 1));
@@ -17,7 +17,7 @@ fn a_fault_is_published_after_the_grace_period_a_scan_and_then_a_reread() {
     assert_eq!((finding.kind, finding.confidence, finding.since), (MissingMapping, Confidence::Confirmed, at(NOW + 1)));
     let tasks: Vec<_> = rig.asked.iter().map(|(_, task)| task.clone()).collect();
     let (node, pods) = (Query::object(ObjectKind::Node, "", "n1"), Query::PodsOn("n1".into()));
-    assert_eq!(tasks, [Task::Scan("n1".into()), Task::Reread(node), Task::Reread(pods)]);
+    assert_eq!(tasks, [Task::Reread(pods.clone()), Task::Scan("n1".into()), Task::Reread(node), Task::Reread(pods)]);
 }
 
 #[test]

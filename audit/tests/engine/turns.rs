@@ -48,13 +48,13 @@ fn a_real_fault_does_not_wait_behind_nodes_in_doubt() {
 }
 
 #[test]
-fn twenty_faults_on_a_node_share_one_scan_and_one_reread() {
+fn twenty_faults_on_a_node_share_one_scan_and_its_reads() {
     let names: Vec<_> = (0..20).map(|index| format!("web{index}")).collect();
     let scan = report(json!({"sandboxes": names.iter().map(|name| sandbox(name)).collect::<Vec<_>>()}), &[]);
     let mut rig =
         Rig::watching((9000..).zip(&names).map(|(port, name)| pod(name, port).with(addressed(port))).chain([scan]));
     rig.run(GRACE + MOMENT);
-    assert_eq!((rig.findings().len(), rig.asked.len()), (20, 3));
+    assert_eq!((rig.findings().len(), rig.asked.len()), (20, 4));
 }
 
 #[test]

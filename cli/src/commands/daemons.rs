@@ -17,14 +17,18 @@ pub async fn agent(global: &Global, args: crate::args::Agent) -> Result<()> {
     const SHORTEST_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
     let crate::args::Agent { node, interval, alive_file, host } = args;
     let shutdown = start(global, "agent")?;
+    let server = connect::server(global).await?;
+    // The alive file's folder outlasts a restart of the container.
+    let addresses_file = alive_file.as_ref().map(|file| file.with_added_extension("api-servers"));
     let settings = portdrift_agent::Settings {
         node,
         interval: interval.unsigned_abs().max(SHORTEST_INTERVAL),
         scan: host.into(),
         alive_file,
     };
+    let publish = portdrift_agent::run(server.connection.clone(), settings);
     tokio::select! {
-        result = portdrift_agent::run(connect::api(global).await?.client(), settings) => Ok(result?),
+        result = server.keep_reachable(addresses_file.as_deref(), publish) => Ok(result?),
         () = shutdown => Ok(()),
     }
 }
@@ -33,7 +37,8 @@ pub async fn controller(global: &Global, args: Controller) -> Result<()> {
     let shutdown = start(global, "controller")?;
     let ignore = files::ignore::load(args.judging.ignore_file.as_deref())?;
     let baseline = files::baseline::load(args.judging.baseline.as_deref())?;
-    let api = connect::api(global).await?;
+    let server = connect::server(global).await?;
+    let api = server.api(global);
     let store = StateStore {
         namespace: global
             .namespace
@@ -56,7 +61,7 @@ pub async fn controller(global: &Global, args: Controller) -> Result<()> {
         scheduler_names: global.scheduler_names.clone(),
         store,
     };
-    Ok(portdrift_controller::run(api, settings, shutdown).await?)
+    Ok(server.keep_reachable(None, portdrift_controller::run(api, settings, shutdown)).await?)
 }
 
 /// Sets up logs, and gives what completes when the daemon is told to stop.

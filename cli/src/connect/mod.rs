@@ -3,7 +3,10 @@
 mod old_certificate;
 pub mod proxy;
 
-use std::path::PathBuf;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow};
 use kube::{
@@ -12,11 +15,40 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use portdrift_client::Api;
+use portdrift_connection::{Connection, follow_endpoints, uses_cluster_ip};
 
 use crate::args::Global;
 
+/// A ClusterIP that no rule translates leads nowhere, and its endpoints are tried only after this.
+const CLUSTER_IP_CONNECT_TIME: Duration = Duration::from_secs(4);
+
+/// A cluster that is configured.
+pub struct Server {
+    pub connection: Connection,
+    is_called_by_cluster_ip: bool,
+}
+
+impl Server {
+    pub fn api(&self, global: &Global) -> Api {
+        Api::new(self.connection.clone()).with_time_limit(global.request_timeout)
+    }
+
+    /// Runs a daemon's `work`, and meanwhile keeps a way around the ClusterIP. `file` keeps it over a restart.
+    pub async fn keep_reachable<T>(&self, file: Option<&Path>, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            biased;
+            never = follow_endpoints(&self.connection, file), if self.is_called_by_cluster_ip => match never {},
+            result = work => result,
+        }
+    }
+}
+
 /// `None` when nothing at all names a cluster.
 pub async fn configured(global: &Global) -> Result<Option<Api>> {
+    Ok(find_server(global).await?.map(|server| server.api(global)))
+}
+
+async fn find_server(global: &Global) -> Result<Option<Server>> {
     let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
     let default =
         std::env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.try_exists().unwrap_or(false));
@@ -45,9 +77,13 @@ pub async fn configured(global: &Global) -> Result<Option<Api>> {
     if !global.as_groups.is_empty() {
         config.auth_info.impersonate_groups = Some(global.as_groups.clone());
     }
-    let client = client(&config)
-        .with_context(|| format!("the kubeconfig's settings for {} cannot be used", config.cluster_url))?;
-    Ok(Some(Api::new(client).with_time_limit(global.request_timeout)))
+    let is_called_by_cluster_ip = paths.is_empty() && uses_cluster_ip();
+    if is_called_by_cluster_ip {
+        config.connect_timeout = Some(CLUSTER_IP_CONNECT_TIME);
+    }
+    let unusable = format!("the kubeconfig's settings for {} cannot be used", config.cluster_url);
+    let connection = Connection::new(config, client).context(unusable)?;
+    Ok(Some(Server { connection, is_called_by_cluster_ip }))
 }
 
 fn client(config: &Config) -> Result<Client> {
@@ -96,6 +132,10 @@ fn flatten(error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{error}")
 }
 
+pub async fn server(global: &Global) -> Result<Server> {
+    find_server(global).await?.context("no cluster is configured; pass --kubeconfig, or set KUBECONFIG")
+}
+
 pub async fn api(global: &Global) -> Result<Api> {
-    configured(global).await?.context("no cluster is configured; pass --kubeconfig, or set KUBECONFIG")
+    Ok(server(global).await?.api(global))
 }

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use portdrift_model::{Finding, Kind};
 
 use super::model::{Fault, Model};
-use crate::{objects::NOW, rig::Rig};
+use crate::{
+    objects::{NOW, at},
+    rig::Rig,
+};
 
 /// A fault may be repaired between the scan that confirms it and the step that publishes it.
 const CONFIRMATION_SECONDS: i64 = 12;
@@ -14,6 +17,8 @@ const CONFIRMATION_SECONDS: i64 = 12;
 pub struct Oracle {
     /// The last second at which each fault stood.
     stood: BTreeMap<Fault, i64>,
+    /// The second since which each fault stands without a break.
+    standing_since: BTreeMap<Fault, i64>,
     /// The last second at which each node's agent hung.
     hung: BTreeMap<String, i64>,
     listed: BTreeMap<String, Finding>,
@@ -30,6 +35,8 @@ impl Oracle {
     pub fn check(&mut self, model: &Model, rig: &Rig) {
         let (now, result) = (rig.second, rig.result());
         self.stood.extend(model.faults.iter().map(|fault| (*fault, now)));
+        self.standing_since.retain(|fault, _| model.faults.contains(fault));
+        model.faults.iter().for_each(|fault| _ = self.standing_since.entry(*fault).or_insert(now));
         self.hung.extend(rig.server.silent.iter().map(|node| (node.clone(), now)));
         let listed: BTreeMap<_, _> =
             result.findings.into_iter().map(|it| (it.finding.id.clone(), it.finding)).collect();
@@ -47,7 +54,11 @@ impl Oracle {
             assert!(is_true, "a false finding at second {}: {finding:#?}", now - NOW);
             self.published += 1;
         }
-        for earlier in self.listed.values().filter(|finding| model.faults.contains(&fault_of(finding))) {
+        // A fault that was repaired and planted again is a new one, and the old one's finding may rightly end.
+        let stands = |finding: &&Finding| {
+            self.standing_since.get(&fault_of(finding)).is_some_and(|since| at(*since) <= finding.since)
+        };
+        for earlier in self.listed.values().filter(stands) {
             let since = listed.get(&earlier.id).map(|finding| finding.since.as_second());
             assert_eq!(
                 since,

@@ -22,5 +22,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  # The API server's own addresses, for the time when the node's rules no longer translate its ClusterIP.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    resourceNames: [kubernetes]
+    verbs: [get]
 ---
 {{ include "portdrift.binding" (dict "root" . "name" $name "account" $name) }}

@@ -1,11 +1,5 @@
 {{- $agent := .Values.agent }}
 {{- $alive := "/run/portdrift/alive" }}
-{{- $annotations := deepCopy $agent.podAnnotations }}
-{{- $appArmorField := and $agent.appArmorProfile (include "portdrift.since130" .) }}
-{{- if and $agent.appArmorProfile (not $appArmorField) }}
-{{- $profiles := dict "Unconfined" "unconfined" "RuntimeDefault" "runtime/default" "Localhost" (printf "localhost/%v" $agent.appArmorProfile.localhostProfile) }}
-{{- $_ := set $annotations "container.apparmor.security.beta.kubernetes.io/agent" (get $profiles $agent.appArmorProfile.type) }}
-{{- end }}
 {{- $seLinux := $agent.seLinuxOptions | default (.Values.openshift.enabled | ternary (dict "type" "spc_t") dict) -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -25,7 +19,7 @@ spec:
         {{- include "portdrift.labels" . | nindent 8 }}
         app.kubernetes.io/component: agent
         {{- with $agent.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      {{- with $annotations }}
+      {{- with $agent.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
@@ -87,8 +81,8 @@ spec:
               drop: [ALL]
               add: {{ include "portdrift.agentCapabilities" . }}
             seccompProfile: {type: RuntimeDefault}
-            {{- if $appArmorField }}
-            appArmorProfile: {{- toYaml $agent.appArmorProfile | nindent 14 }}
+            {{- with $agent.appArmorProfile }}
+            appArmorProfile: {{- toYaml . | nindent 14 }}
             {{- end }}
             {{- with $seLinux }}
             seLinuxOptions: {{- toYaml . | nindent 14 }}
