@@ -16,7 +16,9 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 /// Each watch has a length in this range, so that agents do not open theirs together.
 const WATCH_SECONDS: std::ops::RangeInclusive<u32> = 30..=40;
-/// How long a watch may take to show the report, and how late it may end.
+/// Opening may include a TLS handshake, which a busy server is slow with.
+const OPEN_TIME: Duration = Duration::from_secs(10);
+/// How long an open watch may take to show the report, and how late it may end.
 const SLACK: Duration = Duration::from_secs(5);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 /// With no watch, the report is read this often. The controller waits 20 s for the answer to a request.
@@ -95,7 +97,10 @@ impl Watcher {
         let reports = Api::<Report>::all(self.connection.client().clone());
         let own = WatchParams::default().fields(&self.selector).timeout(seconds).disable_bookmarks();
         // Version 0 is served from the API server's memory, and costs etcd nothing.
-        let opened = timeout_at(began + SLACK, reports.watch(&own, "0")).await.map_err(|_| End::Silent { began })?;
+        let opened =
+            timeout_at(began + OPEN_TIME, reports.watch(&own, "0")).await.map_err(|_| End::Silent { began })?;
+        // The server counts the length from when it got the request.
+        let began = Instant::now();
         let (events, length) = (opened?.boxed(), Duration::from_secs(seconds.into()));
         self.watch.insert(OpenWatch { events, began, length, has_shown_report: false }).next().await
     }
@@ -126,7 +131,7 @@ impl Watcher {
 impl OpenWatch {
     async fn next(&mut self) -> Result<Option<String>, End> {
         let failed = |cause: &str| End::Failed { cause: cause.to_owned(), retry_after: Duration::ZERO };
-        let wait = if self.has_shown_report { self.length + SLACK } else { 2 * SLACK };
+        let wait = if self.has_shown_report { self.length + SLACK } else { SLACK };
         let event = match timeout_at(self.began + wait, self.events.next()).await {
             Ok(Some(event)) => event?,
             Ok(None) if self.began.elapsed() < self.length.mul_f32(0.9) => return Err(failed("it ended early")),

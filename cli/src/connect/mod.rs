@@ -20,7 +20,8 @@ use portdrift_connection::{Connection, follow_endpoints, uses_cluster_ip};
 use crate::args::Global;
 
 /// A ClusterIP that no rule translates leads nowhere, and its endpoints are tried only after this.
-const CLUSTER_IP_CONNECT_TIME: Duration = Duration::from_secs(4);
+/// It includes the TLS handshake, which a busy server is slow with.
+const CLUSTER_IP_CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// A cluster that is configured.
 pub struct Server {
