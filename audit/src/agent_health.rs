@@ -20,9 +20,8 @@ pub(crate) enum AgentProblem<'a> {
 pub(crate) fn expected_agent<'a>(cluster: &'a Cluster, node: &Node) -> Option<&'a Pod> {
     let wants =
         |agent: &&Pod| node_filters::selectors(agent, node).chain(node_filters::taints(agent, node)).next().is_none();
-    let is_virtual = node.label("eks.amazonaws.com/compute-type") == Some("fargate")
-        || node.label("type") == Some("virtual-kubelet");
-    cluster.agents.values().find(wants).filter(|_| !is_virtual)
+    let takes_no_daemons = node.is_virtual() || node.label("eks.amazonaws.com/compute-type") == Some("fargate");
+    cluster.agents.values().find(wants).filter(|_| !takes_no_daemons)
 }
 
 pub(crate) fn scan_timed_out(cluster: &Cluster, node: &str, now: Timestamp) -> bool {

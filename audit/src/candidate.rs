@@ -5,7 +5,7 @@ use std::{fmt::Display, net::IpAddr, sync::Arc};
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{HostPort, Pod, Query, Service};
 use portdrift_model::{
-    Confidence, Evidence, Finding, Kind, Port, PortRef, ServiceRef, Severity, Victim, View, printable,
+    Confidence, Evidence, Finding, Kind, PodRef, Port, PortRef, Sandbox, ServiceRef, Severity, Victim, View, printable,
 };
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -92,6 +92,8 @@ pub(crate) struct Timing {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Party<'a> {
     Pod(&'a Pod),
+    /// A pod that only the runtime knows.
+    Sandbox(&'a Sandbox),
     Service(&'a Service),
 }
 
@@ -100,7 +102,21 @@ impl Party<'_> {
     pub fn in_place_of(self, victim: Victim) -> Victim {
         match self {
             Self::Pod(pod) => Victim { pod: Some(Arc::new(pod.reference())), service: None, ..victim },
+            Self::Sandbox(Sandbox { namespace, name, .. }) => {
+                let pod = PodRef { namespace: namespace.clone(), name: name.clone() };
+                Victim { pod: Some(Arc::new(pod)), service: None, ..victim }
+            }
             Self::Service(service) => Victim { pod: None, service: Some(service.reference.clone()), ..victim },
+        }
+    }
+}
+
+impl Display for Party<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Pod(pod) => write!(f, "{pod}"),
+            Self::Sandbox(sandbox) => write!(f, "{}/{}", sandbox.namespace, sandbox.name),
+            Self::Service(service) => write!(f, "Service {}", service.reference),
         }
     }
 }
@@ -191,10 +207,17 @@ impl Candidate {
         self
     }
 
-    /// Names another pod or Service that is hurt on the same node and port.
-    pub fn also_hurts(self, party: Option<Party<'_>>) -> Self {
-        let victim = party.map(|party| party.in_place_of(self.finding.first_victim()));
-        self.also_affects(victim)
+    /// Names other pods or Services that are hurt on the same node and port.
+    pub fn also_hurts<'a>(self, parties: impl IntoIterator<Item = Party<'a>>) -> Self {
+        let first = self.finding.first_victim();
+        self.also_affects(parties.into_iter().map(|party| party.in_place_of(first.clone())))
+    }
+
+    /// Names other ports on which its first victim is hurt.
+    pub fn also_on_ports(self, ports: impl IntoIterator<Item = (Port, IpAddr)>) -> Self {
+        let first = Victim { service: self.service.clone(), ..self.finding.first_victim() };
+        let on = |(port, address)| Victim { port: Some(port), address: Some(address), ..first.clone() };
+        self.also_affects(ports.into_iter().map(on))
     }
 
     /// Names the pod or Service that does the harm, so that its owners find the finding too.

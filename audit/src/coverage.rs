@@ -1,13 +1,15 @@
 //! Whether a node's report can be used, and what the cluster and each report leave unread.
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_cluster::{Cluster, Node, Phase, Pod, Query, Unread, Unrecognised, object::ObjectKind};
-use portdrift_model::{SourceName, SourceState, drift::Gap};
+use portdrift_cluster::{Cluster, Node, Phase, Pod, Query, object::ObjectKind};
+use portdrift_model::drift::Gap;
 
 use crate::{
     agent_health::{AgentProblem, expected_agent, scan_timed_out},
-    node_view::NodeView,
-    output::{RuleOutput, gap},
+    api_objects::{api_answers, kubelet_reports, silent_kubelet_gap},
+    node::NodeView,
+    output::RuleOutput,
+    unknown::{Read, gap},
 };
 
 /// An agent writes every 5 minutes. After this long without a write, it is asked for one.
@@ -24,29 +26,11 @@ pub fn cluster_gaps(cluster: &Cluster) -> impl Iterator<Item = Gap> {
     );
     let reasons =
         cluster.unread.iter().filter(|(kind, _)| !kind.is_optional()).map(|(_, unread)| unread.reason()).chain(no_api);
-    reasons.map(|reason| gap(None, "api", reason)).chain(outage_gap(cluster))
-}
-
-pub(crate) fn outage_gap(cluster: &Cluster) -> Option<Gap> {
-    cluster.outage.as_ref().map(|cause| gap(None, "api", &format!("the audit is paused: {cause}")))
-}
-
-/// Why the cached nodes, pods and reports may not be those of the present, if they may not.
-pub(crate) fn cache_gap(cluster: &Cluster) -> Option<Gap> {
-    let stale = |kind| match cluster.unread.get(&kind) {
-        Some(Unread::Stale(reason)) => Some(gap(None, "api", reason)),
-        _ => None,
-    };
-    outage_gap(cluster)
-        .or_else(|| [ObjectKind::Node, ObjectKind::Pod, ObjectKind::PortReport].into_iter().find_map(stale))
-}
-
-pub(crate) fn silent_kubelet_gap(node: &Node) -> Gap {
-    gap(Some(&node.name), "api", "the kubelet is silent, so what the API server says of its pods is out of date")
+    reasons.map(|reason| gap(None, "api", reason)).chain(api_answers(cluster).err())
 }
 
 /// Fails when nothing shows that the node's agent is at work.
-pub(crate) fn check_agent(cluster: &Cluster, node: &Node, now: Timestamp) -> Result<(), Gap> {
+pub(crate) fn check_agent(cluster: &Cluster, node: &Node, now: Timestamp) -> Read<()> {
     let has_report = cluster.reports.contains_key(&node.name);
     let reason = match AgentProblem::of(cluster, node, now) {
         _ if !has_report && cluster.missing(ObjectKind::PortReport).is_some() => {
@@ -66,18 +50,21 @@ pub(crate) fn check_agent(cluster: &Cluster, node: &Node, now: Timestamp) -> Res
 }
 
 /// The node with its scan, or why that cannot be used.
-pub(crate) fn read_node<'a>(cluster: &'a Cluster, node: &'a Node, now: Timestamp) -> Result<NodeView<'a>, Gap> {
+pub(crate) fn read_node<'a>(cluster: &'a Cluster, node: &'a Node, now: Timestamp) -> Read<NodeView<'a>> {
     check_agent(cluster, node, now)?;
     let view = NodeView::of_last_report(cluster, node, now)?;
     // Under a silent kubelet, only the runtime can say which pods run.
-    if node.ready.is_none() && !view.knows_sandboxes { Err(silent_kubelet_gap(node)) } else { Ok(view) }
+    if view.sandboxes().is_err() {
+        kubelet_reports(node)?;
+    }
+    Ok(view)
 }
 
 /// Lists the node's gaps, and asks for what may close them.
 pub(crate) fn note_gaps(
     cluster: &Cluster,
     node: &Node,
-    view: &Result<NodeView<'_>, Gap>,
+    view: &Read<NodeView<'_>>,
     now: Timestamp,
     out: &mut RuleOutput,
 ) {
@@ -106,35 +93,19 @@ pub(crate) fn note_gaps(
 }
 
 fn note_unread_parts(view: &NodeView<'_>, out: &mut RuleOutput) {
-    let scan = view.scan;
-    let listed = scan.sources.iter().map(|source| source.name);
-    let sources = listed.chain([SourceName::Sockets]).chain(SourceName::DATAPATHS);
-    for name in sources.filter(|name| scan.state(*name) == SourceState::Failed) {
-        out.gap(view.source_gap(name));
-    }
-    // A node can do without any datapath, but not without a runtime.
-    view.sandboxes_read().err().into_iter().for_each(|gap| out.gap(gap));
-    view.paths().err().into_iter().for_each(|gap| out.gap(gap));
-    scan.undecoded.iter().for_each(|rule| out.gap(view.undecoded_gap(rule)));
-    for entry in view.unrecognised {
-        out.gap(match entry {
-            Unrecognised::FailedSource { name, reason } => view.gap(name, reason),
-            Unrecognised::Entry(port) => view.unrecognised_gap(*port),
-        });
-    }
-    if scan.truncated {
-        out.gap(view.truncation_gap());
+    view.gaps().into_iter().for_each(|gap| out.gap(gap));
+    if view.is_truncated() {
         let coverage = &mut out.coverage;
         coverage.ports_in_question.extend(view.pods().flat_map(|pod| &pod.requirements.ports).map(|it| it.port));
-        coverage.wants_scan |= coverage.ports_in_question.iter().any(|port| !scan.kept(*port));
+        coverage.wants_scan |= coverage.ports_in_question.iter().any(|port| view.leaves_out(*port));
     }
 }
 
 /// A pod whose phase does not match the runtime may be one whose event the watch has lost, and it can hide a fault.
 fn doubt_pods(view: &NodeView<'_>, out: &mut RuleOutput) {
-    let is_out_of_step = |pod: &Pod| match view.knows_sandboxes {
-        true => (pod.phase == Phase::Running) != view.sandbox_of(pod).is_some() || pod.deadline.is_some(),
-        false => !pod.is_serving(),
+    let is_out_of_step = |pod: &Pod| match view.sandbox_of(pod) {
+        Ok(sandbox) => (pod.phase == Phase::Running) != sandbox.is_some() || pod.deadline.is_some(),
+        Err(_) => !pod.is_serving(),
     };
     if view.pods().filter(|pod| !pod.requirements.ports.is_empty()).any(is_out_of_step) {
         out.coverage.doubted.push(Query::PodsOn(view.name().to_owned()));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use portdrift_model::Port;
 
-use crate::{baseline::Baseline, probe::Probes, sweep::Ghosts};
+use crate::{baseline::Baseline, ignore::IgnoreRules, probe::Probes, sweep::Ghosts};
 
 /// Who drives the engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub(crate) struct Knowledge<'a> {
     /// The ports that a pod is known to wait for in vain.
     pub accused_ports: &'a BTreeSet<Port>,
     pub baseline: Option<&'a Baseline>,
+    /// A remedy leaves alone the victims that are accepted.
+    pub ignore: Option<&'a IgnoreRules>,
 }
 
 impl Knowledge<'_> {
@@ -49,6 +51,7 @@ impl Knowledge<'_> {
             ghosts: &NO_GHOSTS,
             accused_ports: &NO_PORTS,
             baseline: None,
+            ignore: None,
         }
     }
 }

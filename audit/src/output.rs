@@ -1,42 +1,23 @@
 //! What the rules say of one node or workload. A subject is present, unknown, or else absent.
 
-use std::{collections::BTreeSet, fmt::Display, sync::Arc};
+use std::{collections::BTreeSet, fmt::Display};
 
 use jiff::Timestamp;
 use portdrift_cluster::Query;
-use portdrift_model::{Frontend, Kind, Port, Protocol, drift::Gap, printable};
+use portdrift_model::{Frontend, Kind, Port, drift::Gap};
 
-use crate::candidate::Candidate;
+use crate::{
+    candidate::{Candidate, id},
+    unknown::{Checked, Partial, Subjects, Unknown, UnknownSort},
+};
 
-/// The subjects that a rule could not see.
+/// Subjects that a rule could not see.
 #[derive(Clone, Debug)]
-pub(crate) enum Subjects {
-    All,
-    /// Those that rest on a scan, unless they are about one pod and its UID is not among these.
-    Scanned {
-        pods: Vec<String>,
-    },
-    Id(String),
-    OnPort(Port),
-    OnProtocol(Protocol),
-    OnPortsOtherThan(Vec<Port>),
-    /// Those that rest on one of these nodes.
-    OnNodes(Arc<BTreeSet<String>>),
-    /// Those whose port and address are one of these frontends, or fall into one of these groups.
-    Frontends {
-        each: Vec<Frontend>,
-        groups: Vec<u8>,
-    },
-}
-
-#[derive(Clone, Debug)]
-struct Unknown {
+struct Hidden {
     /// `None` for every kind.
     kind: Option<Kind>,
     subjects: Subjects,
-    gap: Gap,
-    /// It keeps a finding, and drops a candidate.
-    is_for_findings: bool,
+    unknown: Unknown,
 }
 
 /// What could be read of a scope, and what its rules want to have read.
@@ -59,6 +40,8 @@ pub(crate) struct Coverage {
     pub wanted: Vec<(Query, Timestamp)>,
 }
 
+/// A check that fails makes all that it is about unknown. The `on` methods only narrow that down, so a rule that
+/// leaves one out keeps too many findings, and never resolves one.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct RuleOutput {
     pub candidates: Vec<Candidate>,
@@ -68,21 +51,58 @@ pub(crate) struct RuleOutput {
     /// How many nodes were tried for a pod, as a measure of the work done.
     pub cost: usize,
     ids: BTreeSet<String>,
-    unknowns: Vec<Unknown>,
+    hidden: Vec<Hidden>,
     /// The kind whose rule is running.
-    speaker: Option<Kind>,
-}
-
-pub(crate) fn gap(node: Option<&str>, source: impl Display, reason: &str) -> Gap {
-    Gap { node: node.map(str::to_owned), source: printable(&source.to_string()), reason: printable(reason) }
+    kind: Option<Kind>,
 }
 
 impl RuleOutput {
-    /// Runs `rule`, whose unknown subjects are those of `kind`.
-    pub fn for_kind(&mut self, kind: Kind, rule: impl FnOnce(&mut Self)) {
-        self.speaker = Some(kind);
-        rule(self);
-        self.speaker = None;
+    /// Runs a rule of `kind`.
+    pub fn for_kind(&mut self, kind: Kind, rule: impl FnOnce(&mut Self) -> Checked) {
+        self.kind = Some(kind);
+        self.on(|| Subjects::All, rule);
+        self.kind = None;
+    }
+
+    /// Runs a check that is only about the findings on `port`.
+    pub fn on_port(&mut self, port: Port, check: impl FnOnce(&mut Self) -> Checked) {
+        self.on(|| Subjects::OnPort(port), check);
+    }
+
+    /// Runs a check that is only about the finding with this subject.
+    pub fn on_finding(&mut self, subject: &[&dyn Display], check: impl FnOnce(&mut Self) -> Checked) {
+        let kind = self.kind;
+        self.on(|| kind.map_or(Subjects::All, |kind| Subjects::Id(id(kind, subject))), check);
+    }
+
+    /// Runs a check that is only about `subjects`. They are worked out only if it meets a gap.
+    pub fn on(&mut self, subjects: impl Fn() -> Subjects, check: impl FnOnce(&mut Self) -> Checked) {
+        let earlier = self.hidden.len();
+        if let Err(unknown) = check(self) {
+            self.hide(Subjects::All, unknown);
+        }
+        for hidden in self.hidden[earlier..].iter_mut().filter(|it| matches!(it.subjects, Subjects::All)) {
+            hidden.subjects = subjects();
+        }
+    }
+
+    /// Gives what was read. A fault may show in that part, and what the rest may hold stays unknown.
+    pub fn part_read<T>(&mut self, partial: Partial<T>) -> T {
+        let (read, holes) = partial.into_parts();
+        holes.into_iter().for_each(|(subjects, gap)| self.hide(subjects, gap.into()));
+        read
+    }
+
+    /// The same for a single value, which a check can do without.
+    pub fn if_read<T>(&mut self, read: Result<T, impl Into<Unknown>>) -> Option<T> {
+        read.map_err(|unknown| self.hide(Subjects::All, unknown.into())).ok()
+    }
+
+    fn hide(&mut self, subjects: Subjects, unknown: Unknown) {
+        if unknown.sort == UnknownSort::Listed {
+            self.gap(unknown.gap.clone());
+        }
+        self.hidden.push(Hidden { kind: self.kind, subjects, unknown });
     }
 
     /// Several sockets or families can show one fault. The first describes it, and each adds its victims.
@@ -95,30 +115,9 @@ impl RuleOutput {
         }
     }
 
-    /// For a fault that another finding tells better. It starts no finding, and ends none.
-    pub fn duplicate(&mut self, candidate: Candidate) {
-        self.duplicates.push(candidate.with_victims_listed());
-    }
-
-    /// Says that `gap` hides `subjects`. That alone lists the gap only while it hides a finding.
-    pub fn unknown(&mut self, subjects: Subjects, gap: Gap) {
-        self.unknowns.push(Unknown { kind: self.speaker, subjects, gap, is_for_findings: false });
-    }
-
-    /// The same, where normal work is in the way. A mismatch that is no finding yet starts over.
-    pub fn unknown_finding(&mut self, subjects: Subjects, gap: Gap) {
-        self.unknowns.push(Unknown { kind: self.speaker, subjects, gap, is_for_findings: true });
-    }
-
-    /// The same, for a gap that is always listed.
-    pub fn unknown_with_gap(&mut self, subjects: Subjects, gap: Gap) {
-        self.gap(gap.clone());
-        self.unknown(subjects, gap);
-    }
-
-    /// Gives what was read, or else says that `subjects` are unknown.
-    pub fn or_unknown<T>(&mut self, read: Result<T, Gap>, subjects: impl FnOnce() -> Subjects) -> Option<T> {
-        read.map_err(|gap| self.unknown(subjects(), gap)).ok()
+    /// If another finding tells the fault better, `candidate` starts no finding, and ends none.
+    pub fn present_unless(&mut self, is_told: bool, candidate: Candidate) {
+        if is_told { self.duplicates.push(candidate.with_victims_listed()) } else { self.present(candidate) }
     }
 
     pub fn gap(&mut self, gap: Gap) {
@@ -131,42 +130,40 @@ impl RuleOutput {
         self.candidates.iter().any(|candidate| candidate.finding.kind == kind)
     }
 
+    fn hidden_of(&self, kind: Kind) -> impl Iterator<Item = &Hidden> {
+        self.hidden.iter().filter(move |hidden| hidden.kind.is_none_or(|it| it == kind))
+    }
+
     pub fn hides_port(&self, kind: Kind, port: Port) -> bool {
-        let mut of_kind = self.unknowns.iter().filter(|unknown| unknown.kind.is_none_or(|it| it == kind));
-        of_kind.any(|unknown| match &unknown.subjects {
-            Subjects::All => true,
-            Subjects::OnPort(hidden) => port == *hidden,
-            Subjects::OnProtocol(hidden) => port.protocol == *hidden,
-            Subjects::OnPortsOtherThan(seen) => !seen.contains(&port),
-            _ => false,
-        })
+        self.hidden_of(kind).any(|hidden| hidden.subjects.cover(port))
     }
 
     /// The gap that hides an earlier candidate. With none, and not present, it is absent.
     pub fn hiding(&self, earlier: &Candidate, is_published: bool) -> Option<&Gap> {
-        let finding = &earlier.finding;
-        let port = finding.port.as_ref().map(|port| port.port());
-        let covers = |unknown: &&Unknown| match &unknown.subjects {
-            _ if unknown.kind.is_some_and(|kind| kind != finding.kind) => false,
-            _ if unknown.is_for_findings && !is_published => false,
-            Subjects::All => true,
-            Subjects::Frontends { each, groups } => {
-                let frontend = finding
-                    .port
-                    .as_ref()
-                    .and_then(|it| Some(Frontend { port: it.port(), address: it.address.parse().ok()? }));
-                frontend.is_some_and(|it| each.contains(&it) || groups.contains(&it.group()))
-            }
-            Subjects::Scanned { pods } => {
-                earlier.confirmation.rests_on_scan()
-                    && earlier.subject_pod.as_ref().is_none_or(|uid| pods.contains(uid))
-            }
-            Subjects::Id(id) => *id == finding.id,
-            Subjects::OnPort(hidden) => port == Some(*hidden),
-            Subjects::OnProtocol(hidden) => port.is_some_and(|port| port.protocol == *hidden),
-            Subjects::OnPortsOtherThan(seen) => port.is_some_and(|port| !seen.contains(&port)),
-            Subjects::OnNodes(nodes) => earlier.related_nodes.iter().any(|node| nodes.contains(node)),
-        };
-        self.unknowns.iter().find(covers).map(|unknown| &unknown.gap)
+        let applies = |hidden: &&Hidden| is_published || hidden.unknown.sort != UnknownSort::Passing;
+        let mut hidden = self.hidden_of(earlier.finding.kind).filter(applies);
+        hidden.find(|hidden| is_among(earlier, &hidden.subjects)).map(|hidden| &hidden.unknown.gap)
+    }
+}
+
+/// A finding with several victims is hidden by a gap on any of their ports.
+fn is_among(candidate: &Candidate, subjects: &Subjects) -> bool {
+    let finding = &candidate.finding;
+    match subjects {
+        Subjects::All => true,
+        Subjects::Id(id) => *id == finding.id,
+        Subjects::Scanned { pods } => {
+            candidate.confirmation.rests_on_scan()
+                && candidate.subject_pod.as_ref().is_none_or(|uid| pods.contains(uid))
+        }
+        Subjects::OnNodes(nodes) => candidate.related_nodes.iter().any(|node| nodes.contains(node)),
+        Subjects::Frontends { each, groups } => {
+            let port = finding.port.as_ref();
+            let frontend = port.and_then(|it| Some(Frontend { port: it.port(), address: it.address.parse().ok()? }));
+            frontend.is_some_and(|it| each.contains(&it) || groups.contains(&it.group()))
+        }
+        Subjects::OnPort(_) | Subjects::OnProtocol(_) | Subjects::OnPortsOtherThan(_) => {
+            finding.affects.iter().filter_map(|victim| victim.port).any(|port| subjects.cover(port))
+        }
     }
 }

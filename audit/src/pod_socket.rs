@@ -27,18 +27,17 @@ pub(crate) enum PodSocketState {
     Closed(Vec<Port>),
     /// No socket shows, and for this reason none has to.
     Hidden(&'static str),
-    Unread,
 }
 
 impl PodSocket {
-    /// `pod` is the one at `target`, if the API server knows it.
-    pub fn at(paths: &Paths, target: SocketAddr, protocol: Protocol, pod: Option<&Pod>) -> Self {
+    /// `pod` is the one at `target`, if the API server knows it. `None` if its sockets were not read.
+    pub fn at(paths: &Paths, target: SocketAddr, protocol: Protocol, pod: Option<&Pod>) -> Option<Self> {
         use PodSocketState::*;
         let port = Port { number: target.port(), protocol };
         let has_own_stack = pod.is_some_and(|pod| pod.requirements.has_runtime_class);
         let own_stack = Hidden("its runtime may give it a network stack of its own");
         let Some(sockets) = paths.pod(target.ip(), port) else {
-            return Self { port, state: if has_own_stack { own_stack } else { Unread } };
+            return has_own_stack.then_some(Self { port, state: own_stack });
         };
         let may_forward = |pod: &Pod| {
             let is_k3s_balancer = pod.labels.contains_key("svccontroller.k3s.cattle.io/svcname");
@@ -61,7 +60,7 @@ impl PodSocket {
                 Closed(ports)
             }
         };
-        Self { port, state }
+        Some(Self { port, state })
     }
 
     pub fn is_served(&self) -> bool {
@@ -85,7 +84,6 @@ impl PodSocket {
             PodSocketState::Closed(others) if others.is_empty() => format!("does not listen on {port}"),
             PodSocketState::Closed(others) => format!("does not listen on {port}, but on {}", some_of(others)),
             PodSocketState::Hidden(why) => format!("shows no socket on {port}, and {why}"),
-            PodSocketState::Unread => format!("has sockets on {port} that were not read, if any"),
         }
     }
 

@@ -1,47 +1,15 @@
 //! Whether clients get through to a port: past the firewall, by a route, and to a socket.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
-use portdrift_model::{
-    Block, Cause, Datapath, Delivery, Extent, Family, Hook, Paths, Port, Scan, SourceName, drift::Gap, ports::Reachable,
+use jiff::Timestamp;
+use portdrift_cluster::{Cluster, Node};
+use portdrift_model::{Block, Cause, Datapath, Extent, Hook, Port, Scan, ports::Reachable};
+
+use crate::{
+    node::{FIREWALL, NodeView, describe_block},
+    unknown::Read,
 };
-
-use crate::{node_view::NodeView, pod_socket::PodSocket};
-
-/// The source that gaps in the firewall, the routes and the pods' sockets name.
-pub(crate) const SOURCE: &str = "firewall";
-
-impl<'a> NodeView<'a> {
-    pub fn paths(&self) -> Result<&'a Paths, Gap> {
-        let too_old = "the agent that wrote the report reads no firewall, route or pod's socket: upgrade it";
-        let paths = self.scan.paths.as_ref().ok_or_else(|| self.gap(SOURCE, too_old))?;
-        paths.unread.as_ref().map_or(Ok(paths), |reason| Err(self.gap(SOURCE, reason)))
-    }
-
-    pub fn undecided_gap(&self, block: &Block) -> Gap {
-        self.gap(SOURCE, &format!("it is not known whether some ports can be reached: {}", describe_block(block)))
-    }
-}
-
-/// What the clients of something that serves `served` connect to, as far as the agent followed them.
-pub(crate) fn entrances(paths: &Paths, served: IpAddr) -> Vec<IpAddr> {
-    let of_family = paths.addresses.iter().copied().filter(|address| Family::of(*address) == Family::of(served));
-    if served.is_unspecified() { of_family.collect() } else { vec![served] }
-}
-
-/// The block that counts for clients who may choose among `addresses`: the mildest, and none if one is open.
-pub(crate) fn mildest_block<'a>(paths: &'a Paths, addresses: &[IpAddr], port: Port) -> Option<&'a Block> {
-    let blocks: Option<Vec<_>> = addresses.iter().map(|address| paths.block(*address, port)).collect();
-    blocks?.into_iter().min_by_key(|block| (!block.is_intended(), block.extent == Extent::Everyone))
-}
-
-/// Its text, and on what it depends.
-pub(crate) fn describe_block(block: &Block) -> String {
-    block
-        .depends_on
-        .as_ref()
-        .map_or_else(|| block.text.clone(), |what| format!("{} (it depends on {what})", block.text))
-}
 
 /// What becomes of a connection, to follow "is" or "are".
 pub(crate) fn fate(block: &Block) -> &'static str {
@@ -62,44 +30,60 @@ pub(crate) fn fate(block: &Block) -> &'static str {
     }
 }
 
-/// Whether clients from outside get through to what serves `port` on `served`, and what is in their way.
-pub fn reachable(scan: &Scan, served: IpAddr, port: Port) -> (Reachable, Option<String>) {
-    let unknown = |why: &str| (Reachable::Unknown, Some(why.to_owned()));
-    let Some(paths) = scan.paths.as_ref().filter(|paths| paths.unread.is_none()) else {
-        return unknown("the firewall was not read");
-    };
+/// Whether clients get through, and what is in their way.
+type Reach = (Reachable, Option<String>);
+
+/// [`reachable`] for a scan of one machine, with no cluster around it.
+pub fn reachable_on_machine(scan: &Scan, served: IpAddr, port: Port) -> Reach {
+    let (cluster, node) = (Cluster::default(), Node::default());
+    reachable(&NodeView::of_scan(&cluster, &node, scan, Timestamp::UNIX_EPOCH), served, port)
+}
+
+/// Whether clients from outside get through to what serves `port` on `served`.
+pub(crate) fn reachable(view: &NodeView<'_>, served: IpAddr, port: Port) -> Reach {
+    follow(view, served, port).unwrap_or_else(|gap| (Reachable::Unknown, Some(gap.reason)))
+}
+
+fn follow(view: &NodeView<'_>, served: IpAddr, port: Port) -> Read<Reach> {
+    let addresses = view.entrances(served)?;
     if served.is_loopback() {
-        return (Reachable::No, Some("it is served only on loopback".into()));
+        return Ok((Reachable::No, Some("it is served only on loopback".into())));
     }
-    let addresses = entrances(paths, served);
-    let Some(&address) = addresses.first() else { return (Reachable::No, Some("the node has no such address".into())) };
-    let block = mildest_block(paths, &addresses, port);
-    let without_socket = match scan.deliver(Hook::Prerouting, address, port) {
-        _ if block.is_some_and(|block| block.extent == Extent::Everyone) => block.map(|block| block.text.clone()),
-        _ if !scan.knows_mappings(port) => return unknown("not all NAT rules were read"),
-        Delivery::Nobody if !scan.read(SourceName::Sockets) => return unknown("not all sockets were read"),
-        Delivery::Nobody => Some("no rule or listener takes it".into()),
-        Delivery::Listener(_) => paths.full_queues.contains(&port).then(|| "its accept queue is full".into()),
-        Delivery::Mapped(mapping) if mapping.datapath == Datapath::Cilium => {
-            return unknown("Cilium's policies are not read");
-        }
-        mapped => {
-            let target = mapped.mappings().iter().find_map(|mapping| mapping.target);
-            let is_local = |target: &SocketAddr| scan.addresses().any(|own| own == target.ip());
-            match target
-                .filter(|target| !is_local(target))
-                .map(|target| PodSocket::at(paths, target, port.protocol, None))
-            {
-                Some(socket) if socket.is_broken() => Some(format!("the pod {}", socket.describe())),
-                Some(socket) if !socket.is_served() => return unknown(&format!("the target {}", socket.describe())),
-                _ => None,
-            }
-        }
+    let Some(&address) = addresses.first() else {
+        return Ok((Reachable::No, Some("the node has no such address".into())));
     };
-    match (without_socket, block) {
+    let block = view.mildest_block(&addresses, port)?;
+    if let Some(block) = block.filter(|block| block.extent == Extent::Everyone) {
+        return Ok((Reachable::No, Some(block.text.clone())));
+    }
+    Ok(match (dead_end(view, address, port)?, block) {
         (Some(why), _) => (Reachable::No, Some(why)),
         (None, None) => (Reachable::Yes, None),
         (None, Some(block)) if block.extent == Extent::Some => (Reachable::Some, Some(describe_block(block))),
-        (None, Some(block)) => unknown(&describe_block(block)),
+        (None, Some(block)) => (Reachable::Unknown, Some(describe_block(block))),
+    })
+}
+
+/// Why no socket takes a connection that the firewall lets in, if none does.
+fn dead_end(view: &NodeView<'_>, address: IpAddr, port: Port) -> Read<Option<String>> {
+    let mappings = view.mappings(port)?;
+    let takers = mappings.takers_at(Hook::Prerouting, address);
+    if takers.is_empty() {
+        return Ok(match view.sockets(port)?.listener(address) {
+            None => Some("no rule or listener takes it".into()),
+            Some(_) => view.has_full_queue(port)?.then(|| "its accept queue is full".into()),
+        });
+    }
+    if takers.iter().any(|mapping| mapping.datapath == Datapath::Cilium) {
+        return Err(view.gap(FIREWALL, "Cilium's policies are not read"));
+    }
+    let Some(target) = takers.iter().find_map(|mapping| mapping.target) else { return Ok(None) };
+    if view.has_address(target.ip())? {
+        return Ok(None);
+    }
+    match view.pod_socket(target, port.protocol, view.pod_at(target.ip()))? {
+        socket if socket.is_broken() => Ok(Some(format!("the pod {}", socket.describe()))),
+        socket if socket.is_served() => Ok(None),
+        socket => Err(view.gap(FIREWALL, &format!("the target {}", socket.describe()))),
     }
 }

@@ -1,19 +1,23 @@
 //! Runs the rules on one node or one workload.
 
+use std::fmt::Display;
+
 use jiff::Timestamp;
-use portdrift_cluster::{Cluster, Node, Query, Unread, WorkloadName, object::ObjectKind};
-use portdrift_model::{Kind, drift::Gap};
+use portdrift_cluster::{Cluster, Node, Query, WorkloadName, object::ObjectKind};
+use portdrift_model::Kind;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use crate::{
+    api_objects::{all_listed, cache_is_live},
     candidate::{Candidate, Confirmation},
     coverage::{note_gaps, read_node},
     ignore::{IGNORE_ANNOTATION, misspelt_kinds},
     knowledge::{Knowledge, Mode},
-    node_view::NodeView,
-    output::{RuleOutput, Subjects, gap},
+    node::NodeView,
+    output::RuleOutput,
     rules::{Rule, rules_of},
+    unknown::{Checked, Read, Subjects, Unknown, gap},
     waiting::{RefusedPods, Waiting},
 };
 
@@ -59,23 +63,25 @@ pub(crate) fn audit(
             }
         }
         Scope::Cluster => {
+            for service in cluster.services.values().chain(cluster.internal_services.values()) {
+                note_misspelt_kinds(service.annotations.get(IGNORE_ANNOTATION), &service.reference, None, &mut out);
+            }
             for (kind, rule) in rules() {
                 if let Rule::Cluster(check) = rule {
                     out.for_kind(kind, |out| check(cluster, known, now, out));
                 }
             }
         }
-        Scope::Workload(workload) => match cluster.missing(ObjectKind::Node) {
-            Some(reason) => out.unknown(Subjects::All, gap(None, "api", reason)),
-            None => audit_workload(&refused.judge(known.probes, workload, now), &mut out),
-        },
+        Scope::Workload(workload) => out.on(
+            || Subjects::All,
+            |out| {
+                all_listed(cluster, ObjectKind::Node)?;
+                audit_workload(&refused.judge(known.probes, workload, now), out)
+            },
+        ),
     }
     // What is present is confirmed by a fresh read. What is absent would rest on the stale cache alone.
-    for kind in [ObjectKind::Node, ObjectKind::Pod, ObjectKind::PortReport] {
-        if let Some(Unread::Stale(reason)) = cluster.unread.get(&kind) {
-            out.unknown(Subjects::All, gap(None, "api", reason));
-        }
-    }
+    out.if_read(cache_is_live(cluster));
     out
 }
 
@@ -100,32 +106,32 @@ fn rules() -> impl Iterator<Item = (Kind, &'static Rule)> {
 fn audit_node(
     cluster: &Cluster,
     node: &Node,
-    view: &Result<NodeView<'_>, Gap>,
+    view: &Read<NodeView<'_>>,
     known: &Knowledge<'_>,
     now: Timestamp,
     out: &mut RuleOutput,
 ) {
     note_gaps(cluster, node, view, now, out);
     for pod in cluster.pods.on(&node.name) {
-        for word in pod.annotation(IGNORE_ANNOTATION).into_iter().flat_map(misspelt_kinds) {
-            let reason = format!("{IGNORE_ANNOTATION} of {pod} names {word:?}, which is no kind of finding");
-            out.gap(gap(Some(&node.name), "api", &reason));
-        }
+        note_misspelt_kinds(pod.annotation(IGNORE_ANNOTATION), pod, Some(&node.name), out);
     }
     let pods = || cluster.pods.active_on(&node.name).map(|pod| pod.uid.to_string()).collect();
     for (kind, rule) in rules() {
-        out.for_kind(kind, |out| match (rule, view) {
-            (Rule::Node(check), _) => check(cluster, node, now, out),
-            (Rule::Scan(check), Ok(view)) => check(view, out),
-            (Rule::NodeWith(check), _) => check(cluster, node, known, now, out),
-            (Rule::ScanWith(check), Ok(view)) => check(view, known, out),
-            (Rule::Baseline(_), _) if known.baseline.is_none() => {}
-            (Rule::Baseline(check), Ok(view)) => known.baseline.into_iter().for_each(|it| check(view, it, out)),
-            (Rule::Scan(_) | Rule::ScanWith(_) | Rule::Baseline(_), Err(gap)) => {
-                out.unknown(Subjects::Scanned { pods: pods() }, gap.clone())
-            }
-            (Rule::Workload(_) | Rule::Cluster(_), _) => {}
-        });
+        let with_view = |out: &mut RuleOutput, check: &dyn Fn(&NodeView<'_>, &mut RuleOutput) -> Checked| match view {
+            Ok(view) => out.for_kind(kind, |out| check(view, out)),
+            Err(gap) => out.for_kind(kind, |out| {
+                out.on(|| Subjects::Scanned { pods: pods() }, |_| Err(gap.clone().into()));
+                Ok(())
+            }),
+        };
+        match (rule, known.baseline) {
+            (Rule::Node(check), _) => out.for_kind(kind, |out| check(cluster, node, now, out)),
+            (Rule::NodeWith(check), _) => out.for_kind(kind, |out| check(cluster, node, known, now, out)),
+            (Rule::Scan(check), _) => with_view(out, check),
+            (Rule::ScanWith(check), _) => with_view(out, &|view, out| check(view, known, out)),
+            (Rule::Baseline(check), Some(baseline)) => with_view(out, &|view, out| check(view, baseline, out)),
+            (Rule::Baseline(_), None) | (Rule::Workload(_) | Rule::Cluster(_), _) => {}
+        }
     }
     for candidate in out.candidates.iter_mut().filter(|it| it.confirmation == Confirmation::Scan) {
         // The machine may be dead, and its report old.
@@ -135,22 +141,23 @@ fn audit_node(
     }
 }
 
-fn audit_workload(waiting: &Waiting<'_>, out: &mut RuleOutput) {
+fn note_misspelt_kinds(annotation: Option<&str>, object: &impl Display, node: Option<&str>, out: &mut RuleOutput) {
+    for word in annotation.into_iter().flat_map(misspelt_kinds) {
+        let reason = format!("{IGNORE_ANNOTATION} of {object} names {word:?}, which is no kind of finding");
+        out.gap(gap(node, "api", &reason));
+    }
+}
+
+fn audit_workload(waiting: &Waiting<'_>, out: &mut RuleOutput) -> Checked {
     out.cost = waiting.cost;
     for (kind, rule) in rules() {
         if let Rule::Workload(check) = rule {
             out.for_kind(kind, |out| check(waiting, out));
         }
     }
-    if let Some((pod, why)) = waiting.unjudged {
-        let gap = gap(None, "scheduler", &format!("a waiting pod of {} is not judged, because {why}", pod.workload));
-        // Another scheduler's pods have a gap of their own, and a workload with a finding has its answer.
-        if out.candidates.is_empty()
-            && !pod.requirements.ports.is_empty()
-            && waiting.cluster.other_scheduler(pod).is_none()
-        {
-            out.gap(gap.clone());
-        }
-        out.unknown(Subjects::All, gap);
-    }
+    let Some((pod, why)) = waiting.unjudged else { return Ok(()) };
+    let gap = gap(None, "scheduler", &format!("a waiting pod of {} is not judged, because {why}", pod.workload));
+    // Another scheduler's pods have a gap of their own, and a workload with a finding has its answer.
+    let is_ours = !pod.requirements.ports.is_empty() && waiting.cluster.other_scheduler(pod).is_none();
+    Err(Unknown::listed_if(is_ours && out.candidates.is_empty(), gap))
 }

@@ -11,7 +11,10 @@ use crate::object::{EndpointEntry, EndpointHints, EndpointPort, EndpointSliceObj
 
 /// The label that ties a slice to its Service.
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
-const HEADLESS: &str = "service.kubernetes.io/headless";
+/// Up to 1.34, kube-proxy leaves out every Service and every slice that has one of these two labels. Later releases look
+/// for this one only on slices, and for the next only on Services.
+pub(crate) const HEADLESS: &str = "service.kubernetes.io/headless";
+pub(crate) const PROXY_NAME: &str = "service.kubernetes.io/service-proxy-name";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
@@ -42,6 +45,8 @@ pub struct EndpointSlice {
     pub name: Box<str>,
     pub ports: Box<[EndpointPort]>,
     pub endpoints: Box<[Endpoint]>,
+    /// It is labelled for another proxy, so most releases of kube-proxy leave it out.
+    pub has_other_proxy: bool,
 }
 
 /// The slices of all Services that kube-proxy serves.
@@ -67,7 +72,7 @@ impl Endpoints {
     /// The endpoints of one of its ports in one family, ready or not, each with where it is reached.
     pub fn of_port(&self, service: &str, port: &ServicePort, family: Family) -> Vec<(SocketAddr, &Endpoint)> {
         let mut all = Vec::new();
-        for slice in self.of(service) {
+        for slice in self.of(service).iter().filter(|slice| !slice.has_other_proxy) {
             let named = slice.ports.iter().find(|it| it.name == port.name && it.protocol == port.protocol);
             let Some(number) = named.and_then(|it| it.port) else { continue };
             let of_family = slice.endpoints.iter().filter(|it| Family::of(it.address) == family);
@@ -80,13 +85,16 @@ impl Endpoints {
 
     /// Gives the Services whose endpoints differ now.
     pub(crate) fn insert(&mut self, object: EndpointSliceObject) -> Vec<Box<str>> {
-        let EndpointSliceObject { metadata, endpoints, ports, .. } = object;
+        let EndpointSliceObject { metadata, address_type, endpoints, ports } = object;
         let slice_key = key(&metadata.namespace, &metadata.name);
-        let service = metadata.labels.get(SERVICE_NAME).filter(|_| !metadata.labels.contains_key(HEADLESS));
+        // A name such as 10.0.0.1 looks like an address.
+        let is_proxied = !metadata.labels.contains_key(HEADLESS) && address_type != "FQDN";
+        let service = metadata.labels.get(SERVICE_NAME).filter(|_| is_proxied);
         let Some(service) = service.map(|name| key(&metadata.namespace, name).into_boxed_str()) else {
             return Vec::from_iter(self.remove(&slice_key));
         };
         let slice = EndpointSlice {
+            has_other_proxy: metadata.labels.contains_key(PROXY_NAME),
             name: metadata.name.into(),
             ports: ports.unwrap_or_default().into(),
             endpoints: endpoints.into_iter().flatten().filter_map(Endpoint::of).collect(),

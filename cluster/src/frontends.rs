@@ -34,7 +34,7 @@ struct Claim {
     fingerprint: u64,
     is_local: bool,
     has_hints: bool,
-    /// Two slices disagree on one endpoint, and kube-proxy may believe either.
+    /// Two slices disagree on one endpoint, or kube-proxy's release decides whether it reads the Service or a slice.
     is_ambiguous: bool,
 }
 
@@ -131,6 +131,7 @@ impl Frontends {
 }
 
 fn claims_of(service: &Service, key: &Arc<str>, endpoints: &Endpoints) -> Vec<(Frontend, Option<Claim>)> {
+    let depends_on_release = service.has_headless_label || endpoints.of(key).iter().any(|slice| slice.has_other_proxy);
     let claims = service.frontends().map(|(frontend, port)| {
         let all = endpoints.of_port(key, port, Family::of(frontend.address));
         // A pod that is not ready yet is in no rule.
@@ -141,7 +142,7 @@ fn claims_of(service: &Service, key: &Arc<str>, endpoints: &Endpoints) -> Vec<(F
             fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(&used),
             is_local: service.is_local,
             has_hints: used.iter().any(|(_, it)| it.hints.is_some()),
-            is_ambiguous: all.windows(2).any(|pair| pair[0].0 == pair[1].0),
+            is_ambiguous: depends_on_release || all.windows(2).any(|pair| pair[0].0 == pair[1].0),
         };
         (frontend, Some(claim))
     });

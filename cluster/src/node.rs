@@ -116,6 +116,12 @@ impl Node {
         }
     }
 
+    /// A virtual kubelet stands in for a provider that runs its pods elsewhere.
+    pub fn is_virtual(&self) -> bool {
+        self.label("type") == Some("virtual-kubelet")
+            || self.taints.iter().any(|taint| taint.key == "virtual-kubelet.io/provider")
+    }
+
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get(key)
     }

@@ -146,7 +146,9 @@ impl Pod {
             ready_changed: condition("Ready").and_then(|ready| ready.last_transition_time).unwrap_or_default(),
             is_failing: status.container_statuses.iter().any(ContainerStatus::is_failing),
             has_restarted: status.container_statuses.iter().any(|container| container.restart_count > 0),
-            is_acknowledged: status.start_time.is_some() || !status.container_statuses.is_empty(),
+            is_acknowledged: status.start_time.is_some()
+                || status.reason.is_some()
+                || !status.container_statuses.is_empty(),
             is_tried: scheduled.is_some(),
             since: decided,
             deadline: metadata.deletion_timestamp,

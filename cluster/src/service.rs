@@ -6,10 +6,9 @@ use portdrift_model::{Family, Frontend, Port, ServiceRef};
 
 use crate::{
     Pod,
+    endpoints::{HEADLESS, PROXY_NAME},
     object::{Labels, ServiceObject, ServicePort, TargetPort, has_all, key},
 };
-
-const PROXY_NAME: &str = "service.kubernetes.io/service-proxy-name";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {
@@ -35,6 +34,8 @@ pub struct Service {
     pub external_addresses: Vec<IpAddr>,
     /// kube-proxy leaves it to another proxy.
     pub has_other_proxy: bool,
+    /// It is labelled headless and is not, so most releases of kube-proxy leave it out.
+    pub has_headless_label: bool,
     /// A node sends traffic from outside only to its own pods.
     pub is_local: bool,
 }
@@ -47,6 +48,7 @@ impl Service {
             families: spec.cluster_ips.iter().flat_map(|it| it.parse()).map(Family::of).collect(),
             external_addresses: spec.external_ips.iter().chain(balanced).flat_map(|it| it.parse()).collect(),
             allocates_node_ports: matches!(spec.r#type.as_str(), "NodePort" | "LoadBalancer"),
+            has_headless_label: metadata.labels.contains_key(HEADLESS),
             has_other_proxy: metadata.labels.contains_key(PROXY_NAME),
             reference: Arc::new(ServiceRef { namespace: metadata.namespace.clone(), name: metadata.name.clone() }),
             uid: metadata.uid.into(),

@@ -8,6 +8,10 @@ use crate::{Endpoint, Node, Version, object::Named};
 
 /// kube-proxy follows hints for nodes by default from this release on.
 const NODE_HINTS: Version = Version(34);
+/// Before this release, hints counted only for a Service that asked for them, or with a gate.
+const ZONE_HINTS: Version = Version(33);
+/// kube-proxy may be this many releases older than the kubelet beside it.
+const MOST_SKEW: u32 = 3;
 
 /// What differs between releases, feature gates and modes of kube-proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,8 +29,8 @@ impl ProxyHabits {
     pub fn possible(node: &Node, mode: ProxyMode) -> Vec<Self> {
         let (version, leaves_node) = (node.kubelet.unwrap_or(Version(u32::MAX)), mode == ProxyMode::Ipvs);
         let mut hints = vec![(version >= NODE_HINTS, true), (version < NODE_HINTS, true)];
-        // Until 1.33, hints counted only for a Service that asked for them, or with a gate.
-        hints.extend((version < Version(33)).then_some((false, false)));
+        let oldest_proxy = Version(version.0.saturating_sub(MOST_SKEW));
+        hints.extend((oldest_proxy < ZONE_HINTS).then_some((false, false)));
         let habits =
             |(follows_node_hints, follows_zone_hints)| Self { follows_node_hints, follows_zone_hints, leaves_node };
         hints.into_iter().map(habits).collect()

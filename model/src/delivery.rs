@@ -32,28 +32,38 @@ impl<'a> Delivery<'a> {
 impl Scan {
     /// Who receives a connection to `port` on the local address `destination`.
     pub fn deliver(&self, hook: Hook, destination: IpAddr, port: Port) -> Delivery<'_> {
-        let mut reached: Vec<_> = self
-            .mappings
-            .iter()
-            .filter(|mapping| mapping.port == port && mapping.covers(destination))
-            .filter_map(|mapping| Some((mapping.place(hook)?, mapping)))
-            .collect();
-        reached.sort_by_key(|(place, _)| *place);
-        reached.dedup_by_key(|(place, _)| (place.priority, place.chain));
-        let first = reached.first().map(|(place, _)| place.priority);
-        reached.retain(|(place, _)| Some(place.priority) == first);
-        match reached[..] {
+        let first = first_mappings(self.mappings.iter().filter(|mapping| mapping.port == port), hook, destination);
+        match first[..] {
             [] => self.listener(destination, port).map_or(Delivery::Nobody, Delivery::Listener),
-            [(_, only)] => Delivery::Mapped(only),
-            _ => Delivery::Ambiguous(reached.into_iter().map(|(_, mapping)| mapping).collect()),
+            [only] => Delivery::Mapped(only),
+            _ => Delivery::Ambiguous(first),
         }
     }
 
-    /// The socket that takes untranslated traffic. The kernel prefers an exact address, then the exact family.
+    /// The socket that takes untranslated traffic.
     pub fn listener(&self, destination: IpAddr, port: Port) -> Option<&Socket> {
-        self.listeners
-            .iter()
-            .filter(|socket| socket.port == port && socket.state == SocketState::Listening && socket.holds(destination))
-            .min_by_key(|socket| (socket.address.is_unspecified(), socket.dual_stack))
+        listener_at(self.listeners.iter().filter(|socket| socket.port == port), destination)
     }
+}
+
+/// Of one port's mappings, the one that translates a connection to `destination`. With several, their base chains have
+/// one priority, and no dump shows which was registered last.
+pub fn first_mappings<'a>(
+    mappings: impl Iterator<Item = &'a Mapping>,
+    hook: Hook,
+    destination: IpAddr,
+) -> Vec<&'a Mapping> {
+    let covering = mappings.filter(|mapping| mapping.covers(destination));
+    let mut reached: Vec<_> = covering.filter_map(|mapping| Some((mapping.place(hook)?, mapping))).collect();
+    reached.sort_by_key(|(place, _)| *place);
+    reached.dedup_by_key(|(place, _)| (place.priority, place.chain));
+    let first = reached.first().map(|(place, _)| place.priority);
+    reached.into_iter().filter(|(place, _)| Some(place.priority) == first).map(|(_, mapping)| mapping).collect()
+}
+
+/// Of one port's sockets, the one that takes traffic. The kernel prefers an exact address, then the exact family.
+pub fn listener_at<'a>(sockets: impl Iterator<Item = &'a Socket>, destination: IpAddr) -> Option<&'a Socket> {
+    sockets
+        .filter(|socket| socket.state == SocketState::Listening && socket.holds(destination))
+        .min_by_key(|socket| (socket.address.is_unspecified(), socket.dual_stack))
 }

@@ -29,7 +29,7 @@ mod text;
 mod time;
 mod victim;
 
-pub use delivery::{Delivery, Hook};
+pub use delivery::{Delivery, Hook, first_mappings, listener_at};
 pub use finding::{Confidence, Evidence, Finding, Kind, MOST_VICTIMS, NotSeen, PortRef, View};
 pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
 pub use node_ports::{NodePorts, PortSet};

@@ -5,7 +5,7 @@ use portdrift_cluster::Cluster;
 use portdrift_model::{Frontend, Kind, ProxyRequest};
 
 use super::{Action, Answer, Engine, Mode, Reply, Task, confirmation::NextStep, requests::Requests, routine};
-use crate::{output::gap, probe::ProbePlan, proxy_diff::left_out, scope::Scope, sweep::Sweeper};
+use crate::{probe::ProbePlan, proxy_diff::left_out, scope::Scope, sweep::Sweeper, unknown::gap};
 
 impl Engine {
     pub(super) fn plan(&mut self, cluster: &Cluster, is_new_second: bool, now: Timestamp) -> Vec<Action> {

@@ -8,12 +8,8 @@ use portdrift_model::{Confidence, Finding, Severity, drift::Gap};
 
 use super::{Engine, Focus, Mode, entry::Entry};
 use crate::{
-    AuditResult,
-    candidate::Confirmation,
-    coverage::{cache_gap, cluster_gaps},
-    ignore::Acceptance,
-    output::gap,
-    result::worst_first,
+    AuditResult, api_objects::cache_is_live, candidate::Confirmation, coverage::cluster_gaps, ignore::Acceptance,
+    result::worst_first, unknown::gap,
 };
 
 impl Engine {
@@ -45,7 +41,7 @@ impl Engine {
             .chain(backlog_gap(backlog).filter(|_| self.settings.mode == Mode::Watch))
             .collect();
         // While a cache is not live, a node's last audit says nothing about the present.
-        let is_live = cache_gap(cluster).is_none();
+        let is_live = cache_is_live(cluster).is_ok();
         let audited = self.turns.last_audits.iter().filter(|(_, last)| is_live && last.coverage.audited);
         let audited = audited.filter_map(|(scope, _)| scope.node());
         let nodes_with_gap: BTreeSet<_> = gaps.iter().filter_map(|gap| gap.node.as_ref()).collect();

@@ -10,12 +10,13 @@ use super::{
     Action, Answer, Engine, Mode, Reply, Settings, Task, confirmation::NextStep, turns::WORKLOAD_COST_A_SECOND,
 };
 use crate::{
+    api_objects::api_answers,
     candidate::Confirmation,
-    coverage::outage_gap,
     knowledge::Knowledge,
-    output::{Coverage, RuleOutput, Subjects, gap},
+    output::{Coverage, RuleOutput},
     scope::{Scope, audit},
     sweep::SweepResult,
+    unknown::{Subjects, gap},
     waiting::RefusedPods,
 };
 
@@ -43,7 +44,7 @@ impl Engine {
                 _ => {}
             }
         }
-        if let Some(gap) = outage_gap(cluster) {
+        if let Err(gap) = api_answers(cluster) {
             self.pause(gap, now);
             return Vec::new();
         }
@@ -97,7 +98,7 @@ impl Engine {
     /// With the API server away the cache only grows old, so nothing is seen.
     fn pause(&mut self, gap: Gap, now: Timestamp) {
         let mut output = RuleOutput::default();
-        output.unknown(Subjects::All, gap);
+        output.on(|| Subjects::All, |_| Err(gap.into()));
         for scope in self.tracker.by_scope.keys().cloned().collect::<Vec<_>>() {
             self.tracker.observe(&scope, &mut output, now);
         }
@@ -124,6 +125,7 @@ impl Engine {
             ghosts: &self.ghosts,
             accused_ports: &if has_ghosts { self.tracker.accused_ports() } else { BTreeSet::new() },
             baseline: self.settings.baseline.as_ref(),
+            ignore: Some(&self.settings.ignore),
         };
         let mut output = audit(cluster, refused, &known, &scope, now);
         if let (Scope::Node(node), Mode::Command, true) = (&scope, self.settings.mode, output.coverage.audited) {

@@ -8,7 +8,7 @@ use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
 
 use portdrift_cluster::Node;
 use portdrift_model::{
-    Block, Cause, Paths, Port, RuleOwner, RulePlace,
+    Block, Cause, Port, RuleOwner, RulePlace,
     fix::{FixAction, FixStep},
 };
 
@@ -29,13 +29,6 @@ pub(crate) struct Opening<'a> {
 }
 
 impl<'a> Opening<'a> {
-    /// Those of `addresses` at which the rule of `block` stops `port`. Each may have a fix of its own.
-    pub fn all(paths: &'a Paths, block: &Block, port: Port, addresses: &[IpAddr]) -> Vec<Self> {
-        let blocked =
-            addresses.iter().filter_map(|&address| Some(Self { port, address, block: paths.block(address, port)? }));
-        blocked.filter(|opening| opening.block.text == block.text).collect()
-    }
-
     /// Its steps, each with the commands for it, or why it has none.
     fn commands(&self) -> Result<Vec<(&'a FixStep, Vec<String>)>, &'a str> {
         let fix = self.block.fix.as_ref().ok_or(

@@ -3,15 +3,16 @@
 use std::net::IpAddr;
 
 use portdrift_cluster::{Cluster, HostPort, Node, Pod, Service};
-use portdrift_model::{Family, Kind, Mapping, Port, Severity, Socket, SocketState, View};
+use portdrift_model::{Family, Kind, Mapping, Port, Severity, Socket, SocketState, View, drift::Gap};
 
 use crate::{
     baseline::Baseline,
     candidate::Candidate,
-    mapping_owner::{MappingOwner, describe_mapping},
-    node_view::{NodeView, SocketOwner},
+    node::{MappingOwner, NodeView, SocketOwner, describe_mapping},
+    output::RuleOutput,
     remedy::say,
-    rules::{binds_own_address, host_ip_fault},
+    rules::{binds_own_address, has_usable_host_ip, host_ip_fault},
+    unknown::Read,
 };
 
 pub(super) struct Clash {
@@ -61,13 +62,14 @@ fn families(node: &Node) -> Vec<Family> {
     families
 }
 
-/// The worst that `declared` of `pod` would meet. Without a `view`, only the API's objects are compared.
+/// The worst that `declared` of `pod` would meet. What cannot be read of the node becomes a gap in `out`.
 pub(super) fn of_host_port(
     cluster: &Cluster,
     node: &Node,
-    view: Option<&NodeView<'_>>,
+    view: &Read<NodeView<'_>>,
     pod: &Pod,
     declared: &HostPort,
+    out: &mut RuleOutput,
 ) -> Option<Clash> {
     let (port, on_host) = (declared.port, pod.requirements.host_network);
     let addresses: Vec<_> = families(node).into_iter().filter_map(|family| declared.address(family)).collect();
@@ -97,38 +99,44 @@ pub(super) fn of_host_port(
         return Some(Clash::new(Kind::MissingMapping, format!("get no traffic on {port}"), proof, fix));
     }
 
-    let view = view?;
-    let faults = || pod.served_ports().filter(|it| it.port == port).map(|it| host_ip_fault(view, pod, it));
-    let is_foreign =
-        declared.host_ip.parse().ok().is_none_or(|address: IpAddr| !view.scan.addresses().any(|own| own == address));
-    if let Some(fault) =
-        host_ip_fault(view, pod, declared).filter(|_| !on_host && is_foreign && faults().all(|it| it.is_some()))
-    {
+    let view = out.if_read(view.as_ref().map_err(Gap::clone))?;
+    if !on_host && let Some(fault) = out.if_read(foreign_host_ip(view, pod, declared)).flatten() {
         let fix = "Take hostIP out of the port. It is then served on every address of its node.";
         return Some(Clash::new(Kind::MissingMapping, format!("get no traffic on {port}"), (View::Kernel, fault), fix));
     }
-    let of_socket =
-        if on_host { squatter(view, pod, port, &addresses) } else { shadowed(view, port, &addresses, |_| false) };
-    of_socket.or_else(|| other_rule(view, port, &addresses, on_host))
+    let of_socket = match on_host {
+        true => squatter(view, pod, port, &addresses, out),
+        false => shadowed(view, port, &addresses, |_| false, out),
+    };
+    of_socket.or_else(|| other_rule(view, port, &addresses, on_host, out))
+}
+
+/// Why no client could reach the port, if its `hostIP` is not the node's and no other declaration makes up for that.
+fn foreign_host_ip(view: &NodeView<'_>, pod: &Pod, declared: &HostPort) -> Read<Option<String>> {
+    let Some(fault) = host_ip_fault(view, pod, declared)? else { return Ok(None) };
+    let is_own = declared.host_ip.parse().map_or(Ok(false), |address| view.has_address(address))?;
+    Ok((!is_own && !has_usable_host_ip(view, pod, declared.port)?).then_some(fault))
 }
 
 /// The sockets on `port` that stay, and that no declaration accounts for.
-fn strangers<'a>(view: &NodeView<'a>, port: Port, addresses: &[IpAddr]) -> impl Iterator<Item = &'a Socket> {
-    let sockets =
-        view.scan.listeners.iter().filter(move |it| it.port == port && addresses.iter().any(|at| it.holds(*at)));
-    sockets.filter(move |socket| match view.owner(socket) {
-        SocketOwner::Pod(owner) => owner.is_serving() && !owner.declares(port),
-        SocketOwner::Leaving => false,
-        SocketOwner::Other | SocketOwner::Unknown => true,
-    })
+fn strangers<'a>(view: &NodeView<'a>, port: Port, addresses: &[IpAddr], out: &mut RuleOutput) -> Vec<&'a Socket> {
+    let sockets = out.part_read(view.sockets_in_part(port)).iter();
+    let stays = |socket: &&Socket| match view.owner(socket) {
+        Ok(SocketOwner::Pod(owner)) => owner.is_serving() && !owner.declares(port),
+        Ok(SocketOwner::Leaving) => false,
+        Ok(SocketOwner::Other) | Err(_) => true,
+    };
+    sockets.filter(|socket| addresses.iter().any(|address| socket.holds(*address))).filter(stays).collect()
 }
 
 fn holder_name(socket: &Socket) -> &str {
     socket.process.as_ref().map_or("a host process", |process| &process.name)
 }
 
-fn squatter(view: &NodeView<'_>, pod: &Pod, port: Port, addresses: &[IpAddr]) -> Option<Clash> {
-    let socket = strangers(view, port, addresses).find(|it| it.address.is_unspecified() || !binds_own_address(pod))?;
+fn squatter(view: &NodeView<'_>, pod: &Pod, port: Port, addresses: &[IpAddr], out: &mut RuleOutput) -> Option<Clash> {
+    let socket = strangers(view, port, addresses, out)
+        .into_iter()
+        .find(|it| it.address.is_unspecified() || !binds_own_address(pod))?;
     let harm = format!("fail to bind {port}, which {} holds", holder_name(socket));
     Some(Clash::with_socket(Kind::PortSquatted, harm, view, socket))
 }
@@ -139,24 +147,31 @@ pub(super) fn shadowed<'a>(
     port: Port,
     addresses: &[IpAddr],
     is_spared: impl Fn(&'a Socket) -> bool,
+    out: &mut RuleOutput,
 ) -> Option<Clash> {
-    let serves = |it: &&'a Socket| {
-        it.state == SocketState::Listening && !view.is_placeholder(it) && !view.is_client(it) && !is_spared(it)
-    };
-    let socket = strangers(view, port, addresses).find(serves)?;
+    let sockets = strangers(view, port, addresses, out);
+    let serves = |it: &&'a Socket| it.state == SocketState::Listening && !view.is_placeholder(it) && !is_spared(it);
+    let socket = sockets.into_iter().filter(serves).find(|it| out.if_read(view.is_client(it)) == Some(false))?;
     let harm = format!("take the traffic of {} on {port}", holder_name(socket));
     Some(Clash::with_socket(Kind::ListenerShadowed, harm, view, socket))
 }
 
-fn other_rule(view: &NodeView<'_>, port: Port, addresses: &[IpAddr], on_host: bool) -> Option<Clash> {
+fn other_rule(
+    view: &NodeView<'_>,
+    port: Port,
+    addresses: &[IpAddr],
+    on_host: bool,
+    out: &mut RuleOutput,
+) -> Option<Clash> {
     let overlaps = |rule: &Mapping, address: IpAddr| {
         rule.covers(address) || (address.is_unspecified() && Family::of(address) == rule.family())
     };
-    let on_port = view.scan.mappings.iter().filter(|rule| rule.port == port && rule.prerouting.is_some());
+    let mappings = out.part_read(view.mappings_in_part(port));
+    let on_port = mappings.iter().filter(|rule| rule.prerouting.is_some());
     on_port.filter(|rule| addresses.iter().any(|address| overlaps(rule, *address))).find_map(|rule| {
-        let (kind, whose, fix) = match view.mapping_owner(rule) {
+        let (kind, whose, fix) = match out.if_read(view.mapping_owner(rule))? {
             // Without the runtime, the rule of a pod that is being replaced looks leaked too.
-            MappingOwner::Leaked if view.knows_sandboxes => (
+            MappingOwner::Leaked if out.if_read(view.sandboxes()).is_some() => (
                 Kind::LeakedMapping,
                 "a pod that is gone",
                 "Remove that rule first: `portdrift check` gives the command.",

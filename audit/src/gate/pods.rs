@@ -13,8 +13,9 @@ use crate::{
     baseline::Baseline,
     candidate::{Candidate, Reach},
     coverage::read_node,
-    output::{RuleOutput, gap},
+    output::RuleOutput,
     remedy::say,
+    unknown::gap,
     words::{count, some_of},
 };
 
@@ -31,9 +32,9 @@ pub(super) fn check(
         check_shortage(workload, placing, out);
     }
     for node in placing.open.iter().filter(|_| placing.taken > 0).filter_map(|name| cluster.nodes.get(name)) {
-        let view = read_node(cluster, node, now).ok();
+        let view = read_node(cluster, node, now);
         for declared in pod.requirements.ports.iter().filter(|it| !workload.had(it, node, placing.is_sure())) {
-            let clash = of_host_port(cluster, node, view.as_ref(), pod, declared);
+            let clash = of_host_port(cluster, node, &view, pod, declared, out);
             let Some(clash) =
                 clash.or_else(|| unexpected(baseline?, node, declared.port, declared.host_ip.parse().ok()))
             else {

@@ -11,8 +11,7 @@ use super::{
     clash::{Clash, shadowed, unexpected},
 };
 use crate::{
-    baseline::Baseline, candidate::Candidate, coverage::read_node, node_view::SocketOwner, output::RuleOutput,
-    remedy::say,
+    baseline::Baseline, candidate::Candidate, coverage::read_node, node::SocketOwner, output::RuleOutput, remedy::say,
 };
 
 /// A port that a Service does not have yet. The address is a wildcard for a NodePort.
@@ -68,6 +67,7 @@ fn refused(new: &Service, port: Port, holder: &Service) -> Candidate {
         format!("the API server would refuse Service {name}: Service {other} has its nodePort {}", port.number);
     Candidate::new(Kind::PortClaimedTwice, Severity::Critical, &[&"Service", &name, &port], summary)
         .port(port, Family::IPv4.wildcard())
+        .affected_service(Some(new))
         .conflict(View::Api, format!("Service {other} has the nodePort {}", port.number))
         .evidence(View::Api, format!("the manifest of Service {name} asks for {port}"))
         .remedy(say("Leave nodePort out, so that the API server picks a free one, or choose another."))
@@ -81,7 +81,7 @@ pub(super) fn check_nodes(
     out: &mut RuleOutput,
 ) {
     for node in cluster.nodes.values().filter(|_| !new_ports.is_empty()) {
-        let view = read_node(cluster, node, now).ok();
+        let view = out.if_read(read_node(cluster, node, now));
         let is_here =
             |(.., address): &&NewPort<'_>| address.is_unspecified() || node.internal_addresses.contains(address);
         for &(service, port, address) in new_ports.iter().filter(is_here) {
@@ -100,19 +100,23 @@ pub(super) fn check_nodes(
                 }
                 Some(pod) => Some(Clash::with_pod(pod, port)),
                 None => view.as_ref().and_then(|view| {
-                    let on_loopback = view.scan.proxy.as_ref().is_some_and(|it| it.mode == Some(ProxyMode::Iptables));
+                    let on_loopback = view.proxy_mode_seen() == Some(ProxyMode::Iptables);
                     let is_spared = |socket: &Socket| {
                         (socket.address.is_loopback() && !on_loopback)
-                            || matches!(view.owner(socket), SocketOwner::Pod(pod) if service.is_served_by(pod))
+                            || matches!(view.owner(socket), Ok(SocketOwner::Pod(pod)) if service.is_served_by(pod))
                     };
-                    shadowed(view, port, &[address], is_spared)
+                    shadowed(view, port, &[address], is_spared, out)
                 }),
             };
             if let Some(clash) = clash.or_else(|| unexpected(baseline?, node, port, None)) {
                 let who = format!("Service {}", service.key());
                 let claim = format!("the manifest of {who} takes {port} on {}", node.name);
                 out.present(
-                    clash.candidate(&who, "would", &node.name, port).port(port, address).evidence(View::Api, claim),
+                    clash
+                        .candidate(&who, "would", &node.name, port)
+                        .port(port, address)
+                        .affected_service(Some(service))
+                        .evidence(View::Api, claim),
                 );
             }
         }

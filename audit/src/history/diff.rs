@@ -10,18 +10,15 @@ use portdrift_model::{
     ports::{Exposed, HolderKind},
 };
 
-use super::sight::{read_in_full, would_see};
 use crate::{
     AuditResult, Listed,
     baseline::Baseline,
     candidate::Candidate,
-    coverage::{cluster_gaps, read_node},
+    coverage::cluster_gaps,
     knowledge::{Knowledge, Mode},
     output::RuleOutput,
-    ports::{
-        claims::{NodeClaims, Wanted, most_open},
-        entries::{Entry, entries_of, node_port_entries},
-    },
+    ports::claims::{NodeClaims, Wanted, most_open},
+    ports::entries::{Entry, entries_of, node_port_entries},
     scope::{Scope, audit},
     waiting::RefusedPods,
     words::some_of,
@@ -47,14 +44,13 @@ pub fn diff(before: Side<'_>, after: Side<'_>, namespace: Option<&str>) -> Diff 
     let mut unread = [Vec::new(), Vec::new()];
     for (name, node) in &before.cluster.nodes {
         let Some(later) = after.cluster.nodes.get(name) else { continue };
-        let views = [read_node(before.cluster, node, before.at).ok(), read_node(after.cluster, later, after.at).ok()];
         let wanted = Wanted { node_ports: false, ..Wanted::ports(&|_| true) };
         let claims = [
-            NodeClaims::new(before.cluster, node, views[0].as_ref(), wanted),
-            NodeClaims::new(after.cluster, later, views[1].as_ref(), wanted),
+            NodeClaims::of(before.cluster, node, wanted, before.at),
+            NodeClaims::of(after.cluster, later, wanted, after.at),
         ];
         for (claims, unread) in claims.iter().zip(&mut unread) {
-            unread.extend(claims.view.is_none_or(|view| read_in_full(view).is_err()).then_some(name));
+            unread.extend((!claims.is_read()).then_some(name));
         }
         holders.extend(changes(Some(name), comparable(&claims, both_list(ObjectKind::Pod))));
     }
@@ -101,7 +97,7 @@ fn comparable(claims: &[NodeClaims<'_>; 2], both_list_pods: bool) -> [Vec<Entry>
     let served = entries.each_ref().map(|it| ports(it, |entry| entry.is_in_kernel));
     // A holder that one side cannot name may be the one that the other side names.
     let mut in_doubt = &(&nameless[0] & &served[1]) | &(&nameless[1] & &served[0]);
-    let both_see = |entry: &Entry| claims.iter().all(|it| would_see(it, entry.holder.kind, entry.port));
+    let both_see = |entry: &Entry| claims.iter().all(|it| it.would_see(entry.holder.kind, entry.port));
     // Without the runtime, a pod's socket looks like that of a plain process.
     in_doubt.extend(entries.iter().flatten().filter(|it| it.is_in_kernel && !both_see(it)).map(|it| it.port));
     // A pod's rule or socket can outlive its object, so it is gone only once its node shows that.

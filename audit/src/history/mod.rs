@@ -10,7 +10,6 @@ mod merge;
 mod query;
 mod record;
 mod recorder;
-mod sight;
 
 pub use self::{
     diff::{Side, diff},

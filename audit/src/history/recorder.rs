@@ -10,14 +10,10 @@ use portdrift_model::{Finding, Port, VictimFilter, history::HeldPort, ports::Hol
 use super::{
     merge::{self, is_same_finding},
     record::{EVERY_NODE, Record, named},
-    sight::{read_in_full, would_see},
 };
 use crate::{
-    coverage::read_node,
-    ports::{
-        claims::{NodeClaims, Wanted},
-        entries::{Entry, entries_of, node_port_entries},
-    },
+    ports::claims::{NodeClaims, Wanted},
+    ports::entries::{Entry, entries_of, node_port_entries},
 };
 
 /// Time alone can end a stopping pod's grace period, or show that an agent is silent.
@@ -196,14 +192,12 @@ impl Recorder {
             self.unwatched_since.remove(name);
             return;
         };
-        let view = read_node(cluster, node, now);
-        let usable = view.as_ref().ok().filter(|_| !cluster.unread.contains_key(&ObjectKind::PortReport));
-        let claims = NodeClaims::new(cluster, node, usable, Wanted { node_ports: false, ..Wanted::ports(&|_| true) });
-        let gap = view.as_ref().map_err(Clone::clone).and_then(read_in_full).err();
+        let claims = NodeClaims::of(cluster, node, Wanted { node_ports: false, ..Wanted::ports(&|_| true) }, now);
+        let gap = claims.gap();
         let heard = cluster.reports.get(name).map(|report| whole_seconds(report.heard));
         // An agent can be silent for minutes before that is noticed.
         let last_sight = match heard {
-            Some(heard) if view.is_err() => heard.max(self.started),
+            Some(heard) if claims.view.is_err() => heard.max(self.started),
             _ => self.before(now, SOURCE_DOUBT_TIME),
         };
         let has_changed = match &gap {
@@ -217,12 +211,12 @@ impl Recorder {
         let is_gone = |held: &HeldPort| {
             // What came while the node was not read in full ends when the source that showed it no longer does.
             let came_unwatched = heard.is_none() || unwatched_since.is_some_and(|since| held.since >= since);
-            let sees = |kind| would_see(&claims, kind, held.port);
+            let sees = |kind| claims.would_see(kind, held.port);
             let sees_kernel = || sees(HolderKind::Process) && sees(HolderKind::Rule);
             sees(held.holder.kind) || (came_unwatched && (held.declared || sees_kernel()))
         };
         self.compare(name, certain_entries(&claims), is_gone, now);
-        self.set_watched(name, would_see(&claims, HolderKind::Pod, Port::tcp(0)), now);
+        self.set_watched(name, claims.would_see(HolderKind::Pod, Port::tcp(0)), now);
     }
 
     fn set_watched(&mut self, node: &str, is_watched: bool, now: Timestamp) {
@@ -288,7 +282,7 @@ impl Recorder {
 fn certain_entries(claims: &NodeClaims<'_>) -> Vec<Entry> {
     let mut entries = entries_of(claims);
     entries.retain(|entry| {
-        let is_guess = entry.holder.kind == HolderKind::LeakedRule && !would_see(claims, entry.holder.kind, entry.port);
+        let is_guess = entry.holder.kind == HolderKind::LeakedRule && !claims.would_see(entry.holder.kind, entry.port);
         !entry.is_client && !is_guess
     });
     entries

@@ -1,10 +1,10 @@
 //! Applies the ignore rules and annotations to a finding, victim by victim.
 
-use std::{cell::OnceCell, collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::{Timestamp, civil::Date, tz::Offset};
 use portdrift_cluster::Cluster;
-use portdrift_model::{Finding, Kind, MoreVictims, PodRef, PortRange, PortRef, Victim};
+use portdrift_model::{Finding, Kind, MoreVictims, PortRange, PortRef, Victim};
 
 use super::{
     annotation::{IGNORE_ANNOTATION, accepts},
@@ -16,13 +16,11 @@ pub(crate) struct Acceptance<'a> {
     rules: &'a IgnoreRules,
     cluster: &'a Cluster,
     today: Date,
-    /// Few pods have the annotation, and findings can name very many.
-    annotated_pods: OnceCell<HashMap<PodRef, &'a str>>,
 }
 
 impl<'a> Acceptance<'a> {
     pub fn new(rules: &'a IgnoreRules, cluster: &'a Cluster, now: Timestamp) -> Self {
-        Self { rules, cluster, today: Offset::UTC.to_datetime(now).date(), annotated_pods: OnceCell::new() }
+        Self { rules, cluster, today: Offset::UTC.to_datetime(now).date() }
     }
 
     /// Marks the victims that are accepted. The finding is ignored only if that leaves none.
@@ -69,12 +67,12 @@ impl<'a> Acceptance<'a> {
     }
 
     fn pod_annotation(&self, kind: Kind, victim: &Victim) -> Option<Arc<str>> {
-        let pod = victim.pod.as_ref()?;
-        let annotated = self.annotated_pods.get_or_init(|| {
-            let pods = self.cluster.pods.all();
-            pods.filter_map(|pod| pod.annotation(IGNORE_ANNOTATION).map(|value| (pod.reference(), value))).collect()
-        });
-        accepts(annotated.get(pod)?, kind).then(|| format!("the annotation {IGNORE_ANNOTATION} of {pod}").into())
+        let (named, pods) = (victim.pod.as_ref()?, &self.cluster.pods);
+        let mut on_node = victim.node.iter().flat_map(|node| pods.on(node));
+        let pod =
+            on_node.find(|pod| pod.is_named(&named.namespace, &named.name)).or_else(|| pods.find_unbound(named))?;
+        let is_accepted = accepts(pod.annotation(IGNORE_ANNOTATION)?, kind);
+        is_accepted.then(|| format!("the annotation {IGNORE_ANNOTATION} of {pod}").into())
     }
 
     fn reason_for_all(&self, kind: Kind, process: Option<&str>, more: &MoreVictims) -> Option<Arc<str>> {

@@ -1,11 +1,12 @@
 //! What each of the four views says of one node's ports.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
 
-use jiff::Timestamp;
-use portdrift_cluster::{Cluster, HostPort, Node, Pod, Service};
+use jiff::{SignedDuration, Timestamp};
+use portdrift_cluster::{Cluster, HostPort, Node, Pod, Service, object::ObjectKind};
 use portdrift_model::{
-    Family, Mapping, Origin, Port, PortMapping, Sandbox, Socket, SourceName,
+    Family, Mapping, Port, PortMapping, Sandbox, Socket, View,
+    drift::Gap,
     ports::{Exposed, HolderKind},
 };
 
@@ -14,10 +15,14 @@ use super::{
     owner::Owner,
 };
 use crate::{
+    api_objects::{all_current, cache_is_live},
     coverage::read_node,
-    node_view::NodeView,
+    node::NodeView,
     probe::{Ghost, Probes},
+    unknown::{Hole, Partial, Read, Subjects},
 };
+
+const VIEWS: [View; 4] = [View::Api, View::Scheduler, View::Runtime, View::Kernel];
 
 /// One view's word that a port is held.
 #[derive(Clone, Copy)]
@@ -45,33 +50,54 @@ impl<'a> Wanted<'a> {
     }
 }
 
+/// A node's rules and its report can take this long to follow a pod.
+const SETTLING_TIME: SignedDuration = SignedDuration::from_secs(60);
+
 pub(crate) struct NodeClaims<'a> {
     pub cluster: &'a Cluster,
     pub node: &'a Node,
-    /// `None` when the node has no usable report.
-    pub view: Option<&'a NodeView<'a>>,
+    pub view: Read<NodeView<'a>>,
+    /// Those on the wanted ports.
+    mappings: Vec<Cow<'a, Mapping>>,
+    /// What the node's lists of sockets and rules may lack.
+    kernel_holes: Vec<Hole>,
+    /// The same for its sandboxes.
+    runtime_holes: Vec<Hole>,
     wanted: Wanted<'a>,
 }
 
-/// Gives `read` the claims on `node`, with the wanted NodePorts of its report unpacked.
-pub(crate) fn with_claims<T>(
-    cluster: &Cluster,
-    node: &Node,
-    wanted: Wanted<'_>,
-    now: Timestamp,
-    read: impl FnOnce(&NodeClaims<'_>) -> T,
-) -> T {
-    let Ok(view) = read_node(cluster, node, now) else { return read(&NodeClaims::new(cluster, node, None, wanted)) };
-    let scan = view.scan.unpacked(wanted.port);
-    read(&NodeClaims::new(cluster, node, Some(&NodeView { scan: &scan, ..view }), wanted))
-}
-
 impl<'a> NodeClaims<'a> {
-    pub fn new(cluster: &'a Cluster, node: &'a Node, view: Option<&'a NodeView<'a>>, wanted: Wanted<'a>) -> Self {
-        Self { cluster, node, view, wanted }
+    pub fn of(cluster: &'a Cluster, node: &'a Node, wanted: Wanted<'a>, now: Timestamp) -> Self {
+        match read_node(cluster, node, now) {
+            Ok(view) => Self::of_view(&view, wanted),
+            Err(gap) => {
+                let kernel_holes = vec![(Subjects::All, gap.clone())];
+                let runtime_holes = kernel_holes.clone();
+                Self { cluster, node, view: Err(gap), mappings: Vec::new(), kernel_holes, runtime_holes, wanted }
+            }
+        }
     }
 
-    /// The claims on each port, in the order of the views.
+    pub fn of_view(view: &NodeView<'a>, wanted: Wanted<'a>) -> Self {
+        let (mappings, mut kernel_holes) = view.all_mappings(wanted.port, wanted.node_ports).into_parts();
+        kernel_holes.extend(view.all_sockets().into_parts().1);
+        let (_, runtime_holes) = view.all_sandbox_ports().into_parts();
+        Self {
+            cluster: view.cluster,
+            node: view.node,
+            view: Ok(view.clone()),
+            mappings,
+            kernel_holes,
+            runtime_holes,
+            wanted,
+        }
+    }
+
+    pub fn by_port_with_kernel_gaps(&self) -> Partial<BTreeMap<Port, Vec<Claim<'_>>>> {
+        Partial::new(self.by_port(), self.kernel_holes.clone())
+    }
+
+    /// The claims on each port, in the order of the views. `unread_views` tells which may be missing.
     pub fn by_port(&self) -> BTreeMap<Port, Vec<Claim<'_>>> {
         let (mut claims, cluster) = (BTreeMap::<_, Vec<_>>::new(), self.cluster);
         let mut add = |port, claim| {
@@ -92,53 +118,90 @@ impl<'a> NodeClaims<'a> {
                 add(*port, Claim::Ghost);
             }
         }
-        if let Some(view) = self.view {
-            for sandbox in &view.scan.sandboxes {
-                sandbox.ports.iter().for_each(|asked| add(asked.port, Claim::Sandbox(view, sandbox, asked)));
+        if let Ok(view) = &self.view {
+            for (sandbox, asked) in view.all_sandbox_ports().into_evidence() {
+                add(asked.port, Claim::Sandbox(view, sandbox, asked));
             }
-            view.scan.listeners.iter().for_each(|socket| add(socket.port, Claim::Socket(view, socket)));
-            let mappings = view
-                .scan
-                .mappings
-                .iter()
-                .filter(|it| self.wanted.node_ports || !matches!(it.origin, Origin::NodePort { .. }));
-            mappings.for_each(|mapping| add(mapping.port, Claim::Mapping(view, mapping)));
+            view.all_sockets().into_evidence().iter().for_each(|socket| add(socket.port, Claim::Socket(view, socket)));
+            self.mappings.iter().for_each(|mapping| add(mapping.port, Claim::Mapping(view, mapping)));
         }
         claims
     }
 
-    /// Whether every socket and rule of the node is known.
-    pub fn is_read(&self) -> bool {
-        // No report lists port 0, so it is known only when all are.
-        self.knows(Port::tcp(0)) && self.view.is_some_and(|view| view.scan.read(SourceName::Sockets))
+    /// What keeps `view` from being known on `port`, or with `None` on some port.
+    fn gap_in(&self, view: View, port: Option<Port>) -> Option<Gap> {
+        let hides = |(subjects, _): &&Hole| port.is_none_or(|port| subjects.cover(port));
+        let first = |holes: &[Hole]| holes.iter().find(hides).map(|(_, gap)| gap.clone());
+        cache_is_live(self.cluster).err().or_else(|| match view {
+            View::Api => all_current(self.cluster, &[ObjectKind::Pod, ObjectKind::Service]).err(),
+            View::Scheduler => all_current(self.cluster, &[ObjectKind::Pod]).err(),
+            View::Runtime => first(&self.runtime_holes),
+            View::Kernel => first(&self.kernel_holes),
+        })
     }
 
-    /// Whether every socket and rule on `port` is known.
+    /// The views that may have a holder of `port` which is not listed.
+    pub fn unread_views(&self, port: Port) -> Vec<View> {
+        VIEWS.into_iter().filter(|view| self.gap_in(*view, Some(port)).is_some()).collect()
+    }
+
+    /// What keeps some socket, rule or sandbox of the node from being known.
+    pub fn gap(&self) -> Option<Gap> {
+        self.gap_in(View::Kernel, None).or_else(|| self.gap_in(View::Runtime, None))
+    }
+
+    /// Whether every socket, rule and sandbox of the node is known.
+    pub fn is_read(&self) -> bool {
+        self.gap().is_none()
+    }
+
+    /// The same for those on `port`.
     pub fn knows(&self, port: Port) -> bool {
-        self.view.is_some_and(|view| view.sockets_read(port).is_ok() && view.mappings_read(port).is_ok())
+        [View::Kernel, View::Runtime].into_iter().all(|view| self.gap_in(view, Some(port)).is_none())
     }
 
     /// Whether a holder of this kind would be listed, were it on `port`.
     pub fn would_see(&self, kind: HolderKind, port: Port) -> bool {
-        let Some(view) = self.view.filter(|view| view.port_read(port).is_ok()) else { return false };
-        let (sockets, rules) = (view.sockets_read(port).is_ok(), view.datapaths_read().is_ok());
+        let (Ok(view), Ok(())) = (&self.view, cache_is_live(self.cluster)) else { return false };
+        let sockets = view.sockets(port).is_ok();
+        let rules = view.datapaths_read().is_ok() && !view.leaves_out(port);
+        // Only the runtime tells whose a pod's rule is.
+        let runtime = || self.gap_in(View::Runtime, Some(port)).is_none();
         match kind {
             HolderKind::Process => sockets,
-            HolderKind::Service | HolderKind::Rule | HolderKind::LeakedRule => rules,
-            HolderKind::Pod | HolderKind::Unknown => sockets && rules,
+            HolderKind::Service | HolderKind::Rule => rules,
+            HolderKind::LeakedRule => rules && runtime(),
+            HolderKind::Pod | HolderKind::Unknown => sockets && rules && runtime(),
         }
+    }
+
+    /// Whether the node's report shows what has become of `claims` in the kernel.
+    pub fn shows_outcome(&self, port: Port, claims: &[Claim<'_>]) -> bool {
+        let (Ok(view), Ok(())) = (&self.view, cache_is_live(self.cluster)) else { return false };
+        if claims.iter().any(|claim| claim.is_in_kernel()) {
+            return true;
+        }
+        let has_settled = |claim: &Claim<'_>| match claim {
+            // Its rule may be newer than the report, or be kept by a proxy that is not read.
+            Claim::NodePort(_) => false,
+            Claim::Declared(pod, _) => view.now.duration_since(pod.since.max(pod.ready_changed)) >= SETTLING_TIME,
+            _ => true,
+        };
+        claims.iter().all(has_settled) && self.gap_in(View::Kernel, Some(port)).is_none()
     }
 
     /// The addresses of `claims`, each with its exposure: the kernel's, or failing that those that are asked for.
     pub fn bindings(&self, port: Port, claims: &[Claim<'_>]) -> BTreeMap<IpAddr, Exposed> {
         let in_kernel = claims.iter().any(|claim| claim.is_in_kernel());
+        let shows_outcome = self.shows_outcome(port, claims);
         let mut bindings = BTreeMap::new();
         for claim in claims.iter().filter(|claim| claim.is_in_kernel() == in_kernel) {
             let Some(address) = claim.address() else { continue };
             let exposed = match claim.exposure() {
+                _ if is_node_local(address) => Exposed::No,
+                _ if !shows_outcome => Exposed::Unknown,
                 Some(exposure) => exposure.exposed(),
-                None if is_node_local(address) || self.knows(port) => Exposed::No,
-                None => Exposed::Unknown,
+                None => Exposed::No,
             };
             bindings.entry(address).and_modify(|known| *known = exposed.min(*known)).or_insert(exposed);
         }

@@ -11,7 +11,7 @@ use portdrift_model::{
 
 use super::{
     PortQuery,
-    claims::{Claim, NodeClaims, Wanted, with_claims},
+    claims::{Claim, NodeClaims, Wanted},
     exposure::Exposure,
     owner::Owner,
 };
@@ -40,7 +40,7 @@ pub struct Entry {
 #[allow(missing_docs)]
 pub struct NodeEntries<'a> {
     pub node: &'a str,
-    /// Its sockets and rules were read in full, so no entry is missing.
+    /// Its sockets, rules and sandboxes were read in full, so no entry is missing.
     pub is_read: bool,
     pub entries: Vec<Entry>,
 }
@@ -53,13 +53,13 @@ pub fn entries<'a>(
 ) -> impl Iterator<Item = NodeEntries<'a>> {
     query.nodes_of(cluster).map(move |node| {
         let is_wanted = |port| query.wants_port(port);
-        let (mut entries, is_read) =
-            with_claims(cluster, node, Wanted::ports(&is_wanted), now, |it| (entries_of(it), it.is_read()));
+        let claims = NodeClaims::of(cluster, node, Wanted::ports(&is_wanted), now);
+        let mut entries = entries_of(&claims);
         entries.retain_mut(|entry| {
             entry.bindings.retain(|_, exposed| !query.exposed || *exposed != Exposed::No);
             !entry.bindings.is_empty() && query.wants_namespace(entry.holder.namespace())
         });
-        NodeEntries { node: &node.name, is_read, entries }
+        NodeEntries { node: &node.name, is_read: claims.is_read(), entries }
     })
 }
 

@@ -2,19 +2,14 @@
 
 use std::net::IpAddr;
 
-use portdrift_model::{Cause, Extent, Family, Mapping, Port, Socket, SocketState, drift::Gap, ports::Exposed};
+use portdrift_model::{Block, Cause, Extent, Family, Mapping, Port, Socket, SocketState, drift::Gap, ports::Exposed};
 
-use crate::{
-    node_view::NodeView,
-    reach::{entrances, mildest_block},
-};
+use crate::{node::NodeView, unknown::Read};
 
 /// The most open is first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Exposure {
     Open,
-    /// It is bound to an outside address, and the agent's release reads no firewall.
-    FirewallNotReported,
     Undecided(Gap),
     /// A UDP socket in the ephemeral range.
     MaybeClient,
@@ -28,49 +23,58 @@ pub(crate) fn is_node_local(address: IpAddr) -> bool {
 
 impl Exposure {
     pub fn of_socket(view: &NodeView<'_>, socket: &Socket) -> Self {
-        if socket.state != SocketState::Listening || socket.device.as_deref() == Some("lo") {
+        if socket.state != SocketState::Listening
+            || socket.device.as_deref() == Some("lo")
+            || is_node_local(socket.address)
+        {
             return Self::Closed;
         }
-        if view.is_client(socket) && !is_node_local(socket.address) {
-            return Self::MaybeClient;
+        match view.is_client(socket) {
+            Ok(true) => Self::MaybeClient,
+            Err(gap) => Self::Undecided(gap),
+            Ok(false) => {
+                let own = Self::at(view, socket.address, socket.port);
+                if socket.dual_stack { own.min(Self::at(view, Family::IPv4.wildcard(), socket.port)) } else { own }
+            }
         }
-        let own = Self::at(view, socket.address, socket.port);
-        if socket.dual_stack { own.min(Self::at(view, Family::IPv4.wildcard(), socket.port)) } else { own }
     }
 
-    pub fn of_mapping<'a>(view: &NodeView<'a>, mapping: &'a Mapping) -> Self {
-        if mapping.prerouting.is_none() || view.is_for_loopback_only(mapping) {
+    pub fn of_mapping(view: &NodeView<'_>, mapping: &Mapping) -> Self {
+        if mapping.prerouting.is_none() || view.is_for_loopback_only(mapping) || is_node_local(mapping.address) {
             return Self::Closed;
         }
         Self::at(view, mapping.address, mapping.port)
     }
 
     fn at(view: &NodeView<'_>, address: IpAddr, port: Port) -> Self {
-        let paths = match view.paths() {
-            _ if is_node_local(address) => return Self::Closed,
-            Err(_) if view.scan.paths.is_none() => return Self::FirewallNotReported,
-            Err(gap) => return Self::Undecided(gap),
-            Ok(paths) => paths,
-        };
-        let entrances = entrances(paths, address);
-        if entrances.is_empty() && !paths.addresses.is_empty() {
-            return Self::Closed;
-        }
-        // kube-proxy's own blocks go as soon as a pod starts.
-        let block = mildest_block(paths, &entrances, port)
-            .filter(|block| !matches!(block.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint));
-        match block.map(|block| (block, block.extent)) {
-            None | Some((_, Extent::Some)) => Self::Open,
-            Some((_, Extent::Everyone)) => Self::Closed,
-            Some((block, Extent::Unknown)) => Self::Undecided(view.undecided_gap(block)),
+        match is_let_in(view, address, port) {
+            Ok(true) => Self::Open,
+            Ok(false) => Self::Closed,
+            Err(gap) => Self::Undecided(gap),
         }
     }
 
     pub fn exposed(&self) -> Exposed {
         match self {
             Self::Open => Exposed::Yes,
-            Self::FirewallNotReported | Self::Undecided(_) | Self::MaybeClient => Exposed::Unknown,
+            Self::Undecided(_) | Self::MaybeClient => Exposed::Unknown,
             Self::Closed => Exposed::No,
         }
+    }
+}
+
+/// Whether the firewall lets at least some clients through.
+fn is_let_in(view: &NodeView<'_>, address: IpAddr, port: Port) -> Read<bool> {
+    let entrances = view.entrances(address)?;
+    if entrances.is_empty() && !view.followed_addresses()?.is_empty() {
+        return Ok(false);
+    }
+    // kube-proxy's own blocks go as soon as a pod starts.
+    let is_lasting = |block: &&Block| !matches!(block.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint);
+    let Some(block) = view.mildest_block(&entrances, port)?.filter(is_lasting) else { return Ok(true) };
+    match block.extent {
+        Extent::Some => Ok(true),
+        Extent::Everyone => Ok(false),
+        Extent::Unknown => Err(view.undecided_gap(block)),
     }
 }

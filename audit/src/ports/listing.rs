@@ -11,7 +11,7 @@ use portdrift_model::{
 
 use super::{
     PortQuery,
-    claims::{Claim, Wanted, with_claims},
+    claims::{Claim, NodeClaims, Wanted},
     rows::{is_shown, port_uses},
 };
 use crate::{coverage::cluster_gaps, drift::allows, probe::Probes};
@@ -38,15 +38,13 @@ impl Plan {
         let (is_wanted, mut unread_nodes) = (|port| query.wants_port(port), Vec::new());
         for node in query.nodes_of(cluster) {
             let wanted = Wanted { probes: Some(probes), ..Wanted::ports(&is_wanted) };
-            with_claims(cluster, node, wanted, now, |of_node| {
-                for (port, claims) in of_node.by_port().iter().filter(|(port, it)| is_shown(query, of_node, **port, it))
-                {
-                    *sizes.entry(*port).or_default() += claims.iter().map(size).sum::<usize>();
-                }
-                if !query.single().map_or_else(|| of_node.is_read(), |port| of_node.knows(port)) {
-                    unread_nodes.push(node.name.clone());
-                }
-            });
+            let of_node = &NodeClaims::of(cluster, node, wanted, now);
+            for (port, claims) in of_node.by_port().iter().filter(|(port, it)| is_shown(query, of_node, **port, it)) {
+                *sizes.entry(*port).or_default() += claims.iter().map(size).sum::<usize>();
+            }
+            if !query.single().map_or_else(|| of_node.is_read(), |port| of_node.knows(port)) {
+                unread_nodes.push(node.name.clone());
+            }
         }
         let (total, limit) = (sizes.len(), query.limit.unwrap_or(usize::MAX));
         let head = Ports {

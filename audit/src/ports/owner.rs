@@ -8,8 +8,7 @@ use portdrift_model::{
 };
 
 use crate::{
-    mapping_owner::MappingOwner,
-    node_view::{NodeView, SocketOwner},
+    node::{MappingOwner, NodeView, SocketOwner},
     words::short_id,
 };
 
@@ -38,8 +37,8 @@ pub(crate) enum Owner<'a> {
 impl<'a> Owner<'a> {
     pub fn of_socket(view: &NodeView<'a>, socket: &'a Socket) -> Self {
         match (view.owner(socket), &socket.process) {
-            (SocketOwner::Pod(pod), _) => Self::Pod(pod),
-            (SocketOwner::Leaving, _) => Self::Leaving,
+            (Ok(SocketOwner::Pod(pod)), _) => Self::Pod(pod),
+            (Ok(SocketOwner::Leaving), _) => Self::Leaving,
             (_, Some(process)) => view.sandbox_of_process(process).map_or(Self::Process(process), Self::Sandbox),
             (_, None) => socket.host_cgroup.as_deref().map_or(Self::UnknownProcess, Self::Cgroup),
         }
@@ -55,16 +54,16 @@ impl<'a> Owner<'a> {
 
     pub fn of_mapping(view: &NodeView<'a>, mapping: &'a Mapping) -> Self {
         match (view.mapping_owner(mapping), &mapping.origin) {
-            (MappingOwner::Pod(pod), _) => Self::Pod(pod),
-            (MappingOwner::Sandbox(sandbox), _) => Self::Sandbox(sandbox),
-            (MappingOwner::Service(Some(service)), _) => Self::Service(service),
-            (MappingOwner::Leaked, _) => Self::Leaked,
-            (MappingOwner::Leaving, _) => Self::Leaving,
+            (Ok(MappingOwner::Pod(pod)), _) => Self::Pod(pod),
+            (Ok(MappingOwner::Sandbox(sandbox)), _) => Self::Sandbox(sandbox),
+            (Ok(MappingOwner::Service(Some(service))), _) => Self::Service(service),
+            (Ok(MappingOwner::Leaked), _) => Self::Leaked,
+            (Ok(MappingOwner::Leaving), _) => Self::Leaving,
             (_, Origin::NodePort { service } | Origin::ExternalIp { service }) => {
                 Self::UnknownService(service.as_deref())
             }
             (_, Origin::Other { name }) => Self::Foreign(name),
-            (MappingOwner::Foreign, _) => Self::Foreign("another container engine"),
+            (Ok(MappingOwner::Foreign), _) => Self::Foreign("another container engine"),
             _ => Self::UnknownPod,
         }
     }

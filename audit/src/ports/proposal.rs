@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::{
     PortQuery,
-    claims::{Claim, Wanted, with_claims},
+    claims::{Claim, NodeClaims, Wanted},
     exposure::{Exposure, is_node_local},
     owner::Owner,
 };
@@ -87,20 +87,19 @@ pub fn propose_baseline(cluster: &Cluster, query: &PortQuery, group_by: &[String
         cluster.nodes.values().flat_map(|node| node.labels.keys()).filter(|it| is_key(it)).collect();
     let (mut groups, mut unread_nodes) = (BTreeMap::<Labels, (Vec<String>, Workloads)>::new(), Vec::new());
     for node in query.nodes_of(cluster) {
-        with_claims(cluster, node, Wanted::ports(&|_| true), now, |of_node| {
-            unread_nodes.extend((!of_node.is_read()).then(|| node.name.clone()));
-            if of_node.view.is_none() {
-                return;
+        let of_node = NodeClaims::of(cluster, node, Wanted::ports(&|_| true), now);
+        unread_nodes.extend((!of_node.is_read()).then(|| node.name.clone()));
+        if of_node.view.is_err() {
+            continue;
+        }
+        let selector = node.labels.iter().filter(|(key, _)| keys.contains(key)).collect();
+        let (nodes, workloads) = groups.entry(selector).or_default();
+        nodes.push(node.name.clone());
+        for (port, claims) in of_node.by_port() {
+            for owner in expected(&claims) {
+                workloads.entry((port.protocol, port.number)).or_default().insert(owner.workload());
             }
-            let selector = node.labels.iter().filter(|(key, _)| keys.contains(key)).collect();
-            let (nodes, workloads) = groups.entry(selector).or_default();
-            nodes.push(node.name.clone());
-            for (port, claims) in of_node.by_port() {
-                for owner in expected(&claims) {
-                    workloads.entry((port.protocol, port.number)).or_default().insert(owner.workload());
-                }
-            }
-        });
+        }
     }
     let baseline = groups.into_iter().map(|(node_selector, (nodes, workloads))| ProposedGroup {
         name: name(&node_selector, keys.is_empty()),

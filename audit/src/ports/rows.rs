@@ -6,20 +6,20 @@ use std::{
 };
 
 use jiff::Timestamp;
-use portdrift_cluster::{Cluster, object::ObjectKind};
+use portdrift_cluster::Cluster;
 use portdrift_model::{
-    Family, Port, View,
-    ports::{Exposed, Holding, PortUse},
+    Family, Port,
+    ports::{Exposed, Holding, PortUse, Reachable},
     printable,
 };
 
 use super::{
     PortQuery,
-    claims::{Claim, NodeClaims, Wanted, most_open, with_claims},
+    claims::{Claim, NodeClaims, Wanted, most_open},
     exposure::is_node_local,
     owner::Owner,
 };
-use crate::{mapping_owner::describe_mapping, probe::Probes, reach::reachable};
+use crate::{node::describe_mapping, probe::Probes, reach::reachable};
 
 /// What differs between the nodes of one row.
 #[derive(Default)]
@@ -45,29 +45,27 @@ pub fn port_uses(
     let mut free = BTreeMap::<Port, Vec<String>>::new();
     for node in query.nodes_of(cluster) {
         let wanted = Wanted { probes: Some(probes), ..Wanted::ports(&is_wanted) };
-        with_claims(cluster, node, wanted, now, |of_node| {
-            let by_port = of_node.by_port();
-            for port in
-                ports.iter().take_while(|_| is_exact).filter(|it| !by_port.contains_key(it) && of_node.knows(**it))
-            {
-                free.entry(*port).or_default().push(node.name.clone());
+        let of_node = &NodeClaims::of(cluster, node, wanted, now);
+        let by_port = of_node.by_port();
+        let is_free = |port: &&Port| !by_port.contains_key(port) && of_node.unread_views(**port).is_empty();
+        for port in ports.iter().take_while(|_| is_exact).filter(is_free) {
+            free.entry(*port).or_default().push(node.name.clone());
+        }
+        for (port, claims) in by_port.iter().filter(|(port, claims)| is_shown(query, of_node, **port, claims)) {
+            let owners: Vec<_> = claims.iter().map(|claim| claim.owner()).collect();
+            let bindings = of_node.bindings(*port, claims);
+            let mut row = describe(of_node, *port, claims, &owners, is_exact);
+            row.exposed = most_open(&bindings);
+            row.addresses = bindings.keys().copied().filter(|address| is_on_every_node(*address)).collect();
+            let members = rows.entry(*port).or_default().entry(row).or_default();
+            members.held_by.extend(owners.iter().map(|owner| owner.name()));
+            members.addresses.extend(bindings.into_keys());
+            members.nodes.push(node.name.clone());
+            match members.nodes.len() {
+                1 if is_exact => members.pids = claims.iter().filter_map(pid).collect(),
+                _ => members.pids.clear(),
             }
-            for (port, claims) in by_port.iter().filter(|(port, claims)| is_shown(query, of_node, **port, claims)) {
-                let owners: Vec<_> = claims.iter().map(|claim| claim.owner()).collect();
-                let bindings = of_node.bindings(*port, claims);
-                let mut row = describe(of_node, *port, claims, &owners, is_exact);
-                row.exposed = most_open(&bindings);
-                row.addresses = bindings.keys().copied().filter(|address| is_on_every_node(*address)).collect();
-                let members = rows.entry(*port).or_default().entry(row).or_default();
-                members.held_by.extend(owners.iter().map(|owner| owner.name()));
-                members.addresses.extend(bindings.into_keys());
-                members.nodes.push(node.name.clone());
-                match members.nodes.len() {
-                    1 if is_exact => members.pids = claims.iter().filter_map(pid).collect(),
-                    _ => members.pids.clear(),
-                }
-            }
-        });
+        }
     }
     let uses = ports.iter().map(|port| PortUse {
         port: *port,
@@ -113,7 +111,7 @@ fn describe(node: &NodeClaims<'_>, port: Port, claims: &[Claim<'_>], owners: &[O
             lines.push(line);
         }
     }
-    let (mut row, mut workloads) = (Holding { unread: unread_views(node, port), ..Holding::default() }, Vec::new());
+    let (mut row, mut workloads) = (Holding { unread: node.unread_views(port), ..Holding::default() }, Vec::new());
     for (claim, owner) in claims.iter().zip(owners) {
         add(&mut workloads, &owner.workload());
         match *claim {
@@ -151,26 +149,19 @@ fn describe(node: &NodeClaims<'_>, port: Port, claims: &[Claim<'_>], owners: &[O
         }
     }
     row.workload = workloads.join(" + ");
-    if let Some(view) = node.view {
+    if let Ok(view) = &node.view {
         let any = Family::IPv4.wildcard();
         let served = claims.iter().filter_map(|claim| match claim {
             Claim::Socket(_, socket) if socket.dual_stack => Some(any),
             _ => claim.address().filter(|_| claim.is_in_kernel()),
         });
-        let best = served.map(|address| reachable(view.scan, address, port)).min();
-        let (state, obstacle) = best.unwrap_or_else(|| reachable(view.scan, any, port));
+        let (state, obstacle) = match node.shows_outcome(port, claims) {
+            true => {
+                served.map(|address| reachable(view, address, port)).min().unwrap_or_else(|| reachable(view, any, port))
+            }
+            false => (Reachable::Unknown, Some("the node's last report may not show it as it is now".to_owned())),
+        };
         (row.reachable, row.obstacle) = (Some(state), obstacle);
     }
     row
-}
-
-fn unread_views(node: &NodeClaims<'_>, port: Port) -> Vec<View> {
-    let is_missing = |kind| node.cluster.missing(kind).is_some();
-    let views = [
-        (View::Api, is_missing(ObjectKind::Pod) || is_missing(ObjectKind::Service)),
-        (View::Scheduler, is_missing(ObjectKind::Pod)),
-        (View::Runtime, !node.view.is_some_and(|view| view.scan.kept(port) && view.knows_sandboxes)),
-        (View::Kernel, !node.knows(port)),
-    ];
-    views.into_iter().filter(|(_, is_unread)| *is_unread).map(|(view, _)| view).collect()
 }

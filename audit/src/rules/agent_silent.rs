@@ -6,10 +6,11 @@ use portdrift_model::{Kind, Severity, View};
 
 use crate::{
     agent_health::{AgentProblem, expected_agent},
+    api_objects::{all_listed, kubelet_reports},
     candidate::{Candidate, Confirmation},
-    coverage::silent_kubelet_gap,
-    output::{RuleOutput, Subjects, gap},
+    output::RuleOutput,
     remedy::{command, say},
+    unknown::{Checked, Unknown, gap},
 };
 
 /// How long a node that is not ready may take to boot, to come back, or to be removed by its cloud.
@@ -21,19 +22,16 @@ const PULL_TIME: SignedDuration = SignedDuration::from_mins(3);
 /// How long an agent may take to reach the API server and pass its probe, once it or its node has started.
 const START_TIME: SignedDuration = SignedDuration::from_secs(90);
 
-pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) {
+pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) -> Checked {
     let report = cluster.reports.get(&node.name);
-    let mut missing = [ObjectKind::DaemonSet, ObjectKind::PortReport].into_iter().filter_map(|it| cluster.missing(it));
-    if let Some(reason) = missing.next() {
-        return out.unknown(Subjects::All, gap(None, "api", reason));
-    }
+    all_listed(cluster, ObjectKind::DaemonSet)?;
+    all_listed(cluster, ObjectKind::PortReport)?;
     let (Some(expected), Some(problem)) = (expected_agent(cluster, node), AgentProblem::of(cluster, node, now)) else {
         if report.is_some_and(|report| report.unanswered_since.is_some()) {
-            out.unknown(Subjects::All, gap(Some(&node.name), "agent", "the agent has not answered a scan request yet"));
-        } else if node.ready.is_none() {
-            out.unknown(Subjects::All, silent_kubelet_gap(node));
+            let reason = "the agent has not answered a scan request yet";
+            return Err(Unknown::unlisted(gap(Some(&node.name), "agent", reason)));
         }
-        return;
+        return kubelet_reports(node).map_err(Unknown::unlisted);
     };
     let namespace = expected.namespace();
     let remedy = match problem.pod() {
@@ -66,6 +64,7 @@ pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Ru
         }
         (Some(_), _) => candidate.not_before(node.ready_changed).min_age(BOOT_TIME),
     });
+    Ok(())
 }
 
 /// Of the waits that an agent on a ready node is given, the one that ends last: its start and its length.

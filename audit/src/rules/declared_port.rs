@@ -5,13 +5,14 @@
 use std::net::IpAddr;
 
 use portdrift_cluster::{Cluster, HostPort, Pod};
-use portdrift_model::Family;
+use portdrift_model::{Family, Port};
 use serde_json::{Value, json};
 
 use super::rollout::stop_old_pods_first;
 use crate::{
-    node_view::NodeView,
+    node::NodeView,
     remedy::{Remedy, on_workload, say},
+    unknown::Read,
 };
 
 /// The API server accepts any text.
@@ -20,16 +21,16 @@ pub(super) fn has_invalid_host_ip(declared: &HostPort) -> bool {
 }
 
 /// Why no client can reach `declared` at its `hostIP`, if none can.
-pub(crate) fn host_ip_fault(view: &NodeView<'_>, pod: &Pod, declared: &HostPort) -> Option<String> {
+pub(crate) fn host_ip_fault(view: &NodeView<'_>, pod: &Pod, declared: &HostPort) -> Read<Option<String>> {
     if has_invalid_host_ip(declared) {
-        return Some(format!("its hostIP {:?} is not an IP address", declared.host_ip));
+        return Ok(Some(format!("its hostIP {:?} is not an IP address", declared.host_ip)));
     }
-    let address = declared.host_ip.parse::<IpAddr>().ok()?;
+    let Ok(address) = declared.host_ip.parse::<IpAddr>() else { return Ok(None) };
     // Reports leave link-local addresses out. Charts declare `::` beside `0.0.0.0` whatever the cluster has.
     let is_unlisted = matches!(address, IpAddr::V6(address) if address.is_unicast_link_local());
-    if address.is_unspecified() || address.is_loopback() || is_unlisted {
+    Ok(if address.is_unspecified() || address.is_loopback() || is_unlisted {
         None
-    } else if view.scan.addresses().any(|own| own == address) {
+    } else if view.has_address(address)? {
         let family = Family::of(address);
         let lacks_family = pod.served_addresses(declared).next().is_none();
         lacks_family.then(|| format!("its hostIP {address} is an {family} address, and the pod has none"))
@@ -38,7 +39,17 @@ pub(crate) fn host_ip_fault(view: &NodeView<'_>, pod: &Pod, declared: &HostPort)
         Some(format!("its hostIP {address} is not an address of {node}, but a public one that is translated before it"))
     } else {
         Some(format!("its hostIP {address} is not an address of {}", view.name()))
+    })
+}
+
+/// Whether a client can reach one of the pod's declarations of `port` at its `hostIP`.
+pub(crate) fn has_usable_host_ip(view: &NodeView<'_>, pod: &Pod, port: Port) -> Read<bool> {
+    for declared in pod.served_ports().filter(|declared| declared.port == port) {
+        if host_ip_fault(view, pod, declared)?.is_none() {
+            return Ok(true);
+        }
     }
+    Ok(false)
 }
 
 pub(super) fn drop_host_ip(cluster: &Cluster, pod: &Pod, declared: &HostPort) -> Remedy {

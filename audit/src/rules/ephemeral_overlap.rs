@@ -3,20 +3,19 @@
 //! An outgoing connection may be given it as its source port. There is one finding for a workload and port,
 //! and one for all NodePorts.
 
-use portdrift_model::{EphemeralPorts, Family, Kind, Severity, SourceName, View};
+use portdrift_model::{EphemeralPorts, Family, Kind, MoreVictims, Port, PortRange, Severity, View};
 
 use crate::{
     candidate::Candidate,
-    node_view::NodeView,
-    output::{RuleOutput, Subjects},
+    node::NodeView,
+    output::RuleOutput,
     remedy::{Remedy, command},
+    unknown::Checked,
     words::count,
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
-    let Some(pool) = &view.scan.ephemeral else {
-        return out.unknown(Subjects::All, view.source_gap(SourceName::Sysctl));
-    };
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
+    let pool = view.ephemeral_ports()?;
     check_node_ports(view, pool, out);
     for pod in view.pods().filter(|pod| pod.is_serving()) {
         for declared in pod.served_ports().filter(|declared| pool.hands_out(declared.port.number)) {
@@ -44,6 +43,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
             );
         }
     }
+    Ok(())
 }
 
 fn check_node_ports(view: &NodeView<'_>, pool: &EphemeralPorts, out: &mut RuleOutput) {
@@ -57,16 +57,34 @@ fn check_node_ports(view: &NodeView<'_>, pool: &EphemeralPorts, out: &mut RuleOu
         "the kernel may give {} to outgoing connections, such as {lowest} of Service {service}",
         count(ports.len(), "NodePort")
     );
-    out.present(
+    let mut candidate =
         Candidate::new(Kind::EphemeralOverlap, Severity::Info, &[&"NodePorts"], summary)
             .node(view.name())
             .port(lowest, Family::IPv4.wildcard())
+            .affected_service(view.cluster.services.get(service))
             .evidence(View::Api, format!("NodePorts from {} to {} are in use", lowest.number, highest.number))
             .conflict(View::Kernel, format!("the ephemeral range is {first}-{last}, and they are not reserved"))
             .remedy(Remedy::default().on_node(view.node, "Reserve them", [reserve]).say(
                 "Better reserve all of the API server's --service-node-port-range, in /etc/sysctl.d on every node.",
-            )),
-    );
+            ));
+    candidate.finding.more_affected = sum_up(&ports[1..]).map(Box::new);
+    out.present(candidate);
+}
+
+/// They are the same on every node, and too many to list for each.
+fn sum_up(node_ports: &[(Port, &str)]) -> Option<MoreVictims> {
+    let namespace = |service: &str| service.split('/').next().map(str::to_owned);
+    let (&(first, service), &(last, _)) = node_ports.first().zip(node_ports.last())?;
+    let shared =
+        namespace(service).filter(|it| node_ports.iter().all(|(_, other)| other.split('/').next() == Some(it)));
+    Some(MoreVictims {
+        count: node_ports.len(),
+        node: None,
+        namespace: shared,
+        ports: Some(PortRange { first: first.number, last: last.number }),
+        severity: Severity::Info,
+        ignored_because: None,
+    })
 }
 
 /// The setting is replaced as a whole, so the command repeats what is reserved already.

@@ -8,11 +8,12 @@ use portdrift_model::{Kind, Severity, View};
 
 use super::declared_port::{drop_host_ip, has_invalid_host_ip};
 use crate::{
-    candidate::{Candidate, Confirmation, id},
-    coverage::{read_node, silent_kubelet_gap},
-    node_view::NodeView,
-    output::{RuleOutput, Subjects, gap},
+    api_objects::kubelet_reports,
+    candidate::{Candidate, Confirmation},
+    coverage::read_node,
+    output::RuleOutput,
     remedy::{Remedy, command, say},
+    unknown::{Checked, Unknown, gap},
 };
 
 /// Most pods have their sandbox by then.
@@ -20,56 +21,66 @@ const USUAL_START: SignedDuration = SignedDuration::from_secs(10);
 /// The kubelet repeats the Event of a lasting failure at least every 5 minutes.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
 
-pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) {
+pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) -> Checked {
     let is_starting = |pod: &&Pod| pod.phase == Phase::Pending && pod.deadline.is_none();
     let has_host_ports = |pod: &&Pod| !pod.requirements.host_network && pod.served_ports().next().is_some();
     for pod in cluster.pods.on(&node.name).iter().filter(is_starting).filter(has_host_ports) {
-        let lists_it =
-            |view: &NodeView<'_>| view.knows_sandboxes && pod.served_ports().all(|it| view.scan.kept(it.port));
-        let view = read_node(cluster, node, now).ok().filter(lists_it);
+        let sandbox = read_node(cluster, node, now).and_then(|view| view.sandbox_of(pod));
         // The API server learns the address late, often only once the images are pulled.
-        if !view.as_ref().map_or(!pod.addresses.is_empty(), |view| view.sandbox_of(pod).is_some()) {
-            check_pod(cluster, node, pod, view.is_some(), now, out);
+        if !sandbox.as_ref().map_or(!pod.addresses.is_empty(), Option::is_some) {
+            check_pod(cluster, node, pod, sandbox.is_ok(), now, out);
         }
     }
+    Ok(())
 }
 
 fn check_pod(cluster: &Cluster, node: &Node, pod: &Pod, is_runtime_read: bool, now: Timestamp, out: &mut RuleOutput) {
-    let subject = EventSubject::of(pod);
-    let attempt = cluster.sandbox_attempts.last(&subject);
-    let (events, late_at) = (Query::EventsOf(subject), pod.since.saturating_add(USUAL_START).unwrap_or(now));
+    let events = Query::EventsOf(EventSubject::of(pod));
+    out.coverage.wanted.push((events.clone(), late_at(pod)));
+    for declared in pod.served_ports() {
+        out.on_finding(&[&node.name, &declared.port, &pod.uid], |out| {
+            let Some(error) = host_port_error(cluster, node, pod, is_runtime_read, now)? else { return Ok(()) };
+            let candidate = describe(cluster, node, pod, declared, error).rests_on([events.clone()]);
+            out.present(match is_runtime_read {
+                true => candidate.evidence(View::Runtime, "the pod has no ready sandbox".to_owned()),
+                // The kubelet drops Events when a pod has many, so the news of a success may be missing.
+                false => candidate.confirmed_by(Confirmation::Reread).inferred(),
+            });
+            Ok(())
+        });
+    }
+}
+
+fn late_at(pod: &Pod) -> Timestamp {
+    pod.since.saturating_add(USUAL_START).unwrap_or(pod.since)
+}
+
+/// The error of the pod's last attempt to get a sandbox, if its hostPorts were the cause. `None` if it got one.
+fn host_port_error<'a>(
+    cluster: &'a Cluster,
+    node: &Node,
+    pod: &Pod,
+    is_runtime_read: bool,
+    now: Timestamp,
+) -> Result<Option<&'a str>, Unknown> {
+    // Its Events stop with the kubelet.
+    kubelet_reports(node).map_err(Unknown::unlisted)?;
+    let attempt = cluster.sandbox_attempts.last(&EventSubject::of(pod));
+    let is_recent = attempt.is_some_and(|attempt| now.duration_since(attempt.at) < RECENT);
     let unsure =
         |why: &str| gap(Some(&node.name), "events", &format!("{pod} has hostPorts and has not started: {why}"));
-    out.coverage.wanted.push((events.clone(), late_at));
-    let is_recent = attempt.is_some_and(|attempt| now.duration_since(attempt.at) < RECENT);
-    let hidden_by = match attempt.map(|attempt| &attempt.outcome) {
-        // Its Events have stopped with it.
-        _ if node.ready.is_none() => silent_kubelet_gap(node),
-        Some(SandboxOutcome::Created) => return,
-        Some(SandboxOutcome::HostPortsFailed(error)) if is_runtime_read || is_recent => {
-            for declared in pod.served_ports() {
-                let candidate = describe(cluster, node, pod, declared, error).rests_on([events.clone()]);
-                out.present(match is_runtime_read {
-                    true => candidate.evidence(View::Runtime, "the pod has no ready sandbox".to_owned()),
-                    // The kubelet drops Events when a pod has many, so the news of a success may be missing.
-                    false => candidate.confirmed_by(Confirmation::Reread).inferred(),
-                });
-            }
-            return;
-        }
+    match attempt.map(|attempt| &attempt.outcome) {
+        Some(SandboxOutcome::Created) => Ok(None),
+        Some(SandboxOutcome::HostPortsFailed(error)) if is_runtime_read || is_recent => Ok(Some(error)),
         Some(SandboxOutcome::Unread(reason)) => {
             let gap = unsure(&format!("only its Events can show whether the ports are the cause, and {reason}"));
-            if now >= late_at {
-                out.gap(gap.clone());
-            }
-            gap
+            Err(Unknown::listed_if(now >= late_at(pod), gap))
         }
-        Some(SandboxOutcome::FailedOtherwise) => unsure("its sandbox now fails for another reason"),
-        Some(_) => unsure("it has no recent Event about its sandbox"),
-        None => unsure("its Events are not read yet"),
-    };
-    for declared in pod.served_ports() {
-        out.unknown(Subjects::Id(id(Kind::MissingMapping, &[&node.name, &declared.port, &pod.uid])), hidden_by.clone());
+        Some(SandboxOutcome::FailedOtherwise) => {
+            Err(Unknown::unlisted(unsure("its sandbox now fails for another reason")))
+        }
+        Some(_) => Err(Unknown::unlisted(unsure("it has no recent Event about its sandbox"))),
+        None => Err(Unknown::unlisted(unsure("its Events are not read yet"))),
     }
 }
 

@@ -8,35 +8,45 @@ use super::stale_scheduler::restart_scheduler;
 use crate::{
     candidate::{Candidate, Confirmation},
     knowledge::Knowledge,
-    output::{RuleOutput, Subjects, gap},
+    output::RuleOutput,
+    unknown::{Checked, Unknown, gap},
 };
 
 /// The leader probes a ghost every 30 seconds.
 const PROOF_LIFETIME: SignedDuration = SignedDuration::from_mins(10);
 
-pub(super) fn check(cluster: &Cluster, node: &Node, known: &Knowledge<'_>, now: Timestamp, out: &mut RuleOutput) {
+pub(super) fn check(
+    cluster: &Cluster,
+    node: &Node,
+    known: &Knowledge<'_>,
+    now: Timestamp,
+    out: &mut RuleOutput,
+) -> Checked {
     for ghost in known.ghosts.ports.iter().filter(|ghost| ghost.node == node.name && ghost.is_confirmed()) {
         let (port, name) = (ghost.port, &node.name);
         // Once a pod waits, its own finding is critical and says the same.
         if known.accused_ports.contains(&port) || cluster.pods.active_on(name).any(|pod| pod.declares(port)) {
             continue;
         }
-        if now.duration_since(ghost.last_seen) > PROOF_LIFETIME {
-            let reason = "the scheduler's cache has not been swept lately: run `portdrift check --probe`";
-            out.unknown(Subjects::OnPort(port), gap(None, "scheduler", reason));
-            continue;
-        }
-        let summary =
-            format!("the scheduler's cache holds {port} on {name}, where no pod has it; no pod waits for it yet");
-        out.present(
-            Candidate::new(Kind::SchedulerStalePorts, Severity::Warning, &[name, &port], summary)
-                .group("the scheduler's cache holds ports that no pod has".to_owned())
-                .node(name)
-                .port(port, Family::IPv4.wildcard())
-                .confirmed_by(Confirmation::Reread)
-                .evidence(View::Api, format!("no pod on {name} declares {port}"))
-                .conflict(View::Scheduler, format!("it refuses a probe that asks for {port} on {name}"))
-                .remedy(restart_scheduler(cluster, Some(name))),
-        );
+        out.on_port(port, |out| {
+            if now.duration_since(ghost.last_seen) > PROOF_LIFETIME {
+                let reason = "the scheduler's cache has not been swept lately: run `portdrift check --probe`";
+                return Err(Unknown::unlisted(gap(None, "scheduler", reason)));
+            }
+            let summary =
+                format!("the scheduler's cache holds {port} on {name}, where no pod has it; no pod waits for it yet");
+            out.present(
+                Candidate::new(Kind::SchedulerStalePorts, Severity::Warning, &[name, &port], summary)
+                    .group("the scheduler's cache holds ports that no pod has".to_owned())
+                    .node(name)
+                    .port(port, Family::IPv4.wildcard())
+                    .confirmed_by(Confirmation::Reread)
+                    .evidence(View::Api, format!("no pod on {name} declares {port}"))
+                    .conflict(View::Scheduler, format!("it refuses a probe that asks for {port} on {name}"))
+                    .remedy(restart_scheduler(cluster, Some(name))),
+            );
+            Ok(())
+        });
     }
+    Ok(())
 }

@@ -11,12 +11,13 @@ use crate::{
     candidate::{Candidate, Confirmation},
     output::RuleOutput,
     remedy::{delete_pod, say},
+    unknown::Checked,
 };
 
 /// A failed pod stays until someone deletes it, but soon stops mattering.
 const RECENT: SignedDuration = SignedDuration::from_mins(15);
 
-pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) {
+pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) -> Checked {
     let neighbours: Vec<_> = cluster.pods.active_on(&node.name).collect();
     let is_recent = |pod: &&Pod| pod.phase == Phase::RejectedOverPorts && now.duration_since(pod.since) < RECENT;
     // A forced deletion can make the kubelet refuse one replacement. Once the next runs, nothing is broken.
@@ -48,4 +49,5 @@ pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Ru
                 .remedy(say(advice).say("A refused pod never starts. Delete it:").run(delete_pod(pod))),
         );
     }
+    Ok(())
 }

@@ -9,14 +9,16 @@ use portdrift_model::{Kind, Severity, View};
 use crate::{
     candidate::{Candidate, Confirmation},
     coverage::check_agent,
-    output::{RuleOutput, Subjects},
+    output::RuleOutput,
     remedy::{command, say},
+    unknown::Checked,
 };
 
-pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) {
-    if node.ready.is_some() || out.or_unknown(check_agent(cluster, node, now), || Subjects::All).is_none() {
-        return;
+pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) -> Checked {
+    if node.ready.is_some() {
+        return Ok(());
     }
+    check_agent(cluster, node, now)?;
     let look = [command(["systemctl", "status", "kubelet"]), command(["journalctl", "-u", "kubelet", "-n", "50"])];
     let summary = format!("the kubelet of {} has stopped renewing its lease, though the machine is up", node.name);
     out.present(
@@ -30,4 +32,5 @@ pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Ru
                 say("The machine and its network work, so look at the kubelet.").look_on_node(&node.name, "Run", look),
             ),
     );
+    Ok(())
 }

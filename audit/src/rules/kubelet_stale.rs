@@ -9,12 +9,14 @@ use portdrift_cluster::{Cluster, Lease, Node, Pod, Query, object::ObjectKind};
 use portdrift_model::{Kind, Severity, View};
 
 use crate::{
-    candidate::{Candidate, Confirmation, id},
-    coverage::{read_node, silent_kubelet_gap},
+    api_objects::{all_listed, kubelet_reports, silent_kubelet_gap},
+    candidate::{Candidate, Confirmation},
+    coverage::read_node,
     knowledge::{Knowledge, Mode},
-    node_view::NodeView,
-    output::{RuleOutput, Subjects, gap},
+    node::NodeView,
+    output::RuleOutput,
     remedy::{command, say},
+    unknown::{Checked, Read, Unknown, gap},
     words::{short_id, some_of},
 };
 
@@ -30,7 +32,11 @@ pub(super) fn check_unstarted(
     known: &Knowledge<'_>,
     now: Timestamp,
     out: &mut RuleOutput,
-) {
+) -> Checked {
+    // A virtual kubelet writes a status only when its provider has one, which can take minutes.
+    if node.is_virtual() {
+        return Ok(());
+    }
     let is_unstarted =
         |pod: &&Pod| !pod.is_acknowledged && !pod.is_serving() && pod.deadline.is_none() && !pod.workload.is_static();
     for pod in cluster.pods.active_on(&node.name).filter(is_unstarted).filter(|_| cluster.has_api) {
@@ -43,20 +49,17 @@ pub(super) fn check_unstarted(
         // Every new pod looks like this for a moment, and costs no read.
         let from = candidate.timing.began.unwrap_or(now) + START_TIME / 3;
         if from <= now {
-            accuse(cluster, node, candidate, known, out);
+            out.on_finding(&[&pod.uid, &"unstarted"], |out| accuse(cluster, node, candidate, known, out));
         }
     }
+    Ok(())
 }
 
 /// A ready pod that the runtime does not run, or runs at another address.
-pub(super) fn check_sandboxes(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) {
-    let unread = view.sandboxes_read().err().or(view.scan.truncated.then(|| view.truncation_gap()));
+pub(super) fn check_sandboxes(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) -> Checked {
     for pod in view.pods().filter(|pod| is_up(pod) && view.cluster.has_api) {
-        let this = || Subjects::Id(id(Kind::KubeletStale, &[&pod.uid, &"sandbox"]));
-        let gap = unread.clone().or_else(|| view.sandbox_read(view.sandbox_of(pod)?).err());
-        if let Some(gap) = gap {
-            out.unknown(this(), gap);
-        } else if let Some((fault, runtime)) = sandbox_fault(view, pod) {
+        out.on_finding(&[&pod.uid, &"sandbox"], |out| {
+            let Some((fault, runtime)) = sandbox_fault(view, pod)? else { return Ok(()) };
             let summary =
                 format!("{pod} is Ready in the API, and {fault}: the kubelet of {} has not noticed", view.name());
             let mut candidate = candidate(view.node, pod, "sandbox", summary)
@@ -64,46 +67,44 @@ pub(super) fn check_sandboxes(view: &NodeView<'_>, known: &Knowledge<'_>, out: &
                 .evidence(View::Api, format!("{pod} is Running and Ready at {}", some_of(&pod.addresses)))
                 .conflict(View::Runtime, runtime);
             candidate.timing.min_watch = STATUS_TIME;
-            accuse(view.cluster, view.node, candidate, known, out);
-        }
+            accuse(view.cluster, view.node, candidate, known, out)
+        });
     }
+    Ok(())
 }
 
-/// Two ready pods with one address. The older one's kubelet has missed that it lost it.
-pub(super) fn check_addresses(cluster: &Cluster, known: &Knowledge<'_>, now: Timestamp, out: &mut RuleOutput) {
+/// Two ready pods with one address. A kubelet may have missed that its pod lost the address, or both may really have
+/// it, as while a virtual machine migrates. Only the runtimes can tell, and `check_sandboxes` acts on their word.
+pub(super) fn check_addresses(cluster: &Cluster, _: &Knowledge<'_>, now: Timestamp, out: &mut RuleOutput) -> Checked {
     let pods = cluster.pods.all().filter(|pod| is_up(pod) && !pod.requirements.host_network && cluster.has_api);
     let mut holders: Vec<(&IpAddr, &Pod)> =
         pods.flat_map(|pod| pod.addresses.iter().map(move |it| (it, pod))).collect();
     holders.sort_unstable_by(|(a, first), (b, second)| {
         a.cmp(b).then_with(|| (first.since, &first.uid).cmp(&(second.since, &second.uid)))
     });
-    let node_of = |pod: &Pod| cluster.nodes.get(pod.node.as_deref()?);
+    let is_disowned = |pod: &Pod| -> Read<bool> {
+        let Some(node) = pod.node.as_deref().and_then(|name| cluster.nodes.get(name)) else { return Ok(true) };
+        Ok(sandbox_fault(&read_node(cluster, node, now)?, pod)?.is_some())
+    };
     for pair in holders.windows(2) {
         let [(address, older), (other, newer)] = *pair else { continue };
-        let Some((node, newer_node)) = (address == other).then(|| node_of(older).zip(node_of(newer))).flatten() else {
+        if address != other {
             continue;
-        };
-        let summary = format!("{older} and {newer} are both Ready at {address}, so one gets the other's traffic");
-        let mut candidate = candidate(node, older, "address", summary)
-            .confirmed_by(Confirmation::Reread)
-            .not_before(Some(newer.ready_changed))
-            .conflict(
-                View::Api,
-                format!("{older} on {} has {address}, and so has {newer} on {}", node.name, newer_node.name),
-            );
-        candidate.related_nodes = vec![node.name.clone(), newer_node.name.clone()];
-        candidate.timing.min_watch = STATUS_TIME;
-        // The runtime says which of the two it is.
-        let is_told = |(node, pod)| {
-            read_node(cluster, node, now)
-                .is_ok_and(|it| it.knows_sandboxes && !it.scan.truncated && sandbox_fault(&it, pod).is_some())
-        };
-        if [(node, older), (newer_node, newer)].into_iter().any(is_told) {
-            out.duplicate(candidate);
-        } else if newer_node.ready.is_some() {
-            accuse(cluster, node, candidate, known, out);
         }
+        out.on_finding(&[&older.uid, &"address"], |_| match (is_disowned(older), is_disowned(newer)) {
+            (Ok(true), _) | (_, Ok(true)) | (Ok(false), Ok(false)) => Ok(()),
+            (Err(unread), _) | (_, Err(unread)) => {
+                let reason = format!(
+                    "{older} and {newer} are both Ready at {address}. One of them may have lost that address, and only \
+                     the runtimes can tell: {}",
+                    unread.reason
+                );
+                let has_lasted = now.duration_since(newer.ready_changed) >= STATUS_TIME;
+                Err(Unknown::listed_if(has_lasted, gap(unread.node.as_deref(), &unread.source, &reason)))
+            }
+        });
     }
+    Ok(())
 }
 
 /// A mirror pod lags behind its static pod by design.
@@ -112,19 +113,20 @@ fn is_up(pod: &Pod) -> bool {
 }
 
 /// What is wrong, and what the runtime says.
-fn sandbox_fault(view: &NodeView<'_>, pod: &Pod) -> Option<(String, String)> {
-    let Some(sandbox) = view.sandbox_of(pod) else {
-        return Some(("does not run".to_owned(), format!("no ready sandbox has the UID {}", pod.uid)));
+fn sandbox_fault(view: &NodeView<'_>, pod: &Pod) -> Read<Option<(String, String)>> {
+    let Some(sandbox) = view.sandbox_of(pod)? else {
+        return Ok(Some(("does not run".to_owned(), format!("no ready sandbox has the UID {}", pod.uid))));
     };
-    let is_comparable = !pod.requirements.host_network && !sandbox.addresses.is_empty() && !pod.addresses.is_empty();
-    let differs = is_comparable && !sandbox.addresses.iter().any(|address| pod.addresses.contains(address));
-    differs.then(|| {
-        let addresses = some_of(&sandbox.addresses);
+    let addresses = view.sandbox_addresses(sandbox)?;
+    let is_comparable = !pod.requirements.host_network && !addresses.is_empty() && !pod.addresses.is_empty();
+    let differs = is_comparable && !addresses.iter().any(|address| pod.addresses.contains(address));
+    Ok(differs.then(|| {
+        let addresses = some_of(addresses);
         (
             format!("runs at another address, {addresses}"),
             format!("its sandbox {} has {addresses}", short_id(&sandbox.id)),
         )
-    })
+    }))
 }
 
 fn candidate(node: &Node, pod: &Pod, cause: &str, summary: String) -> Candidate {
@@ -139,34 +141,40 @@ fn candidate(node: &Node, pod: &Pod, cause: &str, summary: String) -> Candidate 
 }
 
 /// A kubelet that is down is not stale, and its node can stay Ready for long if the control plane is down too.
-fn accuse(cluster: &Cluster, node: &Node, candidate: Candidate, known: &Knowledge<'_>, out: &mut RuleOutput) {
-    let (this, query) = (Subjects::Id(candidate.finding.id.clone()), Query::LeaseOf(node.name.clone()));
+fn accuse(
+    cluster: &Cluster,
+    node: &Node,
+    candidate: Candidate,
+    known: &Knowledge<'_>,
+    out: &mut RuleOutput,
+) -> Checked {
     let about = |reason: &str| gap(Some(&node.name), "api", reason);
-    if let Some(reason) = cluster.missing(ObjectKind::Pod).filter(|_| known.mode != Mode::File) {
-        return out.unknown(this, gap(None, "api", reason));
+    if known.mode != Mode::File {
+        all_listed(cluster, ObjectKind::Pod)?;
     }
-    match (node.ready, cluster.lease(&node.name)) {
-        (None, _) => return out.unknown(this, silent_kubelet_gap(node)),
-        (Some(false), _) => {
-            return out.unknown(this, about("the node is not ready, so its kubelet may be unable to act"));
-        }
-        (_, Some(Lease::Live)) => {
+    kubelet_reports(node).map_err(Unknown::unlisted)?;
+    if node.ready == Some(false) {
+        return Err(Unknown::unlisted(about("the node is not ready, so its kubelet may be unable to act")));
+    }
+    let query = Query::LeaseOf(node.name.clone());
+    let checked = match cluster.lease(&node.name) {
+        Some(Lease::Live) => {
             let lease = "the node is Ready, and its kubelet renews its lease".to_owned();
-            return out.present(candidate.evidence(View::Api, lease).rests_on([query]));
+            out.present(candidate.evidence(View::Api, lease).rests_on([query]));
+            return Ok(());
         }
         // A file has no leases, and its findings are only suspected.
-        (_, None) if known.mode == Mode::File => {
-            return out.present(candidate.evidence(View::Api, "the node is Ready".to_owned()));
+        None if known.mode == Mode::File => {
+            out.present(candidate.evidence(View::Api, "the node is Ready".to_owned()));
+            return Ok(());
         }
-        (_, None) => out.unknown_finding(this, about("its kubelet's lease is not read yet")),
-        (_, Some(Lease::Absent)) => {}
-        (_, Some(Lease::Expired)) => out.unknown_with_gap(this, silent_kubelet_gap(node)),
-        (_, Some(Lease::Unread(reason))) => {
-            out.unknown_with_gap(
-                this,
-                about(&format!("its kubelet may be stale, and its lease was not read: {reason}")),
-            );
+        None => Err(Unknown::passing(about("its kubelet's lease is not read yet"))),
+        Some(Lease::Absent) => Ok(()),
+        Some(Lease::Expired) => Err(silent_kubelet_gap(node).into()),
+        Some(Lease::Unread(reason)) => {
+            Err(about(&format!("its kubelet may be stale, and its lease was not read: {reason}")).into())
         }
-    }
+    };
     out.coverage.wanted.push((query, Timestamp::UNIX_EPOCH));
+    checked
 }

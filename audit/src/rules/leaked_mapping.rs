@@ -3,55 +3,107 @@
 //! It is critical when it takes the traffic of a live pod or listener, or when its target address now belongs to
 //! another pod. Otherwise it is a warning: a trap for the next pod that wants the port.
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
 use portdrift_cluster::Pod;
-use portdrift_model::{Delivery, Hook, Kind, Mapping, Origin, SandboxHint, Severity, SourceName, View};
+use portdrift_model::{Family, Kind, Mapping, Origin, SandboxHint, Severity, Socket, View};
 
 use crate::{
-    candidate::{Candidate, id},
-    mapping_owner::{MappingOwner, describe_mapping},
-    node_view::{NodeView, SocketOwner},
-    output::{RuleOutput, Subjects},
+    candidate::{Candidate, Party},
+    node::{MappingOwner, NodeView, describe_mapping},
+    output::RuleOutput,
     remedy::{Remedy, command},
+    unknown::{Checked, Read},
     words::short_id,
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
-    let Some(()) = out.or_unknown(view.source_read(SourceName::Links), || Subjects::All) else { return };
-    out.or_unknown(view.datapaths_read(), || Subjects::All);
-    view.note_unread_ports(out);
-    for rule in &view.scan.undecoded {
-        rule.port.into_iter().for_each(|port| out.unknown(Subjects::OnPort(port), view.undecoded_gap(rule)));
-    }
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
     let mut leaks = Vec::new();
-    for mapping in view.scan.mappings.iter().filter(|mapping| view.scan.kept(mapping.port)) {
-        let (Origin::HostPort(hint), port) = (&mapping.origin, mapping.port) else { continue };
-        let this_rule = || Subjects::Id(id(Kind::LeakedMapping, &[&view.name(), &port, &owner_name(mapping, hint)]));
-        match view.mapping_owner(mapping) {
-            MappingOwner::Leaked if mapping.prerouting.or(mapping.output).is_some() => {
-                // A listener whose traffic it takes makes it critical.
-                out.or_unknown(view.source_read(SourceName::Sockets), this_rule);
-                leaks.push((mapping, hint));
+    for mapping in out.part_read(view.host_port_mappings()) {
+        let Origin::HostPort(hint) = &mapping.origin else { continue };
+        out.on_finding(&[&view.name(), &mapping.port, &owner_name(mapping, hint)], |_| {
+            match view.mapping_owner(mapping)? {
+                MappingOwner::Leaked if mapping.prerouting.or(mapping.output).is_some() => leaks.push((mapping, hint)),
+                // A rule that no packet reaches is harmless, as in the back end that a node has moved away from.
+                MappingOwner::Leaked => _ = view.mappings(mapping.port)?,
+                // Without the runtime, a pod that was given a leaked rule's address looks like its owner.
+                _ => _ = view.sandboxes()?,
             }
-            // A rule that no packet reaches is harmless, as in the back end that a node has moved away from.
-            MappingOwner::Leaked => _ = out.or_unknown(view.mappings_read(port), this_rule),
-            MappingOwner::Unknown => {
-                let reason =
-                    format!("cannot tell whether the rule for {port} still has its pod: the runtime was not read");
-                out.unknown_with_gap(this_rule(), view.gap(SourceName::Runtime, &reason));
-            }
-            // Without the runtime, a pod that was given a leaked rule's address looks like its owner.
-            _ => _ = out.or_unknown(view.sandboxes_read(), this_rule),
-        }
+            Ok(())
+        });
+    }
+    let mut candidates = Vec::new();
+    for &(leak, hint) in &leaks {
+        let twins = leaks.iter().filter(|(other, theirs)| other.port == leak.port && *theirs == hint);
+        let twins: Vec<_> = twins.map(|(other, _)| *other).collect();
+        out.on_finding(&[&view.name(), &leak.port, &owner_name(leak, hint)], |out| {
+            let harm = Harm::of(view, leak, out)?;
+            candidates.push(candidate(view, leak, hint, &harm).remedy(remedy(view, &twins)));
+            Ok(())
+        });
     }
     // The worse family of a dual-stack leak describes it, and the remedy removes both.
-    let mut candidates: Vec<_> = (leaks.iter())
-        .map(|&(mapping, hint)| {
-            let twins = leaks.iter().filter(|(other, theirs)| other.port == mapping.port && *theirs == hint);
-            candidate(view, mapping, hint, twins.map(|(other, _)| *other).collect())
-        })
-        .collect();
     candidates.sort_by_key(|candidate| std::cmp::Reverse(candidate.finding.severity));
     candidates.into_iter().for_each(|candidate| out.present(candidate));
+    Ok(())
+}
+
+/// Who suffers from a leaked rule.
+struct Harm<'a> {
+    /// The rule takes this pod's traffic.
+    victim: Option<&'a Pod>,
+    /// It may take this pod's traffic, as their tables have one priority.
+    rival: Option<&'a Pod>,
+    /// It takes this listener's traffic.
+    listener: Option<&'a Socket>,
+    /// It sends traffic to this pod, which has been given the old pod's address.
+    stranger: Option<&'a Pod>,
+}
+
+impl<'a> Harm<'a> {
+    /// A gap can hide some of it, and a finding then keeps its severity.
+    fn of(view: &NodeView<'a>, leak: &Mapping, out: &mut RuleOutput) -> Read<Self> {
+        let port = leak.port;
+        let (mappings, sockets) =
+            (out.part_read(view.mappings_in_part(port)), out.part_read(view.sockets_in_part(port)));
+        let (mut won, mut contested) = (Vec::new(), Vec::new());
+        for address in view.destinations(leak.address)?.into_iter().chain(loopback_of(leak)) {
+            match &mappings.takers(address)[..] {
+                [only] if *only == leak => won.push(address),
+                takers if takers.contains(&leak) => contested.push(address),
+                _ => {}
+            }
+        }
+        let stranger = leak.target.and_then(|target| view.pod_at(target.ip()));
+        let loses_traffic = |pod: &Pod, lost: &[IpAddr]| {
+            let still_arrives =
+                |to: u16| stranger.is_some_and(|it| it.uid == pod.uid) && leak.target.is_some_and(|it| it.port() == to);
+            let declared = pod.served_ports().filter(|it| it.port == port && !still_arrives(it.container_port));
+            let mut served = declared.flat_map(|declared| pod.served_addresses(declared));
+            served.any(|served| lost.iter().any(|address| is_served_at(served, *address)))
+        };
+        let outer = won.iter().filter(|address| !address.is_loopback() || leak.address.is_loopback());
+        let listener = outer.clone().find_map(|&address| sockets.listener(address));
+        let is_server =
+            |socket: &&Socket| !view.is_placeholder(socket) && out.if_read(view.is_client(socket)) == Some(false);
+        Ok(Self {
+            victim: view.serving_pods().find(|pod| loses_traffic(pod, &won)),
+            rival: view.serving_pods().find(|pod| loses_traffic(pod, &contested)),
+            listener: listener.filter(is_server),
+            stranger: stranger.filter(|pod| outer.count() > 0 && !pod.declares(port)),
+        })
+    }
+}
+
+/// A rule for every address takes loopback too, where a pod can have its port.
+fn loopback_of(rule: &Mapping) -> Option<IpAddr> {
+    let loopback = if rule.address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+    rule.address.is_unspecified().then_some(loopback)
+}
+
+/// Whether the clients of a port that is served on `served` connect to `address`.
+fn is_served_at(served: IpAddr, address: IpAddr) -> bool {
+    served == address || (served == Family::of(address).wildcard() && !address.is_loopback())
 }
 
 fn target_name(rule: &Mapping) -> String {
@@ -64,28 +116,8 @@ fn owner_name(rule: &Mapping, hint: &SandboxHint) -> String {
     names.next().cloned().unwrap_or_else(|| target_name(rule))
 }
 
-fn candidate<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twins: Vec<&Mapping>) -> Candidate {
-    let (port, target) = (leak.port, leak.target.map(|target| target.ip()));
-    let deliver = |address| view.scan.deliver(Hook::toward(address), address, port);
-    let wins_at = |address| deliver(address) == Delivery::Mapped(leak);
-    let may_win_at = |address| matches!(deliver(address), Delivery::Ambiguous(rivals) if rivals.contains(&leak));
-    let won: Vec<_> = view.destinations(leak.address).filter(|&address| wins_at(address)).collect();
-    let stranger = target.and_then(|address| view.pod_at(address));
-    let loses_traffic = |pod: &Pod, is_lost_at: &dyn Fn(std::net::IpAddr) -> bool| {
-        let still_arrives =
-            |to: u16| stranger.is_some_and(|it| it.uid == pod.uid) && leak.target.is_some_and(|it| it.port() == to);
-        let declared =
-            pod.served_ports().filter(|declared| declared.port == port && !still_arrives(declared.container_port));
-        let mut addresses =
-            declared.flat_map(|declared| pod.served_addresses(declared)).flat_map(|it| view.destinations(it));
-        pod.is_serving() && addresses.any(is_lost_at)
-    };
-    let victim = view.pods().find(|pod| loses_traffic(pod, &wins_at));
-    let rival = view.pods().find(|pod| loses_traffic(pod, &may_win_at));
-    let listener = won.iter().find_map(|&address| view.scan.listener(address, port));
-    let listener = listener.filter(|socket| !view.is_placeholder(socket) && !view.is_client(socket));
-    let stranger = stranger.filter(|pod| !won.is_empty() && !pod.declares(port));
-
+fn candidate(view: &NodeView<'_>, leak: &Mapping, hint: &SandboxHint, harm: &Harm<'_>) -> Candidate {
+    let (&Harm { victim, rival, listener, stranger }, port) = (harm, leak.port);
     let harm = match (victim, listener, stranger) {
         (Some(pod), ..) => Some(format!("{pod} gets none of its traffic")),
         (_, Some(socket), _) => Some(format!("{} gets none of its traffic", view.describe_owner(socket))),
@@ -102,8 +134,7 @@ fn candidate<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twi
     let victim = victim.or(rival);
     let to = target_name(leak);
     let owner = &owner_name(leak, hint);
-    let listening_pod =
-        listener.and_then(|socket| if let SocketOwner::Pod(pod) = view.owner(socket) { Some(pod) } else { None });
+    let listening_pod = listener.and_then(|socket| view.owner(socket).ok()?.pod());
     let api = match victim {
         Some(pod) => {
             format!("{pod} declares {port} and has the address {}", crate::words::some_of(view.addresses_of(pod)))
@@ -111,7 +142,8 @@ fn candidate<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twi
         None => format!("no pod on {} declares {port} with the address {to}", view.name()),
     };
 
-    let runtime = match view.knows_sandboxes {
+    let is_runtime_read = view.sandboxes().is_ok();
+    let runtime = match is_runtime_read {
         true => format!("the pod that made this rule no longer exists (sandbox {})", short_id(owner)),
         false => "it was not read, so the deleted pod's sandbox may still run".to_owned(),
     };
@@ -119,15 +151,16 @@ fn candidate<'a>(view: &NodeView<'a>, leak: &'a Mapping, hint: &SandboxHint, twi
         Severity::Warning if rival.is_some() => format!("a rule sends {port} to {to}, whose pod is gone; {harm}"),
         _ => format!("{port} goes to {to}, whose pod is gone; {harm}"),
     };
-    Candidate::new(Kind::LeakedMapping, severity, &[&view.name(), &port, owner], summary)
+    let candidate = Candidate::new(Kind::LeakedMapping, severity, &[&view.name(), &port, owner], summary)
         .group(format!("a pod that is gone ({}) left its hostPort rules behind", short_id(owner)))
         .node(view.name())
         .port(port, leak.address)
         .affected_pod(victim.or(listening_pod).or(stranger))
+        .also_hurts([listening_pod, stranger].into_iter().flatten().map(Party::Pod))
         .conflict(View::Kernel, describe_mapping(leak))
         .evidence(View::Runtime, runtime)
-        .evidence(View::Api, view.cluster.has_api.then_some(api))
-        .remedy(remedy(view, &twins))
+        .evidence(View::Api, view.cluster.has_api.then_some(api));
+    if is_runtime_read { candidate } else { candidate.inferred() }
 }
 
 fn remedy(view: &NodeView<'_>, rules: &[&Mapping]) -> Remedy {

@@ -4,112 +4,117 @@
 
 use std::net::IpAddr;
 
-use portdrift_cluster::Service;
-use portdrift_model::{Hook, Kind, Mapping, Origin, Severity, Socket, SocketState, SourceName, View};
+use portdrift_cluster::{Pod, Service};
+use portdrift_model::{Kind, Mapping, Origin, Severity, Socket, SocketState, SourceName, View};
 
 use super::port_holder::turn_off_resolver;
 use crate::{
     candidate::Candidate,
-    mapping_owner::{MappingOwner, describe_mapping},
-    node_view::{NodeView, SocketOwner},
-    output::{RuleOutput, Subjects},
+    node::{MappingOwner, NodeView, SocketOwner, describe_mapping},
+    output::RuleOutput,
     remedy::{command, say},
+    unknown::{Checked, Read},
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
-    view.note_unread_sockets(out);
-    view.note_unread_ports(out);
-    for socket in view.scan.listeners.iter().filter(|socket| socket.state == SocketState::Listening) {
-        let is_mapped = view.scan.mappings.iter().any(|mapping| mapping.port == socket.port);
-        if view.is_placeholder(socket)
-            || view.is_client(socket)
-            || out.or_unknown(view.mappings_read(socket.port), || Subjects::OnPort(socket.port)).is_none()
-            || !is_mapped
-        {
-            continue;
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
+    for socket in out.part_read(view.all_sockets()) {
+        if socket.state == SocketState::Listening && !view.is_placeholder(socket) {
+            out.on_port(socket.port, |out| check_listener(view, socket, out));
         }
-        for address in served_addresses(view, socket) {
-            for mapping in view.scan.deliver(Hook::toward(address), address, socket.port).mappings() {
-                let is_taken = address.is_loopback() || !view.is_for_loopback_only(mapping);
-                if is_taken && (socket.address == address || !view.is_virtual_address(mapping)) {
-                    check_pair(view, socket, mapping, out);
-                }
+    }
+    Ok(())
+}
+
+fn check_listener(view: &NodeView<'_>, socket: &Socket, out: &mut RuleOutput) -> Checked {
+    if view.is_client(socket)? {
+        return Ok(());
+    }
+    let mappings = view.mappings(socket.port)?;
+    if mappings.is_empty() {
+        return Ok(());
+    }
+    for address in served_addresses(view, socket)? {
+        for mapping in mappings.takers(address) {
+            let is_taken = address.is_loopback() || !view.is_for_loopback_only(mapping);
+            if is_taken && (socket.address == address || !view.is_virtual_address(mapping)) {
+                out.on_port(socket.port, |out| check_pair(view, socket, mapping, out));
             }
         }
     }
+    Ok(())
 }
 
 /// The node's addresses at which the socket expects clients, loopback last.
-fn served_addresses(view: &NodeView<'_>, socket: &Socket) -> Vec<IpAddr> {
+fn served_addresses(view: &NodeView<'_>, socket: &Socket) -> Read<Vec<IpAddr>> {
     if !socket.address.is_unspecified() {
-        return vec![socket.address];
+        return Ok(vec![socket.address]);
     }
-    let links = view.scan.links.iter().filter(|link| socket.device.as_ref().is_none_or(|device| *device == link.name));
+    let links = view.links()?.iter().filter(|link| socket.device.as_ref().is_none_or(|device| *device == link.name));
     let mut addresses: Vec<_> =
         links.flat_map(|link| &link.addresses).copied().filter(|it| socket.holds(*it)).collect();
     addresses.sort_by_key(IpAddr::is_loopback);
-    addresses
+    Ok(addresses)
 }
 
-fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping, out: &mut RuleOutput) {
+/// Whether the listener is the very endpoint that `service` delivers to. `None` stands for a Service that is not known.
+fn is_endpoint(view: &NodeView<'_>, socket: &Socket, pod: Option<&Pod>, service: Option<&Service>) -> Read<bool> {
+    let known = match service {
+        Some(service) if pod.is_some_and(|pod| service.is_served_by(pod)) => Some(true),
+        Some(service) if !service.selector.is_empty() => Some(false),
+        Some(service) => view.cluster.has_endpoint_among(service, &served_addresses(view, socket)?),
+        None => None,
+    };
+    known.ok_or_else(|| {
+        let reason = format!(
+            "a Service takes the traffic of the listener on {}, which may be its own endpoint: its EndpointSlices were not read",
+            socket.port
+        );
+        view.gap("api", &reason)
+    })
+}
+
+fn check_pair(view: &NodeView<'_>, socket: &Socket, mapping: &Mapping, out: &mut RuleOutput) -> Checked {
     let port = socket.port;
     let listening_pod = match view.owner(socket) {
         // A pod that declares the port has a claim to it, which makes this `PortClaimedTwice`.
-        SocketOwner::Pod(pod) if pod.declares(port) || !pod.is_serving() => return,
-        SocketOwner::Pod(pod) => Some(pod),
-        SocketOwner::Other if !view.may_be_placeholder(socket) => None,
-        SocketOwner::Leaving => return,
-        SocketOwner::Other | SocketOwner::Unknown => {
+        Ok(SocketOwner::Pod(pod)) if pod.declares(port) || !pod.is_serving() => return Ok(()),
+        Ok(SocketOwner::Pod(pod)) => Some(pod),
+        Ok(SocketOwner::Other) if !view.may_be_placeholder(socket) => None,
+        Ok(SocketOwner::Leaving) => return Ok(()),
+        Ok(SocketOwner::Other) | Err(_) => {
             let reason = format!(
                 "a rule takes the traffic of the listener on {port}, which may be a placeholder: its owner could not be identified"
             );
-            return out.unknown_with_gap(Subjects::OnPort(port), view.gap(SourceName::Owners, &reason));
+            return Err(view.gap(SourceName::Owners, &reason).into());
         }
     };
     let kind = if matches!(mapping.origin, Origin::NodePort { .. }) { "NodePort" } else { "external IP" };
-    let owner = view.mapping_owner(mapping);
-    let is_endpoint = |service: &Service| match service.selector.is_empty() {
-        true => view.cluster.has_endpoint_among(service, &served_addresses(view, socket)),
-        false => Some(false),
-    };
-    let (taker, since, remedy) = match owner {
-        MappingOwner::Pod(pod) if pod.deadline.is_none() => (
-            format!("the hostPort of {pod}"),
-            Some(pod.since),
-            say(format!(
-                "Give {} another hostPort or a hostIP of its own, or keep it off this node. Then:",
-                pod.workload
-            ))
-            .recreate(pod),
-        ),
-        MappingOwner::Sandbox(sandbox) if sandbox.is_static => (
-            format!("the hostPort of the static pod {}/{}", sandbox.namespace, sandbox.name),
-            None,
-            say("Change the hostPort in the static pod's manifest on the node."),
-        ),
-        // The listener may be the very endpoint that the Service delivers to.
-        MappingOwner::Service(Some(service)) if listening_pod.is_some_and(|pod| service.is_served_by(pod)) => return,
-        MappingOwner::Service(Some(service)) if is_endpoint(service) == Some(true) => return,
-        MappingOwner::Service(Some(service)) if is_endpoint(service).is_some() => {
-            (
+    let owner = view.mapping_owner(mapping)?;
+    let (taker, since, remedy) =
+        match owner {
+            MappingOwner::Pod(pod) if pod.deadline.is_none() => (
+                format!("the hostPort of {pod}"),
+                Some(pod.since),
+                say(format!(
+                    "Give {} another hostPort or a hostIP of its own, or keep it off this node. Then:",
+                    pod.workload
+                ))
+                .recreate(pod),
+            ),
+            MappingOwner::Sandbox(sandbox) if sandbox.is_static => (
+                format!("the hostPort of the static pod {}/{}", sandbox.namespace, sandbox.name),
+                None,
+                say("Change the hostPort in the static pod's manifest on the node."),
+            ),
+            MappingOwner::Service(service) if is_endpoint(view, socket, listening_pod, service)? => return Ok(()),
+            MappingOwner::Service(Some(service)) => (
                 format!("the {kind} of Service {}/{}", service.namespace, service.name),
                 None,
                 say(format!("Change the Service's {kind}, so that it no longer takes {port} on the node:"))
                     .run(command(["kubectl", "-n", &service.namespace, "edit", "service", &service.name])),
-            )
-        }
-        MappingOwner::Service(_) => {
-            let reason = format!(
-                "a Service takes the traffic of the listener on {port}, which may be its own endpoint: its EndpointSlices were not read"
-            );
-            return out.unknown_with_gap(Subjects::OnPort(port), view.gap("api", &reason));
-        }
-        MappingOwner::Unknown => {
-            out.or_unknown(view.source_read(SourceName::Runtime).and(view.sandboxes_read()), || Subjects::OnPort(port));
-            return;
-        }
-        _ => return,
-    };
+            ),
+            _ => return Ok(()),
+        };
     // Whoever maps port 53 wants it, and the node does well without the resolver's stub.
     let remedy = match turn_off_resolver(socket) {
         Some(repair) => repair.instead_of(say(format!("Keep {taker} off {}.", socket.address)), view.node),
@@ -130,6 +135,7 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
             .node(view.name())
             .port(port, socket.address)
             .affected_pod(listening_pod)
+            .caused_by(owner.party())
             .not_before(since)
             .process(name)
             .evidence(
@@ -140,4 +146,5 @@ fn check_pair<'a>(view: &NodeView<'a>, socket: &'a Socket, mapping: &'a Mapping,
             .conflict(View::Kernel, describe_mapping(mapping))
             .remedy(remedy),
     );
+    Ok(())
 }

@@ -1,57 +1,63 @@
 //! `MirrorPodMissing`: a static pod holds a host port and has no mirror pod, so the scheduler thinks the port free.
 
 use portdrift_cluster::object::ObjectKind;
-use portdrift_model::{Family, Kind, Severity, View};
+use portdrift_model::{Family, Kind, Sandbox, Severity, View};
 
 use crate::{
-    candidate::{Candidate, id},
-    coverage::silent_kubelet_gap,
-    node_view::NodeView,
-    output::{RuleOutput, Subjects, gap},
+    api_objects::{all_listed, kubelet_reports},
+    candidate::{Candidate, Party},
+    node::NodeView,
+    output::RuleOutput,
     remedy::{command, say},
+    unknown::Checked,
     words::{short_id, some_of},
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
-    let (cluster, node) = (view.cluster, view.name());
-    let unread = (view.sandboxes_read().err())
-        .or(cluster.missing(ObjectKind::Pod).map(|reason| gap(None, "api", reason)))
-        .or_else(|| view.node.ready.is_none().then(|| silent_kubelet_gap(view.node)));
-    if let Some(gap) = unread {
-        return out.unknown(Subjects::All, gap);
-    }
-    view.note_unread_ports(out);
-    let statics = view.scan.sandboxes.iter().filter(|sandbox| sandbox.is_static && cluster.has_api);
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
+    let sandboxes = view.sandboxes()?;
+    all_listed(view.cluster, ObjectKind::Pod)?;
+    kubelet_reports(view.node)?;
+    let statics = sandboxes.iter().filter(|sandbox| sandbox.is_static && view.cluster.has_api);
     for sandbox in statics.filter(|sandbox| view.pod_with_uid(&sandbox.uid).is_none()) {
-        let (namespace, name) = (&sandbox.namespace, format!("{}/{}", sandbox.namespace, sandbox.name));
-        out.or_unknown(view.sandbox_read(sandbox), || Subjects::Id(id(Kind::MirrorPodMissing, &[&node, &name])));
-        let Some(first) = sandbox.ports.first() else { continue };
-        let ports = some_of(sandbox.ports.iter().map(|asked| asked.port));
-        let lacks_namespace = !cluster.namespaces.is_empty() && !cluster.namespaces.contains_key(namespace);
-        let (cause, remedy) = if lacks_namespace {
-            let create = command(["kubectl", "create", "namespace", namespace]);
-            (
-                format!("; the namespace {namespace} does not exist"),
-                say("The kubelet makes the mirror once its namespace exists:").run(create),
-            )
-        } else {
-            let log = format!("{} | grep -i 'mirror pod'", command(["journalctl", "-u", "kubelet", "-n", "2000"]));
-            let advice = say("Pod Security or a webhook may refuse the mirror.");
-            (String::new(), advice.look_on_node(node, "See the kubelet's reason", [log]))
-        };
-        let summary =
-            format!("the static pod {name} holds {ports} and has no mirror pod, so the scheduler thinks the port free");
-        out.present(
-            Candidate::new(Kind::MirrorPodMissing, Severity::Warning, &[&node, &name], summary)
-                .group(format!("static pods in the namespace {namespace} hold host ports, and have no mirror pods"))
-                .node(node)
-                .port(first.port, first.address.unwrap_or(Family::IPv4.wildcard()))
-                .conflict(View::Api, format!("there is no pod {name}{cause}"))
-                .evidence(
-                    View::Runtime,
-                    format!("sandbox {} of the static pod is ready, with {ports}", short_id(&sandbox.id)),
-                )
-                .remedy(remedy),
-        );
+        let name = format!("{}/{}", sandbox.namespace, sandbox.name);
+        out.on_finding(&[&view.name(), &name], |out| check_sandbox(view, sandbox, &name, out));
     }
+    Ok(())
+}
+
+fn check_sandbox<'a>(view: &NodeView<'a>, sandbox: &'a Sandbox, name: &str, out: &mut RuleOutput) -> Checked {
+    let (cluster, node, namespace) = (view.cluster, view.name(), &sandbox.namespace);
+    let asked = out.part_read(view.sandbox_ports(sandbox)?);
+    let held = asked.iter().map(|asked| (asked.port, asked.address.unwrap_or(Family::IPv4.wildcard())));
+    let Some((port, address)) = held.clone().next() else { return Ok(()) };
+    let ports = some_of(asked.iter().map(|asked| asked.port));
+    let lacks_namespace = !cluster.namespaces.is_empty() && !cluster.namespaces.contains_key(namespace);
+    let (cause, remedy) = if lacks_namespace {
+        let create = command(["kubectl", "create", "namespace", namespace]);
+        (
+            format!("; the namespace {namespace} does not exist"),
+            say("The kubelet makes the mirror once its namespace exists:").run(create),
+        )
+    } else {
+        let log = format!("{} | grep -i 'mirror pod'", command(["journalctl", "-u", "kubelet", "-n", "2000"]));
+        let advice = say("Pod Security or a webhook may refuse the mirror.");
+        (String::new(), advice.look_on_node(node, "See the kubelet's reason", [log]))
+    };
+    let summary =
+        format!("the static pod {name} holds {ports} and has no mirror pod, so the scheduler thinks the port free");
+    out.present(
+        Candidate::new(Kind::MirrorPodMissing, Severity::Warning, &[&node, &name], summary)
+            .group(format!("static pods in the namespace {namespace} hold host ports, and have no mirror pods"))
+            .node(node)
+            .port(port, address)
+            .also_on_ports(held)
+            .caused_by(Some(Party::Sandbox(sandbox)))
+            .conflict(View::Api, format!("there is no pod {name}{cause}"))
+            .evidence(
+                View::Runtime,
+                format!("sandbox {} of the static pod is ready, with {ports}", short_id(&sandbox.id)),
+            )
+            .remedy(remedy),
+    );
+    Ok(())
 }

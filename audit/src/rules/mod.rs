@@ -1,6 +1,7 @@
 //! The findings, one module each. To add one, add its `Kind`: the compiler then asks for its rule below.
 //!
-//! A rule says of each subject that it is present or unknown, and names what it used. All else is absent.
+//! A rule presents what it finds, and names what it used. It passes on each gap that it meets with `?`, which makes its
+//! subjects unknown. All else is absent.
 
 mod agent_silent;
 mod declared_port;
@@ -38,36 +39,39 @@ mod undeclared_port;
 mod undeclared_port_squatted;
 mod unexpected_listener;
 mod untried_pod;
+mod waiting_victims;
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node};
 use portdrift_model::Kind;
 
 pub(crate) use self::{
-    declared_port::host_ip_fault,
+    declared_port::{has_usable_host_ip, host_ip_fault},
     port_squatted::binds_own_address,
     proxy_stale::{describe_mismatch, restart_proxy},
     rollout::{deadlocked, stop_old_pods_first},
     stale_scheduler::restart_scheduler,
 };
-use crate::{baseline::Baseline, knowledge::Knowledge, node_view::NodeView, output::RuleOutput, waiting::Waiting};
+use crate::{
+    baseline::Baseline, knowledge::Knowledge, node::NodeView, output::RuleOutput, unknown::Checked, waiting::Waiting,
+};
 
 /// A rule, by what it reads.
 pub(crate) enum Rule {
     /// A node's objects in the API.
-    Node(fn(&Cluster, &Node, Timestamp, &mut RuleOutput)),
+    Node(fn(&Cluster, &Node, Timestamp, &mut RuleOutput) -> Checked),
     /// Those and its scan. While there is no scan to use, its subjects are unknown.
-    Scan(fn(&NodeView<'_>, &mut RuleOutput)),
+    Scan(fn(&NodeView<'_>, &mut RuleOutput) -> Checked),
     /// Those and the ports that are expected. It runs only with a baseline.
-    Baseline(fn(&NodeView<'_>, &Baseline, &mut RuleOutput)),
+    Baseline(fn(&NodeView<'_>, &Baseline, &mut RuleOutput) -> Checked),
     /// As `Node`, with what the engine knows besides.
-    NodeWith(fn(&Cluster, &Node, &Knowledge<'_>, Timestamp, &mut RuleOutput)),
+    NodeWith(fn(&Cluster, &Node, &Knowledge<'_>, Timestamp, &mut RuleOutput) -> Checked),
     /// As `Scan`, with the same.
-    ScanWith(fn(&NodeView<'_>, &Knowledge<'_>, &mut RuleOutput)),
+    ScanWith(fn(&NodeView<'_>, &Knowledge<'_>, &mut RuleOutput) -> Checked),
     /// Objects that belong to no one node.
-    Cluster(fn(&Cluster, &Knowledge<'_>, Timestamp, &mut RuleOutput)),
+    Cluster(fn(&Cluster, &Knowledge<'_>, Timestamp, &mut RuleOutput) -> Checked),
     /// A workload's pods that have no node.
-    Workload(fn(&Waiting<'_>, &mut RuleOutput)),
+    Workload(fn(&Waiting<'_>, &mut RuleOutput) -> Checked),
 }
 
 /// Rules run in the order of their kinds, so a later one can leave a fault to an earlier one.
@@ -94,7 +98,7 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         Kind::KubeletSilent => &[Rule::Node(kubelet_silent::check)],
         Kind::UndeclaredPort => &[Rule::Scan(undeclared_port::check)],
         Kind::EphemeralOverlap => &[Rule::Scan(ephemeral_overlap::check)],
-        Kind::PortBlocked => &[Rule::Scan(port_blocked::check)],
+        Kind::PortBlocked => &[Rule::ScanWith(port_blocked::check)],
         Kind::NothingListening => &[
             Rule::Scan(nothing_listening::check),
             Rule::Scan(no_endpoint::check_rules),

@@ -7,19 +7,18 @@ use portdrift_cluster::{Cluster, Pod, Service, object::ObjectKind};
 use portdrift_model::{Cause, Family, Kind, Port, Severity, View};
 
 use crate::{
+    api_objects::all_current,
     candidate::{Candidate, Confirmation},
     knowledge::Knowledge,
-    node_view::NodeView,
-    output::{RuleOutput, Subjects, gap},
+    node::NodeView,
+    output::RuleOutput,
     remedy::{command, say},
     service_fault::{explain, lacks_endpoints},
+    unknown::Checked,
 };
 
-pub(super) fn check(cluster: &Cluster, _: &Knowledge<'_>, _: Timestamp, out: &mut RuleOutput) {
-    if let Some(unread) = [ObjectKind::Service, ObjectKind::EndpointSlice].iter().find_map(|it| cluster.unread.get(it))
-    {
-        return out.unknown(Subjects::All, gap(None, "api", unread.reason()));
-    }
+pub(super) fn check(cluster: &Cluster, _: &Knowledge<'_>, _: Timestamp, out: &mut RuleOutput) -> Checked {
+    all_current(cluster, &[ObjectKind::Service, ObjectKind::EndpointSlice])?;
     // A Service is compared only with the pods that have its selector's first label.
     let by_label = LazyCell::new(|| {
         let mut pods: HashMap<_, Vec<&Pod>> = HashMap::new();
@@ -32,33 +31,33 @@ pub(super) fn check(cluster: &Cluster, _: &Knowledge<'_>, _: Timestamp, out: &mu
         pods
     });
     for service in cluster.services.values().filter(|it| cluster.knows_endpoints() && !it.has_other_proxy) {
-        let Some(&port) = service.node_ports.iter().find(|port| lacks_endpoints(cluster, service, **port)) else {
-            continue;
-        };
+        let mut dead = service.node_ports.iter().copied().filter(|port| lacks_endpoints(cluster, service, *port));
+        let Some(port) = dead.next() else { continue };
         let pods = service.selector.iter().next().and_then(|label| by_label.get(&(service.namespace.as_str(), label)));
         let (cause, remedy) = explain(service, port, pods.into_iter().flatten().copied());
-        let candidate = candidate(service, port).confirmed_by(Confirmation::Reread).remedy(remedy);
+        let candidate = candidate(service, port)
+            .also_on_ports(dead.map(|port| (port, Family::IPv4.wildcard())))
+            .confirmed_by(Confirmation::Reread)
+            .remedy(remedy);
         let is_certain = cluster.missing(ObjectKind::Pod).is_none();
         let cause = if is_certain { cause } else { "has no ready endpoint in its EndpointSlices".to_owned() };
         out.present(candidate.conflict(View::Api, format!("it {cause}")));
     }
+    Ok(())
 }
 
 /// Where EndpointSlices are not read, kube-proxy's own refusal shows the same.
-pub(super) fn check_rules(view: &NodeView<'_>, out: &mut RuleOutput) {
-    let Some(paths) = view.paths().ok().filter(|_| !view.cluster.knows_endpoints()) else { return };
-    let plain = paths.blocked.iter().flat_map(|blocked| blocked.ports.iter().map(|port| (*port, &blocked.block)));
-    let packed = view
-        .scan
-        .node_ports
-        .iter()
-        .flat_map(|it| it.blocked.iter().flat_map(|blocked| it.ports.iter().map(|port| (port, &blocked.block))));
-    for (port, block) in plain.chain(packed).filter(|(_, block)| block.cause == Cause::NoEndpoint) {
+pub(super) fn check_rules(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
+    if view.cluster.knows_endpoints() {
+        return Ok(());
+    }
+    for (port, block) in out.part_read(view.blocked_ports(|block| block.cause == Cause::NoEndpoint)?) {
         let Some(service) = view.cluster.service_of_node_port(port) else { continue };
         let describe = command(["kubectl", "-n", &service.namespace, "describe", "service", &service.name]);
         let remedy = say("See that its selector matches pods, and that they are ready:").run(describe);
         out.present(candidate(service, port).conflict(View::Kernel, block.text.clone()).remedy(remedy));
     }
+    Ok(())
 }
 
 fn candidate(service: &Service, port: Port) -> Candidate {
@@ -67,6 +66,7 @@ fn candidate(service: &Service, port: Port) -> Candidate {
     let [itself, _] = service.queries();
     Candidate::new(Kind::NothingListening, Severity::Info, &[&"Service", &name], summary)
         .port(port, Family::IPv4.wildcard())
+        .affected_service(Some(service))
         .rests_on([itself])
         .evidence(View::Api, format!("Service {name} has the NodePort {port}"))
 }

@@ -4,15 +4,17 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node, object::ObjectKind};
-use portdrift_model::{Family, Kind, Severity, SourceName, View, drift::Gap};
+use portdrift_model::{Family, Kind, Link, Severity, View};
 use serde_json::Value;
 
 use self::Claim::{CriSocket, LinkAddress, LocalAddress, VtepMac};
 use crate::{
-    candidate::{Candidate, Confirmation, id},
-    node_view::NodeView,
-    output::{RuleOutput, Subjects, gap},
+    api_objects::all_listed,
+    candidate::{Candidate, Confirmation},
+    node::NodeView,
+    output::RuleOutput,
     remedy::{Remedy, command, say},
+    unknown::{Checked, Read},
     words::{count, some_of},
 };
 
@@ -49,9 +51,8 @@ const ANNOTATIONS: &[(&str, Claim, &str)] = &[
 const TTL_STEPS: &[(&str, usize, usize)] =
     &[("0", 0, 100), ("15", 90, 500), ("30", 450, 1000), ("60", 900, 2000), ("300", 1800, usize::MAX)];
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
     let node = view.node;
-    let unknown = |subject: &str| Subjects::Id(id(Kind::NodeAnnotationStale, &[&node.name, &subject]));
     let stale = |subject: &str, value: &str, (truth_view, truth): (View, String), remedy: Remedy| {
         let summary = format!("{subject} says {value}, but {truth}");
         Candidate::new(Kind::NodeAnnotationStale, Severity::Warning, &[&node.name, &subject], summary)
@@ -65,77 +66,74 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
     for (key, claim, writer) in ANNOTATIONS {
         let is_overridden = *key == PUBLIC_IP && node.annotations.contains_key(PUBLIC_IP_OVERWRITE);
         let Some(value) = node.annotations.get(key).filter(|_| !is_overridden) else { continue };
-        let read = if matches!(claim, CriSocket) { view.sandboxes_read() } else { links_read(view) };
-        let Some(truth) = out.or_unknown(read, || unknown(key)).and_then(|()| contradiction(view, claim, value)) else {
-            continue;
-        };
-        let remedy = match (claim, &view.scan.runtime) {
-            (CriSocket, Some(runtime)) => say("Record the socket in use, or the next kubeadm upgrade will fail:")
-                .run(annotate(node, key, &format!("unix://{}", runtime.socket))),
-            _ => say(format!("Restart {writer} on {}: it writes this annotation when it starts.", node.name)),
-        };
-        out.present(stale(key, value, truth, remedy));
+        out.on_finding(&[&node.name, key], |out| {
+            let Some(truth) = contradiction(view, claim, value)? else { return Ok(()) };
+            let remedy = match claim {
+                CriSocket => say("Record the socket in use, or the next kubeadm upgrade will fail:").run(annotate(
+                    node,
+                    key,
+                    &format!("unix://{}", view.runtime()?.socket),
+                )),
+                _ => say(format!("Restart {writer} on {}: it writes this annotation when it starts.", node.name)),
+            };
+            out.present(stale(key, value, truth, remedy));
+            Ok(())
+        });
     }
     // A cloud provider also lists addresses that no link has, so one of each family is enough.
     for (family, subject) in [(Family::IPv4, "the IPv4 InternalIP"), (Family::IPv6, "the IPv6 InternalIP")] {
         let listed: Vec<_> = node.internal_addresses.iter().filter(|address| Family::of(**address) == family).collect();
-        if !listed.is_empty()
-            && out.or_unknown(links_read(view), || unknown(subject)).is_some()
-            && !listed.iter().any(|address| is_local(view, **address))
-        {
-            let remedy =
-                say(format!("Correct --node-ip or the cloud's record of {}, then restart its kubelet.", node.name));
-            out.present(stale(subject, &some_of(listed), local_addresses(view), remedy));
+        if listed.is_empty() {
+            continue;
         }
+        out.on_finding(&[&node.name, &subject], |out| {
+            if !view.addresses()?.any(|local| listed.contains(&&local)) {
+                let advice =
+                    format!("Correct --node-ip or the cloud's record of {}, then restart its kubelet.", node.name);
+                out.present(stale(subject, &some_of(&listed), local_addresses(view)?, say(advice)));
+            }
+            Ok(())
+        });
     }
+    Ok(())
 }
 
-/// A report that is cut has all its links, or else that source is failed.
-fn links_read(view: &NodeView<'_>) -> Result<(), Gap> {
-    view.source_read(SourceName::Links)
-}
-
-fn is_local(view: &NodeView<'_>, address: IpAddr) -> bool {
-    view.scan.addresses().any(|local| local == address)
-}
-
-fn local_addresses(view: &NodeView<'_>) -> (View, String) {
-    (
-        View::Kernel,
-        format!("the node's addresses are {}", some_of(view.scan.addresses().filter(|address| !address.is_loopback()))),
-    )
+fn local_addresses(view: &NodeView<'_>) -> Read<(View, String)> {
+    let addresses = some_of(view.addresses()?.filter(|address| !address.is_loopback()));
+    Ok((View::Kernel, format!("the node's addresses are {addresses}")))
 }
 
 /// What the machine holds instead, if it contradicts `value`.
-fn contradiction(view: &NodeView<'_>, claim: &Claim, value: &str) -> Option<(View, String)> {
+fn contradiction(view: &NodeView<'_>, claim: &Claim, value: &str) -> Read<Option<(View, String)>> {
     // Addresses come bare, with a prefix length, as a pair, or inside JSON.
     let mut addresses = value.split([',', '/', '"', ' ']).filter_map(|word| word.parse::<IpAddr>().ok());
-    let link = |name: &str| view.scan.links.iter().find(|link| link.name == name);
-    match claim {
+    Ok(match claim {
         LocalAddress => {
-            let is_foreign = |address| !is_local(view, address) && !view.node.external_addresses.contains(&address);
-            addresses.any(is_foreign).then(|| local_addresses(view))
+            let own: Vec<_> = view.addresses()?.chain(view.node.external_addresses.iter().copied()).collect();
+            if addresses.all(|address| own.contains(&address)) { None } else { Some(local_addresses(view)?) }
         }
         LinkAddress(name) => {
             // The kernel makes a bare `tunl0` whenever the module is loaded, in use or not.
-            let link = link(name).filter(|link| !link.addresses.is_empty())?;
-            (!link.addresses.contains(&addresses.next()?))
-                .then(|| (View::Kernel, format!("{name} has {}", some_of(&link.addresses))))
+            let link = view.links()?.iter().find(|link| link.name == *name && !link.addresses.is_empty());
+            let differing = link.zip(addresses.next()).filter(|(link, address)| !link.addresses.contains(address));
+            differing.map(|(link, _)| (View::Kernel, format!("{name} has {}", some_of(&link.addresses))))
         }
-        VtepMac => {
-            let data: Value = serde_json::from_str(value).ok()?;
-            let name = format!("flannel.{}", data["VNI"].as_u64().unwrap_or(1));
-            let mac = link(&name)?.mac.as_ref()?;
-            (!mac.eq_ignore_ascii_case(data["VtepMAC"].as_str()?))
-                .then(|| (View::Kernel, format!("{name} has the MAC {mac}")))
-        }
+        VtepMac => other_mac(view.links()?, value).map(|truth| (View::Kernel, truth)),
         CriSocket => {
-            let runtime = view.scan.runtime.as_ref()?;
+            let runtime = view.runtime()?;
             let path = |socket: &str| socket.trim_start_matches("unix://").replacen("/var/run/", "/run/", 1);
             (path(value) != path(&runtime.socket))
                 .then(|| (View::Runtime, format!("{} answers at {}", runtime.name, runtime.socket)))
         }
-    }
+    })
+}
+
+/// The MAC of flannel's link, if it differs from that in the annotation `backend_data`.
+fn other_mac(links: &[Link], backend_data: &str) -> Option<String> {
+    let data: Value = serde_json::from_str(backend_data).ok()?;
+    let name = format!("flannel.{}", data["VNI"].as_u64().unwrap_or(1));
+    let mac = links.iter().find(|link| link.name == name)?.mac.as_ref()?;
+    (!mac.eq_ignore_ascii_case(data["VtepMAC"].as_str()?)).then(|| format!("{name} has the MAC {mac}"))
 }
 
 fn annotate(node: &Node, key: &str, value: &str) -> String {
@@ -143,14 +141,19 @@ fn annotate(node: &Node, key: &str, value: &str) -> String {
 }
 
 /// `ttl` only sets how long kubelets cache Secrets and ConfigMaps, so this is `info`.
-pub(super) fn check_ttl(cluster: &Cluster, node: &Node, _now: Timestamp, out: &mut RuleOutput) {
-    let Some(value) = node.annotations.get(TTL) else { return };
+pub(super) fn check_ttl(cluster: &Cluster, node: &Node, _now: Timestamp, out: &mut RuleOutput) -> Checked {
+    if let Some(value) = node.annotations.get(TTL) {
+        out.on_finding(&[&node.name, &TTL], |out| compare_ttl(cluster, node, value, out));
+    }
+    Ok(())
+}
+
+fn compare_ttl(cluster: &Cluster, node: &Node, value: &str, out: &mut RuleOutput) -> Checked {
+    all_listed(cluster, ObjectKind::Node)?;
     let nodes = cluster.nodes.len();
     // Only the pods show whether a file has all nodes.
-    let is_of_more_nodes = TTL_STEPS.iter().any(|(ttl, least, _)| *ttl == value && *least > nodes);
-    let without_pods = cluster.missing(ObjectKind::Pod).filter(|_| is_of_more_nodes);
-    if let Some(reason) = cluster.missing(ObjectKind::Node).or(without_pods) {
-        return out.unknown(Subjects::Id(id(Kind::NodeAnnotationStale, &[&node.name, &TTL])), gap(None, "api", reason));
+    if TTL_STEPS.iter().any(|(ttl, least, _)| *ttl == value && *least > nodes) {
+        all_listed(cluster, ObjectKind::Pod)?;
     }
     let legal: Vec<_> =
         TTL_STEPS.iter().filter(|(_, least, most)| (*least..=*most).contains(&nodes)).map(|step| step.0).collect();
@@ -171,6 +174,7 @@ pub(super) fn check_ttl(cluster: &Cluster, node: &Node, _now: Timestamp, out: &m
                 ),
         );
     }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -3,135 +3,103 @@
 //! Charts declare ports that they do not use. So it is a warning only when the pod shows that it means to serve the
 //! port: it listens on it, at an address that traffic cannot reach.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use jiff::SignedDuration;
-use portdrift_cluster::{Pod, Query, Service, object::ObjectKind};
-use portdrift_model::{Extent, Family, Kind, Origin, Paths, Port, Severity, SocketState, View};
+use portdrift_cluster::{Pod, Service};
+use portdrift_model::{Extent, Family, Kind, Mapping, Port, Severity, SocketState, View};
 
 use crate::{
-    candidate::{Candidate, id},
-    mapping_owner::MappingOwner,
-    node_view::NodeView,
-    output::{RuleOutput, Subjects},
+    candidate::Candidate,
+    node::{FIREWALL, NodeView},
+    output::RuleOutput,
     pod_socket::{PodSocket, PodSocketState, keeps_failing},
-    reach::{SOURCE, entrances, mildest_block},
+    unknown::{Checked, Unknown},
 };
 
 /// How long a pod that is not ready yet may take to listen.
 const START_TIME: SignedDuration = SignedDuration::from_mins(10);
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
-    let Some(paths) = out.or_unknown(view.datapaths_read().and(view.paths()), || Subjects::All) else { return };
-    view.note_unread_ports(out);
-    check_host_ports(view, paths, out);
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
+    let host_ports = out.part_read(view.host_port_mappings());
+    for mapping in host_ports.filter(|mapping| mapping.prerouting.or(mapping.output).is_some()) {
+        out.on_port(mapping.port, |out| check_host_port(view, mapping, out));
+    }
     let all = &view.cluster.services;
     let services: Vec<_> = match view.cluster.knows_endpoints() {
-        true => view.cluster.frontends.services_on(view.name()).filter_map(|key| all.get_key_value(key)).collect(),
-        false => all.iter().collect(),
+        true => view.cluster.frontends.services_on(view.name()).filter_map(|key| all.get(key)).collect(),
+        false => all.values().collect(),
     };
-    for pod in view.pods().filter(|pod| pod.is_serving()) {
+    for pod in view.serving_pods() {
         if pod.requirements.host_network {
-            check_host_network(view, paths, pod, out)
-        } else {
-            check_endpoint(view, paths, &services, pod, out)
-        }
-    }
-}
-
-fn check_host_ports(view: &NodeView<'_>, paths: &Paths, out: &mut RuleOutput) {
-    let reached = view.scan.mappings.iter().filter(|mapping| mapping.prerouting.or(mapping.output).is_some());
-    for mapping in reached.filter(|mapping| matches!(mapping.origin, Origin::HostPort(_))) {
-        let (MappingOwner::Pod(pod), Some(target)) = (view.mapping_owner(mapping), mapping.target) else { continue };
-        let (port, socket) = (mapping.port, PodSocket::at(paths, target, mapping.port.protocol, Some(pod)));
-        let block = mildest_block(paths, &entrances(paths, mapping.address), port);
-        if socket.state == PodSocketState::Unread && pod.is_serving() {
-            let gap =
-                view.gap(SOURCE, &format!("the sockets of {pod} were not read: no process with its address was found"));
-            let is_listed = pod.ready && view.sandbox_of(pod).is_some();
-            if is_listed {
-                out.unknown_with_gap(subject(view, port, pod), gap)
-            } else {
-                out.unknown(subject(view, port, pod), gap)
+            // One that waits for its port is `PortSquatted`'s to explain.
+            for declared in pod.served_ports().filter(|_| pod.ready || keeps_failing(pod)) {
+                let port = declared.port;
+                out.on_finding(&[&view.name(), &port, &pod.uid], |out| check_host_network(view, pod, port, out));
             }
-        } else if socket.is_broken() && pod.is_serving() {
-            let candidate = candidate(view, pod, port, &socket, Family::of(target.ip()), "its hostPort");
-            let is_behind_block = block.is_some_and(|block| block.extent == Extent::Everyone);
-            if is_behind_block { out.duplicate(candidate) } else { out.present(candidate) }
+            continue;
+        }
+        for service in services.iter().filter(|service| pod.ready && service.selects(pod)) {
+            for &port in &service.node_ports {
+                out.on_finding(&[&view.name(), &port, &pod.uid], |out| check_endpoint(view, service, port, pod, out));
+            }
         }
     }
+    Ok(())
 }
 
-/// The agent reads the sockets of only some of a large Service's endpoints, so one that is unread is no gap.
-fn check_endpoint(
-    view: &NodeView<'_>,
-    paths: &Paths,
-    services: &[(&String, &Service)],
-    pod: &Pod,
+fn check_host_port(view: &NodeView<'_>, mapping: &Mapping, out: &mut RuleOutput) -> Checked {
+    let pod = view.mapping_owner(mapping)?.pod().filter(|pod| pod.is_serving());
+    let (Some(pod), Some(target), port) = (pod, mapping.target, mapping.port) else { return Ok(()) };
+    // A pod that starts or restarts has no process to read its sockets through.
+    let should_be_read = || pod.ready && matches!(view.sandbox_of(pod), Ok(Some(_)));
+    let socket = view.pod_socket(target, port.protocol, Some(pod));
+    let socket = socket.map_err(|gap| Unknown::listed_if(should_be_read(), gap))?;
+    if socket.is_broken() {
+        let block = view.mildest_block(&view.entrances(mapping.address)?, port)?;
+        let is_behind_block = block.is_some_and(|block| block.extent == Extent::Everyone);
+        out.present_unless(
+            is_behind_block,
+            candidate(view, pod, port, &socket, Family::of(target.ip()), "its hostPort"),
+        );
+    }
+    Ok(())
+}
+
+fn check_endpoint<'a>(
+    view: &NodeView<'a>,
+    service: &Service,
+    port: Port,
+    pod: &'a Pod,
     out: &mut RuleOutput,
-) {
-    for &(name, service) in services.iter().filter(|(_, service)| pod.ready && service.selects(pod)) {
-        for (&port, target) in
-            service.node_ports.iter().filter_map(|port| Some((port, service.target_port(*port, pod)?)))
-        {
-            let at = |address| {
-                (address, PodSocket::at(paths, SocketAddr::new(address, target.number), port.protocol, Some(pod)))
-            };
-            match view
-                .addresses_of(pod)
-                .iter()
-                .copied()
-                .map(at)
-                .find(|(_, socket)| socket.state != PodSocketState::Unread)
-            {
-                None => out.unknown(
-                    subject(view, port, pod),
-                    view.gap(SOURCE, "the sockets of a Service's pod were not read"),
-                ),
-                Some((address, socket)) if socket.is_broken() => out.present(
-                    candidate(
-                        view,
-                        pod,
-                        port,
-                        &socket,
-                        Family::of(address),
-                        &format!("the NodePort of Service {name}"),
-                    )
-                    .rests_on([Query::object(
-                        ObjectKind::Service,
-                        &service.namespace,
-                        &service.name,
-                    )]),
-                ),
-                Some(_) => {}
-            }
-        }
+) -> Checked {
+    let Some(target) = service.target_port(port, pod) else { return Ok(()) };
+    let read_at = |&address: &IpAddr| {
+        Some((address, view.pod_socket(SocketAddr::new(address, target.number), port.protocol, Some(pod)).ok()?))
+    };
+    // The agent reads the sockets of only some of a large Service's endpoints.
+    let unread = || Unknown::unlisted(view.gap(FIREWALL, "the sockets of a Service's pod were not read"));
+    let (address, socket) = view.addresses_of(pod).iter().find_map(read_at).ok_or_else(unread)?;
+    if socket.is_broken() {
+        let what = format!("the NodePort of Service {}", service.reference);
+        let [itself, _] = service.queries();
+        let candidate = candidate(view, pod, port, &socket, Family::of(address), &what);
+        out.present(candidate.affected_service(Some(service)).rests_on([itself]));
     }
+    Ok(())
 }
 
 /// One that binds loopback or a link-local address means to, as the control plane's pods do.
-fn check_host_network(view: &NodeView<'_>, paths: &Paths, pod: &Pod, out: &mut RuleOutput) {
-    // One that waits for its port is `PortSquatted`'s to explain.
-    for port in pod.served_ports().map(|declared| declared.port).filter(|_| pod.ready || keeps_failing(pod)) {
-        let is_held =
-            view.scan.listeners.iter().any(|socket| socket.port == port && socket.state == SocketState::Listening);
-        let is_mapped = view.scan.mappings.iter().any(|mapping| mapping.port == port);
-        let is_told =
-            out.candidates.iter().any(|it| it.finding.port.as_ref().is_some_and(|known| known.port() == port));
-        let state = match out.or_unknown(view.sockets_read(port).and(view.port_read(port)), || subject(view, port, pod))
-        {
-            None => continue,
-            _ if is_mapped || is_told || (is_held && !paths.full_queues.contains(&port)) => continue,
-            _ if is_held => PodSocketState::Overflowing,
-            _ => PodSocketState::Closed(Vec::new()),
-        };
-        let family = pod.addresses.first().map_or(Family::IPv4, |address| Family::of(*address));
-        out.present(candidate(view, pod, port, &PodSocket { port, state }, family, "its port on the node"));
+fn check_host_network(view: &NodeView<'_>, pod: &Pod, port: Port, out: &mut RuleOutput) -> Checked {
+    let is_held = view.sockets(port)?.iter().any(|socket| socket.state == SocketState::Listening);
+    let is_told = out.candidates.iter().any(|it| it.finding.port.as_ref().is_some_and(|known| known.port() == port));
+    if is_told || (is_held && !view.has_full_queue(port)?) || !view.mappings(port)?.is_empty() {
+        return Ok(());
     }
-}
-
-fn subject(view: &NodeView<'_>, port: Port, pod: &Pod) -> Subjects {
-    Subjects::Id(id(Kind::NothingListening, &[&view.name(), &port, &pod.uid]))
+    let state = if is_held { PodSocketState::Overflowing } else { PodSocketState::Closed(Vec::new()) };
+    let family = pod.addresses.first().map_or(Family::IPv4, |address| Family::of(*address));
+    out.present(candidate(view, pod, port, &PodSocket { port, state }, family, "its port on the node"));
+    Ok(())
 }
 
 fn candidate(view: &NodeView<'_>, pod: &Pod, port: Port, socket: &PodSocket, family: Family, what: &str) -> Candidate {

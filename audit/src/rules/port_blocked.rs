@@ -3,19 +3,25 @@
 //! Firewalls are mostly meant. So a block that lets some client through at some address is no finding, nor is a
 //! NetworkPolicy's or kube-proxy's. One rule is one finding, however many ports it takes.
 
-use std::{cmp::Reverse, collections::BTreeMap, net::IpAddr};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
-use portdrift_cluster::Pod;
-use portdrift_model::{Block, Extent, Family, Hook, Kind, Origin, Paths, Port, Severity, SocketState, View};
+use portdrift_model::{Block, Extent, Family, Kind, Origin, Port, Severity, SocketState, Victim, View};
 
 use crate::{
-    candidate::Candidate,
+    candidate::{Candidate, Party},
     firewall_remedy::{self, Opening},
-    mapping_owner::MappingOwner,
-    node_view::{NodeView, SocketOwner},
-    output::{RuleOutput, Subjects},
-    reach::{entrances, fate, mildest_block},
-    words::{count, some_of},
+    ignore::Acceptance,
+    knowledge::Knowledge,
+    node::{MappingOwner, NodeView, PortMappings, PortSockets, SocketOwner},
+    output::RuleOutput,
+    reach::fate,
+    unknown::{Checked, Read, Unknown},
+    words::some_of,
 };
 
 const KUBELET_PORT: u16 = 10_250;
@@ -28,119 +34,176 @@ struct Served<'a> {
     entrances: Vec<IpAddr>,
     /// Such as `the hostPort of shop/web`.
     name: String,
-    pod: Option<&'a Pod>,
+    /// The kubelet has none.
+    party: Option<Party<'a>>,
     severity: Severity,
 }
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
-    let Some(paths) = out.or_unknown(view.datapaths_read().and(view.paths()), || Subjects::All) else { return };
-    view.note_unread_sockets(out);
-    view.note_unread_ports(out);
-    if paths.blocked.is_empty() {
-        return;
+/// The ports that each rule closes, by the rule's text.
+type ByRule<'a> = BTreeMap<&'a str, (&'a Block, Vec<Served<'a>>)>;
+
+pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) -> Checked {
+    view.datapaths_read()?;
+    let blocked = out.part_read(view.blocked_ports(|block| !block.is_intended())?);
+    // The agent follows a listener's port only if it has found the listener.
+    out.part_read(view.all_sockets());
+    let mut by_rule = ByRule::new();
+    for port in blocked.into_iter().map(|(port, _)| port).collect::<BTreeSet<_>>() {
+        out.on_port(port, |out| check_port(view, port, &mut by_rule, out));
     }
-    let all: Vec<_> = mapped(view, paths).chain(listening(view, paths)).collect();
-    let block_of =
-        |served: &Served| mildest_block(paths, &served.entrances, served.port).filter(|it| !it.is_intended());
-    let main_family = view.node.internal_addresses.first().map_or(Family::IPv4, |address| Family::of(*address));
-    let mut by_rule = BTreeMap::<&str, (&Block, Vec<(Severity, &Served)>)>::new();
-    for (served, block) in all.iter().filter_map(|served| Some((served, block_of(served)?))) {
-        if block.extent != Extent::Everyone {
-            let (subjects, gap) = (Subjects::OnPort(served.port), view.undecided_gap(block));
-            if served.severity > Severity::Info {
-                out.unknown_with_gap(subjects, gap)
-            } else {
-                out.unknown(subjects, gap)
-            }
-        } else {
-            // Many close their second family on purpose.
-            let is_open_in_main = |other: &Served| {
-                other.port == served.port && Family::of(other.address) == main_family && block_of(other).is_none()
-            };
-            let is_minor = Family::of(served.address) != main_family && all.iter().any(is_open_in_main);
-            let severity = if is_minor { Severity::Info } else { served.severity };
-            by_rule.entry(&block.text).or_insert((block, Vec::new())).1.push((severity, served));
-        }
-    }
-    for (block, mut victims) in by_rule.into_values() {
-        victims.sort_by_key(|(severity, served)| (Reverse(*severity), served.port));
-        if let Some(candidate) = candidate(view, paths, block, &victims) {
+    for (block, closed) in by_rule.into_values() {
+        if let Some(candidate) = candidate(view, known, block, closed)? {
             out.present(candidate);
         }
     }
+    Ok(())
+}
+
+fn check_port<'a>(view: &NodeView<'a>, port: Port, by_rule: &mut ByRule<'a>, out: &mut RuleOutput) -> Checked {
+    let (mappings, sockets) = (out.part_read(view.mappings_in_part(port)), out.part_read(view.sockets_in_part(port)));
+    let mut all = mapped(view, &mappings)?;
+    all.extend(listening(view, sockets, &mappings, out)?);
+    let main_family = view.node.internal_addresses.first().map_or(Family::IPv4, |address| Family::of(*address));
+    let (mut blocked, mut is_open_in_main) = (Vec::new(), false);
+    for served in all {
+        match view.mildest_block(&served.entrances, port)?.filter(|block| !block.is_intended()) {
+            Some(block) => blocked.push((served, block)),
+            None => is_open_in_main |= Family::of(served.address) == main_family,
+        }
+    }
+    let mut checked = Ok(());
+    for (mut served, block) in blocked {
+        if block.extent != Extent::Everyone {
+            checked = Err(Unknown::listed_if(served.severity > Severity::Info, view.undecided_gap(block)));
+            continue;
+        }
+        // Many close their second family on purpose.
+        if is_open_in_main && Family::of(served.address) != main_family {
+            served.severity = Severity::Info;
+        }
+        by_rule.entry(&block.text).or_insert((block, Vec::new())).1.push(served);
+    }
+    checked
 }
 
 /// The hostPorts and NodePorts whose rule takes their traffic. One with no such rule is another finding's.
-fn mapped<'a>(view: &NodeView<'a>, paths: &Paths) -> impl Iterator<Item = Served<'a>> {
-    let is_blocked = |port: &Port| paths.blocked.iter().any(|blocked| blocked.ports.contains(port));
-    view.scan.mappings.iter().filter(move |mapping| is_blocked(&mapping.port)).filter_map(|mapping| {
-        let (port, address) = (mapping.port, mapping.address);
-        view.scan.deliver(Hook::toward(address), address, port).mappings().contains(&mapping).then_some(())?;
-        let (name, pod) = match view.mapping_owner(mapping) {
-            MappingOwner::Pod(pod) if pod.is_serving() => (format!("the hostPort of {pod}"), Some(pod)),
+fn mapped<'a>(view: &NodeView<'a>, mappings: &PortMappings<'_>) -> Read<Vec<Served<'a>>> {
+    let mut served = Vec::new();
+    for mapping in mappings.iter().filter(|mapping| mappings.takers(mapping.address).contains(mapping)) {
+        let (name, party) = match view.mapping_owner(mapping)? {
+            MappingOwner::Pod(pod) if pod.is_serving() => (format!("the hostPort of {pod}"), Party::Pod(pod)),
             MappingOwner::Service(Some(service)) if matches!(mapping.origin, Origin::NodePort { .. }) => {
-                (format!("the NodePort of Service {}/{}", service.namespace, service.name), None)
+                (format!("the NodePort of Service {}", service.reference), Party::Service(service))
             }
-            _ => return None,
+            _ => continue,
         };
-        let entrances = entrances(paths, address);
-        Some(Served { port, address, entrances, name, pod, severity: Severity::Warning })
-    })
+        let (port, address, entrances) = (mapping.port, mapping.address, view.entrances(mapping.address)?);
+        served.push(Served { port, address, entrances, name, party: Some(party), severity: Severity::Warning });
+    }
+    Ok(served)
 }
 
 /// The kubelet's port, and those that hostNetwork pods declare.
-fn listening<'a>(view: &NodeView<'a>, paths: &Paths) -> impl Iterator<Item = Served<'a>> {
+fn listening<'a>(
+    view: &NodeView<'a>,
+    sockets: PortSockets<'_>,
+    mappings: &PortMappings<'_>,
+    out: &mut RuleOutput,
+) -> Read<Vec<Served<'a>>> {
     let kubelet = Port::tcp(view.node.kubelet_port.unwrap_or(KUBELET_PORT));
-    let sockets =
-        view.scan.listeners.iter().filter(|it| it.state == SocketState::Listening && !it.address.is_loopback());
-    let addresses = sockets.flat_map(|socket| {
-        let ipv4 = socket.dual_stack.then_some(Family::IPv4.wildcard());
-        ipv4.into_iter().chain([socket.address]).map(move |address| (socket, address))
-    });
-    addresses.filter_map(move |(socket, address)| {
-        let (port, mut entrances) = (socket.port, entrances(paths, address));
-        let (name, pod, severity) = match view.owner(socket) {
-            _ if port == kubelet => {
-                // The API server connects to the address that the Node gives.
-                entrances.retain(|it| !view.cluster.has_api || view.node.internal_addresses.contains(it));
-                let is_needed = view.cluster.nodes.len() > 1 && !view.node.has_tunnel;
-                ("the kubelet".to_owned(), None, if is_needed { Severity::Critical } else { Severity::Info })
-            }
-            SocketOwner::Pod(pod) if pod.is_serving() && pod.declares(port) => {
-                (pod.to_string(), Some(pod), Severity::Info)
-            }
-            _ => return None,
+    let mut served = Vec::new();
+    for socket in sockets.iter().filter(|it| it.state == SocketState::Listening && !it.address.is_loopback()) {
+        let port = socket.port;
+        let (name, party, severity) = if port == kubelet {
+            let is_needed = view.cluster.nodes.len() > 1 && !view.node.has_tunnel;
+            ("the kubelet".to_owned(), None, if is_needed { Severity::Critical } else { Severity::Info })
+        } else {
+            let owner = out.if_read(view.owner(socket).map_err(Unknown::unlisted)).and_then(SocketOwner::pod);
+            let Some(pod) = owner.filter(|pod| pod.is_serving() && pod.declares(port)) else { continue };
+            (pod.to_string(), Some(Party::Pod(pod)), Severity::Info)
         };
-        let is_taken = view.scan.mappings.iter().any(|mapping| mapping.port == port && mapping.covers(address));
-        (!is_taken).then_some(Served { port, address, entrances, name, pod, severity })
-    })
+        let addresses = socket.dual_stack.then_some(Family::IPv4.wildcard()).into_iter().chain([socket.address]);
+        for address in addresses.filter(|address| !mappings.iter().any(|mapping| mapping.covers(*address))) {
+            let mut entrances = view.entrances(address)?;
+            // The API server connects to the address that the Node gives.
+            if port == kubelet && view.cluster.has_api {
+                entrances.retain(|it| view.node.internal_addresses.contains(it));
+            }
+            served.push(Served { port, address, entrances, name: name.clone(), party, severity });
+        }
+    }
+    Ok(served)
 }
 
-fn candidate(view: &NodeView<'_>, paths: &Paths, block: &Block, victims: &[(Severity, &Served)]) -> Option<Candidate> {
-    let &(severity, worst) = victims.first()?;
-    let mut names: Vec<_> = victims.iter().map(|(_, served)| format!("{} ({})", served.port, served.name)).collect();
-    names.dedup();
-    let has_two_families = view.node.internal_addresses.iter().any(|it| Family::of(*it) != Family::of(worst.address));
-    let is_one_family =
-        has_two_families && victims.iter().all(|(_, it)| Family::of(it.address) == Family::of(worst.address));
-    let over = if is_one_family { format!(" over {}", Family::of(worst.address)) } else { String::new() };
-    let packed = view.scan.node_ports.iter().filter(|it| it.blocked.iter().any(|it| it.block.text == block.text));
-    let packed: usize = packed.map(|it| it.ports.count()).sum();
-    let more = if packed == 0 { String::new() } else { format!(", and to {} besides,", count(packed, "NodePort")) };
-    let summary = format!("all connections{over} to {}{more} are {}", some_of(&names), fate(block));
+impl Served<'_> {
+    fn victim(&self, node: &Arc<str>) -> Victim {
+        let (node, port, address) = (Some(node.clone()), Some(self.port), Some(self.address));
+        let victim = Victim { node, port, address, ..Victim::new(self.severity) };
+        self.party.map_or(victim.clone(), |party| party.in_place_of(victim))
+    }
+}
+
+fn candidate(
+    view: &NodeView<'_>,
+    known: &Knowledge<'_>,
+    block: &Block,
+    mut closed: Vec<Served<'_>>,
+) -> Read<Option<Candidate>> {
+    // NodePorts come last, as they can be more than a finding lists.
+    closed.sort_by_key(|it| (Reverse(it.severity), matches!(it.party, Some(Party::Service(_))), it.port));
+    let node = view.name().into();
+    let victims: Vec<_> = closed.iter().map(|served| served.victim(&node)).collect();
+    let acceptance = known.ignore.map(|rules| Acceptance::new(rules, view.cluster, view.now));
+    let is_accepted =
+        |victim| acceptance.as_ref().is_some_and(|it| it.reason(Kind::PortBlocked, None, victim).is_some());
+    // The summary and the remedy leave out a port that is closed on purpose.
+    let mut hurt: Vec<_> = closed.iter().zip(&victims).filter(|(_, it)| !is_accepted(it)).map(|(it, _)| it).collect();
+    if hurt.is_empty() {
+        hurt = closed.iter().collect();
+    }
+    let Some(&worst) = hurt.first() else { return Ok(None) };
+
+    let summary = format!("all connections{} are {}", describe_ports(view, &hurt), fate(block));
     let harm = "the API server cannot reach the kubelet, so kubectl logs, exec and port-forward fail";
+    let (pod, service) = match worst.party {
+        Some(Party::Pod(pod)) => (Some(pod), None),
+        Some(Party::Service(service)) => (None, Some(service)),
+        _ => (None, None),
+    };
     // Only what hurts is opened.
-    let hurt = victims.iter().filter(|(it, _)| *it > Severity::Info || severity == Severity::Info);
-    let openings: Vec<_> =
-        hurt.flat_map(|(_, served)| Opening::all(paths, block, served.port, &served.entrances)).collect();
-    let candidate = Candidate::new(Kind::PortBlocked, severity, &[&view.name(), &block.text], summary)
+    hurt.retain(|served| served.severity > Severity::Info || worst.severity == Severity::Info);
+    let candidate = Candidate::new(Kind::PortBlocked, worst.severity, &[&view.name(), &block.text], summary)
         .group(format!("connections are {}: {}", fate(block), block.text))
         .node(view.name())
         .port(worst.port, worst.address)
-        .affected_pod(worst.pod)
+        .affected_pod(pod)
+        .affected_service(service)
+        .also_affects(victims)
         .evidence(View::Api, view.cluster.has_api.then(|| format!("{} is served for {}", worst.port, worst.name)))
-        .evidence(View::Api, (severity == Severity::Critical).then(|| harm.to_owned()))
+        .evidence(View::Api, (worst.severity == Severity::Critical).then(|| harm.to_owned()))
         .conflict(View::Kernel, block.text.clone())
-        .remedy(firewall_remedy::open(view.node, &openings));
-    Some(candidate)
+        .remedy(firewall_remedy::open(view.node, &openings(view, block, &hurt)?));
+    Ok(Some(candidate))
+}
+
+/// Such as ` over IPv6 to 8080/TCP (the hostPort of shop/web)`.
+fn describe_ports(view: &NodeView<'_>, closed: &[&Served<'_>]) -> String {
+    let mut names: Vec<_> = closed.iter().map(|served| format!("{} ({})", served.port, served.name)).collect();
+    names.dedup();
+    let families: BTreeSet<_> = closed.iter().map(|served| Family::of(served.address)).collect();
+    let has_other_family = view.node.internal_addresses.iter().any(|it| !families.contains(&Family::of(*it)));
+    let over = families.first().filter(|_| has_other_family).map(|family| format!(" over {family}"));
+    format!("{} to {}", over.unwrap_or_default(), some_of(&names))
+}
+
+/// Each address at which the rule of `block` stops one of these ports. Each may have a fix of its own.
+fn openings<'a>(view: &NodeView<'a>, block: &Block, closed: &[&Served<'_>]) -> Read<Vec<Opening<'a>>> {
+    let mut openings = Vec::new();
+    for Served { port, entrances, .. } in closed {
+        for &address in entrances {
+            let own = view.block(address, *port)?.filter(|own| own.text == block.text);
+            openings.extend(own.map(|block| Opening { port: *port, address, block }));
+        }
+    }
+    Ok(openings)
 }

@@ -6,7 +6,7 @@ use portdrift_cluster::Node;
 use portdrift_model::{Mapping, Origin, Port, Process, Socket};
 
 use crate::{
-    node_view::NodeView,
+    node::NodeView,
     remedy::{Remedy, command},
     shell::Guard,
 };
@@ -106,7 +106,7 @@ impl Holder<'_> {
 /// `None` if the node needs the process.
 pub(super) fn stop_holder(view: &NodeView<'_>, socket: &Socket, process: &Process) -> Option<Repair> {
     let (name, holder) = (process.name.as_str(), Holder { process, socket });
-    let has_dockers_rule = || view.scan.mappings.iter().any(|it| it.port == socket.port && is_dockers(it));
+    let has_dockers_rule = || view.mappings_in_part(socket.port).into_evidence().iter().any(is_dockers);
     // Without its proxy, dockerd holds a published port itself.
     if name == "docker-proxy" || (name == "dockerd" && has_dockers_rule()) {
         return Some(stop_docker_publisher(view, socket.port, Some(holder).filter(|_| name == "docker-proxy")));
@@ -134,7 +134,7 @@ pub(super) fn stop_holder(view: &NodeView<'_>, socket: &Socket, process: &Proces
 /// The engine whose container `mapping` publishes, and how to stop that container.
 pub(super) fn stop_publisher(view: &NodeView<'_>, mapping: &Mapping) -> Option<(&'static str, Repair)> {
     let holder_named = |name: &str| {
-        let sockets = view.scan.listeners.iter().filter(|it| it.port == mapping.port && it.holds(mapping.address));
+        let sockets = view.sockets_in_part(mapping.port).into_evidence().iter().filter(|it| it.holds(mapping.address));
         let mut holders = sockets.filter_map(|socket| Some(Holder { process: socket.process.as_ref()?, socket }));
         holders.find(|holder| holder.process.name == name)
     };
@@ -186,7 +186,8 @@ fn is_dockers(mapping: &Mapping) -> bool {
 /// A proxy lives as long as its container. Without one, nothing shows later that the container is still the same.
 fn stop_docker_publisher(view: &NodeView<'_>, port: Port, proxy: Option<Holder<'_>>) -> Repair {
     let filter = format!("--filter publish={port}").to_lowercase();
-    let rules = view.scan.mappings.iter().filter(|mapping| mapping.port == port && is_dockers(mapping));
+    let mappings = view.mappings_in_part(port).into_evidence();
+    let rules = mappings.iter().filter(|mapping| is_dockers(mapping));
     let differ = |a: &Mapping, b: &Mapping| a.family() == b.family() && a.target != b.target;
     // Docker cannot filter by address, and a container on another one may do no harm.
     let is_alone = !rules.clone().any(|a| rules.clone().any(|b| differ(a, b)));

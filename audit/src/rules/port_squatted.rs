@@ -5,21 +5,20 @@ use portdrift_model::{Kind, Severity, Socket, SocketState, SourceName, View};
 
 use super::port_holder::stop_holder;
 use crate::{
-    candidate::Candidate,
-    node_view::{NodeView, SocketOwner},
-    output::{RuleOutput, Subjects},
+    candidate::{Candidate, Party},
+    node::{NodeView, SocketOwner},
+    output::RuleOutput,
     remedy::{Remedy, command, say},
+    unknown::{Checked, Unknown},
 };
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
-    for pod in view.pods().filter(|pod| pod.is_serving() && pod.requirements.host_network) {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
+    for pod in view.serving_pods().filter(|pod| pod.requirements.host_network) {
         for declared in pod.served_ports() {
-            let read = view.sockets_read(declared.port).and_then(|()| view.port_read(declared.port));
-            if out.or_unknown(read, || Subjects::OnPort(declared.port)).is_some() {
-                check_port(view, pod, declared, out);
-            }
+            out.on_port(declared.port, |out| check_port(view, pod, declared, out));
         }
     }
+    Ok(())
 }
 
 /// Whether it is known to bind an address of its own, and no wildcard.
@@ -27,54 +26,50 @@ pub(crate) fn binds_own_address(pod: &Pod) -> bool {
     pod.workload.name.replace('-', "").contains("nodelocaldns")
 }
 
-fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &mut RuleOutput) {
-    let port = declared.port;
-    let is_own = |socket: &'a Socket| matches!(view.owner(socket), SocketOwner::Pod(owner) if owner.uid == pod.uid);
-    let listeners = view.scan.listeners.iter().filter(|socket| socket.port == port);
-    if listeners.clone().any(is_own) {
-        return;
-    }
-    let Some(address) = pod.served_addresses(declared).next() else { return };
+/// The socket that keeps `pod` from binding its port, if it has none of its own.
+fn blocker<'a>(
+    view: &NodeView<'a>,
+    pod: &Pod,
+    declared: &HostPort,
+    out: &mut RuleOutput,
+) -> Result<Option<&'a Socket>, Unknown> {
+    let (port, sockets) = (declared.port, view.sockets(declared.port)?);
+    // A socket whose owner is not known counts as a blocker here, and the caller meets its gap.
+    let is_own = |socket: &Socket| view.is_socket_of(socket, pod) == Ok(true);
+    let Some(address) = pod.served_addresses(declared).next().filter(|_| !sockets.iter().any(is_own)) else {
+        return Ok(None);
+    };
     // A pod need not say which address it binds. One that is seen to choose, or is known to, lives beside others.
-    let chooses_address = binds_own_address(pod)
-        || view
-            .scan
-            .listeners
-            .iter()
-            .any(|socket| socket.port.number == port.number && !socket.address.is_unspecified() && is_own(socket));
+    let is_chosen = |it: &Socket| it.port.number == port.number && !it.address.is_unspecified() && is_own(it);
+    let chooses_address = binds_own_address(pod) || view.all_sockets().into_evidence().iter().any(is_chosen);
     let blocks = |socket: &&Socket| socket.holds(address) && (socket.address.is_unspecified() || !chooses_address);
-
-    let mut blocker = listeners.clone().find(blocks);
-    if blocker.is_none() {
-        let inspection = view.scan.inspection(port);
-        blocker = inspection
-            .and_then(|inspection| inspection.connections.iter().filter(|socket| !is_own(socket)).find(blocks));
-        // Connections show only on request, so keep asking while the pod is in trouble.
-        out.coverage.ports_in_question.insert(port);
-        out.coverage.wants_scan |= inspection.is_none() || blocker.is_some() || !pod.ready;
-        if inspection.is_none() && !pod.ready {
-            let reason = format!(
-                "{pod} has no socket on {port}, and the outgoing connections that could block it show only on a scan request"
-            );
-            out.unknown_with_gap(Subjects::OnPort(port), view.gap(SourceName::Sockets, &reason));
-        } else if inspection.is_none() {
-            let reason = format!("the outgoing connections from {port} show only on a scan request");
-            out.unknown(Subjects::OnPort(port), view.gap(SourceName::Sockets, &reason));
-        }
+    if let Some(listener) = sockets.iter().find(blocks) {
+        return Ok(Some(listener));
     }
-    let Some(socket) = blocker else { return };
+    let connection = view.connections_from(port).map(|all| all.iter().filter(|socket| !is_own(socket)).find(blocks));
+    // Connections show only on request, so keep asking while the pod is in trouble.
+    out.coverage.ports_in_question.insert(port);
+    out.coverage.wants_scan |= connection != Ok(None) || !pod.ready;
+    connection.map_err(|gap| match pod.ready {
+        true => Unknown::unlisted(gap),
+        false => view.gap(&gap.source, &format!("{pod} has no socket on {port}, and {}", gap.reason)).into(),
+    })
+}
+
+fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &mut RuleOutput) -> Checked {
+    let Some(socket) = blocker(view, pod, declared, out)? else { return Ok(()) };
+    let port = declared.port;
+    let unsure = |_| {
+        let reason = format!("the socket on {port} may or may not be that of {pod}: its owner could not be identified");
+        view.gap(SourceName::Owners, &reason)
+    };
+    let owner = view.owner(socket).map_err(unsure)?;
     // Without the runtime, a static pod's new self looks like a stranger until its mirror is replaced.
     let is_in_a_pod = socket.process.as_ref().is_some_and(|process| process.pod_uid.is_some());
-    let owner = match view.owner(socket) {
-        SocketOwner::Other if is_in_a_pod && pod.workload.is_static() && !view.knows_sandboxes => SocketOwner::Unknown,
-        owner => owner,
-    };
+    if matches!(owner, SocketOwner::Other) && is_in_a_pod && pod.workload.is_static() {
+        view.sandboxes().map_err(unsure)?;
+    }
     match owner {
-        SocketOwner::Unknown => {
-            let reason =
-                format!("the socket on {port} may or may not be that of {pod}: its owner could not be identified");
-            out.unknown_with_gap(Subjects::OnPort(port), view.gap(SourceName::Owners, &reason));
-        }
         SocketOwner::Leaving => {}
         SocketOwner::Pod(other) if other.is_leaving(view.now) || (other.is_serving() && other.declares(port)) => {}
         SocketOwner::Pod(_) | SocketOwner::Other => {
@@ -88,6 +83,7 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &
                     .node(view.name())
                     .port(port, socket.address)
                     .affected_pod(Some(pod))
+                    .caused_by(owner.pod().map(Party::Pod))
                     .min_age_from_first_sight(stop_time.unwrap_or_default())
                     .process(name)
                     .evidence(
@@ -102,6 +98,7 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &
             );
         }
     }
+    Ok(())
 }
 
 fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
@@ -120,7 +117,7 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
             "Give the pod another port or node, or turn off the node's service in the cgroup {cgroup}."
         ));
     };
-    if let SocketOwner::Pod(other) = view.owner(socket) {
+    if let Ok(SocketOwner::Pod(other)) = view.owner(socket) {
         return say(format!(
             "Declare {number} as a port of {other}, so that the scheduler keeps the two apart. Then move it:"
         ))

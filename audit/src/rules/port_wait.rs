@@ -7,9 +7,11 @@ use portdrift_cluster::{HostPort, Pod};
 use portdrift_model::{Kind, View};
 use portdrift_scheduling::{Cause, Judgement, Message, NodeSet, SWEEP, node_filters};
 
+use super::waiting_victims::with_waiting_pods;
 use crate::{
     candidate::{Candidate, Confirmation, Reach},
-    output::{RuleOutput, Subjects, gap},
+    output::RuleOutput,
+    unknown::{Checked, Subjects, Unknown, gap},
     waiting::{Waiting, pod_query},
 };
 
@@ -22,24 +24,28 @@ pub(super) fn check_port_wait(
     waiting: &Waiting<'_>,
     out: &mut RuleOutput,
     rule: fn(&Waiting<'_>, &Judgement<'_>) -> Option<Candidate>,
-) {
+) -> Checked {
     // A dispute that must wait for the scheduler's sweep does not hide what is certain now.
     let is_told =
         out.has(Kind::RolloutDeadlock) || out.candidates.iter().any(|earlier| earlier.timing.min_age != SWEEP);
-    match waiting.judgements.iter().filter(|it| really_blocked(it)).find_map(|judgement| rule(waiting, judgement)) {
-        Some(candidate) if is_told => out.duplicate(candidate),
-        Some(candidate) => out.present(candidate),
-        None => {}
+    let mut blocked = waiting.judgements.iter().filter(|judgement| really_blocked(judgement));
+    if let Some(candidate) = blocked.find_map(|judgement| rule(waiting, judgement)) {
+        out.present_unless(is_told, candidate);
     }
-    // A cordon or taint comes first in the scheduler's message, and hides that the port is still taken.
     for judgement in &waiting.judgements {
         let masked = judgement.fits.names(NodeSet::MaskedHolding);
-        if !masked.is_empty() {
-            let reason =
-                format!("{} still waits, but the node that has its port is cordoned or tainted", judgement.pod);
-            out.unknown(Subjects::OnNodes(masked), gap(None, "scheduler", &reason));
-        }
+        out.on(|| Subjects::OnNodes(masked.clone()), |_| shows_ports(judgement, &masked));
     }
+    Ok(())
+}
+
+/// A cordon or taint comes first in the scheduler's message, and hides that the port is still taken.
+fn shows_ports(judgement: &Judgement<'_>, masked: &BTreeSet<String>) -> Checked {
+    if masked.is_empty() {
+        return Ok(());
+    }
+    let reason = format!("{} still waits, but the node that has its port is cordoned or tainted", judgement.pod);
+    Err(Unknown::unlisted(gap(None, "scheduler", &reason)))
 }
 
 /// The scheduler says so, the cluster agrees, and no preemption is under way.
@@ -73,6 +79,7 @@ pub(super) fn waiting_for_port(
     nodes.extend(refused.iter().filter_map(|pod| node_filters::pinned_nodes(pod)).flatten());
     candidate.reach = Reach { pods: refused.len(), nodes: nodes.len() };
     candidate.finding.node = nodes.first().filter(|_| nodes.len() == 1).map(|&node| node.to_owned());
+    let candidate = with_waiting_pods(candidate, refused.into_iter().copied(), nodes);
 
     let is_pinned = node_filters::pinned_nodes(judgement.pod).is_some();
     let may_get_a_node =

@@ -14,12 +14,13 @@ use crate::{
     candidate::Candidate,
     output::RuleOutput,
     remedy::{command, on_workload, say},
+    unknown::Checked,
     waiting::Waiting,
     words::some_of,
 };
 
-pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
-    check_port_wait(waiting, out, exhausted);
+pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) -> Checked {
+    check_port_wait(waiting, out, exhausted)
 }
 
 fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidate> {

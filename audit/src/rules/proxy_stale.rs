@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use portdrift_cluster::{ProxyHabits, Query, Service, object::ObjectKind};
-use portdrift_model::{Kind, Proxy, ProxyMode, Severity, View};
+use portdrift_model::{Kind, ProxyMode, Severity, Victim, View};
 
 use crate::{
     candidate::{Candidate, Confirmation},
     knowledge::{Knowledge, Mode},
-    node_view::NodeView,
-    output::{RuleOutput, Subjects},
+    node::{KUBE_PROXY, NodeView},
+    output::RuleOutput,
     proxy_diff::{Mismatch, ProxyDiff},
-    proxy_view::SOURCE,
     remedy::{Remedy, command, say},
+    unknown::{Checked, Subjects, Unknown},
     words::{count, some_of},
 };
 
@@ -21,21 +21,14 @@ const MOST_GROUPS: usize = 8;
 const MOST_TOLD: usize = 5;
 const ASK_AGAIN: &str = "Only a fresh scan can tell: run `portdrift check` with the right to patch portreports";
 
-pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) {
+pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) -> Checked {
     let cluster = view.cluster;
     if !cluster.has_api {
-        return;
+        return Ok(());
     }
-    let has_work = cluster.frontends.has_any() || view.scan.proxy.as_ref().is_some_and(|it| has_frontends(it));
-    let (proxy, mode) = match view.proxy() {
-        Ok(Some(read)) => read,
-        Ok(None) => return,
-        Err(gap) => {
-            out.coverage.takes_turns = has_work;
-            return if has_work { out.unknown_with_gap(Subjects::All, gap) } else { out.unknown(Subjects::All, gap) };
-        }
-    };
-    out.coverage.takes_turns = has_work;
+    let (has_work, proxy) = (cluster.frontends.has_any() || view.shows_frontends(), view.proxy());
+    out.coverage.takes_turns = has_work && proxy != Ok(None);
+    let Some((proxy, mode)) = proxy.map_err(|gap| Unknown::listed_if(has_work, gap))? else { return Ok(()) };
     let checked = cluster.reports.get(view.name()).and_then(|report| report.checked).unwrap_or_default();
     let diff = ProxyDiff::of(cluster, view.node, proxy, mode, checked - known.proxy_lag);
 
@@ -48,32 +41,33 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
         // The API does not date every change, so an old report alone proves nothing. Nor may it pass for healthy.
         if !known.can_scan {
             out.gap(view.gap(
-                SOURCE,
+                KUBE_PROXY,
                 &format!("its Service rules, as last read, differ from the API's for {}. {ASK_AGAIN}", names(&diff)),
             ));
         }
         // Only an answer can show that a restart has helped.
         out.coverage.wants_scan = true;
-        return out.present(candidate);
+        out.present(candidate);
+        return Ok(());
     }
     if !diff.differing_groups.is_empty() {
-        let gap = view.gap(SOURCE, &format!("its Service rules may differ from the API's. {ASK_AGAIN}"));
         out.coverage.wants_scan = true;
+        let gap = view.gap(KUBE_PROXY, &format!("its Service rules may differ from the API's. {ASK_AGAIN}"));
         // The controller has its answer in a moment.
-        if known.mode == Mode::Watch {
-            out.unknown(Subjects::All, gap)
-        } else {
-            out.unknown_with_gap(Subjects::All, gap)
-        }
+        return Err(Unknown::listed_if(known.mode != Mode::Watch, gap));
     }
-    if !diff.changing.is_empty() || !diff.changing_groups.is_empty() {
-        let gap = view.gap(SOURCE, "a Service has changed since the node's rules were read, or just before");
-        out.unknown_finding(Subjects::Frontends { each: diff.changing, groups: diff.changing_groups }, gap);
-    }
+    let changing = || Subjects::Frontends { each: diff.changing.clone(), groups: diff.changing_groups.clone() };
+    out.on(changing, |_| is_still(view, &diff));
+    Ok(())
 }
 
-fn has_frontends(proxy: &Proxy) -> bool {
-    !proxy.entries.is_empty() || !proxy.digests.is_empty()
+fn is_still(view: &NodeView<'_>, diff: &ProxyDiff<'_>) -> Checked {
+    if diff.changing.is_empty() && diff.changing_groups.is_empty() {
+        return Ok(());
+    }
+    Err(Unknown::passing(
+        view.gap(KUBE_PROXY, "a Service has changed since the node's rules were read, or just before"),
+    ))
 }
 
 fn names(diff: &ProxyDiff<'_>) -> String {
@@ -87,6 +81,7 @@ fn candidate(view: &NodeView<'_>, mode: ProxyMode, diff: &ProxyDiff<'_>) -> Opti
     let names = names(diff);
     let more = if diff.differing_groups.is_empty() { "" } else { ", and for more" };
     let summary = format!("kube-proxy on {node} has not followed the API: its rules are wrong for {names}{more}");
+    let service_of = |it: &Mismatch<'_>| view.cluster.any_service(it.service?);
     let queries = |it: &Mismatch<'_>| {
         it.service.map_or_else(|| vec![Query::All(ObjectKind::Service)], |key| Service::queries_of(key).into())
     };
@@ -94,10 +89,18 @@ fn candidate(view: &NodeView<'_>, mode: ProxyMode, diff: &ProxyDiff<'_>) -> Opti
         .group("kube-proxy has not followed the API".to_owned())
         .node(node)
         .port(oldest.frontend.port, oldest.frontend.address)
+        .affected_service(service_of(oldest))
         .confirmed_by(Confirmation::AnsweredScan)
         .rests_on(told().flat_map(queries))
         .remedy(restart_proxy(view));
     candidate.timing.restarts_with_port = true;
+    let first = candidate.finding.first_victim();
+    candidate = candidate.also_affects(diff.wrong.iter().map(|it| Victim {
+        port: Some(it.frontend.port),
+        address: Some(it.frontend.address),
+        service: service_of(it).map(|service| service.reference.clone()),
+        ..first.clone()
+    }));
     for mismatch in told() {
         let (expected, found) = describe_mismatch(view, mode, mismatch);
         candidate = candidate.evidence(View::Api, expected).conflict(View::Kernel, found);

@@ -11,10 +11,12 @@ use super::{
     port_wait::{check_port_wait, waiting_for_port},
     rollout::{deadlocked, is_moving, last_progress, stop_old_pods_first},
 };
-use crate::{candidate::Candidate, output::RuleOutput, remedy::say, waiting::Waiting, words::some_of};
+use crate::{
+    candidate::Candidate, output::RuleOutput, remedy::say, unknown::Checked, waiting::Waiting, words::some_of,
+};
 
-pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
-    check_port_wait(waiting, out, deadlock);
+pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) -> Checked {
+    check_port_wait(waiting, out, deadlock)
 }
 
 fn deadlock(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidate> {

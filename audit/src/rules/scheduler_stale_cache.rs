@@ -6,26 +6,30 @@ use portdrift_scheduling::{Cause, Dispute, Judgement};
 
 use super::stale_scheduler::{Case, check_refusals};
 use crate::{
-    candidate::{Candidate, id},
-    output::{RuleOutput, Subjects, gap},
+    candidate::Candidate,
+    output::RuleOutput,
     probe::Ghost,
+    unknown::{Checked, Unknown, gap},
     waiting::Waiting,
     words::{count, some_of},
 };
 
-pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
-    check_refusals(waiting, Filter::NodeResourcesFit, out, wrong_refusal);
-    check_refusals(waiting, Filter::NodeResourcesFit, out, wrong_nodes);
-    // A refusal is disputed for one reason at a time.
+pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) -> Checked {
+    check_refusals(waiting, Filter::NodeResourcesFit, out, wrong_refusal)?;
+    check_refusals(waiting, Filter::NodeResourcesFit, out, wrong_nodes)?;
+    out.on_finding(&[&"nodes"], |_| shows_node_count(waiting));
+    Ok(())
+}
+
+/// A refusal is disputed for one reason at a time.
+fn shows_node_count(waiting: &Waiting<'_>) -> Checked {
     let is_miscounted = |judgement: &&Judgement<'_>| {
         matches!(judgement.dispute, Some((Dispute::Refuses { .. }, _)))
             && judgement.message.total != waiting.cluster.nodes.len()
     };
-    if let Some(judgement) = waiting.judgements.iter().find(is_miscounted) {
-        let reason =
-            format!("the scheduler's message about {} is untrue in more than its count of nodes", judgement.pod);
-        out.unknown(Subjects::Id(id(Kind::SchedulerStaleCache, &[&"nodes"])), gap(None, "scheduler", &reason));
-    }
+    let Some(judgement) = waiting.judgements.iter().find(is_miscounted) else { return Ok(()) };
+    let reason = format!("the scheduler's message about {} is untrue in more than its count of nodes", judgement.pod);
+    Err(Unknown::unlisted(gap(None, "scheduler", &reason)))
 }
 
 fn wrong_refusal(case: &Case<'_>) -> Option<Candidate> {

@@ -1,7 +1,7 @@
 //! `SchedulerStalePorts`: the scheduler refuses a pod because of a host port that is free.
 
 use portdrift_cluster::{Node, Pod};
-use portdrift_model::{Kind, Severity, SourceName, View, why::Filter};
+use portdrift_model::{Kind, Severity, View, why::Filter};
 use portdrift_scheduling::{Cause, Dispute};
 
 use super::stale_scheduler::{Case, check_refusals};
@@ -10,12 +10,13 @@ use crate::{
     coverage::read_node,
     output::RuleOutput,
     probe::Ghost,
+    unknown::{Checked, Read},
     waiting::Waiting,
     words::{count, some_of},
 };
 
-pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
-    check_refusals(waiting, Filter::NodePorts, out, stale_ports);
+pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) -> Checked {
+    check_refusals(waiting, Filter::NodePorts, out, stale_ports)
 }
 
 fn stale_ports(case: &Case<'_>) -> Option<Candidate> {
@@ -42,17 +43,16 @@ fn stale_ports(case: &Case<'_>) -> Option<Candidate> {
         candidate = candidate.node(&only.name);
     }
     // A node's own views cannot make the scheduler right, but they show that the port is safe to use.
-    let is_clear = |node: &&&Node| {
-        read_node(cluster, node, case.waiting.now).is_ok_and(|view| {
-            let scan = view.scan;
-            let is_unused = |port| {
-                !scan.mappings.iter().any(|it| it.port == port) && !scan.listeners.iter().any(|it| it.port == port)
-            };
-            scan.read(SourceName::Sockets)
-                && stale.iter().all(|declared| view.mappings_read(declared.port).is_ok() && is_unused(declared.port))
-        })
+    let is_unused = |node: &Node| -> Read<bool> {
+        let view = read_node(cluster, node, case.waiting.now)?;
+        for declared in &stale {
+            if !view.mappings(declared.port)?.is_empty() || !view.sockets(declared.port)?.is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     };
-    let clear = some_of(open.iter().take(5).filter(is_clear).map(|node| &node.name));
+    let clear = some_of(open.iter().take(5).filter(|node| is_unused(node) == Ok(true)).map(|node| &node.name));
     let counts = counts.map(|(said, true_of)| format!("; it is taken on {}, not on {said}", count(true_of, "node")));
     let api = format!("no pod holds {ports} on {nodes}, and the pod fits there{}", counts.unwrap_or_default());
     let held_it = |other: &Pod| stale.iter().any(|declared| other.declares(declared.port));

@@ -5,12 +5,13 @@ use portdrift_cluster::{Cluster, Node, Pod};
 use portdrift_model::{Kind, Severity, View};
 
 use crate::{
-    candidate::{Candidate, Confirmation},
+    candidate::{Candidate, Confirmation, Party},
     output::RuleOutput,
     remedy::say,
+    unknown::Checked,
 };
 
-pub(super) fn check(cluster: &Cluster, node: &Node, _: Timestamp, out: &mut RuleOutput) {
+pub(super) fn check(cluster: &Cluster, node: &Node, _: Timestamp, out: &mut RuleOutput) -> Checked {
     let pods = || cluster.pods.active_on(&node.name).filter(|pod| pod.deadline.is_none());
     for pod in pods() {
         for declared in pod.requirements.ports.iter().filter(|declared| declared.of_sidecar) {
@@ -36,6 +37,7 @@ pub(super) fn check(cluster: &Cluster, node: &Node, _: Timestamp, out: &mut Rule
                     .node(&node.name)
                     .declared_port(Some(declared))
                     .affected_pod(Some(newer))
+                    .also_hurts([pod, other].map(Party::Pod))
                     .confirmed_by(Confirmation::Reread)
                     .conflict(
                         View::Api,
@@ -46,4 +48,5 @@ pub(super) fn check(cluster: &Cluster, node: &Node, _: Timestamp, out: &mut Rule
             }
         }
     }
+    Ok(())
 }

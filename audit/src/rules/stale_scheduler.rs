@@ -1,15 +1,19 @@
 //! What the two findings against the scheduler share: when to accuse it, and what to do about it.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use portdrift_cluster::{Cluster, Pod};
 use portdrift_model::{Confidence, View, why::Filter};
 use portdrift_scheduling::{Judgement, NodeSet, RETRY_TIME, Retry, SWEEP};
 
+use super::waiting_victims::with_waiting_pods;
 use crate::{
     candidate::{Candidate, Confirmation, Reach},
     ghosts::ProbeReading,
-    output::{RuleOutput, Subjects, gap},
+    output::RuleOutput,
     probe::Ghost,
     remedy::{Remedy, command, say},
+    unknown::{Checked, Read, Subjects, Unknown, gap},
     waiting::{Waiting, pod_query},
 };
 
@@ -29,42 +33,49 @@ pub(super) fn check_refusals(
     filter: Filter,
     out: &mut RuleOutput,
     rule: fn(&Case<'_>) -> Option<Candidate>,
-) {
-    note_other_scheduler(waiting, out);
+) -> Checked {
+    out.if_read(is_kube_schedulers(waiting));
     // A scheduler that is down has not tried again, whatever has happened.
     if waiting.cluster.scheduler_is_down(waiting.now) {
         let reason =
             "the scheduler's lease has expired, so its refusals are out of date: find out why it is not running";
-        if waiting.judgements.iter().any(|judgement| judgement.dispute.is_some()) {
-            out.unknown_with_gap(Subjects::All, gap(None, "scheduler", reason));
-        }
-        return;
+        let is_disputed = waiting.judgements.iter().any(|judgement| judgement.dispute.is_some());
+        return if is_disputed { Err(gap(None, "scheduler", reason).into()) } else { Ok(()) };
     }
     // One stuck workload is one finding.
     let is_told = !out.candidates.is_empty();
     let is_ours = |judgement: &&Judgement<'_>| waiting.cluster.other_scheduler(judgement.pod).is_none();
     for judgement in waiting.judgements.iter().filter(is_ours) {
         if let Some(what) = judgement.unmodelled.first() {
-            if judgement.open_nodes().next().is_some() {
-                let reason = format!("{} is Pending, and portdrift cannot check {what}", judgement.pod.workload);
-                out.unknown_with_gap(Subjects::All, gap(None, "scheduler", &reason));
-            }
+            out.if_read(is_refused_everywhere(judgement, what));
             continue;
         }
         let probe = ProbeReading::of(waiting.cluster, waiting.probes, judgement.pod, &judgement.fits);
         let ghosts = probe.iter().flat_map(|probe| probe.blocking(&judgement.fits)).collect();
         let is_probed = probe.as_ref().is_some_and(|probe| probe.doubts.is_empty());
         match rule(&Case { waiting, judgement, ghosts, is_probed }) {
-            Some(candidate) if is_told => out.duplicate(candidate),
-            Some(candidate) => out.present(candidate),
+            Some(candidate) => out.present_unless(is_told, candidate),
             None if probe.is_some_and(|probe| is_probed && probe.ghosts.is_empty()) => {}
-            None => note_hidden_nodes(judgement, filter, out),
+            None => {
+                let hidden = hidden_nodes(judgement, filter);
+                out.on(|| Subjects::OnNodes(hidden.clone()), |_| shows_cache(judgement, &hidden));
+            }
         }
     }
+    Ok(())
+}
+
+/// A filter that is not modelled does not matter while the others leave the pod no node.
+fn is_refused_everywhere(judgement: &Judgement<'_>, unmodelled: &str) -> Read<()> {
+    if judgement.open_nodes().next().is_none() {
+        return Ok(());
+    }
+    let reason = format!("{} is Pending, and portdrift cannot check {unmodelled}", judgement.pod.workload);
+    Err(gap(None, "scheduler", &reason))
 }
 
 /// Another scheduler has its own cache and filters, and may have its own form of message.
-fn note_other_scheduler(waiting: &Waiting<'_>, out: &mut RuleOutput) {
+fn is_kube_schedulers(waiting: &Waiting<'_>) -> Read<()> {
     let is_about_ports = |message: &str| {
         let message = message.to_lowercase();
         ["free port", "host port", "hostport", "nodeports"].iter().any(|words| message.contains(words))
@@ -76,22 +87,27 @@ fn note_other_scheduler(waiting: &Waiting<'_>, out: &mut RuleOutput) {
              of kube-scheduler, name it with --scheduler-name or in the chart's schedulerNames",
             pod.workload
         );
-        out.unknown_with_gap(Subjects::All, gap(None, "scheduler", &reason));
+        return Err(gap(None, "scheduler", &reason));
     }
+    Ok(())
 }
 
 /// The message shows the cache of a node only if the scheduler got as far as `filter` there, and has tried lately.
-fn note_hidden_nodes(judgement: &Judgement<'_>, filter: Filter, out: &mut RuleOutput) {
+fn hidden_nodes(judgement: &Judgement<'_>, filter: Filter) -> Arc<BTreeSet<String>> {
     let hidden = if judgement.is_message_true() { NodeSet::MaskedPassing(filter) } else { NodeSet::Passing(filter) };
-    let nodes = judgement.fits.names(hidden);
-    if !nodes.is_empty() {
-        let reason = format!(
-            "{} still waits, but its node is cordoned or tainted, or the scheduler's message is out of date: \
-             `portdrift why --probe` reads the scheduler's cache",
-            judgement.pod
-        );
-        out.unknown(Subjects::OnNodes(nodes), gap(None, "scheduler", &reason));
+    judgement.fits.names(hidden)
+}
+
+fn shows_cache(judgement: &Judgement<'_>, hidden_nodes: &BTreeSet<String>) -> Checked {
+    if hidden_nodes.is_empty() {
+        return Ok(());
     }
+    let reason = format!(
+        "{} still waits, but its node is cordoned or tainted, or the scheduler's message is out of date: \
+         `portdrift why --probe` reads the scheduler's cache",
+        judgement.pod
+    );
+    Err(Unknown::unlisted(gap(None, "scheduler", &reason)))
 }
 
 impl Case<'_> {
@@ -111,9 +127,12 @@ impl Case<'_> {
         candidate.related_nodes = stale_node.into_iter().chain(others).take(3).map(str::to_owned).collect();
         candidate.reach = Reach { pods: self.waiting.pods.len(), nodes: 0 };
         candidate.timing.keeps_clock = true;
+        if proven.is_some() {
+            candidate.finding.node = stale_node.map(str::to_owned);
+        }
+        candidate = with_waiting_pods(candidate, self.waiting.pods.iter().copied(), open());
         if let Some(ghost) = proven {
             candidate.finding.confidence = Confidence::Confirmed;
-            candidate.finding.node = stale_node.map(str::to_owned);
             return candidate.conflict(View::Scheduler, format!("a probe shows that {}", ghost.describe()));
         }
         candidate.timing.min_watch = RETRY_TIME;

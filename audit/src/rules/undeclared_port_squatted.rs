@@ -3,7 +3,7 @@
 //! Nothing says which ports such a pod binds, and pods crash for many reasons. So something must point to the port,
 //! and the finding stays suspected.
 
-use std::net::IpAddr;
+use std::{fmt::Display, net::IpAddr};
 
 use portdrift_cluster::{CrashLoop, Pod};
 use portdrift_model::{Family, Kind, Severity, Socket, SocketState, SourceName, View};
@@ -13,11 +13,12 @@ use super::{
     rollout::{is_predecessor, stop_old_pods_first},
 };
 use crate::{
-    candidate::{Candidate, id},
+    candidate::{Candidate, Party},
     coverage::read_node,
-    node_view::{NodeView, SocketOwner},
-    output::{RuleOutput, Subjects},
+    node::{NodeView, SocketOwner},
+    output::RuleOutput,
     remedy::{Remedy, command, say},
+    unknown::{Checked, Unknown},
 };
 
 /// How many other nodes are tried for a healthy pod of the workload, however many there are.
@@ -33,26 +34,28 @@ struct Clue {
     other_node: Option<String>,
 }
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) {
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
     for pod in view.pods().filter(|pod| pod.deadline.is_none() && pod.crash_loops(view.now).next().is_some()) {
-        view.note_unread_sockets(out);
-        view.note_unread_ports(out);
+        let sockets = out.part_read(view.all_sockets());
         let sibling = sibling(view, pod);
-        if view.scan.truncated {
+        if view.is_truncated() {
             for &port in pod.crash_loops(view.now).flat_map(|it| it.probed.iter().map(|it| &it.0).chain(&it.taken)) {
                 out.coverage.ports_in_question.insert(port);
-                out.coverage.wants_scan |= !view.scan.kept(port);
+                out.coverage.wants_scan |= view.leaves_out(port);
             }
         }
-        let own: Vec<_> = view.scan.listeners.iter().filter(|it| is_of(view, it, pod)).map(|it| it.port).collect();
-        for socket in view.scan.listeners.iter().filter(|it| !pod.declares(it.port) && !own.contains(&it.port)) {
-            check_socket(view, pod, socket, sibling.as_ref(), out);
+        let own: Vec<_> = sockets.iter().filter(|it| is_of(view, it, pod)).map(|it| it.port).collect();
+        for socket in sockets.iter().filter(|it| !pod.declares(it.port) && !own.contains(&it.port)) {
+            let subject: [&dyn Display; 3] = [&view.name(), &socket.port, &pod.workload];
+            out.on_finding(&subject, |out| check_socket(view, pod, socket, sibling.as_ref(), out));
         }
     }
+    Ok(())
 }
 
-fn is_of<'a>(view: &NodeView<'a>, socket: &'a Socket, pod: &Pod) -> bool {
-    matches!(view.owner(socket), SocketOwner::Pod(owner) if owner.uid == pod.uid)
+/// Whether `socket` is seen to be that of `pod`.
+fn is_of(view: &NodeView<'_>, socket: &Socket, pod: &Pod) -> bool {
+    view.is_socket_of(socket, pod) == Ok(true)
 }
 
 fn sibling<'a>(view: &NodeView<'a>, pod: &Pod) -> Option<Sibling<'a>> {
@@ -62,7 +65,7 @@ fn sibling<'a>(view: &NodeView<'a>, pod: &Pod) -> Option<Sibling<'a>> {
         let other = read_node(cluster, cluster.nodes.get(name).filter(|_| name != view.name())?, view.now).ok()?;
         let is_healthy = |it: &&Pod| it.ready && it.is_serving() && it.crash_loops(view.now).next().is_none();
         let sibling = other.pods().filter(is_healthy).find(|it| it.workload == pod.workload)?;
-        other.scan.listeners.iter().any(|it| it.process.is_some()).then_some((other, sibling))
+        other.all_sockets().into_evidence().iter().any(|it| it.process.is_some()).then_some((other, sibling))
     })
 }
 
@@ -72,13 +75,14 @@ fn check_socket<'a>(
     socket: &'a Socket,
     sibling: Option<&Sibling<'a>>,
     out: &mut RuleOutput,
-) {
+) -> Checked {
     let port = socket.port;
-    let holder = match view.owner(socket) {
-        SocketOwner::Leaving => return,
-        SocketOwner::Pod(holder) if holder.is_leaving(view.now) => return,
-        SocketOwner::Pod(holder) => Some(holder),
-        SocketOwner::Other | SocketOwner::Unknown => None,
+    let owner = view.owner(socket);
+    let holder = match owner {
+        Ok(SocketOwner::Leaving) => return Ok(()),
+        Ok(SocketOwner::Pod(holder)) if holder.is_leaving(view.now) => return Ok(()),
+        Ok(SocketOwner::Pod(holder)) => Some(holder),
+        Ok(SocketOwner::Other) | Err(_) => None,
     };
     let own_old_pod = holder.filter(|holder| holder.workload == pod.workload);
     let of_crash = |crash| [from_message(crash, socket), from_probe(pod, crash, socket, sibling)];
@@ -87,15 +91,14 @@ fn check_socket<'a>(
         None => sibling.and_then(|sibling| from_sibling(pod, socket, sibling)),
     };
     let clues: Vec<_> = pod.crash_loops(view.now).flat_map(of_crash).chain([of_workload]).flatten().collect();
-    let subject = Subjects::Id(id(Kind::PortSquatted, &[&view.name(), &port, &pod.workload]));
     if clues.is_empty() {
         // A sibling that stops takes the clue with it, and repairs nothing here.
         let reason = format!("{pod} still crash-loops, and nothing shows any more whether it needs {port}");
-        return out.unknown(subject, view.gap("api", &reason));
+        return Err(Unknown::unlisted(view.gap("api", &reason)));
     }
-    if matches!(view.owner(socket), SocketOwner::Unknown) {
+    if owner.is_err() {
         let reason = format!("{pod} crash-loops and seems to need {port}, whose holder could not be identified");
-        return out.unknown_with_gap(subject, view.gap(SourceName::Owners, &reason));
+        return Err(view.gap(SourceName::Owners, &reason).into());
     }
     let process = socket.process.as_ref();
     let stop_time = process.and_then(|process| view.sandbox_of_process(process)).map(|it| view.stop_time(it));
@@ -109,6 +112,7 @@ fn check_socket<'a>(
             .node(view.name())
             .port(port, socket.address)
             .affected_pod(Some(pod))
+            .caused_by(holder.map(Party::Pod))
             .min_age_from_first_sight(stop_time.unwrap_or_default())
             .process(name)
             .evidence(
@@ -122,6 +126,7 @@ fn check_socket<'a>(
     }
     let kernel = format!("{}, and the pod has no socket there", view.describe_socket(socket));
     out.present(candidate.conflict(View::Kernel, kernel));
+    Ok(())
 }
 
 fn from_message(crash: &CrashLoop, socket: &Socket) -> Option<Clue> {
@@ -136,9 +141,8 @@ fn from_probe(pod: &Pod, crash: &CrashLoop, socket: &Socket, sibling: Option<&Si
         .find(|host| host.or(pod.addresses.first().copied()).is_some_and(|it| is_on_node(&it) && socket.holds(it)))?;
     // A probe may be aimed at another program on purpose. A sibling then lives well beside that program.
     let lives_beside_it = sibling.is_some_and(|(other, sibling)| {
-        let mut sockets = other.scan.listeners.iter().filter(|it| it.port == socket.port).peekable();
-        sockets.peek().is_some()
-            && sockets.all(|it| !is_of(other, it, sibling) && !matches!(other.owner(it), SocketOwner::Unknown))
+        let mut sockets = other.sockets_in_part(socket.port).into_evidence().iter().peekable();
+        sockets.peek().is_some() && sockets.all(|it| !is_of(other, it, sibling) && other.owner(it).is_ok())
     });
     let detail = format!("the container {} is probed on {}", crash.container, socket.port);
     (!lives_beside_it).then_some(Clue { view: View::Api, detail, other_node: None })
@@ -146,9 +150,7 @@ fn from_probe(pod: &Pod, crash: &CrashLoop, socket: &Socket, sibling: Option<&Si
 
 /// A port that the kernel picked is another one at each start.
 fn is_chosen(view: &NodeView<'_>, socket: &Socket) -> bool {
-    socket.state == SocketState::Listening
-        && !view.is_placeholder(socket)
-        && !view.scan.ephemeral.as_ref().is_some_and(|pool| pool.hands_out(socket.port.number))
+    socket.state == SocketState::Listening && !view.is_placeholder(socket) && view.is_ephemeral(socket) == Ok(false)
 }
 
 fn from_holder(view: &NodeView<'_>, holder: &Pod, socket: &Socket) -> Option<Clue> {
@@ -163,7 +165,7 @@ fn from_sibling(pod: &Pod, socket: &Socket, (other, sibling): &Sibling<'_>) -> O
         let address = here.copied().filter(|_| sibling.addresses.contains(&theirs.address)).unwrap_or(theirs.address);
         socket.holds(address) || theirs.dual_stack
     };
-    let on_port = other.scan.listeners.iter().filter(|it| it.port == socket.port);
+    let on_port = other.sockets_in_part(socket.port).into_evidence().iter();
     let theirs = on_port.filter(|it| is_of(other, it, sibling) && is_chosen(other, it)).find(blocks)?;
     let detail = format!("on {}, where the workload runs well, {}", other.name(), other.describe_socket(theirs));
     Some(Clue { view: View::Kernel, detail, other_node: Some(other.name().to_owned()) })

@@ -7,60 +7,55 @@ use portdrift_model::{Family, Kind, Mapping, Origin, Port, Severity, View};
 use crate::{
     baseline::Baseline,
     candidate::Candidate,
-    mapping_owner::describe_mapping,
-    node_view::NodeView,
-    output::{RuleOutput, Subjects},
-    ports::{
-        claims::{Claim, NodeClaims, Wanted},
-        exposure::Exposure,
-        owner::Owner,
-    },
+    node::{NodeView, describe_mapping},
+    output::RuleOutput,
+    ports::claims::{Claim, NodeClaims, Wanted},
+    ports::exposure::Exposure,
+    ports::owner::Owner,
     remedy::{command, say},
+    unknown::{Checked, Read},
 };
 
 /// A baseline that fits the cluster badly must not exhaust the controller.
 const MOST_ON_A_NODE: usize = 50;
 
-pub(super) fn check(view: &NodeView<'_>, baseline: &Baseline, out: &mut RuleOutput) {
-    let Some(is_expected) = baseline.expected_on(view.node) else {
-        let reason = "no group of the baseline selects this node, so its ports are not compared: add one";
-        return out.unknown_with_gap(Subjects::All, view.gap("baseline", reason));
-    };
-    view.note_unread_sockets(out);
-    view.note_unread_ports(out);
-    out.or_unknown(view.datapaths_read(), || Subjects::All);
-
+pub(super) fn check(view: &NodeView<'_>, baseline: &Baseline, out: &mut RuleOutput) -> Checked {
+    let no_group = "no group of the baseline selects this node, so its ports are not compared: add one";
+    let is_expected = baseline.expected_on(view.node).ok_or_else(|| view.gap("baseline", no_group))?;
     let is_unexpected = |port| !is_expected(port);
-    let scan = view.scan.unpacked(is_unexpected);
-    let view = &NodeView { scan: &scan, ..view.clone() };
-    let of_node = NodeClaims::new(view.cluster, view.node, Some(view), Wanted::ports(&is_unexpected));
+    let of_node = NodeClaims::of_view(view, Wanted::ports(&is_unexpected));
     let mut exposed = Vec::new();
-    for (port, claims) in of_node.by_port() {
-        // A leaked rule has a finding of its own. A rule goes before a socket, as it takes the traffic.
-        let held = claims.into_iter().rev().filter(|it| !matches!(it.owner(), Owner::Leaked | Owner::Leaving));
-        match held.filter_map(|claim| Some((claim.exposure()?, claim))).min_by(|(a, _), (b, _)| a.cmp(b)) {
-            Some((Exposure::Open, claim)) => exposed.push((port, claim, true)),
-            Some((Exposure::FirewallNotReported, claim)) => exposed.push((port, claim, false)),
-            Some((Exposure::Undecided(gap), _)) => out.unknown_with_gap(Subjects::OnPort(port), gap),
-            Some((Exposure::MaybeClient | Exposure::Closed, _)) | None => {}
-        }
-    }
-    exposed.sort_by_key(|(_, claim, _)| is_node_port(*claim));
-    for (port, ..) in exposed.split_off(MOST_ON_A_NODE.min(exposed.len())) {
-        let reason = format!(
-            "over {MOST_ON_A_NODE} exposed ports are not in the baseline, and only that many are findings: \
-             see `portdrift ports --exposed`"
-        );
-        out.unknown_with_gap(Subjects::OnPort(port), view.gap("baseline", &reason));
-    }
-    for (port, claim, knows_firewall) in exposed {
-        let candidate = describe(view, port, claim);
-        out.present(match knows_firewall {
-            true => candidate,
-            false => {
-                candidate.inferred().evidence(View::Kernel, "the firewall was not read, and may close it".to_owned())
-            }
+    for (port, claims) in out.part_read(of_node.by_port_with_kernel_gaps()) {
+        out.on_port(port, |_| {
+            exposed.extend(exposing_claim(claims)?.map(|claim| (port, claim)));
+            Ok(())
         });
+    }
+    exposed.sort_by_key(|(_, claim)| is_node_port(*claim));
+    for (place, (port, claim)) in exposed.into_iter().enumerate() {
+        out.on_port(port, |out| {
+            if place >= MOST_ON_A_NODE {
+                let reason = format!(
+                    "over {MOST_ON_A_NODE} exposed ports are not in the baseline, and only that many are findings: \
+                     see `portdrift ports --exposed`"
+                );
+                return Err(view.gap("baseline", &reason).into());
+            }
+            out.present(describe(view, port, claim));
+            Ok(())
+        });
+    }
+    Ok(())
+}
+
+/// The one of a port's claims that lets outside clients in, if any does.
+fn exposing_claim(claims: Vec<Claim<'_>>) -> Read<Option<Claim<'_>>> {
+    // A leaked rule has a finding of its own. A rule goes before a socket, as it takes the traffic.
+    let held = claims.into_iter().rev().filter(|it| !matches!(it.owner(), Owner::Leaked | Owner::Leaving));
+    match held.filter_map(|claim| Some((claim.exposure()?, claim))).min_by(|(a, _), (b, _)| a.cmp(b)) {
+        Some((Exposure::Open, claim)) => Ok(Some(claim)),
+        Some((Exposure::Undecided(gap), _)) => Err(gap),
+        Some((Exposure::MaybeClient | Exposure::Closed, _)) | None => Ok(None),
     }
 }
 
@@ -92,6 +87,7 @@ fn describe(view: &NodeView<'_>, port: Port, claim: Claim<'_>) -> Candidate {
         .node(node)
         .port(port, claim.address().unwrap_or(Family::IPv4.wildcard()))
         .affected_pod(if let Owner::Pod(pod) = owner { Some(pod) } else { None })
+        .affected_service(if let Owner::Service(service) = owner { Some(service) } else { None })
         .process(process.map(|process| process.name.as_str()))
         .remedy(remedy);
     candidate.conflict(View::Kernel, proof.unwrap_or_default())

@@ -3,13 +3,15 @@
 //! Its queue serves pods by priority and then by age. So it has lost a pod that a newer one has overtaken.
 
 use jiff::SignedDuration;
+use portdrift_cluster::Pod;
 use portdrift_model::{Kind, Severity, View};
 
-use super::stale_scheduler::restart_scheduler;
+use super::{stale_scheduler::restart_scheduler, waiting_victims::with_waiting_pods};
 use crate::{
-    candidate::{Candidate, Confirmation, Reach, id},
-    output::{RuleOutput, Subjects, gap},
+    candidate::{Candidate, Confirmation, Reach},
+    output::RuleOutput,
     remedy::say,
+    unknown::{Checked, Unknown, gap},
     waiting::{Waiting, pod_query},
 };
 
@@ -19,28 +21,35 @@ const MIN_AGE: SignedDuration = SignedDuration::from_secs(60);
 /// With this many pods before it, a busy scheduler may be slow to write its verdicts.
 const BUSY: (usize, SignedDuration) = (100, SignedDuration::from_mins(10));
 
-pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) {
-    let (cluster, Some(&pod)) = (waiting.cluster, waiting.untried.first()) else { return };
-    let subject: [&dyn std::fmt::Display; 2] = [&pod.workload, &"untried"];
+pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) -> Checked {
+    if let Some(pod) = waiting.untried.first() {
+        out.on_finding(&[&pod.workload, &"untried"], |out| check_oldest(waiting, pod, out));
+    }
+    Ok(())
+}
+
+fn check_oldest(waiting: &Waiting<'_>, pod: &Pod, out: &mut RuleOutput) -> Checked {
+    let cluster = waiting.cluster;
     let newest = cluster.scheduler_trail.newest_tried(pod.requirements.priority);
     let is_overtaken = newest.is_some_and(|newest| newest.duration_since(pod.since) >= CLEARLY_NEWER);
     if !is_overtaken || cluster.scheduler_is_down(waiting.now) {
         let reason = format!("the scheduler has not tried {pod}, and is not seen to try newer pods");
-        return out
-            .unknown_finding(Subjects::Id(id(Kind::SchedulerStaleCache, &subject)), gap(None, "scheduler", &reason));
+        return Err(Unknown::passing(gap(None, "scheduler", &reason)));
     }
     let summary = format!("{pod} is Pending, and the scheduler has never tried it: it has missed the pod's creation");
     let remedy = say("A new pod is a new event, which the scheduler will see:").recreate(pod);
-    let mut candidate = Candidate::new(Kind::SchedulerStaleCache, Severity::Critical, &subject, summary)
-        .group("the scheduler's cache is stale: it lacks pods that wait".to_owned())
-        .affected_pod(Some(pod))
-        .min_age(if waiting.all_untried > BUSY.0 { BUSY.1 } else { MIN_AGE })
-        .confirmed_by(Confirmation::Reread)
-        .inferred()
-        .rests_on([pod_query(pod)])
-        .evidence(View::Api, format!("{pod} has no node, no scheduling gate and no PodScheduled condition"))
-        .conflict(View::Scheduler, "it has since tried newer pods of the same or a lower priority".to_owned())
-        .remedy(remedy.say("If more pods are missed:").then(restart_scheduler(cluster, None)));
+    let mut candidate =
+        Candidate::new(Kind::SchedulerStaleCache, Severity::Critical, &[&pod.workload, &"untried"], summary)
+            .group("the scheduler's cache is stale: it lacks pods that wait".to_owned())
+            .affected_pod(Some(pod))
+            .min_age(if waiting.all_untried > BUSY.0 { BUSY.1 } else { MIN_AGE })
+            .confirmed_by(Confirmation::Reread)
+            .inferred()
+            .rests_on([pod_query(pod)])
+            .evidence(View::Api, format!("{pod} has no node, no scheduling gate and no PodScheduled condition"))
+            .conflict(View::Scheduler, "it has since tried newer pods of the same or a lower priority".to_owned())
+            .remedy(remedy.say("If more pods are missed:").then(restart_scheduler(cluster, None)));
     candidate.reach = Reach { pods: waiting.untried.len(), nodes: 0 };
-    out.present(candidate);
+    out.present(with_waiting_pods(candidate, waiting.untried.iter().copied(), []));
+    Ok(())
 }

@@ -9,7 +9,7 @@ use std::{
 
 use jiff::Timestamp;
 use portdrift_model::{
-    Block, Cause, Datapath, Extent, Family, Finding, Kind, Mapping, Origin, SourceName, Target,
+    Block, Cause, Datapath, Extent, Family, Finding, Kind, Mapping, Origin, Target,
     trace::{Hop, HopState, HopStep},
 };
 
@@ -20,9 +20,8 @@ use super::{
 };
 use crate::{
     firewall_remedy::{self, Opening},
-    mapping_owner::{MappingOwner, describe_mapping},
-    node_view::NodeView,
-    reach::{describe_block, fate},
+    node::{MappingOwner, NodeView, describe_block, describe_mapping},
+    reach::fate,
     remedy::{Remedy, say},
     words::some_of,
 };
@@ -91,15 +90,16 @@ impl Teller<'_> {
 
     fn address(&mut self) -> ControlFlow<End> {
         let (address, node) = (self.connection.address, self.view.name());
-        match self.view.scan.links.iter().find(|link| link.addresses.contains(&address)) {
+        let links = match self.view.links() {
+            Ok(links) => links,
+            Err(gap) => return self.end(HopStep::Address, HopState::Unknown, gap.reason, String::new()),
+        };
+        match links.iter().find(|link| link.addresses.contains(&address)) {
             Some(link) => self.hop(HopStep::Address, HopState::Ok, format!("{address} is on {}", link.name)),
             None if address.is_loopback() => self.hop(HopStep::Address, HopState::Ok, format!("{address} is on lo")),
             None => {
-                let (state, detail) = match self.view.source_read(SourceName::Links) {
-                    Ok(()) => (HopState::Broken, format!("no link of {node} has the address {address}")),
-                    Err(gap) => (HopState::Unknown, gap.reason),
-                };
-                return self.end(HopStep::Address, state, detail, String::new());
+                let detail = format!("no link of {node} has the address {address}");
+                return self.end(HopStep::Address, HopState::Broken, detail, String::new());
             }
         }
         Continue(())
@@ -137,8 +137,8 @@ impl Teller<'_> {
 
     fn receiver(&self, mapping: &Mapping) -> String {
         match (self.view.mapping_owner(mapping), &mapping.origin) {
-            (MappingOwner::Pod(pod), _) => pod.to_string(),
-            (MappingOwner::Service(Some(service)), _) => format!("Service {}/{}", service.namespace, service.name),
+            (Ok(MappingOwner::Pod(pod)), _) => pod.to_string(),
+            (Ok(MappingOwner::Service(Some(service))), _) => format!("Service {}/{}", service.namespace, service.name),
             (_, Origin::NodePort { service } | Origin::ExternalIp { service }) => {
                 service.as_ref().map_or_else(|| "a Service".to_owned(), |name| format!("Service {name}"))
             }
@@ -150,15 +150,15 @@ impl Teller<'_> {
         let (port, mapping) = (self.connection.port, self.path.mapping);
         let owner = mapping.map(|mapping| self.view.mapping_owner(mapping));
         let faults = match owner {
-            Some(MappingOwner::Leaked) => &[Kind::LeakedMapping][..],
-            None | Some(MappingOwner::Foreign) => &[Kind::MissingMapping],
+            Some(Ok(MappingOwner::Leaked)) => &[Kind::LeakedMapping][..],
+            None | Some(Ok(MappingOwner::Foreign)) => &[Kind::MissingMapping],
             Some(_) => &[],
         };
         if let Some(finding) = self.finding(faults) {
             return self.end(HopStep::Nat, HopState::Broken, finding.summary, finding.remedy);
         }
         // The agent's own walk does not need every rule to be a mapping.
-        let read = if self.path.is_fresh { self.view.datapaths_read() } else { self.view.mappings_read(port) };
+        let read = if self.path.is_fresh { self.view.datapaths_read() } else { self.view.mappings(port).map(drop) };
         if let Err(gap) = read {
             return self.end(HopStep::Nat, HopState::Unknown, gap.reason, String::new());
         }
@@ -172,7 +172,7 @@ impl Teller<'_> {
             (Some(mapping), _) if mapping.datapath == Datapath::Cilium => describe_mapping(mapping),
             (Some(mapping), _) if self.path.is_for_service() => format!("{port} is that of {}", self.receiver(mapping)),
             _ if targets.is_empty() => format!("no rule translates {port}"),
-            (_, Some(MappingOwner::Pod(pod))) => format!("the hostPort of {pod} sends it to {targets}"),
+            (_, Some(Ok(MappingOwner::Pod(pod)))) => format!("the hostPort of {pod} sends it to {targets}"),
             (Some(mapping), _) => describe_mapping(mapping),
             (None, _) => format!("a rule sends it to {targets}"),
         };
@@ -186,7 +186,7 @@ impl Teller<'_> {
         }
         let links: BTreeSet<_> = self.path.targets.iter().filter_map(|it| it.link.as_ref()).collect();
         let is_local = |it: &Target| is_own(self.view, it.address.ip());
-        let (state, detail) = match self.view.paths() {
+        let (state, detail) = match self.view.followed_addresses() {
             _ if !links.is_empty() => (HopState::Ok, format!("forwarded to {}", some_of(links))),
             _ if self.path.targets.iter().all(is_local) => (HopState::Ok, "delivered to the node itself".to_owned()),
             Err(gap) => (HopState::Unknown, gap.reason),
@@ -197,7 +197,7 @@ impl Teller<'_> {
     }
 
     fn open_firewall(&mut self) {
-        let (state, detail) = match self.view.paths() {
+        let (state, detail) = match self.view.followed_addresses() {
             Err(gap) => (HopState::Unknown, gap.reason),
             _ if self.is_cilium() => {
                 (HopState::Unknown, "Cilium takes it before netfilter, and its policies are not read".into())

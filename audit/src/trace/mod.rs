@@ -22,9 +22,10 @@ use portdrift_model::{
 pub use self::question::{Connection, TraceError, TraceSubject};
 use self::{hops::Teller, path::Path};
 use crate::{
+    api_objects::cache_is_live,
     coverage::read_node,
     knowledge::{Knowledge, Mode},
-    node_view::NodeView,
+    node::NodeView,
     scope::{Scope, audit, last_known},
     waiting::RefusedPods,
     words::count,
@@ -42,9 +43,8 @@ pub struct Answers {
 /// The other nodes on which `connection` may end, once its own node has answered.
 pub fn endpoint_nodes(cluster: &Cluster, connection: &Connection, id: &str, now: Timestamp) -> BTreeSet<String> {
     let Ok(view) = view(cluster, connection, now) else { return BTreeSet::new() };
-    let scan = view.scan.unpacked(|port| port == connection.port);
-    let view = NodeView { scan: &scan, ..view };
-    let targets = Path::of(&view, connection, Some(id)).targets;
+    let mappings = view.mappings_in_part(connection.port).into_evidence();
+    let targets = Path::of(&view, &mappings, connection, Some(id)).targets;
     let nodes = targets.iter().filter_map(|target| sockets::locate(&view, target.address.ip()));
     nodes.map(|(node, _)| node.to_owned()).filter(|node| *node != connection.node).collect()
 }
@@ -58,7 +58,7 @@ pub fn wanted_reads(cluster: &Cluster, connection: &Connection, now: Timestamp) 
 
 fn view<'a>(cluster: &'a Cluster, connection: &Connection, now: Timestamp) -> Result<NodeView<'a>, String> {
     let node = cluster.nodes.get(&connection.node).ok_or("the node is gone")?;
-    read_node(cluster, node, now).map_err(|gap| gap.reason)
+    cache_is_live(cluster).and_then(|()| read_node(cluster, node, now)).map_err(|gap| gap.reason)
 }
 
 /// Follows one connection.
@@ -71,12 +71,12 @@ pub fn trace(cluster: &Cluster, connection: &Connection, answers: &Answers, now:
             (vec![hop], (HopState::Unknown, format!("could not be traced: {reason}"), String::new()))
         }
         Ok(view) => {
-            let scan = view.scan.unpacked(|port| port == connection.port);
-            let view = NodeView { scan: &scan, ..view };
-            let path = Path::of(&view, connection, answers.id.as_deref());
+            // The hop of the NAT rules tells what is missing from these.
+            let mappings = view.mappings_in_part(connection.port).into_evidence();
+            let path = Path::of(&view, &mappings, connection, answers.id.as_deref());
             not_checked.extend(lacks(&view, &path, connection));
             let findings = last_known(cluster, view.node, now).into_iter().map(|candidate| candidate.finding);
-            let findings = findings.filter(|it| it.port.as_ref().is_some_and(|port| port.port() == connection.port));
+            let findings = findings.filter(|it| it.affects.iter().any(|victim| victim.port == Some(connection.port)));
             let mut teller =
                 Teller { view: &view, connection, path, findings: findings.collect(), now, hops: Vec::new() };
             let end = teller.tell();
@@ -131,7 +131,7 @@ pub fn trace_all(cluster: &Cluster, connections: &[Connection], answers: &Answer
     let mut groups = BTreeMap::<_, (Trace, Vec<String>)>::new();
     for connection in connections {
         let trace = trace(cluster, connection, answers, now);
-        let is_unused = trace.verdict == TraceVerdict::Blocked && !uses_port(cluster, connection);
+        let is_unused = trace.verdict == TraceVerdict::Blocked && !uses_port(cluster, connection, now);
         let fault = trace.hops.iter().max_by_key(|hop| hop.state).filter(|hop| hop.state != HopState::Ok && !is_unused);
         // A rule's text is the same on every node that has it. Other details name the node or its pod.
         let cause = fault.map(|hop| (hop.step, (hop.step == HopStep::Firewall).then(|| hop.detail.clone())));
@@ -149,11 +149,12 @@ pub fn trace_all(cluster: &Cluster, connections: &[Connection], answers: &Answer
     Some(Trace { conclusion: worst.conclusion.clone() + &others.unwrap_or_default(), groups: summaries, ..worst })
 }
 
-fn uses_port(cluster: &Cluster, Connection { node, port, .. }: &Connection) -> bool {
-    let is_in_kernel = |scan: &portdrift_model::Scan| {
-        scan.mappings.iter().any(|it| it.port == *port) || scan.listeners.iter().any(|it| it.port == *port)
+fn uses_port(cluster: &Cluster, connection: &Connection, now: Timestamp) -> bool {
+    let Connection { node, port, .. } = connection;
+    let is_free = |view: NodeView<'_>| {
+        view.mappings(*port).is_ok_and(|it| it.is_empty()) && view.sockets(*port).is_ok_and(|it| it.is_empty())
     };
-    cluster.scan(node).is_some_and(is_in_kernel)
+    !view(cluster, connection, now).is_ok_and(is_free)
         || cluster.pods.active_on(node).any(|pod| pod.declares(*port))
         || cluster.services.values().any(|service| !service.is_local && service.node_ports.contains(port))
 }

@@ -6,7 +6,7 @@ use portdrift_cluster::{Pod, ProxyHabits, Service};
 use portdrift_model::{Block, Frontend, Hook, Mapping, Origin, ProxyMode, Target};
 
 use super::Connection;
-use crate::{mapping_owner::MappingOwner, node_view::NodeView};
+use crate::node::{MappingOwner, NodeView, PortMappings};
 
 pub(super) struct Path<'a> {
     /// The agent followed this very connection.
@@ -22,13 +22,12 @@ pub(super) struct Path<'a> {
 
 impl<'a> Path<'a> {
     /// `id` is that of the request for a trace, if one was made.
-    pub fn of(view: &NodeView<'a>, connection: &Connection, id: Option<&str>) -> Self {
-        let (&Connection { address, port, client, .. }, scan) = (connection, view.scan);
-        let is_from_node =
-            client.is_some_and(|client| client.is_loopback() || scan.addresses().any(|own| own == client));
-        let delivery = scan.deliver(if is_from_node { Hook::Output } else { Hook::toward(address) }, address, port);
-        let (mappings, paths) = (delivery.mappings(), view.paths().ok());
-        if let Some(traced) = paths.and_then(|paths| paths.traced.as_deref()).filter(|it| Some(it.id.as_str()) == id) {
+    pub fn of(view: &NodeView<'a>, on_port: &'a PortMappings<'a>, connection: &Connection, id: Option<&str>) -> Self {
+        let &Connection { address, port, client, .. } = connection;
+        // The first hop ends the trace if the node's addresses are not known.
+        let is_from_node = client.is_some_and(|client| view.has_address(client) == Ok(true));
+        let mappings = on_port.takers_at(if is_from_node { Hook::Output } else { Hook::toward(address) }, address);
+        if let Some(traced) = id.and_then(|id| view.traced(id)) {
             // For a named client, an earlier rule may keep the packet from the mapping, or the other way round.
             let is_its =
                 |mapping: &&Mapping| mapping.target.is_some_and(|it| traced.targets.iter().any(|to| to.address == it));
@@ -37,12 +36,14 @@ impl<'a> Path<'a> {
                 (traced.block.as_ref(), traced.targets.clone(), traced.has_more_targets);
             return Self { is_fresh: true, is_followed: true, mapping, block, targets, has_more_targets };
         }
+        let listener = view.sockets_in_part(port).into_evidence().listener(address);
         let is_exact = mappings.iter().any(|it| it.address == address)
-            || scan.listener(address, port).is_some_and(|socket| socket.address == address && !address.is_loopback());
-        let is_served =
-            !mappings.is_empty() || scan.listener(address, port).is_some_and(|socket| !view.is_client(socket));
-        let block = paths.and_then(|paths| paths.block(address, port));
-        let is_followed = paths.is_some_and(|paths| is_exact || (is_served && paths.addresses.contains(&address)));
+            || listener.is_some_and(|socket| socket.address == address && !address.is_loopback());
+        let is_served = !mappings.is_empty() || listener.is_some_and(|socket| view.is_client(socket) == Ok(false));
+        let (block, is_followed) = match (view.block(address, port), view.followed_addresses()) {
+            (Ok(block), Ok(followed)) => (block, is_exact || (is_served && followed.contains(&address))),
+            _ => (None, false),
+        };
         let mut addresses: Vec<_> =
             mappings.iter().flat_map(|mapping| expected_targets(view, mapping, connection)).collect();
         addresses.extend(mappings.is_empty().then(|| connection.destination()));
@@ -65,11 +66,11 @@ impl<'a> Path<'a> {
 
 /// A report does not list a Service's endpoints, so they are taken from its slices, or else from its selector.
 fn expected_targets<'a>(view: &NodeView<'a>, mapping: &'a Mapping, connection: &Connection) -> Vec<SocketAddr> {
-    let MappingOwner::Service(Some(service)) = view.mapping_owner(mapping) else {
+    let Ok(MappingOwner::Service(Some(service))) = view.mapping_owner(mapping) else {
         return mapping.target.into_iter().collect();
     };
     if view.cluster.knows_endpoints() {
-        let mode = view.scan.proxy.as_ref().and_then(|proxy| proxy.mode).unwrap_or(ProxyMode::Iptables);
+        let mode = view.proxy_mode_seen().unwrap_or(ProxyMode::Iptables);
         let frontend = match mapping.origin {
             Origin::NodePort { .. } => Frontend::node_port(mapping.port, mapping.family()),
             _ => Frontend { port: mapping.port, address: mapping.address },

@@ -5,10 +5,11 @@ use std::{
     str::FromStr,
 };
 
+use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node};
 use portdrift_model::{Family, Origin, Port, PortPattern, TraceRequest};
 
-use crate::words::some_of;
+use crate::{node::NodeView, unknown::Read, words::some_of};
 
 /// `NODE:PORT[/PROTOCOL]` as it is typed. With no node, it is about every node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,8 +67,7 @@ impl Connection {
         })?;
         let client = client.map(|client| client.to_canonical());
         // A cloud translates a node's external address before the node sees it.
-        let is_on_link =
-            |address: &IpAddr| cluster.scan(&node.name).is_none_or(|scan| scan.addresses().any(|it| it == *address));
+        let is_on_link = |address: &IpAddr| has_address(cluster, node, *address) != Ok(false);
         let exact = named.filter(|address| is_on_link(address) || !node.external_addresses.contains(address));
         let family = named.or(client).map(Family::of);
         let address = exact.or_else(|| usual_address(cluster, node, port, family));
@@ -92,13 +92,29 @@ impl Connection {
     }
 }
 
+/// Even an old report helps to choose an address. The trace itself then says that the node is not read.
+fn last_view<'a>(cluster: &'a Cluster, node: &'a Node) -> Read<NodeView<'a>> {
+    NodeView::of_last_report(cluster, node, Timestamp::UNIX_EPOCH)
+}
+
+fn has_address(cluster: &Cluster, node: &Node, address: IpAddr) -> Read<bool> {
+    last_view(cluster, node)?.has_address(address)
+}
+
+fn served_addresses(view: &NodeView<'_>, port: Port) -> Vec<IpAddr> {
+    let (mappings, sockets) = (view.mappings_in_part(port).into_evidence(), view.sockets_in_part(port).into_evidence());
+    let mapped = mappings.iter().filter(|it| !it.address.is_loopback() || matches!(it.origin, Origin::HostPort(_)));
+    let listening = sockets.iter().filter(|it| !it.address.is_loopback());
+    let listening = listening.map(|it| if it.dual_stack { Family::IPv4.wildcard() } else { it.address });
+    mapped.map(|it| it.address).chain(listening).collect()
+}
+
 fn find_node<'a>(cluster: &'a Cluster, host: &str, address: Option<IpAddr>) -> Option<&'a Node> {
     let nodes = || cluster.nodes.values();
     let by_address = |address: IpAddr| {
         let is_given =
             |node: &&Node| node.internal_addresses.contains(&address) || node.external_addresses.contains(&address);
-        let is_held =
-            |node: &&Node| cluster.scan(&node.name).is_some_and(|scan| scan.addresses().any(|it| it == address));
+        let is_held = |node: &&Node| has_address(cluster, node, address) == Ok(true);
         // Every node has loopback, and many have the same bridge.
         let holders: Vec<_> = nodes().filter(is_held).take(2).collect();
         nodes().find(is_given).or(holders.first().copied().filter(|_| holders.len() == 1))
@@ -109,17 +125,10 @@ fn find_node<'a>(cluster: &'a Cluster, host: &str, address: Option<IpAddr>) -> O
 
 /// The address that the port is served on, if that is only one, and else the node's first.
 fn usual_address(cluster: &Cluster, node: &Node, port: Port, family: Option<Family>) -> Option<IpAddr> {
-    let scan = cluster.scan(&node.name);
-    let own: Vec<_> = scan.iter().flat_map(|scan| scan.addresses()).collect();
-    let mappings = scan.iter().flat_map(|scan| &scan.mappings).filter(|it| it.port == port);
-    let mapped = mappings
-        .filter(|it| !it.address.is_loopback() || matches!(it.origin, Origin::HostPort(_)))
-        .map(|it| it.address);
-    let listeners =
-        scan.iter().flat_map(|scan| &scan.listeners).filter(|it| it.port == port && !it.address.is_loopback());
-    let served: Vec<_> =
-        mapped.chain(listeners.map(|it| if it.dual_stack { Family::IPv4.wildcard() } else { it.address })).collect();
-    let outer = scan.and_then(|scan| scan.paths.as_ref()).map_or(&[][..], |paths| &paths.addresses);
+    let view = last_view(cluster, node).ok();
+    let served = view.as_ref().map(|view| served_addresses(view, port)).unwrap_or_default();
+    let own: Vec<_> = view.iter().flat_map(|view| view.addresses()).flatten().collect();
+    let outer = view.iter().flat_map(|view| view.followed_addresses()).flatten();
     let usual = node.internal_addresses.iter().chain(outer).chain(&node.external_addresses).chain(&own);
     let fits = |address: &&IpAddr| family.is_none_or(|family| Family::of(**address) == family);
     let is_served = |address: &&IpAddr| served.contains(address) || served.contains(&Family::of(**address).wildcard());

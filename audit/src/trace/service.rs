@@ -77,8 +77,8 @@ impl Teller<'_> {
     fn unserved(&mut self, service: &Service) -> ControlFlow<End> {
         let (view, address, port) = (self.view, self.connection.address, self.connection.port);
         let (name, family) = (service.key(), Family::of(address));
-        let mappings =
-            view.scan.mappings.iter().filter(|it| it.port == port && matches!(it.origin, Origin::NodePort { .. }));
+        let on_port = view.mappings_in_part(port).into_evidence();
+        let mappings = on_port.iter().filter(|it| matches!(it.origin, Origin::NodePort { .. }));
         let served: Vec<_> =
             mappings.filter(|it| it.family() == family && it.prerouting.is_some()).map(|it| it.address).collect();
         let mode = view.proxy().ok().flatten().map(|(_, mode)| mode);

@@ -8,9 +8,10 @@ use portdrift_model::{Port, Protocol, SocketState, trace::HopState};
 
 use crate::{
     coverage::read_node,
-    node_view::NodeView,
-    pod_socket::{PodSocket, keeps_failing, logs_of_last_run},
+    node::NodeView,
+    pod_socket::{keeps_failing, logs_of_last_run},
     remedy::{Remedy, say},
+    unknown::Read,
 };
 
 /// What a connection finds at one target.
@@ -23,7 +24,7 @@ pub(super) struct Arrival {
 }
 
 pub(super) fn is_own(view: &NodeView<'_>, address: IpAddr) -> bool {
-    address.is_loopback() || view.scan.addresses().any(|own| own == address)
+    view.has_address(address) == Ok(true)
 }
 
 /// The node and the pod that have `address`.
@@ -31,9 +32,7 @@ pub(super) fn locate<'a>(view: &NodeView<'a>, address: IpAddr) -> Option<(&'a st
     if is_own(view, address) {
         return Some((view.name(), None));
     }
-    if view.pod_at(address).is_some()
-        || view.paths().is_ok_and(|paths| paths.pods.iter().any(|it| it.address == address))
-    {
+    if view.pod_at(address).is_some() || view.has_seen_pod_at(address) {
         return Some((view.name(), view.pod_at(address)));
     }
     let cluster: &Cluster = view.cluster;
@@ -63,10 +62,11 @@ pub(super) fn arrive(view: &NodeView<'_>, target: SocketAddr, protocol: Protocol
     };
     let (on, view) = (node.map(|_| format!(" (on {name})")).unwrap_or_default(), there.as_ref().unwrap_or(view));
     if is_own(view, target.ip()) {
-        return on_host(view, target.ip(), Port { number: target.port(), protocol });
+        let arrival = on_host(view, target.ip(), Port { number: target.port(), protocol });
+        return arrival.unwrap_or_else(|gap| unknown(name.to_owned(), gap.reason));
     }
-    let socket = match view.paths() {
-        Ok(paths) => PodSocket::at(paths, target, protocol, pod),
+    let socket = match view.pod_socket(target, protocol, pod) {
+        Ok(socket) => socket,
         Err(gap) => return unknown(receiver, gap.reason),
     };
     let state = match (socket.is_served(), socket.is_broken()) {
@@ -79,31 +79,29 @@ pub(super) fn arrive(view: &NodeView<'_>, target: SocketAddr, protocol: Protocol
     Arrival { state, detail: detail + &on, receiver, remedy }
 }
 
-fn on_host(view: &NodeView<'_>, address: IpAddr, port: Port) -> Arrival {
+fn on_host(view: &NodeView<'_>, address: IpAddr, port: Port) -> Read<Arrival> {
     let node = view.name();
     let arrival = |state, detail, receiver, remedy| Arrival { state, detail, receiver, remedy };
-    if let Some(socket) = view.scan.listener(address, port) {
+    let sockets = view.sockets(port)?;
+    if let Some(socket) = sockets.listener(address) {
+        let links = view.links()?;
         let (detail, receiver) = (view.describe_socket(socket), view.describe_owner(socket));
-        let by_link =
-            |link: &String| view.scan.links.iter().any(|it| it.name == *link && it.addresses.contains(&address));
-        return match &socket.device {
+        let by_link = |link: &String| links.iter().any(|it| it.name == *link && it.addresses.contains(&address));
+        return Ok(match &socket.device {
             Some(link) if !by_link(link) => arrival(
                 HopState::Unknown,
                 format!("{detail}, but only for what comes in by {link}"),
                 receiver,
                 Remedy::default(),
             ),
-            _ if view.paths().is_ok_and(|paths| paths.full_queues.contains(&port)) => {
+            _ if view.has_full_queue(port)? => {
                 let advice = say("It does not accept its connections. Restart it, or find out what it waits for.");
                 arrival(HopState::Broken, format!("{detail}, but its accept queue is full"), receiver, advice)
             }
             _ => arrival(HopState::Ok, detail, receiver, Remedy::default()),
-        };
+        });
     }
-    if let Err(gap) = view.sockets_read(port).and(view.port_read(port)) {
-        return arrival(HopState::Unknown, gap.reason, node.to_owned(), Remedy::default());
-    }
-    let near = view.scan.listeners.iter().find(|socket| socket.port == port);
+    let near = sockets.iter().next();
     let declaring = view.pods().find(|pod| pod.requirements.host_network && pod.declares(port));
     let (detail, remedy) = match (near, declaring) {
         (Some(socket), _) if socket.state == SocketState::Listening => (
@@ -124,5 +122,5 @@ fn on_host(view: &NodeView<'_>, address: IpAddr, port: Port) -> Arrival {
             say("See where the port is in use:").run(format!("portdrift ports {port}")),
         ),
     };
-    arrival(HopState::Broken, detail, node.to_owned(), remedy)
+    Ok(arrival(HopState::Broken, detail, node.to_owned(), remedy))
 }

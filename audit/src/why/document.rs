@@ -1,6 +1,9 @@
 //! Lays out the answer about one pod.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node, Pod, object::ObjectKind};
@@ -14,7 +17,7 @@ use portdrift_scheduling::{
 };
 
 use super::{advice, bound, conclusion::Conclusion, describe};
-use crate::{AuditResult, coverage::read_node, ghosts::ProbeReading, mapping_owner::describe_mapping, words::count};
+use crate::{AuditResult, coverage::read_node, ghosts::ProbeReading, node::describe_mapping, words::count};
 
 const NODES_NAMED: usize = 5;
 
@@ -92,11 +95,12 @@ fn kernel_evidence(cluster: &Cluster, pod: &Pod, node: &Node, now: Timestamp) ->
     let Some(Ok(view)) = (!pod.requirements.ports.is_empty()).then(|| read_node(cluster, node, now)) else {
         return Vec::new();
     };
-    let scan = view.scan;
-    let sockets =
-        scan.listeners.iter().filter(|socket| pod.declares(socket.port)).map(|socket| view.describe_socket(socket));
-    let mappings = scan.mappings.iter().filter(|mapping| pod.declares(mapping.port)).map(describe_mapping);
-    sockets.chain(mappings).map(|line| printable(&line)).collect()
+    let mut lines = Vec::new();
+    for port in pod.requirements.ports.iter().map(|declared| declared.port).collect::<BTreeSet<_>>() {
+        lines.extend(view.sockets_in_part(port).into_evidence().iter().map(|socket| view.describe_socket(socket)));
+        lines.extend(view.mappings_in_part(port).into_evidence().iter().map(describe_mapping));
+    }
+    lines.iter().map(|line| printable(line)).collect()
 }
 
 fn not_checked(cluster: &Cluster, pod: &Pod, fits: &Placement<'_>) -> Vec<String> {

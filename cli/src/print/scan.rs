@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use portdrift_audit::{reachable, words::short_id};
+use portdrift_audit::{reachable_on_machine, words::short_id};
 use portdrift_model::{Mapping, Origin, Port, Process, Scan, SourceState, ports::Reachable};
 
 use super::page::{BOLD, Page};
@@ -29,7 +29,7 @@ pub fn render(scan: &Scan, page: &mut Page) {
     page.line("");
     page.styled(BOLD, "Mappings").line("");
     let mappings = scan.mappings.iter().map(|mapping| {
-        let is_open = reachable(scan, mapping.address, mapping.port).0 != Reachable::No;
+        let is_open = reachable_on_machine(scan, mapping.address, mapping.port).0 != Reachable::No;
         let reached = [mapping.prerouting.filter(|_| is_open).map(|_| "outside"), mapping.output.map(|_| "node")]
             .into_iter()
             .flatten()
@@ -61,7 +61,7 @@ pub fn render(scan: &Scan, page: &mut Page) {
 }
 
 fn reach(scan: &Scan, address: IpAddr, port: Port) -> Vec<String> {
-    let (state, obstacle) = reachable(scan, address, port);
+    let (state, obstacle) = reachable_on_machine(scan, address, port);
     [state.to_string()].into_iter().chain(obstacle).collect()
 }
 

@@ -1,38 +1,48 @@
 //! Whether kube-proxy serves a node's Services, and whether its rules can be compared with the API.
 
 use portdrift_cluster::{Pod, object::ObjectKind};
-use portdrift_model::{Port, Proxy, ProxyMode, drift::Gap};
+use portdrift_model::{Port, Proxy, ProxyMode};
 
-use crate::{node_view::NodeView, output::gap};
+use super::view::NodeView;
+use crate::{api_objects::all_current, unknown::Read};
 
 /// The source that gaps in kube-proxy's rules name.
-pub(crate) const SOURCE: &str = "kube-proxy";
+pub(crate) const KUBE_PROXY: &str = "kube-proxy";
 const METRICS_PORT: u16 = 10_249;
 
 impl<'a> NodeView<'a> {
     /// `None` on a node whose Services are not kube-proxy's to serve.
-    pub fn proxy(&self) -> Result<Option<(&'a Proxy, ProxyMode)>, Gap> {
+    pub fn proxy(&self) -> Read<Option<(&'a Proxy, ProxyMode)>> {
         let too_old = "the agent that wrote the report does not read kube-proxy's rules: upgrade it";
-        let proxy = self.scan.proxy.as_deref().ok_or_else(|| self.gap(SOURCE, too_old))?;
+        let proxy = self.scan.proxy.as_deref().ok_or_else(|| self.gap(KUBE_PROXY, too_old))?;
         if let Some(reason) = &proxy.unread {
-            return Err(self.gap(SOURCE, reason));
+            return Err(self.gap(KUBE_PROXY, reason));
         }
         let runs =
             self.proxy_pod().is_some() || self.scan.listeners.iter().any(|it| it.port == Port::tcp(METRICS_PORT));
         let mode = match proxy.mode {
             Some(ProxyMode::Other) => {
-                return Err(self.gap(SOURCE, "this release does not know its mode: upgrade portdrift"));
+                return Err(self.gap(KUBE_PROXY, "this release does not know its mode: upgrade portdrift"));
             }
             None if runs && !self.has_replacement() => {
-                return Err(self.gap(SOURCE, "it runs on the node, and none of its rules were found: see its log"));
+                return Err(self.gap(KUBE_PROXY, "it runs on the node, and none of its rules were found: see its log"));
             }
             // Rules stay behind when another proxy takes over.
             Some(mode) if runs || !self.has_replacement() => mode,
             _ => return Ok(None),
         };
-        let unread =
-            [ObjectKind::Service, ObjectKind::EndpointSlice].iter().find_map(|kind| self.cluster.unread.get(kind));
-        unread.map_or(Ok(Some((proxy, mode))), |unread| Err(gap(None, "api", unread.reason())))
+        all_current(self.cluster, &[ObjectKind::Service, ObjectKind::EndpointSlice])?;
+        Ok(Some((proxy, mode)))
+    }
+
+    /// Whether the last reading found rules for NodePorts or external addresses.
+    pub fn shows_frontends(&self) -> bool {
+        self.scan.proxy.as_ref().is_some_and(|proxy| !proxy.entries.is_empty() || !proxy.digests.is_empty())
+    }
+
+    /// The mode of the rules that the last reading found, whether or not they can be compared with the API.
+    pub fn proxy_mode_seen(&self) -> Option<ProxyMode> {
+        self.scan.proxy.as_ref()?.mode
     }
 
     pub fn proxy_pod(&self) -> Option<&'a Pod> {

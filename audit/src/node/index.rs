@@ -6,7 +6,7 @@ use portdrift_cluster::Pod;
 use portdrift_model::Sandbox;
 
 /// Where two share a key, the first is kept.
-pub(crate) struct NodeIndex<'a> {
+pub(super) struct NodeIndex<'a> {
     pub pods_by_uid: HashMap<&'a str, &'a Pod>,
     pub sandboxes_by_uid: HashMap<&'a str, &'a Sandbox>,
     pub sandboxes_by_id: HashMap<&'a str, &'a Sandbox>,

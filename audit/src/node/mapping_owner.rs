@@ -1,9 +1,10 @@
 //! Whose each of a node's mappings is.
 
 use portdrift_cluster::{Pod, Query, Service, object::ObjectKind};
-use portdrift_model::{Datapath, Mapping, Origin, Sandbox, SandboxHint};
+use portdrift_model::{Datapath, Mapping, Origin, Sandbox, SandboxHint, SourceName, drift::Gap};
 
-use crate::node_view::NodeView;
+use super::view::NodeView;
+use crate::{candidate::Party, unknown::Read};
 
 /// Who a mapping serves.
 #[derive(Clone, Copy, Debug)]
@@ -19,10 +20,26 @@ pub(crate) enum MappingOwner<'a> {
     Service(Option<&'a Service>),
     /// Something outside Kubernetes.
     Foreign,
-    Unknown,
 }
 
-impl MappingOwner<'_> {
+impl<'a> MappingOwner<'a> {
+    pub fn pod(self) -> Option<&'a Pod> {
+        if let Self::Pod(pod) = self { Some(pod) } else { None }
+    }
+
+    pub fn is_pod(self, pod: &Pod) -> bool {
+        self.pod().is_some_and(|owner| owner.uid == pod.uid)
+    }
+
+    pub fn party(self) -> Option<Party<'a>> {
+        match self {
+            Self::Pod(pod) => Some(Party::Pod(pod)),
+            Self::Sandbox(sandbox) => Some(Party::Sandbox(sandbox)),
+            Self::Service(service) => service.map(Party::Service),
+            Self::Leaving | Self::Leaked | Self::Foreign => None,
+        }
+    }
+
     /// Reads the owner again, unless it is among the node's pods.
     pub fn query(self) -> Option<Query> {
         let Self::Service(Some(service)) = self else { return None };
@@ -31,44 +48,44 @@ impl MappingOwner<'_> {
 }
 
 impl<'a> NodeView<'a> {
-    pub fn mapping_owner(&self, mapping: &'a Mapping) -> MappingOwner<'a> {
+    pub fn mapping_owner(&self, mapping: &Mapping) -> Read<MappingOwner<'a>> {
         let service = |named: &Option<String>, ports: fn(&Service) -> &Vec<_>| match named {
             Some(name) => self.cluster.services.get(name),
             None => self.cluster.services.values().find(|service| ports(service).contains(&mapping.port)),
         };
-        match &mapping.origin {
-            Origin::HostPort(hint) => self.host_port_owner(mapping, hint),
+        Ok(match &mapping.origin {
+            Origin::HostPort(hint) => return self.host_port_owner(mapping, hint),
             Origin::NodePort { service: None } => {
                 MappingOwner::Service(self.cluster.service_of_node_port(mapping.port))
             }
             Origin::NodePort { service: named } => MappingOwner::Service(service(named, |it| &it.node_ports)),
             Origin::ExternalIp { service: named } => MappingOwner::Service(service(named, |it| &it.external_ports)),
             Origin::Other { .. } => MappingOwner::Foreign,
-        }
+        })
     }
 
     /// Cilium lists a loopback `hostIP` as a wildcard, and an agent that lacks the sandbox reports it so.
-    pub fn is_for_loopback_only(&self, mapping: &'a Mapping) -> bool {
+    pub fn is_for_loopback_only(&self, mapping: &Mapping) -> bool {
         if mapping.datapath != Datapath::Cilium || !mapping.address.is_unspecified() {
             return false;
         }
-        let MappingOwner::Pod(pod) = self.mapping_owner(mapping) else { return false };
+        let Ok(MappingOwner::Pod(pod)) = self.mapping_owner(mapping) else { return false };
         let declared = pod.served_ports().filter(|declared| declared.port == mapping.port);
         let addresses: Vec<_> = declared.filter_map(|declared| declared.address(mapping.family())).collect();
         addresses.iter().any(|it| it.is_loopback()) && !addresses.contains(&mapping.address)
     }
 
-    fn host_port_owner(&self, mapping: &Mapping, hint: &SandboxHint) -> MappingOwner<'a> {
+    fn host_port_owner(&self, mapping: &Mapping, hint: &SandboxHint) -> Read<MappingOwner<'a>> {
         if let Some(sandbox) = self.hinted_sandbox(mapping, hint) {
             // A rule that names only the pod may be that of its earlier sandbox, which had another address.
             let is_in_doubt = hint.sandbox.is_none()
                 && self.sandbox_read(sandbox).is_err()
                 && mapping.target.is_some_and(|to| self.pod_at(to.ip()).is_none_or(|pod| !pod.has_uid(&sandbox.uid)));
             return match self.pod_with_uid(&sandbox.uid) {
-                _ if is_in_doubt => MappingOwner::Unknown,
-                Some(pod) => MappingOwner::Pod(pod),
-                None if self.cluster.pods.is_departing(&sandbox.uid, self.now) => MappingOwner::Leaving,
-                None => MappingOwner::Sandbox(sandbox),
+                _ if is_in_doubt => Err(self.unknown_owner_gap(mapping)),
+                Some(pod) => Ok(MappingOwner::Pod(pod)),
+                None if self.cluster.pods.is_departing(&sandbox.uid, self.now) => Ok(MappingOwner::Leaving),
+                None => Ok(MappingOwner::Sandbox(sandbox)),
             };
         }
         let names_sandbox = hint.sandbox.is_some() || hint.sandbox_hash.is_some();
@@ -80,24 +97,33 @@ impl<'a> NodeView<'a> {
                 && hint.pod_uid.as_deref().is_none_or(|uid| pod.has_uid(uid))
                 && (addresses.is_empty() || mapping.target.is_none_or(|target| addresses.contains(&target.ip())))
                 // A sandbox is not ready while it is set up or torn down.
-                && (!runtime_disowns || pod.is_leaving(self.now) || self.sandbox_of(pod).is_none())
+                && (!runtime_disowns || pod.is_leaving(self.now) || self.listed_sandbox_of(pod).is_none())
         };
         let is_leaving = || match (&hint.pod_uid, mapping.target) {
             (Some(uid), _) => self.cluster.pods.is_departing(uid, self.now),
             (None, Some(target)) => !runtime_disowns && self.cluster.pods.is_departing_from(target.ip(), self.now),
             (None, None) => false,
         };
-        if let Some(pod) = self.pods().find(is_for) {
-            MappingOwner::Pod(pod)
+        // A pod that was deleted by force runs on while its runtime hangs, so the API server's word is not enough then.
+        let api_disowns = || {
+            self.cluster.has_api && self.cluster.missing(ObjectKind::Pod).is_none() && self.runtime_answers().is_ok()
+        };
+        let owner = if let Some(pod) = self.pods().find(is_for) {
+            Some(MappingOwner::Pod(pod))
         } else if is_leaving() {
-            MappingOwner::Leaving
+            Some(MappingOwner::Leaving)
         } else if !self.is_pod_network(mapping, hint) {
-            if self.scan.cni.is_some() { MappingOwner::Foreign } else { MappingOwner::Unknown }
-        } else if runtime_disowns || (self.cluster.has_api && self.cluster.missing(ObjectKind::Pod).is_none()) {
-            MappingOwner::Leaked
+            self.scan.cni.is_some().then_some(MappingOwner::Foreign)
         } else {
-            MappingOwner::Unknown
-        }
+            (runtime_disowns || api_disowns()).then_some(MappingOwner::Leaked)
+        };
+        owner.ok_or_else(|| self.unknown_owner_gap(mapping))
+    }
+
+    fn unknown_owner_gap(&self, mapping: &Mapping) -> Gap {
+        let port = mapping.port;
+        let reason = format!("cannot tell whether the rule for {port} still has its pod: the runtime was not read");
+        self.gap(SourceName::Runtime, &reason)
     }
 
     fn hinted_sandbox(&self, mapping: &Mapping, hint: &SandboxHint) -> Option<&'a Sandbox> {

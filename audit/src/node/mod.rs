@@ -1,0 +1,24 @@
+//! One node as the rules, the inventory, traces and the gate see it.
+//!
+//! Only this module sees the agent's raw scan. Every question is answered with a value or with the gap that hides it,
+//! and with packed NodePorts unpacked. So an empty answer always means "none".
+
+mod gaps;
+mod index;
+mod machine;
+mod mapping_owner;
+mod mappings;
+mod paths;
+mod proxy;
+mod sandboxes;
+mod sockets;
+mod view;
+
+pub(crate) use self::{
+    mapping_owner::{MappingOwner, describe_mapping},
+    mappings::PortMappings,
+    paths::{FIREWALL, describe_block},
+    proxy::KUBE_PROXY,
+    sockets::{PortSockets, SocketOwner},
+    view::NodeView,
+};

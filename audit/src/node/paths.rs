@@ -1,0 +1,110 @@
+//! What a node's firewall and routes do with connections to its ports, and what waits for them in its pods.
+
+use std::net::{IpAddr, SocketAddr};
+
+use portdrift_cluster::Pod;
+use portdrift_model::{Block, Capture, Extent, Family, Paths, Port, Protocol, TracedPath, drift::Gap};
+
+use super::view::NodeView;
+use crate::{
+    pod_socket::PodSocket,
+    unknown::{Partial, Read},
+};
+
+/// The source that gaps in the firewall, the routes and the pods' sockets name.
+pub(crate) const FIREWALL: &str = "firewall";
+
+impl<'a> NodeView<'a> {
+    pub(super) fn paths(&self) -> Read<&'a Paths> {
+        let too_old = "the agent that wrote the report reads no firewall, route or pod's socket: upgrade it";
+        let paths = self.scan.paths.as_ref().ok_or_else(|| self.gap(FIREWALL, too_old))?;
+        paths.unread.as_ref().map_or(Ok(paths), |reason| Err(self.gap(FIREWALL, reason)))
+    }
+
+    /// The addresses at which the agent followed the ports that are served on a wildcard.
+    pub fn followed_addresses(&self) -> Read<&'a [IpAddr]> {
+        Ok(&self.paths()?.addresses)
+    }
+
+    /// What the clients of something that serves `served` connect to, as far as the agent followed them.
+    pub fn entrances(&self, served: IpAddr) -> Read<Vec<IpAddr>> {
+        let followed = self.followed_addresses()?.iter().copied();
+        let of_family = followed.filter(|address| Family::of(*address) == Family::of(served));
+        Ok(if served.is_unspecified() { of_family.collect() } else { vec![served] })
+    }
+
+    /// What stops connections from outside to `port` on the node's `address`, or may.
+    pub fn block(&self, address: IpAddr, port: Port) -> Read<Option<&'a Block>> {
+        let paths = self.paths()?;
+        let packed = || {
+            let packs = self.scan.node_ports.iter().filter(|pack| pack.ports.contains(port));
+            packs.flat_map(|pack| &pack.blocked).find(|it| it.addresses.contains(&address)).map(|it| &it.block)
+        };
+        match paths.block(address, port).or_else(packed) {
+            None if self.leaves_out(port) => Err(self.truncation_gap()),
+            block => Ok(block),
+        }
+    }
+
+    /// The block that counts for clients who may choose among `addresses`: the mildest, and none if one is open.
+    pub fn mildest_block(&self, addresses: &[IpAddr], port: Port) -> Read<Option<&'a Block>> {
+        let blocks = addresses.iter().map(|address| self.block(*address, port)).collect::<Read<Option<Vec<_>>>>()?;
+        Ok(blocks.into_iter().flatten().min_by_key(|block| (!block.is_intended(), block.extent == Extent::Everyone)))
+    }
+
+    /// Each port that has a block which is `wanted`, with that block.
+    pub fn blocked_ports(&self, wanted: impl Fn(&Block) -> bool) -> Read<Partial<Vec<(Port, &'a Block)>>> {
+        let mut ports = Vec::new();
+        for blocked in self.paths()?.blocked.iter().filter(|it| wanted(&it.block)) {
+            ports.extend(blocked.ports.iter().map(|port| (*port, &blocked.block)));
+        }
+        for pack in &self.scan.node_ports {
+            for blocked in pack.blocked.iter().filter(|it| wanted(&it.block)) {
+                ports.extend(pack.ports.iter().map(|port| (port, &blocked.block)));
+            }
+        }
+        Ok(Partial::new(ports, self.unread_ports()))
+    }
+
+    /// For a block that depends on a match which cannot be judged.
+    pub fn undecided_gap(&self, block: &Block) -> Gap {
+        self.gap(FIREWALL, &format!("it is not known whether some ports can be reached: {}", describe_block(block)))
+    }
+
+    pub fn captures(&self) -> Read<Partial<&'a [Capture]>> {
+        self.datapaths_read()?;
+        Ok(Partial::new(&self.paths()?.captures, self.unread_ports()))
+    }
+
+    /// Whether the accept queue of the node's own listener is full.
+    pub fn has_full_queue(&self, port: Port) -> Read<bool> {
+        self.port_read(port)?;
+        Ok(self.paths()?.full_queues.contains(&port))
+    }
+
+    /// What waits at `target`, in the pod's own network. `pod` is the one there, if the API server knows it.
+    pub fn pod_socket(&self, target: SocketAddr, protocol: Protocol, pod: Option<&Pod>) -> Read<PodSocket> {
+        PodSocket::at(self.paths()?, target, protocol, pod).ok_or_else(|| {
+            let whose = pod.map_or_else(|| target.ip().to_string(), Pod::to_string);
+            self.gap(FIREWALL, &format!("the sockets of {whose} were not read: no process with its address was found"))
+        })
+    }
+
+    /// Whether the agent has found a pod with `address` on this node.
+    pub fn has_seen_pod_at(&self, address: IpAddr) -> bool {
+        self.paths().is_ok_and(|paths| paths.pods.iter().any(|pod| pod.address == address))
+    }
+
+    /// The answer to the request for a trace that has `id`, if the report holds it.
+    pub fn traced(&self, id: &str) -> Option<&'a TracedPath> {
+        self.paths().ok()?.traced.as_deref().filter(|traced| traced.id == id)
+    }
+}
+
+/// Its text, and on what it depends.
+pub(crate) fn describe_block(block: &Block) -> String {
+    match &block.depends_on {
+        Some(what) => format!("{} (it depends on {what})", block.text),
+        None => block.text.clone(),
+    }
+}
