@@ -74,10 +74,11 @@ impl Guard {
 /// One statement that runs `lines` only if no guard refuses. It never calls `exit`, which would close the user's shell.
 pub(crate) fn guarded(guards: &[Guard], lines: impl IntoIterator<Item = String>) -> String {
     let mut statement = Vec::new();
-    for guard in guards {
+    for alike in guards.chunk_by(|a, b| a.reason == b.reason) {
         let keyword = if statement.is_empty() { "if" } else { "elif" };
-        statement.push(format!("{keyword} {}; then", guard.refuses));
-        statement.push(format!("  {}", guard.complaint()));
+        let refusals: Vec<_> = alike.iter().map(|guard| guard.refuses.as_str()).collect();
+        statement.push(format!("{keyword} {}; then", refusals.join(" ||\n     ")));
+        statement.push(format!("  {}", alike[0].complaint()));
     }
     statement.push("else".to_owned());
     statement.extend(lines.into_iter().map(|line| format!("  {}", line.replace('\n', "\n  "))));

@@ -342,9 +342,8 @@ spec:
                 type: object
               format:
                 default: 0
-                description: |-
-                  The version of this format. A reader treats a newer one as a coverage gap. It is 2 only in a report that has
-                  `nodePorts` or `deflated`.
+                description: The version of this format. A reader treats a newer one
+                  as a coverage gap.
                 format: uint32
                 minimum: 0
                 type: integer

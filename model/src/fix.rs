@@ -77,6 +77,10 @@ pub enum FixAction {
 pub enum Selector {
     /// By the address and port that the tracked connection was made to, in both directions.
     Connection,
+    /// The same, but only the client's packets.
+    ConnectionRequests,
+    /// The same, but only the server's.
+    ConnectionReplies,
     /// By the destination of a packet that is neither tracked nor translated.
     Destination,
     /// By the source of such a packet, which is a reply.

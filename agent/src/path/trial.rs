@@ -100,6 +100,8 @@ impl Trial {
 fn selects(selector: Selector, packet: &Packet) -> bool {
     match selector {
         Selector::Connection => packet.tracking == Tracking::Tracked,
+        Selector::ConnectionRequests => packet.tracking == Tracking::Tracked && packet.phase != Phase::Reply,
+        Selector::ConnectionReplies => packet.tracking == Tracking::Tracked && packet.phase == Phase::Reply,
         Selector::Destination => packet.phase != Phase::Reply && packet.server == packet.original,
         Selector::Source => packet.phase == Phase::Reply && packet.server == packet.original,
         Selector::Unknown => false,

@@ -73,6 +73,15 @@ fn there_is_no_command_where_an_exception_would_skip_a_rule_for_some_clients() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn an_exception_for_replies_does_not_take_requests_past_an_allow_list() {
+    let mut site = Site::new();
+    sh("iptables-nft -t mangle -A PREROUTING -p tcp --sport 80 -j DROP
+        iptables-nft -t mangle -A PREROUTING ! -s 10.9.0.9 -p tcp --dport 8080 -j DROP");
+    assert_opens(&mut site, Family::IPv4, WEB, &[Client::Ordinary]);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn a_rule_is_deleted_whatever_its_comment_holds() {
     for back_end in BACK_ENDS {
         let mut site = Site::new();

@@ -59,8 +59,11 @@ fn iptables(step: &FixStep, address: IpAddr, protocol: &str, port: u16) -> Optio
         Some(rule) => format!("-I {chain} {}", rule.number),
         None => format!("-A {chain}"),
     };
+    let connection = format!("-m conntrack --ctorigdst {address} --ctorigdstport {port}");
     let test = match step.selector {
-        Selector::Connection => format!("-m conntrack --ctorigdst {address} --ctorigdstport {port}"),
+        Selector::Connection => connection,
+        Selector::ConnectionRequests => format!("{connection} --ctdir ORIGINAL"),
+        Selector::ConnectionReplies => format!("{connection} --ctdir REPLY"),
         Selector::Destination => format!("-d {address} --dport {port}"),
         Selector::Source => format!("-s {address} --sport {port}"),
         Selector::Unknown => return None,
@@ -83,10 +86,11 @@ fn nft(step: &FixStep, address: IpAddr, protocol: &str, port: u16) -> Option<Str
         None => format!("add rule {chain}"),
     };
     let ip = if address.is_ipv4() { "ip" } else { "ip6" };
+    let connection = format!("meta l4proto {protocol} ct original {ip} daddr {address} ct original proto-dst {port}");
     let test = match step.selector {
-        Selector::Connection => {
-            format!("meta l4proto {protocol} ct original {ip} daddr {address} ct original proto-dst {port}")
-        }
+        Selector::Connection => connection,
+        Selector::ConnectionRequests => format!("{connection} ct direction original"),
+        Selector::ConnectionReplies => format!("{connection} ct direction reply"),
         Selector::Destination => format!("{ip} daddr {address} {protocol} dport {port}"),
         Selector::Source => format!("{ip} saddr {address} {protocol} sport {port}"),
         Selector::Unknown => return None,

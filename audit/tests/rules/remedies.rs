@@ -7,7 +7,8 @@ use crate::world::*;
 
 /// The commands, without the guards around them.
 pub fn commands(remedy: &str) -> Vec<String> {
-    let is_guard = |line: &&str| ["if [", "if !", "elif ", "[ ", "echo 'Nothing"].iter().any(|it| line.starts_with(it));
+    let is_guard =
+        |line: &&str| ["if [", "if !", "elif ", "[ ", "! ", "echo 'Nothing"].iter().any(|it| line.starts_with(it));
     let lines = remedy.lines().map(str::trim).filter(|line| !line.starts_with('#') && !["else", "fi"].contains(line));
     lines.filter(|line| !is_guard(line)).map(Into::into).collect()
 }

@@ -121,7 +121,7 @@ impl<'a> Placer<'a> {
         };
         let anchor = self.hit.path.iter().find(leads_to_shared_chain).unwrap_or(self.stop).clone();
         let position = anchor.rule.as_ref().map_or(END, |rule| rule.position);
-        let selector = selector(&self.hit.packet).ok_or(
+        let selector = selector(self.hook, &self.hit.packet).ok_or(
             "the rule sees packets before connection tracking does, where it cannot tell this port from others",
         )?;
         let is_base_chain = self.rules.bases.iter().any(|base| *base.name == *anchor.chain);
@@ -166,8 +166,12 @@ impl<'a> Placer<'a> {
     }
 }
 
-fn selector(packet: &Packet) -> Option<Selector> {
+fn selector(hook: ChainHook, packet: &Packet) -> Option<Selector> {
+    // Where packets are translated, one direction's ports do not tell the other's, so each gets its own exception.
+    let is_one_way = matches!(hook, ChainHook::Prerouting | ChainHook::Postrouting);
     match (&packet.tracking, packet.phase) {
+        (Tracking::Tracked, Phase::Reply) if is_one_way => Some(Selector::ConnectionReplies),
+        (Tracking::Tracked, _) if is_one_way => Some(Selector::ConnectionRequests),
         (Tracking::Tracked, _) => Some(Selector::Connection),
         _ if packet.server != packet.original => None,
         (_, Phase::Reply) => Some(Selector::Source),

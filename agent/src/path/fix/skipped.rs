@@ -4,7 +4,7 @@ use std::{collections::HashSet, rc::Rc};
 
 use crate::{
     nat::{
-        rule::{Action, ChainHook, Change, Field, Match, Rule},
+        rule::{Action, CONNTRACK_DNAT, ChainHook, Change, Field, Match, Rule},
         ruleset::TableRules,
     },
     path::{
@@ -22,17 +22,17 @@ pub struct Skipped<'a> {
     matcher: Matcher<'a>,
     /// The packet that is stopped, from any client.
     stopped: &'a Packet,
-    /// Each packet of the handshake that passes this hook.
+    /// Each packet of the handshake that an exception at this hook takes.
     packets: Vec<Packet>,
     checked: HashSet<(Rc<str>, bool)>,
 }
 
 impl<'a> Skipped<'a> {
     pub fn new(rules: &'a TableRules, matcher: Matcher<'a>, hook: ChainHook, stopped: &'a Packet) -> Self {
-        let sees_both_directions = !matches!(hook, ChainHook::Input | ChainHook::Output);
+        let covers_both_directions = hook == ChainHook::Forward;
         let in_phase = |phase| match (phase == Phase::Reply) == (stopped.phase == Phase::Reply) {
             true => Some(Packet { phase, ..stopped.clone() }),
-            false => sees_both_directions.then(|| Packet {
+            false => covers_both_directions.then(|| Packet {
                 phase,
                 in_link: stopped.out_link,
                 out_link: stopped.in_link,
@@ -107,6 +107,10 @@ impl<'a> Skipped<'a> {
 /// Whether `test` has one answer for such a packet of every connection to the port.
 fn is_fixed(test: &Match, packet: &Packet) -> bool {
     let field = match test {
+        // The first packet may pass before it is known to be translated, and the third after.
+        Match::Bits { field: Field::ConntrackState | Field::StateAlias, mask, .. } if mask & CONNTRACK_DNAT != 0 => {
+            return false;
+        }
         Match::In { field, .. } | Match::Bits { field, .. } => field,
         Match::Fixed(_) | Match::Comment(_) => return true,
         Match::Ordinary(..) | Match::IpSet { .. } | Match::Unknown(..) => return false,
@@ -116,8 +120,8 @@ fn is_fixed(test: &Match, packet: &Packet) -> bool {
         Field::Source | Field::SourceType => packet.phase == Phase::Reply,
         Field::Protocol | Field::Port | Field::Multiport | Field::SourcePort => true,
         Field::OriginalDestination | Field::OriginalPort | Field::Direction => true,
-        Field::State | Field::ConntrackState | Field::StateAlias | Field::Status => true,
-        Field::OriginalSource | Field::TcpFlags | Field::Mark | Field::ConnectionMark => false,
+        Field::State | Field::ConntrackState | Field::StateAlias => true,
+        Field::OriginalSource | Field::Status | Field::TcpFlags | Field::Mark | Field::ConnectionMark => false,
         Field::InLink | Field::OutLink | Field::InLinkIndex | Field::OutLinkIndex => false,
     }
 }
