@@ -44,9 +44,18 @@ impl Guard {
 
     /// A pod that is made again has the same name and another UID.
     pub fn unless_same(pod: &Pod) -> Self {
-        let uid =
-            command(["kubectl", "-n", pod.namespace(), "get", "pod", &pod.name, "-o", "jsonpath={.metadata.uid}"]);
-        Self::new(format!(r#"[ "$({uid})" != {} ]"#, command([&pod.uid])), format!("{pod} is gone, or is a new pod"))
+        let get = command(["kubectl", "-n", pod.namespace(), "get", "pod", &pod.name]);
+        Self::unless_uid(&get, &pod.uid, format!("{pod} is gone, or is a new pod"))
+    }
+
+    /// For a command that changes the Node object.
+    pub fn unless_same_node(node: &Node) -> Self {
+        let get = command(["kubectl", "get", "node", &node.name]);
+        Self::unless_uid(&get, &node.uid, format!("{} is gone, or is a new node", node.name))
+    }
+
+    fn unless_uid(get: &str, uid: &str, reason: String) -> Self {
+        Self::new(format!(r#"[ "$({get} -o 'jsonpath={{.metadata.uid}}')" != {} ]"#, command([uid])), reason)
     }
 
     /// A pid is used again, so the process must still have the socket. `None` if that cannot be checked.

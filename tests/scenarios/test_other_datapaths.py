@@ -89,6 +89,16 @@ def test_a_rule_is_quiet_while_its_pod_runs_and_a_leak_afterwards(shop, spare, p
 
         apply_remedy(spare, finding)
         portdrift.clears(finding)
+
+        # Pasted later, it spares the rule of the port's next pod, even in a table that was made again.
+        spare.shell(datapath.teardown)
+        spare.shell(datapath.setup)
+        with without_portmap(spare):
+            later = shop.start(pod("later", spare.name, port, host_ip="0.0.0.0"))
+            spare.shell(datapath.rule(port, later, sandbox_id(spare, later)))
+            spare.run("sh", "-c", finding["remedy"], check=False)
+            assert spare.who_answers(port) == "later"
+            shop.delete_pod("later")
     finally:
         spare.shell(datapath.teardown)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.manifests import IMAGE, host_network_pod, pod, workload
-from harness.portdrift import text_of
+from harness.portdrift import apply_remedy, text_of
 from harness.wait import until
 
 ONLY_BOUND = "held = socket.socket(); held.bind(('0.0.0.0', {port}))"
@@ -65,6 +65,7 @@ def test_a_socket_that_does_not_listen_blocks_the_port(shop, n2, port, portdrift
 
         finding = portdrift.finds("PortSquatted", port=port)
         assert finding["process"] == "python3"
+        apply_remedy(n2, finding)
 
     # The closed connection keeps the port for a minute, so there the pod gets it late.
     portdrift.clears(finding)
@@ -124,5 +125,7 @@ def test_a_declared_port_lies_in_the_ephemeral_range(shop, n2, portdrift):
     assert finding["severity"] == "info"
     assert "ip_local_reserved_ports" in finding["remedy"]
 
-    n2.run("sysctl", "net.ipv4.ip_local_reserved_ports=44134")
+    n2.run("sysctl", "net.ipv4.ip_local_reserved_ports=45000")
+    apply_remedy(n2, finding)
+    assert n2.shell("sysctl -n net.ipv4.ip_local_reserved_ports").strip() == "44134,45000"
     portdrift.clears(finding)

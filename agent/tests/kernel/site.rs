@@ -63,7 +63,7 @@ pub struct Site {
     pub node: Node,
     pod: Pod,
     neighbour: File,
-    servers: Vec<(Protocol, OwnedFd)>,
+    servers: Vec<(Port, OwnedFd)>,
     next_port: u16,
 }
 
@@ -116,8 +116,8 @@ impl Site {
         });
         let in_pod = [Port::tcp(80), Port::udp(80), Port::tcp(5432), Port::tcp(8080), Port::tcp(CONTROL_PORT)];
         let on_node = [9100, 9101, CONTROL_PORT].map(Port::tcp);
-        let in_pod = in_pod.map(|port| (port.protocol, pod.listen(port, ip("::"))));
-        let on_node = on_node.map(|port| (port.protocol, listen(port, ip("::"), false).unwrap()));
+        let in_pod = in_pod.map(|port| (port, pod.listen(port, ip("::"))));
+        let on_node = on_node.map(|port| (port, listen(port, ip("::"), false).unwrap()));
         let site = Self { node, pod, neighbour, servers: in_pod.into_iter().chain(on_node).collect(), next_port: 0 };
         FAMILIES.into_iter().for_each(|family| site.translate(family));
         site
@@ -178,8 +178,11 @@ impl Site {
             sockets
         };
         let _sockets = [self.node.as_client(|| send_all(false)), inside(&self.neighbour, || send_all(true))];
-        let arrived: BTreeSet<_> =
-            self.servers.iter().flat_map(|(protocol, server)| take_all(*protocol, server)).collect();
+        let mut arrived = BTreeSet::new();
+        for (port, server) in &self.servers {
+            // The kernel picks a control connection's source port, which may be that of one that was dropped.
+            arrived.extend(take_all(port.protocol, server).into_iter().filter(|_| port.number != CONTROL_PORT));
+        }
         sent.into_iter().filter(|(.., source)| arrived.contains(source)).map(|(client, to, _)| (client, to)).collect()
     }
 }

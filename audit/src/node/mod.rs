@@ -9,6 +9,7 @@ mod machine;
 mod mapping_owner;
 mod mappings;
 mod paths;
+mod programs;
 mod proxy;
 mod sandboxes;
 mod sockets;

@@ -46,9 +46,7 @@ impl<'a> NodeView<'a> {
     }
 
     pub fn proxy_pod(&self) -> Option<&'a Pod> {
-        self.pods()
-            .filter(|pod| pod.requirements.host_network && pod.name.contains("kube-proxy"))
-            .max_by_key(|pod| pod.is_serving())
+        self.pod_of_program(KUBE_PROXY, KUBE_PROXY)
     }
 
     /// Whether the node runs a network plugin that can do kube-proxy's work.

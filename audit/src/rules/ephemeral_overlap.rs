@@ -5,14 +5,7 @@
 
 use portdrift_model::{EphemeralPorts, Family, Kind, MoreVictims, Port, PortRange, Severity, View};
 
-use crate::{
-    candidate::Candidate,
-    node::NodeView,
-    output::RuleOutput,
-    remedy::{Remedy, command},
-    unknown::Checked,
-    words::count,
-};
+use crate::{candidate::Candidate, node::NodeView, output::RuleOutput, remedy::Remedy, unknown::Checked, words::count};
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
     let pool = view.ephemeral_ports()?;
@@ -20,7 +13,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
     for pod in view.pods().filter(|pod| pod.is_serving()) {
         for declared in pod.served_ports().filter(|declared| pool.hands_out(declared.port.number)) {
             let port = declared.port;
-            let reserve = reserve(pool, port.number.to_string());
+            let reserve = reserve(&port.number.to_string());
             let summary =
                 format!("{} declares {port}, which the kernel may give to an outgoing connection", pod.workload);
             out.present(
@@ -52,7 +45,7 @@ fn check_node_ports(view: &NodeView<'_>, pool: &EphemeralPorts, out: &mut RuleOu
     ports.dedup();
     let (Some(&(lowest, service)), Some((highest, _))) = (ports.first(), ports.last()) else { return };
     let (first, last) = (pool.range.first, pool.range.last);
-    let reserve = reserve(pool, format!("{}-{}", lowest.number, highest.number));
+    let reserve = reserve(&format!("{}-{}", lowest.number, highest.number));
     let summary = format!(
         "the kernel may give {} to outgoing connections, such as {lowest} of Service {service}",
         count(ports.len(), "NodePort")
@@ -87,9 +80,8 @@ fn sum_up(node_ports: &[(Port, &str)]) -> Option<MoreVictims> {
     })
 }
 
-/// The setting is replaced as a whole, so the command repeats what is reserved already.
-fn reserve(pool: &EphemeralPorts, more: String) -> String {
-    let reserved = pool.reserved.iter().map(|range| format!("{}-{}", range.first, range.last));
-    let setting = reserved.chain([more]).collect::<Vec<_>>().join(",");
-    command(["sysctl", "-w", &format!("net.ipv4.ip_local_reserved_ports={setting}")])
+/// The setting is replaced as a whole, so the command adds what is reserved at the time when it is run.
+fn reserve(ports: &str) -> String {
+    const SETTING: &str = "net.ipv4.ip_local_reserved_ports";
+    format!(r#"sysctl -w "{SETTING}={ports},$(sysctl -n {SETTING})""#)
 }

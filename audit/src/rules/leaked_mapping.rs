@@ -8,11 +8,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use portdrift_cluster::Pod;
 use portdrift_model::{Family, Kind, Mapping, Origin, SandboxHint, Severity, Socket, View};
 
+use super::leak_remedy;
 use crate::{
     candidate::{Candidate, Party},
     node::{MappingOwner, NodeView, describe_mapping},
     output::RuleOutput,
-    remedy::{Remedy, command},
     unknown::{Checked, Read},
     words::short_id,
 };
@@ -38,7 +38,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
         let twins: Vec<_> = twins.map(|(other, _)| *other).collect();
         out.on_finding(&[&view.name(), &leak.port, &owner_name(leak, hint)], |out| {
             let harm = Harm::of(view, leak, out)?;
-            candidates.push(candidate(view, leak, hint, &harm).remedy(remedy(view, &twins)));
+            candidates.push(candidate(view, leak, hint, &harm).remedy(leak_remedy::remove(view, &twins)));
             Ok(())
         });
     }
@@ -161,34 +161,4 @@ fn candidate(view: &NodeView<'_>, leak: &Mapping, hint: &SandboxHint, harm: &Har
         .evidence(View::Runtime, runtime)
         .evidence(View::Api, view.cluster.has_api.then_some(api));
     if is_runtime_read { candidate } else { candidate.inferred() }
-}
-
-fn remedy(view: &NodeView<'_>, rules: &[&Mapping]) -> Remedy {
-    let removable = rules.iter().filter(|rule| !rule.removal.is_empty());
-    let mut lines: Vec<_> = removable
-        .map(|rule| command([rule.program()].into_iter().chain(rule.removal.iter().map(String::as_str))))
-        .collect();
-    lines.dedup();
-    let in_cilium = rules.iter().any(|rule| rule.datapath == portdrift_model::Datapath::Cilium);
-    if in_cilium || lines.is_empty() {
-        let on_node = format!("spec.nodeName={}", view.name());
-        let restart = command([
-            "kubectl",
-            "-n",
-            "kube-system",
-            "delete",
-            "pod",
-            "-l",
-            "k8s-app=cilium",
-            "--field-selector",
-            &on_node,
-        ]);
-        return match in_cilium {
-            true => Remedy::default()
-                .say("Restart Cilium's agent on the node, which rebuilds its service table:")
-                .run(restart),
-            false => Remedy::default().say("Delete the rule that the evidence names, or drain and reboot the node."),
-        };
-    }
-    Remedy::default().on_node(view.node, "Delete the rule", lines).say("Draining and rebooting the node clears it too.")
 }

@@ -11,6 +11,7 @@ mod ghost_port;
 mod kubelet_rejected_pod;
 mod kubelet_silent;
 mod kubelet_stale;
+mod leak_remedy;
 mod leaked_mapping;
 mod listener_shadowed;
 mod mirror_pod_missing;

@@ -14,6 +14,7 @@ use crate::{
     node::NodeView,
     output::RuleOutput,
     remedy::{Remedy, command, say},
+    shell::{Guard, guarded},
     unknown::{Checked, Read},
     words::{count, some_of},
 };
@@ -137,7 +138,8 @@ fn other_mac(links: &[Link], backend_data: &str) -> Option<String> {
 }
 
 fn annotate(node: &Node, key: &str, value: &str) -> String {
-    command(["kubectl", "annotate", "--overwrite", "node", &node.name, &format!("{key}={value}")])
+    let annotate = command(["kubectl", "annotate", "--overwrite", "node", &node.name, &format!("{key}={value}")]);
+    guarded(&[Guard::unless_same_node(node)], [annotate])
 }
 
 /// `ttl` only sets how long kubelets cache Secrets and ConfigMaps, so this is `info`.

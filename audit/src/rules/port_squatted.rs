@@ -9,6 +9,7 @@ use crate::{
     node::{NodeView, SocketOwner},
     output::RuleOutput,
     remedy::{Remedy, command, say},
+    shell::Guard,
     unknown::{Checked, Unknown},
 };
 
@@ -106,10 +107,14 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
     if socket.state == SocketState::Connected {
         let protocol = format!("--{}", socket.port.protocol).to_lowercase();
         let close = command(["ss", "--kill", &protocol, "state", "connected", "sport", "=", &format!(":{number}")]);
+        // Once the pod has the port, the same command would close its clients' connections.
+        let is_served = format!(r#"[ -n "$(ss -Hln {protocol} sport = :{number})" ]"#);
+        let is_served = Guard::new(is_served, format!("something listens on {} by now", socket.port));
+        let has_let_go = socket.process.as_ref().and_then(|process| Guard::unless_holding(process, socket));
         return say(format!(
             "Add {number} to net.ipv4.ip_local_reserved_ports, so that no connection is given it again."
         ))
-        .on_node(view.node, "Close the connection", [close]);
+        .on_node_unless(view.node, "Close the connection", [is_served].into_iter().chain(has_let_go), [close]);
     }
     let Some(process) = &socket.process else {
         let cgroup = socket.host_cgroup.as_deref().unwrap_or_default();

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     candidate::Candidate,
     output::RuleOutput,
-    remedy::{command, on_workload, say},
+    remedy::{command, on_pod, on_workload, say},
     unknown::Checked,
     waiting::Waiting,
     words::some_of,
@@ -44,28 +44,15 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
     let node = |holder: &Pod| holder.node.as_deref().or(holder.nominated()).unwrap_or_default().to_owned();
 
     let (cause, remedy) = if overdue.is_some() {
-        let unblock = command([
-            "kubectl",
-            "-n",
-            holder.namespace(),
-            "patch",
-            "pod",
-            &holder.name,
-            "--type=merge",
-            "-p",
-            r#"{"metadata":{"finalizers":null}}"#,
-        ]);
-        let force = command([
-            "kubectl",
-            "-n",
-            holder.namespace(),
-            "delete",
-            "pod",
-            &holder.name,
-            "--force",
-            "--grace-period=0",
-            "--ignore-not-found",
-        ]);
+        // The pod can be gone and made again between the two, so each has its own guard.
+        let on_holder = |verb, flags: &[&str]| {
+            on_pod(
+                holder,
+                [command(["kubectl", "-n", holder.namespace(), verb, "pod", &holder.name].iter().chain(flags))],
+            )
+        };
+        let unblock = on_holder("patch", &["--type=merge", "-p", r#"{"metadata":{"finalizers":null}}"#]);
+        let force = on_holder("delete", &["--force", "--grace-period=0", "--ignore-not-found"]);
         let remedy = say(
             "Find out why it is not gone: a finalizer, or a kubelet that is down. Once its containers are surely gone:",
         );
@@ -74,7 +61,12 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
         let remedy = say("A host port allows one replica on a node. Add nodes, use a Service instead, or scale down:");
         let placed = cluster.nodes.keys().flat_map(|node| cluster.pods.active_on(node));
         let replicas = placed.filter(|other| other.workload == pod.workload && other.deadline.is_none()).count();
-        let scale = on_workload("scale", &pod.workload, &[&format!("--replicas={replicas}")]);
+        // kubectl refuses if somebody has scaled it since.
+        let current = cluster.rollouts.get(&pod.workload).and_then(|rollout| rollout.replicas);
+        let current = current.map(|current| format!("--current-replicas={current}"));
+        let wanted = format!("--replicas={replicas}");
+        let scale =
+            on_workload("scale", &pod.workload, &Vec::from_iter(current.as_deref().into_iter().chain([&*wanted])));
         let can_scale = matches!(pod.workload.kind.as_str(), "Deployment" | "StatefulSet" | "ReplicaSet");
         (
             "its own replicas hold it on every eligible node".to_owned(),

@@ -141,7 +141,7 @@ pub(crate) fn restart_proxy(view: &NodeView<'_>) -> Remedy {
             .say(advice)
             .recreate(pod),
         None => say(advice).say(format!(
-            "It is no pod on {}: restart its service there, or that of k3s or MicroK8s, which have it built in.",
+            "No pod on {} is known to run it. Restart its service there, or that of k3s or MicroK8s, which have it built in.",
             view.name()
         )),
     }

@@ -149,8 +149,31 @@ impl Case<'_> {
 
 pub(crate) fn restart_scheduler(cluster: &Cluster, stale_node: Option<&str>) -> Remedy {
     let meanwhile = stale_node.map(|node| format!(" Until then add a node, or replace {node} with one of a new name."));
+    let namespace = format!("io.kubernetes.pod.namespace={}", cluster.scheduler_namespace());
     say("Restart the active kube-scheduler, which rebuilds its cache. Its lease names the machine:")
-        .run(command(["kubectl", "-n", cluster.scheduler_namespace(), "get", "lease", "kube-scheduler", "-o", "jsonpath={.spec.holderIdentity}"]))
-        .say("Deleting a static pod's mirror restarts nothing. There, run: crictl stop $(crictl ps -q --name kube-scheduler)")
+        .run(command([
+            "kubectl",
+            "-n",
+            cluster.scheduler_namespace(),
+            "get",
+            "lease",
+            "kube-scheduler",
+            "-o",
+            "jsonpath={.spec.holderIdentity}",
+        ]))
+        .say("Deleting a static pod's mirror restarts nothing. On that machine, run:")
+        // crictl's --name is a pattern, which any container's name may match.
+        .say(format!(
+            "crictl stop $({})",
+            command([
+                "crictl",
+                "ps",
+                "-q",
+                "--label",
+                "io.kubernetes.container.name=kube-scheduler",
+                "--label",
+                &namespace
+            ])
+        ))
         .say(format!("On a managed cluster, ask the provider to restart it.{}", meanwhile.unwrap_or_default()))
 }

@@ -4,8 +4,11 @@
 
 use std::process::Command;
 
-use portdrift_audit::DriftQuery;
-use portdrift_model::Kind::*;
+use portdrift_audit::{
+    DriftQuery,
+    trace::{Answers, Connection, trace},
+};
+use portdrift_model::{Kind::*, Port};
 use serde_json::{Value, json};
 
 use crate::{remedies::commands, world::*};
@@ -87,6 +90,37 @@ fn the_holder_of_a_bound_socket_is_known_by_its_start_time() {
     assert_eq!(N1.run(&remedy(Some(started))), [format!("kill {pid}")]);
     assert_eq!(N1.run(&remedy(Some(started - 1))), [format!("Nothing was done: process {pid} has ended.")]);
     assert_eq!(commands(&remedy(None)), [format!("ps -fp {pid}")], "an older agent gives no start time");
+}
+
+#[test]
+fn a_pod_is_not_taken_for_kube_proxy_because_of_its_name() {
+    let system_pod = |name: &str, namespace: &str, labels: Value| {
+        let metadata = json!({"namespace": namespace, "labels": labels});
+        host_pod(name, 0).with(owned_by("DaemonSet", name, "a")).with(json!({"metadata": metadata}))
+    };
+    let deleted = |pod: &Value, listeners: Value| {
+        let scan = proxy_sending("iptables", Some(&[4]))
+            .with(json!({"listeners": listeners, "paths": {"traced": {"id": "now"}}}));
+        let mut world = crate::proxy::world(json!({}), json!([endpoint(5)]), scan);
+        world.apply(0, pod.clone());
+        let connection = Connection::to(&world.cluster, "n1", Port::tcp(30_080), None).unwrap();
+        let answers = Answers { id: Some("now".into()), ..Answers::default() };
+        let remedy = trace(&world.cluster, &connection, &answers, at(NOW)).remedy;
+        assert!(remedy.contains("Restart kube-proxy"), "{remedy}");
+        remedy.contains("delete pod")
+    };
+    let exporter = json!({"k8s-app": "pushprox-kube-proxy-client", "component": "kube-proxy"});
+    for namespace in ["cattle-monitoring-system", "kube-system"] {
+        assert!(!deleted(&system_pod("pushprox-kube-proxy-client", namespace, exporter.clone()), json!([])));
+    }
+    let label = json!({"k8s-app": "kube-proxy"});
+    assert!(!deleted(&system_pod("kube-proxy", "shop", label.clone()), json!([])));
+
+    let labelled = system_pod("kube-proxy", "kube-system", label);
+    assert!(deleted(&labelled, json!([])));
+    assert!(!deleted(&labelled, json!([listener("kube-proxy", 10_249)])), "the process is in no pod");
+    let in_pod = listener("kube-proxy", 10_249).with(json!({"process": {"podUid": "proxy"}}));
+    assert!(deleted(&system_pod("proxy", "network", json!({})), json!([in_pod])));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::world::*;
 
 /// The rules are read long after the last change in the API.
-fn world(service: Value, endpoints: Value, scan: Value) -> World {
+pub fn world(service: Value, endpoints: Value, scan: Value) -> World {
     let zoned = node("n1").with(json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "a"}}}));
     let mut world = World::watched_since(0, [zoned, node_port_service().with(service), slice_of(endpoints)]);
     world.apply(NOW - 90, report(json!({}), &[]));

@@ -33,7 +33,7 @@ fn each_of_portmaps_errors_has_its_fix() {
         (NO_IPTABLES, "portmap needs the program iptables, which the node lacks", "Install iptables on n1"),
         (&no_chain, "the chain KUBE-MARK-MASQ, which does not exist", "Take externalSetMarkChain out"),
         (&no_target, "the chain KUBE-MARK-MASQ, which does not exist", "Take externalSetMarkChain out"),
-        (&no_module, "seems to lack a netfilter module", "\nmodprobe -a xt_"),
+        (&no_module, "seems to lack a netfilter module", "  modprobe -a xt_"),
         (r#"failed to find plugin "portmap" in path [/opt/cni/bin]"#, "portmap is not installed", "Copy portmap"),
         ("something new", ": something new", "Fix this error on n1"),
     ] {

@@ -89,7 +89,7 @@ fn a_port_in_the_ephemeral_range_is_told_until_it_is_reserved() {
             json!({"ephemeral": {"reserved": [{"first": 39000, "last": last}]}, "listeners": [pod_listener("exporter", 40000)]}),
         )
     };
-    assert!(reserving(39999).only(EphemeralOverlap).remedy.contains("ip_local_reserved_ports=39000-39999,40000"));
+    assert!(reserving(39999).only(EphemeralOverlap).remedy.contains("ip_local_reserved_ports=40000,$(sysctl -n"));
     assert_eq!(reserving(40000).kinds(), []);
 }
 
