@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 
 import pytest
 
@@ -113,6 +114,21 @@ def test_port_forward_and_the_commands_work_for_someone_who_is_not_admitted(lab)
     with lab.hub.spawn("kubectl", "-n", NAMESPACE, "port-forward", "service/portdrift", str(HTTP_PORT)):
         until(lambda: "vault" in lab.hub.network.request("127.0.0.1", HTTP_PORT, "/ports").text, "the forwarded port")
     assert "vault" in json.dumps(cli_json(lab.hub, "ports", str(SECRET_PORT)))
+
+
+def test_without_the_api_server_no_pod_is_taken_on_trust(lab):
+    status = lab.api.read("pods", "neighbour", NAMESPACE)["status"]
+    container = status["containerStatuses"][0]["containerID"].removeprefix("containerd://")
+    wget = ("wget", "-qO-", f"http://{addresses(lab)[0]}:{HTTP_PORT}/ports")
+
+    def refusal():
+        """`kubectl exec` needs the API server."""
+        in_pod = ("ctr", "-n", "k8s.io", "tasks", "exec", f"--exec-id={secrets.token_hex(4)}", container)
+        return lab.node("n1").run(*in_pod, *wget, check=False).stderr
+
+    with lab.without_api_server():
+        until(lambda: "503 Service Unavailable" in refusal(), "the controller to stop trusting its cache")
+    until(lambda: ask(lab, "neighbour")[0] == 200, "the neighbour to be admitted again", within=180)
 
 
 def test_selectors_and_blocks_admit_more_and_need_no_network_policy(lab):

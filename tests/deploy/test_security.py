@@ -64,6 +64,12 @@ def test_an_agent_reads_no_pods_or_secrets(agent):
     assert "cannot list" in agent("get", "secrets", "-n", NAMESPACE)
 
 
+def test_an_agent_reads_the_api_servers_endpoints_and_no_others(agent):
+    assert agent("get", "endpointslice", "kubernetes", "-n", "default") is None
+    assert "cannot list" in agent("get", "endpointslices", "-A")
+    assert "cannot list" in agent("get", "services", "-A")
+
+
 def test_the_agent_runs_with_three_capabilities_and_the_controller_with_none(drifting):
     def status(component):
         pod = drifting.pods(component)[0]

@@ -187,6 +187,7 @@ class Lab:
         The lab's has no lease. Left running, it would miss the kubelets' heartbeats until its watches were back, and
         would mark healthy nodes as unreachable.
         """
+        controller_flags = self._added_flags("controllers")
         self.command("stop", "controllers")
         self.command(how, "apiserver")
         try:
@@ -204,7 +205,16 @@ class Lab:
             180,
         )
         until(lambda: all(map(has_renewed, self.node_names())), "every kubelet to renew its lease")
-        self.command("start", "controllers")
+        if controller_flags is not None:
+            self.command("start", "controllers", *controller_flags)
+
+    def _added_flags(self, part: str) -> list[str] | None:
+        """What a part of the hub was started with, beyond its usual command line. None if it is stopped."""
+        pid_file = self.state / f"{part}.pid"
+        if not pid_file.exists():
+            return None
+        usual = (self.state / f"{part}.cmd").read_text().splitlines()
+        return Path(f"/proc/{int(pid_file.read_text())}/cmdline").read_text().split("\0")[len(usual) : -1]
 
     def restart_scheduler(self, *flags: str, lossy: bool = False) -> None:
         """Give the scheduler a fresh cache, and return once it is filled."""

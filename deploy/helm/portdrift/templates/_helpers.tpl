@@ -38,14 +38,6 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 {{- end -}}
 
-{{/*
-Not empty from Kubernetes 1.30, which has ValidatingAdmissionPolicy, the node's name in
-service account tokens and the appArmorProfile field.
-*/}}
-{{- define "portdrift.since130" -}}
-{{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}true{{ end -}}
-{{- end -}}
-
 {{/* Where a pod runs. Takes .Values.agent or .Values.controller. */}}
 {{- define "portdrift.placement" -}}
 {{- range $key, $value := pick . "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
