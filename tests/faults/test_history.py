@@ -41,8 +41,9 @@ def now():
 
 
 def holder(portdrift, port):
-    [only] = holders(portdrift, port)
-    return only
+    found = holders(portdrift, port)
+    assert len(found) == 1, found
+    return found[0]
 
 
 def holders(portdrift, port):
@@ -135,24 +136,6 @@ def test_a_controller_that_was_down_leaves_a_blind_time(lab, n2, portdrift):
     assert "no controller was recording" in cli(lab.hub, "history", "8501").stdout
 
 
-def test_a_frozen_api_server_is_a_blind_time(lab, n2, portdrift):
-    until(lambda: portdrift.document("/history"), "a controller")
-    with lab.without_api_server("freeze"):
-        started = now()
-        daemon = n2.serve("unseen", 8503)
-
-        def says_so():
-            history = portdrift.document("/history?port=8503")
-            assert blind_time(history, None, started)["until"] is None
-            return history
-
-        history = until(says_so, "a blind time that lasts", 60)
-        assert (history["holders"], history["unreadNodes"]) == ([], ["n1", "n2"])
-    with daemon:
-        new = until(lambda: holder(portdrift, 8503), "the holder", 120)
-    assert new["heldBefore"] and new["lastAbsent"] <= started
-
-
 def test_a_frozen_runtime_ends_no_holder_and_invents_none(lab, n2, portdrift, tmp_path):
     with Namespace(lab) as shop:
         shop.start(pod("exporter", "n2", 9100))
@@ -217,3 +200,21 @@ def test_packed_node_ports_come_back_from_the_api_server_and_a_snapshot(lab, n2,
     stored = lab.api.patch("portreports", "copy/status", {"status": scan})["status"]
     lab.api.delete("portreports", "copy")
     assert {key: stored.get(key) for key in scan} == scan
+
+
+def test_a_frozen_api_server_is_a_blind_time(lab, n2, portdrift):
+    until(lambda: portdrift.document("/history"), "a controller")
+    with lab.without_api_server("freeze"):
+        started = now()
+        daemon = n2.serve("unseen", 8503)
+
+        def says_so():
+            history = portdrift.document("/history?port=8503")
+            assert blind_time(history, None, started)["until"] is None
+            return history
+
+        history = until(says_so, "a blind time that lasts", 60)
+        assert (history["holders"], history["unreadNodes"]) == ([], ["n1", "n2"])
+    with daemon:
+        new = until(lambda: holder(portdrift, 8503), "the holder", 120)
+    assert new["heldBefore"] and new["lastAbsent"] <= started

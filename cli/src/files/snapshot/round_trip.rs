@@ -79,7 +79,7 @@ impl Maker {
     fn socket(&mut self) -> Value {
         let process = |it: &mut Self| {
             json!({"pid": it.0.u32(..1 << 22), "name": it.text(), "unit": it.maybe(Self::text), "userId": it.0.u32(..),
-                "podUid": it.maybe(Self::text), "containerId": it.maybe(Self::text)})
+                "podUid": it.maybe(Self::text), "containerId": it.maybe(Self::text), "started": it.0.u32(..)})
         };
         json!({"port": self.port(), "address": self.address(), "dualStack": self.0.bool(),
             "state": self.one_of("listening bound connected"), "device": self.maybe(Self::text),
@@ -110,8 +110,15 @@ impl Maker {
             json!({"datapath": it.datapath(), "family": "ip", "table": it.text(), "chain": it.text(),
                 "owner": it.one_of("ufw kubeProxy administrator"), "afterNat": it.0.bool()})
         };
+        let step = |it: &mut Self| {
+            json!({"datapath": it.datapath(), "family": "ip", "table": it.text(), "tableHandle": it.0.u32(..),
+                "chain": it.text(), "rule": it.maybe(|it| json!({"number": 3, "pattern": it.text()})),
+                "action": it.one_of("accept delete ufw"), "selector": it.one_of("connection source")})
+        };
+        let fix = |it: &mut Self| json!({"steps": it.list(step), "obstacle": it.maybe(Self::text)});
         json!({"extent": self.one_of("everyone some unknown"), "text": self.text(), "rule": self.maybe(rule),
-            "cause": self.one_of("dropped noRoute noEndpoint noLocalEndpoint"), "undo": self.list(Self::text)})
+            "cause": self.one_of("dropped noRoute noEndpoint noLocalEndpoint"), "undo": self.list(Self::text),
+            "fix": self.maybe(fix)})
     }
 
     fn paths(&mut self) -> Value {
