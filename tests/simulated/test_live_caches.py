@@ -16,6 +16,7 @@ from simulated.outages import back_up_etcd, open_connections_dropped, raise_revi
 pytestmark = [pytest.mark.full, pytest.mark.xdist_group("simulated")]
 # What the docs promise.
 IN_TIME = 60
+KINDS = 10
 # More than the control plane writes by itself during a test.
 MANY_WRITES = 1500
 
@@ -51,6 +52,22 @@ def has_api_gap(controller, words=""):
 
 def recovers(controller):
     until(lambda: not has_api_gap(controller), "the gap to close", IN_TIME)
+
+
+def test_a_quiet_cluster_stays_live_for_one_request_a_second(lab, nodes, start_controller):
+    nodes.add(1)
+    controller = start_controller().await_ready()
+    began = time.time()
+
+    def has_no_gap():
+        assert controller.gaps(None) == {}
+
+    throughout(70, has_no_gap)
+
+    paths = [each.path for each in lab.requests(began)]
+    assert not [path for path in paths if "limit=" in path], "nothing is listed again"
+    # Each kind may open one watch more, for the short one at its start.
+    assert 0 < sum("watch=true" in path for path in paths) <= KINDS * ((time.time() - began) // 20 + 2)
 
 
 @pytest.mark.parametrize("has_caught_up", [False, True], ids=["behind", "caught-up"])
