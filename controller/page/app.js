@@ -87,11 +87,9 @@ function showTiles(bySeverity) {
   SEVERITIES.forEach((severity, index) =>
     show(severity, number(bySeverity[index].total), bySeverity[index].total > 0 ? severity : ""),
   );
-  show(
-    "audited",
-    `${number(coverage.audited)} / ${number(coverage.nodes)}`,
-    coverage.audited === coverage.nodes ? "ok" : "warning",
-  );
+  // A gap of the whole cluster can hide a fault on any node.
+  const isWhole = coverage.readInFull === coverage.nodes && coverage.totalGaps === 0;
+  show("audited", `${number(coverage.readInFull)} / ${number(coverage.nodes)}`, isWhole ? "ok" : "warning");
   show("gaps", number(coverage.totalGaps), coverage.totalGaps > 0 ? "warning" : "");
   const alerting = bySeverity[0].total + bySeverity[1].total;
   document.title = alerting > 0 ? `(${number(alerting)}) portdrift` : "portdrift";

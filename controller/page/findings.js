@@ -1,16 +1,36 @@
 // The views of open and of resolved findings.
 
 import { PAGE, badge, clock, el, empty, few, fourViews, groupBy, isFirstDrawing, link, noSuchNodes } from "./elements.js";
-import { number, offsetOf, pager, plural, podName, portName, remedy, row, time } from "./elements.js";
+import { listed, number, offsetOf, pager, plural, podName, portName, remedy, row, time } from "./elements.js";
 
 export const DRIFT_FILTERS = ["port", "node", "namespace", "kind", "severity", "group"];
 export const meanings = new Map();
+const MOST_VICTIMS = 10;
 
 /** A trace takes the node's first family unless the client has another. A socket on `::` may serve both. */
 function traceLink({ node, port, process }) {
   const client = port.address.includes(":") && !process && "2001:db8::1";
   return link(`Trace ${node}:${portName(port)}`, { view: "trace", port: portName(port), node, client });
 }
+
+function victimName({ node, port, pod, service, isCause, ignoredBecause }) {
+  const what = [pod && podName(pod), service && `Service ${podName(service)}`, port && portName(port)].filter(Boolean);
+  const place = node && (what.length > 0 ? ` on ${node}` : node);
+  return [what.join(", "), place, isCause && " (the cause)", ignoredBecause && ` (ignored: ${ignoredBecause})`]
+    .filter(Boolean)
+    .join("");
+}
+
+/** The summary names a single victim well enough. */
+function victims({ affects, moreAffected }) {
+  if (affects.filter((victim) => !victim.isCause).length < 2) return null;
+  const more = Math.max(affects.length - MOST_VICTIMS, 0) + (moreAffected?.count ?? 0);
+  const names = [...affects.slice(0, MOST_VICTIMS).map(victimName), more > 0 && `and ${number(more)} more`];
+  return el("div.victims", listed("Affects", names.filter(Boolean)));
+}
+
+/** Near a time when portdrift was blind, only a span is known. */
+const moment = (earliest, latest) => (earliest ? `between ${clock(earliest)} and ${clock(latest)}` : clock(latest));
 
 /** With a `group`, the row stands for all its findings, and shows the evidence of the first. */
 export function findingRow(finding, index, group) {
@@ -45,7 +65,11 @@ export function findingRow(finding, index, group) {
           link("See the gap", { view: "coverage", node: notSeen.gap.node }),
         ),
       resolvedAt &&
-        el("p.note", `Lasted from ${clock(finding.since)} to ${clock(resolvedAt)}. This is what the views held then.`),
+        el(
+          "p.note",
+          `Lasted from ${moment(finding.lastAbsent, finding.since)} to ${moment(finding.lastSeen, resolvedAt)}. `,
+          "This is what the views held then.",
+        ),
       resolvedBecause && el("p.note", `It ended because ${resolvedBecause}.`),
       hasOthers &&
         el(
@@ -53,6 +77,7 @@ export function findingRow(finding, index, group) {
           `The evidence is for the first: ${finding.summary}. `,
           link(`List all ${plural(group.findings, "finding")}`, { group: group.id, ignored: Boolean(ignoredBecause) }),
         ),
+      victims(finding),
       fourViews(
         (source) => finding.evidence.filter((line) => line.view === source),
         () => "Not part of this finding",
@@ -85,17 +110,23 @@ function unaudited({ gaps, totalGaps }, state) {
   });
 }
 
+/** A mismatch is a finding only after the grace period. Until then the list must not look healthy. */
+function tooNew({ unconfirmed }) {
+  const title = el("b", `${plural(unconfirmed, "possible finding")} too new to confirm`);
+  return unconfirmed > 0 && el("p.notice.warning", title, ". A fault is listed once it has lasted for the grace period.");
+}
+
 /** An alert's link leads here once its finding is gone, and must tell whether it was fixed. */
 function noMatch(drift, state) {
   const { resolved, unconfirmed, coverage } = drift;
+  if (unconfirmed > 0) return empty("No finding is confirmed yet", "The page refreshes by itself.");
   if (resolved.length > 0) {
     const notice = el("p.notice", el("b", `Resolved at ${clock(resolved[0].resolvedAt)}`), ". No finding that matches is open now.");
     return [notice, resolved.map((finding, index) => findingRow(finding, index))];
   }
   const title = `No finding matches${coverage.totalGaps > 0 ? " in what could be read" : ""}`;
   const older = link("History", { view: "history", port: state.port, node: state.node, namespace: state.namespace });
-  const pending = unconfirmed > 0 && `${plural(unconfirmed, "possible finding")} too new to confirm. `;
-  return empty(title, [pending, "None ended in the last day. ", older, " goes further back."]);
+  return empty(title, ["None ended in the last day. ", older, " goes further back."]);
 }
 
 /** An empty list is called healthy only when nothing is filtered out, ignored or unread. */
@@ -107,11 +138,12 @@ function noFindings(drift, state) {
   if (totalGaps > 0 || audited < nodes) {
     const gaps = link(plural(totalGaps, "coverage gap"), { view: "coverage" });
     return empty("No drift in what could be read", [
-      `${number(audited)} of ${plural(nodes, "node")} audited, with `,
+      `${number(coverage.readInFull)} of ${plural(nodes, "node")} read in full, with `,
       gaps,
       ".",
     ]);
   }
+  if (drift.unconfirmed > 0) return empty("No drift confirmed", `${plural(nodes, "node")} audited in full.`);
   return empty(
     ignored > 0 ? "No drift but what is ignored" : "No drift",
     `${plural(nodes, "node")} audited in full.`,
@@ -126,6 +158,7 @@ export function drawFindings(drift, state) {
   const rows = drift.findings.map((finding, index) => findingRow(finding, index, groups.get(finding.group)));
   const noun = [...groups.values()].some((group) => group.findings > 1) ? "cause" : "finding";
   const draw = () => [
+    state.ignored !== "true" && tooNew(drift),
     drift.total > 0 ? [rows, pager(state, drift.total, noun)] : noFindings(drift, state),
     drift.total > 0 && state.node && unaudited(drift.coverage, state),
     drift.ignored > 0 && state.ignored !== "true" && el("p.pager", accepted),

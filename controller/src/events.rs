@@ -86,7 +86,9 @@ fn wanted_events<'a>(cause: &Cause<'a>, written: Option<&HashMap<Object, Written
     let has_event = |finding: &Finding| written.is_some_and(|all| all.values().any(|it| it.finding == finding.id));
     let mut findings: Vec<_> = cause.findings().collect();
     findings.sort_by_cached_key(|finding| !has_event(finding));
-    let victims = |&finding: &&'a Finding| finding.open_victims().map(move |victim| (finding, victim));
+    // A node that only keeps a pod waiting has nothing to show.
+    let is_concerned = |victim: &&Victim| !victim.is_cause || victim.namespace().is_some();
+    let victims = |&finding: &&'a Finding| finding.open_victims().filter(is_concerned).map(move |it| (finding, it));
     let mut namespaces = HashSet::new();
     let one_for_each_namespace = findings.iter().flat_map(victims).filter(|(_, it)| namespaces.insert(it.namespace()));
     let of_first = findings.first().into_iter().flat_map(victims);
@@ -136,6 +138,10 @@ async fn involved_object(context: &Context, Wanted { victim, object, .. }: &Want
 
 async fn write(context: &Context, wanted: &Wanted<'_>, message: &str) -> Result<(), Error> {
     let (name, object) = (&event_name(wanted), involved_object(context, wanted).await);
+    // A pod that only the runtime knows may not even have a namespace.
+    if object["uid"].is_null() {
+        return Ok(());
+    }
     let events = Collection::new("v1", "events").within(wanted.object.place().0);
     let (message, now) = (message.chars().take(900).collect::<String>(), format!("{:.0}", Timestamp::now()));
     let event = json!({

@@ -19,7 +19,7 @@ pub struct Ports {
     /// When the cluster was read.
     #[serde(serialize_with = "crate::time::seconds")]
     pub generated_at: Timestamp,
-    /// Nodes whose kernel could not be read in full.
+    /// Nodes whose sockets, rules or sandboxes could not be read in full.
     pub unread_nodes: Vec<String>,
     /// Nodes that were asked for and do not exist.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -170,7 +170,7 @@ def test_5000_nodes_make_a_small_page(page, drifting):
 
     def drift_page(query):
         window = slice(int(query.get("offset", 0)), int(query.get("offset", 0)) + int(query["limit"]))
-        coverage = {"nodes": 5000, "audited": 5000, "gaps": gaps[window], "totalGaps": 5000}
+        coverage = {"nodes": 5000, "audited": 5000, "readInFull": 0, "gaps": gaps[window], "totalGaps": 5000}
         return drift | {"findings": findings[window], "total": 5000, "coverage": coverage}
 
     replay(page, "/drift", drift_page)

@@ -23,9 +23,42 @@ def test_an_alerts_link_tells_a_fault_that_ended_from_a_node_that_is_not_read(pa
     expect(page.locator(".remedy")).to_have_count(0)
 
     gap = {"node": "n1", "source": "agent", "reason": "the agent is not ready"}
-    drift |= {"resolved": [], "coverage": {"nodes": 2, "audited": 1, "gaps": [gap], "totalGaps": 1}}
+    drift |= {"resolved": [], "coverage": {"nodes": 2, "audited": 1, "readInFull": 1, "gaps": [gap], "totalGaps": 1}}
     page.reload()
     expect(page.locator("#content")).to_contain_text("n1 is not audited")
+
+
+@pytest.mark.parametrize("path", ["/", ALERT])
+def test_a_fault_that_is_too_new_to_confirm_is_neither_health_nor_a_repair(page, drifting, path):
+    drift = drifting.drift(kind="LeakedMapping")
+    earlier = drift["findings"].pop() | {"resolvedAt": drift["generatedAt"]}
+    drift |= {"total": 0, "ignored": 0, "unconfirmed": 1, "resolved": [earlier]}
+    replay(page, "/drift", lambda _: drift)
+    page.goto(path)
+
+    expect(page.locator("#content")).to_contain_text("1 possible finding too new to confirm")
+    expect(page.locator("#content")).not_to_contain_text("Resolved at")
+    expect(page.locator("#content .ok")).to_have_count(0)
+
+
+def test_a_node_that_is_read_in_part_is_not_green(page, drifting):
+    gap = {"node": "n1", "source": "runtime", "reason": "the runtime does not answer"}
+    drift = drifting.drift() | {"coverage": {"nodes": 2, "audited": 2, "readInFull": 1, "gaps": [gap], "totalGaps": 1}}
+    replay(page, "/drift", lambda _: drift)
+    page.goto("/")
+
+    expect(page.locator("#audited")).to_have_text("1 / 2 nodes read in full")
+    expect(page.locator("#audited")).to_have_class("warning")
+
+
+def test_a_finding_lists_each_of_its_victims(page, drifting):
+    drift = drifting.drift(kind="LeakedMapping")
+    [finding] = drift["findings"]
+    finding["affects"].append({"node": "n1", "service": {"namespace": "pay", "name": "billing"}, "severity": "warning"})
+    replay(page, "/drift", lambda _: drift)
+    page.goto(ALERT)
+
+    expect(page.locator(".victims li")).to_have_text(["shop/checkout, 9000/TCP on n1", "Service pay/billing on n1"])
 
 
 @pytest.mark.parametrize("query", ["", "&namespace=shop", "&pod=sess"])

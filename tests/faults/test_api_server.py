@@ -127,9 +127,12 @@ def test_the_api_server_is_killed(lab, planted):
 
 
 @pytest.mark.full
-def test_the_api_server_is_frozen(lab, planted):
-    with lab.without_api_server("freeze"):
+def test_the_api_server_is_frozen(lab, n2, portdrift, planted):
+    with lab.without_api_server("freeze"), n2.serve("unseen", 9100):
         planted.stays_alone(35)
+
+        assert portdrift.document("/ports?port=9100")["ports"][0]["freeOn"] == []
+        assert portdrift.drift()["coverage"]["audited"] == 0
 
     planted.recovers()
 

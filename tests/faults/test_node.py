@@ -30,15 +30,25 @@ def test_the_report_is_deleted(lab, planted):
     assert lab.api.read("portreports", "n2")["metadata"]["uid"] != old
 
 
-def test_the_runtime_hangs_and_is_restarted(lab, portdrift, planted):
+def test_the_runtime_hangs_and_is_restarted(lab, n2, portdrift, planted):
+    def free_on():
+        return portdrift.document("/ports?port=9100")["ports"][0]["freeOn"]
+
+    planted.shop.start(pod("doomed", "n2", 9200, terminationGracePeriodSeconds=1))
+    assert free_on() == ["n1", "n2"]
     lab.command("freeze", "n2/containerd")
     try:
         until(lambda: "runtime" in portdrift.gaps("n2"), "a gap for the runtime", within=45)
-        planted.stays_alone()
+        assert (free_on(), portdrift.drift()["coverage"]["readInFull"]) == (["n1"], 1)
+
+        planted.shop.delete_pod("doomed", force=True)
+        planted.stays_alone(30)
+        assert n2.who_answers(9200) == "doomed", "its rule is no leak"
     finally:
         lab.command("restart", "n2/containerd")
 
-    planted.recovers()
+    until(lambda: n2.who_answers(9200) is None, "the kubelet to stop the deleted pod")
+    planted.recovers("OrphanSandbox")
     assert portdrift.gaps("n2") == {}
 
 

@@ -1,6 +1,6 @@
 """Who has this port, and where is it free?"""
 
-from harness.manifests import pod
+from harness.manifests import pod, service
 from harness.portdrift import cli, cli_json
 from harness.wait import until
 
@@ -29,3 +29,18 @@ def test_the_route_and_the_command_show_each_view_of_a_port(lab, shop, n1, n2, p
         assert held["n2"]["api"] == held["n2"]["scheduler"] == []
         assert free and not {"n1", "n2"} & set(free)
     assert "web" in table and "haproxy" in table
+
+
+def test_a_new_node_port_is_never_called_closed(shop, n1, node_port, portdrift):
+    exposures = set()
+
+    def is_exposed():
+        [use] = portdrift.document(f"/ports?port={node_port}&node=n1")["ports"]
+        exposures.update(holder["exposed"] for holder in use["holders"])
+        return "yes" in exposures
+
+    shop.start(pod("web", "n1"))
+    shop.create(service("web", "web", 80, node_port))
+
+    until(is_exposed, "the NodePort to be exposed", within=120)
+    assert "no" not in exposures and n1.who_answers(node_port) == "web"

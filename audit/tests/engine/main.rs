@@ -16,3 +16,4 @@ mod server;
 mod sight;
 mod simulation;
 mod turns;
+mod victims;

@@ -38,12 +38,40 @@ fn a_ready_pod_must_have_a_sandbox_at_its_address() {
 }
 
 #[test]
-fn only_finished_terminating_and_host_network_pods_may_share_an_address() {
-    let beside = |patch| World::of([pod("a", 0), pod("b", 0).with(patch)]).kinds();
-    assert_eq!(beside(json!({})), [KubeletStale]);
-    assert_eq!(beside(json!({"status": {"phase": "Succeeded"}})), []);
-    assert_eq!(beside(json!({"metadata": {"deletionTimestamp": at(NOW)}})), []);
-    assert_eq!(World::of([undeclared("a"), undeclared("b")]).kinds(), []);
+fn two_pods_with_one_address_accuse_a_kubelet_only_on_its_runtimes_word() {
+    let runtime_gives = |address: &str| {
+        let at = |name, address| sandbox(name).with(json!({"addresses": [address]}));
+        let world = World::of([
+            pod("a", 0),
+            pod("b", 0),
+            report(json!({"sandboxes": [at("a", address), at("b", "10.1.0.5")]}), &[]),
+        ]);
+        (world.kinds(), world.gap_sources())
+    };
+    assert_eq!(runtime_gives("10.1.0.9"), (vec![KubeletStale], vec![]));
+    assert_eq!(runtime_gives("10.1.0.5"), (vec![], vec![]), "as while a virtual machine migrates");
+}
+
+#[test]
+fn without_the_runtimes_a_shared_address_is_a_gap_unless_a_pod_is_finished_terminating_or_on_the_host() {
+    let is_gap = |pods: [Value; 2]| {
+        let look = World::of(pods).look_at(NOW);
+        assert!(look.findings.is_empty());
+        look.gaps.iter().any(|gap| gap.reason.contains("shop/a and shop/b are both Ready"))
+    };
+    let beside = |patch| is_gap([pod("a", 0), pod("b", 0).with(patch)]);
+    assert!(beside(json!({})));
+    assert!(!beside(json!({"status": {"phase": "Succeeded"}})));
+    assert!(!beside(json!({"metadata": {"deletionTimestamp": at(NOW)}})));
+    assert!(!is_gap([undeclared("a"), undeclared("b")]));
+}
+
+#[test]
+fn a_virtual_kubelet_is_not_accused_of_a_pod_that_its_provider_has_not_started() {
+    let refused = unstarted().with(json!({"status": {"reason": "ProviderFailed", "message": "quota exceeded"}}));
+    assert_eq!(World::of([refused]).kinds(), []);
+    let virtual_node = node("n1").with(json!({"metadata": {"labels": {"type": "virtual-kubelet"}}}));
+    assert_eq!(World::of([virtual_node, unstarted()]).kinds(), []);
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod declared_ports;
 mod firewalls;
 mod groups;
 mod guards;
+mod inventory;
 mod kubelet;
 mod mappings;
 #[path = "../objects/mod.rs"]
@@ -19,5 +20,6 @@ mod sandboxes;
 mod scheduler;
 mod sockets;
 mod trace;
+mod victims;
 mod why;
 mod world;

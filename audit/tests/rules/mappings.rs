@@ -36,11 +36,27 @@ fn a_leak_that_exposes_a_stranger_is_critical() {
     assert_eq!(finding.severity, Critical);
 }
 
+/// The same on a node whose agent is given no CRI socket.
+fn without_cri(mappings: Value) -> World {
+    let mut report = report(json!({"mappings": mappings}), &[]);
+    let mut sources = report["status"]["sources"].as_array_mut().unwrap().iter_mut();
+    sources.find(|source| source["name"] == "runtime").unwrap()["state"] = "absent".into();
+    World::of([pod("web", 9000), report])
+}
+
 #[test]
-fn a_leak_keeps_its_id_when_the_runtime_cannot_be_read() {
+fn a_leak_has_the_same_id_without_a_cri_socket() {
     let rules = json!([rule("dead", 9000, "10.1.0.4", 0), own()]);
-    let without = web_with(rules.clone(), json!({"sandboxes": []}), &["runtime"]).only(LeakedMapping);
+    let without = without_cri(rules.clone()).only(LeakedMapping);
     assert_eq!(without.id, web_with(rules, json!({}), &[]).only(LeakedMapping).id);
+}
+
+#[test]
+fn a_rule_is_no_leak_while_a_runtime_that_hangs_may_still_run_its_pod() {
+    let mut world = web_with(json!([own()]), json!({"sandboxes": []}), &["runtime"]);
+    world.delete(NOW, pod("web", 9000));
+    let look = world.look_at(NOW + 600);
+    assert!(look.findings.is_empty() && look.gaps.iter().any(|gap| gap.reason.contains("9000/TCP")), "{look:?}");
 }
 
 #[test]
@@ -148,7 +164,7 @@ fn a_udp_flow_is_stale_only_while_it_goes_elsewhere_and_is_in_use() {
 
 #[test]
 fn without_the_runtime_a_force_deleted_pod_is_known_by_its_address() {
-    let mut world = web_with(json!([own()]), json!({"sandboxes": []}), &["runtime"]);
+    let mut world = without_cri(json!([own()]));
     world.delete(NOW, pod("web", 9000));
     assert_eq!(world.findings_at(NOW + 29), []);
     assert_eq!(world.findings_at(NOW + 31)[0].kind, LeakedMapping);

@@ -4,10 +4,23 @@ use serde_json::{Value, json};
 
 use crate::world::*;
 
-/// The rules are read long after the last change in the API.
+fn zoned(kubelet: &str) -> Value {
+    let labels = json!({"topology.kubernetes.io/zone": "a"});
+    node("n1").with(json!({"metadata": {"labels": labels}, "status": {"nodeInfo": {"kubeletVersion": kubelet}}}))
+}
+
+/// Every kube-proxy that may run beside this kubelet follows hints.
 pub fn world(service: Value, endpoints: Value, scan: Value) -> World {
-    let zoned = node("n1").with(json!({"metadata": {"labels": {"topology.kubernetes.io/zone": "a"}}}));
-    let mut world = World::watched_since(0, [zoned, node_port_service().with(service), slice_of(endpoints)]);
+    settled([zoned("v1.36.0"), node_port_service().with(service), slice_of(endpoints)], scan)
+}
+
+fn is_doubted(objects: impl IntoIterator<Item = Value>, hosts: Option<&[u8]>) -> bool {
+    settled(objects, proxy_sending("iptables", hosts)).gap_sources().contains(&"kube-proxy".to_owned())
+}
+
+/// The rules are read long after the last change in the API.
+fn settled(objects: impl IntoIterator<Item = Value>, scan: Value) -> World {
+    let mut world = World::watched_since(0, objects);
     world.apply(NOW - 90, report(json!({}), &[]));
     world.apply(NOW, report(scan, &[]).with(json!({"status": {"writtenAt": at(NOW), "proxy": {"readAt": at(NOW)}}})));
     world
@@ -58,6 +71,30 @@ fn hints_count_only_if_all_have_some_and_one_names_the_zone() {
     assert_eq!(choice(zone("a"), zone("b")), [5]);
     assert_eq!(choice(zone("a"), json!({})), [5, 6]);
     assert_eq!(choice(zone("b"), zone("c")), [5, 6]);
+}
+
+#[test]
+fn a_kube_proxy_that_is_three_releases_behind_its_kubelet_may_ignore_hints() {
+    let zone = |name| json!({"hints": {"forZones": [{"name": name}]}});
+    let slice = slice_of(json!([endpoint(5).with(zone("a")), endpoint(6).with(zone("b"))]));
+    let doubts = |kubelet, hosts| is_doubted([zoned(kubelet), node_port_service(), slice.clone()], Some(hosts));
+    assert_eq!([doubts("v1.33.0", &[5, 6]), doubts("v1.35.0", &[5, 6]), doubts("v1.33.0", &[5])], [false; 3]);
+    assert_eq!([doubts("v1.36.0", &[5, 6]), doubts("v1.33.0", &[6])], [true; 2]);
+}
+
+#[test]
+fn what_a_release_of_kube_proxy_leaves_out_is_right_either_way() {
+    let label = |key: &str| json!({"metadata": {"labels": {key: ""}}});
+    let first = || slice_of(json!([endpoint(5)]));
+    let second = |patch| slice_of(json!([endpoint(6)])).with(json!({"metadata": {"name": "web-y"}})).with(patch);
+
+    let headless = || [node_port_service().with(label("service.kubernetes.io/headless")), first()];
+    assert_eq!([is_doubted(headless(), None), is_doubted(headless(), Some(&[5]))], [false; 2]);
+    let foreign = || [node_port_service(), first(), second(label("service.kubernetes.io/service-proxy-name"))];
+    assert_eq!([is_doubted(foreign(), Some(&[5])), is_doubted(foreign(), Some(&[5, 6]))], [false; 2]);
+
+    let beside = |patch| is_doubted([node_port_service(), first(), second(patch)], Some(&[5]));
+    assert_eq!([beside(json!({"addressType": "FQDN"})), beside(json!({}))], [false, true]);
 }
 
 #[test]

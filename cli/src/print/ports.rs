@@ -43,7 +43,7 @@ pub fn render(ports: &Ports, page: &mut Page) {
     }
     if !ports.unread_nodes.is_empty() {
         page.line(format!(
-            "Sockets and rules were not read in full on {}; `portdrift check` says why.",
+            "Sockets, rules or sandboxes were not read in full on {}; `portdrift check` says why.",
             some_of(&ports.unread_nodes)
         ));
     }

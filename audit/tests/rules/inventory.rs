@@ -1,0 +1,69 @@
+//! Nothing that was not read is called free, exposed, not exposed or audited.
+
+use portdrift_audit::ports::PortQuery;
+use portdrift_cluster::{Unread, object::ObjectKind};
+use portdrift_model::ports::{Exposed, Holding, PortUse, Reachable};
+use serde_json::json;
+
+use crate::world::*;
+
+fn port_use(world: &World, port: u16) -> PortUse {
+    let query = PortQuery { ports: vec![port.to_string().parse().unwrap()], ..PortQuery::default() };
+    portdrift_audit::ports(&world.cluster, &world.probes, &query, at(NOW)).ports.remove(0)
+}
+
+fn is_free(world: &World) -> bool {
+    port_use(world, 9100).free_on.unwrap() == ["n1"]
+}
+
+fn verdicts(world: &World, port: u16) -> (Exposed, Option<Reachable>) {
+    let Holding { exposed, reachable, .. } = port_use(world, port).holders.remove(0);
+    (exposed, reachable)
+}
+
+/// How many nodes are audited, and how many in full.
+fn audited(world: &World) -> (usize, usize) {
+    let coverage = world.look_at(NOW).document(&Default::default(), at(NOW)).coverage;
+    (coverage.audited, coverage.read_in_full)
+}
+
+fn with_sshd(failed: &[&str]) -> World {
+    World::of([report(json!({"listeners": [listener("sshd", 22)]}), failed)])
+}
+
+#[test]
+fn a_port_is_free_only_if_every_view_was_read() {
+    assert_eq!((is_free(&with_sshd(&[])), audited(&with_sshd(&[]))), (true, (1, 1)));
+    for source in ["runtime", "sockets", "iptables-nft", "nftables", "links"] {
+        let world = with_sshd(&[source]);
+        assert_eq!((is_free(&world), audited(&world)), (false, (1, 0)), "{source}");
+    }
+    for kind in [ObjectKind::Pod, ObjectKind::Service] {
+        let mut world = with_sshd(&[]);
+        world.cluster.set_unread(kind, Some(Unread::Missing("forbidden".into())));
+        assert!(!is_free(&world), "{kind}");
+    }
+}
+
+#[test]
+fn a_cache_that_is_not_live_proves_nothing() {
+    assert_eq!(verdicts(&with_sshd(&[]), 22), (Exposed::Yes, Some(Reachable::Yes)));
+    let (mut frozen, mut behind) = (with_sshd(&[]), with_sshd(&[]));
+    frozen.cluster.outage = Some("it does not answer".into());
+    behind.cluster.set_unread(ObjectKind::PortReport, Some(Unread::Stale("its watch is silent".into())));
+    for world in [frozen, behind] {
+        assert_eq!((is_free(&world), audited(&world)), (false, (0, 0)));
+        assert_eq!(verdicts(&world, 22), (Exposed::Unknown, Some(Reachable::Unknown)));
+        assert_eq!(world.trace(22).verdict, portdrift_model::trace::TraceVerdict::Unknown);
+    }
+}
+
+#[test]
+fn a_port_that_is_newer_than_the_report_is_not_called_closed() {
+    let unknown = (Exposed::Unknown, Some(Reachable::Unknown));
+    assert_eq!(verdicts(&World::of([node_port_service(), report(json!({}), &[])]), 30_080), unknown);
+
+    let without_rule = |pod| World::of([pod, report(json!({"sandboxes": [sandbox("web")]}), &[])]);
+    assert_eq!(verdicts(&without_rule(pod("web", 9000).with(readiness("True", NOW - 5))), 9000), unknown);
+    assert_eq!(verdicts(&without_rule(pod("web", 9000)), 9000), (Exposed::No, Some(Reachable::No)));
+}
