@@ -17,7 +17,7 @@ kubeconfig() {
 apiVersion: v1
 kind: Config
 current-context: lab
-clusters: [{name: lab, cluster: {server: "https://$HUB_IP:$2", certificate-authority: $STATE/ca.crt}}]
+clusters: [{name: lab, cluster: {server: "https://$(api_address):$2", certificate-authority: $STATE/ca.crt}}]
 users: [{name: $1, user: $3}]
 contexts: [{name: lab, context: {cluster: lab, user: $1}}]
 END
@@ -39,11 +39,12 @@ lossy_identity() {
 }
 
 make_credentials() {
-  local name
+  local name addresses=IP:$HUB_IP,IP:127.0.0.1,IP:10.96.0.1
   openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30 -subj /CN=lab \
     -keyout "$STATE/ca.key" -out "$STATE/ca.crt" 2>/dev/null
   openssl ecparam -name prime256v1 -genkey -noout -out "$STATE/sa.key"
-  certificate apiserver /CN=apiserver "IP:$HUB_IP,IP:127.0.0.1,IP:10.96.0.1,DNS:kubernetes.default.svc"
+  if has_network; then addresses+=,IP:$MANAGEMENT_IP; fi
+  certificate apiserver /CN=apiserver "$addresses,DNS:kubernetes.default.svc"
   identity admin /O=system:masters/CN=admin
   identity scheduler /CN=system:kube-scheduler
   identity proxy /CN=system:kube-proxy
@@ -66,6 +67,7 @@ make_hub_network() {
   on hub ip addr add $HUB_IP/24 dev br0
   if is_dual_stack; then on hub ip addr add $HUB_IP6/64 dev br0; fi
   on hub sysctl -qew net.bridge.bridge-nf-call-ip{,6}tables=0
+  if has_network; then make_management_network; fi
 }
 
 start_hub() {
@@ -73,7 +75,7 @@ start_hub() {
   make_credentials
   define_part etcd env "ETCD_UNSUPPORTED_ARCH=$(architecture)" etcd --data-dir "$STATE/etcd" --unsafe-no-fsync \
     --quota-backend-bytes 8000000000
-  define_part apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address $HUB_IP \
+  define_part apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$(api_address)" \
     --service-cluster-ip-range "$(families 10.96.0.0/16 fd96::/112)" --allow-privileged \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
     --client-ca-file "$STATE/ca.crt" --token-auth-file "$STATE/tokens.csv" \

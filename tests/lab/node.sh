@@ -20,6 +20,10 @@ make_node_network() {
     ip -n "$ns" addr add "fd77::$((10 + index))/64" dev eth0
     ip -n "$ns" route add default via "$HUB_IP6"
   fi
+  if has_network; then
+    join_network "$index"
+    return
+  fi
   route_pods hub "$index"
   for peer in $(seq "$NODES"); do [ "$peer" = "$index" ] || route_pods "$name" "$peer"; done
 }

@@ -8,7 +8,7 @@ cni_config() {
   [ "$PORTMAP" = iptables ] || backend=", \"backend\": \"$PORTMAP\""
   cat <<END
 {"cniVersion": "1.0.0", "name": "lab", "plugins": [
-  {"type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true, "ipam": {"type": "host-local",
+  {$(cni_link_plugin), "ipam": {"type": "host-local",
    "ranges": [$(families "[{\"subnet\": \"10.78.$1.0/24\"}]" "[{\"subnet\": \"fd78:$1::/64\"}]")],
    "routes": [$(families '{"dst": "0.0.0.0/0"}' '{"dst": "::/0"}')]}},
   {"type": "portmap", "capabilities": {"portMappings": true}$backend}]}

@@ -9,6 +9,7 @@ K8S=${K8S:-1.34.3}
 IPTABLES=${IPTABLES:-nft}
 PROXY_MODE=${PROXY_MODE:-iptables}
 DUAL_STACK=${DUAL_STACK:-0}
+NETWORK=${NETWORK:-}
 PROGRAMS=${PROGRAMS:-machine}
 PORTMAP=${PORTMAP:-iptables}
 RUNTIME=${RUNTIME:-containerd}
@@ -25,6 +26,7 @@ die() {
 [[ $LAB_NAME =~ ^[a-z0-9][a-z0-9-]*$ ]] || die "LAB_NAME may hold only a-z, 0-9 and -"
 [[ $IPTABLES =~ ^(nft|legacy)$ ]] || die "IPTABLES is nft or legacy"
 [[ $PROXY_MODE =~ ^(iptables|nftables|none)$ ]] || die "PROXY_MODE is iptables, nftables or none"
+[[ $NETWORK =~ ^(direct|vxlan|bgp)?$ ]] || die "NETWORK is direct, vxlan or bgp"
 [[ $PROGRAMS =~ ^(machine|current)$ ]] || die "PROGRAMS is machine or current"
 [[ $RUNTIME =~ ^(containerd|crio)$ ]] || die "RUNTIME is containerd or crio"
 [[ $PORTMAP =~ ^(iptables|nftables)$ ]] || die "PORTMAP is iptables or nftables"
@@ -35,7 +37,7 @@ die() {
 
 save_settings() {
   printf '%s\n' "K8S=$K8S" "IPTABLES=$IPTABLES" "PROXY_MODE=$PROXY_MODE" "DUAL_STACK=$DUAL_STACK" \
-    "PROGRAMS=$PROGRAMS" "PORTMAP=$PORTMAP" "RUNTIME=$RUNTIME" "NODES=$NODES" >"$STATE/settings"
+    "PROGRAMS=$PROGRAMS" "PORTMAP=$PORTMAP" "RUNTIME=$RUNTIME" "NETWORK=$NETWORK" "NODES=$NODES" >"$STATE/settings"
 }
 
 BIN=$LAB_TOOLS/$K8S/bin

@@ -11,6 +11,7 @@ architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
 install_tools() {
   install_packages
   mkdir -p "$LAB_TOOLS"
+  install_bird
   has_kubernetes || link_kubernetes || install_from_conda || download_kubernetes
   command -v helm >/dev/null || download_helm
   [ "$PROGRAMS" != current ] || install_current_programs
