@@ -51,6 +51,39 @@ def with_plain_enums(schema):
     return {key: with_plain_enums(value) for key, value in schema.items()}
 
 
+def as_readers_see_it(openapi):
+    """Puts each named schema in the place of its references, so that a field may move to a larger type."""
+
+    def expand(node, within):
+        if isinstance(node, list):
+            return [expand(each, within) for each in node]
+        if not isinstance(node, dict):
+            return node
+        node = {key: expand(value, within) for key, value in node.items()}
+        if "$ref" in node and node["$ref"] not in within:
+            reference = node.pop("$ref")
+            node |= expand(openapi["components"]["schemas"][reference.rpartition("/")[2]], [*within, reference])
+        # A field that every answer has never takes its default.
+        for name in node.get("required", []) if "properties" in node else []:
+            node["properties"][name].pop("default", None)
+        return node
+
+    return with_plain_enums(expand(openapi | {"info": {}}, []))
+
+
+def test_a_field_may_move_to_a_type_that_has_all_of_the_old_one():
+    then = recorded(RELEASES[0], "openapi.json")
+    changed = copy.deepcopy(then)
+    schemas = changed["components"]["schemas"]
+    schemas["Ended"] = copy.deepcopy(schemas["Finding"])
+    schemas["Drift"]["properties"]["resolved"]["items"]["$ref"] = "#/components/schemas/Ended"
+    assert lost(as_readers_see_it(then), as_readers_see_it(changed)) == []
+    del schemas["Ended"]["properties"]["remedy"]
+    schemas["Ended"]["required"].remove("remedy")
+    paths = lost(as_readers_see_it(then), as_readers_see_it(changed))
+    assert "/components/schemas/Drift/properties/resolved/items/properties/remedy" in paths
+
+
 def test_the_comparison_allows_additions_and_nothing_else():
     then = recorded(RELEASES[0], "openapi.json")
     changed = copy.deepcopy(then)
@@ -69,7 +102,7 @@ def test_the_comparison_allows_additions_and_nothing_else():
 @each_release
 def test_routes_parameters_and_fields_remain(drifting, release):
     documents = recorded(release, "openapi.json"), drifting.document("/openapi.json")
-    then, now = (with_plain_enums(each | {"info": {}}) for each in documents)
+    then, now = map(as_readers_see_it, documents)
     assert lost(then, now) == []
     for route, operations in then["paths"].items():
         before, after = (
