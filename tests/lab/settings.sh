@@ -16,6 +16,7 @@ RUNTIME=${RUNTIME:-containerd}
 NODES=0
 GUEST=vm
 # How many seconds the lab waits for one of its own steps. Most take one, but a busy machine can stall any of them.
+# shellcheck disable=SC2034 # the other files use it
 PATIENCE=180
 
 die() {
