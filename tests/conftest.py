@@ -18,6 +18,11 @@ def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests, which are marked `full`")
     parser.addoption("--guest", action="store_true", help="run only tests/guest, on an emulated machine")
     parser.addoption("--keep-guest", metavar="LAB", help="use the guest of this lab, or start it, and leave it up")
+    parser.addoption("--network", action="append", choices=["direct", "vxlan", "bgp"], help="test only this network")
+    parser.addoption("--keep-network", metavar="LAB", help="use the lab LAB-NETWORK, or start it, and leave it up")
+    parser.addoption("--mutation", metavar="TEXT", default="", help="only the mutations with this in their name")
+    parser.addoption("--sample", type=int, help="how many mutations to try on each network; with --full, all")
+    parser.addoption("--seed", type=int, default=1, help="chooses the sample of mutations, and the pairs")
     parser.addoption("--soak-minutes", type=float, default=1, help="how long the soak runs")
 
 
@@ -39,6 +44,13 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "shared_lab" not in item.fixturenames and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed")):
+        for name, value in report.user_properties:
+            if name == "score":
+                terminalreporter.write_line(value)
 
 
 def pytest_sessionfinish(session):

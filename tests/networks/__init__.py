@@ -1,0 +1,1 @@
+"""The lab's pod networks, and the mutation test that judges `trace` on them."""

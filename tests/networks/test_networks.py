@@ -1,0 +1,94 @@
+"""On each of the lab's networks, what `trace` says after any change agrees with a real connection."""
+
+import random
+
+import pytest
+
+from harness.network import Network
+from networks.cluster import NODES
+from networks.judge import CONTRADICTION, RIGHT, UNKNOWN, WRONG_STEP, shuffled
+from networks.mutations import mutations
+
+pytestmark = pytest.mark.full
+
+DEFAULT_SAMPLE = 32
+MUTATIONS_FOR_EACH_PAIR = 6
+
+
+@pytest.fixture
+def chosen(request, cluster):
+    option = request.config.option
+    matching = [mutation for mutation in mutations(cluster) if option.mutation in mutation.name]
+    if not matching:
+        pytest.skip(f"no mutation of this network has {option.mutation!r} in its name")
+    size = option.sample or (len(matching) if option.full else DEFAULT_SAMPLE)
+    return shuffled(matching, option.seed)[:size]
+
+
+@pytest.fixture
+def report(request, judge):
+    """Keeps a score for the end of the run's output."""
+
+    def add(title, score):
+        heading = f"{judge.cluster.network}, {title}, seed {judge.seed}"
+        request.node.user_properties.append(("score", f"{heading}: {score}\n  cases: {judge.log.name}"))
+
+    return add
+
+
+def expect(holds, problem, cases):
+    """An assertion would bury the cases under the whole score."""
+    if not holds:
+        pytest.fail(f"{problem}:\n{cases}", pytrace=False)
+
+
+def test_pods_reach_each_other_and_the_hub_has_no_route_to_them(cluster):
+    near, far = cluster.pods["near"], cluster.pods["far"]
+    for client, server in ((near, far), (far, near)):
+        assert len(server.addresses) == 2
+        for address in server.addresses:
+            assert Network(client.stack.path).who_answers(address, 80) == server.name
+            assert "unreachable" in cluster.hub.run("ip", "route", "get", address).stderr
+    for index, node in enumerate(NODES, 1):
+        assert cluster.lab.api.read("nodes", node)["spec"]["podCIDRs"] == [f"10.78.{index}.0/24", f"fd78:{index}::/64"]
+
+
+def test_every_healthy_connection_is_delivered_at_the_nodes_own_address(judge):
+    score = judge.score([()])
+
+    assert score.among(works=True) == {RIGHT: 12}, score.listing(CONTRADICTION, UNKNOWN)
+    # The management link must not be taken for the node's address.
+    assert not [case.trace for case in score.cases if "10.76." in str(case.trace["hops"])]
+
+
+def test_single_changes(judge, chosen, report):
+    score = judge.score([(mutation,) for mutation in chosen])
+    report("single changes", score)
+
+    dead, working = score.among(works=False), score.among(works=True)
+    expect(dead[CONTRADICTION] + working[CONTRADICTION] == 0, "a verdict is wrong", score.listing(CONTRADICTION))
+    expect(
+        20 * dead[RIGHT] >= 19 * dead.total(), "too few are Blocked at the change", score.listing(WRONG_STEP, UNKNOWN)
+    )
+    expect(20 * working[RIGHT] >= 19 * working.total(), "too few are Delivered", score.listing(UNKNOWN))
+    assert 10 * score.left_out.total() <= score.tried, f"too many changes were left out: {score.left_out}"
+    assert dead or len(chosen) < DEFAULT_SAMPLE, "no change did any harm, so the sample proves little"
+
+
+def test_pairs_of_changes(judge, cluster, chosen, report):
+    chance = random.Random(judge.seed)
+    firsts = chance.sample(chosen, max(1, len(chosen) // MUTATIONS_FOR_EACH_PAIR))
+    others = shuffled(mutations(cluster), judge.seed + 1)
+    pairs = []
+    for first in firsts:
+        # Changes to different families would not meet.
+        versions = (None, first.change.version) if first.change.version else (None, 4, 6)
+        second = next(other for other in others if other != first and other.change.version in versions)
+        others.remove(second)
+        pairs.append((first, second))
+
+    score = judge.score(pairs)
+    report("pairs", score)
+
+    assert score.cases, f"every pair was left out: {score.left_out}"
+    expect(not score.listing(CONTRADICTION), "a verdict is wrong", score.listing(CONTRADICTION))
