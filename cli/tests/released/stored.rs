@@ -79,9 +79,10 @@ fn packed_and_deflated_reports_keep_every_port() {
     let of_kubectl = with_reports(SECOND, of_snapshot.clone(), &["portreport-packed.json", "portreport-deflated.json"]);
     for snapshot in [of_snapshot, of_kubectl] {
         let exposed = |node: &str| -> BTreeSet<u64> {
-            let ports = SECOND.document_from(&snapshot, &format!("ports 20000-30211 --exposed --node {node}"));
+            let ports = SECOND.document_from(&snapshot, &format!("ports 20000-30211 --node {node}"));
             assert_eq!(ports["unreadNodes"], json!([]));
-            ports["ports"].as_array().unwrap().iter().map(|it| it["port"]["number"].as_u64().unwrap()).collect()
+            let open = ports["ports"].as_array().unwrap().iter().filter(|it| it["holders"][0]["exposed"] == "yes");
+            open.map(|it| it["port"]["number"].as_u64().unwrap()).collect()
         };
         let node_ports = || (30_100..30_120).chain([30_080]);
         assert_eq!(exposed("n1"), node_ports().collect());
