@@ -117,7 +117,7 @@ impl Scanner {
         let full_queues = self.read_sockets(&mut scan, &links, plan);
         let rules = Rules { firewalls: &firewalls, virtual_servers: &virtual_servers };
         let paths = self.paths.read(&mut scan, &links, rules, plan.freshness, plan.trace);
-        scan.paths = Some(Paths { full_queues, ..paths });
+        scan.paths = Paths { full_queues, ..paths };
         self.read_flows(&mut scan, plan.inspect);
         scan.sources.sort_by_key(|source| source.name);
         scan

@@ -32,7 +32,6 @@ pub(crate) struct Candidate {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject_pod: Option<String>,
     /// How many pods and nodes it stands for, where that is more than it names.
-    #[serde(default)]
     pub reach: Reach,
     /// Other objects that it rests on.
     #[serde(skip)]

@@ -26,7 +26,7 @@ pub struct Machine {
 impl Machine {
     /// For a machine that has no Node object.
     pub fn of_scan(scan: &Scan) -> Self {
-        let followed = scan.paths.iter().flat_map(|paths| paths.addresses.iter().copied());
+        let followed = scan.paths.addresses.iter().copied();
         Self { boot_id: None, address: followed.chain(scan.addresses()).find(|address| !address.is_loopback()) }
     }
 }

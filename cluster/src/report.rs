@@ -58,10 +58,7 @@ impl Report {
         let status = status.as_deref().map(RawValue::get);
         let envelope: Envelope = status.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let (generation, mut unrecognised) = (metadata.generation.unwrap_or(0), Vec::new());
-        let mut scan = parse_scan(status, &envelope, &mut unrecognised);
-        if let Ok(scan) = &mut scan {
-            upgrade::scan(scan, envelope.written_at.unwrap_or(now));
-        }
+        let scan = parse_scan(status, &envelope, &mut unrecognised, now);
         Self {
             uid: metadata.uid,
             checked: read_at(&scan).map(|at| at.min(now)),
@@ -108,7 +105,12 @@ fn inflate(deflated: &str) -> std::io::Result<String> {
     }
 }
 
-fn parse_scan(status: Option<&str>, envelope: &Envelope, unrecognised: &mut Vec<Unrecognised>) -> Result<Scan, String> {
+fn parse_scan(
+    status: Option<&str>,
+    envelope: &Envelope,
+    unrecognised: &mut Vec<Unrecognised>,
+    now: Timestamp,
+) -> Result<Scan, String> {
     let format = envelope.format;
     let text = status.ok_or("the agent has not written its first scan")?;
     if format > u64::from(REPORT_FORMAT) {
@@ -128,6 +130,7 @@ fn parse_scan(status: Option<&str>, envelope: &Envelope, unrecognised: &mut Vec<
         parsed => parsed,
     };
     let mut scan: Scan = parsed.map_err(|error| format!("the report is malformed ({error}): restart its agent"))?;
+    upgrade::scan(&mut scan, text, envelope.written_at.unwrap_or(now));
     // Only a rule that has outlived its sandbox is ever removed by hand, and the command is most of a mapping's size.
     for mapping in &mut scan.mappings {
         let Origin::HostPort(SandboxHint { sandbox: Some(id), .. }) = &mapping.origin else { continue };

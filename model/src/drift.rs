@@ -27,13 +27,10 @@ pub struct Drift {
     /// How many matching findings are accepted by an ignore rule or annotation.
     pub ignored: usize,
     /// How many of the `total` cannot be seen now.
-    #[serde(default)]
     pub not_seen: usize,
     /// How many matching mismatches above `info` have not lasted long enough, or are not confirmed yet.
-    #[serde(default)]
     pub unconfirmed: usize,
     /// The groups of this page's findings that count more than one finding, pod or node.
-    #[serde(default)]
     pub groups: Vec<FindingGroup>,
     /// Nodes that were asked for and do not exist.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -51,7 +48,6 @@ pub struct Coverage {
     /// Nodes with a usable report.
     pub audited: usize,
     /// Those of them that have no gap.
-    #[serde(default)]
     pub read_in_full: usize,
     /// One page of what could not be read.
     pub gaps: Vec<Gap>,

@@ -110,7 +110,6 @@ pub struct Evidence {
     pub view: View,
     pub detail: String,
     /// This is the view that differs from the others.
-    #[serde(default)]
     pub disagrees: bool,
 }
 

@@ -28,10 +28,8 @@ pub struct Ports {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_checked: Vec<String>,
     /// How many ports match, on all pages.
-    #[serde(default)]
     pub total: usize,
     /// The `offset` of the next page, when there is one.
-    #[serde(default)]
     pub next: Option<usize>,
     /// The controller's findings above `info` on this page's ports. The command audits nothing, and has none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -88,13 +86,11 @@ pub struct Holding {
     #[serde(default, rename = "heldBy")]
     pub held_by: Vec<String>,
     /// The addresses that it is bound to, on all these nodes. `0.0.0.0` and `::` are every address.
-    #[serde(default)]
     pub addresses: Vec<IpAddr>,
     /// The processes that hold its sockets. Listed only when one port is asked for, for an entry with one node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pids: Vec<u32>,
     /// Whether the node lets traffic from outside in on it.
-    #[serde(default)]
     pub exposed: Exposed,
     /// The views that were not read in full. An empty list of theirs proves nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -44,10 +44,10 @@ pub struct Scan {
     /// The costly dumps that the last scan request asked for. One is dropped when its port's listeners or
     /// mappings change.
     pub inspections: Vec<Inspection>,
-    /// The firewall, the routes and the pods' sockets. Missing when the agent's release does not read them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub paths: Option<Paths>,
-    /// Where kube-proxy sends the Services' traffic. Missing in a plain scan, and when the agent's release does not read it.
+    /// The firewall, the routes and the pods' sockets.
+    #[schemars(skip_serializing_if = "has_no_default")]
+    pub paths: Paths,
+    /// Where kube-proxy sends the Services' traffic. Missing in a plain scan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy: Option<Box<Proxy>>,
     /// Entries were left out to fit the size cap. Only the ports in `complete` are then told in full.
@@ -55,6 +55,11 @@ pub struct Scan {
     /// In a truncated scan, the ports whose listeners, mappings and sandboxes are all here.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub complete: Vec<Port>,
+}
+
+/// Keeps a field's default out of the CRD. The API server would fill it in, and what was not read would look empty.
+fn has_no_default<T>(_: &T) -> bool {
+    true
 }
 
 /// A network link.
@@ -165,7 +170,7 @@ impl Scan {
             }
             mappings.sort();
             let blocked = packed.blocked.iter().map(|it| BlockedPorts { ports: ports.clone(), ..it.clone() });
-            paths.iter_mut().for_each(|paths| paths.blocked.extend(blocked.clone()));
+            paths.blocked.extend(blocked);
         }
         scan
     }

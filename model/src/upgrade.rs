@@ -13,7 +13,7 @@
 //! Ignore files and baselines have not changed. Each function leaves today's format as it is.
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 
 use crate::{Finding, Paths, Proxy, Scan};
@@ -21,13 +21,18 @@ use crate::{Finding, Paths, Proxy, Scan};
 const KINDS_OF_FIRST_RELEASE: [&str; 7] =
     ["Node", "Namespace", "Service", "Deployment", "DaemonSet", "PortReport", "Pod"];
 
-/// Marks as unread what the agent that wrote `scan` could not read yet.
-pub fn scan(scan: &mut Scan, written_at: Timestamp) {
+/// Marks as unread what the agent that wrote `scan` could not read yet. `text` is the JSON that it was parsed from.
+pub fn scan(scan: &mut Scan, text: &str, written_at: Timestamp) {
+    #[derive(Deserialize)]
+    struct Fields {
+        paths: Option<IgnoredAny>,
+    }
+
     let unread = |what: &str| Some(format!("the agent that wrote the report {what}: upgrade it"));
-    scan.paths.get_or_insert_with(|| Paths {
-        unread: unread("reads no firewall, route or pod's socket"),
-        ..Paths::default()
-    });
+    let has_paths = || serde_json::from_str(text).is_ok_and(|fields: Fields| fields.paths.is_some());
+    if scan.paths == Paths::default() && !has_paths() {
+        scan.paths.unread = unread("reads no firewall, route or pod's socket");
+    }
     scan.proxy.get_or_insert_with(|| {
         Box::new(Proxy { read_at: written_at, unread: unread("does not read kube-proxy's rules"), ..Proxy::default() })
     });

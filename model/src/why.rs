@@ -21,10 +21,8 @@ pub struct Why {
     /// What to change, or the evidence against the scheduler.
     pub advice: Vec<String>,
     /// The findings that concern the pod. For a manifest, those that applying it would cause.
-    #[serde(default)]
     pub findings: Vec<crate::Finding>,
     /// The kubelet's reasons why a bound pod does not run.
-    #[serde(default)]
     pub kubelet: Vec<String>,
     /// The scheduler's last refusal.
     pub scheduler_message: Option<String>,

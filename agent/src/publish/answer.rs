@@ -74,7 +74,7 @@ impl LastTrace {
 
     /// Takes the answer that `scan` has, or else gives it the last one.
     pub fn keep_in(&mut self, scan: &mut Scan, now: Instant) {
-        let Some(paths) = &mut scan.paths else { return };
+        let paths = &mut scan.paths;
         self.0 = paths.traced.take().map(|answer| (answer, now)).or(self.0.take());
         paths.traced = self.0.clone().filter(|(_, at)| now < *at + Self::LIFETIME).map(|(answer, _)| answer);
     }

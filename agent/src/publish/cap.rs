@@ -63,7 +63,7 @@ fn drop_oversized_lists(scan: &mut Scan, limit: usize) {
 }
 
 fn drop_oversized_paths(scan: &mut Scan, limit: usize) {
-    let Some(paths) = &mut scan.paths else { return };
+    let paths = &mut scan.paths;
     // Pods that are left out count as not read.
     let mut room = limit;
     paths.pods.retain(|pod| room.checked_sub(size(pod)).map(|left| room = left).is_some());
@@ -115,14 +115,13 @@ fn costs(scan: &Scan, requested: &[Port]) -> BTreeMap<Port, Cost> {
     for (port, rule) in scan.undecoded.iter().filter_map(|rule| Some((rule.port?, rule))) {
         charge(port, Priority::Other, size(rule));
     }
-    if let Some(paths) = &scan.paths {
-        let listed = paths.blocked.iter().flat_map(|blocked| &blocked.ports).chain(&paths.full_queues);
-        listed.for_each(|port| charge(*port, Priority::Other, size(port)));
-        paths
-            .captures
-            .iter()
-            .for_each(|capture| charge(capture.port, Priority::Other, size(capture) + r#","captures":[]"#.len()));
-    }
+    let paths = &scan.paths;
+    let listed = paths.blocked.iter().flat_map(|blocked| &blocked.ports).chain(&paths.full_queues);
+    listed.for_each(|port| charge(*port, Priority::Other, size(port)));
+    paths
+        .captures
+        .iter()
+        .for_each(|capture| charge(capture.port, Priority::Other, size(capture) + r#","captures":[]"#.len()));
     costs
 }
 
@@ -134,11 +133,10 @@ fn only(mut scan: Scan, kept: &HashSet<Port>) -> Scan {
     for sandbox in &mut scan.sandboxes {
         sandbox.ports.retain(|declared| kept.contains(&declared.port));
     }
-    if let Some(paths) = &mut scan.paths {
-        paths.blocked.iter_mut().for_each(|blocked| blocked.ports.retain(|port| kept.contains(port)));
-        paths.captures.retain(|capture| kept.contains(&capture.port));
-        paths.full_queues.retain(|port| kept.contains(port));
-    }
+    let paths = &mut scan.paths;
+    paths.blocked.iter_mut().for_each(|blocked| blocked.ports.retain(|port| kept.contains(port)));
+    paths.captures.retain(|capture| kept.contains(&capture.port));
+    paths.full_queues.retain(|port| kept.contains(port));
     scan.listeners.shrink_to_fit();
     scan
 }

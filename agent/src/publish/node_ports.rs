@@ -25,7 +25,7 @@ fn lacks_endpoints(block: &Block) -> bool {
 
 /// The ports that only Services use, and that nobody asked about.
 pub fn untouched(scan: &Scan, requested: &[Port]) -> HashSet<Port> {
-    let refused = scan.paths.iter().flat_map(|paths| &paths.blocked).filter(|it| lacks_endpoints(&it.block));
+    let refused = scan.paths.blocked.iter().filter(|it| lacks_endpoints(&it.block));
     let mapped = scan.mappings.iter().filter(|mapping| is_for_service(mapping)).map(|mapping| mapping.port);
     let mut ports: HashSet<_> = mapped.chain(refused.flat_map(|it| it.ports.iter().copied())).collect();
     let touched = (scan.mappings.iter().filter(|mapping| !is_for_service(mapping)).map(|mapping| mapping.port))
@@ -39,10 +39,9 @@ pub fn untouched(scan: &Scan, requested: &[Port]) -> HashSet<Port> {
 /// Forgets `ports`. A block stays, with no port if need be, unless somebody means it.
 pub fn remove(scan: &mut Scan, ports: &HashSet<Port>) {
     scan.mappings.retain(|mapping| !ports.contains(&mapping.port));
-    if let Some(paths) = &mut scan.paths {
-        paths.blocked.iter_mut().for_each(|blocked| blocked.ports.retain(|port| !ports.contains(port)));
-        paths.blocked.retain(|blocked| !blocked.ports.is_empty() || !blocked.block.is_intended());
-    }
+    let paths = &mut scan.paths;
+    paths.blocked.iter_mut().for_each(|blocked| blocked.ports.retain(|port| !ports.contains(port)));
+    paths.blocked.retain(|blocked| !blocked.ports.is_empty() || !blocked.block.is_intended());
 }
 
 /// Moves the untouched NodePorts that have many of their shape into `node_ports`.
@@ -75,7 +74,7 @@ fn shapes(scan: &Scan, untouched: &HashSet<Port>) -> BTreeMap<Port, Shape> {
             _ => _ = shapes.remove(&mapping.port),
         }
     }
-    for blocked in scan.paths.iter().flat_map(|paths| &paths.blocked) {
+    for blocked in &scan.paths.blocked {
         let mut block = blocked.block.clone();
         // Its text names the port and the Service.
         if lacks_endpoints(&block) {

@@ -66,11 +66,10 @@ pub fn significant_part(scan: &Scan, requested: &[Port]) -> Scan {
     node_ports::remove(&mut part, &node_ports::untouched(scan, requested));
     let targets: HashSet<_> = scan.mappings.iter().filter_map(|mapping| Some(mapping.target?.ip())).collect();
     let is_well = |pod: &PodSockets| pod.ports.iter().all(|port| pod.listener(*port).is_some_and(|it| !it.overflows));
-    if let Some(paths) = &mut part.paths {
-        paths.pods.retain(|pod| targets.contains(&pod.address) || !is_well(pod));
-        // The request for a trace brings a write of its own, and the end of the answer needs none.
-        paths.traced = None;
-    }
+    let paths = &mut part.paths;
+    paths.pods.retain(|pod| targets.contains(&pod.address) || !is_well(pod));
+    // The request for a trace brings a write of its own, and the end of the answer needs none.
+    paths.traced = None;
     cap(part, requested, MAX_INFLATED_BYTES)
 }
 

@@ -36,7 +36,7 @@ impl Serving {
     }
 
     fn paths(&mut self) -> Paths {
-        let paths = self.node.scan().paths.unwrap();
+        let paths = self.node.scan().paths;
         assert_eq!(paths.unread, None);
         paths
     }

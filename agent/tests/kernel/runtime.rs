@@ -203,7 +203,7 @@ fn a_hung_sandbox_costs_only_its_own_details_until_it_answers() {
     let listed: Vec<_> = scan.sandboxes.iter().map(|it| (&*it.id, &*it.uid, it.ports.len())).collect();
     assert_eq!(listed, [("hung", "56-78", 0), ("live", "12-34", 1)]);
     assert_eq!(scan.unread_part(SourceName::Runtime).unwrap().sandboxes, ["hung"]);
-    // Release 0.1.0 knows no parts, and must not take the missing ports for none.
+    // The missing ports must not be taken for none.
     let entry = source(&scan, SourceName::Runtime);
     assert!(entry.state == SourceState::Failed && entry.reason.as_ref().unwrap().contains("shop/web: no answer"));
     let scan = node.scan();

@@ -16,8 +16,7 @@ pub(crate) const FIREWALL: &str = "firewall";
 
 impl<'a> NodeView<'a> {
     pub(super) fn paths(&self) -> Read<&'a Paths> {
-        let too_old = "the agent that wrote the report reads no firewall, route or pod's socket: upgrade it";
-        let paths = self.scan.paths.as_ref().ok_or_else(|| self.gap(FIREWALL, too_old))?;
+        let paths = &self.scan.paths;
         paths.unread.as_ref().map_or(Ok(paths), |reason| Err(self.gap(FIREWALL, reason)))
     }
 

@@ -13,8 +13,8 @@ const METRICS_PORT: u16 = 10_249;
 impl<'a> NodeView<'a> {
     /// `None` on a node whose Services are not kube-proxy's to serve.
     pub fn proxy(&self) -> Read<Option<(&'a Proxy, ProxyMode)>> {
-        let too_old = "the agent that wrote the report does not read kube-proxy's rules: upgrade it";
-        let proxy = self.scan.proxy.as_deref().ok_or_else(|| self.gap(KUBE_PROXY, too_old))?;
+        let proxy =
+            self.scan.proxy.as_deref().ok_or_else(|| self.gap(KUBE_PROXY, "the scan did not read its rules"))?;
         if let Some(reason) = &proxy.unread {
             return Err(self.gap(KUBE_PROXY, reason));
         }

@@ -6,6 +6,7 @@ mod caches;
 mod causes;
 mod commands;
 mod handover;
+mod history;
 mod lagging;
 #[path = "../objects/mod.rs"]
 mod objects;

@@ -54,7 +54,7 @@ pub fn render(scan: &Scan, page: &mut Page) {
     let sources = scan.sources.iter().map(|source| {
         [vec![source.name.to_string()], vec![source.state.to_string()], source.reason.iter().cloned().collect()]
     });
-    let unread = scan.paths.as_ref().and_then(|paths| paths.unread.clone());
+    let unread = scan.paths.unread.clone();
     let state = if unread.is_some() { SourceState::Failed } else { SourceState::Ok };
     let firewall = [vec!["firewall".to_owned()], vec![state.to_string()], unread.into_iter().collect()];
     page.table(["SOURCE", "STATE", "REASON"], sources.chain([firewall]));

@@ -247,6 +247,7 @@ fn shapes(status: &PortReportStatus, scan: &Scan) -> impl Iterator<Item = &'stat
 fn a_report_of_any_shape_is_stored_and_read_whole() {
     let crd: Value = serde_json::from_str(CRD).unwrap();
     let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"];
+    assert!(schema["properties"]["paths"]["default"].is_null(), "an unread firewall would look open");
     let mut seen = BTreeSet::new();
     for seed in 0..SEEDS {
         let status = status(seed);
