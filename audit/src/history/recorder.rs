@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, object::ObjectKind};
-use portdrift_model::{Finding, Port, VictimFilter, history::HeldPort, ports::HolderKind};
+use portdrift_model::{Finding, Port, history::HeldPort, ports::HolderKind};
 
 use super::{
     merge::{self, is_same_finding},
     record::{EVERY_NODE, Record, named},
 };
 use crate::{
+    api_objects::cache_is_live,
     ports::claims::{NodeClaims, Wanted},
     ports::entries::{Entry, entries_of, node_port_entries},
 };
@@ -100,7 +101,7 @@ impl Recorder {
         let is_known = |finding| self.record.findings.iter().any(|known| is_same_finding(known, finding));
         let new: Vec<_> = resolved.iter().filter(|it| !noted.contains(&key(it)) && !is_known(it)).cloned().collect();
         self.revision += u64::from(!new.is_empty());
-        self.record.findings.extend(new.into_iter().map(|finding| finding.shortened(&VictimFilter::default())));
+        self.record.findings.extend(new);
         self.record.trim(now);
     }
 
@@ -111,7 +112,7 @@ impl Recorder {
         self.note_downtime(now);
         self.note_cluster_sight(cluster, now);
         let is_unread = |kind| cluster.unread.contains_key(&kind);
-        if cluster.outage.is_some() || is_unread(ObjectKind::Node) || is_unread(ObjectKind::Pod) {
+        if cache_is_live(cluster).is_err() || is_unread(ObjectKind::Node) || is_unread(ObjectKind::Pod) {
             self.lose_sight(now);
         } else {
             self.look(cluster, now);

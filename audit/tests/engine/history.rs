@@ -252,7 +252,7 @@ fn findings_that_end_together_are_all_kept_up_to_the_limit() {
         let ports: Vec<_> = (1..=count).map(|port| json!({"containerPort": 80, "hostPort": port})).collect();
         let web = pod("web", 0).with(json!({"spec": {"containers": [{"ports": ports}]}}));
         let mut rig = Rig::new(settings(Mode::Watch, 0), [web, without_its_rule()]);
-        rig.run(3);
+        rig.run(MOMENT);
         let ids: BTreeSet<_> = rig.findings().into_iter().map(|finding| finding.id).collect();
         assert_eq!(ids.len(), count);
 
@@ -262,6 +262,7 @@ fn findings_that_end_together_are_all_kept_up_to_the_limit() {
             rig.step();
             recorder.note_resolved(&rig.result().resolved, at(rig.second));
         }
+        assert_eq!(rig.findings().first(), None);
         let history = recorder.record().document(&HistoryQuery::default(), at(rig.second));
         assert_eq!(history.findings.iter().filter(|it| ids.contains(&it.finding.id)).count(), kept);
         assert_eq!(history.trimmed_nodes.is_empty(), kept == count);

@@ -71,7 +71,7 @@ fn losing(scan: Value, loss: &str) -> (Value, &str) {
         "runtime" => (json!({"sandboxes": []}), loss),
         "links" => (json!({"links": []}), loss),
         "conntrack" => (json!({"inspections": [{"port": {"number": 53, "protocol": "UDP"}}]}), loss),
-        "firewall" => (json!({"paths": null}), loss),
+        "firewall" => (json!({"paths": {"unread": "it cannot be read"}}), loss),
         "pods" => (json!({"paths": {"pods": []}}), "firewall"),
         "sysctl" => (json!({"ephemeral": null}), loss),
         _ => unreachable!("{loss}"),

@@ -34,7 +34,7 @@ fn the_hops_stand_in_the_packets_order_and_end_at_the_cause() {
         (block(json!({"extent": "some"})).with(sockets(json!([]))), Blocked, "address nat route ?firewall !socket"),
         (sockets(on("127.0.0.1", 80)), Blocked, "address nat route firewall !socket"),
         (json!({"mappings": []}), Blocked, "address !nat"),
-        (json!({"paths": null}), Unknown, "address nat ?route ?firewall ?socket"),
+        (json!({"paths": {"unread": "it cannot be read"}}), Unknown, "address nat ?route ?firewall ?socket"),
     ] {
         let trace = web(json!({}), scan).trace(8001);
         assert_eq!((trace.verdict, steps(&trace).as_str()), (verdict, expected), "{trace:#?}");
