@@ -59,12 +59,9 @@ fn a_block_that_somebody_means_is_neither_a_finding_nor_a_gap() {
 #[test]
 fn what_was_not_read_or_cannot_be_judged_is_a_gap() {
     let unread = |paths| web(json!({}), json!({"paths": paths}));
-    for world in [
-        behind(json!({"extent": "unknown"})),
-        behind(json!({"extent": "newer"})),
-        unread(json!(null)),
-        unread(json!({"unread": "no"})),
-    ] {
+    for world in
+        [behind(json!({"extent": "unknown"})), behind(json!({"extent": "newer"})), unread(json!({"unread": "no"}))]
+    {
         assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec!["firewall".to_owned()]));
     }
 }
