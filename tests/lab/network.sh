@@ -58,8 +58,9 @@ make_tunnel() {
   local version=$1 index=$2 ns link peer gateway mac
   ns=$(netns "n$index")
   link=$(tunnel_name "$version")
-  ip -n "$ns" link add "$link" address "$(tunnel_mac "$version" "$index")" \
+  ip -n "$ns" link add "$link" address "$(tunnel_mac "$version" "$index")" txqueuelen 0 \
     type vxlan id 1 local "$(node_address "$version" "$index")" dev eth0 dstport 8472 nolearning
+  ip netns exec "$ns" sysctl -qew "net/ipv6/conf/$link/accept_ra=0"
   ip -n "$ns" addr add "$(tunnel_address "$version" "$index")" dev "$link"
   ip -n "$ns" link set "$link" up
   for peer in $(peers_of "$index"); do
@@ -92,7 +93,16 @@ start_network() {
     if [ "$NETWORK" = vxlan ]; then flannel_rules "$version" "$index"; else masquerade_rules "$version"; fi |
       on "$name" "$iptables-restore" --wait --noflush
   done
-  if [ "$NETWORK" = bgp ]; then start_bird "$index"; fi
+  case $NETWORK in
+    vxlan) report_network_up "$name" FlannelIsUp "Flannel is running on this node" ;;
+    bgp) start_bird "$index" ;;
+  esac
+}
+
+# report_network_up NODE REASON MESSAGE
+report_network_up() {
+  local condition="{type: NetworkUnavailable, status: 'False', reason: $2, message: $3}"
+  k patch node "$1" --subresource status --patch "status: {conditions: [$condition]}" >/dev/null
 }
 
 node_patch() {

@@ -110,18 +110,19 @@ class Stack:
 
     def restore(self, wanted: list[Entry]) -> None:
         """The kernel makes and removes entries along with others, so a command may fail, and it takes some rounds."""
-        for attempt in range(12):
+        for attempt in range(40):
             present = self.entries()
             surplus = [entry for entry in reversed(present) if entry not in wanted]
             missing = [entry for entry in wanted if entry not in present]
             if not surplus and not missing:
                 return
             commands = [entry.remove for entry in surplus] + [entry.make for entry in missing]
-            if attempt % 4 == 2:
-                links = {entry.link for entry in missing if entry.make == MADE_BY_THE_KERNEL}
+            # After a link has come up, the kernel may take two seconds to make them.
+            if attempt % 15 == 0 and all(entry.make == MADE_BY_THE_KERNEL for entry in missing):
+                links = {entry.link for entry in missing}
                 commands += (f"ip link set {link} down; ip link set {link} up" for link in links)
             self.run("sh", "-c", "\n".join(commands))
-            time.sleep(0.05 * attempt)
+            time.sleep(min(0.05 * attempt, 0.3))
         raise AssertionError(
             f"{self.name} cannot be put back, so take the lab down. It has {surplus}, and lacks {missing}"
         )

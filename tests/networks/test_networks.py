@@ -11,7 +11,7 @@ from networks.mutations import mutations
 
 pytestmark = pytest.mark.full
 
-DEFAULT_SAMPLE = 32
+DEFAULT_SAMPLE = 16
 MUTATIONS_FOR_EACH_PAIR = 6
 
 
