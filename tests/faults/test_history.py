@@ -58,6 +58,11 @@ def blind_time(history, node, moment):
     return covering[0]
 
 
+def await_sight(portdrift, seconds):
+    """A blind time soon after another continues it, and the first one reaches back to before the record began."""
+    until(lambda: not portdrift.document(f"/history?since={seconds}s")["blindTimes"], "no recent blind time", 240)
+
+
 def test_history_survives_a_restart_a_new_leader_and_an_upgrade(lab, n2, portdrift, tmp_path):
     shop, before = Namespace(lab, "shop"), snapshot(lab, tmp_path / "before.json")
     with n2.serve("nginx", PORT):
@@ -113,6 +118,7 @@ def test_a_controller_that_was_down_leaves_a_blind_time(lab, n2, portdrift):
     def scale(replicas):
         lab.kubectl("-n", NAMESPACE, "scale", "deployment", "--all", f"--replicas={replicas}")
 
+    await_sight(portdrift, 46)
     with n2.serve("before", 8501) as before:
         until(lambda: cli_json(lab.hub, "history", "8501")["holders"], "the holder to be saved")
         scale(0)
@@ -203,7 +209,7 @@ def test_packed_node_ports_come_back_from_the_api_server_and_a_snapshot(lab, n2,
 
 
 def test_a_frozen_api_server_is_a_blind_time(lab, n2, portdrift):
-    until(lambda: portdrift.document("/history"), "a controller")
+    await_sight(portdrift, 46 + 60)
     with lab.without_api_server("freeze"):
         started = now()
         daemon = n2.serve("unseen", 8503)
