@@ -18,7 +18,10 @@ from harness.portdrift import HTTP_PORT, NAMESPACE, SHORT_GRACE, Portdrift, cli_
 from harness.wait import throughout, until
 
 ENDED_PORT, NODE_PORTS = 7000, range(30100, 30120)
-FIRING = {("LeakedMapping", "n1"), ("ListenerShadowed", "n1"), ("PortSquatted", "n2")}
+# Each alert's kind, node and namespace.
+FIRING = {("LeakedMapping", "n1", "shop"), ("ListenerShadowed", "n1", None), ("PortSquatted", "n2", "shop")}
+# The last release did not tell the namespace whose hostPort takes the daemon's traffic.
+ADDED = {("ListenerShadowed", "n1", "shop")}
 
 
 def helm(lab, action, chart, tag, *flags):
@@ -115,7 +118,7 @@ def test_an_upgrade_loses_no_finding_alert_or_history(portdrift):
 
     def alerts():
         critical = [each for each in stack.delivered if each["labels"]["alertname"] == "PortdriftCriticalDrift"]
-        return {(each["labels"]["kind"], each["labels"]["node"]): each["startsAt"] for each in critical}
+        return {tuple(map(each["labels"].get, ("kind", "node", "namespace"))): each["startsAt"] for each in critical}
 
     answered = set()
     with monitoring(lab, "https://docs.example/portdrift") as stack:
@@ -142,8 +145,11 @@ def test_an_upgrade_loses_no_finding_alert_or_history(portdrift):
         throughout(30, nothing_changes)
 
         assert answered == {"released", "lab"}
-        assert alerts() == fired
-        assert len(stack.query('ALERTS{alertname="PortdriftCriticalDrift", alertstate="firing"}')) == len(FIRING)
+        watch_until(lambda: alerts().keys() >= ADDED, "the alert of the new namespace")
+        assert alerts().keys() == FIRING | ADDED and alerts().items() >= fired.items()
+        assert len(stack.query('ALERTS{alertname="PortdriftCriticalDrift", alertstate="firing"}')) == len(
+            FIRING | ADDED
+        )
     await_all(portdrift)
     for kept in portdrift.document("/history"), cli_json(lab.hub, "history"):
         assert entries(history) - entries(kept) == set()
