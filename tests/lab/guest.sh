@@ -112,6 +112,7 @@ guest_up() {
   [ ! -d "$GUEST_STATE" ] || die "the guest is already up; run 'lab guest down' first"
   ((NODES >= 1 && NODES < GUEST_INDEX)) || die "the guest needs a lab of 1 to $((GUEST_INDEX - 1)) nodes"
   [[ $DUAL_STACK == 0 && $PROXY_MODE != none ]] || die "the guest needs a lab that is IPv4 only and has kube-proxy"
+  ! has_network || die "the guest needs a lab without NETWORK"
   [[ -f $GUEST_IMAGE/root.img && -d $QEMU ]] || die "the guest is not installed; run 'lab guest install'"
   mkdir -m 700 "$GUEST_STATE"
   configure_guest

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from ipaddress import ip_address, ip_network
+from dataclasses import dataclass
+from ipaddress import ip_address
 
-from harness.manifests import CONTAINER_PORT
+from networks.change import Change, unused_address_near
 from networks.cluster import NODES, Cluster
-from networks.connections import TARGETS
+from networks.netfilter import changed_rules, new_rules
 from networks.state import IPTABLES, Entry, Stack, link_command, link_kind
 
 # The steps of a trace at which each sort of change rightly shows. The kernel removes a link's routes with the link or
@@ -33,22 +33,6 @@ STEPS = {
 # These may also break the way of a tunnel's outer packets.
 SORTS_THAT_MAY_SHOW_AT_A_TUNNEL = set(STEPS) - {"bridge port", "nat", "nat target", "mangle", "filter", "drop"}
 UNUSED_MAC, SPARE_TABLE = "02:00:00:00:00:99", 100
-HOOKS = ["prerouting", "input", "forward", "output", "postrouting"]
-CHAINS = {
-    "raw": ["PREROUTING", "OUTPUT"],
-    "mangle": [hook.upper() for hook in HOOKS],
-    "filter": ["INPUT", "FORWARD", "OUTPUT"],
-}
-PORTS = sorted({CONTAINER_PORT, *(target.port for target in TARGETS)})
-
-
-@dataclass(frozen=True)
-class Change:
-    sort: str
-    description: str
-    command: str
-    # The IP version that it concerns, if only one.
-    version: int | None = None
 
 
 @dataclass(frozen=True)
@@ -89,11 +73,6 @@ def _stable_name(cluster: Cluster, name: str) -> str:
     return re.sub(r"fe80::\w[\w:]+", "LINK-LOCAL", name)
 
 
-def _unused_address_near(address: str) -> str:
-    host = ip_address(address.split("/")[0])
-    return str(ip_network((host, 24 if host.version == 4 else 64), strict=False)[250])
-
-
 class Mutator:
     """In a pod it leaves alone what the agent has no right to read: the firewall, policy rules and IPv6 neighbours."""
 
@@ -116,7 +95,7 @@ class Mutator:
     def changes(self) -> Iterator[Change]:
         sources = [self.routes, self.link_changes, self.addresses, self.neighbours, self.settings]
         if not self.stack.is_pod:
-            sources += [self.host_routes, self.policy_rules, self.bridge_ports, self.fdb, self.rules, self.drops]
+            sources += [self.host_routes, self.policy_rules, self.bridge_ports, self.fdb, self.packet_rules]
         for source in sources:
             yield from source()
 
@@ -144,7 +123,7 @@ class Mutator:
                 yield f"becomes {kind}", kind, ""
         if route.details["type"] != "unicast":
             return
-        nobody = _unused_address_near(route.details.get("gateway") or route.details["dst"])
+        nobody = unused_address_near(route.details.get("gateway") or route.details["dst"])
         yield "goes via an unused address", "unicast", f"via {nobody} dev {route.link} onlink"
         if route.details["dst"] != "default":
             yield "goes via the default gateway", "unicast", f"via {self.gateway(route.version)}"
@@ -209,7 +188,7 @@ class Mutator:
             address, length = entry.details["local"], entry.details["prefixlen"]
             yield Change("address", f"delete {address} from {entry.link}", entry.remove, entry.version)
             if entry.details["scope"] == "global":
-                add = f"ip address add {_unused_address_near(address)}/{length} dev {entry.link}"
+                add = f"ip address add {unused_address_near(address)}/{length} dev {entry.link}"
                 command = f"{entry.remove}; {add}{' nodad' if entry.version == 6 else ''}"
                 yield Change("address", f"replace {address} on {entry.link}", command, entry.version)
 
@@ -242,7 +221,7 @@ class Mutator:
         for entry in self.of_kind("fdb"):
             peer = entry.details["dst"]
             yield Change("fdb", f"delete {peer} from {entry.link}", entry.remove)
-            for wrong in (_unused_address_near(peer), self.gateway(ip_address(peer).version)):
+            for wrong in (unused_address_near(peer), self.gateway(ip_address(peer).version)):
                 yield Change("fdb", f"{peer} on {entry.link} becomes {wrong}", entry.make.replace(peer, wrong))
         ports = [name for name, link in self.links.items() if "master" in link]
         for pod in self.own_pods:
@@ -258,73 +237,13 @@ class Mutator:
                     description = f"{path.removeprefix('/proc/sys/net/')} = {value}"
                     yield Change("setting", description, f"echo {value} >{path}", entry.version)
 
-    def rules(self) -> Iterator[Change]:
-        for entry in self.of_kind("iptables"):
-            assert entry.version
-            table, rules = entry.details["table"], entry.details["rules"]
-            iptables = f"{IPTABLES[entry.version]} -w -t {table}"
-            for change in _table_changes(table, rules):
-                yield replace(change, command=f"{iptables} {change.command}", version=entry.version)
-
-    def drops(self) -> Iterator[Change]:
-        """Rules that are new: drops at every hook, and changes to what the NAT rules rely on."""
-        ports = ",".join(map(str, PORTS))
-        tunnel_ports = {
-            link["linkinfo"]["info_data"]["port"] for link in self.links.values() if link_kind(link) == "vxlan"
-        }
-        # Each is a sort, a name, and the match in the words of iptables and of nftables.
-        packets = [
-            ("drop", "requests", f"-p tcp -m multiport --dports {ports}", f"tcp dport {{ {ports} }}"),
-            ("drop", "replies", f"-p tcp -m multiport --sports {ports}", f"tcp sport {{ {ports} }}"),
-            *(("outer drop", "tunnel packets", f"-p udp --dport {port}", f"udp dport {port}") for port in tunnel_ports),
-        ]
-        for sort, name, match, nft_match in packets:
-            for hook in HOOKS:
-                chain = f"chain {hook} {{ type filter hook {hook} priority 10; {nft_match} drop; }}"
-                yield Change(sort, f"{name} in nftables {hook}", f"nft 'table inet mutation {{ {chain}; }}'")
-            for table, chains in CHAINS.items():
-                for chain in chains:
-                    yield from _in_both(sort, f"{name} in {table} {chain}", f"-t {table} -I {chain} {match} -j DROP")
-        for link in self._routed_links():
-            for match in (f"-i {link}", f"-o {link}"):
-                yield from _in_both("drop", f"{match} in filter FORWARD", f"-I FORWARD {match} -j DROP")
-        yield from _in_both("drop", "the policy of filter FORWARD", "-P FORWARD DROP")
-        for _, name, match, _ in packets:
-            yield from _in_both("mangle", f"{name} are not tracked", f"-t raw -I PREROUTING {match} -j CT --notrack")
-        for chain in CHAINS["mangle"]:
-            for mark in ("0x0", "0x4000"):
-                rule = f"-t mangle -I {chain} {packets[0][2]} -j MARK --set-mark {mark}"
-                yield from _in_both("mangle", f"requests get the mark {mark} in {chain}", rule)
+    def packet_rules(self) -> Iterator[Change]:
+        for table in self.of_kind("iptables"):
+            yield from changed_rules(table)
+        tunnels = [link["linkinfo"]["info_data"] for link in self.links.values() if link_kind(link) == "vxlan"]
+        yield from new_rules(self._routed_links(), {tunnel["port"] for tunnel in tunnels})
 
 
 def _route_name(route: Entry) -> str:
     kind = "" if route.details["type"] == "unicast" else f"{route.details['type']} "
     return f"{kind}{route.details['dst']}" + (f" dev {route.link}" if route.link else "")
-
-
-def _in_both(sort: str, description: str, arguments: str) -> Iterator[Change]:
-    for version, program in IPTABLES.items():
-        yield Change(sort, description, f"{program} -w {arguments}", version)
-
-
-def _table_changes(table: str, rules: list[str]) -> Iterator[Change]:
-    """Their commands are arguments for iptables."""
-    chains: dict[str, list[str]] = {}
-    for rule in rules:
-        chains.setdefault(rule.split()[0], []).append(rule)
-    for chain, members in chains.items():
-        yield Change(table, f"flush {chain}", f"-F {chain}")
-        if table == "nat":
-            yield Change(table, f"{chain} accepts everything first", f"-I {chain} -j ACCEPT")
-        for number, rule in enumerate(members, 1):
-            yield Change(table, f"delete {rule}", f"-D {rule}")
-            if target := re.search(r"--to-destination \[?([\w.:]+?)\]?:(\d+)$", rule):
-                start, (address, port) = (
-                    f"-R {chain} {number}{rule.removeprefix(chain)[: target.start() - len(chain)]}",
-                    target.groups(),
-                )
-                for wrong in (
-                    target[0].replace(address, _unused_address_near(address)),
-                    target[0][: -len(port)] + "81",
-                ):
-                    yield Change("nat target", f"{chain} has {wrong}", f"{start}{wrong}")
