@@ -58,9 +58,17 @@ fn places(finding: &Finding) -> impl Iterator<Item = Place<'_>> {
     let listed = finding.open_victims().map(|victim| (victim.severity, victim.node.as_deref(), victim.namespace()));
     let unlisted = finding.more_affected.iter().filter(|more| more.ignored_because.is_none());
     let unlisted = unlisted.map(|more| (more.severity, more.node.as_deref(), more.namespace.as_deref()));
-    listed.chain(unlisted).filter(|(severity, ..)| *severity > Severity::Info).map(|(severity, node, namespace)| {
-        Place { kind: finding.kind, severity, node: node.unwrap_or_default(), namespace: namespace.unwrap_or_default() }
-    })
+    // A fault that hurts only Services is its node's to mend.
+    let is_of_node = finding.pod.is_none() && finding.node.is_some();
+    let of_node = is_of_node.then_some((finding.severity, finding.node.as_deref(), None));
+    of_node.into_iter().chain(listed).chain(unlisted).filter(|(severity, ..)| *severity > Severity::Info).map(
+        |(severity, node, namespace)| Place {
+            kind: finding.kind,
+            severity,
+            node: node.unwrap_or_default(),
+            namespace: namespace.unwrap_or_default(),
+        },
+    )
 }
 
 #[cfg(test)]
@@ -91,6 +99,13 @@ mod tests {
             finding(vec![victim("shop", "warning"), victim("pay", "warning"), victim("docs", "info"), accepted]);
         let places = AlertPlaces::of([&finding].into_iter());
         assert_eq!((namespaces(&places), places.not_named.len()), (vec!["pay", "shop"], 0));
+    }
+
+    #[test]
+    fn a_finding_that_hurts_only_a_service_alerts_for_its_node_too() {
+        let victim = json!({"node": "n1", "service": {"namespace": "shop", "name": "web"}, "severity": "warning"});
+        let finding = Finding { node: Some("n1".into()), ..finding(vec![victim]) };
+        assert_eq!(namespaces(&AlertPlaces::of([&finding].into_iter())), ["", "shop"]);
     }
 
     #[test]
