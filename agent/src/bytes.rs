@@ -56,6 +56,14 @@ pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(until_nul(bytes)).into_owned()
 }
 
+/// The bytes of `address`, in network order.
+pub fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
+}
+
 /// How many bytes an address of `family` has.
 pub fn address_length(family: Family) -> usize {
     match family {

@@ -8,6 +8,7 @@ use std::{
     os::fd::{AsRawFd, OwnedFd},
 };
 
+use netlink_packet_core::Emitable;
 use nix::{
     errno::Errno,
     libc::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_MULTI, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR},
@@ -165,6 +166,15 @@ impl<'a> Attributes<'a> {
         self.get(kind)?.be32_at(0)
     }
 
+    pub fn u32(self, kind: u16) -> Option<u32> {
+        self.get(kind)?.u32_at(0)
+    }
+
+    /// Whether the one byte of `kind` is there and is not zero.
+    pub fn is_on(self, kind: u16) -> bool {
+        self.get(kind).is_some_and(|value| value != [0])
+    }
+
     pub fn text(self, kind: u16) -> Option<String> {
         self.get(kind).map(bytes::text)
     }
@@ -180,6 +190,12 @@ impl<'a> Iterator for Attributes<'a> {
         self.0 = self.0.get(length.next_multiple_of(4)..).unwrap_or_default();
         Some((kind & TYPE_MASK, value))
     }
+}
+
+pub fn encode(message: &impl Emitable) -> Vec<u8> {
+    let mut encoded = vec![0; message.buffer_len()];
+    message.emit(&mut encoded);
+    encoded
 }
 
 /// Encodes one attribute.

@@ -113,7 +113,7 @@ impl Scanner {
         scan.links = links.sorted();
         let (virtual_servers, balanced) = self.ipvs.read(&links, plan.freshness);
         (scan.mappings, scan.undecoded) = (balanced.mappings, balanced.undecoded);
-        let firewalls = self.read_datapaths(&mut scan, plan).await;
+        let firewalls = self.read_datapaths(&mut scan, &links, plan).await;
         let full_queues = self.read_sockets(&mut scan, &links, plan);
         let rules = Rules { firewalls: &firewalls, virtual_servers: &virtual_servers };
         let paths = self.paths.read(&mut scan, &links, rules, plan.freshness, plan.trace);
@@ -145,11 +145,11 @@ impl Scanner {
     }
 
     /// Gives all rules of nftables and of legacy iptables.
-    async fn read_datapaths(&mut self, scan: &mut Scan, plan: ScanPlan<'_>) -> [Firewall; 2] {
+    async fn read_datapaths(&mut self, scan: &mut Scan, links: &Links, plan: ScanPlan<'_>) -> [Firewall; 2] {
         let (freshness, traced) = (plan.freshness, plan.trace.map(|request| request.port));
         let (results, firewalls) = if scan.read(SourceName::Links) {
             let cilium = self.cilium.read(&self.host, &scan.links, freshness).await;
-            let node = Node::new(&scan.links);
+            let node = Node::new(links);
             let ([iptables, native], nftables_rules) = self.nftables.read(&mut self.host, &node, freshness, traced);
             let (legacy, legacy_rules) = self.legacy.read(&node, freshness, traced);
             ([iptables, legacy, native, cilium], [nftables_rules, legacy_rules])

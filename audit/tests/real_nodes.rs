@@ -53,7 +53,8 @@ fn own_rule() -> Value {
 
 /// Every source is read, but for `part` of the one called `failed`.
 fn sources(failed: &str, part: Value) -> Value {
-    let names = "sockets owners links iptables-nft iptables-legacy nftables cilium runtime cni conntrack".split(' ');
+    let names =
+        "sockets owners links iptables-nft iptables-legacy nftables cilium runtime cni conntrack sysctl".split(' ');
     let entry = |name| match name == failed {
         true => json!({"name": name, "state": "failed", "unreadPart": part}),
         false => json!({"name": name, "state": "ok"}),
@@ -74,7 +75,7 @@ fn audit(pod: Value, scans: &[Value]) -> AuditResult {
         let status = json!({"format": 1, "observedGeneration": 1, "sources": sources("", json!(null)),
             "links": [{"name": "eth0", "addresses": ["10.0.0.1"]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
             "paths": {"pods": [{"address": "10.1.0.5", "ports": [port()], "listeners": [{"port": port(), "address": "::"}]}]},
-            "sandboxes": [sandbox("web")]});
+            "ephemeral": {"range": {"first": 32_768, "last": 60_999}, "reserved": []}, "sandboxes": [sandbox("web")]});
         let status = patched(status, scan.clone());
         let report = json!({"kind": "PortReport", "metadata": {"name": "n1", "generation": 1}, "status": status});
         cluster.apply(parse(&report), now);

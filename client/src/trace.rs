@@ -1,14 +1,15 @@
 //! Asks agents to follow a connection, and waits for their answers.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use portdrift_audit::trace::{Answers, Connection, endpoint_nodes};
+use portdrift_audit::trace::{Answers, Connection, MOST_TRACED_NODES, TRACE_ROUNDS, requests};
 use portdrift_cluster::{
     Listing, Query,
     object::{Object, ObjectKind, ReportObject},
 };
+use portdrift_model::TraceRequest;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -17,44 +18,34 @@ use crate::{Api, Collection, SharedCluster, actions::nonce};
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
-/// For more nodes than this, the last reports have to do.
-const MOST_NODES: usize = 16;
 
-/// Brings the answers for `connections` into the cache, and fresh reports of the nodes that they may end on.
+/// Brings the answers for `connections` into the cache: those of their nodes, and of the nodes that they end on.
 pub async fn request_traces(api: &Api, cluster: &SharedCluster, connections: &[Connection]) -> Answers {
-    if connections.len() > MOST_NODES {
+    if connections.len() > MOST_TRACED_NODES {
         return Answers::default();
     }
-    let id = nonce();
-    let ask_all = async |connections: &[Connection]| {
-        let asked = connections.iter().map(|connection| async {
-            ask(api, cluster, connection, &id).await.err().map(|reason| (connection.node.clone(), reason))
+    let (id, mut sent, mut failures) = (nonce(), BTreeMap::new(), BTreeMap::new());
+    for _ in 0..TRACE_ROUNDS {
+        let mut round = requests(&*cluster.read().await, connections, &id, Timestamp::now());
+        round.retain(|node, request| sent.get(node) != Some(&*request) && !failures.contains_key(node));
+        let asked = round.iter().map(|(node, request)| async {
+            ask(api, cluster, node, request).await.err().map(|reason| (node.clone(), reason))
         });
-        join_all(asked).await.into_iter().flatten().collect()
-    };
-    let failures = ask_all(connections).await;
-    if let [connection] = connections {
-        // Following the same port, a node reads the sockets of its own endpoints.
-        let others: Vec<_> = {
-            let cluster = cluster.read().await;
-            let nodes = endpoint_nodes(&cluster, connection, &id, Timestamp::now()).into_iter().take(MOST_NODES);
-            let client = Some(connection.address);
-            let there = nodes.filter_map(|node| Connection::to(&cluster, &node, connection.port, client).ok());
-            there.map(|connection| Connection { client: None, ..connection }).collect()
-        };
-        ask_all(&others).await;
+        failures.extend(join_all(asked).await.into_iter().flatten());
+        sent.extend(round);
     }
     Answers { id: Some(id), failures }
 }
 
-async fn ask(api: &Api, cluster: &SharedCluster, connection: &Connection, id: &str) -> Result<(), String> {
-    let (reports, node) = (Collection::of(ObjectKind::PortReport), &connection.node);
+async fn ask(api: &Api, cluster: &SharedCluster, node: &str, request: &TraceRequest) -> Result<(), String> {
+    let reports = Collection::of(ObjectKind::PortReport);
     if !cluster.read().await.reports.contains_key(node) {
         return Ok(());
     }
     // The ports in question are the controller's, and stay.
-    let patch = json!({"spec": {"scanRequest": {"nonce": id, "trace": connection.request(id)}}});
-    let asked: ReportObject = api.merge(&reports, node, &patch).await.map_err(|error| error.to_string())?;
+    let patch = json!({"spec": {"scanRequest": {"nonce": request.id, "trace": request}}});
+    let send = async || api.merge::<ReportObject>(&reports, node, &patch).await.map_err(|error| error.to_string());
+    let mut asked = send().await?;
     let (deadline, mut pause) = (Instant::now() + ANSWER_TIME, POLL);
     while Instant::now() < deadline {
         sleep(pause).await;
@@ -64,7 +55,11 @@ async fn ask(api: &Api, cluster: &SharedCluster, connection: &Connection, id: &s
         let report = report.ok_or("its report was deleted meanwhile")?;
         let status: Value =
             report.status.as_ref().and_then(|it| serde_json::from_str(it.get()).ok()).unwrap_or_default();
-        if status["observedGeneration"].as_i64() >= asked.metadata.generation {
+        let is_answered = status["observedGeneration"].as_i64() >= asked.metadata.generation;
+        // A report holds one request, so another trace may have taken this one's place.
+        if is_answered && status["paths"]["traced"]["id"].as_str().is_some_and(|id| id != request.id) {
+            asked = send().await?;
+        } else if is_answered {
             listing.add(&mut *cluster.write().await, Object::PortReport(report), Timestamp::now());
             return Ok(());
         }

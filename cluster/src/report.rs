@@ -89,6 +89,10 @@ impl Report {
     pub(crate) fn date_check(&mut self, before: &Self) {
         let is_same = read_at(&self.scan) == read_at(&before.scan);
         self.checked = if is_same { before.checked } else { self.checked.and(Some(self.heard)) };
+        // A request, or a second reading, changes the object and is no word from the agent.
+        if is_same && self.answered == before.answered && self.scan == before.scan {
+            self.heard = before.heard;
+        }
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Service {
     pub addresses: Vec<IpAddr>,
     /// Those of its cluster IPs. A headless Service has none.
     pub families: Vec<Family>,
+    /// It is to be served over IPv6 where the cluster has that. A manifest says so before it has cluster IPs.
+    pub asks_for_ipv6: bool,
     /// Its external IPs, and the load balancer addresses whose packets reach the nodes untranslated.
     pub external_addresses: Vec<IpAddr>,
     /// kube-proxy leaves it to another proxy.
@@ -46,6 +48,8 @@ impl Service {
         let is_external = spec.r#type == "LoadBalancer" || !spec.external_ips.is_empty();
         Self {
             families: spec.cluster_ips.iter().flat_map(|it| it.parse()).map(Family::of).collect(),
+            asks_for_ipv6: spec.ip_family_policy.ends_with("DualStack")
+                || spec.ip_families.iter().any(|it| it == "IPv6"),
             external_addresses: spec.external_ips.iter().chain(balanced).flat_map(|it| it.parse()).collect(),
             allocates_node_ports: matches!(spec.r#type.as_str(), "NodePort" | "LoadBalancer"),
             has_headless_label: metadata.labels.contains_key(HEADLESS),

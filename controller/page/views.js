@@ -14,8 +14,14 @@ export function drawTrace(trace, { node, port }) {
     );
   }
   const toneOf = (word) => TRACE_TONES[word] ?? "warning";
-  const hop = ({ step, state, detail }) =>
-    el(`li.${toneOf(state)}`, badge(state, toneOf(state)), el("b", step), el("p", detail));
+  const crossesNodes = trace.hops.some(({ node }) => node && node !== trace.node);
+  const hop = ({ node, step, state, detail }) =>
+    el(
+      `li.${toneOf(state)}`,
+      badge(state, toneOf(state)),
+      el("b", step),
+      el("p", crossesNodes ? `On ${node}: ${detail}` : detail),
+    );
   return el(
     `div.card.trace.${toneOf(trace.verdict)}`,
     el("div", badge(trace.verdict, toneOf(trace.verdict))),

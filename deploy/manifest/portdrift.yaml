@@ -204,13 +204,108 @@ spec:
                         type: array
                     type: object
                   trace:
-                    description: A connection to follow, once for each id.
+                    description: Connections to follow, once for each value.
                     nullable: true
                     properties:
                       address:
                         description: The node's address.
                         format: ip
                         type: string
+                      arrivals:
+                        default: []
+                        description: First packets that other nodes send to this one.
+                          Each is followed too.
+                        items:
+                          description: A packet between two hosts.
+                          properties:
+                            flow:
+                              description: A connection's two ends, as the packets
+                                between two hosts have them.
+                              properties:
+                                client:
+                                  description: With none, any client from outside
+                                    the cluster.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                                server:
+                                  type: string
+                              required:
+                              - protocol
+                              - server
+                              type: object
+                            frame:
+                              description: How it leaves its node, inside the outer
+                                packet if it has one.
+                              properties:
+                                exit:
+                                  description: What lies behind the link.
+                                  type: string
+                                fixedMac:
+                                  description: The next hop's MAC address, if a permanent
+                                    neighbour entry gives it.
+                                  nullable: true
+                                  type: string
+                                gateway:
+                                  description: With none, it goes straight to its
+                                    destination.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                                isUnanswered:
+                                  description: The next hop has not answered the node's
+                                    last call for its MAC address.
+                                  type: boolean
+                                link:
+                                  description: The link that it leaves by.
+                                  type: string
+                                sender:
+                                  description: The sender's address on that link.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                              required:
+                              - exit
+                              - link
+                              type: object
+                            tunnel:
+                              description: The tunnel that carries it.
+                              nullable: true
+                              properties:
+                                destination:
+                                  type: string
+                                destinationMac:
+                                  type: string
+                                link:
+                                  description: The sender's device.
+                                  type: string
+                                source:
+                                  format: ip
+                                  type: string
+                                sourceMac:
+                                  description: Those of the frame inside.
+                                  type: string
+                                vni:
+                                  format: uint32
+                                  minimum: 0
+                                  type: integer
+                              required:
+                              - destination
+                              - destinationMac
+                              - link
+                              - source
+                              - sourceMac
+                              - vni
+                              type: object
+                          required:
+                          - flow
+                          - frame
+                          type: object
+                        type: array
                       client:
                         description: With none, any client from outside the cluster.
                         format: ip
@@ -234,6 +329,102 @@ spec:
                         - number
                         - protocol
                         type: object
+                      replies:
+                        default: []
+                        description: Replies that other nodes send to this one. Any
+                          other reply is taken to come back the way that its request
+                          left.
+                        items:
+                          description: A packet between two hosts.
+                          properties:
+                            flow:
+                              description: A connection's two ends, as the packets
+                                between two hosts have them.
+                              properties:
+                                client:
+                                  description: With none, any client from outside
+                                    the cluster.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                                server:
+                                  type: string
+                              required:
+                              - protocol
+                              - server
+                              type: object
+                            frame:
+                              description: How it leaves its node, inside the outer
+                                packet if it has one.
+                              properties:
+                                exit:
+                                  description: What lies behind the link.
+                                  type: string
+                                fixedMac:
+                                  description: The next hop's MAC address, if a permanent
+                                    neighbour entry gives it.
+                                  nullable: true
+                                  type: string
+                                gateway:
+                                  description: With none, it goes straight to its
+                                    destination.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                                isUnanswered:
+                                  description: The next hop has not answered the node's
+                                    last call for its MAC address.
+                                  type: boolean
+                                link:
+                                  description: The link that it leaves by.
+                                  type: string
+                                sender:
+                                  description: The sender's address on that link.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                              required:
+                              - exit
+                              - link
+                              type: object
+                            tunnel:
+                              description: The tunnel that carries it.
+                              nullable: true
+                              properties:
+                                destination:
+                                  type: string
+                                destinationMac:
+                                  type: string
+                                link:
+                                  description: The sender's device.
+                                  type: string
+                                source:
+                                  format: ip
+                                  type: string
+                                sourceMac:
+                                  description: Those of the frame inside.
+                                  type: string
+                                vni:
+                                  format: uint32
+                                  minimum: 0
+                                  type: integer
+                              required:
+                              - destination
+                              - destinationMac
+                              - link
+                              - source
+                              - sourceMac
+                              - vni
+                              type: object
+                          required:
+                          - flow
+                          - frame
+                          type: object
+                        type: array
                     required:
                     - address
                     - id
@@ -927,6 +1118,11 @@ spec:
                                       type: object
                                     type: array
                                 type: object
+                              notJudged:
+                                description: It depends on something that portdrift
+                                  does not judge at all, such as a tc program. That
+                                  is no gap.
+                                type: boolean
                               rule:
                                 description: Its place in netfilter.
                                 nullable: true
@@ -948,6 +1144,10 @@ spec:
                                   forwarded:
                                     description: The packet was being forwarded.
                                     type: boolean
+                                  isPolicy:
+                                    description: It is the chain's policy, and no
+                                      rule.
+                                    type: boolean
                                   owner:
                                     description: The program that keeps it.
                                     type: string
@@ -957,6 +1157,14 @@ spec:
                                   table:
                                     description: Such as `filter`.
                                     type: string
+                                  tunnelPort:
+                                    description: The packet was the outer one of a
+                                      tunnel, and had this UDP port.
+                                    format: uint16
+                                    maximum: 65535
+                                    minimum: 0
+                                    nullable: true
+                                    type: integer
                                 required:
                                 - chain
                                 - datapath
@@ -1211,9 +1419,7 @@ spec:
                 format: int64
                 type: integer
               paths:
-                description: The firewall, the routes and the pods' sockets. Missing
-                  when the agent's release does not read them.
-                nullable: true
+                description: The firewall, the routes and the pods' sockets.
                 properties:
                   addresses:
                     default: []
@@ -1323,6 +1529,11 @@ spec:
                                     type: object
                                   type: array
                               type: object
+                            notJudged:
+                              description: It depends on something that portdrift
+                                does not judge at all, such as a tc program. That
+                                is no gap.
+                              type: boolean
                             rule:
                               description: Its place in netfilter.
                               nullable: true
@@ -1344,6 +1555,9 @@ spec:
                                 forwarded:
                                   description: The packet was being forwarded.
                                   type: boolean
+                                isPolicy:
+                                  description: It is the chain's policy, and no rule.
+                                  type: boolean
                                 owner:
                                   description: The program that keeps it.
                                   type: string
@@ -1353,6 +1567,14 @@ spec:
                                 table:
                                   description: Such as `filter`.
                                   type: string
+                                tunnelPort:
+                                  description: The packet was the outer one of a tunnel,
+                                    and had this UDP port.
+                                  format: uint16
+                                  maximum: 65535
+                                  minimum: 0
+                                  nullable: true
+                                  type: integer
                               required:
                               - chain
                               - datapath
@@ -1539,144 +1761,6 @@ spec:
                       for about a minute.
                     nullable: true
                     properties:
-                      block:
-                        description: What stops it, or may.
-                        nullable: true
-                        properties:
-                          cause:
-                            description: How it stops them.
-                            type: string
-                          dependsOn:
-                            description: What decides, unless it stops everyone.
-                            nullable: true
-                            type: string
-                          extent:
-                            description: Whom it stops.
-                            type: string
-                          fix:
-                            description: 'For a firewall rule that stops everyone:
-                              how to let only one port''s connections through.'
-                            nullable: true
-                            properties:
-                              obstacle:
-                                description: Why no command would open only this port.
-                                nullable: true
-                                type: string
-                              steps:
-                                description: One for each rule or policy that stops
-                                  every client.
-                                items:
-                                  description: One change to one chain.
-                                  properties:
-                                    action:
-                                      description: What to do there.
-                                      type: string
-                                    chain:
-                                      description: Such as `FORWARD`. For firewalld,
-                                        the zone's chain.
-                                      type: string
-                                    datapath:
-                                      description: The back end that holds the chain.
-                                      type: string
-                                    family:
-                                      description: 'As nft names it: `ip`, `ip6`,
-                                        `inet` or `netdev`.'
-                                      type: string
-                                    rule:
-                                      description: The rule to delete, or to put a
-                                        new one before. With none, the new rule goes
-                                        last, before the policy.
-                                      nullable: true
-                                      properties:
-                                        number:
-                                          description: Its position from 1 in iptables,
-                                            and its handle in native nftables.
-                                          format: uint64
-                                          minimum: 0
-                                          type: integer
-                                        pattern:
-                                          description: A basic regular expression
-                                            for the rule as its tool lists it.
-                                          type: string
-                                      required:
-                                      - number
-                                      - pattern
-                                      type: object
-                                    selector:
-                                      description: How a new rule knows the port's
-                                        packets.
-                                      type: string
-                                    table:
-                                      description: Such as `filter`.
-                                      type: string
-                                    tableHandle:
-                                      description: In native nftables, the table's
-                                        handle. A table that is loaded again has another.
-                                      format: uint64
-                                      minimum: 0
-                                      nullable: true
-                                      type: integer
-                                  required:
-                                  - action
-                                  - chain
-                                  - datapath
-                                  - family
-                                  - selector
-                                  - table
-                                  type: object
-                                type: array
-                            type: object
-                          rule:
-                            description: Its place in netfilter.
-                            nullable: true
-                            properties:
-                              afterNat:
-                                description: The packet had been translated when the
-                                  rule saw it.
-                                type: boolean
-                              chain:
-                                description: Such as `FORWARD`.
-                                type: string
-                              datapath:
-                                description: The back end that holds it.
-                                type: string
-                              family:
-                                description: 'As nft names it: `ip`, `ip6`, `inet`
-                                  or `netdev`.'
-                                type: string
-                              forwarded:
-                                description: The packet was being forwarded.
-                                type: boolean
-                              owner:
-                                description: The program that keeps it.
-                                type: string
-                              reply:
-                                description: The packet was the server's reply.
-                                type: boolean
-                              table:
-                                description: Such as `filter`.
-                                type: string
-                            required:
-                            - chain
-                            - datapath
-                            - family
-                            - owner
-                            - table
-                            type: object
-                          text:
-                            description: Where it stands and what it says, as its
-                              own tool prints it.
-                            type: string
-                          undo:
-                            description: The command that undoes a route or a setting.
-                            items:
-                              type: string
-                            type: array
-                        required:
-                        - cause
-                        - extent
-                        - text
-                        type: object
                       hasMoreTargets:
                         description: The Service has further endpoints, which were
                           not followed.
@@ -1684,23 +1768,540 @@ spec:
                       id:
                         description: The id of the request.
                         type: string
-                      targets:
+                      legs:
                         default: []
-                        description: 'Where it is sent: to the node itself, to one
-                          pod, or to any of a Service''s endpoints.'
+                        description: One for each place that a connection may be sent
+                          to.
                         items:
-                          description: Where a connection is sent.
+                          description: What one node does with a connection to one
+                            target.
                           properties:
-                            address:
+                            arrival:
+                              description: Which of the request's arrivals it begins
+                                with. With none, it begins with the client.
+                              nullable: true
+                              properties:
+                                flow:
+                                  description: A connection's two ends, as the packets
+                                    between two hosts have them.
+                                  properties:
+                                    client:
+                                      description: With none, any client from outside
+                                        the cluster.
+                                      format: ip
+                                      nullable: true
+                                      type: string
+                                    protocol:
+                                      description: A transport protocol, spelt as
+                                        in a pod spec.
+                                      type: string
+                                    server:
+                                      type: string
+                                  required:
+                                  - protocol
+                                  - server
+                                  type: object
+                                frame:
+                                  description: How it leaves its node, inside the
+                                    outer packet if it has one.
+                                  properties:
+                                    exit:
+                                      description: What lies behind the link.
+                                      type: string
+                                    fixedMac:
+                                      description: The next hop's MAC address, if
+                                        a permanent neighbour entry gives it.
+                                      nullable: true
+                                      type: string
+                                    gateway:
+                                      description: With none, it goes straight to
+                                        its destination.
+                                      format: ip
+                                      nullable: true
+                                      type: string
+                                    isUnanswered:
+                                      description: The next hop has not answered the
+                                        node's last call for its MAC address.
+                                      type: boolean
+                                    link:
+                                      description: The link that it leaves by.
+                                      type: string
+                                    sender:
+                                      description: The sender's address on that link.
+                                      format: ip
+                                      nullable: true
+                                      type: string
+                                  required:
+                                  - exit
+                                  - link
+                                  type: object
+                                tunnel:
+                                  description: The tunnel that carries it.
+                                  nullable: true
+                                  properties:
+                                    destination:
+                                      type: string
+                                    destinationMac:
+                                      type: string
+                                    link:
+                                      description: The sender's device.
+                                      type: string
+                                    source:
+                                      format: ip
+                                      type: string
+                                    sourceMac:
+                                      description: Those of the frame inside.
+                                      type: string
+                                    vni:
+                                      format: uint32
+                                      minimum: 0
+                                      type: integer
+                                  required:
+                                  - destination
+                                  - destinationMac
+                                  - link
+                                  - source
+                                  - sourceMac
+                                  - vni
+                                  type: object
+                              required:
+                              - flow
+                              - frame
+                              type: object
+                            steps:
+                              description: In the kernel's order.
+                              items:
+                                description: One thing that a node does with a packet.
+                                properties:
+                                  attach:
+                                    description: It goes into a pod by the node's
+                                      end of the pod's link, which may be a port of
+                                      a bridge.
+                                    properties:
+                                      bridge:
+                                        nullable: true
+                                        type: string
+                                      link:
+                                        type: string
+                                    required:
+                                    - link
+                                    type: object
+                                  enter:
+                                    description: It comes in by a link.
+                                    properties:
+                                      link:
+                                        type: string
+                                    required:
+                                    - link
+                                    type: object
+                                  filter:
+                                    description: It has passed the chains of forwarded
+                                      or of local traffic.
+                                    type: object
+                                  leave:
+                                    description: It leaves for another host.
+                                    properties:
+                                      flow:
+                                        description: A connection's two ends, as the
+                                          packets between two hosts have them.
+                                        properties:
+                                          client:
+                                            description: With none, any client from
+                                              outside the cluster.
+                                            format: ip
+                                            nullable: true
+                                            type: string
+                                          protocol:
+                                            description: A transport protocol, spelt
+                                              as in a pod spec.
+                                            type: string
+                                          server:
+                                            type: string
+                                        required:
+                                        - protocol
+                                        - server
+                                        type: object
+                                      frame:
+                                        description: How it leaves its node, inside
+                                          the outer packet if it has one.
+                                        properties:
+                                          exit:
+                                            description: What lies behind the link.
+                                            type: string
+                                          fixedMac:
+                                            description: The next hop's MAC address,
+                                              if a permanent neighbour entry gives
+                                              it.
+                                            nullable: true
+                                            type: string
+                                          gateway:
+                                            description: With none, it goes straight
+                                              to its destination.
+                                            format: ip
+                                            nullable: true
+                                            type: string
+                                          isUnanswered:
+                                            description: The next hop has not answered
+                                              the node's last call for its MAC address.
+                                            type: boolean
+                                          link:
+                                            description: The link that it leaves by.
+                                            type: string
+                                          sender:
+                                            description: The sender's address on that
+                                              link.
+                                            format: ip
+                                            nullable: true
+                                            type: string
+                                        required:
+                                        - exit
+                                        - link
+                                        type: object
+                                      tunnel:
+                                        description: The tunnel that carries it.
+                                        nullable: true
+                                        properties:
+                                          destination:
+                                            type: string
+                                          destinationMac:
+                                            type: string
+                                          link:
+                                            description: The sender's device.
+                                            type: string
+                                          source:
+                                            format: ip
+                                            type: string
+                                          sourceMac:
+                                            description: Those of the frame inside.
+                                            type: string
+                                          vni:
+                                            format: uint32
+                                            minimum: 0
+                                            type: integer
+                                        required:
+                                        - destination
+                                        - destinationMac
+                                        - link
+                                        - source
+                                        - sourceMac
+                                        - vni
+                                        type: object
+                                    required:
+                                    - flow
+                                    - frame
+                                    type: object
+                                  masquerade:
+                                    description: Its source is changed.
+                                    properties:
+                                      source:
+                                        format: ip
+                                        type: string
+                                    required:
+                                    - source
+                                    type: object
+                                  reply:
+                                    description: The steps that follow are those of
+                                      the reply. `sent` is what the request said of
+                                      it, if anything.
+                                    properties:
+                                      sent:
+                                        description: A packet between two hosts.
+                                        nullable: true
+                                        properties:
+                                          flow:
+                                            description: A connection's two ends,
+                                              as the packets between two hosts have
+                                              them.
+                                            properties:
+                                              client:
+                                                description: With none, any client
+                                                  from outside the cluster.
+                                                format: ip
+                                                nullable: true
+                                                type: string
+                                              protocol:
+                                                description: A transport protocol,
+                                                  spelt as in a pod spec.
+                                                type: string
+                                              server:
+                                                type: string
+                                            required:
+                                            - protocol
+                                            - server
+                                            type: object
+                                          frame:
+                                            description: How it leaves its node, inside
+                                              the outer packet if it has one.
+                                            properties:
+                                              exit:
+                                                description: What lies behind the
+                                                  link.
+                                                type: string
+                                              fixedMac:
+                                                description: The next hop's MAC address,
+                                                  if a permanent neighbour entry gives
+                                                  it.
+                                                nullable: true
+                                                type: string
+                                              gateway:
+                                                description: With none, it goes straight
+                                                  to its destination.
+                                                format: ip
+                                                nullable: true
+                                                type: string
+                                              isUnanswered:
+                                                description: The next hop has not
+                                                  answered the node's last call for
+                                                  its MAC address.
+                                                type: boolean
+                                              link:
+                                                description: The link that it leaves
+                                                  by.
+                                                type: string
+                                              sender:
+                                                description: The sender's address
+                                                  on that link.
+                                                format: ip
+                                                nullable: true
+                                                type: string
+                                            required:
+                                            - exit
+                                            - link
+                                            type: object
+                                          tunnel:
+                                            description: The tunnel that carries it.
+                                            nullable: true
+                                            properties:
+                                              destination:
+                                                type: string
+                                              destinationMac:
+                                                type: string
+                                              link:
+                                                description: The sender's device.
+                                                type: string
+                                              source:
+                                                format: ip
+                                                type: string
+                                              sourceMac:
+                                                description: Those of the frame inside.
+                                                type: string
+                                              vni:
+                                                format: uint32
+                                                minimum: 0
+                                                type: integer
+                                            required:
+                                            - destination
+                                            - destinationMac
+                                            - link
+                                            - source
+                                            - sourceMac
+                                            - vni
+                                            type: object
+                                        required:
+                                        - flow
+                                        - frame
+                                        type: object
+                                    type: object
+                                  route:
+                                    description: It is routed to a link, or with none
+                                      to the node itself.
+                                    properties:
+                                      gateway:
+                                        format: ip
+                                        nullable: true
+                                        type: string
+                                      link:
+                                        nullable: true
+                                        type: string
+                                    type: object
+                                  stop:
+                                    description: Something stops it here, or may.
+                                      Only a block that stops everyone is sure to
+                                      be the last step.
+                                    properties:
+                                      cause:
+                                        description: How it stops them.
+                                        type: string
+                                      dependsOn:
+                                        description: What decides, unless it stops
+                                          everyone.
+                                        nullable: true
+                                        type: string
+                                      extent:
+                                        description: Whom it stops.
+                                        type: string
+                                      fix:
+                                        description: 'For a firewall rule that stops
+                                          everyone: how to let only one port''s connections
+                                          through.'
+                                        nullable: true
+                                        properties:
+                                          obstacle:
+                                            description: Why no command would open
+                                              only this port.
+                                            nullable: true
+                                            type: string
+                                          steps:
+                                            description: One for each rule or policy
+                                              that stops every client.
+                                            items:
+                                              description: One change to one chain.
+                                              properties:
+                                                action:
+                                                  description: What to do there.
+                                                  type: string
+                                                chain:
+                                                  description: Such as `FORWARD`.
+                                                    For firewalld, the zone's chain.
+                                                  type: string
+                                                datapath:
+                                                  description: The back end that holds
+                                                    the chain.
+                                                  type: string
+                                                family:
+                                                  description: 'As nft names it: `ip`,
+                                                    `ip6`, `inet` or `netdev`.'
+                                                  type: string
+                                                rule:
+                                                  description: The rule to delete,
+                                                    or to put a new one before. With
+                                                    none, the new rule goes last,
+                                                    before the policy.
+                                                  nullable: true
+                                                  properties:
+                                                    number:
+                                                      description: Its position from
+                                                        1 in iptables, and its handle
+                                                        in native nftables.
+                                                      format: uint64
+                                                      minimum: 0
+                                                      type: integer
+                                                    pattern:
+                                                      description: A basic regular
+                                                        expression for the rule as
+                                                        its tool lists it.
+                                                      type: string
+                                                  required:
+                                                  - number
+                                                  - pattern
+                                                  type: object
+                                                selector:
+                                                  description: How a new rule knows
+                                                    the port's packets.
+                                                  type: string
+                                                table:
+                                                  description: Such as `filter`.
+                                                  type: string
+                                                tableHandle:
+                                                  description: In native nftables,
+                                                    the table's handle. A table that
+                                                    is loaded again has another.
+                                                  format: uint64
+                                                  minimum: 0
+                                                  nullable: true
+                                                  type: integer
+                                              required:
+                                              - action
+                                              - chain
+                                              - datapath
+                                              - family
+                                              - selector
+                                              - table
+                                              type: object
+                                            type: array
+                                        type: object
+                                      notJudged:
+                                        description: It depends on something that
+                                          portdrift does not judge at all, such as
+                                          a tc program. That is no gap.
+                                        type: boolean
+                                      rule:
+                                        description: Its place in netfilter.
+                                        nullable: true
+                                        properties:
+                                          afterNat:
+                                            description: The packet had been translated
+                                              when the rule saw it.
+                                            type: boolean
+                                          chain:
+                                            description: Such as `FORWARD`.
+                                            type: string
+                                          datapath:
+                                            description: The back end that holds it.
+                                            type: string
+                                          family:
+                                            description: 'As nft names it: `ip`, `ip6`,
+                                              `inet` or `netdev`.'
+                                            type: string
+                                          forwarded:
+                                            description: The packet was being forwarded.
+                                            type: boolean
+                                          isPolicy:
+                                            description: It is the chain's policy,
+                                              and no rule.
+                                            type: boolean
+                                          owner:
+                                            description: The program that keeps it.
+                                            type: string
+                                          reply:
+                                            description: The packet was the server's
+                                              reply.
+                                            type: boolean
+                                          table:
+                                            description: Such as `filter`.
+                                            type: string
+                                          tunnelPort:
+                                            description: The packet was the outer
+                                              one of a tunnel, and had this UDP port.
+                                            format: uint16
+                                            maximum: 65535
+                                            minimum: 0
+                                            nullable: true
+                                            type: integer
+                                        required:
+                                        - chain
+                                        - datapath
+                                        - family
+                                        - owner
+                                        - table
+                                        type: object
+                                      text:
+                                        description: Where it stands and what it says,
+                                          as its own tool prints it.
+                                        type: string
+                                      undo:
+                                        description: The command that undoes a route
+                                          or a setting.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - cause
+                                    - extent
+                                    - text
+                                    type: object
+                                  translate:
+                                    description: The NAT chains have had their chance
+                                      to change its destination.
+                                    type: object
+                                  unwrap:
+                                    description: A tunnel takes it out of its outer
+                                      packet.
+                                    properties:
+                                      link:
+                                        type: string
+                                    required:
+                                    - link
+                                    type: object
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                            target:
                               description: Its destination after any translation.
                               type: string
-                            link:
-                              description: The link that it leaves by. Missing when
-                                it stays on the node, or is stopped before it is routed.
-                              nullable: true
-                              type: string
                           required:
-                          - address
+                          - steps
+                          - target
                           type: object
                         type: array
                     required:
@@ -1714,7 +2315,7 @@ spec:
                 type: object
               proxy:
                 description: Where kube-proxy sends the Services' traffic. Missing
-                  in a plain scan, and when the agent's release does not read it.
+                  in a plain scan.
                 nullable: true
                 properties:
                   digests:

@@ -53,6 +53,18 @@ pub struct Coverage {
     pub gaps: Vec<Gap>,
     /// How many gaps there are, on all pages.
     pub total_gaps: usize,
+    /// What portdrift does not judge at all, the most widespread first. It is no gap, and does not alert.
+    #[serde(default)]
+    pub not_judged: Vec<NotJudged>,
+}
+
+/// Something on the way to nodes' ports that can take a packet and is not read, such as a tc program.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NotJudged {
+    /// What it is, and where on a node.
+    pub what: String,
+    /// How many nodes have it.
+    pub nodes: usize,
 }
 
 /// One cause that has more than one finding, pod or node.

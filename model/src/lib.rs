@@ -11,9 +11,11 @@ pub mod trace;
 pub mod upgrade;
 pub mod why;
 
+mod block;
 mod delivery;
 mod finding;
 mod gap;
+mod leg;
 mod mapping;
 mod node_ports;
 mod path;
@@ -29,14 +31,13 @@ mod text;
 mod time;
 mod victim;
 
+pub use block::{Block, Cause, Extent, RuleOwner, RulePlace};
 pub use delivery::{Delivery, Hook, first_mappings, listener_at};
 pub use finding::{Confidence, Evidence, Finding, Kind, MOST_VICTIMS, NotSeen, PortRef, View};
+pub use leg::{Crossing, Exit, Flow, Frame, Leg, Step, TraceRequest, TracedPath, Tunnel};
 pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
 pub use node_ports::{NodePorts, PortSet};
-pub use path::{
-    Block, BlockedPorts, Capture, Cause, Extent, Paths, PodListener, PodSockets, RuleOwner, RulePlace, Target,
-    TraceRequest, TracedPath,
-};
+pub use path::{BlockedPorts, Capture, Paths, PodListener, PodSockets};
 pub use port::{Family, Port, PortPattern, PortRange, PortSelector, Protocol};
 pub use proxy::{Frontend, Proxy, ProxyEntry, ProxyMode, ProxyRequest};
 pub use report::{MAX_INFLATED_BYTES, PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};

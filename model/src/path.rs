@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Datapath, Family, Port, fix::Fix};
+use crate::{Block, Family, Port, TracedPath};
 
 /// What happens to connections besides their translation. A port with no block is open as far as its socket.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,107 +40,6 @@ pub struct BlockedPorts {
     pub block: Block,
     pub addresses: Vec<IpAddr>,
     pub ports: Vec<Port>,
-}
-
-/// A rule, route or setting that stops a connection, or may.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Block {
-    /// Whom it stops.
-    pub extent: Extent,
-    /// How it stops them.
-    pub cause: Cause,
-    /// Where it stands and what it says, as its own tool prints it.
-    pub text: String,
-    /// What decides, unless it stops everyone.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub depends_on: Option<String>,
-    /// Its place in netfilter.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub rule: Option<RulePlace>,
-    /// The command that undoes a route or a setting.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub undo: Vec<String>,
-    /// For a firewall rule that stops everyone: how to let only one port's connections through.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fix: Option<Fix>,
-}
-
-/// Whom a block stops.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Extent {
-    /// Every client from outside, or the one client that was asked about.
-    Everyone,
-    /// Some clients or connections, as an allow-list or a rate limit does.
-    Some,
-    /// It depends on a match that cannot be judged.
-    #[serde(other)]
-    Unknown,
-}
-
-/// How a block stops a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Cause {
-    /// A rule or a chain's policy drops it.
-    Dropped,
-    /// A rule refuses it.
-    Rejected,
-    /// A rule exempts it from connection tracking, and so from NAT.
-    Untracked,
-    /// The node does not forward.
-    ForwardingOff,
-    /// No route leads to its target, or back.
-    NoRoute,
-    /// kube-proxy refuses it, as its Service has no endpoint.
-    NoEndpoint,
-    /// kube-proxy drops it, as the Service's policy is `Local` and this node has no endpoint.
-    NoLocalEndpoint,
-    /// Anything else.
-    #[serde(other)]
-    Other,
-}
-
-/// Where a firewall rule stands, and what it saw.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct RulePlace {
-    /// The back end that holds it.
-    pub datapath: Datapath,
-    /// As nft names it: `ip`, `ip6`, `inet` or `netdev`.
-    pub family: String,
-    /// Such as `filter`.
-    pub table: String,
-    /// Such as `FORWARD`.
-    pub chain: String,
-    /// The program that keeps it.
-    pub owner: RuleOwner,
-    /// The packet had been translated when the rule saw it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub after_nat: bool,
-    /// The packet was being forwarded.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub forwarded: bool,
-    /// The packet was the server's reply.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub reply: bool,
-}
-
-/// The program that keeps a firewall rule.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[allow(missing_docs)]
-pub enum RuleOwner {
-    Ufw,
-    Firewalld,
-    Docker,
-    KubeProxy,
-    /// Calico, kube-router or another program that enforces NetworkPolicies.
-    NetworkPolicy,
-    /// Plain iptables or nft.
-    #[serde(other)]
-    Administrator,
 }
 
 /// A hostPort rule that takes traffic which is not for the node.
@@ -189,46 +88,6 @@ pub struct PodListener {
     pub overflows: bool,
 }
 
-/// Asks an agent to follow one connection. A merge patch writes it, so a field with no value is null.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct TraceRequest {
-    /// Any new value. The answer repeats it.
-    pub id: String,
-    /// The port on the node.
-    pub port: Port,
-    /// The node's address.
-    pub address: IpAddr,
-    /// With none, any client from outside the cluster.
-    pub client: Option<IpAddr>,
-}
-
-/// The way that one connection takes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct TracedPath {
-    /// The id of the request.
-    pub id: String,
-    /// Where it is sent: to the node itself, to one pod, or to any of a Service's endpoints.
-    #[serde(default)]
-    pub targets: Vec<Target>,
-    /// The Service has further endpoints, which were not followed.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_more_targets: bool,
-    /// What stops it, or may.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub block: Option<Block>,
-}
-
-/// Where a connection is sent.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct Target {
-    /// Its destination after any translation.
-    pub address: SocketAddr,
-    /// The link that it leaves by. Missing when it stays on the node, or is stopped before it is routed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub link: Option<String>,
-}
-
 impl Paths {
     /// What stops connections from outside to `port` on the node's `address`, or may.
     pub fn block(&self, address: IpAddr, port: Port) -> Option<&Block> {
@@ -239,16 +98,6 @@ impl Paths {
     /// The sockets of the pod at `address`, if those on `port` were read.
     pub fn pod(&self, address: IpAddr, port: Port) -> Option<&PodSockets> {
         self.pods.iter().find(|pod| pod.address == address && pod.ports.contains(&port))
-    }
-}
-
-impl Block {
-    /// Whether somebody means it: an allow-list, a rate limit, a NetworkPolicy, or kube-proxy at its work.
-    pub fn is_intended(&self) -> bool {
-        let owner = self.rule.as_ref().map(|rule| rule.owner);
-        self.extent == Extent::Some
-            || matches!(self.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint)
-            || matches!(owner, Some(RuleOwner::KubeProxy | RuleOwner::NetworkPolicy))
     }
 }
 

@@ -101,10 +101,8 @@ impl FromStr for PortPattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (number, protocol) =
-            text.split_once('/').map_or((text, None), |(number, protocol)| (number, Some(protocol)));
-        match (number.parse(), protocol.map(str::parse).transpose()) {
-            (Ok(number @ 1..), Ok(protocol)) => Ok(Self { number, protocol }),
+        match text.parse() {
+            Ok(PortSelector { range, protocol }) if !text.contains('-') => Ok(Self { number: range.first, protocol }),
             _ => Err(format!("{text:?} is not a port such as 8080 or 53/UDP")),
         }
     }

@@ -39,7 +39,7 @@ pub struct ScanRequest {
     /// The ports in question. They are inspected once, and survive truncation until the next request.
     #[serde(default)]
     pub ports: Vec<Port>,
-    /// A connection to follow, once for each id.
+    /// Connections to follow, once for each value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TraceRequest>,
     /// What is wanted of kube-proxy's rules.

@@ -14,7 +14,7 @@ pub struct Trace {
     /// When the cluster was read.
     #[serde(serialize_with = "crate::time::seconds")]
     pub generated_at: Timestamp,
-    /// The node that the hops are those of.
+    /// The node that the client connects to.
     pub node: String,
     /// Whether the connection reaches a socket.
     pub verdict: TraceVerdict,
@@ -44,6 +44,9 @@ pub enum TraceVerdict {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[allow(missing_docs)]
 pub struct Hop {
+    /// The node that it happens on.
+    #[serde(default)]
+    pub node: String,
     pub step: HopStep,
     pub state: HopState,
     pub detail: String,
@@ -60,6 +63,8 @@ pub enum HopStep {
     Service,
     Route,
     Firewall,
+    Link,
+    Tunnel,
     Socket,
 }
 

@@ -8,6 +8,7 @@
 //! | 34e88c2 | Saved state | All of a finding but its id and `since` |
 //! | Both | Snapshot | The empty lists of its reports |
 //! | 4b38fd9 | Saved state, snapshot, history | The victims of a finding |
+//! | 4b38fd9 | Report | Whether a block is a chain's policy |
 //! | 4b38fd9 | History | Blind times, and whose entries were dropped |
 //!
 //! Ignore files and baselines have not changed. Each function leaves today's format as it is.
@@ -32,6 +33,11 @@ pub fn scan(scan: &mut Scan, text: &str, written_at: Timestamp) {
     let has_paths = || serde_json::from_str(text).is_ok_and(|fields: Fields| fields.paths.is_some());
     if scan.paths == Paths::default() && !has_paths() {
         scan.paths.unread = unread("reads no firewall, route or pod's socket");
+    }
+    let packed = scan.node_ports.iter_mut().flat_map(|pack| &mut pack.blocked);
+    for block in scan.paths.blocked.iter_mut().chain(packed).map(|it| &mut it.block) {
+        let is_policy = block.text.ends_with(" policy drop") || block.text.contains(": -P ");
+        block.rule.iter_mut().for_each(|rule| rule.is_policy |= is_policy);
     }
     scan.proxy.get_or_insert_with(|| {
         Box::new(Proxy { read_at: written_at, unread: unread("does not read kube-proxy's rules"), ..Proxy::default() })

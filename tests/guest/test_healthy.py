@@ -12,7 +12,14 @@ from harness.wait import until
 def is_quiet_and_complete(portdrift):
     portdrift.stays_quiet()
     until(lambda: not portdrift.drift()["coverage"]["gaps"], "no gap", within=10)
-    assert portdrift.drift()["coverage"] == {"nodes": 2, "audited": 2, "readInFull": 2, "gaps": [], "totalGaps": 0}
+    assert portdrift.drift()["coverage"] == {
+        "nodes": 2,
+        "audited": 2,
+        "readInFull": 2,
+        "gaps": [],
+        "totalGaps": 0,
+        "notJudged": [],
+    }
 
 
 def mappings(lab, port):

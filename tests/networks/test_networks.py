@@ -9,10 +9,29 @@ from networks.cluster import NODES
 from networks.judge import CONTRADICTION, RIGHT, UNKNOWN, WRONG_STEP, shuffled
 from networks.mutations import mutations
 
-pytestmark = pytest.mark.full
-
 DEFAULT_SAMPLE = 16
 MUTATIONS_FOR_EACH_PAIR = 6
+# Faults that users have reported, by the names of their mutations.
+REPORTED_FAULTS = {
+    "direct": [
+        "n2 IPv4 drop: requests in filter FORWARD",
+        "n2 IPv4 setting: ipv4/conf/all/forwarding = 0",
+        "n2 IPv4 route: delete 10.78.2.0/24 dev cni0",
+        "n2 bridge port: veth-far nomaster",
+    ],
+    "vxlan": [
+        "n2 IPv4 outer drop: tunnel packets in filter INPUT",
+        "n1 fdb: delete 10.77.0.12 from flannel.1",
+        "n2 link: delete flannel.1",
+        "n1 IPv4 route: delete 10.78.2.0/24 dev flannel.1",
+        "n1 IPv4 nat: flush POSTROUTING",
+    ],
+    "bgp": [
+        "n2 link: veth-far is down",
+        "far IPv4 route: delete default dev eth0",
+        "n1 IPv4 nat: delete PREROUTING -j KUBE-SERVICES",
+    ],
+}
 
 
 @pytest.fixture
@@ -59,6 +78,15 @@ def test_every_healthy_connection_is_delivered_at_the_nodes_own_address(judge):
     assert score.among(works=True) == {RIGHT: 12}, score.listing(CONTRADICTION, UNKNOWN)
     # The management link must not be taken for the node's address.
     assert not [case.trace for case in score.cases if "10.76." in str(case.trace["hops"])]
+
+
+def test_each_reported_fault_is_blocked_at_the_change(judge, cluster):
+    by_name = {mutation.name: mutation for mutation in mutations(cluster)}
+    for name in REPORTED_FAULTS[cluster.network]:
+        score = judge.score([(by_name[name],)])
+
+        assert score.among(works=False), f"{name} did no harm"
+        assert all(case.outcome == RIGHT for case in score.cases), "\n".join(map(str, score.cases))
 
 
 def test_single_changes(judge, chosen, report):

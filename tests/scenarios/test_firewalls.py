@@ -51,6 +51,7 @@ def test_a_rule_in_forward_stops_a_host_port(lab, shop, spare, port, portdrift, 
             portdrift.document(f"/trace/{spare.name}/{port}%2FTCP"),
         ):
             assert broken_hop(document) == {
+                "node": document["node"],
                 "step": "firewall",
                 "state": "broken",
                 "detail": f"iptables-nft filter/FORWARD: {text}",

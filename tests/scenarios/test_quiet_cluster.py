@@ -43,7 +43,14 @@ def test_a_healthy_cluster(shop, n1, n2, portdrift):
     with n1.serve("sshd", 22):
         portdrift.stays_quiet()
 
-    assert portdrift.drift()["coverage"] == {"nodes": 2, "audited": 2, "readInFull": 2, "gaps": [], "totalGaps": 0}
+    assert portdrift.drift()["coverage"] == {
+        "nodes": 2,
+        "audited": 2,
+        "readInFull": 2,
+        "gaps": [],
+        "totalGaps": 0,
+        "notJudged": [],
+    }
 
 
 def test_rollouts(shop, n1, portdrift):

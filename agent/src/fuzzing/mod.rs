@@ -37,7 +37,7 @@ pub fn socket(bytes: &[u8]) -> bool {
 
 /// A link or an address.
 pub fn link(bytes: &[u8]) -> bool {
-    crate::links::decode_link(bytes).is_some() | crate::links::decode_address(bytes).is_some()
+    crate::links::device::decode_link(bytes).is_some() | crate::links::device::decode_address(bytes).is_some()
 }
 
 /// A tracked connection.

@@ -2,30 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use portdrift_model::{Family, Hook, Link};
+use portdrift_model::{Family, Hook};
 
 use super::rule::{self, Field, Match, RTN_LOCAL, RTN_UNICAST, STATE_NEW, Span, TCP_SYN, link_number};
-
-/// How bridges and tunnels for containers are named. No client outside the cluster comes in by one.
-const INNER_LINK_PREFIXES: [&str; 17] = [
-    "docker",
-    "br-",
-    "cni",
-    "cbr",
-    "kube-",
-    "flannel",
-    "tunl",
-    "vxlan",
-    "cilium",
-    "weave",
-    "antrea",
-    "ovn-",
-    "podman",
-    "nerdctl",
-    "virbr",
-    "nodelocaldns",
-    "wireguard.cali",
-];
+use crate::links::Links;
 
 /// What the walk needs to know of the node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,12 +16,11 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(links: &[Link]) -> Self {
-        let uplinks = links.iter().filter(|link| !link.addresses.is_empty() && is_uplink(&link.name));
-        let mut addresses: Vec<_> = links.iter().flat_map(|link| link.addresses.iter().copied()).collect();
+    pub fn new(links: &Links) -> Self {
+        let mut addresses: Vec<_> = links.addresses().iter().map(|(_, held)| held.addr()).collect();
         addresses.sort();
         addresses.dedup();
-        Self { addresses, uplinks: uplinks.map(|link| link_number(&link.name)).collect() }
+        Self { addresses, uplinks: links.uplinks().map(|link| link_number(&link.name)).collect() }
     }
 
     /// The wildcard, which stands for an address that no rule names, and the node's addresses but for loopback.
@@ -50,12 +29,6 @@ impl Node {
             self.addresses.iter().filter(move |&&address| Family::of(address) == family && !address.is_loopback());
         [family.wildcard()].into_iter().chain(own.copied())
     }
-}
-
-/// Whether clients from outside may come in by the link of this name.
-pub fn is_uplink(name: &str) -> bool {
-    // Open vSwitch moves the node's own address to `br-ex`.
-    name == "br-ex" || !(name == "lo" || INNER_LINK_PREFIXES.iter().any(|inner| name.starts_with(inner)))
 }
 
 pub fn loopback(family: Family) -> IpAddr {

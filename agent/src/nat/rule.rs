@@ -129,6 +129,7 @@ pub const STATE_INVALID: u32 = 1;
 pub const STATE_ESTABLISHED: u32 = 1 << 1;
 pub const STATE_NEW: u32 = 1 << 3;
 pub const STATE_UNTRACKED: u32 = 1 << 6;
+pub const CONNTRACK_SNAT: u32 = 1 << 6;
 pub const CONNTRACK_DNAT: u32 = 1 << 7;
 pub const CONNTRACK_UNTRACKED: u32 = 1 << 8;
 pub const TCP_SYN: u32 = 2;
@@ -153,6 +154,8 @@ pub enum Action {
         address: Option<IpAddr>,
         port: Option<u16>,
     },
+    /// SNAT to this address, or with none masquerading.
+    TranslateSource(Option<IpAddr>),
     /// It may take or stop the packet in a way that is not modelled, as named.
     Opaque(String),
 }
@@ -166,7 +169,7 @@ pub struct BaseChain {
     pub is_nat: bool,
     /// Its policy is to drop.
     pub drops: bool,
-    /// The links that an ingress chain is attached to.
+    /// The links that an ingress or egress chain is attached to.
     pub links: Vec<String>,
 }
 
@@ -179,6 +182,9 @@ pub enum ChainHook {
     Forward,
     Output,
     Postrouting,
+    Egress,
+    /// Any hook of a `bridge` or `arp` table. Their rules are not followed.
+    Frames,
 }
 
 impl ChainHook {

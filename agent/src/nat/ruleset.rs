@@ -12,7 +12,7 @@ use super::{
     dialect::{self, Table},
     packet::Node,
     ports::Ports,
-    rule::{Action, BaseChain, Chains, Field, Match, Rule, address_number},
+    rule::{Action, BaseChain, ChainHook, Chains, Field, Match, Rule, address_number},
 };
 
 /// The most rules that are kept of one back end: about 40 MiB.
@@ -89,7 +89,7 @@ impl TableRules {
     /// Reads every chain that a base chain leads to, but not those of Services on other hosts' addresses.
     pub fn complete(&mut self, source: &mut dyn Chains, wanted: &mut Wanted) -> io::Result<()> {
         let own: Vec<_> = wanted.node.destinations(self.table.family).map(address_number).collect();
-        let bases = self.bases.iter().filter(|base| !base.is_nat || base.nat_hook().is_some());
+        let bases = self.bases.iter().filter(|base| !base.is_nat || base.hook != ChainHook::Input);
         let mut queue: VecDeque<_> = bases.map(|base| (base.name.clone(), false)).collect();
         let mut seen = HashSet::new();
         while let Some((name, is_traced)) = queue.pop_front() {

@@ -1,5 +1,7 @@
 //! Decodes iptables' extensions (`linux/netfilter/xt_*.h`). Both back ends store the same structs.
 
+use std::net::IpAddr;
+
 use portdrift_model::Family;
 
 use super::{
@@ -54,6 +56,11 @@ impl Extension<'_> {
         let name = bytes::text(self.name);
         let action = match name.as_str() {
             "DNAT" | "REDIRECT" => self.translation(family),
+            "MASQUERADE" => Some(Action::TranslateSource(None)),
+            "SNAT" => self.translation(family).map(|action| match action {
+                Action::Translate { address, .. } => source_translation(address),
+                other => other,
+            }),
             "REJECT" => {
                 let answers = if family == Family::IPv4 { IPV4_REJECTIONS } else { IPV6_REJECTIONS };
                 self.data.u32_at(0).and_then(|with| answers.get(with as usize).copied()).map(Action::Reject)
@@ -98,4 +105,9 @@ impl Extension<'_> {
             port: Some(self.data.be16_at(port_at)?).filter(|_| flags & NAT_MAPS_PORT != 0),
         })
     }
+}
+
+/// SNAT that names no address changes only the port, which decides nothing.
+pub fn source_translation(address: Option<IpAddr>) -> Action {
+    if address.is_some() { Action::TranslateSource(address) } else { Action::Accept }
 }

@@ -37,14 +37,16 @@ pub struct Describer<'a> {
 }
 
 impl Describer<'_> {
-    pub fn block(&mut self, Verdict { extent, cause, subject, stop, depends_on, packet }: Verdict) -> Block {
+    pub fn block(&mut self, verdict: Verdict) -> Block {
+        let Verdict { extent, cause, subject, stop, depends_on, not_judged, way, .. } = verdict;
+        let packet = way.packet.innermost();
         let (text, undo) = match &subject {
             Stop::Route(obstacle) => obstacle.clone(),
             Stop::Rule(at) => (self.quote(at), Vec::new()),
         };
         let (cause, rule) = match stop {
-            Stop::Route(_) => (cause, None),
-            Stop::Rule(at) => {
+            None | Some(Stop::Route(_)) => (cause, None),
+            Some(Stop::Rule(at)) => {
                 let rules = self.tables[at.table];
                 let place = RulePlace {
                     datapath: rules.table.datapath,
@@ -55,6 +57,8 @@ impl Describer<'_> {
                     after_nat: packet.server != packet.original || packet.translation.is_some(),
                     forwarded: packet.server_link.is_some(),
                     reply: packet.phase == Phase::Reply,
+                    tunnel_port: way.packet.carried.as_ref().map(|_| way.packet.original.port()),
+                    is_policy: at.rule.is_none(),
                 };
                 (
                     at.rule
@@ -67,7 +71,7 @@ impl Describer<'_> {
             }
         };
         let undo = if extent == Extent::Everyone { undo } else { Vec::new() };
-        Block { extent, cause, text, depends_on: depends_on.map(str::to_owned), rule, undo, fix: None }
+        Block { extent, cause, text, depends_on: depends_on.map(str::to_owned), not_judged, rule, undo, fix: None }
     }
 
     /// Where it stands, and what it says.

@@ -2,10 +2,11 @@
 
 use std::{net::SocketAddr, rc::Rc};
 
-use portdrift_model::Cause;
+use portdrift_model::{Cause, Step};
 
 use super::{
     matching::{Answer, Matcher},
+    network::LinkId,
     outcomes::{Ending, Fork, Outcomes, Stop, Way},
     packet::{Packet, Phase, RuleRef, Tracking},
     port_index::PortIndex,
@@ -59,10 +60,16 @@ pub struct ChainWalker<'a> {
 
 impl<'a> ChainWalker<'a> {
     pub fn base_chain(&mut self, table: usize, base: &BaseChain, way: Way) -> Walked<Vec<Way>> {
-        let is_on_link = |name: &String| link_number(name) == way.packet.in_link.name;
-        if (base.is_nat && way.packet.translation.is_some())
-            || (base.hook == ChainHook::Ingress && !base.links.iter().any(is_on_link))
-        {
+        let packet = &way.packet;
+        let is_attached_to = |link: LinkId| base.links.iter().any(|name| link_number(name) == link.name);
+        let is_skipped = match base.hook {
+            ChainHook::Ingress => !is_attached_to(packet.in_link),
+            ChainHook::Egress => !is_attached_to(packet.out_link),
+            // The first translation of each kind is the only one.
+            ChainHook::Postrouting => base.is_nat && packet.masquerade.is_some(),
+            _ => base.is_nat && packet.translation.is_some(),
+        };
+        if is_skipped {
             return Ok(vec![way]);
         }
         let mut passed = Vec::new();
@@ -177,6 +184,17 @@ impl<'a> ChainWalker<'a> {
                 self.changes += 1;
                 return Ok(vec![(way, Exit::Accept)]);
             }
+            (&Action::TranslateSource(address), _) => {
+                let (link, next_hop) = (way.packet.out_link.index, way.packet.gateway.unwrap_or(way.packet.routed_to));
+                // With no address to give it, the kernel drops the packet.
+                if let Some(source) = address.or_else(|| self.matcher.network.source_on(link, next_hop)) {
+                    (way.packet.masquerade, way.packet.source) = (Some(source), Some(source));
+                    way.note(|| Step::Masquerade { source });
+                    self.changes += 1;
+                    return Ok(vec![(way, Exit::Accept)]);
+                }
+                Ending::Stopped(Cause::Dropped, Stop::Rule(here))
+            }
             (Action::Drop, _) => Ending::Stopped(Cause::Dropped, Stop::Rule(here)),
             (Action::Reject(_), _) => Ending::Stopped(Cause::Rejected, Stop::Rule(here)),
             (Action::Opaque(what), _) => Ending::Lost(Stop::Rule(here), what.clone()),
@@ -196,7 +214,7 @@ impl<'a> ChainWalker<'a> {
     pub fn fork(&mut self, doubt: Doubt, depends_on: String, rule: Option<RuleRef>, way: &Way) -> Walked<[Way; 2]> {
         self.spend(FORK_COST)?;
         let branches = self.outcomes.fork(Fork { doubt, depends_on, rule, parent: way.branch });
-        Ok(branches.map(|branch| Way { packet: way.packet.clone(), branch }))
+        Ok(branches.map(|branch| Way { branch, ..way.clone() }))
     }
 
     fn spend(&mut self, cost: usize) -> Walked<()> {

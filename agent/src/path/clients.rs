@@ -33,6 +33,11 @@ impl Clients {
         self.0.is_empty()
     }
 
+    /// The one client, if it is no more.
+    pub fn only(&self) -> Option<u128> {
+        if let [(first, last)] = self.0[..] { (first == last).then_some(first) } else { None }
+    }
+
     pub fn first(&self) -> Option<Span> {
         self.0.first().copied()
     }

@@ -1,6 +1,6 @@
 //! Sends packets through the chains of one hook, in the kernel's order.
 
-use portdrift_model::{Cause, Family};
+use portdrift_model::{Cause, Family, Step};
 
 use super::{
     chains::{ChainWalker, Walked},
@@ -101,7 +101,7 @@ impl<'a> ChainWalker<'a> {
     fn track(&mut self, mut way: Way) -> Option<Way> {
         let packet = &mut way.packet;
         match &packet.tracking {
-            Tracking::ExemptedBy(rule) if packet.translation.is_some() => {
+            Tracking::ExemptedBy(rule) if packet.translation.is_some() || packet.masquerade.is_some() => {
                 let ending = Ending::Stopped(Cause::Untracked, Stop::Rule(rule.clone()));
                 self.outcomes.ends.push((way, ending));
                 return None;
@@ -118,17 +118,26 @@ impl<'a> ChainWalker<'a> {
     /// Only the first packet sees the NAT chains. Connection tracking translates the others.
     fn translate(&mut self, hook: ChainHook, mut way: Way) -> Walked<Vec<Way>> {
         let packet = &mut way.packet;
-        let server = match (packet.phase, hook) {
+        let family = packet.family();
+        let before = (packet.server, packet.source);
+        match (packet.phase, hook) {
             // A packet from the node to itself has been through them in OUTPUT.
-            (Phase::First, ChainHook::Prerouting) if packet.is_from_node => packet.server,
-            (Phase::First, ChainHook::Prerouting | ChainHook::Output) if packet.balanced.is_none() => {
-                return self.run_in_order(self.stages(hook, packet.family(), true), hook, vec![way]);
+            (Phase::First, ChainHook::Prerouting) if packet.is_from_node => {}
+            (Phase::First, ChainHook::Postrouting) if packet.tracking == Tracking::Tracked => {
+                return self.run_in_order(self.stages(hook, family, true), hook, vec![way]);
             }
-            (Phase::Third, ChainHook::Prerouting) => packet.after_nat(),
-            (Phase::Reply, ChainHook::Postrouting) => packet.original,
-            _ => packet.server,
-        };
-        self.changes += usize::from(std::mem::replace(&mut packet.server, server) != server);
+            (Phase::First, ChainHook::Prerouting | ChainHook::Output) if packet.balanced.is_none() => {
+                let mut ways = self.run_in_order(self.stages(hook, family, true), hook, vec![way])?;
+                ways.iter_mut().for_each(|way| way.note(|| Step::Translate {}));
+                return Ok(ways);
+            }
+            (Phase::Third, ChainHook::Prerouting) => packet.server = packet.after_nat(),
+            (Phase::Third, ChainHook::Postrouting) => packet.source = packet.masquerade,
+            (Phase::Reply, ChainHook::Prerouting | ChainHook::Output) => packet.source = None,
+            (Phase::Reply, ChainHook::Postrouting) => packet.server = packet.original,
+            _ => {}
+        }
+        self.changes += usize::from((packet.server, packet.source) != before);
         Ok(vec![way])
     }
 }

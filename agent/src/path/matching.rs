@@ -96,7 +96,7 @@ impl Matcher<'_> {
     }
 
     fn is_outside(&self, packet: &Packet) -> bool {
-        !self.has_named_client && !packet.is_from_node
+        !self.has_named_client && !packet.is_from_node && packet.carried.is_none()
     }
 
     fn split(&self, packet: &Packet, clients: &Clients, spans: impl Iterator<Item = Span>, negated: bool) -> Test {

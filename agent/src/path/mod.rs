@@ -1,15 +1,18 @@
 //! Follows a connection to each of the node's ports, from its address to a socket. It sends no packet.
 //!
-//! [`tracer`] drives one connection: [`handshake`] takes its packets through the [`hooks`] and the [`routes`], [`chains`]
-//! through their rules, and [`outcomes`] judges the ways that it can end. [`pods`] reads the sockets there.
+//! [`tracer`] drives one connection: [`exchange`] takes its packets through the [`hooks`] and their [`chains`], by
+//! [`routing`], and over the [`wire`]. [`outcomes`] judges the ways that it can end, and [`legs`] gives their steps.
+//! [`pods`] reads the sockets there.
 //! [`fix`] works out how to open a port that is blocked.
 
 mod blocks;
 mod chains;
 mod clients;
+mod exchange;
 mod fix;
 mod handshake;
 mod hooks;
+mod legs;
 mod matching;
 mod namespaces;
 mod network;
@@ -21,8 +24,10 @@ mod policy_rules;
 mod port_index;
 mod quote;
 mod routes;
+mod routing;
 mod tracer;
 mod trial;
+mod wire;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -31,18 +36,19 @@ use std::{
 };
 
 use portdrift_model::{
-    Block, BlockedPorts, Datapath, Family, Frontend, Mapping, Origin, Paths, Port, Scan, SocketState, Target,
+    Block, BlockedPorts, Datapath, Family, Frontend, Mapping, Origin, Paths, Port, Scan, SocketState, Step,
     TraceRequest, TracedPath,
 };
 
 use self::{
+    namespaces::Namespaces,
     network::Network,
     pods::Pods,
     routes::Routes,
-    tracer::{Tracer, far_away},
+    tracer::{Followed, Question, Tracer},
+    wire::LinkReader,
 };
 use crate::{
-    bytes::FAMILIES,
     ipvs::{self, Servers},
     links::Links,
     nat::{Firewall, ports::Ports, ruleset::TableRules},
@@ -77,6 +83,7 @@ struct Walked {
 pub struct PathReader {
     last: Option<(Mapped, Walked)>,
     throttle: Throttle,
+    namespaces: Namespaces,
     pods: Pods,
 }
 
@@ -90,6 +97,7 @@ impl PathReader {
         freshness: Freshness,
         request: Option<&TraceRequest>,
     ) -> Paths {
+        self.namespaces.begin_scan(freshness);
         let is_pod = |target: SocketAddr| scan.sandboxes.iter().any(|it| it.addresses.contains(&target.ip()));
         let mapped: Mapped = scan.mappings.iter().map(|it| (it.port, it.target.is_some_and(is_pod))).collect();
         let last = self.last.take().filter(|(ports, ..)| *ports == mapped && !self.throttle.is_due(freshness));
@@ -97,7 +105,7 @@ impl PathReader {
             Some((_, walked)) => walked,
             None => {
                 let started = CpuTime::now();
-                let walked = walk(scan, links, rules, request);
+                let walked = walk(scan, links, rules, &mut self.namespaces, request);
                 self.throttle.record_read(started);
                 match walked {
                     Ok(walked) => walked,
@@ -112,19 +120,26 @@ impl PathReader {
                 (mapping.prerouting, mapping.output) = (Some(ipvs::BEFORE_NAT), Some(ipvs::BEFORE_NAT));
             }
         }
-        let (traced, pods) = (walked.paths.traced.take(), self.pods.read(&walked.pod_ports, freshness));
+        let (traced, pods) =
+            (walked.paths.traced.take(), self.pods.read(&mut self.namespaces, &walked.pod_ports, freshness));
         let paths = Paths { traced, pods, ..walked.paths.clone() };
         self.last = Some((mapped, walked));
         paths
     }
 }
 
-fn walk(scan: &Scan, links: &Links, rules: Rules, request: Option<&TraceRequest>) -> Result<Walked, SourceError> {
+fn walk(
+    scan: &Scan,
+    links: &Links,
+    rules: Rules,
+    namespaces: &mut Namespaces,
+    request: Option<&TraceRequest>,
+) -> Result<Walked, SourceError> {
     let mut tables = Vec::new();
     for firewall in rules.firewalls {
         tables.extend(firewall.as_ref().map_err(Clone::clone)?.iter());
     }
-    walk_tables(scan, links, &tables, rules.virtual_servers, request)
+    walk_tables(scan, links, &tables, rules.virtual_servers, namespaces, request)
         .map_err(|error| SourceError::failed("routes", &error, Access::Netlink))
 }
 
@@ -133,47 +148,46 @@ fn walk_tables(
     links: &Links,
     tables: &[&TableRules],
     virtual_servers: &Servers,
+    namespaces: &mut Namespaces,
     request: Option<&TraceRequest>,
 ) -> io::Result<Walked> {
-    let mut routes = Routes::read()?;
-    let default_links = FAMILIES.into_iter().filter_map(|family| routes.link_toward(far_away(family)).transpose());
-    let network = Network::new(links, &scan.sandboxes, default_links.collect::<io::Result<_>>()?);
-    let (mut tracer, mut wanted) = (Tracer::new(tables, virtual_servers, &network, routes), PodPorts::new());
+    let network = Network::new(links, scan);
+    let mut tracer = Tracer::new(tables, virtual_servers, &network, Routes::read()?, LinkReader::open(namespaces)?);
     let mut paths = Paths { addresses: network.outer.clone(), ..Paths::default() };
-    let mut want = |target: &Target, port: Port| {
-        let is_near = |name: &String| !crate::nat::packet::is_uplink(name);
-        // Without the runtime, only the route tells a pod of this node from another's.
-        if network.is_pod(target.address.ip())
-            || (scan.sandboxes.is_empty() && target.link.as_ref().is_some_and(is_near))
-        {
-            wanted.entry(target.address.ip()).or_default().insert(Port { number: target.address.port(), ..port });
+    let mut wanted = PodPorts::new();
+    let mut want = |target: SocketAddr, link: Option<u32>, port: Port| {
+        if network.may_be_pod(target.ip(), link) {
+            wanted.entry(target.ip()).or_default().insert(Port { number: target.port(), ..port });
         }
     };
     if let Some(request) = request {
         tracer.traced = Some(request.port);
-        let followed = tracer.follow(request.address, request.port, request.client)?;
-        followed.targets.iter().for_each(|target| want(target, request.port));
-        let (id, targets) = (request.id.clone(), followed.targets.into_iter().collect());
-        paths.traced =
-            Some(Box::new(TracedPath { id, targets, has_more_targets: followed.is_sampled, block: followed.block }));
+        let mut traced = TracedPath { id: request.id.clone(), legs: Vec::new(), has_more_targets: false };
+        for question in questions(request) {
+            let Followed { targets, legs, is_sampled, .. } = tracer.follow(question)?;
+            targets.into_iter().for_each(|(target, link)| want(target, link, question.port));
+            traced.legs.extend(legs);
+            traced.has_more_targets |= is_sampled;
+        }
+        paths.traced = Some(Box::new(traced));
     }
 
     let mut blocked = Vec::new();
     let mut shared: BTreeSet<_> = virtual_servers.keys().map(|frontend| frontend.port).collect();
     for (port, address) in entrances(scan, tables, &network.outer) {
-        let followed = tracer.follow(address, port, None)?;
-        for target in &followed.targets {
-            want(target, port);
-            if network.is_local(target.address.ip()) && target.address != SocketAddr::new(address, port.number) {
-                shared.insert(Port { number: target.address.port(), ..port });
+        let followed = tracer.follow(Question::from_outside(address, port))?;
+        for (target, link) in followed.targets {
+            want(target, link, port);
+            if network.is_local(target.ip()) && target != SocketAddr::new(address, port.number) {
+                shared.insert(Port { number: target.port(), ..port });
             }
         }
         blocked.extend(followed.block.map(|block| (Frontend { port, address }, block)));
     }
 
     let host_ports = scan.mappings.iter().filter(|mapping| matches!(mapping.origin, Origin::HostPort(_)));
-    for (mapping, address) in host_ports.clone().filter_map(|mapping| Some((mapping, mapping.target?))) {
-        want(&Target { address, link: None }, mapping.port);
+    for (mapping, target) in host_ports.clone().filter_map(|mapping| Some((mapping, mapping.target?))) {
+        want(target, None, mapping.port);
     }
     let wildcards: BTreeSet<_> =
         host_ports.filter(|it| it.address.is_unspecified()).map(|it| (it.port, it.family())).collect();
@@ -188,14 +202,39 @@ fn walk_tables(
     let node_ports: BTreeSet<_> = scan.mappings.iter().filter(is_node_port).map(|it| it.port).collect();
     blocked.sort_by_key(|(frontend, _)| node_ports.contains(&frontend.port));
     tracer.begin_fixes();
-    if let Some((request, block)) = request.zip(paths.traced.as_mut().and_then(|traced| traced.block.as_mut())) {
-        block.fix = fix::plan_for_trace(&mut tracer, request, block, &shared)?;
+    if let Some((request, traced)) = request.zip(paths.traced.as_mut()) {
+        plan_traced_fixes(&mut tracer, request, traced, &shared)?;
     }
     for (frontend, block) in &mut blocked {
         block.fix = fix::plan(&mut tracer, *frontend, block, &shared)?;
     }
     paths.blocked = group(blocked);
     Ok(Walked { paths, pod_ports: wanted, before_nat })
+}
+
+/// The client's own connection, and those that other nodes send.
+fn questions(request: &TraceRequest) -> impl Iterator<Item = Question<'_>> {
+    let TraceRequest { address, port, client, arrivals, replies, .. } = request;
+    let own = Question { client: *client, replies, is_traced: true, ..Question::from_outside(*address, *port) };
+    [own].into_iter().chain(arrivals.iter().map(Question::from_node))
+}
+
+/// A fix opens a port of this node, so none is planned for what another node sends to a pod.
+fn plan_traced_fixes(
+    tracer: &mut Tracer,
+    request: &TraceRequest,
+    traced: &mut TracedPath,
+    shared: &BTreeSet<Port>,
+) -> io::Result<()> {
+    let mut planned = BTreeMap::new();
+    for step in traced.legs.iter_mut().filter(|leg| leg.arrival.is_none()).flat_map(|leg| &mut leg.steps) {
+        let Step::Stop(block) = step else { continue };
+        if !planned.contains_key(block) {
+            planned.insert(block.clone(), fix::plan_for_trace(tracer, request, block, shared)?);
+        }
+        block.fix = planned.get(block).cloned().flatten();
+    }
+    Ok(())
 }
 
 /// Lists each block once for all the ports that it stops at the same addresses.

@@ -13,7 +13,7 @@ use crate::throttle::{CpuTime, Freshness, Throttle};
 /// A network namespace, as one of its processes shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Namespace {
-    pid: u32,
+    pub pid: u32,
     id: u64,
 }
 
@@ -21,6 +21,8 @@ pub struct Namespace {
 pub struct Namespaces {
     /// `None` for an address that no namespace has, or more than one.
     by_address: HashMap<IpAddr, Option<Namespace>>,
+    /// Every namespace's addresses, if they were searched in this scan.
+    searched: Option<HashMap<IpAddr, Option<Namespace>>>,
     throttle: Throttle,
 }
 
@@ -35,6 +37,10 @@ impl Namespace {
 
     pub fn is_alive(self) -> bool {
         identity(&self.pid.to_string()) == Some(self.id)
+    }
+
+    pub fn has_address(self, address: IpAddr) -> bool {
+        self.addresses().contains(&address)
     }
 
     fn addresses(self) -> BTreeSet<IpAddr> {
@@ -54,35 +60,55 @@ fn identity(process: &str) -> Option<u64> {
 }
 
 impl Namespaces {
-    /// Makes `get` current for `wanted`.
-    pub fn update(&mut self, wanted: &BTreeSet<IpAddr>, freshness: Freshness) {
-        self.by_address.retain(|address, found| wanted.contains(address) && found.is_none_or(Namespace::is_alive));
-        let is_settled = |address| {
-            self.by_address.get(address).is_some_and(|found| found.is_some() || !self.throttle.is_due(freshness))
-        };
-        if wanted.iter().all(is_settled) {
-            return;
-        }
-        let (started, own) = (CpuTime::now(), identity("thread-self"));
-        let mut namespaces = HashMap::new();
-        for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let Some(pid) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) else { continue };
-            if let Some(id) = identity(&pid.to_string()).filter(|id| Some(*id) != own) {
-                namespaces.entry(id).or_insert(Namespace { pid, id });
-            }
-        }
-        let mut holders: HashMap<_, Vec<_>> = wanted.iter().map(|address| (*address, Vec::new())).collect();
-        for namespace in namespaces.into_values() {
-            for address in namespace.addresses() {
-                holders.entry(address).and_modify(|holders| holders.push(namespace));
-            }
-        }
-        let only = |holders: Vec<Namespace>| holders.first().copied().filter(|_| holders.len() == 1);
-        self.by_address = holders.into_iter().map(|(address, holders)| (address, only(holders))).collect();
-        self.throttle.record_read(started);
+    /// Forgets the namespaces that are gone, and from time to time that an address was not found.
+    pub fn begin_scan(&mut self, freshness: Freshness) {
+        let is_due = self.throttle.is_due(freshness);
+        self.by_address.retain(|_, found| found.map_or(!is_due, Namespace::is_alive));
+        self.searched = None;
     }
 
-    pub fn get(&self, address: IpAddr) -> Option<Namespace> {
-        self.by_address.get(&address).copied().flatten()
+    pub fn find(&mut self, address: IpAddr) -> Option<Namespace> {
+        if let Some(known) = self.by_address.get(&address) {
+            return *known;
+        }
+        let found = self.search(address);
+        self.by_address.insert(address, found);
+        found
     }
+
+    /// The same, after checking that the address has not moved. A namespace that has only lost it is kept.
+    pub fn find_current(&mut self, address: IpAddr) -> Option<Namespace> {
+        let known = self.find(address)?;
+        let current = if known.has_address(address) { known } else { self.search(address).unwrap_or(known) };
+        self.by_address.insert(address, Some(current));
+        Some(current)
+    }
+
+    fn search(&mut self, address: IpAddr) -> Option<Namespace> {
+        let searched = self.searched.get_or_insert_with(|| {
+            let started = CpuTime::now();
+            let holders = holders();
+            self.throttle.record_read(started);
+            holders
+        });
+        searched.get(&address).copied().flatten()
+    }
+}
+
+/// By address, the one namespace that has it, or `None` if several do.
+fn holders() -> HashMap<IpAddr, Option<Namespace>> {
+    let (own, mut namespaces) = (identity("thread-self"), HashMap::new());
+    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let Some(pid) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) else { continue };
+        if let Some(id) = identity(&pid.to_string()).filter(|id| Some(*id) != own) {
+            namespaces.entry(id).or_insert(Namespace { pid, id });
+        }
+    }
+    let mut holders = HashMap::new();
+    for namespace in namespaces.into_values() {
+        for address in namespace.addresses() {
+            holders.entry(address).and_modify(|holder| *holder = None).or_insert(Some(namespace));
+        }
+    }
+    holders
 }

@@ -1,22 +1,24 @@
 //! The node's links and addresses as a traced packet meets them, and who counts as a client from outside.
 
-use std::{collections::HashSet, net::IpAddr};
+use std::{
+    collections::HashSet,
+    net::{IpAddr, Ipv4Addr},
+};
 
 use ipnet::IpNet;
-use portdrift_model::{Family, Sandbox};
+use portdrift_model::{Family, Scan, SourceName};
 
 use super::clients::Clients;
 use crate::{
-    links::Links,
-    nat::{
-        packet::is_uplink,
-        rule::{Span, address_number, link_number},
-    },
+    links::{Links, device::Kind},
+    nat::rule::{Span, address_number, link_number},
 };
 
 /// Ports are followed at this many addresses of a link, in each family.
 const ADDRESSES_OF_A_LINK: usize = 2;
 const MOST_ADDRESSES: usize = 8;
+/// RFC 6598.
+const SHARED_ADDRESSES: IpNet = IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(100, 64, 0, 0)), 10);
 
 /// A link as rules name it. Index 0 is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -35,20 +37,20 @@ pub struct Network<'a> {
     pods: HashSet<IpAddr>,
     /// The addresses that clients from outside connect to.
     pub outer: Vec<IpAddr>,
-    /// The link of each default route.
-    default_links: Vec<u32>,
+    pub has_cilium: bool,
 }
 
 impl<'a> Network<'a> {
-    pub fn new(links: &'a Links, sandboxes: &[Sandbox], default_links: Vec<u32>) -> Self {
-        let pods: HashSet<_> = sandboxes.iter().flat_map(|sandbox| sandbox.addresses.iter().copied()).collect();
+    pub fn new(links: &'a Links, scan: &Scan) -> Self {
+        let pods: HashSet<_> = scan.sandboxes.iter().flat_map(|sandbox| sandbox.addresses.iter().copied()).collect();
         let local = links.addresses().iter().map(|(_, net)| net.addr()).collect();
         let (inner, inner_networks, outer) = (pods.iter().copied().collect(), Vec::new(), Vec::new());
-        let mut network = Self { links, local, inner, inner_networks, pods, outer, default_links };
+        let mut network =
+            Self { links, local, inner, inner_networks, pods, outer, has_cilium: scan.read(SourceName::Cilium) };
         let mut taken = Vec::new();
         for &(index, net) in links.addresses().iter().filter(|(_, net)| !net.addr().is_loopback()) {
             let place = (index, Family::of(net.addr()));
-            if !network.is_uplink(index) {
+            if !links.is_uplink(index) {
                 network.inner.push(net.addr());
                 network.inner_networks.push(net);
             } else if taken.iter().filter(|it| **it == place).count() < ADDRESSES_OF_A_LINK {
@@ -64,16 +66,13 @@ impl<'a> Network<'a> {
         LinkId { index, name: link_number(&self.links.name(index)) }
     }
 
-    pub fn is_uplink(&self, index: u32) -> bool {
-        self.default_links.contains(&index) || (!self.links.is_pod_link(index) && is_uplink(&self.links.name(index)))
-    }
-
     /// The link by which clients from outside reach `address`.
     pub fn way_in(&self, address: IpAddr) -> Option<u32> {
         let holders = self.links.addresses().iter().filter(|(_, held)| held.addr() == address);
         let others = self.links.addresses().iter().filter(|(_, held)| Family::of(held.addr()) == Family::of(address));
-        let mut links = holders.map(|it| it.0).chain(self.default_links.iter().copied()).chain(others.map(|it| it.0));
-        links.find(|index| self.is_uplink(*index))
+        let mut links =
+            holders.map(|it| it.0).chain(self.links.default_links().iter().copied()).chain(others.map(|it| it.0));
+        links.find(|index| self.links.is_uplink(*index))
     }
 
     pub fn is_local(&self, address: IpAddr) -> bool {
@@ -82,6 +81,25 @@ impl<'a> Network<'a> {
 
     pub fn is_pod(&self, address: IpAddr) -> bool {
         self.pods.contains(&address)
+    }
+
+    /// Without the runtime, only the link that `address` is routed to tells a pod of this node from another's.
+    pub fn may_be_pod(&self, address: IpAddr, link: Option<u32>) -> bool {
+        let Some(link) = link.and_then(|link| self.links.device(link)).filter(|_| self.pods.is_empty()) else {
+            return self.is_pod(address);
+        };
+        let is_near = matches!(link.kind, Kind::Veth | Kind::Bridge) && link.has_in_subnet(address);
+        self.links.is_pod_link(link.index) || (is_near && !self.links.default_links().contains(&link.index))
+    }
+
+    /// The address that masquerading gives a packet which leaves by `link`: one of that link, or else of another.
+    pub fn source_on(&self, link: u32, next_hop: IpAddr) -> Option<IpAddr> {
+        let fits = |held: &IpNet| Family::of(held.addr()) == Family::of(next_hop);
+        let own = || self.links.device(link).into_iter().flat_map(|link| link.routable_addresses()).filter(fits);
+        let others = self.links.addresses().iter().map(|(_, held)| *held);
+        let mut others = others.filter(|held| fits(held) && !held.addr().is_loopback());
+        let held = own().find(|held| held.contains(&next_hop)).or_else(|| own().next()).or_else(|| others.next());
+        held.map(|held| held.addr())
     }
 
     /// Whether `span` is the cluster's network or a part of it: it has pods, and is no network of the node's own. A
@@ -94,6 +112,12 @@ impl<'a> Network<'a> {
 
     pub fn outside_clients(&self, family: Family) -> Clients {
         let own = self.outer.iter().map(|address| IpNet::from(*address)).chain(self.inner_networks.iter().copied());
+        // Tailscale takes the whole shared address space for its peers, who come in by its own link.
+        let is_on_tun = |(link, held): &(u32, IpNet)| {
+            SHARED_ADDRESSES.contains(&held.addr())
+                && self.links.device(*link).is_some_and(|link| link.kind == Kind::Tun)
+        };
+        let own = own.chain(self.links.addresses().iter().any(is_on_tun).then_some(SHARED_ADDRESSES));
         Clients::routable(family).split(own.filter(|net| Family::of(net.addr()) == family).map(span)).1
     }
 }

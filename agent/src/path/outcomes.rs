@@ -1,9 +1,11 @@
 //! The ways that one connection can end, and the forks that lead to them.
 
-use portdrift_model::{Cause, Extent};
+use std::{net::SocketAddr, rc::Rc};
+
+use portdrift_model::{Cause, Crossing, Extent, Step};
 
 use super::{
-    packet::{Packet, RuleRef},
+    packet::{Packet, Phase, RuleRef},
     routes::Obstacle,
 };
 use crate::nat::rule::Doubt;
@@ -17,6 +19,45 @@ pub struct Way {
     pub packet: Packet,
     /// The last fork that it took.
     pub branch: Option<Branch>,
+    /// Its steps so far. They are kept only for a trace.
+    pub trail: Option<Rc<Vec<Step>>>,
+    /// How its first packet left for another host.
+    pub onward: Option<Rc<Crossing>>,
+    /// What it has passed that is not read.
+    pub unread: Option<Rc<Unread>>,
+}
+
+/// Something on a way that portdrift does not judge.
+#[derive(Debug)]
+pub struct Unread {
+    pub cause: Cause,
+    pub text: String,
+    /// It may take the packet past a later rule or route.
+    pub may_bypass: bool,
+    /// How many steps came before it.
+    pub position: usize,
+}
+
+impl Way {
+    pub fn new(packet: Packet, is_traced: bool) -> Self {
+        Self { packet, branch: None, trail: is_traced.then(Rc::default), onward: None, unread: None }
+    }
+
+    /// The third packet repeats the steps of the first, and an outer packet's are summed up as the tunnel's.
+    pub fn note(&mut self, step: impl FnOnce() -> Step) {
+        let is_noted = self.packet.phase != Phase::Third && self.packet.carried.is_none();
+        if let Some(trail) = self.trail.as_mut().filter(|_| is_noted) {
+            Rc::make_mut(trail).push(step());
+        }
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        self.trail.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn target(&self) -> SocketAddr {
+        self.packet.innermost().target()
+    }
 }
 
 /// A place at which it is not known which way a packet goes.
@@ -41,21 +82,27 @@ pub enum Ending {
     Lost(Stop, String),
 }
 
+pub type End = (Way, Ending);
+
 #[derive(Default)]
 pub struct Outcomes {
     pub forks: Vec<Fork>,
-    pub ends: Vec<(Way, Ending)>,
+    pub ends: Vec<End>,
 }
 
-/// What stops a connection, or may, and the packet that it stops.
+/// What stops a connection, or may, and the way that it stops.
 pub struct Verdict<'a> {
     pub extent: Extent,
     pub cause: Cause,
     /// The stop itself, or where not everyone is stopped, the rule that decides.
     pub subject: Stop,
-    pub stop: &'a Stop,
+    /// `None` if nothing stops the way, and it only passes something that is not read.
+    pub stop: Option<&'a Stop>,
     pub depends_on: Option<&'a str>,
-    pub packet: &'a Packet,
+    pub not_judged: bool,
+    pub way: &'a Way,
+    /// How many of the way's steps come before it.
+    pub position: usize,
 }
 
 impl Outcomes {
@@ -80,40 +127,87 @@ impl Outcomes {
         std::iter::successors(way.branch, |(fork, _)| self.forks[*fork].parent)
     }
 
-    /// `None` if every way arrives. A fork counts only where its two sides end differently.
+    /// `None` if every way arrives.
     pub fn verdict(&self) -> Option<Verdict<'_>> {
-        // For each fork, whether a way arrives on its failing side and on its passing side.
-        let mut arrives = vec![[false; 2]; self.forks.len()];
-        let arrived = || self.ends.iter().filter(|(_, ending)| matches!(ending, Ending::Arrived));
-        for (way, _) in arrived() {
-            for (fork, side) in self.branches(way) {
-                if std::mem::replace(&mut arrives[fork][usize::from(side)], true) {
+        self.verdict_among(&self.ends.iter().collect::<Vec<_>>())
+    }
+
+    /// A fork counts only where its two sides end differently.
+    pub fn verdict_among<'a>(&'a self, ends: &[&'a End]) -> Option<Verdict<'a>> {
+        let arrived = ends.iter().filter(|(_, ending)| matches!(ending, Ending::Arrived));
+        let arrivals = Arrivals::of(self, arrived.map(|(way, _)| way));
+        let verdicts = ends.iter().filter_map(|(way, ending)| self.verdict_of(way, ending, &arrivals));
+        verdicts.max_by_key(|verdict| (verdict.extent, !verdict.not_judged, self.is_ordinary(verdict.way)))
+    }
+
+    /// The way on which no doubtful match passes is that of an ordinary client.
+    fn is_ordinary(&self, way: &Way) -> bool {
+        self.branches(way).all(|(fork, passed)| !passed || self.forks[fork].doubt == Doubt::Chance)
+    }
+
+    fn verdict_of<'a>(&'a self, way: &'a Way, ending: &'a Ending, arrivals: &Arrivals) -> Option<Verdict<'a>> {
+        let unless_sure = if arrivals.has_sure_one { Extent::Some } else { Extent::Unknown };
+        let at_stop = |extent, cause, stop: &'a Stop, depends_on| Verdict {
+            extent,
+            cause,
+            subject: stop.clone(),
+            stop: Some(stop),
+            depends_on,
+            not_judged: false,
+            way,
+            position: way.steps().len(),
+        };
+        let verdict = match ending {
+            Ending::Arrived => {
+                let Unread { cause, text, position, .. } = way.unread.as_deref()?;
+                let (subject, cause, position) = (Stop::Route((text.clone(), Vec::new())), *cause, *position);
+                let extent = Extent::Unknown;
+                Verdict { extent, cause, subject, stop: None, depends_on: None, not_judged: true, way, position }
+            }
+            Ending::Lost(stop, what) => at_stop(unless_sure, Cause::Other, stop, Some(what.as_str())),
+            Ending::Stopped(cause, stop) => match self.branches(way).find(|branch| arrivals.take_other_side(*branch)) {
+                None => at_stop(Extent::Everyone, *cause, stop, None),
+                Some((fork, _)) => {
+                    let Fork { doubt, depends_on, rule, .. } = &self.forks[fork];
+                    let extent = if *doubt == Doubt::NotModelled { unless_sure } else { Extent::Some };
+                    let subject = rule.clone().map_or_else(|| stop.clone(), Stop::Rule);
+                    Verdict { subject, ..at_stop(extent, *cause, stop, Some(depends_on.as_str())) }
+                }
+            },
+        };
+        Some(match way.unread.as_deref().filter(|unread| unread.may_bypass && verdict.stop.is_some()) {
+            Some(unread) => {
+                Verdict { extent: Extent::Unknown, depends_on: Some(&unread.text), not_judged: true, ..verdict }
+            }
+            None => verdict,
+        })
+    }
+}
+
+/// Which ways arrive.
+struct Arrivals {
+    /// For each fork, whether one does on its failing side and on its passing side.
+    sides: Vec<[bool; 2]>,
+    /// One of them depends on nothing that is not modelled.
+    has_sure_one: bool,
+}
+
+impl Arrivals {
+    fn of<'a>(outcomes: &Outcomes, arrived: impl Iterator<Item = &'a Way>) -> Self {
+        let mut arrivals = Self { sides: vec![[false; 2]; outcomes.forks.len()], has_sure_one: false };
+        for way in arrived {
+            let is_modelled = |(fork, _): Branch| outcomes.forks[fork].doubt != Doubt::NotModelled;
+            arrivals.has_sure_one = arrivals.has_sure_one || outcomes.branches(way).all(is_modelled);
+            for (fork, side) in outcomes.branches(way) {
+                if std::mem::replace(&mut arrivals.sides[fork][usize::from(side)], true) {
                     break;
                 }
             }
         }
-        let is_sure = |way| self.branches(way).all(|(fork, _)| self.forks[fork].doubt != Doubt::NotModelled);
-        let someone_surely_arrives = arrived().any(|(way, _)| is_sure(way));
-        let unless_sure = if someone_surely_arrives { Extent::Some } else { Extent::Unknown };
-        let verdicts = self.ends.iter().filter_map(|(way, ending)| {
-            let deciding = || self.branches(way).find(|&(fork, side)| arrives[fork][usize::from(!side)]);
-            let (cause, stop, extent, subject, depends_on) = match ending {
-                Ending::Arrived => return None,
-                Ending::Lost(stop, what) => (Cause::Other, stop, unless_sure, None, Some(what.as_str())),
-                Ending::Stopped(cause, stop) => match arrived().next().and_then(|_| deciding()) {
-                    None => (*cause, stop, Extent::Everyone, None, None),
-                    Some((fork, _)) => {
-                        let Fork { doubt, depends_on, rule, .. } = &self.forks[fork];
-                        let extent = if *doubt == Doubt::NotModelled { unless_sure } else { Extent::Some };
-                        (*cause, stop, extent, rule.clone(), Some(depends_on.as_str()))
-                    }
-                },
-            };
-            let subject = subject.map_or_else(|| stop.clone(), Stop::Rule);
-            // The way on which no doubtful match passes is that of an ordinary client.
-            let is_ordinary = way.branch.is_none_or(|(_, side)| !side) && self.branches(way).all(|(_, side)| !side);
-            Some((Verdict { extent, cause, subject, stop, depends_on, packet: &way.packet }, is_ordinary))
-        });
-        verdicts.max_by_key(|(verdict, is_ordinary)| (verdict.extent, *is_ordinary)).map(|(verdict, _)| verdict)
+        arrivals
+    }
+
+    fn take_other_side(&self, (fork, side): Branch) -> bool {
+        self.sides[fork][usize::from(!side)]
     }
 }

@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use portdrift_model::{Family, Port, Protocol};
+use portdrift_model::{Family, Flow, Port, Protocol, Tunnel};
 
 use super::{
     clients::Clients,
@@ -14,12 +14,13 @@ use super::{
 use crate::{
     bytes::protocol_number,
     nat::rule::{
-        CONNTRACK_DNAT, CONNTRACK_UNTRACKED, Change, Field, RTN_LOCAL, RTN_UNICAST, Rule, STATE_ESTABLISHED,
-        STATE_INVALID, STATE_NEW, STATE_UNTRACKED, TCP_ACK, TCP_SYN, address_number,
+        CONNTRACK_DNAT, CONNTRACK_SNAT, CONNTRACK_UNTRACKED, Change, Field, RTN_LOCAL, RTN_UNICAST, Rule,
+        STATE_ESTABLISHED, STATE_INVALID, STATE_NEW, STATE_UNTRACKED, TCP_ACK, TCP_SYN, address_number, number_address,
     },
 };
 
 const STATUS_SEEN_REPLY: u32 = 2 | 8;
+const STATUS_SNAT: u32 = 16;
 const STATUS_DNAT: u32 = 32;
 
 /// Which packet of a handshake it is.
@@ -64,8 +65,17 @@ pub struct Packet {
     pub balanced: Option<SocketAddr>,
     /// The server's end, as this packet has it now.
     pub server: SocketAddr,
+    /// The source that the connection is given in place of the client's.
+    pub masquerade: Option<IpAddr>,
+    /// That address, while this packet has it.
+    pub source: Option<IpAddr>,
     pub in_link: LinkId,
     pub out_link: LinkId,
+    /// The address that it was last routed to, and that route's gateway.
+    pub routed_to: IpAddr,
+    pub gateway: Option<IpAddr>,
+    /// The link that the first packet came in by.
+    pub client_link: LinkId,
     /// The link that leads to the server, once the first packet is routed to another host or a pod.
     pub server_link: Option<LinkId>,
     /// `None` for a value that is not modelled.
@@ -73,6 +83,8 @@ pub struct Packet {
     pub connection_mark: Option<u32>,
     pub tracking: Tracking,
     pub missed_tracking: bool,
+    /// For the outer packet of a tunnel: the packet inside it.
+    pub carried: Option<Rc<(Packet, Tunnel)>>,
 }
 
 /// What a field holds.
@@ -97,8 +109,14 @@ impl Packet {
             translation: None,
             balanced: None,
             server: original,
+            masquerade: None,
+            source: None,
             in_link,
             out_link: LinkId::default(),
+            routed_to: address,
+            gateway: None,
+            client_link: in_link,
+            carried: None,
             server_link: None,
             mark: Some(0),
             connection_mark: Some(0),
@@ -107,18 +125,54 @@ impl Packet {
         }
     }
 
-    /// The next packet of the handshake, as it enters by `in_link`.
-    pub fn followed_by(self, phase: Phase, in_link: LinkId) -> Self {
-        Self {
-            phase,
-            server: if phase == Phase::Reply { self.target() } else { self.original },
-            in_link,
-            out_link: LinkId::default(),
-            mark: Some(0),
-            missed_tracking: self.tracking != Tracking::Tracked,
-            tracking: Tracking::NotYet,
-            ..self
+    /// Turns into the next packet of the handshake, as that enters by `in_link`.
+    pub fn become_next(&mut self, phase: Phase, in_link: LinkId) {
+        let is_reply = phase == Phase::Reply;
+        self.phase = phase;
+        self.server = if is_reply { self.target() } else { self.original };
+        self.source = self.masquerade.filter(|_| is_reply);
+        (self.in_link, self.out_link) = (in_link, LinkId::default());
+        self.mark = Some(0);
+        self.missed_tracking = self.tracking != Tracking::Tracked;
+        self.tracking = Tracking::NotYet;
+    }
+
+    pub fn leave_by(&mut self, link: LinkId, gateway: Option<IpAddr>, destination: IpAddr) {
+        (self.out_link, self.gateway, self.routed_to) = (link, gateway, destination);
+        if self.phase != Phase::Reply {
+            self.server_link = Some(link);
         }
+    }
+
+    /// Turns into the outer packet of `tunnel`, which the node gets by `in_link`, or with none sends. A mark stays.
+    pub fn wrap(&mut self, tunnel: Tunnel, in_link: LinkId) {
+        let (address, port) = (tunnel.destination.ip(), Port::udp(tunnel.destination.port()));
+        let outer = Self { mark: self.mark, ..Self::first(address, port, Clients::one(tunnel.source), in_link) };
+        let inner = std::mem::replace(self, outer);
+        self.carried = Some(Rc::new((inner, tunnel)));
+    }
+
+    /// Turns back into the packet inside, if it has one, and gives the tunnel as NAT has left it.
+    pub fn unwrap_outer(&mut self) -> Option<Tunnel> {
+        let (inner, tunnel) = Rc::unwrap_or_clone(self.carried.take()?);
+        let tunnel = Tunnel { source: self.source.unwrap_or(tunnel.source), destination: self.server, ..tunnel };
+        *self = Self { mark: self.mark, ..inner };
+        Some(tunnel)
+    }
+
+    /// The packet of the connection itself.
+    pub fn innermost(&self) -> &Self {
+        self.carried.as_ref().map_or(self, |carried| &carried.0)
+    }
+
+    /// Whether the node sends it from an address that is already chosen.
+    pub fn has_bound_source(&self) -> bool {
+        self.phase == Phase::Reply || self.carried.is_some()
+    }
+
+    pub fn flow(&self) -> Flow {
+        let client = self.source.or(self.clients.only().map(|client| number_address(client, self.family())));
+        Flow { client, server: self.server, protocol: self.protocol }
     }
 
     pub fn family(&self) -> Family {
@@ -148,13 +202,15 @@ impl Packet {
         let flag = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
         match (field, is_reply) {
             (Field::Destination, false) | (Field::Source, true) => Value::Known(address_number(self.server.ip())),
-            (Field::Destination | Field::Source, _) => Value::ClientAddress,
+            (Field::Destination | Field::Source, _) => {
+                self.source.map_or(Value::ClientAddress, |source| Value::Known(address_number(source)))
+            }
             (Field::Port | Field::Multiport, false) | (Field::SourcePort, true) => known(self.server.port().into()),
             (Field::Port | Field::Multiport | Field::SourcePort, _) => Value::ClientPort,
             (Field::DestinationType, false) | (Field::SourceType, true) => {
                 route_type(network.is_local(self.server.ip()))
             }
-            (Field::DestinationType | Field::SourceType, _) => route_type(self.is_from_node),
+            (Field::DestinationType | Field::SourceType, _) => route_type(self.is_from_node || self.source.is_some()),
             (Field::Protocol, _) => known(protocol_number(self.protocol).into()),
             (Field::TcpFlags, _) => {
                 known(flag(self.phase != Phase::Third, TCP_SYN) | flag(self.phase != Phase::First, TCP_ACK))
@@ -166,12 +222,15 @@ impl Packet {
             (Field::Mark, _) => self.mark.map_or(Value::Unknown("the packet's mark"), known),
             (Field::State, _) => known(state(STATE_UNTRACKED)),
             (Field::ConntrackState | Field::StateAlias, _) => {
-                known(state(CONNTRACK_UNTRACKED) | flag(is_tracked && is_translated, CONNTRACK_DNAT))
+                let translations =
+                    flag(is_translated, CONNTRACK_DNAT) | flag(self.masquerade.is_some(), CONNTRACK_SNAT);
+                known(state(CONNTRACK_UNTRACKED) | flag(is_tracked, translations))
             }
             _ if !is_tracked => Value::Missing,
             (Field::ConnectionMark, _) => self.connection_mark.map_or(Value::Unknown("the connection's mark"), known),
             (Field::Status, _) => {
-                known(flag(is_translated, STATUS_DNAT) | flag(self.phase != Phase::First, STATUS_SEEN_REPLY))
+                let translations = flag(is_translated, STATUS_DNAT) | flag(self.masquerade.is_some(), STATUS_SNAT);
+                known(translations | flag(self.phase != Phase::First, STATUS_SEEN_REPLY))
             }
             (Field::Direction, _) => known(is_reply.into()),
             (Field::OriginalSource, _) => Value::ClientAddress,

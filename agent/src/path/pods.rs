@@ -36,7 +36,6 @@ struct Reading {
 
 #[derive(Default)]
 pub struct Pods {
-    namespaces: Namespaces,
     readings: BTreeMap<IpAddr, Reading>,
     throttle: Throttle,
     /// What it takes to read every pod, going by the last that were read.
@@ -45,13 +44,17 @@ pub struct Pods {
 
 impl Pods {
     /// The sockets at each of the addresses in `wanted` that can be read.
-    pub fn read(&mut self, wanted: &BTreeMap<IpAddr, BTreeSet<Port>>, freshness: Freshness) -> Vec<PodSockets> {
-        self.namespaces.update(&wanted.keys().copied().collect(), freshness);
+    pub fn read(
+        &mut self,
+        namespaces: &mut Namespaces,
+        wanted: &BTreeMap<IpAddr, BTreeSet<Port>>,
+        freshness: Freshness,
+    ) -> Vec<PodSockets> {
         let (mut earlier, is_due) = (std::mem::take(&mut self.readings), self.throttle.is_due(freshness));
         let (started, mut read) = (CpuTime::now(), 0);
         let kept_for = (self.cost_of_all * DELAY_FACTOR).clamp(MAX_AGE, LONGEST_KEPT);
         for (&address, ports) in wanted {
-            let Some(namespace) = self.namespaces.get(address) else { continue };
+            let Some(namespace) = namespaces.find(address) else { continue };
             let last =
                 earlier.remove(&address).filter(|it| it.namespace == namespace && it.sockets.ports.iter().eq(ports));
             let is_current = |last: &Reading| {

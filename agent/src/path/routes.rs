@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::{
     AddressFamily,
-    route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteType},
+    route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteType, RouteVia},
     rule::RuleMessage,
 };
 use nix::{
@@ -20,31 +20,22 @@ use nix::{
 };
 use portdrift_model::{Family, Protocol};
 
+pub use super::policy_rules::Lookup;
 use super::policy_rules::{PolicyRule, decode_rule, prefix_text};
 use crate::{
     bytes::{self, protocol_number},
-    links::encode,
-    netlink::{self, Netlink, malformed},
+    links::Links,
+    netlink::{self, Netlink, encode, malformed},
     sysctl,
 };
 
 /// The kernel's refusals to route.
 const REFUSALS: [Errno; 5] = [Errno::ENETUNREACH, Errno::EHOSTUNREACH, Errno::EACCES, Errno::EINVAL, Errno::EXDEV];
 
-/// What the route of a packet can depend on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Lookup {
-    pub destination: SocketAddr,
-    pub protocol: Protocol,
-    /// The sender and the link that it comes in by. `None` for the node's own packet.
-    pub from: Option<(IpAddr, u32)>,
-    pub mark: u32,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     Local,
-    Forward { link: u32, has_gateway: bool },
+    Forward { link: u32, gateway: Option<IpAddr> },
     Refused(Errno),
 }
 
@@ -64,7 +55,7 @@ pub struct Routes {
     netlink: Netlink,
     pub rules: Vec<PolicyRule>,
     answers: HashMap<Lookup, Route>,
-    settings: HashMap<String, bool>,
+    settings: HashMap<String, i32>,
     /// The routes that refuse packets. They are read when the first packet is refused.
     refusing: Option<Vec<RefusingRoute>>,
 }
@@ -83,13 +74,14 @@ impl Routes {
 
     /// The link by which the node itself would reach `address`.
     pub fn link_toward(&mut self, address: IpAddr) -> io::Result<Option<u32>> {
-        let lookup = Lookup { destination: SocketAddr::new(address, 0), protocol: Protocol::Tcp, from: None, mark: 0 };
+        let lookup = Lookup::toward(SocketAddr::new(address, 0));
         Ok(if let Route::Forward { link, .. } = self.route(lookup)? { Some(link) } else { None })
     }
 
     pub fn route(&mut self, mut lookup: Lookup) -> io::Result<Route> {
-        if self.rules.iter().all(|rule| rule.ports.is_none()) {
+        if self.rules.iter().all(|rule| rule.ports.is_none() && rule.source_ports.is_none()) {
             lookup.destination.set_port(0);
+            lookup.source.iter_mut().for_each(|source| source.set_port(0));
         }
         if let Some(route) = self.answers.get(&lookup) {
             return Ok(*route);
@@ -107,12 +99,20 @@ impl Routes {
         Ok(route)
     }
 
+    /// A number under `/proc/sys/net`. One that is missing counts as 0.
+    pub fn setting(&mut self, name: String) -> i32 {
+        let read = |name: &String| sysctl::setting(name).ok().and_then(|value| value.parse().ok()).unwrap_or(0);
+        *self.settings.entry(name).or_insert_with_key(read)
+    }
+
+    /// One for which the kernel takes the higher of the link's own value and that of all links.
+    pub fn ipv4_setting(&mut self, link: &str, name: &str) -> i32 {
+        self.setting(format!("ipv4/conf/all/{name}")).max(self.setting(format!("ipv4/conf/{link}/{name}")))
+    }
+
     /// The setting that keeps the node from forwarding what comes in by `link`, if one does.
     pub fn forwarding_off(&mut self, family: Family, link: &str) -> Option<Obstacle> {
-        let mut is_on = |name: String| {
-            let read = |name: &String| sysctl::setting(name).is_ok_and(|value| value != "0");
-            *self.settings.entry(name).or_insert_with_key(read)
-        };
+        let mut is_on = |name: String| self.setting(name) != 0;
         let name = match family {
             Family::IPv4 if is_on(format!("ipv4/conf/{link}/forwarding")) => return None,
             Family::IPv4 if !is_on("ipv4/ip_forward".into()) => "net.ipv4.ip_forward".to_owned(),
@@ -125,19 +125,22 @@ impl Routes {
     }
 
     /// The policy rule or route for which the kernel refuses `lookup`. Its answer has only an error number.
-    pub fn explain(&mut self, lookup: Lookup, errno: Errno) -> io::Result<Obstacle> {
+    pub fn explain(&mut self, lookup: Lookup, errno: Errno, links: &Links) -> io::Result<Obstacle> {
         let (address, word) = (lookup.destination.ip(), refusal_word(errno));
         let ip = if address.is_ipv4() { "ip" } else { "ip -6" };
         let undo = |rest: &str| format!("{ip} {rest}").split(' ').map(str::to_owned).collect();
-        if let Some(rule) = self
-            .rules
-            .iter()
-            .find(|rule| rule.refuses(lookup.from.map(|(source, _)| source), lookup.destination, lookup.mark))
+        if let Some(rule) =
+            self.rules.iter().find(|rule| rule.refuses(lookup, lookup.in_link.map(|link| links.name(link)).as_deref()))
         {
             return Ok((
                 format!("{ip} rule: {}: {}", rule.priority, rule.text()),
                 undo(&format!("rule del pref {} {}", rule.priority, rule.text())),
             ));
+        }
+        if let Some((source, link)) = lookup.source.zip(lookup.in_link).filter(|_| errno == Errno::EXDEV) {
+            let (source, link) = (source.ip(), links.name(link));
+            let text = format!("rp_filter: {link} refuses packets from {source}, as no route to that address uses it");
+            return Ok((text, Vec::new()));
         }
         if self.refusing.is_none() {
             self.refusing = Some(netlink::consistently(refusing_routes)?);
@@ -169,20 +172,22 @@ fn refusal_word(errno: Errno) -> Option<&'static str> {
     }
 }
 
-fn request(Lookup { destination, protocol, from, mark }: Lookup) -> RouteMessage {
+fn request(Lookup { destination, protocol, source, in_link, mark }: Lookup) -> RouteMessage {
     let (family, mut message) = (Family::of(destination.ip()), RouteMessage::default());
     let bits = 8 * bytes::address_length(family) as u8;
     message.header.address_family = AddressFamily::from(bytes::family_number(family));
     message.header.destination_prefix_length = bits;
     message.attributes = vec![RouteAttribute::Destination(destination.ip().into()), RouteAttribute::Mark(mark)];
-    if let Some((source, link)) = from {
+    if let Some(source) = source {
         message.header.source_prefix_length = bits;
-        message.attributes.extend([RouteAttribute::Source(source.into()), RouteAttribute::Iif(link)]);
+        message.attributes.push(RouteAttribute::Source(source.ip().into()));
     }
+    message.attributes.extend(in_link.map(RouteAttribute::Iif));
     // The kernel takes no ports for SCTP here.
     if destination.port() != 0 && protocol != Protocol::Sctp {
         let ports = [RouteAttribute::IpProto(protocol_number(protocol)), RouteAttribute::Dport(destination.port())];
         message.attributes.extend(ports);
+        message.attributes.extend(source.map(|source| RouteAttribute::Sport(source.port())));
     }
     message
 }
@@ -190,9 +195,13 @@ fn request(Lookup { destination, protocol, from, mark }: Lookup) -> RouteMessage
 pub fn decode_route(message: &[u8]) -> Option<Route> {
     let RouteMessage { header, attributes, .. } = RouteMessage::parse(message).ok()?;
     let link = attributes.iter().find_map(|it| if let RouteAttribute::Oif(link) = it { Some(*link) } else { None });
-    let has_gateway = attributes.iter().any(|it| matches!(it, RouteAttribute::Gateway(_) | RouteAttribute::Via(_)));
+    let gateway = attributes.iter().find_map(|attribute| match *attribute {
+        RouteAttribute::Gateway(RouteAddress::Inet(v4)) | RouteAttribute::Via(RouteVia::Inet(v4)) => Some(v4.into()),
+        RouteAttribute::Gateway(RouteAddress::Inet6(v6)) | RouteAttribute::Via(RouteVia::Inet6(v6)) => Some(v6.into()),
+        _ => None,
+    });
     Some(match header.kind {
-        RouteType::Unicast => Route::Forward { link: link?, has_gateway },
+        RouteType::Unicast => Route::Forward { link: link?, gateway },
         RouteType::BlackHole => Route::Refused(Errno::EINVAL),
         RouteType::Prohibit => Route::Refused(Errno::EACCES),
         RouteType::Unreachable => Route::Refused(Errno::EHOSTUNREACH),

@@ -3,27 +3,30 @@
 use std::{
     collections::BTreeSet,
     io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    net::{IpAddr, SocketAddr},
 };
 
-use portdrift_model::{Block, Capture, Cause, Extent, Family, Frontend, Port, Target};
+use portdrift_model::{Block, Capture, Cause, Crossing, Extent, Family, Frontend, Leg, Port, Step};
 
 use super::{
     blocks::Describer,
     chains::ChainWalker,
     clients::Clients,
     handshake::{Failure, Handshake},
+    legs,
     matching::Matcher,
     network::{LinkId, Network},
-    outcomes::{Ending, Outcomes, Way},
+    outcomes::{Outcomes, Way},
     packet::{Packet, RuleRef},
     port_index::PortIndex,
     routes::Routes,
     trial::Trial,
+    wire::LinkReader,
 };
 use crate::{
     ipsets::{IpSets, Part},
     ipvs::Servers,
+    links::{default_route::far_away, device::Kind},
     nat::{
         dialect,
         rule::{ChainHook, Doubt, Match, address_number, number_address},
@@ -38,11 +41,35 @@ const BUDGET: usize = 5_000_000;
 const BUDGET_OF_FIXES: usize = 1_000_000;
 const MOST_SERVICE_ADDRESSES: usize = 8;
 
-/// An address that is set aside for documentation, and so is no host's.
-pub fn far_away(family: Family) -> IpAddr {
-    match family {
-        Family::IPv4 => Ipv4Addr::new(198, 51, 100, 77).into(),
-        Family::IPv6 => Ipv6Addr::new(0x2001, 0xdb8, 0x77, 0, 0, 0, 0, 0x77).into(),
+/// One connection to follow.
+#[derive(Clone, Copy)]
+pub struct Question<'q> {
+    pub address: IpAddr,
+    pub port: Port,
+    /// With none, it is any from outside, or for a loopback address the node itself.
+    pub client: Option<IpAddr>,
+    /// The link that it comes in by, if not the usual one.
+    pub link: Option<u32>,
+    /// Its first packet, if another node sends it.
+    pub arrival: Option<&'q Crossing>,
+    pub replies: &'q [Crossing],
+    /// Its steps are wanted.
+    pub is_traced: bool,
+}
+
+impl<'q> Question<'q> {
+    pub fn from_outside(address: IpAddr, port: Port) -> Self {
+        Self { address, port, client: None, link: None, arrival: None, replies: &[], is_traced: false }
+    }
+
+    pub fn from_node(arrival: &'q Crossing) -> Self {
+        let (flow, port) = (arrival.flow, Port { number: arrival.flow.server.port(), protocol: arrival.flow.protocol });
+        Self {
+            client: flow.client,
+            arrival: Some(arrival),
+            is_traced: true,
+            ..Self::from_outside(flow.server.ip(), port)
+        }
     }
 }
 
@@ -50,7 +77,10 @@ pub fn far_away(family: Family) -> IpAddr {
 #[derive(Default)]
 pub struct Followed {
     pub block: Option<Block>,
-    pub targets: BTreeSet<Target>,
+    /// Where it is sent, and the link that leads there.
+    pub targets: BTreeSet<(SocketAddr, Option<u32>)>,
+    /// Only for a trace.
+    pub legs: Vec<Leg>,
     /// Some of a Service's endpoints were left out.
     pub is_sampled: bool,
 }
@@ -74,6 +104,7 @@ pub struct Tracer<'a> {
     /// The port whose endpoints are all wanted.
     pub traced: Option<Port>,
     routes: Routes,
+    link_reader: LinkReader<'a>,
     ipsets: IpSets,
     index: PortIndex,
     budget: usize,
@@ -85,9 +116,10 @@ impl<'a> Tracer<'a> {
         virtual_servers: &'a Servers,
         network: &'a Network<'a>,
         routes: Routes,
+        link_reader: LinkReader<'a>,
     ) -> Self {
         let (traced, ipsets, index) = Default::default();
-        Self { tables, network, virtual_servers, traced, routes, ipsets, index, budget: BUDGET }
+        Self { tables, network, virtual_servers, traced, routes, link_reader, ipsets, index, budget: BUDGET }
     }
 
     /// Fixes have a budget of their own, so that they never cost a verdict.
@@ -109,30 +141,32 @@ impl<'a> Tracer<'a> {
     }
 
     /// The ways that a connection can end under what `trial` supposes.
-    pub fn walk(
-        &mut self,
-        address: IpAddr,
-        port: Port,
-        client: Option<IpAddr>,
-        trial: Trial,
-    ) -> Result<(Outcomes, Trial), Unfollowed> {
-        let (network, client) = (self.network, named_client(address, client));
-        let in_link = match client {
-            Some(client) if network.is_local(client) => Some(0),
-            Some(client) => self.routes.link_toward(client)?.or(network.way_in(address)),
-            None => network.way_in(address),
-        };
+    pub fn walk(&mut self, question: Question<'_>, trial: Trial) -> Result<(Outcomes, Trial), Unfollowed> {
+        let Question { address, port, arrival, replies, is_traced, .. } = question;
+        let (network, client) = (self.network, named_client(address, question.client));
+        let in_link = question.link.map_or_else(|| self.way_in(address, client), |link| Ok(Some(link)))?;
         let in_link = in_link.ok_or(Unfollowed::Because("no link leads outside the node"))?;
         let stand_in = client.map_or_else(|| self.stand_in(address, in_link), Ok)?;
-        let clients = self.clients(address, client);
         let in_link = if in_link == 0 { LinkId::default() } else { network.link(in_link) };
+        let mut first = Packet::first(address, port, self.clients(address, client), in_link);
+        first.is_from_node &= arrival.is_none();
 
         let (virtual_servers, most_endpoints) = (self.virtual_servers, self.most_endpoints(port));
-        let (mut chains, routes) = self.walker(client.is_some());
+        let (mut chains, routes, link_reader) = self.walker(client.is_some());
         chains.trial = trial;
-        let mut handshake =
-            Handshake { chains: &mut chains, routes, network, virtual_servers, most_endpoints, client: stand_in };
-        let result = handshake.follow(Packet::first(address, port, clients, in_link));
+        let mut handshake = Handshake {
+            chains: &mut chains,
+            routes,
+            link_reader,
+            network,
+            virtual_servers,
+            most_endpoints,
+            client: stand_in,
+            arrival,
+            replies,
+            is_traced,
+        };
+        let result = handshake.follow(Way::new(first, is_traced));
         let ChainWalker { outcomes, budget: left, trial, .. } = chains;
         self.charge(left);
         match result {
@@ -142,36 +176,86 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    pub fn follow(&mut self, address: IpAddr, port: Port, client: Option<IpAddr>) -> io::Result<Followed> {
-        let outcomes = match self.walk(address, port, client, Trial::default()) {
+    /// The link that `client` comes in by, or 0 for the node itself. The route back to it may be what is wrong, so it
+    /// counts only where it leads to such a client.
+    fn way_in(&mut self, address: IpAddr, client: Option<IpAddr>) -> io::Result<Option<u32>> {
+        let (network, usual) = (self.network, self.network.way_in(address));
+        let Some(client) = client else { return Ok(usual) };
+        if network.is_local(client) {
+            return Ok(Some(0));
+        }
+        let is_neighbour = |link: u32| network.links.device(link).is_some_and(|link| link.has_in_subnet(client));
+        if usual.is_some_and(is_neighbour) && !network.is_pod(client) {
+            return Ok(usual);
+        }
+        let back = self.routes.link_toward(client)?;
+        let may_be_behind = |link: &u32| {
+            !network.links.leads_only_to_containers(*link)
+                || is_neighbour(*link)
+                || network.may_be_pod(client, Some(*link))
+        };
+        Ok(back.filter(may_be_behind).or(usual))
+    }
+
+    pub fn follow(&mut self, question: Question<'_>) -> io::Result<Followed> {
+        let outcomes = match self.walk(question, Trial::default()) {
             Ok((outcomes, _)) => outcomes,
-            Err(Unfollowed::Because(why)) => return Ok(unknown(why)),
+            Err(Unfollowed::Because(why)) => return Ok(unknown(question, why)),
             Err(Unfollowed::Routes(error)) => return Err(error),
         };
-        let (network, virtual_servers, most_endpoints) =
-            (self.network, self.virtual_servers, self.most_endpoints(port));
-        // A way that is stopped before NAT has no target yet, so such ways count only if none arrives.
-        let has_arrived = |ending: &Ending| matches!(ending, Ending::Arrived);
-        let any_arrives = outcomes.ends.iter().any(|(_, ending)| has_arrived(ending));
-        let ends = || outcomes.ends.iter().filter(|(_, ending)| has_arrived(ending) == any_arrives);
-        let packets = || ends().map(|(way, _)| &way.packet);
-        let link = |packet: &Packet| packet.server_link.map(|link| network.links.name(link.index));
-        let mut describer = Describer { tables: self.tables, links: network.links, ipsets: &mut self.ipsets };
-        let is_sampled = |at: &RuleRef| self.tables[at.table].sampled.contains(&at.chain);
-        Ok(Followed {
+        let (targets, tables) = (legs::targets(&outcomes), self.tables);
+        let packets = outcomes.ends.iter().map(|(way, _)| way.packet.innermost());
+        let packets: Vec<_> = packets.filter(|packet| targets.contains(&packet.target())).collect();
+        let is_sampled = |at: &RuleRef| tables[at.table].sampled.contains(&at.chain);
+        let virtual_server = self.virtual_servers.get(&Frontend { port: question.port, address: question.address });
+        let is_sampled = packets.iter().filter_map(|packet| packet.translation.as_ref()).any(|(_, at)| is_sampled(at))
+            || virtual_server.is_some_and(|server| server.endpoints.len() > self.most_endpoints(question.port));
+        let mut describer = Describer { tables, links: self.network.links, ipsets: &mut self.ipsets };
+        let mut followed = Followed {
             block: outcomes.verdict().map(|verdict| describer.block(verdict)),
-            targets: packets().map(|packet| Target { address: packet.target(), link: link(packet) }).collect(),
-            is_sampled: packets().filter_map(|packet| packet.translation.as_ref()).any(|(_, at)| is_sampled(at))
-                || virtual_servers
-                    .get(&Frontend { port, address })
-                    .is_some_and(|it| it.endpoints.len() > most_endpoints),
-        })
+            targets: packets
+                .iter()
+                .map(|packet| (packet.target(), packet.server_link.map(|link| link.index)))
+                .collect(),
+            legs: if question.is_traced { legs::of(&outcomes, question.arrival, &mut describer) } else { Vec::new() },
+            is_sampled,
+        };
+        if let Some(link) = self.open_tunnel(question, followed.block.as_ref())? {
+            let stops = followed.legs.iter_mut().flat_map(|leg| &mut leg.steps);
+            let stops = stops.filter_map(|step| if let Step::Stop(block) = step { Some(block) } else { None });
+            for block in stops.chain(&mut followed.block) {
+                block.extent = Extent::Some;
+                block.depends_on = Some(format!("the link that the client comes in by: {link} is open"));
+            }
+        }
+        Ok(followed)
+    }
+
+    /// A tunnel by which clients get to a port of the node itself, though the firewall closes it on its own link.
+    fn open_tunnel(&mut self, question: Question<'_>, block: Option<&Block>) -> io::Result<Option<String>> {
+        let is_closed =
+            |block: &Block| block.extent == Extent::Everyone && block.rule.as_ref().is_some_and(|rule| !rule.forwarded);
+        if question.client.is_some() || question.arrival.is_some() || !block.is_some_and(is_closed) {
+            return Ok(None);
+        }
+        let is_tunnel = |kind: &Kind| matches!(kind, Kind::Tun | Kind::Vxlan(_) | Kind::OtherTunnel(_));
+        for tunnel in self.network.links.uplinks().filter(|link| is_tunnel(&link.kind)) {
+            match self.walk(Question { link: Some(tunnel.index), is_traced: false, ..question }, Trial::default()) {
+                Ok((outcomes, _)) if outcomes.verdict().is_none_or(|verdict| verdict.stop.is_none()) => {
+                    return Ok(Some(tunnel.name.clone()));
+                }
+                Err(Unfollowed::Routes(error)) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 
     /// A client that the reverse path filter lets in by `link`.
     fn stand_in(&mut self, address: IpAddr, link: u32) -> io::Result<IpAddr> {
         let family = Family::of(address);
-        let neighbours = [1, 2, 3].map(|bits| number_address(address_number(address) ^ bits, family));
+        let near = |own: IpAddr| [1, 2, 3].map(|bits| number_address(address_number(own) ^ bits, family));
+        let neighbours = [address].into_iter().chain(self.network.source_on(link, address)).flat_map(near);
         for candidate in [far_away(family)].into_iter().chain(neighbours) {
             if self.routes.link_toward(candidate)? == Some(link) {
                 return Ok(candidate);
@@ -192,11 +276,15 @@ impl<'a> Tracer<'a> {
         Some(Capture { service_addresses: [first].into_iter().chain(more).collect(), ..capture })
     }
 
-    fn walker(&mut self, has_named_client: bool) -> (ChainWalker<'_>, &mut Routes) {
+    fn walker(&mut self, has_named_client: bool) -> (ChainWalker<'_>, &mut Routes, &mut LinkReader<'a>) {
         let matcher = Matcher { network: self.network, ipsets: &mut self.ipsets, has_named_client };
         let (index, budget) = (&mut self.index, self.budget.min(BUDGET_OF_A_CONNECTION));
         let (outcomes, trial) = Default::default();
-        (ChainWalker { tables: self.tables, matcher, index, outcomes, budget, changes: 0, trial }, &mut self.routes)
+        (
+            ChainWalker { tables: self.tables, matcher, index, outcomes, budget, changes: 0, trial },
+            &mut self.routes,
+            &mut self.link_reader,
+        )
     }
 
     fn charge(&mut self, left: usize) {
@@ -208,8 +296,8 @@ impl<'a> Tracer<'a> {
         let (network, family) = (self.network, Family::of(address));
         let packet =
             Packet::first(address, port, network.outside_clients(family), network.link(network.way_in(address)?));
-        let (mut chains, _) = self.walker(false);
-        let ways = chains.pass(ChainHook::Prerouting, family, vec![Way { packet, branch: None }]);
+        let (mut chains, ..) = self.walker(false);
+        let ways = chains.pass(ChainHook::Prerouting, family, vec![Way::new(packet, false)]);
         let ChainWalker { outcomes, budget, .. } = chains;
         self.charge(budget);
         Some((ways.ok()?, outcomes))
@@ -258,8 +346,9 @@ fn named_client(address: IpAddr, client: Option<IpAddr>) -> Option<IpAddr> {
     client.or(address.is_loopback().then_some(address))
 }
 
-fn unknown(why: &str) -> Followed {
-    let (extent, cause) = (Extent::Unknown, Cause::Other);
-    let block = Block { extent, cause, text: why.into(), depends_on: None, rule: None, undo: Vec::new(), fix: None };
-    Followed { block: Some(block), ..Followed::default() }
+fn unknown(question: Question<'_>, why: &str) -> Followed {
+    let block = Block::new(Extent::Unknown, Cause::Other, why.into());
+    let target = SocketAddr::new(question.address, question.port.number);
+    let leg = Leg { arrival: question.arrival.cloned(), target, steps: vec![Step::Stop(block.clone())] };
+    Followed { block: Some(block), legs: vec![leg], ..Followed::default() }
 }

@@ -99,6 +99,7 @@ impl Trial {
 
 fn selects(selector: Selector, packet: &Packet) -> bool {
     match selector {
+        _ if packet.carried.is_some() => false,
         Selector::Connection => packet.tracking == Tracking::Tracked,
         Selector::ConnectionRequests => packet.tracking == Tracking::Tracked && packet.phase != Phase::Reply,
         Selector::ConnectionReplies => packet.tracking == Tracking::Tracked && packet.phase == Phase::Reply,

@@ -63,20 +63,24 @@ pub fn uninspected_udp_ports(scan: &Scan) -> impl Iterator<Item = Port> {
 
 /// The answer to the last trace. Its asker may read the report only after a later write.
 #[derive(Default)]
-pub struct LastTrace(Option<(Box<TracedPath>, Instant)>);
+pub struct LastTrace {
+    asked: Option<TraceRequest>,
+    answer: Option<(Box<TracedPath>, Instant)>,
+}
 
 impl LastTrace {
     const LIFETIME: Duration = Duration::from_secs(60);
 
-    pub fn is_new(&self, request: &TraceRequest) -> bool {
-        self.0.as_ref().is_none_or(|(answer, _)| answer.id != request.id)
+    /// Notes that `request` is being answered, and says whether it differs from the last one.
+    pub fn begin(&mut self, request: &TraceRequest) -> bool {
+        self.asked.replace(request.clone()).as_ref() != Some(request)
     }
 
     /// Takes the answer that `scan` has, or else gives it the last one.
     pub fn keep_in(&mut self, scan: &mut Scan, now: Instant) {
         let paths = &mut scan.paths;
-        self.0 = paths.traced.take().map(|answer| (answer, now)).or(self.0.take());
-        paths.traced = self.0.clone().filter(|(_, at)| now < *at + Self::LIFETIME).map(|(answer, _)| answer);
+        self.answer = paths.traced.take().map(|answer| (answer, now)).or(self.answer.take());
+        paths.traced = self.answer.clone().filter(|(_, at)| now < *at + Self::LIFETIME).map(|(answer, _)| answer);
     }
 }
 

@@ -150,7 +150,7 @@ impl Publisher {
         let (freshness, inspect) =
             if is_new_request { (Freshness::Exact, &requested[..]) } else { (Freshness::Routine, &[][..]) };
         // A trace stays in the spec when other requests come.
-        let trace = stored.requested_trace().filter(|trace| is_new_request && self.trace.is_new(trace));
+        let trace = stored.requested_trace().filter(|trace| is_new_request && self.trace.begin(trace));
         let plan = ScanPlan { freshness, inspect, clients_only_on: Some(&requested), trace: trace.as_ref() };
         let mut scan = self.scanner.scan_with_plan(plan).await;
         self.trace.keep_in(&mut scan, Instant::now().into_std());

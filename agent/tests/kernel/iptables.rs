@@ -139,7 +139,7 @@ fn kube_proxy_maps_only_local_addresses_and_its_endpoints_change_nothing() {
             "30080/TCP * > 10.1.0.2:80 pod pods a P1 O1",
         ];
         assert_eq!(node.mappings(), expected);
-        sh("sysctl -qw net.ipv4.ip_forward=1; ip route add default via 10.9.0.9");
+        sh("sysctl -qw net.ipv4.ip_forward=1");
         let before = node.scan();
         sh(&format!("{iptables} -w -t nat -F KUBE-SVC-WEB"));
         sh(&format!("{iptables} -w -t nat -I KUBE-SERVICES -d 192.0.2.8 -p tcp --dport 22 -j KUBE-EXT-WEB"));

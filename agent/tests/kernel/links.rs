@@ -1,6 +1,9 @@
 //! Links and addresses.
 
-use crate::node::{Node, ip, sh};
+use crate::{
+    node::{Node, ip, sh},
+    pod::Pod,
+};
 
 #[test]
 #[ignore = "needs root: run tests/run"]
@@ -19,8 +22,13 @@ fn pods_and_ipvs_services_leave_the_scan_unchanged() {
     let mut node = Node::new();
     sh("ip link add cni0 type bridge; ip addr add 10.1.0.1/24 dev cni0; ip link add kube-ipvs0 type bridge");
     let before = node.scan();
-    sh("ip link add veth1234 type veth peer name cali5678; ip link set veth1234 up; ip link set cali5678 up
-        ip link set cali5678 master cni0; ip addr add 10.2.0.1/32 dev veth1234; ip addr add 10.96.0.1/32 dev kube-ipvs0");
+    let pod = Pod::unplugged();
+    for (link, inside) in [("veth1234", "eth0"), ("any-name", "eth1")] {
+        sh(&format!("ip link add {link} up type veth peer name {inside} netns {}", pod.pid()));
+    }
+    sh(
+        "ip link set any-name master cni0; ip addr add 10.2.0.1/32 dev veth1234; ip addr add 10.96.0.1/32 dev kube-ipvs0",
+    );
     assert_eq!(node.scan(), before);
     sh("ip addr add 10.3.0.1/24 dev veth1234");
     assert!(node.scan().addresses().any(|address| address == ip("10.3.0.1")));

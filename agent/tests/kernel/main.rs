@@ -25,3 +25,4 @@ mod random_firewall;
 mod runtime;
 mod site;
 mod sockets;
+mod ways;

@@ -37,7 +37,7 @@ impl Node {
     pub fn new() -> Self {
         let enter_new = || {
             unshare(CloneFlags::CLONE_NEWNET).expect("these tests make network namespaces: run them as root");
-            sh("ip link set lo up");
+            sh("ip link set lo up; sysctl -qw net.ipv6.conf.default.accept_dad=0");
             File::open("/proc/thread-self/ns/net").unwrap()
         };
         let client = thread::spawn(enter_new).join().unwrap();
@@ -54,6 +54,7 @@ impl Node {
         bring_up(1);
         bring_up(2);
         node.as_client(|| bring_up(9));
+        sh("ip route add default via 10.9.0.9; ip route add default via fd09::9");
         node
     }
 

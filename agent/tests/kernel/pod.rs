@@ -1,4 +1,4 @@
-//! A throwaway pod: a network namespace with one process, behind the node's link `cni0`.
+//! A throwaway pod: a network namespace with one process, on the node's bridge `cni0`.
 
 use std::{
     fs::File,
@@ -20,18 +20,23 @@ pub struct Pod {
 
 impl Pod {
     /// The agent finds a pod by its address among all of the machine's processes, so each gets a subnet of its own.
-    pub fn new() -> Self {
+    pub fn unplugged() -> Self {
         let mut command = Command::new("unshare");
         command.args(["--net", "sh", "-c", "echo; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         BufReader::new(process.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
         let namespace = File::open(format!("/proc/{}/ns/net", process.id())).unwrap();
-        let pod = Self { subnet: [128 + (process.id() >> 8 & 127) as u8, process.id() as u8], process, namespace };
+        Self { subnet: [128 + (process.id() >> 8 & 127) as u8, process.id() as u8], process, namespace }
+    }
+
+    pub fn new() -> Self {
+        let pod = Self::unplugged();
         let add = |link: &str, host| {
             let [v4, v6] = [Family::IPv4, Family::IPv6].map(|family| pod.address(family, host));
             sh(&format!("ip addr add {v4}/24 dev {link}; ip addr add {v6}/64 dev {link} nodad; ip link set {link} up"));
         };
-        sh(&format!("ip link add cni0 type veth peer name eth0 netns {}", pod.process.id()));
+        sh("ip link add cni0 type bridge mcast_snooping 0");
+        sh(&format!("ip link add veth0 up master cni0 type veth peer name eth0 netns {}", pod.pid()));
         sh("sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1");
         add("cni0", 1);
         let [v4, v6] = [Family::IPv4, Family::IPv6].map(|family| pod.address(family, 1));
@@ -39,7 +44,18 @@ impl Pod {
             (2..=4).for_each(|host| add("eth0", host));
             sh(&format!("ip link set lo up; ip route add default via {v4}; ip route add default via {v6}"))
         });
+        // The kernel tells a bridge of its port's carrier a moment later.
+        sh("timeout 20 sh -c 'until ip link show cni0 | grep -q \"state UP\"; do sleep 0.02; done'");
         pod
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Runs a shell script in the pod's network.
+    pub fn sh(&self, script: &str) {
+        inside(&self.namespace, || sh(script));
     }
 
     /// The node is host 1, and the pod 2 to 4.

@@ -6,8 +6,8 @@ use portdrift_cluster::{Query, WorkloadName};
 use portdrift_model::{Port, ProxyRequest};
 
 use crate::{
-    probe::{ProbePlan, ProbeResult},
-    sweep::{SweepPlan, SweepResult},
+    scheduler::probe::{ProbePlan, ProbeResult},
+    scheduler::sweep::{SweepPlan, SweepResult},
 };
 
 /// Work for the engine's caller. Each action gets exactly one [`Answer`].

@@ -6,9 +6,9 @@ use portdrift_model::Confidence;
 
 use super::{Settings, Task, entry::Entry, queue::Queue};
 use crate::{
-    candidate::Confirmation,
-    probe::Probes,
-    scope::{Scope, node_queries},
+    findings::candidate::Confirmation,
+    rules::scope::{Scope, node_queries},
+    scheduler::probe::Probes,
 };
 
 /// After an outage, agents, kubelets and the scheduler need time to reconnect.

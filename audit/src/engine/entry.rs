@@ -7,9 +7,9 @@ use portdrift_model::{Confidence, Finding, NotSeen, VictimFilter, drift::Gap};
 
 use super::victims::Victims;
 use crate::{
-    candidate::{Candidate, Confirmation},
-    group::Listed,
-    scope::Scope,
+    findings::candidate::{Candidate, Confirmation},
+    findings::group::Listed,
+    rules::scope::Scope,
 };
 
 /// Whether a subject is there, and since when that is so.

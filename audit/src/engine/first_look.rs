@@ -8,7 +8,7 @@ use portdrift_model::{Port, Severity};
 use portdrift_scheduling::RETRY_TIME;
 
 use super::{Task, entry::Entry, queue::Queue, requests::Requests};
-use crate::output::Coverage;
+use crate::findings::output::Coverage;
 
 /// How long confirmations may take once they are due, beyond what their number asks for.
 const CONFIRMATION_TIME: SignedDuration = SignedDuration::from_secs(45);

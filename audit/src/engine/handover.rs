@@ -6,8 +6,8 @@ use portdrift_model::NotSeen;
 
 use super::{Engine, Mode, SavedState};
 use crate::{
-    coverage::read_node,
-    scope::{Scope, last_known},
+    coverage::reports::read_node,
+    rules::scope::{Scope, last_known},
 };
 
 /// A finding that was saved without its details, and rests on an agent's silence, takes this long to show again.

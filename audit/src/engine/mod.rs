@@ -27,4 +27,4 @@ pub use self::{
     settings::{Focus, Settings},
     state::Engine,
 };
-pub use crate::knowledge::Mode;
+pub use crate::rules::knowledge::Mode;

@@ -2,10 +2,13 @@
 
 use jiff::Timestamp;
 use portdrift_cluster::Cluster;
-use portdrift_model::{Frontend, Kind, ProxyRequest};
+use portdrift_model::ProxyRequest;
 
 use super::{Action, Answer, Engine, Mode, Reply, Task, confirmation::NextStep, requests::Requests, routine};
-use crate::{probe::ProbePlan, proxy_diff::left_out, scope::Scope, sweep::Sweeper, unknown::gap};
+use crate::{
+    coverage::unknown::gap, rules::scope::Scope, scheduler::probe::ProbePlan, scheduler::sweep::Sweeper,
+    services::proxy_diff::left_out,
+};
 
 impl Engine {
     pub(super) fn plan(&mut self, cluster: &Cluster, is_new_second: bool, now: Timestamp) -> Vec<Action> {
@@ -58,13 +61,11 @@ impl Engine {
         for entry in
             self.tracker.by_scope.get(&scope).into_iter().flatten().filter_map(|id| self.tracker.entries.get(id))
         {
-            let (finding, Some(port)) = (&entry.candidate.finding, &entry.candidate.finding.port) else { continue };
+            let Some(port) = &entry.candidate.finding.port else { continue };
             // The ports of its findings must survive if the report is cut.
             ports.extend(is_truncated.then(|| port.port()));
             // Only a list shows that a frontend which keeps changing is right again.
-            let frontend = port.address.parse().ok().map(|address| Frontend { port: port.port(), address });
-            let group = frontend.filter(|_| finding.kind == Kind::ProxyStale).map(Frontend::group);
-            if let Some(group) = group.filter(|group| !listed_groups.contains(group)) {
+            if let Some(group) = entry.candidate.proxy_group().filter(|group| !listed_groups.contains(group)) {
                 listed_groups.insert(0, group);
             }
         }

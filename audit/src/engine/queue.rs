@@ -9,7 +9,7 @@ use super::{
     Answer, Mode, Reply, Task,
     requests::{Pace, Reason, Requests},
 };
-use crate::agent_health::{ANSWER_TIME, scan_timed_out};
+use crate::coverage::agent_health::{ANSWER_TIME, scan_timed_out};
 
 /// Each call in flight holds a connection.
 const MOST_CALLS: usize = 40;

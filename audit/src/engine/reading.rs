@@ -1,16 +1,26 @@
 //! What the engine's caller reads between steps.
 
-use std::collections::BTreeSet;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::Cluster;
-use portdrift_model::{Confidence, Finding, Severity, drift::Gap};
+use portdrift_model::{
+    Confidence, Finding, Severity,
+    drift::{Gap, NotJudged},
+    printable,
+};
 
 use super::{Engine, Focus, Mode, entry::Entry};
 use crate::{
-    AuditResult, api_objects::cache_is_live, candidate::Confirmation, coverage::cluster_gaps, ignore::Acceptance,
-    result::worst_first, unknown::gap,
+    AuditResult, coverage::api_objects::cache_is_live, coverage::reports::cluster_gaps, coverage::unknown::gap,
+    findings::candidate::Confirmation, findings::result::worst_first, ignore::Acceptance,
 };
+
+/// Each pod's link can have a program of its own, so the list has an end.
+const MOST_NOT_JUDGED: usize = 20;
 
 impl Engine {
     /// What is established now.
@@ -57,6 +67,7 @@ impl Engine {
             findings,
             unconfirmed: unconfirmed.filter(is_alarming).collect(),
             resolved: self.tracker.resolved.iter().filter(|finding| !is_open(finding)).cloned().collect(),
+            not_judged: most_widespread(coverages().flat_map(|coverage| &coverage.not_judged)),
             gaps: gaps.iter().cloned().collect(),
             nodes: if let Focus::Node(_) = self.settings.focus { 1 } else { cluster.nodes.len() },
             audited: audited.clone().count(),
@@ -99,4 +110,13 @@ impl Engine {
 fn backlog_gap(backlog: SignedDuration) -> Option<Gap> {
     let reason = "so many pods wait for different reasons that some have not been judged for over 30 seconds";
     (backlog.as_secs() > 30).then(|| gap(None, "scheduler", reason))
+}
+
+/// `on_nodes` names each thing once for every node that has it.
+fn most_widespread<'a>(on_nodes: impl Iterator<Item = &'a String>) -> Vec<NotJudged> {
+    let mut counts = BTreeMap::new();
+    on_nodes.for_each(|what| *counts.entry(what).or_default() += 1);
+    let mut all: Vec<_> = counts.into_iter().collect();
+    all.sort_by_key(|(_, nodes)| Reverse(*nodes));
+    all.into_iter().take(MOST_NOT_JUDGED).map(|(what, nodes)| NotJudged { what: printable(what), nodes }).collect()
 }

@@ -14,7 +14,7 @@ use super::{
     tracker::Tracker,
     turns::Turns,
 };
-use crate::{candidate::Confirmation, scope::Scope};
+use crate::{findings::candidate::Confirmation, rules::scope::Scope};
 
 const RESCAN: Pace = Pace::seconds(10, 120);
 /// Some findings end only in the answer to a request.

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::tracker::Tracker;
 use crate::{
-    candidate::Candidate,
-    probe::{ProbeResult, Probes},
-    scope::Scope,
-    sweep::Ghosts,
+    findings::candidate::Candidate,
+    rules::scope::Scope,
+    scheduler::probe::{ProbeResult, Probes},
+    scheduler::sweep::Ghosts,
 };
 
 /// A ConfigMap holds 1 MiB. Ids come first, at 55 bytes each, and whole findings fill what they leave.

@@ -8,8 +8,8 @@ use portdrift_cluster::WorkloadName;
 use crate::{
     IgnoreRules,
     baseline::Baseline,
-    knowledge::{Knowledge, Mode},
-    scope::Scope,
+    rules::knowledge::{Knowledge, Mode},
+    rules::scope::Scope,
 };
 
 /// What is audited.

@@ -8,9 +8,9 @@ use portdrift_model::drift::Gap;
 
 use super::{Settings, confirmation::Confirmer, first_look::FirstLook, queue::Queue, tracker::Tracker, turns::Turns};
 use crate::{
-    probe::{ProbeResult, Probes},
-    scope::Scope,
-    sweep::{Ghosts, Sweeper},
+    rules::scope::Scope,
+    scheduler::probe::{ProbeResult, Probes},
+    scheduler::sweep::{Ghosts, Sweeper},
 };
 
 /// Follows every mismatch from its first sight to its end.

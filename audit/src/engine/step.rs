@@ -10,14 +10,14 @@ use super::{
     Action, Answer, Engine, Mode, Reply, Settings, Task, confirmation::NextStep, turns::WORKLOAD_COST_A_SECOND,
 };
 use crate::{
-    api_objects::api_answers,
-    candidate::Confirmation,
-    knowledge::Knowledge,
-    output::{Coverage, RuleOutput},
-    scope::{Scope, audit},
-    sweep::SweepResult,
-    unknown::{Subjects, gap},
-    waiting::RefusedPods,
+    coverage::api_objects::api_answers,
+    coverage::unknown::{Subjects, gap},
+    findings::candidate::Confirmation,
+    findings::output::{Coverage, RuleOutput},
+    rules::knowledge::Knowledge,
+    rules::scope::{Scope, audit},
+    scheduler::sweep::SweepResult,
+    scheduler::waiting::RefusedPods,
 };
 
 /// A finding outlasts one odd scan, so that its alert does not flap.

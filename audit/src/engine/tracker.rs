@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::Cluster;
-use portdrift_model::{Finding, Kind, Port, Victim, VictimFilter};
+use portdrift_model::{Finding, Port, Victim, VictimFilter};
 
 use super::entry::{Entry, Sight};
-use crate::{candidate::Candidate, output::RuleOutput, scope::Scope};
+use crate::{findings::candidate::Candidate, findings::output::RuleOutput, rules::scope::Scope};
 
 /// A candidate that stays out of sight for this long starts over.
 const UNSEEN_CANDIDATE_TIME: SignedDuration = SignedDuration::from_mins(10);
@@ -170,9 +170,7 @@ impl Tracker {
 
     /// The ports of the findings against the scheduler that a waiting pod shows.
     pub fn accused_ports(&self) -> BTreeSet<Port> {
-        let findings = self.published().map(|entry| &entry.candidate.finding);
-        let accusations = findings.filter(|it| it.kind == Kind::SchedulerStalePorts && it.pod.is_some());
-        accusations.filter_map(|it| Some(it.port.as_ref()?.port())).collect()
+        self.published().filter_map(|entry| entry.candidate.accused_port()).collect()
     }
 
     pub fn candidates(&self) -> impl Iterator<Item = &Entry> {

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Pod};
 
 use super::tracker::Tracker;
-use crate::{output::Coverage, scope::Scope, waiting::waiting_workloads};
+use crate::{findings::output::Coverage, rules::scope::Scope, scheduler::waiting::waiting_workloads};
 
 /// Time alone changes some verdicts, so every node is audited this often even if nothing on it changes.
 const ROUND_SECONDS: usize = 15;

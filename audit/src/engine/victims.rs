@@ -7,7 +7,7 @@ use std::{
 
 use portdrift_model::{MOST_VICTIMS, Victim};
 
-use crate::scope::Scope;
+use crate::rules::scope::Scope;
 
 #[derive(Debug, Default)]
 pub(super) struct Victims {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use portdrift_cluster::{Cluster, HostPort, Node, Phase, Pod, Rollout, Service, Template};
 use portdrift_scheduling::node_filters;
 
-use crate::why::PodQuery;
+use crate::scheduler::pod_query::PodQuery;
 
 /// The objects of some manifests that can take a port. Each name comes once.
 #[derive(Clone, Debug, Default)]

@@ -7,12 +7,12 @@ use portdrift_model::{Family, Kind, Mapping, Port, Severity, Socket, SocketState
 
 use crate::{
     baseline::Baseline,
-    candidate::Candidate,
+    coverage::unknown::Read,
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
     node::{MappingOwner, NodeView, SocketOwner, describe_mapping},
-    output::RuleOutput,
     remedy::say,
     rules::{binds_own_address, has_usable_host_ip, host_ip_fault},
-    unknown::Read,
 };
 
 pub(super) struct Clash {

@@ -16,11 +16,11 @@ pub use self::change::Change;
 use self::{change::Workload, placing::Placing};
 use crate::{
     AuditResult, Listed, cluster_gaps,
-    coverage::{note_gaps, read_node},
+    coverage::reports::{note_gaps, read_node},
     engine::Settings,
+    findings::output::RuleOutput,
+    findings::result::worst_first,
     ignore::Acceptance,
-    output::RuleOutput,
-    result::worst_first,
 };
 
 /// The findings that `change` would cause. `cluster` is left as it would be afterwards.

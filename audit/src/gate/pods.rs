@@ -11,11 +11,11 @@ use super::{
 };
 use crate::{
     baseline::Baseline,
-    candidate::{Candidate, Reach},
-    coverage::read_node,
-    output::RuleOutput,
+    coverage::reports::read_node,
+    coverage::unknown::gap,
+    findings::candidate::{Candidate, Reach},
+    findings::output::RuleOutput,
     remedy::say,
-    unknown::gap,
     words::{count, some_of},
 };
 

@@ -11,7 +11,8 @@ use super::{
     clash::{Clash, shadowed, unexpected},
 };
 use crate::{
-    baseline::Baseline, candidate::Candidate, coverage::read_node, node::SocketOwner, output::RuleOutput, remedy::say,
+    baseline::Baseline, coverage::reports::read_node, findings::candidate::Candidate, findings::output::RuleOutput,
+    node::SocketOwner, remedy::say,
 };
 
 /// A port that a Service does not have yet. The address is a wildcard for a NodePort.
@@ -58,7 +59,9 @@ fn ports_on_nodes(service: Option<&Service>) -> Vec<(Port, IpAddr)> {
     let Some(service) = service else { return Vec::new() };
     let external =
         service.external_addresses.iter().flat_map(|at| service.external_ports.iter().map(|port| (*port, *at)));
-    service.node_ports.iter().map(|port| (*port, Family::IPv4.wildcard())).chain(external).collect()
+    let families = [Family::IPv4].into_iter().chain(service.asks_for_ipv6.then_some(Family::IPv6));
+    let on_nodes = families.flat_map(|family| service.node_ports.iter().map(move |port| (*port, family.wildcard())));
+    on_nodes.chain(external).collect()
 }
 
 fn refused(new: &Service, port: Port, holder: &Service) -> Candidate {
@@ -82,8 +85,11 @@ pub(super) fn check_nodes(
 ) {
     for node in cluster.nodes.values().filter(|_| !new_ports.is_empty()) {
         let view = out.if_read(read_node(cluster, node, now));
-        let is_here =
-            |(.., address): &&NewPort<'_>| address.is_unspecified() || node.internal_addresses.contains(address);
+        let has_ipv6 = node.internal_addresses.iter().any(IpAddr::is_ipv6);
+        let is_here = |(.., address): &&NewPort<'_>| match address.is_unspecified() {
+            true => address.is_ipv4() || has_ipv6,
+            false => node.internal_addresses.contains(address),
+        };
         for &(service, port, address) in new_ports.iter().filter(is_here) {
             let is_open =
                 |it: &HostPort| it.port == port && !it.host_ip.parse().is_ok_and(|at: IpAddr| at.is_loopback());

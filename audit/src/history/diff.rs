@@ -13,14 +13,14 @@ use portdrift_model::{
 use crate::{
     AuditResult, Listed,
     baseline::Baseline,
-    candidate::Candidate,
-    coverage::cluster_gaps,
-    knowledge::{Knowledge, Mode},
-    output::RuleOutput,
+    coverage::reports::cluster_gaps,
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
     ports::claims::{NodeClaims, Wanted, most_open},
     ports::entries::{Entry, entries_of, node_port_entries},
-    scope::{Scope, audit},
-    waiting::RefusedPods,
+    rules::knowledge::{Knowledge, Mode},
+    rules::scope::{Scope, audit},
+    scheduler::waiting::RefusedPods,
     words::some_of,
 };
 

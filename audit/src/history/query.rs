@@ -14,7 +14,7 @@ use super::{
     limits::LIMITS,
     record::{EVERY_NODE, Record, named},
 };
-use crate::drift::allows;
+use crate::findings::drift::allows;
 
 /// The start of a period, as people type it.
 #[derive(Clone, Copy, Debug)]

@@ -12,7 +12,7 @@ use super::{
     record::{EVERY_NODE, Record, named},
 };
 use crate::{
-    api_objects::cache_is_live,
+    coverage::api_objects::cache_is_live,
     ports::claims::{NodeClaims, Wanted},
     ports::entries::{Entry, entries_of, node_port_entries},
 };

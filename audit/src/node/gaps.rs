@@ -4,7 +4,7 @@ use portdrift_cluster::Unrecognised;
 use portdrift_model::{Port, SourceName, SourceState, Undecoded, drift::Gap};
 
 use super::view::NodeView;
-use crate::unknown::{Hole, Read, Subjects};
+use crate::coverage::unknown::{Hole, Read, Subjects};
 
 impl NodeView<'_> {
     /// All that the report should hold and does not.

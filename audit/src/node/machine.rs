@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use portdrift_model::{CniNetwork, EphemeralPorts, Family, Link, SourceName};
 
 use super::view::NodeView;
-use crate::unknown::Read;
+use crate::coverage::unknown::Read;
 
 impl<'a> NodeView<'a> {
     /// A report that is cut has all its links, or else that source is failed.

@@ -4,7 +4,7 @@ use portdrift_cluster::{Pod, Query, Service, object::ObjectKind};
 use portdrift_model::{Datapath, Mapping, Origin, Sandbox, SandboxHint, SourceName, drift::Gap};
 
 use super::view::NodeView;
-use crate::{candidate::Party, unknown::Read};
+use crate::{coverage::unknown::Read, findings::candidate::Party};
 
 /// Who a mapping serves.
 #[derive(Clone, Copy, Debug)]

@@ -5,7 +5,7 @@ use std::{borrow::Cow, net::IpAddr};
 use portdrift_model::{Hook, Mapping, Origin, Port, Undecoded, first_mappings};
 
 use super::{gaps::hole, view::NodeView};
-use crate::unknown::{Hole, Partial, Read, Subjects};
+use crate::coverage::unknown::{Hole, Partial, Read, Subjects};
 
 /// The mappings of one port.
 pub(crate) struct PortMappings<'a>(Vec<Cow<'a, Mapping>>);

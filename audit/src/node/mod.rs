@@ -9,6 +9,7 @@ mod machine;
 mod mapping_owner;
 mod mappings;
 mod paths;
+pub(crate) mod pod_socket;
 mod programs;
 mod proxy;
 mod sandboxes;
@@ -18,7 +19,7 @@ mod view;
 pub(crate) use self::{
     mapping_owner::{MappingOwner, describe_mapping},
     mappings::PortMappings,
-    paths::{FIREWALL, describe_block},
+    paths::{FIREWALL, describe_block, fate},
     proxy::KUBE_PROXY,
     sockets::{PortSockets, SocketOwner},
     view::NodeView,

@@ -1,14 +1,19 @@
 //! What a node's firewall and routes do with connections to its ports, and what waits for them in its pods.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeSet,
+    net::{IpAddr, SocketAddr},
+};
 
 use portdrift_cluster::Pod;
-use portdrift_model::{Block, Capture, Extent, Family, Paths, Port, Protocol, TracedPath, drift::Gap};
+use portdrift_model::{
+    Block, Capture, Cause, Crossing, Extent, Family, Leg, Paths, Port, Protocol, TracedPath, drift::Gap,
+};
 
 use super::view::NodeView;
 use crate::{
-    pod_socket::PodSocket,
-    unknown::{Partial, Read},
+    coverage::unknown::{Partial, Read},
+    node::pod_socket::PodSocket,
 };
 
 /// The source that gaps in the firewall, the routes and the pods' sockets name.
@@ -29,7 +34,14 @@ impl<'a> NodeView<'a> {
     pub fn entrances(&self, served: IpAddr) -> Read<Vec<IpAddr>> {
         let followed = self.followed_addresses()?.iter().copied();
         let of_family = followed.filter(|address| Family::of(*address) == Family::of(served));
-        Ok(if served.is_unspecified() { of_family.collect() } else { vec![served] })
+        let mut entrances = if served.is_unspecified() { of_family.collect() } else { vec![served] };
+        entrances.sort_by_key(|address| !self.is_listed(*address));
+        Ok(entrances)
+    }
+
+    /// Whether the Node object gives `address`.
+    pub fn is_listed(&self, address: IpAddr) -> bool {
+        self.node.internal_addresses.contains(&address) || self.node.external_addresses.contains(&address)
     }
 
     /// What stops connections from outside to `port` on the node's `address`, or may.
@@ -98,12 +110,52 @@ impl<'a> NodeView<'a> {
     pub fn traced(&self, id: &str) -> Option<&'a TracedPath> {
         self.paths().ok()?.traced.as_deref().filter(|traced| traced.id == id)
     }
+
+    /// The legs of that answer which begin with the packet of `crossing`.
+    pub fn legs_from(&self, id: &str, crossing: &Crossing) -> Vec<&'a Leg> {
+        let legs = self.traced(id).into_iter().flat_map(|traced| &traced.legs);
+        legs.filter(|leg| leg.arrival.as_ref().is_some_and(|arrival| arrival.is_same_packet(crossing))).collect()
+    }
+
+    /// What lies on the way to the node's ports that portdrift does not judge.
+    pub fn not_judged(&self) -> BTreeSet<String> {
+        let packed = self.scan.node_ports.iter().flat_map(|pack| &pack.blocked);
+        let blocks = self.scan.paths.blocked.iter().chain(packed).map(|blocked| &blocked.block);
+        let what = |block: &Block| block.depends_on.as_ref().unwrap_or(&block.text).clone();
+        blocks.filter(|block| block.not_judged).map(what).collect()
+    }
 }
 
 /// Its text, and on what it depends.
 pub(crate) fn describe_block(block: &Block) -> String {
     match &block.depends_on {
+        Some(what) if block.not_judged => format!("{} (but before that, {what})", block.text),
         Some(what) => format!("{} (it depends on {what})", block.text),
         None => block.text.clone(),
+    }
+}
+
+/// What becomes of a connection, to follow "is" or "are".
+pub(crate) fn fate(block: &Block) -> &'static str {
+    let rule = block.rule.as_ref();
+    match block.cause {
+        Cause::Dropped | Cause::Rejected if rule.is_some_and(|rule| rule.tunnel_port.is_some()) => {
+            "lost because the firewall stops the tunnel between nodes"
+        }
+        Cause::Dropped | Cause::Rejected if rule.is_some_and(|rule| rule.reply) => {
+            "left without a reply by a firewall rule"
+        }
+        Cause::Dropped if rule.is_some_and(|rule| rule.is_policy) => "dropped by the firewall's default policy",
+        Cause::Dropped => "dropped by a firewall rule",
+        Cause::Rejected => "refused by a firewall rule",
+        Cause::Untracked => "kept from NAT by a rule that turns connection tracking off",
+        Cause::ForwardingOff => "dropped because IP forwarding is off",
+        Cause::NoRoute => "dropped for lack of a route",
+        Cause::Link => "lost on a link",
+        Cause::Tunnel => "lost in the tunnel between nodes",
+        Cause::NotLocal => "lost at an address that is no longer in place",
+        Cause::NoEndpoint => "refused because the Service has no ready endpoint",
+        Cause::NoLocalEndpoint => "dropped because the Service's policy is Local and this node has no endpoint",
+        Cause::Other => "stopped",
     }
 }

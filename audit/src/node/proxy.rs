@@ -1,10 +1,10 @@
 //! Whether kube-proxy serves a node's Services, and whether its rules can be compared with the API.
 
 use portdrift_cluster::{Pod, object::ObjectKind};
-use portdrift_model::{Port, Proxy, ProxyMode};
+use portdrift_model::{Family, Port, Proxy, ProxyMode};
 
 use super::view::NodeView;
-use crate::{api_objects::all_current, unknown::Read};
+use crate::{coverage::api_objects::all_current, coverage::unknown::Read};
 
 /// The source that gaps in kube-proxy's rules name.
 pub(crate) const KUBE_PROXY: &str = "kube-proxy";
@@ -18,8 +18,7 @@ impl<'a> NodeView<'a> {
         if let Some(reason) = &proxy.unread {
             return Err(self.gap(KUBE_PROXY, reason));
         }
-        let runs =
-            self.proxy_pod().is_some() || self.scan.listeners.iter().any(|it| it.port == Port::tcp(METRICS_PORT));
+        let runs = self.runs_kube_proxy();
         let mode = match proxy.mode {
             Some(ProxyMode::Other) => {
                 return Err(self.gap(KUBE_PROXY, "this release does not know its mode: upgrade portdrift"));
@@ -33,6 +32,18 @@ impl<'a> NodeView<'a> {
         };
         all_current(self.cluster, &[ObjectKind::Service, ObjectKind::EndpointSlice])?;
         Ok(Some((proxy, mode)))
+    }
+
+    fn runs_kube_proxy(&self) -> bool {
+        self.proxy_pod().is_some() || self.scan.listeners.iter().any(|it| it.port == Port::tcp(METRICS_PORT))
+    }
+
+    /// Whether kube-proxy serves the node's Services, and no packet of `family` comes to its rules.
+    pub fn lacks_proxy_rules(&self, family: Family) -> bool {
+        let proxy = self.scan.proxy.as_deref().filter(|proxy| proxy.unread.is_none());
+        self.runs_kube_proxy()
+            && !self.has_replacement()
+            && proxy.is_some_and(|proxy| !proxy.families.contains(&family))
     }
 
     /// Whether the last reading found rules for NodePorts or external addresses.

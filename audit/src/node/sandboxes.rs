@@ -10,7 +10,7 @@ use super::{
     gaps::hole,
     view::{NodeView, lists_sandboxes},
 };
-use crate::unknown::{Partial, Read};
+use crate::coverage::unknown::{Partial, Read};
 
 impl<'a> NodeView<'a> {
     /// All ready sandboxes of the node's kubelet.

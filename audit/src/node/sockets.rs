@@ -7,7 +7,7 @@ use portdrift_model::{Port, Protocol, Socket, SourceName, UdpFlow, listener_at};
 
 use super::{gaps::hole, view::NodeView};
 use crate::{
-    unknown::{Partial, Read, Subjects},
+    coverage::unknown::{Partial, Read, Subjects},
     words::short_id,
 };
 

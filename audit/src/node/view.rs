@@ -7,7 +7,7 @@ use portdrift_cluster::{Cluster, Node, Pod, Unrecognised};
 use portdrift_model::{Scan, SourceName, drift::Gap};
 
 use super::index::NodeIndex;
-use crate::unknown::{Read, gap};
+use crate::coverage::unknown::{Read, gap};
 
 #[derive(Clone)]
 pub(crate) struct NodeView<'a> {

@@ -15,11 +15,11 @@ use super::{
     owner::Owner,
 };
 use crate::{
-    api_objects::{all_current, cache_is_live},
-    coverage::read_node,
+    coverage::api_objects::{all_current, cache_is_live},
+    coverage::reports::read_node,
+    coverage::unknown::{Hole, Partial, Read, Subjects},
     node::NodeView,
-    probe::{Ghost, Probes},
-    unknown::{Hole, Partial, Read, Subjects},
+    scheduler::probe::{Ghost, Probes},
 };
 
 const VIEWS: [View; 4] = [View::Api, View::Scheduler, View::Runtime, View::Kernel];

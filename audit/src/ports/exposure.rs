@@ -1,10 +1,10 @@
-//! Whether a node lets traffic from outside in to a socket or rule. What happens behind it is `reach`'s question.
+//! Whether a node lets traffic from outside in to a socket or rule. What happens behind it is a trace's question.
 
 use std::net::IpAddr;
 
 use portdrift_model::{Block, Cause, Extent, Family, Mapping, Port, Socket, SocketState, drift::Gap, ports::Exposed};
 
-use crate::{node::NodeView, unknown::Read};
+use crate::{coverage::unknown::Read, node::NodeView};
 
 /// The most open is first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,6 +75,8 @@ fn is_let_in(view: &NodeView<'_>, address: IpAddr, port: Port) -> Read<bool> {
     match block.extent {
         Extent::Some => Ok(true),
         Extent::Everyone => Ok(false),
+        // What is not judged hides no rule: the firewall's own answer stands.
+        Extent::Unknown if block.not_judged => Ok(block.rule.is_none()),
         Extent::Unknown => Err(view.undecided_gap(block)),
     }
 }

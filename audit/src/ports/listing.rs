@@ -14,7 +14,7 @@ use super::{
     claims::{Claim, NodeClaims, Wanted},
     rows::{is_shown, port_uses},
 };
-use crate::{coverage::cluster_gaps, drift::allows, probe::Probes};
+use crate::{coverage::reports::cluster_gaps, findings::drift::allows, scheduler::probe::Probes};
 
 /// About the memory that one part takes while it is built. Each part is one more pass over the nodes.
 const PART_BYTES: usize = 12 << 20;

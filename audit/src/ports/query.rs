@@ -3,7 +3,7 @@
 use portdrift_cluster::{Cluster, Node};
 use portdrift_model::{Port, ports::PortSelector};
 
-use crate::drift::allows;
+use crate::findings::drift::allows;
 
 /// A holder must meet all that is given. An empty list allows all.
 #[derive(Clone, Debug, Default)]

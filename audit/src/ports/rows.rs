@@ -19,7 +19,11 @@ use super::{
     exposure::is_node_local,
     owner::Owner,
 };
-use crate::{node::describe_mapping, probe::Probes, reach::reachable};
+use crate::{
+    node::describe_mapping,
+    scheduler::probe::Probes,
+    trace::reachable::{reachable, reachable_at_all},
+};
 
 /// What differs between the nodes of one row.
 #[derive(Default)]
@@ -156,9 +160,7 @@ fn describe(node: &NodeClaims<'_>, port: Port, claims: &[Claim<'_>], owners: &[O
             _ => claim.address().filter(|_| claim.is_in_kernel()),
         });
         let (state, obstacle) = match node.shows_outcome(port, claims) {
-            true => {
-                served.map(|address| reachable(view, address, port)).min().unwrap_or_else(|| reachable(view, any, port))
-            }
+            true => reachable_at_all(view, served, port).unwrap_or_else(|| reachable(view, any, port)),
             false => (Reachable::Unknown, Some("the node's last report may not show it as it is now".to_owned())),
         };
         (row.reachable, row.obstacle) = (Some(state), obstacle);

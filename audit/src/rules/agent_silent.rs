@@ -5,12 +5,12 @@ use portdrift_cluster::{Cluster, Node, Phase, Pod, Query, object::ObjectKind};
 use portdrift_model::{Kind, Severity, View};
 
 use crate::{
-    agent_health::{AgentProblem, expected_agent},
-    api_objects::{all_listed, kubelet_reports},
-    candidate::{Candidate, Confirmation},
-    output::RuleOutput,
+    coverage::agent_health::{AgentProblem, expected_agent},
+    coverage::api_objects::{all_listed, kubelet_reports},
+    coverage::unknown::{Checked, Unknown, gap},
+    findings::candidate::{Candidate, Confirmation},
+    findings::output::RuleOutput,
     remedy::{command, say},
-    unknown::{Checked, Unknown, gap},
 };
 
 /// How long a node that is not ready may take to boot, to come back, or to be removed by its cloud.

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 use super::rollout::stop_old_pods_first;
 use crate::{
+    coverage::unknown::Read,
     node::NodeView,
     remedy::{Remedy, on_workload, say},
-    unknown::Read,
 };
 
 /// The API server accepts any text.

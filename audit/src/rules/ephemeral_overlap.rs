@@ -5,7 +5,10 @@
 
 use portdrift_model::{EphemeralPorts, Family, Kind, MoreVictims, Port, PortRange, Severity, View};
 
-use crate::{candidate::Candidate, node::NodeView, output::RuleOutput, remedy::Remedy, unknown::Checked, words::count};
+use crate::{
+    coverage::unknown::Checked, findings::candidate::Candidate, findings::output::RuleOutput, node::NodeView,
+    remedy::Remedy, words::count,
+};
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
     let pool = view.ephemeral_ports()?;

@@ -8,12 +8,12 @@ use portdrift_model::{Kind, Severity, View};
 
 use super::declared_port::{drop_host_ip, has_invalid_host_ip};
 use crate::{
-    api_objects::kubelet_reports,
-    candidate::{Candidate, Confirmation},
-    coverage::read_node,
-    output::RuleOutput,
+    coverage::api_objects::kubelet_reports,
+    coverage::reports::read_node,
+    coverage::unknown::{Checked, Unknown, gap},
+    findings::candidate::{Candidate, Confirmation},
+    findings::output::RuleOutput,
     remedy::{Remedy, command, say},
-    unknown::{Checked, Unknown, gap},
 };
 
 /// Most pods have their sandbox by then.

@@ -6,10 +6,10 @@ use portdrift_model::{Family, Kind, Severity, View};
 
 use super::stale_scheduler::restart_scheduler;
 use crate::{
-    candidate::{Candidate, Confirmation},
-    knowledge::Knowledge,
-    output::RuleOutput,
-    unknown::{Checked, Unknown, gap},
+    coverage::unknown::{Checked, Unknown, gap},
+    findings::candidate::{Candidate, Confirmation},
+    findings::output::RuleOutput,
+    rules::knowledge::Knowledge,
 };
 
 /// The leader probes a ghost every 30 seconds.

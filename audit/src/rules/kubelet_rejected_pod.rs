@@ -8,10 +8,10 @@ use portdrift_model::{Kind, Severity, View};
 use portdrift_scheduling::{FilterFailure, node_filters};
 
 use crate::{
-    candidate::{Candidate, Confirmation},
-    output::RuleOutput,
+    coverage::unknown::Checked,
+    findings::candidate::{Candidate, Confirmation},
+    findings::output::RuleOutput,
     remedy::{delete_pod, say},
-    unknown::Checked,
 };
 
 /// A failed pod stays until someone deletes it, but soon stops mattering.

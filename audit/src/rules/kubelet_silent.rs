@@ -7,11 +7,11 @@ use portdrift_cluster::{Cluster, Node};
 use portdrift_model::{Kind, Severity, View};
 
 use crate::{
-    candidate::{Candidate, Confirmation},
-    coverage::check_agent,
-    output::RuleOutput,
+    coverage::reports::check_agent,
+    coverage::unknown::Checked,
+    findings::candidate::{Candidate, Confirmation},
+    findings::output::RuleOutput,
     remedy::{command, say},
-    unknown::Checked,
 };
 
 pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) -> Checked {

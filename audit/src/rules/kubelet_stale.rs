@@ -9,14 +9,14 @@ use portdrift_cluster::{Cluster, Lease, Node, Pod, Query, object::ObjectKind};
 use portdrift_model::{Kind, Severity, View};
 
 use crate::{
-    api_objects::{all_listed, kubelet_reports, silent_kubelet_gap},
-    candidate::{Candidate, Confirmation},
-    coverage::read_node,
-    knowledge::{Knowledge, Mode},
+    coverage::api_objects::{all_listed, kubelet_reports, silent_kubelet_gap},
+    coverage::reports::read_node,
+    coverage::unknown::{Checked, Read, Unknown, gap},
+    findings::candidate::{Candidate, Confirmation},
+    findings::output::RuleOutput,
     node::NodeView,
-    output::RuleOutput,
     remedy::{command, say},
-    unknown::{Checked, Read, Unknown, gap},
+    rules::knowledge::{Knowledge, Mode},
     words::{short_id, some_of},
 };
 

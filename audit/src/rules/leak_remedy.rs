@@ -4,8 +4,8 @@ use portdrift_model::{Datapath, Mapping, Origin};
 
 use crate::{
     node::NodeView,
+    remedy::shell::Guard,
     remedy::{Remedy, command, say},
-    shell::Guard,
 };
 
 pub(super) fn remove(view: &NodeView<'_>, rules: &[&Mapping]) -> Remedy {

@@ -10,10 +10,10 @@ use portdrift_model::{Family, Kind, Mapping, Origin, SandboxHint, Severity, Sock
 
 use super::leak_remedy;
 use crate::{
-    candidate::{Candidate, Party},
+    coverage::unknown::{Checked, Read},
+    findings::candidate::{Candidate, Party},
+    findings::output::RuleOutput,
     node::{MappingOwner, NodeView, describe_mapping},
-    output::RuleOutput,
-    unknown::{Checked, Read},
     words::short_id,
 };
 

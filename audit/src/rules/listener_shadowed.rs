@@ -9,11 +9,11 @@ use portdrift_model::{Kind, Mapping, Origin, Severity, Socket, SocketState, Sour
 
 use super::port_holder::turn_off_resolver;
 use crate::{
-    candidate::Candidate,
+    coverage::unknown::{Checked, Read},
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
     node::{MappingOwner, NodeView, SocketOwner, describe_mapping},
-    output::RuleOutput,
     remedy::{command, say},
-    unknown::{Checked, Read},
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {

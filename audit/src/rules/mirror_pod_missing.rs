@@ -4,12 +4,12 @@ use portdrift_cluster::object::ObjectKind;
 use portdrift_model::{Family, Kind, Sandbox, Severity, View};
 
 use crate::{
-    api_objects::{all_listed, kubelet_reports},
-    candidate::{Candidate, Party},
+    coverage::api_objects::{all_listed, kubelet_reports},
+    coverage::unknown::Checked,
+    findings::candidate::{Candidate, Party},
+    findings::output::RuleOutput,
     node::NodeView,
-    output::RuleOutput,
     remedy::{command, say},
-    unknown::Checked,
     words::{short_id, some_of},
 };
 

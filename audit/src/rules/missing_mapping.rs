@@ -14,11 +14,11 @@ use super::{
     port_holder::stop_publisher,
 };
 use crate::{
-    candidate::Candidate,
+    coverage::unknown::{Checked, Read},
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
     node::{MappingOwner, NodeView, PortMappings, describe_mapping},
-    output::RuleOutput,
     remedy::{Remedy, say},
-    unknown::{Checked, Read},
     words::{short_id, some_of},
 };
 

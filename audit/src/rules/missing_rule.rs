@@ -4,9 +4,9 @@ use portdrift_cluster::{HostPort, Pod};
 use portdrift_model::{Family, SourceName};
 
 use crate::{
+    coverage::unknown::Read,
     node::NodeView,
     remedy::{Remedy, say},
-    unknown::Read,
 };
 
 /// CNI plugins that are known to leave hostPorts to portmap. Any other might implement them in a way of its own.

@@ -8,6 +8,7 @@ mod declared_port;
 mod ephemeral_overlap;
 mod failed_sandbox;
 mod ghost_port;
+pub(crate) mod knowledge;
 mod kubelet_rejected_pod;
 mod kubelet_silent;
 mod kubelet_stale;
@@ -32,6 +33,7 @@ mod rollout;
 mod rollout_deadlock;
 mod scheduler_stale_cache;
 mod scheduler_stale_ports;
+pub(crate) mod scope;
 mod sidecar_ports;
 mod stale_scheduler;
 mod stale_udp_flow;
@@ -54,7 +56,8 @@ pub(crate) use self::{
     stale_scheduler::restart_scheduler,
 };
 use crate::{
-    baseline::Baseline, knowledge::Knowledge, node::NodeView, output::RuleOutput, unknown::Checked, waiting::Waiting,
+    baseline::Baseline, coverage::unknown::Checked, findings::output::RuleOutput, node::NodeView,
+    rules::knowledge::Knowledge, scheduler::waiting::Waiting,
 };
 
 /// A rule, by what it reads.

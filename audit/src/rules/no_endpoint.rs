@@ -7,14 +7,14 @@ use portdrift_cluster::{Cluster, Pod, Service, object::ObjectKind};
 use portdrift_model::{Cause, Family, Kind, Port, Severity, View};
 
 use crate::{
-    api_objects::all_current,
-    candidate::{Candidate, Confirmation},
-    knowledge::Knowledge,
+    coverage::api_objects::all_current,
+    coverage::unknown::Checked,
+    findings::candidate::{Candidate, Confirmation},
+    findings::output::RuleOutput,
     node::NodeView,
-    output::RuleOutput,
     remedy::{command, say},
-    service_fault::{explain, lacks_endpoints},
-    unknown::Checked,
+    rules::knowledge::Knowledge,
+    services::endpoints::{explain, lacks_endpoints},
 };
 
 pub(super) fn check(cluster: &Cluster, _: &Knowledge<'_>, _: Timestamp, out: &mut RuleOutput) -> Checked {

@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use self::Claim::{CriSocket, LinkAddress, LocalAddress, VtepMac};
 use crate::{
-    api_objects::all_listed,
-    candidate::{Candidate, Confirmation},
+    coverage::api_objects::all_listed,
+    coverage::unknown::{Checked, Read},
+    findings::candidate::{Candidate, Confirmation},
+    findings::output::RuleOutput,
     node::NodeView,
-    output::RuleOutput,
+    remedy::shell::{Guard, guarded},
     remedy::{Remedy, command, say},
-    shell::{Guard, guarded},
-    unknown::{Checked, Read},
     words::{count, some_of},
 };
 

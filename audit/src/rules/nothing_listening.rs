@@ -10,11 +10,11 @@ use portdrift_cluster::{Pod, Service};
 use portdrift_model::{Extent, Family, Kind, Mapping, Port, Severity, SocketState, View};
 
 use crate::{
-    candidate::Candidate,
+    coverage::unknown::{Checked, Unknown},
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
+    node::pod_socket::{PodSocket, PodSocketState, keeps_failing},
     node::{FIREWALL, NodeView},
-    output::RuleOutput,
-    pod_socket::{PodSocket, PodSocketState, keeps_failing},
-    unknown::{Checked, Unknown},
 };
 
 /// How long a pod that is not ready yet may take to listen.

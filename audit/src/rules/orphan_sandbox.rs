@@ -6,12 +6,12 @@ use portdrift_cluster::object::ObjectKind;
 use portdrift_model::{Family, Kind, Sandbox, Severity, Victim, View};
 
 use crate::{
-    api_objects::all_listed,
-    candidate::{Candidate, Party},
+    coverage::api_objects::all_listed,
+    coverage::unknown::Checked,
+    findings::candidate::{Candidate, Party},
+    findings::output::RuleOutput,
     node::NodeView,
-    output::RuleOutput,
     remedy::{Remedy, command},
-    unknown::Checked,
     words::{short_id, some_of},
 };
 

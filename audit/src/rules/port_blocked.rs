@@ -13,14 +13,14 @@ use std::{
 use portdrift_model::{Block, Extent, Family, Kind, Origin, Port, Severity, SocketState, Victim, View};
 
 use crate::{
-    candidate::{Candidate, Party},
-    firewall_remedy::{self, Opening},
+    coverage::unknown::{Checked, Read, Unknown},
+    findings::candidate::{Candidate, Party},
+    findings::output::RuleOutput,
     ignore::Acceptance,
-    knowledge::Knowledge,
-    node::{MappingOwner, NodeView, PortMappings, PortSockets, SocketOwner},
-    output::RuleOutput,
-    reach::fate,
-    unknown::{Checked, Read, Unknown},
+    node::{MappingOwner, NodeView, PortMappings, PortSockets, SocketOwner, fate},
+    remedy::firewall::{self, Opening},
+    remedy::{Remedy, say},
+    rules::knowledge::Knowledge,
     words::some_of,
 };
 
@@ -182,8 +182,19 @@ fn candidate(
         .evidence(View::Api, view.cluster.has_api.then(|| format!("{} is served for {}", worst.port, worst.name)))
         .evidence(View::Api, (worst.severity == Severity::Critical).then(|| harm.to_owned()))
         .conflict(View::Kernel, block.text.clone())
-        .remedy(firewall_remedy::open(view.node, &openings(view, block, &hurt)?));
+        .remedy(firewall::open(view.node, &openings(view, block, &hurt)?).then(from_other_nodes(block, &hurt)));
     Ok(Some(candidate))
+}
+
+/// A fix opens this node's own port, and the same rule may stop what other nodes forward to its pods.
+fn from_other_nodes(block: &Block, closed: &[&Served<'_>]) -> Remedy {
+    let is_forwarded = block.rule.as_ref().is_some_and(|rule| rule.forwarded && rule.tunnel_port.is_none());
+    match closed.iter().find(|served| is_forwarded && matches!(served.party, Some(Party::Service(_)))) {
+        Some(Served { port, .. }) => say(format!(
+            "The rule may also stop connections that enter at other nodes. Afterwards, see `portdrift trace {port}`."
+        )),
+        None => Remedy::default(),
+    }
 }
 
 /// Such as ` over IPv6 to 8080/TCP (the hostPort of shop/web)`.
@@ -197,10 +208,13 @@ fn describe_ports(view: &NodeView<'_>, closed: &[&Served<'_>]) -> String {
 }
 
 /// Each address at which the rule of `block` stops one of these ports. Each may have a fix of its own.
+///
+/// An address that the Node does not list, such as a management network's, may be closed on purpose.
 fn openings<'a>(view: &NodeView<'a>, block: &Block, closed: &[&Served<'_>]) -> Read<Vec<Opening<'a>>> {
     let mut openings = Vec::new();
     for Served { port, entrances, .. } in closed {
-        for &address in entrances {
+        let has_listed = entrances.iter().any(|address| view.is_listed(*address));
+        for &address in entrances.iter().filter(|address| !has_listed || view.is_listed(**address)) {
             let own = view.block(address, *port)?.filter(|own| own.text == block.text);
             openings.extend(own.map(|block| Opening { port: *port, address, block }));
         }

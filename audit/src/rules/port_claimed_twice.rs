@@ -10,12 +10,12 @@ use portdrift_model::{Hook, Kind, Mapping, Origin, Port, Severity, Socket, View}
 
 use super::port_holder::stop_publisher;
 use crate::{
-    api_objects::all_listed,
-    candidate::{Candidate, Party},
+    coverage::api_objects::all_listed,
+    coverage::unknown::{Checked, Read, Unknown},
+    findings::candidate::{Candidate, Party},
+    findings::output::RuleOutput,
     node::{MappingOwner, NodeView, PortMappings, SocketOwner, describe_mapping},
-    output::RuleOutput,
     remedy::{Remedy, command, say},
-    unknown::{Checked, Read, Unknown},
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {

@@ -7,8 +7,8 @@ use portdrift_model::{Mapping, Origin, Port, Process, Socket};
 
 use crate::{
     node::NodeView,
+    remedy::shell::Guard,
     remedy::{Remedy, command},
-    shell::Guard,
 };
 
 /// How the names begin of programs and units that no remedy may stop.

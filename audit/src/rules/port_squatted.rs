@@ -5,12 +5,12 @@ use portdrift_model::{Kind, Severity, Socket, SocketState, SourceName, View};
 
 use super::port_holder::stop_holder;
 use crate::{
-    candidate::{Candidate, Party},
+    coverage::unknown::{Checked, Unknown},
+    findings::candidate::{Candidate, Party},
+    findings::output::RuleOutput,
     node::{NodeView, SocketOwner},
-    output::RuleOutput,
+    remedy::shell::Guard,
     remedy::{Remedy, command, say},
-    shell::Guard,
-    unknown::{Checked, Unknown},
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {

@@ -9,10 +9,10 @@ use portdrift_scheduling::{Cause, Judgement, Message, NodeSet, SWEEP, node_filte
 
 use super::waiting_victims::with_waiting_pods;
 use crate::{
-    candidate::{Candidate, Confirmation, Reach},
-    output::RuleOutput,
-    unknown::{Checked, Subjects, Unknown, gap},
-    waiting::{Waiting, pod_query},
+    coverage::unknown::{Checked, Subjects, Unknown, gap},
+    findings::candidate::{Candidate, Confirmation, Reach},
+    findings::output::RuleOutput,
+    scheduler::waiting::{Waiting, pod_query},
 };
 
 /// How long an autoscaler or a drain may take to give the pod a node.

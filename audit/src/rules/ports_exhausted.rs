@@ -11,11 +11,11 @@ use super::{
     rollout::{is_moving, is_predecessor},
 };
 use crate::{
-    candidate::Candidate,
-    output::RuleOutput,
+    coverage::unknown::Checked,
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
     remedy::{command, on_pod, on_workload, say},
-    unknown::Checked,
-    waiting::Waiting,
+    scheduler::waiting::Waiting,
     words::some_of,
 };
 

@@ -6,13 +6,13 @@ use portdrift_cluster::{ProxyHabits, Query, Service, object::ObjectKind};
 use portdrift_model::{Kind, ProxyMode, Severity, Victim, View};
 
 use crate::{
-    candidate::{Candidate, Confirmation},
-    knowledge::{Knowledge, Mode},
+    coverage::unknown::{Checked, Subjects, Unknown},
+    findings::candidate::{Candidate, Confirmation},
+    findings::output::RuleOutput,
     node::{KUBE_PROXY, NodeView},
-    output::RuleOutput,
-    proxy_diff::{Mismatch, ProxyDiff},
     remedy::{Remedy, command, say},
-    unknown::{Checked, Subjects, Unknown},
+    rules::knowledge::{Knowledge, Mode},
+    services::proxy_diff::{Mismatch, ProxyDiff},
     words::{count, some_of},
 };
 

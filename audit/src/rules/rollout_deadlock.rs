@@ -12,7 +12,8 @@ use super::{
     rollout::{deadlocked, is_moving, last_progress, stop_old_pods_first},
 };
 use crate::{
-    candidate::Candidate, output::RuleOutput, remedy::say, unknown::Checked, waiting::Waiting, words::some_of,
+    coverage::unknown::Checked, findings::candidate::Candidate, findings::output::RuleOutput, remedy::say,
+    scheduler::waiting::Waiting, words::some_of,
 };
 
 pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) -> Checked {

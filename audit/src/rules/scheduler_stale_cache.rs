@@ -6,11 +6,11 @@ use portdrift_scheduling::{Cause, Dispute, Judgement};
 
 use super::stale_scheduler::{Case, check_refusals};
 use crate::{
-    candidate::Candidate,
-    output::RuleOutput,
-    probe::Ghost,
-    unknown::{Checked, Unknown, gap},
-    waiting::Waiting,
+    coverage::unknown::{Checked, Unknown, gap},
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
+    scheduler::probe::Ghost,
+    scheduler::waiting::Waiting,
     words::{count, some_of},
 };
 

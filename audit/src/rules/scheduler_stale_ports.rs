@@ -6,12 +6,12 @@ use portdrift_scheduling::{Cause, Dispute};
 
 use super::stale_scheduler::{Case, check_refusals};
 use crate::{
-    candidate::Candidate,
-    coverage::read_node,
-    output::RuleOutput,
-    probe::Ghost,
-    unknown::{Checked, Read},
-    waiting::Waiting,
+    coverage::reports::read_node,
+    coverage::unknown::{Checked, Read},
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
+    scheduler::probe::Ghost,
+    scheduler::waiting::Waiting,
     words::{count, some_of},
 };
 

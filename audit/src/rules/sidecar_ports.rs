@@ -5,10 +5,10 @@ use portdrift_cluster::{Cluster, Node, Pod};
 use portdrift_model::{Kind, Severity, View};
 
 use crate::{
-    candidate::{Candidate, Confirmation, Party},
-    output::RuleOutput,
+    coverage::unknown::Checked,
+    findings::candidate::{Candidate, Confirmation, Party},
+    findings::output::RuleOutput,
     remedy::say,
-    unknown::Checked,
 };
 
 pub(super) fn check(cluster: &Cluster, node: &Node, _: Timestamp, out: &mut RuleOutput) -> Checked {

@@ -8,13 +8,13 @@ use portdrift_scheduling::{Judgement, NodeSet, RETRY_TIME, Retry, SWEEP};
 
 use super::waiting_victims::with_waiting_pods;
 use crate::{
-    candidate::{Candidate, Confirmation, Reach},
-    ghosts::ProbeReading,
-    output::RuleOutput,
-    probe::Ghost,
+    coverage::unknown::{Checked, Read, Subjects, Unknown, gap},
+    findings::candidate::{Candidate, Confirmation, Reach},
+    findings::output::RuleOutput,
     remedy::{Remedy, command, say},
-    unknown::{Checked, Read, Subjects, Unknown, gap},
-    waiting::{Waiting, pod_query},
+    scheduler::ghosts::ProbeReading,
+    scheduler::probe::Ghost,
+    scheduler::waiting::{Waiting, pod_query},
 };
 
 /// What there is against the scheduler in one refusal.

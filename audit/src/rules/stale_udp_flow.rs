@@ -8,11 +8,11 @@ use portdrift_cluster::{HostPort, Pod};
 use portdrift_model::{Datapath, Hook, Kind, Port, Protocol, Severity, UdpFlow, View};
 
 use crate::{
-    candidate::Candidate,
+    coverage::unknown::{Checked, Read},
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
     node::{NodeView, PortMappings},
-    output::RuleOutput,
     remedy::{command, say},
-    unknown::{Checked, Read},
     words::count,
 };
 

@@ -7,11 +7,11 @@ use portdrift_cluster::{Pod, Service, object::TargetPort};
 use portdrift_model::{Capture, Family, Kind, Severity, View};
 
 use crate::{
-    candidate::{Candidate, Party},
+    coverage::unknown::Checked,
+    findings::candidate::{Candidate, Party},
+    findings::output::RuleOutput,
     node::NodeView,
-    output::RuleOutput,
     remedy::say,
-    unknown::Checked,
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {

@@ -5,11 +5,11 @@
 use portdrift_model::{Kind, Severity, Socket, SocketState, View};
 
 use crate::{
-    candidate::Candidate,
+    coverage::unknown::{Checked, Unknown},
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
     node::NodeView,
-    output::RuleOutput,
     remedy::say,
-    unknown::{Checked, Unknown},
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {

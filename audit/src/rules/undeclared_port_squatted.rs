@@ -13,12 +13,12 @@ use super::{
     rollout::{is_predecessor, stop_old_pods_first},
 };
 use crate::{
-    candidate::{Candidate, Party},
-    coverage::read_node,
+    coverage::reports::read_node,
+    coverage::unknown::{Checked, Unknown},
+    findings::candidate::{Candidate, Party},
+    findings::output::RuleOutput,
     node::{NodeView, SocketOwner},
-    output::RuleOutput,
     remedy::{Remedy, command, say},
-    unknown::{Checked, Unknown},
 };
 
 /// How many other nodes are tried for a healthy pod of the workload, however many there are.

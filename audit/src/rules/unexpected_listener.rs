@@ -6,14 +6,14 @@ use portdrift_model::{Family, Kind, Mapping, Origin, Port, Severity, View};
 
 use crate::{
     baseline::Baseline,
-    candidate::Candidate,
+    coverage::unknown::{Checked, Read},
+    findings::candidate::Candidate,
+    findings::output::RuleOutput,
     node::{NodeView, describe_mapping},
-    output::RuleOutput,
     ports::claims::{Claim, NodeClaims, Wanted},
     ports::exposure::Exposure,
     ports::owner::Owner,
     remedy::{command, say},
-    unknown::{Checked, Read},
 };
 
 /// A baseline that fits the cluster badly must not exhaust the controller.

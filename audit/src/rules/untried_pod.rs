@@ -8,11 +8,11 @@ use portdrift_model::{Kind, Severity, View};
 
 use super::{stale_scheduler::restart_scheduler, waiting_victims::with_waiting_pods};
 use crate::{
-    candidate::{Candidate, Confirmation, Reach},
-    output::RuleOutput,
+    coverage::unknown::{Checked, Unknown, gap},
+    findings::candidate::{Candidate, Confirmation, Reach},
+    findings::output::RuleOutput,
     remedy::say,
-    unknown::{Checked, Unknown, gap},
-    waiting::{Waiting, pod_query},
+    scheduler::waiting::{Waiting, pod_query},
 };
 
 /// Creation times are cut to the second, and two API servers may hand pods over in another order.

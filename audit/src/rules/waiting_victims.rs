@@ -4,7 +4,7 @@ use portdrift_cluster::Pod;
 use portdrift_model::{Severity, Victim};
 use portdrift_scheduling::node_filters;
 
-use crate::candidate::{Candidate, Party};
+use crate::findings::candidate::{Candidate, Party};
 
 /// A finding that spans more nodes is about the cluster, and not about any one of them.
 const MOST_NODES: usize = 20;

@@ -1,16 +1,17 @@
-//! `trace`: follows a new connection from a node's address to its socket.
+//! `trace`: follows a new connection from a node's address to its socket, on whichever node that is, and back.
 
-mod hops;
+mod between;
+mod journey;
 mod path;
 mod question;
-mod service;
+pub(crate) mod reachable;
+mod requests;
 mod sockets;
+mod teller;
+mod translation;
+mod verdict;
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
-};
+use std::{cmp::Reverse, collections::BTreeMap, net::SocketAddr};
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Query};
@@ -19,35 +20,23 @@ use portdrift_model::{
     trace::{Hop, HopState, HopStep, Trace, TraceGroup, TraceVerdict},
 };
 
-pub use self::question::{Connection, TraceError, TraceSubject};
-use self::{hops::Teller, path::Path};
+use self::{
+    path::Path,
+    requests::view,
+    teller::{End, Reach, Teller},
+};
+pub use self::{
+    question::{Connection, TraceError, TraceSubject},
+    requests::{Answers, MOST_TRACED_NODES, TRACE_ROUNDS, requests},
+};
 use crate::{
-    api_objects::cache_is_live,
-    coverage::read_node,
-    knowledge::{Knowledge, Mode},
     node::NodeView,
-    scope::{Scope, audit, last_known},
-    waiting::RefusedPods,
+    remedy::Remedy,
+    rules::knowledge::{Knowledge, Mode},
+    rules::scope::{Scope, audit, last_known},
+    scheduler::waiting::RefusedPods,
     words::count,
 };
-
-/// What came of asking the nodes' agents.
-#[derive(Clone, Debug, Default)]
-pub struct Answers {
-    /// The id of the requests. With none, the last reports are used.
-    pub id: Option<String>,
-    /// By node, why its agent gave no answer.
-    pub failures: BTreeMap<String, String>,
-}
-
-/// The other nodes on which `connection` may end, once its own node has answered.
-pub fn endpoint_nodes(cluster: &Cluster, connection: &Connection, id: &str, now: Timestamp) -> BTreeSet<String> {
-    let Ok(view) = view(cluster, connection, now) else { return BTreeSet::new() };
-    let mappings = view.mappings_in_part(connection.port).into_evidence();
-    let targets = Path::of(&view, &mappings, connection, Some(id)).targets;
-    let nodes = targets.iter().filter_map(|target| sockets::locate(&view, target.address.ip()));
-    nodes.map(|(node, _)| node.to_owned()).filter(|node| *node != connection.node).collect()
-}
 
 /// What only a read on demand tells of the node's pods, and the cache of a command lacks.
 pub fn wanted_reads(cluster: &Cluster, connection: &Connection, now: Timestamp) -> Vec<Query> {
@@ -56,19 +45,19 @@ pub fn wanted_reads(cluster: &Cluster, connection: &Connection, now: Timestamp) 
     wanted.into_iter().map(|(query, _)| query).collect()
 }
 
-fn view<'a>(cluster: &'a Cluster, connection: &Connection, now: Timestamp) -> Result<NodeView<'a>, String> {
-    let node = cluster.nodes.get(&connection.node).ok_or("the node is gone")?;
-    cache_is_live(cluster).and_then(|()| read_node(cluster, node, now)).map_err(|gap| gap.reason)
-}
-
 /// Follows one connection.
 pub fn trace(cluster: &Cluster, connection: &Connection, answers: &Answers, now: Timestamp) -> Trace {
     let failure = answers.failures.get(&connection.node).cloned();
     let mut not_checked = vec!["the network between the client and the node, and a cloud's firewall".to_owned()];
-    let (hops, (state, words, remedy)) = match failure.map_or_else(|| view(cluster, connection, now), Err) {
+    let (hops, End { state, words, remedy, .. }) = match failure
+        .map_or_else(|| view(cluster, &connection.node, now), Err)
+    {
         Err(reason) => {
-            let hop = Hop { step: HopStep::Address, state: HopState::Unknown, detail: reason.clone() };
-            (vec![hop], (HopState::Unknown, format!("could not be traced: {reason}"), String::new()))
+            let words = format!("could not be traced: {reason}");
+            let hop =
+                Hop { node: connection.node.clone(), step: HopStep::Address, state: HopState::Unknown, detail: reason };
+            let end = End { words, ..End::of(&hop, Remedy::default()) };
+            (vec![hop], end)
         }
         Ok(view) => {
             // The hop of the NAT rules tells what is missing from these.
@@ -77,10 +66,8 @@ pub fn trace(cluster: &Cluster, connection: &Connection, answers: &Answers, now:
             not_checked.extend(lacks(&view, &path, connection));
             let findings = last_known(cluster, view.node, now).into_iter().map(|candidate| candidate.finding);
             let findings = findings.filter(|it| it.affects.iter().any(|victim| victim.port == Some(connection.port)));
-            let mut teller =
-                Teller { view: &view, connection, path, findings: findings.collect(), now, hops: Vec::new() };
-            let end = teller.tell();
-            (teller.hops, end)
+            let (findings, reach, translation) = (findings.collect(), Reach::Cluster, Default::default());
+            Teller { view: &view, connection, path, answers, reach, findings, now, translation }.tell()
         }
     };
     Trace {
@@ -113,12 +100,19 @@ fn name(cluster: &Cluster, Connection { node, address, port, client }: &Connecti
 fn lacks(view: &NodeView<'_>, path: &Path<'_>, connection: &Connection) -> impl Iterator<Item = String> {
     let is_remote = |address| sockets::locate(view, address).is_none_or(|(node, _)| node != view.name());
     let depends_on_client = path.block.and_then(|block| block.depends_on.as_deref()) == Some("the client's address");
+    let client_node = connection.client.and_then(|client| sockets::locate(view, client)).map(|(node, _)| node);
+    let is_from_node = connection.client.is_some_and(|client| sockets::is_own(view, client));
     let notes = [
-        (path.targets.iter().any(|target| is_remote(target.address.ip())))
-            .then_some("the network between nodes, and the firewall of an endpoint's node"),
+        (connection.port.protocol == Protocol::Udp || is_from_node)
+            .then_some("the reply: for UDP, and from the node itself, only the first packet is followed"),
+        client_node.is_some_and(|node| node != view.name()).then_some("the rules and routes of the client's own node"),
+        (path.targets.iter().any(|target| is_remote(target.ip())))
+            .then_some("the wire between nodes, and a cloud's routes"),
+        (path.targets.iter().any(|target| !sockets::is_own(view, target.ip())))
+            .then_some("a pod's own firewall, policy rules and settings"),
         (!path.is_fresh).then_some(
-            "changes since the node's last report, which also lacks the links, a Service's real endpoints and the \
-             answer for one client: those take the right to patch portreports",
+            "changes since the node's last report, which also lacks a Service's real endpoints, the way between \
+             nodes and the answer for one client: those take the right to patch portreports",
         ),
         (depends_on_client && connection.client.is_none()).then_some("which clients pass: name one with --client"),
         (!view.cluster.has_api).then_some("what pods and Services declare, as no cluster is configured"),
@@ -154,7 +148,11 @@ fn uses_port(cluster: &Cluster, connection: &Connection, now: Timestamp) -> bool
     let is_free = |view: NodeView<'_>| {
         view.mappings(*port).is_ok_and(|it| it.is_empty()) && view.sockets(*port).is_ok_and(|it| it.is_empty())
     };
-    !view(cluster, connection, now).is_ok_and(is_free)
+    // A node with no pod of a `Local` Service has its rules all the same.
+    if let Some(service) = cluster.service_of_node_port(*port).filter(|service| service.is_local) {
+        return cluster.pods.active_on(node).any(|pod| service.selects(pod) || pod.declares(*port));
+    }
+    !view(cluster, node, now).is_ok_and(is_free)
         || cluster.pods.active_on(node).any(|pod| pod.declares(*port))
-        || cluster.services.values().any(|service| !service.is_local && service.node_ports.contains(port))
+        || cluster.services.values().any(|service| service.node_ports.contains(port))
 }

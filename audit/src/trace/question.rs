@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node};
 use portdrift_model::{Family, Origin, Port, PortPattern, TraceRequest};
 
-use crate::{node::NodeView, unknown::Read, words::some_of};
+use crate::{coverage::unknown::Read, node::NodeView, words::some_of};
 
 /// `NODE:PORT[/PROTOCOL]` as it is typed. With no node, it is about every node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,7 +84,8 @@ impl Connection {
 
     /// What asks its node's agent to follow it.
     pub fn request(&self, id: &str) -> TraceRequest {
-        TraceRequest { id: id.to_owned(), port: self.port, address: self.address, client: self.client }
+        let Self { port, address, client, .. } = *self;
+        TraceRequest { id: id.to_owned(), port, address, client, arrivals: Vec::new(), replies: Vec::new() }
     }
 
     pub(super) fn destination(&self) -> SocketAddr {
@@ -132,7 +133,8 @@ fn usual_address(cluster: &Cluster, node: &Node, port: Port, family: Option<Fami
     let usual = node.internal_addresses.iter().chain(outer).chain(&node.external_addresses).chain(&own);
     let fits = |address: &&IpAddr| family.is_none_or(|family| Family::of(**address) == family);
     let is_served = |address: &&IpAddr| served.contains(address) || served.contains(&Family::of(**address).wildcard());
-    let first = usual.clone().find(fits);
+    // Every node has loopback in both families, which says nothing of the families that it serves.
+    let first = usual.clone().filter(fits).find(|address| family.is_none() || !address.is_loopback());
     // A port that is missing in the first family must not pass for working because the second has it.
     let is_exact = |address: &&IpAddr| served.contains(address) && !address.is_unspecified();
     first.filter(is_served).or_else(|| usual.filter(fits).find(is_exact)).or(first).copied()

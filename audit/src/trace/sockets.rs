@@ -7,15 +7,16 @@ use portdrift_cluster::{Cluster, Pod};
 use portdrift_model::{Port, Protocol, SocketState, trace::HopState};
 
 use crate::{
-    coverage::read_node,
+    coverage::reports::read_node,
+    coverage::unknown::Read,
     node::NodeView,
-    pod_socket::{keeps_failing, logs_of_last_run},
+    node::pod_socket::{keeps_failing, logs_of_last_run},
     remedy::{Remedy, say},
-    unknown::Read,
 };
 
 /// What a connection finds at one target.
 pub(super) struct Arrival {
+    pub node: String,
     pub state: HopState,
     pub detail: String,
     /// Who takes it, or should.
@@ -27,12 +28,17 @@ pub(super) fn is_own(view: &NodeView<'_>, address: IpAddr) -> bool {
     view.has_address(address) == Ok(true)
 }
 
+/// Whether `address` is that of the node or of one of its pods.
+pub(super) fn is_near(view: &NodeView<'_>, address: IpAddr) -> bool {
+    is_own(view, address) || view.pod_at(address).is_some() || view.has_seen_pod_at(address)
+}
+
 /// The node and the pod that have `address`.
 pub(super) fn locate<'a>(view: &NodeView<'a>, address: IpAddr) -> Option<(&'a str, Option<&'a Pod>)> {
     if is_own(view, address) {
         return Some((view.name(), None));
     }
-    if view.pod_at(address).is_some() || view.has_seen_pod_at(address) {
+    if is_near(view, address) {
         return Some((view.name(), view.pod_at(address)));
     }
     let cluster: &Cluster = view.cluster;
@@ -44,23 +50,30 @@ pub(super) fn locate<'a>(view: &NodeView<'a>, address: IpAddr) -> Option<(&'a st
 }
 
 pub(super) fn arrive(view: &NodeView<'_>, target: SocketAddr, protocol: Protocol, now: Timestamp) -> Arrival {
-    let unknown =
-        |receiver: String, detail| Arrival { state: HopState::Unknown, detail, receiver, remedy: Remedy::default() };
-    let Some((name, pod)) = locate(view, target.ip()) else {
+    let place = locate(view, target.ip());
+    let node = place.map_or(view.name(), |(node, _)| node).to_owned();
+    let unknown = |receiver: String, detail| Arrival {
+        node: node.clone(),
+        state: HopState::Unknown,
+        detail,
+        receiver,
+        remedy: Remedy::default(),
+    };
+    let Some((name, pod)) = place else {
         return unknown(
             target.to_string(),
             format!("no pod or node has {}, so its sockets were not read", target.ip()),
         );
     };
     let receiver = pod.map_or_else(|| target.to_string(), Pod::to_string);
-    let node = view.cluster.nodes.get(name).filter(|_| name != view.name());
-    let there = match node.map(|node| read_node(view.cluster, node, now)).transpose() {
+    let other = view.cluster.nodes.get(name).filter(|_| name != view.name());
+    let there = match other.map(|node| read_node(view.cluster, node, now)).transpose() {
         Ok(there) => there,
         Err(gap) => {
             return unknown(receiver.clone(), format!("{receiver} is on {name}, which was not read: {}", gap.reason));
         }
     };
-    let (on, view) = (node.map(|_| format!(" (on {name})")).unwrap_or_default(), there.as_ref().unwrap_or(view));
+    let (on, view) = (other.map(|_| format!(" (on {name})")).unwrap_or_default(), there.as_ref().unwrap_or(view));
     if is_own(view, target.ip()) {
         let arrival = on_host(view, target.ip(), Port { number: target.port(), protocol });
         return arrival.unwrap_or_else(|gap| unknown(name.to_owned(), gap.reason));
@@ -76,12 +89,12 @@ pub(super) fn arrive(view: &NodeView<'_>, target: SocketAddr, protocol: Protocol
     };
     let detail = pod.map_or_else(|| format!("{} {}", target.ip(), socket.describe()), |pod| socket.describe_for(pod));
     let remedy = pod.filter(|_| socket.is_broken()).map(|pod| socket.remedy(pod)).unwrap_or_default();
-    Arrival { state, detail: detail + &on, receiver, remedy }
+    Arrival { node, state, detail: detail + &on, receiver, remedy }
 }
 
 fn on_host(view: &NodeView<'_>, address: IpAddr, port: Port) -> Read<Arrival> {
     let node = view.name();
-    let arrival = |state, detail, receiver, remedy| Arrival { state, detail, receiver, remedy };
+    let arrival = |state, detail, receiver, remedy| Arrival { node: node.to_owned(), state, detail, receiver, remedy };
     let sockets = view.sockets(port)?;
     if let Some(socket) = sockets.listener(address) {
         let links = view.links()?;

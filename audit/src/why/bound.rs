@@ -3,7 +3,7 @@
 use portdrift_cluster::{Cluster, Phase, Pod, Stall};
 use portdrift_model::{Finding, Severity, Victim, printable};
 
-use crate::{AuditResult, pod_socket::logs_of_last_run, remedy::command};
+use crate::{AuditResult, node::pod_socket::logs_of_last_run, remedy::command};
 
 /// Those that hurt the pod or a Service in front of it, and those that it causes. Worst first.
 pub(super) fn findings<'a>(cluster: &Cluster, audit: &'a AuditResult, pod: &Pod) -> Vec<&'a Finding> {

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     AuditResult,
-    ghosts::ProbeReading,
     rules::restart_scheduler,
+    scheduler::ghosts::ProbeReading,
     words::{count, some_of},
 };
 

@@ -17,7 +17,9 @@ use portdrift_scheduling::{
 };
 
 use super::{advice, bound, conclusion::Conclusion, describe};
-use crate::{AuditResult, coverage::read_node, ghosts::ProbeReading, node::describe_mapping, words::count};
+use crate::{
+    AuditResult, coverage::reports::read_node, node::describe_mapping, scheduler::ghosts::ProbeReading, words::count,
+};
 
 const NODES_NAMED: usize = 5;
 

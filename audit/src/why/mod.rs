@@ -8,12 +8,10 @@ mod document;
 mod names;
 mod nearest;
 mod patches;
-mod query;
 mod waiting;
 
 pub use self::{
     names::{near_pods, near_workloads},
-    query::{PodQuery, workload_kind},
     waiting::waiting_pods,
 };
 
@@ -28,6 +26,7 @@ use portdrift_model::{
 use portdrift_scheduling::{Placement, Placements, Placer};
 
 use self::document::document;
+pub use crate::scheduler::pod_query::{PodQuery, workload_kind};
 use crate::{
     AuditResult,
     engine::Settings,

@@ -4,8 +4,8 @@ use portdrift_cluster::{Pod, object::Taint};
 use serde_json::json;
 
 use crate::{
+    remedy::shell::{Guard, guarded_inline},
     remedy::{command, on_workload},
-    shell::{Guard, guarded_inline},
 };
 
 /// `None` for a manifest, where there is nothing to patch yet.

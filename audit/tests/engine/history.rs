@@ -172,6 +172,14 @@ fn a_cache_that_stands_still_is_a_blind_time_that_outlives_a_restart() {
 }
 
 /// On n1, only a sandbox holds 9100. The pod web has a rule for 9000, and a sandbox with no pod listens on 9200.
+#[test]
+fn a_frozen_agent_is_blind_since_its_last_report_and_not_since_it_was_last_asked() {
+    let mut watch = Watch::of([]);
+    watch.put(listening("n1", []).with(json!({"metadata": {"generation": 2}})));
+    watch.run(120);
+    assert_eq!(watch.blind_times(&["n1"]), json!([["n1", at(NOW), null]]));
+}
+
 fn with_sandboxes(is_runtime_read: bool) -> Value {
     let asking = sandbox("orphan").with(json!({"ports": [{"port": tcp(9100), "containerPort": 80}]}));
     let scan = json!({"mappings": [rule("web", 9000, "10.1.0.5", 0)], "listeners": [pod_listener("orphan", 9200)]});

@@ -162,3 +162,24 @@ fn under_ipvs_it_takes_a_service_that_uses_the_port() {
     world.apply(NOW, service("system", json!({"clusterIPs": ["10.96.0.10"], "ports": [{"port": 8001}]})));
     assert!(world.only(TrafficCaptured).summary.ends_with("such as that for Service system/dns"));
 }
+
+#[test]
+fn a_rule_behind_a_program_is_listed_as_not_judged_and_is_no_finding_or_gap() {
+    let world = behind(json!({"extent": "unknown", "notJudged": true, "dependsOn": "a tc filter on eth0"}));
+    assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec![]));
+    let listed =
+        |world: &World| world.look_at(NOW).not_judged.into_iter().map(|it| (it.what, it.nodes)).collect::<Vec<_>>();
+    assert_eq!(listed(&world), [("a tc filter on eth0".to_owned(), 1)]);
+    assert_eq!(listed(&behind(json!({}))), []);
+}
+
+#[test]
+fn a_fix_opens_no_address_that_the_node_does_not_list() {
+    let step = json!({"datapath": "iptables-nft", "family": "ip", "table": "filter", "chain": "FORWARD",
+        "action": "accept", "selector": "connection"});
+    let mut scan = blocked(&[8001], json!({"fix": {"steps": [step]}}));
+    let addresses = json!(["192.168.0.1", "10.0.0.1"]);
+    (scan["paths"]["blocked"][0]["addresses"], scan["paths"]["addresses"]) = (addresses.clone(), addresses);
+    let remedy = web(json!({}), scan).only(PortBlocked).remedy;
+    assert!(remedy.contains("--ctorigdst 10.0.0.1") && !remedy.contains("192.168.0.1"), "{remedy}");
+}

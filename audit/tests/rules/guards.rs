@@ -100,7 +100,7 @@ fn a_pod_is_not_taken_for_kube_proxy_because_of_its_name() {
     };
     let deleted = |pod: &Value, listeners: Value| {
         let scan = proxy_sending("iptables", Some(&[4]))
-            .with(json!({"listeners": listeners, "paths": {"traced": {"id": "now"}}}));
+            .with(json!({"listeners": listeners, "paths": {"traced": {"id": "now", "legs": [{"target": "10.1.0.4:80", "steps": []}]}}}));
         let mut world = crate::proxy::world(json!({}), json!([endpoint(5)]), scan);
         world.apply(0, pod.clone());
         let connection = Connection::to(&world.cluster, "n1", Port::tcp(30_080), None).unwrap();

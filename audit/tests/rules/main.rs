@@ -4,6 +4,7 @@
 
 mod agents;
 mod crash_loops;
+mod crossings;
 mod declared_ports;
 mod firewalls;
 mod groups;

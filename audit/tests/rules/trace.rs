@@ -45,7 +45,7 @@ fn the_hops_stand_in_the_packets_order_and_end_at_the_cause() {
 }
 
 #[test]
-fn a_node_port_is_followed_to_a_socket_on_another_node() {
+fn stored_reports_show_a_socket_on_another_node_and_not_the_way_there() {
     let mut mapping = rule("", 30_080, "", 0).with(json!({"target": null}));
     mapping["origin"] = json!({"nodePort": {"service": "shop/web"}});
     let world = |address| {
@@ -59,9 +59,9 @@ fn a_node_port_is_followed_to_a_socket_on_another_node() {
         ]))
     };
     let trace = world("::").trace(30_080);
-    assert_eq!((trace.verdict, steps(&trace).as_str()), (Delivered, "address nat service route firewall socket"));
+    assert_eq!((trace.verdict, steps(&trace).as_str()), (Unknown, "address nat service route firewall ?route socket"));
     assert!(trace.not_checked.iter().any(|note| note.contains("between nodes")));
-    assert_eq!(steps(&world("127.0.0.1").trace(30_080)), "address nat service route firewall !socket");
+    assert_eq!(steps(&world("127.0.0.1").trace(30_080)), "address nat service route firewall ?route !socket");
 }
 
 #[test]
@@ -98,4 +98,14 @@ fn a_wrong_node_or_family_is_an_error() {
     };
     assert!(matches!(to("n9", None), Err(TraceError::NoSuchNode { .. })));
     assert!(matches!(to("n1", Some("fd00::1")), Err(TraceError::OtherFamily { .. })));
+}
+
+#[test]
+fn a_report_says_nothing_of_a_client_that_is_a_pod() {
+    let world = web(json!({}), blocked(&[8001], json!({})));
+    let verdict = |client: &str| {
+        let connection = Connection::to(&world.cluster, "n1", Port::tcp(8001), client.parse().ok()).unwrap();
+        trace(&world.cluster, &connection, &Answers::default(), at(NOW)).verdict
+    };
+    assert_eq!((verdict("10.1.0.5"), verdict("192.0.2.7")), (Unknown, Blocked));
 }

@@ -81,7 +81,14 @@ fn render_last_line(open: &Drift, lists_ignored: bool, page: &mut Page) {
         number => format!("; {number} read only in part"),
     };
     let nodes = format!("Ports read on {} of {}{in_part}{unaudited}.", coverage.audited, count(coverage.nodes, "node"));
-    page.styled(BOLD, format!("{found}.")).line(format!("{not_seen}{ignored}{unconfirmed} {nodes}"));
+    let not_judged = match &coverage.not_judged[..] {
+        [] => String::new(),
+        [first, others @ ..] => {
+            let more = if others.is_empty() { String::new() } else { format!(" -o json lists {} more.", others.len()) };
+            format!(" Not judged on {}: {}.{more}", count(first.nodes, "node"), first.what)
+        }
+    };
+    page.styled(BOLD, format!("{found}.")).line(format!("{not_seen}{ignored}{unconfirmed} {nodes}{not_judged}"));
 }
 
 /// One finding with its evidence, and the `others` that share its cause.

@@ -14,13 +14,17 @@ pub fn render(trace: &Trace, page: &mut Page) {
     };
     page.styled(color.on_default().bold(), trace.verdict.to_string().to_uppercase());
     page.styled(BOLD, format!(" {}", trace.conclusion)).line("");
+    // A connection that stays on one node needs no column for it.
+    let crosses_nodes = trace.hops.iter().any(|hop| hop.node != trace.node);
+    let node_width = trace.hops.iter().map(|hop| hop.node.len()).max().unwrap_or_default();
     for hop in &trace.hops {
+        let node = if crosses_nodes { format!("{:<node_width$}  ", hop.node) } else { String::new() };
         let (mark, style) = match hop.state {
             HopState::Ok => (' ', Style::new()),
             HopState::Unknown => ('?', AnsiColor::Yellow.on_default()),
             HopState::Broken => ('!', AnsiColor::Red.on_default()),
         };
-        page.styled(style, format!("  {mark} {:<10}", hop.step.to_string())).line(&hop.detail);
+        page.styled(style, format!("  {mark} {node}{:<10}", hop.step.to_string())).line(&hop.detail);
     }
     if !trace.remedy.is_empty() {
         page.styled(BOLD, "  Fix").line("");

@@ -73,3 +73,26 @@ fn what_is_no_manifest_never_passes_for_a_safe_change() {
     gate("-f chart", vec![file("chart/Chart.yaml", "name: a")]).assert_refused("helm template");
     gate("-f m", vec![file("m", daemon_set("a", 80).replace("hostPort", "hostport"))]).assert_refused("hostport");
 }
+
+#[test]
+fn only_a_dual_stack_node_port_takes_the_traffic_of_an_ipv6_listener() {
+    let addresses = ["10.0.0.1", "fd00::1"];
+    let node = json!({"kind": "Node", "metadata": {"name": "n1"}, "status": {
+        "addresses": addresses.map(|address| json!({"type": "InternalIP", "address": address})),
+        "conditions": [{"type": "Ready", "status": "True"}]}});
+    let sources = "sockets owners links iptables-nft iptables-legacy nftables cilium runtime cni conntrack sysctl";
+    let sources: Vec<_> = sources.split(' ').map(|name| json!({"name": name, "state": "ok"})).collect();
+    let listener = json!({"port": {"number": 30080, "protocol": "TCP"}, "address": "::", "state": "listening",
+        "process": {"pid": 7, "name": "nginx"}});
+    let report = json!({"kind": "PortReport", "metadata": {"name": "n1"}, "status": {"format": 2, "sources": sources,
+        "links": [{"name": "eth0", "addresses": addresses}], "listeners": [listener]}});
+    let predicted = |policy: &str| {
+        let mut manifest = service("web", 30080);
+        manifest["spec"]["ipFamilyPolicy"] = policy.into();
+        let dump = json!({"kind": "List", "items": [node, report]});
+        let files = vec![file("dump", dump.to_string()), file("m", manifest.to_string())];
+        run("check -o json --from dump -f m", &files).findings("kind")
+    };
+    assert_eq!(predicted("PreferDualStack"), ["ListenerShadowed"]);
+    assert_eq!(predicted("SingleStack"), [""; 0]);
+}

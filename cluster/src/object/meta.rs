@@ -20,6 +20,7 @@ pub const KEPT_ANNOTATIONS: &[&str] = &[
     CONFIG_HASH,
     "alpha.kubernetes.io/provided-node-ip",
     "flannel.alpha.coreos.com/backend-data",
+    "flannel.alpha.coreos.com/backend-type",
     "flannel.alpha.coreos.com/public-ip",
     "flannel.alpha.coreos.com/public-ip-overwrite",
     "k3s.io/internal-ip",

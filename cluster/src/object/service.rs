@@ -43,6 +43,10 @@ pub struct ServiceSpec {
     pub external_ips: Vec<String>,
     #[serde(rename = "clusterIPs")]
     pub cluster_ips: Vec<String>,
+    #[serde(rename = "ipFamilies", skip_serializing_if = "Vec::is_empty")]
+    pub ip_families: Vec<String>,
+    #[serde(rename = "ipFamilyPolicy", skip_serializing_if = "String::is_empty")]
+    pub ip_family_policy: String,
     #[serde(rename = "externalTrafficPolicy")]
     pub external_traffic_policy: String,
 }

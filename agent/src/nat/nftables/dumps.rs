@@ -44,7 +44,9 @@ const NFTA_SET_FLAGS: u16 = 3;
 const NFT_TABLE_F_DORMANT: u32 = 1;
 const NFT_SET_INTERVAL: u32 = 4;
 pub const NFPROTO_INET: u8 = 1;
+pub const NFPROTO_ARP: u8 = 3;
 pub const NFPROTO_NETDEV: u8 = 5;
+pub const NFPROTO_BRIDGE: u8 = 7;
 /// A larger set is not read. A block list can have millions.
 const MAX_ELEMENTS: usize = 50_000;
 
@@ -131,14 +133,15 @@ pub fn decode_table(message: &[u8]) -> Option<(TableId, bool)> {
     Some(((message.u8_at(0)?, attributes.text(TABLE)?), is_dormant))
 }
 
-/// `None` for a chain that packets come to only by a jump, or on their way out of a link.
+/// `None` for a chain that packets come to only by a jump.
 pub fn decode_base_chain(message: &[u8]) -> Option<(TableId, BaseChain)> {
     let attributes = Attributes::after(4, message);
     let hook = attributes.nested(NFTA_CHAIN_HOOK);
     let (number, priority) = (hook.be32(1)?, hook.be32(2)?.cast_signed());
     let links = hook.nested(4).map(|(_, name)| bytes::text(name)).chain(hook.text(3)).collect();
     let hook = match message.u8_at(0)? {
-        NFPROTO_NETDEV => (number == 0).then_some(ChainHook::Ingress)?,
+        NFPROTO_NETDEV => *[ChainHook::Ingress, ChainHook::Egress].get(number as usize)?,
+        NFPROTO_ARP | NFPROTO_BRIDGE => ChainHook::Frames,
         _ => *ChainHook::ALL.get(number as usize)?,
     };
     let (is_nat, drops) = (attributes.text(NFTA_CHAIN_TYPE)? == "nat", attributes.be32(NFTA_CHAIN_POLICY) == Some(0));

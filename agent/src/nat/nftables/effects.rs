@@ -13,12 +13,13 @@ use crate::{
     bytes::{self, Fields},
     nat::{
         rule::{Action, Change, Doubt, Field, Match, Rule},
-        xtables::Extension,
+        xtables::{Extension, source_translation},
     },
     netlink::Attributes,
 };
 
 pub const NFTA_EXPR_NAME: u16 = 1;
+const NFT_NAT_SNAT: u32 = 0;
 
 /// A rule as far as it has been run.
 #[derive(Clone)]
@@ -70,6 +71,8 @@ impl State {
             }
             // Type, family, and the registers of the lowest address, the highest, and the lowest port.
             b"nat" if self.is_other_family(arguments.be32(2)) => {}
+            b"nat" if arguments.be32(1) == Some(NFT_NAT_SNAT) => self.translate_source(arguments.be32(3)),
+            b"masq" => self.rule.action = Action::TranslateSource(None),
             b"nat" => self.translate(arguments.be32(3), arguments.be32(5)),
             b"redir" => self.translate(None, arguments.be32(1)),
             b"reject" => self.rule.action = Action::Reject(rejection(arguments)),
@@ -143,6 +146,13 @@ impl State {
     /// In an `inet` table, the kernel skips `dnat ip` for an IPv6 packet, though the rule has no test for that.
     fn is_other_family(&self, number: Option<u32>) -> bool {
         number.and_then(|number| bytes::family_of(number.try_into().ok()?)).is_some_and(|family| family != self.family)
+    }
+
+    fn translate_source(&mut self, address: Option<u32>) {
+        self.translate(address, None);
+        if let Action::Translate { address, .. } = self.rule.action {
+            self.rule.action = source_translation(address);
+        }
     }
 
     fn translate(&mut self, address: Option<u32>, port: Option<u32>) {

@@ -24,7 +24,10 @@ use portdrift_model::{Datapath, Family, Port};
 
 use self::{
     consistent::Attempt,
-    dumps::{IPTABLES_CHAINS, ListedTable, NFPROTO_INET, NFPROTO_NETDEV, Reader, TableId, generation},
+    dumps::{
+        IPTABLES_CHAINS, ListedTable, NFPROTO_ARP, NFPROTO_BRIDGE, NFPROTO_INET, NFPROTO_NETDEV, Reader, TableId,
+        generation,
+    },
     outline::Outline,
 };
 use super::{
@@ -207,6 +210,8 @@ fn by_family((number, name): &TableId, bases: &[BaseChain]) -> impl Iterator<Ite
         let family_name = match *number {
             NFPROTO_INET => "inet",
             NFPROTO_NETDEV => "netdev",
+            NFPROTO_BRIDGE => "bridge",
+            NFPROTO_ARP if family == Family::IPv4 => "arp",
             own if own != bytes::family_number(family) => return None,
             _ if family == Family::IPv4 => "ip",
             _ => "ip6",

@@ -21,10 +21,11 @@ use self::{
 use super::{
     outcomes::{Ending, Outcomes, Stop},
     packet::RuleRef,
-    tracer::{Tracer, Unfollowed},
+    tracer::{Question, Tracer, Unfollowed},
     trial::{Exception, Hit, Suspect, Trial},
 };
 
+const FOR_SOME_ENDPOINTS: &str = "the rule stops only some of the connections to it";
 const MOST_STEPS: usize = 6;
 /// So many of the rules that stop some client are tried as the one that stops all.
 const MOST_SUSPECTS: usize = 4;
@@ -56,14 +57,17 @@ pub fn plan_for_trace(
     shared: &BTreeSet<Port>,
 ) -> io::Result<Option<Fix>> {
     let TraceRequest { port, address, client, .. } = *request;
-    if client.is_some() && needs_fix(block) && tracer.follow(address, port, None)?.block.as_ref() != Some(block) {
-        return Ok(Some(Fix { steps: Vec::new(), obstacle: Some(FOR_SOME_CLIENTS.into()) }));
+    if needs_fix(block) && tracer.follow(Question::from_outside(address, port))?.block.as_ref() != Some(block) {
+        let obstacle = if client.is_some() { FOR_SOME_CLIENTS } else { FOR_SOME_ENDPOINTS };
+        return Ok(Some(Fix { steps: Vec::new(), obstacle: Some(obstacle.into()) }));
     }
     plan(tracer, Frontend { port, address }, block, shared)
 }
 
 fn needs_fix(block: &Block) -> bool {
-    block.rule.is_some() && block.extent == Extent::Everyone && !block.is_intended()
+    block.rule.as_ref().is_some_and(|rule| rule.tunnel_port.is_none())
+        && block.extent == Extent::Everyone
+        && !block.is_intended()
 }
 
 /// `shared` are the node's own ports that connections to other ports or addresses end at. `None` if `block` needs no
@@ -103,7 +107,7 @@ impl Planner<'_, '_> {
     }
 
     fn walk(&mut self, suspect: Option<Suspect>) -> Result<(Outcomes, Trial), Unfollowed> {
-        self.tracer.walk(self.address, self.port, None, Trial::new(&self.exceptions, suspect))
+        self.tracer.walk(Question::from_outside(self.address, self.port), Trial::new(&self.exceptions, suspect))
     }
 
     fn place(&mut self, stops: Vec<RuleRef>) -> Result<Place, NoFix> {

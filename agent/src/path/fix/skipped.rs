@@ -84,7 +84,9 @@ impl<'a> Skipped<'a> {
                 Action::Accept | Action::Return => {
                     is_for_others |= takes_everyone && !rule.matches.iter().all(|it| is_fixed(it, self.stopped));
                 }
-                Action::Translate { .. } | Action::Opaque(_) => return skips("a rule that hands packets on"),
+                Action::Translate { .. } | Action::TranslateSource(_) | Action::Opaque(_) => {
+                    return skips("a rule that hands packets on");
+                }
                 Action::Continue | Action::Drop | Action::Reject(_) => {}
             }
         }

@@ -79,6 +79,8 @@ fn target(action: &Action, change: Option<&Change>) -> String {
         }
         (Action::Translate { address: Some(address), .. }, _) => format!("-j DNAT --to-destination {address}"),
         (Action::Translate { port, .. }, _) => format!("-j REDIRECT --to-ports {}", port.unwrap_or(0)),
+        (Action::TranslateSource(Some(address)), _) => format!("-j SNAT --to-source {address}"),
+        (Action::TranslateSource(None), _) => "-j MASQUERADE".into(),
         (Action::Opaque(what), _) => what.clone(),
         (_, Some(Change::NoTrack(words))) => format!("-j {words}"),
         (_, Some(Change::Mark { field: Field::Mark, keep, take: 0, xor })) => {

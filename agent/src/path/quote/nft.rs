@@ -137,6 +137,8 @@ fn verdict(action: &Action) -> Option<String> {
         }
         Action::Translate { address: Some(address), port: None } => format!("dnat to {address}"),
         Action::Translate { address: None, port } => format!("redirect to :{}", port.unwrap_or(0)),
+        Action::TranslateSource(Some(address)) => format!("snat to {address}"),
+        Action::TranslateSource(None) => "masquerade".into(),
         Action::Opaque(what) => what.clone(),
     })
 }

@@ -126,9 +126,8 @@ impl Maker {
         let capture = |it: &mut Self| json!({"port": it.port(), "target": it.target(), "text": it.text()});
         let listener = |it: &mut Self| json!({"port": it.port(), "address": it.address()});
         let pod = |it: &mut Self| json!({"address": it.address(), "ports": it.list(Self::port), "listeners": it.list(listener)});
-        let target = |it: &mut Self| json!({"address": it.target(), "link": it.maybe(Self::text)});
-        let traced =
-            |it: &mut Self| json!({"id": it.text(), "targets": it.list(target), "block": it.maybe(Self::block)});
+        let leg = |it: &mut Self| json!({"target": it.target(), "steps": [{"stop": it.block()}]});
+        let traced = |it: &mut Self| json!({"id": it.text(), "legs": it.list(leg)});
         json!({"unread": self.maybe(Self::text), "addresses": self.list(Self::address), "blocked": self.list(blocked),
             "captures": self.list(capture), "pods": self.list(pod), "fullQueues": self.list(Self::port),
             "traced": self.maybe(traced)})
@@ -216,7 +215,7 @@ fn read_file(text: &str) -> Result<Scan, String> {
 fn assert_schema_keeps(schema: &Value, value: &Value, path: &str) {
     assert!(!value.is_null(), "{path} is null");
     let (Some(properties), Some(fields)) = (schema["properties"].as_object(), value.as_object()) else {
-        assert!(!value.is_object(), "the fields of {path} are pruned");
+        assert!(value.as_object().is_none_or(|fields| fields.is_empty()), "the fields of {path} are pruned");
         return value.as_array().into_iter().flatten().for_each(|it| assert_schema_keeps(&schema["items"], it, path));
     };
     for (key, field) in fields {

@@ -1,0 +1,164 @@
+//! The links on a connection's way, and what on them is not read. A real connection is the judge.
+
+use std::{
+    net::{SocketAddr, TcpStream},
+    os::fd::OwnedFd,
+    time::Duration,
+};
+
+use portdrift_audit::reachable_on_machine;
+use portdrift_model::{
+    Extent, Family, Port,
+    ports::Reachable,
+    trace::{
+        HopState, HopStep, Trace,
+        TraceVerdict::{self, *},
+    },
+};
+
+use crate::{
+    node::{Node, ip, listen, load_nat, sh},
+    pod::Pod,
+};
+
+const HOST_PORT: Port = Port::tcp(8080);
+const ADDRESS: &str = "10.9.0.1";
+
+/// A node whose port 8080 leads to port 80 of a pod.
+struct Site {
+    node: Node,
+    pod: Pod,
+    _server: OwnedFd,
+}
+
+impl Site {
+    fn new() -> Self {
+        let (node, pod) = (Node::new(), Pod::new());
+        let target = SocketAddr::new(pod.address(Family::IPv4, 2), 80);
+        load_nat("iptables-nft", &format!("-A PREROUTING -p tcp --dport 8080 -j DNAT --to {target}\n"));
+        Self { _server: pod.listen(Port::tcp(80), ip("::")), node, pod }
+    }
+
+    fn trace(&mut self) -> Trace {
+        self.node.trace(ip(ADDRESS), HOST_PORT, None)
+    }
+
+    /// The verdict must be `expected`, and REACHABLE and a real connection must not contradict it.
+    #[track_caller]
+    fn expect(&mut self, expected: TraceVerdict) -> Trace {
+        let trace = self.trace();
+        assert_eq!(trace.verdict, expected, "{trace:#?}");
+        let reachable = match expected {
+            Delivered => Reachable::Yes,
+            Unknown => Reachable::Unknown,
+            Blocked => Reachable::No,
+        };
+        assert_eq!(reachable_on_machine(&self.node.scan(), ip(ADDRESS), HOST_PORT).0, reachable);
+        if expected != Unknown {
+            let patience = Duration::from_millis(if expected == Delivered { 20_000 } else { 300 });
+            let connect = || TcpStream::connect_timeout(&(ip(ADDRESS), HOST_PORT.number).into(), patience).is_ok();
+            assert_eq!(self.node.as_client(connect), expected == Delivered, "{trace:#?}");
+        }
+        trace
+    }
+}
+
+fn cause(trace: &Trace) -> (HopStep, &str) {
+    let hop = trace.hops.iter().max_by_key(|hop| hop.state).filter(|hop| hop.state != HopState::Ok).unwrap();
+    (hop.step, &hop.detail)
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_pods_link_that_is_cut_off_is_named_and_its_fix_mends_it() {
+    for (fault, words) in [
+        ("ip link set veth0 down", "veth0 is down"),
+        ("ip link set veth0 nomaster", "is not a port of cni0"),
+        ("bridge link set dev veth0 state 0", "not in the state forwarding"),
+    ] {
+        let mut site = Site::new();
+        site.expect(Delivered);
+        sh(fault);
+        let trace = site.expect(Blocked);
+        assert!(matches!(cause(&trace), (HopStep::Link, detail) if detail.contains(words)), "{trace:#?}");
+        sh(&trace.remedy);
+        sh("timeout 20 sh -c 'until ip link show cni0 | grep -q \"state UP\"; do sleep 0.02; done'");
+        site.expect(Delivered);
+    }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_pod_with_no_way_back_is_blocked_unless_the_node_masquerades() {
+    let mut site = Site::new();
+    site.pod.sh("ip route del default");
+    assert!(matches!(cause(&site.expect(Blocked)), (HopStep::Route, detail) if detail.contains("no route back")));
+    sh("iptables-nft -t nat -A POSTROUTING -o cni0 -j MASQUERADE");
+    site.expect(Delivered);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn without_a_default_route_only_a_named_client_is_delivered() {
+    let mut site = Site::new();
+    sh("ip route del default");
+    assert!(cause(&site.trace()).1.contains("no default route uses eth0"));
+    let mut verdict = |client| site.node.trace(ip(ADDRESS), HOST_PORT, Some(ip(client))).verdict;
+    assert_eq!((verdict("10.9.0.9"), verdict("192.0.2.7")), (Delivered, Blocked));
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn an_empty_bridge_is_no_way_in() {
+    let mut site = Site::new();
+    sh(
+        "iptables-nft -A FORWARD -i eth0 -j DROP; ip link add lxdbr0 up type bridge; ip addr add 10.7.0.1/24 dev lxdbr0",
+    );
+    site.expect(Blocked);
+    assert!(!site.node.scan().paths.addresses.contains(&ip("10.7.0.1")));
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn an_uplink_is_known_whatever_its_name() {
+    let mut node = Node::new();
+    sh("ip link set eth0 down; ip link set eth0 name br-mgmt up");
+    load_nat("iptables-nft", "-A PREROUTING -i br-mgmt -p tcp --dport 80 -j DNAT --to 10.1.0.2:80\n");
+    assert!(node.mappings().iter().any(|mapping| mapping.starts_with("80/TCP * > 10.1.0.2:80")));
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_port_that_is_open_only_through_a_tunnel_is_not_closed_to_everyone() {
+    let (mut node, kubelet) = (Node::new(), Port::tcp(10_250));
+    let _server = listen(kubelet, ip(ADDRESS), false).unwrap();
+    sh("ip link add mesh up type vxlan id 7 dstport 4789; ip addr add 10.6.0.1/24 dev mesh
+        bridge fdb add 00:00:00:00:00:00 dev mesh dst 10.9.0.9; iptables-nft -A INPUT -p tcp -j DROP");
+    let mut extent = || node.scan().paths.block(ip(ADDRESS), kubelet).map(|block| block.extent);
+    assert_eq!(extent(), Some(Extent::Everyone));
+    sh("iptables-nft -I INPUT -i mesh -j ACCEPT");
+    assert_eq!(extent(), Some(Extent::Some));
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn no_block_rests_on_a_rule_that_a_program_may_bypass() {
+    let mut site = Site::new();
+    sh("iptables-nft -A FORWARD -i cni0 -m mark ! --mark 0x1000000/0x1000000 -j DROP; tc qdisc add dev veth0 clsact");
+    site.expect(Blocked);
+    sh("tc filter add dev veth0 ingress u32 match u32 0 0");
+    assert!(cause(&site.expect(Unknown)).1.contains("a tc filter on veth0"));
+    assert!(site.node.scan().paths.block(ip(ADDRESS), HOST_PORT).unwrap().is_intended());
+    sh("ip link set veth0 down");
+    site.expect(Blocked);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_shared_address_space_behind_a_tun_link_is_no_outside_client() {
+    let mut site = Site::new();
+    sh("iptables-nft -A FORWARD -s 100.64.0.0/10 ! -i tailscale0 -j DROP");
+    assert_eq!(site.trace().verdict, Unknown);
+    sh("ip tuntap add tailscale0 mode tun; ip addr add 100.70.0.1/32 dev tailscale0");
+    site.expect(Delivered);
+}

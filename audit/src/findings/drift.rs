@@ -1,0 +1,103 @@
+//! The document of `/drift` and `check`.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use portdrift_model::{
+    API_VERSION, Finding, Kind, PortPattern, Severity, VictimFilter,
+    drift::{Coverage, Drift},
+};
+
+use crate::{
+    AuditResult,
+    findings::group::{by_group, summarise},
+};
+
+/// Which findings to show. An empty list allows all.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct DriftQuery {
+    pub nodes: Vec<String>,
+    pub namespaces: Vec<String>,
+    pub kinds: Vec<Kind>,
+    pub severities: Vec<Severity>,
+    pub ports: Vec<PortPattern>,
+    pub groups: Vec<String>,
+    /// List only the first finding of each group, and page by groups.
+    pub collapse: bool,
+    /// List the ignored findings instead of the others.
+    pub ignored: bool,
+    pub offset: usize,
+    pub limit: Option<usize>,
+}
+
+/// An empty list allows all.
+pub(crate) fn allows<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
+    list.is_empty() || list.iter().any(matches)
+}
+
+impl DriftQuery {
+    fn victim_filter(&self) -> VictimFilter {
+        let ports = self.ports.iter().map(|&port| port.into()).collect();
+        VictimFilter { nodes: self.nodes.clone(), namespaces: self.namespaces.clone(), ports }
+    }
+
+    fn matches(&self, finding: &Finding, victims: &VictimFilter) -> bool {
+        allows(&self.groups, |group| *group == finding.group)
+            && allows(&self.kinds, |kind| *kind == finding.kind)
+            && allows(&self.severities, |severity| *severity == finding.severity)
+            && finding.concerns(victims)
+    }
+}
+
+impl AuditResult {
+    /// The document for `query`. Its offset and limit page the findings and the gaps alike.
+    pub fn document(&self, query: &DriftQuery, generated_at: Timestamp) -> Drift {
+        let (limit, victims) = (query.limit.unwrap_or(usize::MAX), query.victim_filter());
+        let is_ignored = |finding: &Finding| finding.ignored_for(&victims).is_some();
+        let show = |finding: &Finding| {
+            let ignored_because = finding.ignored_for(&victims).map(str::to_owned);
+            Finding { ignored_because, ..finding.clone() }.shortened(&victims)
+        };
+        let matching = self.findings.iter().filter(|listed| query.matches(&listed.finding, &victims));
+        let chosen = matching.clone().filter(|listed| is_ignored(&listed.finding) == query.ignored);
+        let groups = by_group(chosen.clone());
+        let listed: Vec<_> = match query.collapse {
+            true => groups.iter().map(|members| &members[0].finding).collect(),
+            false => chosen.map(|listed| &listed.finding).collect(),
+        };
+        let findings: Vec<_> = listed.iter().skip(query.offset).take(limit).map(|finding| show(finding)).collect();
+        let unconfirmed = self.unconfirmed.iter().filter(|it| query.matches(it, &victims) && !is_ignored(it));
+        // A fault that has come back is not resolved, though it is too new to be a finding again.
+        let is_back: HashSet<_> = self.unconfirmed.iter().map(|finding| &finding.id).collect();
+        let resolved = self.resolved.iter().filter(|it| query.matches(it, &victims) && !is_back.contains(&it.id));
+        let shown: HashSet<_> = findings.iter().map(|finding| &finding.group).collect();
+        let groups = groups.iter().filter(|members| shown.contains(&members[0].finding.group));
+        let gaps = self
+            .gaps
+            .iter()
+            .filter(|gap| gap.node.is_none() || allows(&query.nodes, |node| gap.node.as_ref() == Some(node)));
+        let (total, total_gaps, end) = (listed.len(), gaps.clone().count(), query.offset.saturating_add(limit));
+        Drift {
+            api_version: API_VERSION.to_owned(),
+            generated_at,
+            coverage: Coverage {
+                nodes: self.nodes,
+                audited: self.audited,
+                read_in_full: self.read_in_full(),
+                total_gaps,
+                not_judged: self.not_judged.clone(),
+                gaps: gaps.skip(query.offset).take(limit).cloned().collect(),
+            },
+            groups: groups.filter_map(|members| summarise(members)).collect(),
+            total,
+            next: (end < total.max(total_gaps)).then_some(end),
+            ignored: matching.filter(|listed| is_ignored(&listed.finding)).count(),
+            not_seen: listed.iter().filter(|finding| finding.not_seen.is_some()).count(),
+            unconfirmed: unconfirmed.count(),
+            resolved: resolved.take(limit).cloned().collect(),
+            unknown_nodes: Vec::new(),
+            findings,
+        }
+    }
+}

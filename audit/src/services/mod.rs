@@ -1,0 +1,4 @@
+//! What the API says of Services, beside what kube-proxy has made of them.
+
+pub mod endpoints;
+pub mod proxy_diff;

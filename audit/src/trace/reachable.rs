@@ -1,0 +1,80 @@
+//! The column REACHABLE: the verdict of a trace, as far as one node's last report gives it.
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use portdrift_cluster::{Cluster, Node};
+use portdrift_model::{Extent, Family, Port, Scan, ports::Reachable, trace::HopState};
+
+use super::{
+    Answers, Connection,
+    path::Path,
+    teller::{Reach, Teller},
+};
+use crate::node::NodeView;
+
+/// Whether clients get through, and what is in their way.
+type Reachability = (Reachable, Option<String>);
+
+/// [`reachable`] for a scan of one machine, with no cluster around it.
+pub fn reachable_on_machine(scan: &Scan, served: IpAddr, port: Port) -> Reachability {
+    let (cluster, node) = (Cluster::default(), Node::default());
+    reachable(&NodeView::of_scan(&cluster, &node, scan, Timestamp::UNIX_EPOCH), served, port)
+}
+
+/// Whether clients from outside get through to what serves `port` on `served`, at the best of the node's addresses.
+pub(crate) fn reachable(view: &NodeView<'_>, served: IpAddr, port: Port) -> Reachability {
+    match view.entrances(served) {
+        Err(gap) => (Reachable::Unknown, Some(gap.reason)),
+        Ok(_) if served.is_loopback() => (Reachable::No, Some("it is served only on loopback".into())),
+        Ok(addresses) => {
+            let best = addresses.into_iter().map(|address| at(view, address, port)).min();
+            best.unwrap_or((Reachable::No, Some("the node has no such address".into())))
+        }
+    }
+}
+
+/// The same for a port that is served on several addresses. If one family is dead, only some clients get through.
+pub(crate) fn reachable_at_all(
+    view: &NodeView<'_>,
+    served: impl Iterator<Item = IpAddr>,
+    port: Port,
+) -> Option<Reachability> {
+    let has_clients =
+        |address: IpAddr| !address.is_loopback() && view.entrances(address).is_ok_and(|it| !it.is_empty());
+    let all: Vec<_> = served.map(|address| (reachable(view, address, port), address)).collect();
+    let best_of = |family| {
+        let of_family = all.iter().filter(|(_, address)| Family::of(*address) == family && has_clients(*address));
+        of_family.map(|(reachability, _)| reachability).min()
+    };
+    match (best_of(Family::IPv4), best_of(Family::IPv6)) {
+        (Some((Reachable::Yes, _)), Some((Reachable::No, why)))
+        | (Some((Reachable::No, why)), Some((Reachable::Yes, _))) => Some((Reachable::Some, why.clone())),
+        _ => all.iter().map(|(reachability, _)| reachability).min().cloned(),
+    }
+}
+
+fn at(view: &NodeView<'_>, address: IpAddr, port: Port) -> Reachability {
+    let connection = Connection { node: view.name().to_owned(), address, port, client: None };
+    let (mappings, answers) = (view.mappings_in_part(port).into_evidence(), Answers::default());
+    let teller = Teller {
+        view,
+        connection: &connection,
+        path: Path::of(view, &mappings, &connection, None),
+        answers: &answers,
+        reach: Reach::Node,
+        findings: Vec::new(),
+        now: view.now,
+        translation: Default::default(),
+    };
+    let (hops, end) = teller.tell();
+    let doubts = hops.iter().filter(|hop| hop.state == HopState::Unknown).count();
+    let lets_some_pass = doubts == 1 && teller.path.block.is_some_and(|block| block.extent == Extent::Some);
+    match end.state {
+        HopState::Ok => (Reachable::Yes, None),
+        HopState::Broken if end.is_partial => (Reachable::Some, Some(end.detail)),
+        HopState::Broken => (Reachable::No, Some(end.detail)),
+        HopState::Unknown if lets_some_pass => (Reachable::Some, Some(end.detail)),
+        HopState::Unknown => (Reachable::Unknown, Some(end.detail)),
+    }
+}

@@ -1,0 +1,103 @@
+//! What is known of one connection while its way is told.
+
+use std::cell::OnceCell;
+
+use jiff::Timestamp;
+use portdrift_model::{
+    Crossing, Datapath, Family, Finding, Kind, Leg, Mapping, Origin,
+    trace::{Hop, HopState},
+};
+
+use super::{Answers, Connection, path::Path};
+use crate::{
+    node::{MappingOwner, NodeView},
+    remedy::Remedy,
+};
+
+/// How a way ends.
+#[derive(Clone)]
+pub(super) struct End {
+    pub state: HopState,
+    /// What follows the destination in the conclusion.
+    pub words: String,
+    /// The cause alone.
+    pub detail: String,
+    pub remedy: String,
+    /// Only some of a Service's endpoints are dead.
+    pub is_partial: bool,
+}
+
+impl End {
+    pub fn of(hop: &Hop, remedy: Remedy) -> Self {
+        let words = if hop.state == HopState::Broken { "does not answer" } else { "may or may not answer" };
+        let (state, detail) = (hop.state, hop.detail.clone());
+        Self { state, words: format!("{words}: {detail}"), detail, remedy: remedy.text(), is_partial: false }
+    }
+
+    pub fn delivered(receivers: &str) -> Self {
+        let (detail, remedy) = Default::default();
+        Self { state: HopState::Ok, words: format!("is delivered to {receivers}"), detail, remedy, is_partial: false }
+    }
+}
+
+/// How far a connection is followed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// Until it leaves its node.
+    Node,
+    Cluster,
+}
+
+pub(super) struct Teller<'a> {
+    pub view: &'a NodeView<'a>,
+    pub connection: &'a Connection,
+    pub path: Path<'a>,
+    pub answers: &'a Answers,
+    pub reach: Reach,
+    /// What the rules say of this port. They know why a hostPort has no rule, or another's.
+    pub findings: Vec<Finding>,
+    pub now: Timestamp,
+    /// It is the same for every leg.
+    pub translation: OnceCell<(Vec<Hop>, Option<End>)>,
+}
+
+impl Teller<'_> {
+    /// What the agent of `far` says of the packet that `crossing` brings it.
+    pub fn legs_from<'v>(&self, far: &NodeView<'v>, crossing: &Crossing) -> Vec<&'v Leg> {
+        self.answers.id.as_deref().map(|id| far.legs_from(id, crossing)).unwrap_or_default()
+    }
+
+    pub fn finding(&self, kinds: &[Kind]) -> Option<Finding> {
+        let family = Family::of(self.connection.address);
+        let is_of_family = |finding: &&Finding| {
+            let address = finding.port.as_ref().and_then(|port| port.address.parse().ok());
+            // A wildcard may stand for both families.
+            address.is_none_or(|address| Family::of(address) == family || self.path.mapping.is_none())
+        };
+        self.findings.iter().filter(is_of_family).find(|finding| kinds.contains(&finding.kind)).cloned()
+    }
+
+    /// The finding that another process has the socket of the pod that the port is meant for.
+    pub fn squatter(&self) -> Option<Finding> {
+        self.finding(&[Kind::PortSquatted]).filter(|_| self.path.mapping.is_none())
+    }
+
+    pub fn has_listener(&self) -> bool {
+        self.view.sockets_in_part(self.connection.port).into_evidence().listener(self.connection.address).is_some()
+    }
+
+    pub fn is_cilium(&self) -> bool {
+        self.path.mapping.is_some_and(|mapping| mapping.datapath == Datapath::Cilium)
+    }
+
+    pub fn receiver(&self, mapping: &Mapping) -> String {
+        match (self.view.mapping_owner(mapping), &mapping.origin) {
+            (Ok(MappingOwner::Pod(pod)), _) => pod.to_string(),
+            (Ok(MappingOwner::Service(Some(service))), _) => format!("Service {}/{}", service.namespace, service.name),
+            (_, Origin::NodePort { service } | Origin::ExternalIp { service }) => {
+                service.as_ref().map_or_else(|| "a Service".to_owned(), |name| format!("Service {name}"))
+            }
+            _ => mapping.target.map_or_else(|| "a backend".to_owned(), |target| target.to_string()),
+        }
+    }
+}
