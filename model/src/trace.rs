@@ -1,11 +1,15 @@
 //! The document of `/trace` and `trace -o json`.
 
+use std::net::{IpAddr, SocketAddr};
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-/// The way of a new connection to a node's port.
+use crate::{PodRef, Port};
+
+/// The way of a new connection from a client to a socket, and back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Trace {
@@ -14,21 +18,71 @@ pub struct Trace {
     /// When the cluster was read.
     #[serde(serialize_with = "crate::time::seconds")]
     pub generated_at: Timestamp,
-    /// The node that the client connects to.
+    /// The node that the way begins on: the client's own, or the one that a client from outside connects to.
     pub node: String,
+    /// Who connects. In a grouped answer, it is the client whose hops are given.
+    #[serde(default)]
+    pub client: TraceClient,
+    /// What the client connects to. It is missing if a name gave no address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<TraceTarget>,
     /// Whether the connection reaches a socket.
     pub verdict: TraceVerdict,
     /// The same in one sentence, with the cause.
     pub conclusion: String,
     /// In the packet's order. A step may come twice.
     pub hops: Vec<Hop>,
+    /// Where there are several places that the connection may be sent to: each of them, worst first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub endpoints: Vec<TraceEndpoint>,
+    /// What is wrong on the way, though it does not stop a new connection.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Shell commands that fix it. Lines of advice start with `#`.
     pub remedy: String,
     /// What this answer does not cover.
     pub not_checked: Vec<String>,
-    /// When no node was named: the nodes by how the connection ends, worst first.
+    /// When several nodes or clients were tried: the nodes by how the connection ends, worst first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<TraceGroup>,
+}
+
+/// Who makes a connection.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceClient {
+    /// The pod, if it is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodRef>,
+    /// The node that it is, or runs on. A client outside the cluster has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// It is missing for any client from outside, and where the node's routes choose it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+}
+
+/// What a client connects to, before any translation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceTarget {
+    /// Such as `Service shop/api`, `pod shop/web` or `n1`.
+    pub name: String,
+    /// The address that the client uses.
+    pub address: IpAddr,
+    /// The port that the client uses.
+    pub port: Port,
+}
+
+/// One of the places that a connection may be sent to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TraceEndpoint {
+    /// Its pod or process, or else its address.
+    pub name: String,
+    /// Its address and port, after every translation.
+    pub address: SocketAddr,
+    /// Whether a connection that is sent there reaches a socket.
+    pub verdict: TraceVerdict,
+    /// Why it does not, or may not. It is empty if it does.
+    pub cause: String,
 }
 
 /// Whether a connection reaches a socket. The worst is last.
@@ -58,10 +112,12 @@ pub struct Hop {
 #[strum(serialize_all = "lowercase")]
 #[allow(missing_docs)]
 pub enum HopStep {
+    Dns,
     Address,
     Nat,
     Service,
     Route,
+    Policy,
     Firewall,
     Link,
     Tunnel,

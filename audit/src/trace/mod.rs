@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Query};
 use portdrift_model::{
     API_VERSION, Protocol, printable,
-    trace::{Hop, HopState, HopStep, Trace, TraceGroup, TraceVerdict},
+    trace::{Hop, HopState, HopStep, Trace, TraceClient, TraceGroup, TraceTarget, TraceVerdict},
 };
 
 use self::{
@@ -74,6 +74,10 @@ pub fn trace(cluster: &Cluster, connection: &Connection, answers: &Answers, now:
         api_version: API_VERSION.to_owned(),
         generated_at: now,
         node: connection.node.clone(),
+        client: TraceClient { address: connection.client, ..TraceClient::default() },
+        target: Some(TraceTarget { name: connection.node.clone(), address: connection.address, port: connection.port }),
+        endpoints: Vec::new(),
+        warnings: Vec::new(),
         verdict: match state {
             HopState::Ok => TraceVerdict::Delivered,
             HopState::Unknown => TraceVerdict::Unknown,
