@@ -6,6 +6,7 @@ pub mod baseline;
 pub mod engine;
 pub mod gate;
 pub mod history;
+pub mod policy;
 pub mod ports;
 pub mod trace;
 pub mod why;

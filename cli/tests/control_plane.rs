@@ -1,4 +1,4 @@
-//! What the commands learn of a cluster's scheduler.
+//! What the commands learn of a cluster's scheduler, and of the kinds that it serves.
 
 #![allow(clippy::unwrap_used)]
 
@@ -39,4 +39,27 @@ fn a_snapshot_keeps_the_scheduler_names_of_the_chart_and_the_flag() {
     });
     let snapshot = server::snapshot(cluster, json!({}), &["--scheduler-name=spread"], &[]).unwrap();
     assert_eq!(snapshot["schedulerNames"], json!(["batch", "packing", "spread"]));
+}
+
+#[test]
+fn a_snapshot_names_the_kinds_of_policy_that_it_does_not_read() {
+    fn group(name: &str, kinds: &[&str]) -> Value {
+        let resources: Vec<_> = kinds.iter().map(|kind| json!({"responseKind": {"kind": kind}})).collect();
+        json!({"metadata": {"name": name}, "versions": [{"resources": resources}]})
+    }
+    let others = |cluster| server::snapshot(cluster, json!({}), &[], &[]).unwrap()["otherPolicies"].clone();
+    let with_calico = server::cluster(|head| {
+        let groups = [
+            group("networking.k8s.io", &["NetworkPolicy"]),
+            group("policy.networking.k8s.io", &["AdminNetworkPolicy"]),
+            group("crd.projectcalico.org", &["IPPool", "NetworkPolicy", "StagedNetworkPolicy"]),
+        ];
+        head.contains("APIGroupDiscoveryList").then(|| json!({"items": groups}))
+    });
+    let expected = ["AdminNetworkPolicy.policy.networking.k8s.io", "NetworkPolicy.crd.projectcalico.org"];
+    assert_eq!(others(with_calico), json!(expected));
+    assert_eq!(others(server::cluster(|_| None)), Value::Null);
+
+    let too_old = server::cluster(|head| head.starts_with("GET /apis ").then(|| json!({"groups": []})));
+    assert!(others(too_old).to_string().contains("did not list its kinds"));
 }

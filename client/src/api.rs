@@ -110,6 +110,15 @@ impl Api {
         Ok(version["gitVersion"].as_str().unwrap_or_default().to_owned())
     }
 
+    /// Every API group with its resources. The server answers from its own cache, even if an extension server is down.
+    pub(crate) async fn discover<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+        let action = "list the API's kinds";
+        let request = Request::get("/apis").header(http::header::ACCEPT, AGGREGATED).body(Vec::new());
+        let text = self.call(action, TIME_LIMIT, request.map_err(kube::Error::HttpError)).await?;
+        serde_json::from_str(&text).map_err(|cause| Error::Garbled { action: action.to_owned(), cause })
+    }
+
     /// `None` when there is no such object.
     pub async fn get<T: DeserializeOwned>(&self, from: &Collection, name: &str) -> Result<Option<T>, Error> {
         match self.json(&from.action("get"), Method::GET, &format!("{}/{name}", from.path()), None).await {

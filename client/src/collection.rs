@@ -25,6 +25,7 @@ impl Collection {
             ObjectKind::EndpointSlice => Self::new("discovery.k8s.io/v1", "endpointslices"),
             ObjectKind::PersistentVolume => Self::new("v1", "persistentvolumes"),
             ObjectKind::PersistentVolumeClaim => Self::new("v1", "persistentvolumeclaims"),
+            ObjectKind::NetworkPolicy => Self::new("networking.k8s.io/v1", "networkpolicies"),
             ObjectKind::Pod => Self::new("v1", "pods"),
             ObjectKind::Deployment => Self::new("apps/v1", "deployments"),
             ObjectKind::DaemonSet => Self::new("apps/v1", "daemonsets"),

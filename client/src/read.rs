@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use strum::VariantArray;
 use tokio::sync::RwLock;
 
-use crate::{Api, Collection, Error, events::read_events, lease};
+use crate::{Api, Collection, Error, UNKNOWN_POLICY_KINDS, events::read_events, lease, other_policy_kinds};
 
 /// The cache, which reads and watches write and everything else reads.
 pub type SharedCluster = Arc<RwLock<Cluster>>;
@@ -32,6 +32,9 @@ pub struct ClusterInfo {
     /// More profiles of kube-scheduler, by `schedulerName`.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub scheduler_names: BTreeSet<String>,
+    /// The kinds of policy that the cluster serves and that are not read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_policies: Vec<String>,
     /// By kind, why its objects are missing.
     pub unread: BTreeMap<String, String>,
 }
@@ -42,6 +45,7 @@ impl ClusterInfo {
         cluster.server = Version::parse(&self.server_version);
         cluster.scheduler_lease_expiry = self.scheduler_lease_expiry;
         cluster.scheduler_names.extend(self.scheduler_names.iter().cloned());
+        self.other_policies.iter().for_each(|kind| cluster.note_other_policy(kind));
         for kind in ObjectKind::VARIANTS {
             if let Some(reason) = self.unread.get(&kind.to_string()) {
                 cluster.set_unread(*kind, Some(Unread::Missing(reason.clone())));
@@ -89,7 +93,8 @@ pub async fn load(api: &Api, cluster: &SharedCluster, mut visit: impl FnMut(&Obj
         };
         unread.insert(kind.to_string(), reason);
     }
-    let info = ClusterInfo { unread, ..read_control_plane(api, cluster).await? };
+    let other_policies = other_policy_kinds(api).await.unwrap_or_else(|_| vec![UNKNOWN_POLICY_KINDS.to_owned()]);
+    let info = ClusterInfo { unread, other_policies, ..read_control_plane(api, cluster).await? };
     info.apply_to(&mut *cluster.write().await);
     Ok(info)
 }

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{PodRef, Scan};
 
 use crate::{
-    Claim, Endpoints, EventSubject, Frontends, Lease, Node, Pod, Report, Rollout, SandboxAttempt, SandboxAttempts,
-    SchedulerTrail, Service, Version, Volume, WorkloadName,
+    Claim, Endpoints, EventSubject, Frontends, Lease, Node, Pod, Policies, Report, Rollout, SandboxAttempt,
+    SandboxAttempts, SchedulerTrail, Service, Version, Volume, WorkloadName,
     lease::LEASE_MEMORY,
     object::{Labels, ObjectKind},
     pods::{DELETION_MEMORY, Pods},
@@ -53,6 +53,9 @@ pub struct Cluster {
     pub volumes: HashMap<String, Volume>,
     /// By `namespace/name`.
     pub claims: HashMap<String, Claim>,
+    pub policies: Policies,
+    /// The kinds of policy that the cluster has and that are not read, such as `CiliumNetworkPolicy.cilium.io`.
+    pub other_policies: Vec<String>,
     pub rollouts: HashMap<WorkloadName, Rollout>,
     /// The pod that each DaemonSet of agents would make.
     pub agents: BTreeMap<WorkloadName, Pod>,
@@ -121,6 +124,13 @@ impl Cluster {
             Some(unread) => self.unread.insert(kind, unread),
             None => self.unread.remove(&kind),
         };
+    }
+
+    /// Adds to `other_policies`, which stays in order.
+    pub fn note_other_policy(&mut self, kind: &str) {
+        if let Err(place) = self.other_policies.binary_search_by(|known| known.as_str().cmp(kind)) {
+            self.other_policies.insert(place, kind.to_owned());
+        }
     }
 
     /// A version that the API server has reached for `kind`. Only a restore of etcd takes it below this.

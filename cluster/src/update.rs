@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::{
-    Claim, Cluster, Node, Pod, Report, Rollout, Service, Template, Volume, WorkloadName,
+    Claim, Cluster, Node, Pod, Policy, Report, Rollout, Service, Template, Volume, WorkloadName,
     cache::Stamp,
     object::{Object, ObjectKind, WorkloadObject, key},
 };
@@ -81,6 +81,7 @@ impl Cluster {
                 _ = self.volumes.insert(volume.metadata.name.clone(), Volume::of(*volume))
             }
             Object::PersistentVolumeClaim(claim) => _ = self.claims.insert(key, Claim::of(*claim)),
+            Object::NetworkPolicy(policy) => self.policies.insert(key, Policy::of(policy.spec)),
             Object::PortReport(report) => self.insert_report(report.metadata.name.clone(), Report::of(*report, now)),
         }
     }
@@ -152,6 +153,7 @@ impl Cluster {
             }
             ObjectKind::PersistentVolume => _ = self.volumes.remove(name),
             ObjectKind::PersistentVolumeClaim => _ = self.claims.remove(key),
+            ObjectKind::NetworkPolicy => self.policies.remove(key),
             ObjectKind::Deployment | ObjectKind::DaemonSet => {
                 let workload = WorkloadName::new(&kind.to_string(), namespace, name);
                 self.rollouts.remove(&workload);

@@ -31,6 +31,23 @@ pub(crate) async fn read_control_plane(context: &Context) -> Result<(), Error> {
     Ok(())
 }
 
+/// Follows the kinds of policy that are not read. They change only when a network plugin is installed or upgraded.
+pub(crate) async fn follow_policy_kinds(context: Context) {
+    loop {
+        let pause = match portdrift_client::other_policy_kinds(&context.api).await {
+            Ok(kinds) => {
+                context.cluster.write().await.other_policies = kinds;
+                Duration::from_secs(300)
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot tell which other kinds of policy the cluster has");
+                Duration::from_secs(60)
+            }
+        };
+        sleep(pause).await;
+    }
+}
+
 /// The leader saves its state when it changes. The other replicas read it, and pass it on in `adopted`.
 pub(crate) async fn share_state(context: Context, adopted: watch::Sender<SavedState>) {
     let (store, mut saved) = (&context.settings.store, None::<Arc<SavedState>>);

@@ -27,6 +27,7 @@ pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()
     let (publisher, output) = watch::channel(None);
     let mut cluster = Cluster::new(Timestamp::now());
     cluster.scheduler_names.extend(settings.scheduler_names.iter().cloned());
+    cluster.note_other_policy(portdrift_client::UNKNOWN_POLICY_KINDS);
     let context = Context {
         api,
         settings: Arc::new(settings),
@@ -51,6 +52,7 @@ pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()
         tasks.spawn(audit_loop::run(context.clone(), adopted, publisher));
         tasks.spawn(background::share_state(context.clone(), saved));
         tasks.spawn(background::follow_control_plane(context.clone()));
+        tasks.spawn(background::follow_policy_kinds(context.clone()));
         tasks.spawn(events::run(context.clone()));
         tokio::select! {
             _ = tasks.join_next() => {}

@@ -11,7 +11,7 @@ use crate::remedy::shell::{Guard, guarded};
 
 /// Shell commands, with advice in comments.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Remedy(Vec<String>);
+pub struct Remedy(Vec<String>);
 
 /// Runs `lines` only while the pod of that name is still `pod`.
 pub(crate) fn on_pod(pod: &Pod, lines: impl IntoIterator<Item = String>) -> String {
@@ -70,7 +70,7 @@ impl Remedy {
     }
 
     /// The same, for commands that are right only while none of `guards` refuses.
-    pub fn on_node_unless(
+    pub(crate) fn on_node_unless(
         self,
         node: &Node,
         purpose: &str,

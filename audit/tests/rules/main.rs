@@ -15,6 +15,8 @@ mod mappings;
 #[path = "../objects/mod.rs"]
 mod objects;
 mod pod_sockets;
+mod policies;
+mod policy_remedies;
 mod proxy;
 mod remedies;
 mod sandboxes;

@@ -4,8 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    ClaimObject, EndpointSliceObject, Meta, NamespaceObject, NodeObject, PodObject, ReportObject, ServiceObject,
-    VolumeObject, WorkloadObject,
+    ClaimObject, EndpointSliceObject, Meta, NamespaceObject, NodeObject, PodObject, PolicyObject, ReportObject,
+    ServiceObject, VolumeObject, WorkloadObject,
 };
 
 /// The kinds that the audit reads.
@@ -19,6 +19,7 @@ pub enum ObjectKind {
     EndpointSlice,
     PersistentVolume,
     PersistentVolumeClaim,
+    NetworkPolicy,
     Deployment,
     DaemonSet,
     PortReport,
@@ -26,9 +27,14 @@ pub enum ObjectKind {
 }
 
 impl ObjectKind {
-    /// Only `why` reads it, and says "not checked" without it. So its absence is no coverage gap.
+    /// Only `why` or `trace` reads it, and says "not checked" without it. So its absence is no coverage gap.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::PersistentVolume | Self::PersistentVolumeClaim)
+        matches!(self, Self::PersistentVolume | Self::PersistentVolumeClaim | Self::NetworkPolicy)
+    }
+
+    /// Such as `Services`. In lower case, it is the name of the resource.
+    pub fn plural(self) -> String {
+        if self == Self::NetworkPolicy { "NetworkPolicies".to_owned() } else { format!("{self}s") }
     }
 }
 
@@ -42,6 +48,7 @@ pub enum Object {
     EndpointSlice(Box<EndpointSliceObject>),
     PersistentVolume(Box<VolumeObject>),
     PersistentVolumeClaim(Box<ClaimObject>),
+    NetworkPolicy(Box<PolicyObject>),
     Deployment(Box<WorkloadObject>),
     DaemonSet(Box<WorkloadObject>),
     PortReport(Box<ReportObject>),
@@ -58,6 +65,7 @@ impl Object {
             ObjectKind::EndpointSlice => Self::EndpointSlice(Box::deserialize(from)?),
             ObjectKind::PersistentVolume => Self::PersistentVolume(Box::deserialize(from)?),
             ObjectKind::PersistentVolumeClaim => Self::PersistentVolumeClaim(Box::deserialize(from)?),
+            ObjectKind::NetworkPolicy => Self::NetworkPolicy(Box::deserialize(from)?),
             ObjectKind::Deployment => Self::Deployment(Box::deserialize(from)?),
             ObjectKind::DaemonSet => Self::DaemonSet(Box::deserialize(from)?),
             ObjectKind::PortReport => Self::PortReport(Box::deserialize(from)?),
@@ -74,6 +82,7 @@ impl Object {
             Self::EndpointSlice(_) => ObjectKind::EndpointSlice,
             Self::PersistentVolume(_) => ObjectKind::PersistentVolume,
             Self::PersistentVolumeClaim(_) => ObjectKind::PersistentVolumeClaim,
+            Self::NetworkPolicy(_) => ObjectKind::NetworkPolicy,
             Self::Deployment(_) => ObjectKind::Deployment,
             Self::DaemonSet(_) => ObjectKind::DaemonSet,
             Self::PortReport(_) => ObjectKind::PortReport,
@@ -109,6 +118,7 @@ impl Object {
             Self::EndpointSlice(object) => &object.metadata,
             Self::PersistentVolume(object) => &object.metadata,
             Self::PersistentVolumeClaim(object) => &object.metadata,
+            Self::NetworkPolicy(object) => &object.metadata,
             Self::Deployment(object) | Self::DaemonSet(object) => &object.metadata,
             Self::PortReport(object) => &object.metadata,
             Self::Pod(object) => &object.metadata,

@@ -11,6 +11,7 @@ mod meta;
 mod node;
 mod pod;
 mod pod_template;
+mod policy;
 mod probe;
 mod quantity;
 mod report;
@@ -22,6 +23,6 @@ mod volume;
 mod workload;
 
 pub use self::{
-    endpoint_slice::*, event::*, kind::*, labels::*, meta::*, node::*, pod::*, pod_template::*, probe::*, quantity::*,
-    report::*, selector::*, service::*, termination::*, unknown::*, volume::*, workload::*,
+    endpoint_slice::*, event::*, kind::*, labels::*, meta::*, node::*, pod::*, pod_template::*, policy::*, probe::*,
+    quantity::*, report::*, selector::*, service::*, termination::*, unknown::*, volume::*, workload::*,
 };

@@ -11,6 +11,7 @@ use portdrift_audit::{IgnoreRules, baseline::Baseline, engine::SavedState};
 use portdrift_cluster::{
     Cluster, SandboxAttempt, SandboxAttempts, Unread,
     object::{EventObject, Object, ObjectKind},
+    other_policy_kind,
 };
 use portdrift_model::upgrade;
 use serde::Deserialize;
@@ -31,7 +32,8 @@ const NO_EVENTS: &str =
     "the file has none: make it with `portdrift snapshot`, or with `kubectl get nodes,pods,events -A -o json`";
 
 /// Other API groups have kinds of the same names, such as Longhorn's Node and Knative's Service.
-const GROUPS: &[&str] = &["", "apps", "extensions", "discovery.k8s.io", "events.k8s.io", "portdrift.dev"];
+const GROUPS: &[&str] =
+    &["", "apps", "extensions", "discovery.k8s.io", "events.k8s.io", "networking.k8s.io", "portdrift.dev"];
 
 pub struct Recording {
     pub cluster: Cluster,
@@ -64,14 +66,17 @@ impl Contents {
     }
 
     pub fn is_read(kind: &str, api_version: Option<&str>) -> bool {
-        let group = api_version.and_then(|version| version.split_once('/')).map_or("", |(group, _)| group);
-        GROUPS.contains(&group) && (kind == "Event" || PodCounts::reads(kind) || kind.parse::<ObjectKind>().is_ok())
+        GROUPS.contains(&group_of(api_version))
+            && (kind == "Event" || PodCounts::reads(kind) || kind.parse::<ObjectKind>().is_ok())
     }
 
     /// `batch` is the list or file that it came in.
     pub fn add(&mut self, kind: &str, mut value: Value, batch: &mut Batch, meter: &Meter) -> Result<()> {
         batch.note_namespace(kind, value["metadata"]["namespace"].as_str().unwrap_or_default());
         if !Self::is_read(kind, value["apiVersion"].as_str()) {
+            if let Some(other) = other_policy_kind(group_of(value["apiVersion"].as_str()), kind) {
+                self.cluster.note_other_policy(&other);
+            }
             return Ok(());
         }
         self.extent.pod_counts.note(kind, &value);
@@ -131,7 +136,8 @@ impl Contents {
         match &header {
             Some(header) => {
                 for kind in ObjectKind::VARIANTS.iter().filter(|kind| !header.kinds.contains(&kind.to_string())) {
-                    let reason = format!("the snapshot has no {kind}s; `portdrift snapshot` of this version has them");
+                    let plural = kind.plural();
+                    let reason = format!("the snapshot has no {plural}; `portdrift snapshot` of this version has them");
                     cluster.set_unread(*kind, Some(Unread::Missing(reason)));
                 }
                 header.cluster.apply_to(&mut cluster);
@@ -149,6 +155,10 @@ impl Contents {
         let ignore = ignore::parse(ignore_file.unwrap_or_default().as_bytes()).context("the snapshot's ignoreFile")?;
         Ok(Recording { cluster, at, fleeting, ignore, baseline, established })
     }
+}
+
+fn group_of(api_version: Option<&str>) -> &str {
+    api_version.and_then(|version| version.split_once('/')).map_or("", |(group, _)| group)
 }
 
 /// A dump has no time of its own. Judged as of now, every wait in an old one would look stuck.

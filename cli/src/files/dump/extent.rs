@@ -133,8 +133,8 @@ impl Extent {
     }
 
     fn omission(&self, kind: ObjectKind, cluster: &Cluster) -> Option<String> {
-        let resource = format!("{kind}s").to_lowercase();
-        let plural = if matches!(kind, ObjectKind::Pod | ObjectKind::Node) { &resource } else { &format!("{kind}s") };
+        let resource = kind.plural().to_lowercase();
+        let plural = if matches!(kind, ObjectKind::Pod | ObjectKind::Node) { &resource } else { &kind.plural() };
         let lists = self.lists.get(&kind);
         let partial = || self.partial(lists.unwrap_or(&Lists::default()), plural, cluster);
         let lack = match kind {

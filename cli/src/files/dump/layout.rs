@@ -20,12 +20,14 @@ const KINDS: &[(&str, &str)] = &[
     ("pvs", "PersistentVolume"),
     ("persistentvolumeclaims", "PersistentVolumeClaim"),
     ("pvcs", "PersistentVolumeClaim"),
+    ("networkpolicies", "NetworkPolicy"),
+    ("network-policy", "NetworkPolicy"),
     ("portreports", "PortReport"),
     ("portreports.portdrift.dev", "PortReport"),
 ];
 
 /// must-gather's folders for their API groups.
-const GROUPS: &[&str] = &["core", "apps", "discovery.k8s.io", "portdrift.dev"];
+const GROUPS: &[&str] = &["core", "apps", "discovery.k8s.io", "networking.k8s.io", "portdrift.dev"];
 
 /// Below these, a tool chose every name.
 const TOOLS_FOLDERS: &[&str] = &["cluster-resources", "cluster-scoped-resources", "namespaces"];

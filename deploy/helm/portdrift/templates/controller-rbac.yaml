@@ -19,6 +19,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch]
+  # For `trace`.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [daemonsets, deployments]
     verbs: [get, list, watch]

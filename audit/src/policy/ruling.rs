@@ -1,0 +1,97 @@
+//! Adds up the policies of one end of a connection.
+
+use portdrift_cluster::{Cluster, object::ObjectKind};
+use portdrift_model::Port;
+
+use super::{
+    connection::{Connection, Direction, Party},
+    matching::{Match, rule_matches},
+    remedy::allow,
+};
+use crate::{remedy::Remedy, words::some_of};
+
+/// What the policies of one end say. A connection needs the consent of both ends.
+#[derive(Clone, Debug)]
+pub enum Ruling {
+    /// No policy applies: none selects the pod in this direction, the end is no pod, or the pod calls itself.
+    NotIsolated,
+    /// A rule allows it.
+    Allowed {
+        /// The policies with such a rule, as `namespace/name`.
+        by: Vec<String>,
+    },
+    /// The client is the pod's own node, which is always let in.
+    OwnNode,
+    /// The pod is isolated, and no rule allows it.
+    Denied {
+        /// The policies that select the pod in this direction, as `namespace/name`.
+        isolated_by: Vec<String>,
+        /// Creates a policy that allows this connection.
+        remedy: Remedy,
+    },
+    /// With a full clause that says why.
+    Unknown(String),
+}
+
+/// Asks the client's policies for `Egress`, and the server's for `Ingress`. `port` is the one at the server, after any
+/// translation by a Service.
+pub fn ruling(cluster: &Cluster, direction: Direction, client: Party, server: Party, port: Port) -> Ruling {
+    let (own_end, peer) = match direction {
+        Direction::Egress => (client, server),
+        Direction::Ingress => (server, client),
+    };
+    let Some(subject) = own_end.networked_pod() else { return Ruling::NotIsolated };
+    let connection = Connection { direction, subject, subject_address: own_end.address, peer, port };
+    if connection.is_with_itself() {
+        return Ruling::NotIsolated;
+    }
+    let is_from_own_node = direction == Direction::Ingress && connection.is_with_own_node();
+    if let Some(reason) = why_not_read(cluster) {
+        return if is_from_own_node { Ruling::OwnNode } else { Ruling::Unknown(reason) };
+    }
+
+    let (mut isolating, mut allowed_by, mut doubt) = (Vec::new(), Vec::new(), None);
+    for (name, policy) in cluster.policies.in_namespace(subject.namespace()) {
+        let Some(rules) = direction.rules(policy) else { continue };
+        if !policy.pod_selector.matches(&subject.labels) {
+            continue;
+        }
+        isolating.push((name, policy));
+        match Match::any(rules.iter().map(|rule| rule_matches(cluster, rule, &connection))) {
+            Match::Yes => allowed_by.push(name.to_owned()),
+            Match::Maybe(why) => _ = doubt.get_or_insert(format!("the NetworkPolicy {name} {why}")),
+            Match::No => {}
+        }
+    }
+
+    if isolating.is_empty() {
+        return Ruling::NotIsolated;
+    }
+    if is_from_own_node {
+        return Ruling::OwnNode;
+    }
+    if !allowed_by.is_empty() {
+        return Ruling::Allowed { by: allowed_by };
+    }
+    if let Some(doubt) = doubt {
+        return Ruling::Unknown(doubt);
+    }
+    let isolated_by: Vec<_> = isolating.iter().map(|(name, _)| (*name).to_owned()).collect();
+    // Kubernetes' text says in one place that a pod can always reach its node, and in another that only rules allow egress.
+    if connection.is_with_own_node() {
+        return Ruling::Unknown(format!(
+            "no egress rule of {} allows it, and network plugins differ on whether a pod may always reach its own node",
+            some_of(isolated_by)
+        ));
+    }
+    let selectors: Vec<_> = isolating.iter().map(|(_, policy)| &policy.pod_selector).collect();
+    Ruling::Denied { isolated_by, remedy: allow(cluster, &connection, &selectors) }
+}
+
+fn why_not_read(cluster: &Cluster) -> Option<String> {
+    if !cluster.has_api {
+        return Some("NetworkPolicies were not read, because no cluster is configured".to_owned());
+    }
+    let unread = cluster.unread.get(&ObjectKind::NetworkPolicy)?;
+    Some(format!("NetworkPolicies were not read: {}", unread.reason()))
+}
