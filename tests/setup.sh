@@ -31,6 +31,8 @@ install_test_tools() {
   command -v chromium >/dev/null || apt_install chromium
   [ -x "$WORK/venv/bin/pip" ] || python3 -m venv "$WORK/venv"
   "$WORK/venv/bin/pip" install --quiet --disable-pip-version-check -r "$REPOSITORY/tests/requirements.txt"
+  [ -x "$WORK/oracle/bin/pip" ] || python3 -m venv "$WORK/oracle"
+  "$WORK/oracle/bin/pip" install --quiet --disable-pip-version-check -r "$REPOSITORY/tests/policies/requirements.txt"
 }
 
 # From here on cargo links statically, so that the Rust tests' binary can run in the lab, and the last release's build

@@ -16,6 +16,7 @@ mod mappings;
 mod objects;
 mod pod_sockets;
 mod policies;
+mod policy_oracle;
 mod policy_remedies;
 mod proxy;
 mod remedies;

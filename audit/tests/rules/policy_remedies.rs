@@ -19,7 +19,7 @@ fn remedy(world: &World, direction: Direction, client: &str, server: &str) -> St
 }
 
 /// Runs the remedy in a shell, and gives the object that kubectl gets.
-fn created_by(remedy: &str) -> Value {
+pub fn created_by(remedy: &str) -> Value {
     let script = format!("kubectl() {{ [ \"$*\" = 'create -f -' ] && cat; }}\n{remedy}");
     let output = Command::new("sh").args(["-c", &script]).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{remedy}\n{output:?}");

@@ -1,0 +1,1 @@
+"""Seeded random NetworkPolicies, and what an outside analyser says of them."""
