@@ -7,7 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from bench.controller import fleet
+from bench.controller import fleet, policies
 from bench.controller.services import Services
 from bench.controller.shapes import Shape
 
@@ -66,6 +66,7 @@ class Cluster:
             "pods": (self.bound + shape.waiting, self.pod),
             "services": (shape.services, self.services.service),
             "endpointslices": (shape.services, self.services.endpoint_slice),
+            "networkpolicies": (shape.policies, policies.policy),
             "portreports": (nodes, self.report),
         }
 

@@ -48,12 +48,14 @@ class Shape:
     layout: fleet.Layout = fleet.UNIFORM
     services: int = 0
     node_ports: int = 0
+    policies: int = 0
     waiting: int = 10
     waiting_pod: Callable[[int, int], Object] = _too_large
 
     def tenth(self) -> "Shape":
         return replace(
-            self, **{key: getattr(self, key) // 10 for key in ("nodes", "services", "node_ports", "waiting")}
+            self,
+            **{key: getattr(self, key) // 10 for key in ("nodes", "services", "node_ports", "policies", "waiting")},
         )
 
     @property
@@ -63,7 +65,7 @@ class Shape:
 
 
 SHAPES = {
-    "services": Shape(5000, services=10_000, node_ports=360),
+    "services": Shape(5000, services=10_000, node_ports=360, policies=5000),
     "one-job": Shape(5000, waiting=100, waiting_pod=_of_one_job),
     "labels": Shape(5000, fleet.Layout(has_own_labels=True)),
     "node-ports": Shape(3000, services=360, node_ports=360),

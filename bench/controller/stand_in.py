@@ -51,6 +51,8 @@ class Handler(BaseHTTPRequestHandler):
         query, (parent, last) = dict(parse_qsl(url.query)), url.path.split("/")[-2:]
         if last == "version":
             self.answer({"gitVersion": "v1.34.3"})
+        elif last == "apis":
+            self.answer({"items": []})
         elif "watch" in query:
             self.watch(last, int(query["resourceVersion"]), int(query["timeoutSeconds"]))
         elif query.get("fieldSelector", "").startswith("metadata.name="):
