@@ -41,7 +41,8 @@ pub struct Server {
     pub endpoints: BTreeSet<SocketAddr>,
 }
 
-/// The virtual servers on the node's own addresses and on Services' external ones. Cluster IPs are left out.
+/// The virtual servers on the node's own addresses and on Services' external ones. Cluster IPs are left out,
+/// unless they are traced.
 pub type Servers = BTreeMap<Frontend, Server>;
 
 /// Remembers the last read, as the table has no cheap test for change.
@@ -53,10 +54,10 @@ pub struct Ipvs {
 
 impl Ipvs {
     /// A failure is told as a rule that is not understood, on any port.
-    pub fn read(&mut self, links: &Links, freshness: Freshness) -> (Rc<Servers>, Translations) {
+    pub fn read(&mut self, links: &Links, freshness: Freshness, traced: &[Frontend]) -> (Rc<Servers>, Translations) {
         if self.throttle.is_due(freshness) {
             let started = CpuTime::now();
-            match read(links) {
+            match read(links, traced) {
                 Ok(servers) => self.last = Rc::new(servers),
                 Err(error) => {
                     let detail = format!("its virtual servers cannot be read: {error}");
@@ -91,7 +92,7 @@ fn mapping((frontend, server): (&Frontend, &Server)) -> Mapping {
     }
 }
 
-pub fn read(links: &Links) -> io::Result<Servers> {
+pub fn read(links: &Links, traced: &[Frontend]) -> io::Result<Servers> {
     let file = match File::open("/proc/thread-self/net/ip_vs") {
         // The module is not loaded.
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Servers::new()),
@@ -105,7 +106,7 @@ pub fn read(links: &Links) -> io::Result<Servers> {
         let as_node_port = Frontend::node_port(frontend.port, Family::of(frontend.address));
         let (is_node_port, is_external) = (is_on_node && listed.contains(&as_node_port), listed.contains(&frontend));
         let server = Server { is_on_node, is_node_port, is_external, endpoints: BTreeSet::new() };
-        (is_on_node || is_external).then_some(server)
+        (is_on_node || is_external || traced.contains(&frontend)).then_some(server)
     };
     parse(lines, classify)
 }

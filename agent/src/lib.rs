@@ -19,6 +19,7 @@ mod netlink;
 mod path;
 mod proxy;
 mod publish;
+mod resolver;
 mod runtime;
 mod scanner;
 mod sockets;

@@ -7,7 +7,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use portdrift_model::{CniNetwork, Inspection, Paths, Port, Proxy, ProxyRequest, Scan, SourceName, TraceRequest};
+use portdrift_model::{
+    CniNetwork, Frontend, Inspection, Paths, Port, Proxy, ProxyRequest, Scan, SourceName, TraceRequest,
+};
 
 use crate::{
     cilium::{self, Cilium},
@@ -17,7 +19,7 @@ use crate::{
     links::Links,
     nat::{Firewall, Legacy, Nftables, Node},
     path::{PathReader, Rules},
-    proxy,
+    proxy, resolver,
     runtime::{self, Cri, CriSocket},
     sockets::{self, Gaps, HostServices, Listeners, Owners},
     source::{SourceError, SourceResult, source_entry},
@@ -92,7 +94,7 @@ impl Scanner {
         self.scan_with_plan(ScanPlan { freshness: Freshness::Exact, inspect, clients_only_on: None, trace: None }).await
     }
 
-    /// Reads the node, and follows one connection through it.
+    /// Reads the node, and follows some connections through it.
     pub async fn trace(&mut self, request: &TraceRequest) -> Scan {
         let trace = Some(request);
         self.scan_with_plan(ScanPlan { freshness: Freshness::Exact, inspect: &[], clients_only_on: None, trace }).await
@@ -111,13 +113,17 @@ impl Scanner {
         scan.ephemeral = record(&mut scan, SourceName::Sysctl, sysctl::ephemeral_ports());
         let links = record(&mut scan, SourceName::Links, Links::read()).unwrap_or_default();
         scan.links = links.sorted();
-        let (virtual_servers, balanced) = self.ipvs.read(&links, plan.freshness);
+        let traced = plan.trace.map(|request| traced_frontends(request, &scan)).unwrap_or_default();
+        let (virtual_servers, balanced) = self.ipvs.read(&links, plan.freshness, &traced);
         (scan.mappings, scan.undecoded) = (balanced.mappings, balanced.undecoded);
-        let firewalls = self.read_datapaths(&mut scan, &links, plan).await;
+        let firewalls = self.read_datapaths(&mut scan, &links, plan.freshness, &traced).await;
         let full_queues = self.read_sockets(&mut scan, &links, plan);
         let rules = Rules { firewalls: &firewalls, virtual_servers: &virtual_servers };
         let paths = self.paths.read(&mut scan, &links, rules, plan.freshness, plan.trace);
         scan.paths = Paths { full_queues, ..paths };
+        if let Some((request, answer)) = plan.trace.zip(scan.paths.traced.as_mut()) {
+            answer.resolvers = request.resolvers.iter().filter_map(|pod| resolver::read(&self.host, pod)).collect();
+        }
         self.read_flows(&mut scan, plan.inspect);
         scan.sources.sort_by_key(|source| source.name);
         scan
@@ -145,8 +151,13 @@ impl Scanner {
     }
 
     /// Gives all rules of nftables and of legacy iptables.
-    async fn read_datapaths(&mut self, scan: &mut Scan, links: &Links, plan: ScanPlan<'_>) -> [Firewall; 2] {
-        let (freshness, traced) = (plan.freshness, plan.trace.map(|request| request.port));
+    async fn read_datapaths(
+        &mut self,
+        scan: &mut Scan,
+        links: &Links,
+        freshness: Freshness,
+        traced: &[Frontend],
+    ) -> [Firewall; 2] {
         let (results, firewalls) = if scan.read(SourceName::Links) {
             let cilium = self.cilium.read(&self.host, &scan.links, freshness).await;
             let node = Node::new(links);
@@ -210,6 +221,13 @@ impl Scanner {
             }
         }
     }
+}
+
+/// What the connections of a trace are made to. A packet that another node sends to a pod meets no Service here.
+fn traced_frontends(request: &TraceRequest, scan: &Scan) -> Vec<Frontend> {
+    let arriving = request.arrivals.iter().map(|arrival| arrival.flow.frontend());
+    let for_node = arriving.filter(|frontend| scan.addresses().any(|own| own == frontend.address));
+    request.flows.iter().map(|flow| flow.frontend()).chain(for_node).collect()
 }
 
 /// The ports that somebody asked about, that a sandbox declares, or that a rule maps.

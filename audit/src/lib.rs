@@ -15,6 +15,7 @@ pub mod words;
 mod coverage;
 mod findings;
 mod ignore;
+mod names;
 mod node;
 mod remedy;
 mod rules;

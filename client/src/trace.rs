@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use portdrift_audit::trace::{Answers, Connection, MOST_TRACED_NODES, TRACE_ROUNDS, requests};
+use portdrift_audit::trace::{Answers, Plan, TRACE_ROUNDS, requests};
 use portdrift_cluster::{
     Listing, Query,
     object::{Object, ObjectKind, ReportObject},
@@ -19,15 +19,18 @@ const ANSWER_TIME: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
 
-/// Brings the answers for `connections` into the cache: those of their nodes, and of the nodes that they end on.
-pub async fn request_traces(api: &Api, cluster: &SharedCluster, connections: &[Connection]) -> Answers {
-    if connections.len() > MOST_TRACED_NODES {
+/// Brings the answers for `plan` into the cache: those of the nodes that its connections pass.
+pub async fn request_traces(api: &Api, cluster: &SharedCluster, plan: &Plan) -> Answers {
+    if !plan.can_be_live() {
         return Answers::default();
     }
     let (id, mut sent, mut failures) = (nonce(), BTreeMap::new(), BTreeMap::new());
     for _ in 0..TRACE_ROUNDS {
-        let mut round = requests(&*cluster.read().await, connections, &id, Timestamp::now());
+        let mut round = requests(&*cluster.read().await, plan, &id, Timestamp::now());
         round.retain(|node, request| sent.get(node) != Some(&*request) && !failures.contains_key(node));
+        if round.is_empty() {
+            break;
+        }
         let asked = round.iter().map(|(node, request)| async {
             ask(api, cluster, node, request).await.err().map(|reason| (node.clone(), reason))
         });

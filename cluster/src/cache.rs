@@ -45,7 +45,7 @@ pub struct Cluster {
     pub namespaces: HashMap<String, Labels>,
     /// Those that take ports on nodes, by `namespace/name`, as NAT rules name them.
     pub services: BTreeMap<String, Service>,
-    /// All others, without their selectors.
+    /// All others.
     pub internal_services: BTreeMap<String, Service>,
     pub endpoints: Endpoints,
     pub frontends: Frontends,

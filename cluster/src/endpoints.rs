@@ -49,19 +49,40 @@ pub struct EndpointSlice {
     pub has_other_proxy: bool,
 }
 
-/// The slices of all Services that kube-proxy serves.
+/// A slice that only DNS reads.
+#[derive(Debug)]
+struct HeadlessSlice {
+    service: Box<str>,
+    slice: EndpointSlice,
+    hostnames: Box<[(Box<str>, IpAddr)]>,
+}
+
+/// The slices of all Services.
 #[derive(Debug, Default)]
 pub struct Endpoints {
     /// By the Service's `namespace/name`.
     by_service: HashMap<Box<str>, Vec<EndpointSlice>>,
     /// The Service of each slice.
     services: HashMap<Box<str>, Box<str>>,
+    /// By the slice's `namespace/name`.
+    headless: HashMap<Box<str>, HeadlessSlice>,
 }
 
 impl Endpoints {
-    /// The slices of the Service `namespace/name`.
+    /// The slices of the Service `namespace/name` that kube-proxy serves.
     pub fn of(&self, service: &str) -> &[EndpointSlice] {
         self.by_service.get(service).map_or(&[], Vec::as_slice)
+    }
+
+    /// The slices of the headless Service `namespace/name`.
+    pub fn of_headless(&self, service: &str) -> Vec<&EndpointSlice> {
+        self.headless.values().filter(|it| *it.service == *service).map(|it| &it.slice).collect()
+    }
+
+    /// The addresses of its endpoints that have `hostname`.
+    pub fn with_hostname(&self, service: &str, hostname: &str) -> Vec<IpAddr> {
+        let named = self.headless.values().filter(|it| *it.service == *service).flat_map(|it| &it.hostnames);
+        named.filter(|(name, _)| **name == *hostname).map(|(_, address)| *address).collect()
     }
 
     /// False in a file that has no EndpointSlice at all.
@@ -71,16 +92,7 @@ impl Endpoints {
 
     /// The endpoints of one of its ports in one family, ready or not, each with where it is reached.
     pub fn of_port(&self, service: &str, port: &ServicePort, family: Family) -> Vec<(SocketAddr, &Endpoint)> {
-        let mut all = Vec::new();
-        for slice in self.of(service).iter().filter(|slice| !slice.has_other_proxy) {
-            let named = slice.ports.iter().find(|it| it.name == port.name && it.protocol == port.protocol);
-            let Some(number) = named.and_then(|it| it.port) else { continue };
-            let of_family = slice.endpoints.iter().filter(|it| Family::of(it.address) == family);
-            all.extend(of_family.map(|it| (SocketAddr::new(it.address, number), it)));
-        }
-        all.sort_by_key(|(address, _)| *address);
-        all.dedup();
-        all
+        on_port(self.of(service).iter().filter(|slice| !slice.has_other_proxy), port, family)
     }
 
     /// Gives the Services whose endpoints differ now.
@@ -88,17 +100,24 @@ impl Endpoints {
         let EndpointSliceObject { metadata, address_type, endpoints, ports } = object;
         let slice_key = key(&metadata.namespace, &metadata.name);
         // A name such as 10.0.0.1 looks like an address.
-        let is_proxied = !metadata.labels.contains_key(HEADLESS) && address_type != "FQDN";
-        let service = metadata.labels.get(SERVICE_NAME).filter(|_| is_proxied);
+        let service = metadata.labels.get(SERVICE_NAME).filter(|_| address_type != "FQDN");
         let Some(service) = service.map(|name| key(&metadata.namespace, name).into_boxed_str()) else {
             return Vec::from_iter(self.remove(&slice_key));
         };
+        let is_headless = metadata.labels.contains_key(HEADLESS);
+        let hostname = |it: &EndpointEntry| Some((it.hostname.as_deref()?.into(), it.addresses.first()?.parse().ok()?));
+        let hostnames = endpoints.iter().flatten().filter(|_| is_headless).filter_map(hostname).collect();
         let slice = EndpointSlice {
             has_other_proxy: metadata.labels.contains_key(PROXY_NAME),
             name: metadata.name.into(),
             ports: ports.unwrap_or_default().into(),
             endpoints: endpoints.into_iter().flatten().filter_map(Endpoint::of).collect(),
         };
+        if is_headless {
+            let before = self.remove(&slice_key);
+            self.headless.insert(slice_key.into(), HeadlessSlice { service, slice, hostnames });
+            return Vec::from_iter(before);
+        }
         if self.of(&service).contains(&slice) {
             return Vec::new();
         }
@@ -112,6 +131,7 @@ impl Endpoints {
 
     /// Gives the Service that had the slice `namespace/name`.
     pub(crate) fn remove(&mut self, slice: &str) -> Option<Box<str>> {
+        self.headless.remove(slice);
         let (service, (_, name)) = (self.services.remove(slice)?, slice.split_once('/')?);
         let slices = self.by_service.get_mut(&service)?;
         slices.retain(|it| *it.name != *name);
@@ -120,4 +140,21 @@ impl Endpoints {
         }
         Some(service)
     }
+}
+
+fn on_port<'a>(
+    slices: impl Iterator<Item = &'a EndpointSlice>,
+    port: &ServicePort,
+    family: Family,
+) -> Vec<(SocketAddr, &'a Endpoint)> {
+    let mut all = Vec::new();
+    for slice in slices {
+        let named = slice.ports.iter().find(|it| it.name == port.name && it.protocol == port.protocol);
+        let Some(number) = named.and_then(|it| it.port) else { continue };
+        let of_family = slice.endpoints.iter().filter(|it| Family::of(it.address) == family);
+        all.extend(of_family.map(|it| (SocketAddr::new(it.address, number), it)));
+    }
+    all.sort_by_key(|(address, _)| *address);
+    all.dedup();
+    all
 }

@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use jiff::Timestamp;
 use portdrift_model::{Family, Frontend, Port, ServiceRef};
 
 use crate::{
@@ -40,13 +41,31 @@ pub struct Service {
     pub has_headless_label: bool,
     /// A node sends traffic from outside only to its own pods.
     pub is_local: bool,
+    /// The same for traffic to its cluster IPs.
+    pub is_local_inside: bool,
+    /// A client stays with the endpoint that it first got.
+    pub has_affinity: bool,
+    /// Its name gives the addresses of its endpoints.
+    pub is_headless: bool,
+    /// The name that it is an alias for.
+    pub external_name: Option<Box<str>>,
+    /// The addresses of load balancers that connect to its NodePorts themselves.
+    pub proxy_addresses: Box<[IpAddr]>,
+    pub created: Timestamp,
 }
 
 impl Service {
     pub fn of(ServiceObject { metadata, spec, status }: ServiceObject) -> Self {
         let balanced = status.load_balancer.ingress.iter().filter(|it| it.ip_mode != "Proxy").map(|it| &it.ip);
         let is_external = spec.r#type == "LoadBalancer" || !spec.external_ips.is_empty();
+        let proxies = status.load_balancer.ingress.iter().filter(|it| it.ip_mode == "Proxy");
         Self {
+            is_local_inside: spec.internal_traffic_policy == "Local",
+            has_affinity: spec.session_affinity == "ClientIP",
+            is_headless: spec.cluster_ips.iter().any(|it| it == "None"),
+            external_name: (spec.r#type == "ExternalName").then(|| spec.external_name.as_str().into()),
+            proxy_addresses: proxies.flat_map(|it| it.ip.parse()).collect(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
             families: spec.cluster_ips.iter().flat_map(|it| it.parse()).map(Family::of).collect(),
             asks_for_ipv6: spec.ip_family_policy.ends_with("DualStack")
                 || spec.ip_families.iter().any(|it| it == "IPv6"),
@@ -85,6 +104,19 @@ impl Service {
         })
     }
 
+    pub fn cluster_addresses(&self) -> &[IpAddr] {
+        self.addresses.get(..self.families.len()).unwrap_or_default()
+    }
+
+    /// Whether kube-proxy takes connections to `address` for it.
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.addresses.contains(&address) || self.external_addresses.contains(&address)
+    }
+
+    pub fn port_of_node_port(&self, node_port: Port) -> Option<&ServicePort> {
+        self.ports.iter().find(|it| it.node_port.is_some_and(|number| it.numbered(number) == node_port))
+    }
+
     pub fn takes_node_ports(&self) -> bool {
         !self.node_ports.is_empty() || !self.external_ports.is_empty()
     }
@@ -95,7 +127,11 @@ impl Service {
 
     /// The port of `pod` that traffic for `node_port` goes to. `None` if the pod has no port of that name.
     pub fn target_port(&self, node_port: Port, pod: &Pod) -> Option<Port> {
-        let port = self.ports.iter().find(|it| it.node_port.is_some_and(|number| it.numbered(number) == node_port))?;
+        Self::port_in_pod(self.port_of_node_port(node_port)?, pod)
+    }
+
+    /// The same for one of a Service's own ports.
+    pub fn port_in_pod(port: &ServicePort, pod: &Pod) -> Option<Port> {
         match &port.target_port {
             None => Some(port.numbered(port.port)),
             Some(TargetPort::Number(number)) => Some(port.numbered(*number)),

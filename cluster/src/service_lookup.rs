@@ -5,9 +5,12 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use portdrift_model::{Family, Frontend, Port};
+use portdrift_model::{Family, Frontend, Port, ProxyMode};
 
-use crate::{Cluster, Expected, Node, Pod, ProxyHabits, Query, Service, object::ObjectKind};
+use crate::{
+    Cluster, Expected, Node, Pod, ProxyHabits, Query, Service,
+    object::{ObjectKind, ServicePort},
+};
 
 impl Service {
     /// What reads it and its endpoints again.
@@ -46,6 +49,23 @@ impl Cluster {
     /// The Service `namespace/name`, of any type.
     pub fn any_service(&self, key: &str) -> Option<&Service> {
         self.services.get(key).or_else(|| self.internal_services.get(key))
+    }
+
+    pub fn all_services(&self) -> impl Iterator<Item = &Service> + Clone {
+        self.services.values().chain(self.internal_services.values())
+    }
+
+    /// Where `node` should send connections to `port` of `service`, or with `is_local` only those to its own pods.
+    pub fn chosen_endpoints(
+        &self,
+        (service, port): (&Service, &ServicePort),
+        family: Family,
+        node: &Node,
+        is_local: bool,
+    ) -> BTreeSet<SocketAddr> {
+        let all = self.endpoints.of_port(&service.key(), port, family);
+        let habits = ProxyHabits::possible(node, ProxyMode::Iptables).first().copied().unwrap_or(ProxyHabits::PLAIN);
+        habits.choose(&all, is_local, Some(node))
     }
 
     /// The Service that has the NodePort `port`.

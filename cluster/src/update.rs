@@ -108,13 +108,11 @@ impl Cluster {
         }
     }
 
-    fn insert_service(&mut self, key: String, mut service: Service, changed: Timestamp) {
+    fn insert_service(&mut self, key: String, service: Service, changed: Timestamp) {
         if service.takes_node_ports() {
             self.internal_services.remove(&key);
             self.services.insert(key.clone(), service);
         } else {
-            // No rule reads it, and it is most of a Service's size.
-            service.selector = Default::default();
             self.services.remove(&key);
             self.internal_services.insert(key.clone(), service);
         }

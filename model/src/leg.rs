@@ -5,19 +5,19 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Port, Protocol};
+use crate::{Block, Frontend, Port, Protocol};
 
-/// Asks an agent to follow connections. A merge patch writes it, so a field with no value is null or empty.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// Asks an agent to follow connections. A merge patch writes it, so a list with no entries is written as empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TraceRequest {
     /// Any new value. The answer repeats it.
     pub id: String,
-    /// The port on the node.
-    pub port: Port,
-    /// The node's address.
-    pub address: IpAddr,
-    /// With none, any client from outside the cluster.
-    pub client: Option<IpAddr>,
+    /// Connections that begin on this node, or that come to it from outside the cluster.
+    #[serde(default)]
+    pub flows: Vec<Flow>,
+    /// The UIDs of the pods whose `resolv.conf` is wanted. An empty one stands for the node itself.
+    #[serde(default)]
+    pub resolvers: Vec<String>,
     /// First packets that other nodes send to this one. Each is followed too.
     #[serde(default)]
     pub arrivals: Vec<Crossing>,
@@ -27,7 +27,7 @@ pub struct TraceRequest {
 }
 
 /// The answer to a [`TraceRequest`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TracedPath {
     /// The id of the request.
@@ -38,11 +38,30 @@ pub struct TracedPath {
     /// The Service has further endpoints, which were not followed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_more_targets: bool,
+    /// Those of the request's that could be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resolvers: Vec<Resolver>,
+}
+
+/// What a `resolv.conf` says.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Resolver {
+    /// The UID of its pod, or empty for the node's own.
+    pub pod: String,
+    /// In the order in which they are asked.
+    pub nameservers: Vec<IpAddr>,
+    /// The domains that are tried after a short name.
+    pub search: Vec<String>,
+    /// A name with so many dots is first tried as it stands.
+    pub ndots: u32,
 }
 
 /// What one node does with a connection to one target.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Leg {
+    /// The connection, as it was asked about or as it arrives.
+    pub flow: Flow,
     /// Which of the request's arrivals it begins with. With none, it begins with the client.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrival: Option<Crossing>,
@@ -50,6 +69,23 @@ pub struct Leg {
     pub target: SocketAddr,
     /// In the kernel's order.
     pub steps: Vec<Step>,
+    /// The MTU of each pod that it begins or ends in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pod_mtus: Vec<u32>,
+    /// The node's link that takes the smallest packets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bottleneck: Option<Bottleneck>,
+}
+
+/// A link, and the largest packet of a connection that fits it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Bottleneck {
+    /// The link's MTU, less what a tunnel adds to each packet.
+    pub room: u32,
+    /// The link's own MTU.
+    pub mtu: u32,
+    /// The link's name.
+    pub link: String,
 }
 
 /// One thing that a node does with a packet.
@@ -57,6 +93,12 @@ pub struct Leg {
 #[serde(rename_all = "camelCase")]
 #[allow(missing_docs)]
 pub enum Step {
+    /// The node itself sends it, from this address.
+    Send { source: IpAddr },
+    /// It comes out of a pod, by the node's end of the pod's link.
+    Detach { link: String, bridge: Option<String> },
+    /// A bridge hands it from one pod to another, with no route.
+    Switch { bridge: String },
     /// It comes in by a link.
     Enter { link: String },
     /// A tunnel takes it out of its outer packet.
@@ -95,7 +137,7 @@ pub struct Crossing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[allow(missing_docs)]
 pub struct Flow {
-    /// With none, any client from outside the cluster.
+    /// With none, any client from outside the cluster. In a request, a wildcard address stands for the node itself.
     pub client: Option<IpAddr>,
     pub server: SocketAddr,
     pub protocol: Protocol,
@@ -153,7 +195,24 @@ pub enum Exit {
     Tunnel,
 }
 
+impl Flow {
+    /// The server's port.
+    pub fn port(&self) -> Port {
+        Port { number: self.server.port(), protocol: self.protocol }
+    }
+
+    /// What the client connects to.
+    pub fn frontend(&self) -> Frontend {
+        Frontend { port: self.port(), address: self.server.ip() }
+    }
+}
+
 impl Leg {
+    /// One that has no more than its steps.
+    pub fn new(flow: Flow, target: SocketAddr, steps: Vec<Step>) -> Self {
+        Self { flow, arrival: None, target, steps, pod_mtus: Vec::new(), bottleneck: None }
+    }
+
     /// The steps of the first packet, and those from the reply on.
     pub fn halves(&self) -> (&[Step], &[Step]) {
         let reply = self.steps.iter().position(|step| matches!(step, Step::Reply { .. }));

@@ -34,7 +34,7 @@ mod victim;
 pub use block::{Block, Cause, Extent, RuleOwner, RulePlace};
 pub use delivery::{Delivery, Hook, first_mappings, listener_at};
 pub use finding::{Confidence, Evidence, Finding, Kind, MOST_VICTIMS, NotSeen, PortRef, View};
-pub use leg::{Crossing, Exit, Flow, Frame, Leg, Step, TraceRequest, TracedPath, Tunnel};
+pub use leg::{Bottleneck, Crossing, Exit, Flow, Frame, Leg, Resolver, Step, TraceRequest, TracedPath, Tunnel};
 pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
 pub use node_ports::{NodePorts, PortSet};
 pub use path::{BlockedPorts, Capture, Paths, PodListener, PodSockets};

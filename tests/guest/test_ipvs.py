@@ -4,6 +4,7 @@ import pytest
 
 from harness.manifests import pod, service
 from harness.portdrift import cli_json, text_of
+from harness.service_traces import check_cluster_ips
 from harness.stale_proxy import check_frozen_proxy
 from harness.trace import assert_delivered, broken_hop, trace
 from harness.wait import until
@@ -33,6 +34,10 @@ def test_a_node_port_is_listed_and_traced(lab, shop, guest):
     assert_delivered(trace(lab.hub, "vm:30190"))
     [use] = cli_json(lab.hub, "ports", "30190", "--node", "vm")["ports"]
     assert "ipvs" in str([holder["kernel"] for holder in use["holders"]])
+
+
+def test_cluster_ips_are_traced(shop, guest):
+    check_cluster_ips(shop, guest, "n1")
 
 
 def test_a_node_port_takes_a_daemons_traffic(shop, guest, portdrift):

@@ -22,6 +22,7 @@ from harness.wait import until
 REPOSITORY = Path(__file__).resolve().parents[2]
 LAB_SCRIPT = REPOSITORY / "tests/lab/lab"
 LAB_HOME = Path(os.environ.get("LAB_HOME", "/var/tmp/k8slab/labs"))
+LAB_TOOLS = Path(os.environ.get("LAB_TOOLS", "/var/tmp/k8slab/tools"))
 LOSSY_PORT = 6444
 GUEST = "vm"
 Result = subprocess.CompletedProcess[str]

@@ -5,6 +5,7 @@ import time
 
 from harness.api import Object
 from harness.lab import Lab
+from harness.network import ANSWER_SECONDS, HANDSHAKE_SECONDS
 from harness.wait import until
 
 
@@ -21,7 +22,7 @@ class Namespace:
     """As a context manager it is deleted on the way out."""
 
     def __init__(self, lab: Lab, name: str | None = None) -> None:
-        self.api = lab.api
+        self.lab, self.api = lab, lab.api
         self.name = name or f"shop-{secrets.token_hex(3)}"
         self.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name}})
         until(lambda: self.api.get("serviceaccounts", "default", self.name), "the default service account")
@@ -45,6 +46,12 @@ class Namespace:
 
     def ready_pod(self, app: str) -> Object:
         return until(lambda: next(filter(is_ready, self.pods(app)), None), f"a ready pod of {app}")
+
+    def who_answers(self, pod: str, host: str, port: int) -> str | None:
+        """Who gets a connection that `pod` makes to a name or an address. None if it is refused or lost."""
+        script = f'timeout {ANSWER_SECONDS} nc -w {HANDSHAKE_SECONDS} "$@" </dev/null || true'
+        result = self.lab.kubectl("-n", self.name, "exec", pod, "--", "sh", "-c", script, "sh", host, str(port))
+        return result.stdout or None
 
     def refusal(self, app: str) -> str:
         """Wait for the scheduler to refuse a pod of `app`, and return its message."""

@@ -46,6 +46,8 @@ failSwapOn: false
 oomScoreAdj: 0
 maxOpenFiles: 10000
 resolvConf: ""
+clusterDNS: [10.96.0.10]
+clusterDomain: cluster.local
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 1Mi, nodefs.available: 0%, imagefs.available: 0%}
 END

@@ -3,6 +3,7 @@
 
 KUBERNETES_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 HELM_VERSION=3.19.0
+COREDNS_VERSION=1.8.4
 DEBIAN_PACKAGES=(busybox-static ca-certificates conntrack containernetworking-plugins curl etcd-server gcc
   iproute2 ipset iptables jq libc6-dev nftables openssl procps python3 util-linux)
 
@@ -14,6 +15,7 @@ install_tools() {
   install_bird
   has_kubernetes || link_kubernetes || install_from_conda || download_kubernetes
   command -v helm >/dev/null || download_helm
+  [ -x "$LAB_TOOLS/coredns/bin/coredns" ] || install_coredns
   [ "$PROGRAMS" != current ] || install_current_programs
 }
 
@@ -75,6 +77,18 @@ download_kubernetes() {
     download "$url" "$url.sha256" "$BIN/$program"
     chmod +x "$BIN/$program"
   done
+}
+
+install_coredns() {
+  local conda url folder=$LAB_TOOLS/coredns
+  if conda=$(command -v micromamba || command -v conda); then
+    "$conda" create -y -q -p "$folder" --override-channels -c conda-forge "coredns=$COREDNS_VERSION"
+    return
+  fi
+  url=https://github.com/coredns/coredns/releases/download/v$COREDNS_VERSION/coredns_${COREDNS_VERSION}_linux_$(architecture).tgz
+  mkdir -p "$folder/bin"
+  download "$url" "$url.sha256" "$folder/coredns.tgz"
+  tar -C "$folder/bin" -xzf "$folder/coredns.tgz" coredns
 }
 
 download_helm() {

@@ -14,13 +14,21 @@ from harness.lab import Lab
 from harness.namespace import is_ready
 from harness.portdrift import DEFAULT_GRACE, binary
 from harness.wait import until
-from networks.connections import CONNECTIONS, HOST_PORT, LOCAL_NODE_PORT, OUTSIDE_ADDRESSES, REMOTE_NODE_PORT, connect
+from networks.connections import (
+    HOST_PORT,
+    LOCAL_NODE_PORT,
+    OUTSIDE_ADDRESSES,
+    REMOTE_NODE_PORT,
+    Connection,
+    all_connections,
+    connect,
+)
 from networks.state import MANAGEMENT_LINK, MANAGEMENT_TABLE, Entry, Stack
 
 NETWORKS = ["direct", "vxlan", "bgp"]
 NODES = ["n1", "n2"]
-# The idle pods get no connection. Their links are the wrong ones to send a packet to.
-PODS = {"near": "n1", "far": "n2", "idle-1": "n1", "idle-2": "n2"}
+# `beside` is only a client, and `idle` has no connection. Their links are the wrong ones to send a packet to.
+PODS = {"near": "n1", "far": "n2", "beside": "n1", "idle": "n2"}
 NEEDED_BY_THE_AGENT = ("init", "containerd", "kubelet")
 MANAGEMENT_ADDRESS, MANAGEMENT_RANGE = "10.76.0.1", "10.76.0.0/24"
 
@@ -54,6 +62,10 @@ class Cluster:
         self.pods = {name: self._find_pod(name) for name in PODS}
         pods_in_use = [self.pods[target.pod].stack for target in (LOCAL_NODE_PORT, REMOTE_NODE_PORT)]
         self.stacks = [*self.nodes.values(), *pods_in_use]
+        self._clients = {"hub": self.hub, **self.nodes, **{name: pod.stack for name, pod in self.pods.items()}}
+        services = {it["metadata"]["name"]: it["spec"]["clusterIPs"] for it in lab.api.items("services", "default")}
+        of_pods = {name: pod.addresses for name, pod in self.pods.items()}
+        self.connections = all_connections({"service": services, "pod": of_pods})
         self.healthy = self._healthy_state()
 
     def _prepare(self) -> None:
@@ -65,7 +77,7 @@ class Cluster:
             service = manifests.service(target.pod, target.pod, 80, target.port, ipFamilyPolicy="RequireDualStack")
             self.lab.api.create(service, "default")
         # In two rounds, so that each pod has the same address in every lab.
-        for names in (["near", "far"], ["idle-1", "idle-2"]):
+        for names in (["near", "far"], ["beside", "idle"]):
             for name in names:
                 host_port = HOST_PORT.port if name == HOST_PORT.pod else None
                 self.lab.api.create(manifests.pod(name, PODS[name], host_port), "default")
@@ -144,13 +156,15 @@ class Cluster:
             for part in parts:
                 self.lab.command("thaw", part)
 
-    def forget(self) -> None:
-        for stack in (self.hub, *self.stacks):
-            stack.forget()
+    def connect(self, seconds: float) -> dict[Connection, bool]:
+        """Whether each connection works, once the kernels have forgotten what they had learnt."""
+        for name, stack in self._clients.items():
+            if name != "idle":
+                stack.forget()
+        return connect(self._clients, self.connections, seconds)
 
     def is_working(self) -> bool:
-        self.forget()
-        dead = [str(each) for each, works in connect(self.hub, CONNECTIONS, 0.5).items() if not works]
+        dead = [str(each) for each, works in self.connect(0.5).items() if not works]
         assert not dead, f"these connections are dead: {dead}"
         return True
 

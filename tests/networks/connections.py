@@ -1,4 +1,4 @@
-"""The real connections that every verdict is compared with. They all enter the cluster at n1."""
+"""The real connections that every verdict is compared with. They all begin on n1, or enter the cluster there."""
 
 import errno
 import itertools
@@ -8,6 +8,7 @@ import socket
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 from harness.network import ANSWER_SECONDS
 from networks.state import Stack
@@ -23,15 +24,26 @@ _source_ports = itertools.islice(itertools.cycle(range(32768, 61000)), random.ra
 @dataclass(frozen=True)
 class Target:
     name: str
+    # `node`, `service` or `pod`: whose address the client connects to.
+    kind: str
     port: int
     pod: str
     node: str
 
 
-HOST_PORT = Target("hostPort", 8080, "near", "n1")
-LOCAL_NODE_PORT = Target("local NodePort", 30001, "near", "n1")
-REMOTE_NODE_PORT = Target("remote NodePort", 30002, "far", "n2")
-TARGETS = [HOST_PORT, LOCAL_NODE_PORT, REMOTE_NODE_PORT]
+HOST_PORT = Target("hostPort", "node", 8080, "near", "n1")
+LOCAL_NODE_PORT = Target("local NodePort", "node", 30001, "near", "n1")
+REMOTE_NODE_PORT = Target("remote NodePort", "node", 30002, "far", "n2")
+NODE_TARGETS = [HOST_PORT, LOCAL_NODE_PORT, REMOTE_NODE_PORT]
+LOCAL_POD, REMOTE_POD = Target("pod near", "pod", 80, "near", "n1"), Target("pod far", "pod", 80, "far", "n2")
+LOCAL_SERVICE = Target("Service near", "service", 80, "near", "n1")
+REMOTE_SERVICE = Target("Service far", "service", 80, "far", "n2")
+# By client. `near` also calls itself, through its Service.
+INSIDE = {
+    "beside": [LOCAL_POD, LOCAL_SERVICE],
+    "near": [REMOTE_POD, LOCAL_SERVICE, REMOTE_SERVICE],
+    ENTRY_NODE: [LOCAL_SERVICE, REMOTE_SERVICE],
+}
 
 
 @dataclass(frozen=True)
@@ -40,27 +52,47 @@ class Connection:
 
     target: Target
     version: int
+    # The address that it is made to.
+    address: str
+    # The hub, a node or a pod.
+    client: str = "hub"
     names_client: bool = True
 
     def __str__(self) -> str:
-        return f"{self.target.name}, IPv{self.version}" + ("" if self.names_client else ", any client")
+        client = f" from {self.client}" if self.client != "hub" else "" if self.names_client else " from any client"
+        return f"{self.target.name}{client}, IPv{self.version}"
 
     @property
-    def client(self) -> str:
+    def source(self) -> str:
+        """Empty where the client's routes choose it."""
+        if self.client != "hub":
+            return ""
         return (HUB_ADDRESSES if self.names_client else OUTSIDE_ADDRESSES)[self.version]
 
     def trace_arguments(self) -> list[str]:
-        host = ENTRY_NODE if self.version == 4 else f"[{ENTRY_ADDRESSES[6]}]"
-        return [f"{host}:{self.target.port}", *(["--client", self.client] if self.names_client else [])]
+        names = {"node": ENTRY_NODE, "service": f"svc/{self.target.pod}", "pod": f"pod/{self.target.pod}"}
+        host = names[self.target.kind] if self.version == 4 else f"[{self.address}]"
+        client = self.source or f"{'node' if self.client == ENTRY_NODE else 'pod'}/{self.client}"
+        return [f"{host}:{self.target.port}", *(["--client", client] if self.names_client else [])]
 
 
-CONNECTIONS = [Connection(*each) for each in itertools.product(TARGETS, (4, 6), (True, False))]
+def all_connections(addresses: dict[str, dict[str, list[str]]]) -> list[Connection]:
+    """`addresses` has, by kind and pod, the IPv4 and the IPv6 address of each pod and Service."""
+    connections = []
+    for index, version in enumerate((4, 6)):
+        for target, names_client in itertools.product(NODE_TARGETS, (True, False)):
+            connections.append(Connection(target, version, ENTRY_ADDRESSES[version], names_client=names_client))
+        for client, targets in INSIDE.items():
+            connections += (Connection(to, version, addresses[to.kind][to.pod][index], client) for to in targets)
+    return connections
 
 
-def connect(hub: Stack, connections: list[Connection], seconds: float) -> dict[Connection, bool]:
+def connect(stacks: dict[str, Stack], connections: list[Connection], seconds: float) -> dict[Connection, bool]:
     """Whether each is answered by its pod. They are made together, and their handshakes share the `seconds`."""
     with ExitStack() as sockets:
-        clients = hub.inside(lambda: {each: sockets.enter_context(_start(each)) for each in connections})
+        clients = {each: stacks[each.client].inside(partial(_start, each)) for each in connections}
+        for client in clients.values():
+            sockets.enter_context(client)
         deadline = time.monotonic() + seconds
         return {each: _answer(client, deadline) == each.target.pod for each, client in clients.items()}
 
@@ -70,12 +102,12 @@ def _start(connection: Connection) -> socket.socket:
     client.setblocking(False)
     while True:
         try:
-            client.bind((connection.client, next(_source_ports)))
+            client.bind((connection.source, next(_source_ports)))
             break
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
-    client.connect_ex((ENTRY_ADDRESSES[connection.version], connection.target.port))
+    client.connect_ex((connection.address, connection.target.port))
     return client
 
 

@@ -11,13 +11,14 @@ from harness.api import Object
 from harness.portdrift import binary
 from harness.trace import EXIT_STATUSES
 from networks.cluster import Cluster
-from networks.connections import CONNECTIONS, ENTRY_NODE, Connection, connect
+from networks.connections import ENTRY_NODE, Connection
 from networks.mutations import Mutation
 
 # A handshake takes no process, so it is quick on a busy machine too. The second look outlasts one repeated SYN.
 FIRST_LOOK_SECONDS, SECOND_LOOK_SECONDS = 0.2, 1.2
 SHARE_WITHOUT_CLIENT = 0.2
-SHARE_OF_UNTOUCHED = 0.1
+# The share of the working connections that is traced, among those that pass by a change and those that do not.
+SHARE_OF_TOUCHED, SHARE_OF_UNTOUCHED = 0.4, 0.05
 RIGHT, CONTRADICTION, WRONG_STEP, UNKNOWN = "right", "contradiction", "wrong step", "unknown"
 
 
@@ -147,25 +148,22 @@ class Judge:
     def _steady_cases(self, trial: tuple[Mutation, ...]) -> list[Case]:
         """Real connections are made before and after the traces, and must end alike."""
         for first_look in (FIRST_LOOK_SECONDS, SECOND_LOOK_SECONDS):
-            before = self._look(first_look)
+            before = self.cluster.connect(first_look)
             cases = [Case(trial, each, before[each], self._trace(each)) for each in self._to_trace(trial, before)]
-            if self._look(SECOND_LOOK_SECONDS) == before:
+            if self.cluster.connect(SECOND_LOOK_SECONDS) == before:
                 return cases
         raise LeftOut("not steady")
 
-    def _look(self, seconds: float) -> dict[Connection, bool]:
-        self.cluster.forget()
-        return connect(self.cluster.hub, CONNECTIONS, seconds)
-
     def _to_trace(self, trial: tuple[Mutation, ...], works: dict[Connection, bool]) -> list[Connection]:
-        """Those that are dead or pass by a change, and a share of the others."""
+        """Those that are dead, and a share of the others."""
         if not trial:
-            return CONNECTIONS
+            return self.cluster.connections
         chance = random.Random(f"{self.seed} {_name(trial)}")
         chosen = []
-        for connection in CONNECTIONS:
-            is_touched = not works[connection] or any(_passes(connection, mutation) for mutation in trial)
-            share = (1 if is_touched else SHARE_OF_UNTOUCHED) * (1 if connection.names_client else SHARE_WITHOUT_CLIENT)
+        for connection in self.cluster.connections:
+            is_touched = any(_passes(connection, mutation) for mutation in trial)
+            share = 1 if not works[connection] else SHARE_OF_TOUCHED if is_touched else SHARE_OF_UNTOUCHED
+            share *= 1 if connection.names_client else SHARE_WITHOUT_CLIENT
             if chance.random() < share:
                 chosen.append(connection)
         return chosen
@@ -180,5 +178,5 @@ class Judge:
 
 
 def _passes(connection: Connection, mutation: Mutation) -> bool:
-    namespaces = (ENTRY_NODE, connection.target.node, connection.target.pod)
+    namespaces = (ENTRY_NODE, connection.client, connection.target.node, connection.target.pod)
     return mutation.stack.name in namespaces and mutation.change.version in (None, connection.version)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from harness.manifests import CONTAINER_PORT
 from networks.change import Change, unused_address_near
-from networks.connections import TARGETS
+from networks.connections import NODE_TARGETS
 from networks.state import IPTABLES, Entry
 
 HOOKS = ["prerouting", "input", "forward", "output", "postrouting"]
@@ -15,7 +15,7 @@ CHAINS = {
     "mangle": [hook.upper() for hook in HOOKS],
     "filter": ["INPUT", "FORWARD", "OUTPUT"],
 }
-PORTS = ",".join(str(port) for port in (CONTAINER_PORT, *(target.port for target in TARGETS)))
+PORTS = ",".join(str(port) for port in (CONTAINER_PORT, *(target.port for target in NODE_TARGETS)))
 
 
 @dataclass(frozen=True)

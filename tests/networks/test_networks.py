@@ -75,8 +75,9 @@ def test_pods_reach_each_other_and_the_hub_has_no_route_to_them(cluster):
 def test_every_healthy_connection_is_delivered_at_the_nodes_own_address(judge):
     score = judge.score([()])
 
-    assert score.among(works=True) == {RIGHT: 12}, score.listing(CONTRADICTION, UNKNOWN)
+    assert score.among(works=True) == {RIGHT: 26}, score.listing(CONTRADICTION, UNKNOWN)
     # The management link must not be taken for the node's address.
+    assert not [case.trace["warnings"] for case in score.cases if "warnings" in case.trace]
     assert not [case.trace for case in score.cases if "10.76." in str(case.trace["hops"])]
 
 

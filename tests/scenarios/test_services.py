@@ -6,6 +6,7 @@ import pytest
 
 from harness.manifests import pod, service
 from harness.portdrift import Portdrift, text_of
+from harness.service_traces import check_cluster_ips
 from harness.trace import assert_delivered, broken_hop, trace
 from harness.wait import until
 
@@ -153,3 +154,7 @@ def test_a_wrong_selector_and_a_wrong_target_port_are_named(lab, shop, n1, node_
     set_target(80)
     until(lambda: n1.who_answers(node_port) == "web", "the NodePort to work")
     assert_delivered(trace(lab.hub, f"n1:{node_port}"))
+
+
+def test_cluster_ips_are_traced(shop, n1, proxy_mode):
+    check_cluster_ips(shop, n1, "n2" if proxy_mode == "iptables" else "n1")

@@ -10,7 +10,7 @@ use netlink_packet_route::link::{LinkAttribute, LinkExtentMask, LinkMessage};
 use nix::libc::{
     IFA_ADDRESS, IFA_F_SECONDARY, IFA_LOCAL, IFF_LOOPBACK, IFF_LOWER_UP, IFF_NOARP, IFF_UP, IFLA_ADDRESS, IFLA_IFNAME,
     IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_INFO_SLAVE_DATA, IFLA_INFO_SLAVE_KIND, IFLA_LINK, IFLA_LINK_NETNSID,
-    IFLA_LINKINFO, IFLA_MASTER, IFLA_QDISC, IFLA_XDP, RTM_GETLINK,
+    IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU, IFLA_PROMISCUITY, IFLA_QDISC, IFLA_XDP, RTM_GETLINK,
 };
 use portdrift_model::Family;
 
@@ -23,6 +23,10 @@ const LINK_HEADER: usize = 16;
 const ADDRESS_HEADER: usize = 8;
 const XDP_ATTACHED: u16 = 2;
 const BRIDGE_VLAN_FILTERING: u16 = 7;
+const BRIDGE_CALLS_IPTABLES: u16 = 36;
+const BRIDGE_CALLS_IP6TABLES: u16 = 37;
+const PORT_HAIRPIN: u16 = 4;
+const PORT_ISOLATED: u16 = 33;
 const PORT_STATE: u16 = 1;
 const PORT_FORWARDING: u8 = 3;
 const PORT_LEARNING: u16 = 8;
@@ -83,6 +87,10 @@ pub struct BridgePort {
     pub gets_unicast: bool,
     pub gets_broadcast: bool,
     pub gets_multicast: bool,
+    /// A frame may leave by the port that it came in by.
+    pub has_hairpin: bool,
+    /// It exchanges no frames with other isolated ports.
+    pub is_isolated: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -94,7 +102,12 @@ pub struct Device {
     flags: u32,
     pub master: Option<u32>,
     pub bridge_port: Option<BridgePort>,
+    pub mtu: u32,
+    pub is_promiscuous: bool,
     pub filters_vlans: bool,
+    /// A bridge's own options for `bridge-nf-call-iptables` and `bridge-nf-call-ip6tables`.
+    pub calls_iptables: bool,
+    pub calls_ip6tables: bool,
     /// A veth's other end, or the link that this one stands on.
     pub peer: Option<u32>,
     /// The id of the network namespace that `peer` is in, if that is another.
@@ -177,6 +190,7 @@ pub fn decode_link(message: &[u8]) -> Option<Device> {
     let is_loopback = flags & IFF_LOOPBACK.cast_unsigned() != 0;
     let kind = if is_loopback { Kind::Loopback } else { decode_kind(info) };
     let is_bridge_port = info.text(IFLA_INFO_SLAVE_KIND).is_some_and(|kind| kind == "bridge");
+    let has_bridge_option = |option| kind == Kind::Bridge && info.nested(IFLA_INFO_DATA).is_on(option);
     Some(Device {
         index,
         // The kernel allows a name that is not UTF-8.
@@ -185,7 +199,11 @@ pub fn decode_link(message: &[u8]) -> Option<Device> {
         flags,
         master: attributes.u32(IFLA_MASTER),
         bridge_port: is_bridge_port.then(|| decode_bridge_port(info.nested(IFLA_INFO_SLAVE_DATA))),
-        filters_vlans: kind == Kind::Bridge && info.nested(IFLA_INFO_DATA).is_on(BRIDGE_VLAN_FILTERING),
+        mtu: attributes.u32(IFLA_MTU).unwrap_or(u32::MAX),
+        is_promiscuous: attributes.u32(IFLA_PROMISCUITY).is_some_and(|count| count > 0),
+        filters_vlans: has_bridge_option(BRIDGE_VLAN_FILTERING),
+        calls_iptables: has_bridge_option(BRIDGE_CALLS_IPTABLES),
+        calls_ip6tables: has_bridge_option(BRIDGE_CALLS_IP6TABLES),
         peer: attributes.u32(IFLA_LINK),
         peer_namespace: attributes.u32(IFLA_LINK_NETNSID),
         has_xdp: attributes.nested(IFLA_XDP).is_on(XDP_ATTACHED),
@@ -233,6 +251,8 @@ fn decode_bridge_port(data: Attributes) -> BridgePort {
         gets_unicast: (has(PORT_LEARNING) || has(PORT_UNICAST_FLOOD)) && !data.is_on(PORT_LOCKED),
         gets_broadcast: has(PORT_BROADCAST_FLOOD),
         gets_multicast: has(PORT_MULTICAST_FLOOD),
+        has_hairpin: data.is_on(PORT_HAIRPIN),
+        is_isolated: data.is_on(PORT_ISOLATED),
     }
 }
 
@@ -256,7 +276,7 @@ mod tests {
         address::{AddressHeader, AddressHeaderFlags},
         link::LinkHeader,
     };
-    use nix::libc::{IFA_CACHEINFO, IFLA_MTU};
+    use nix::libc::IFA_CACHEINFO;
 
     use super::*;
     use crate::netlink::attribute;

@@ -87,6 +87,7 @@ fn known(field: Field) -> Result<u32, &'static str> {
         Field::DestinationType => Ok(RTN_LOCAL.into()),
         Field::State | Field::ConntrackState | Field::StateAlias => Ok(STATE_NEW),
         Field::TcpFlags => Ok(TCP_SYN),
+        Field::Bridged => Ok(0),
         Field::SourcePort => Err("the client's port"),
         Field::Mark => Err("the packet's mark"),
         Field::InLinkIndex | Field::OutLinkIndex => Err("a link's index"),

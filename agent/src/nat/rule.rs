@@ -105,6 +105,8 @@ pub enum Field {
     OutLink,
     InLinkIndex,
     OutLinkIndex,
+    /// 1 while a bridge takes it from one port to another.
+    Bridged,
     Mark,
     ConnectionMark,
     /// One of the `STATE_` bits, as nftables has them.

@@ -6,7 +6,7 @@ use std::{
     rc::Rc,
 };
 
-use portdrift_model::Port;
+use portdrift_model::{Family, Frontend};
 
 use super::{
     dialect::{self, Table},
@@ -32,28 +32,32 @@ pub struct TableRules {
     /// What nftables knows it by.
     pub handle: Option<u64>,
     pub bases: Vec<BaseChain>,
-    /// Without the rules that do nothing to a packet, and those for cluster IPs.
+    /// Without the rules that do nothing to a packet, and those for cluster IPs that are not traced.
     pub chains: HashMap<Rc<str>, Chain>,
     /// The chains of the endpoints that stand for others too.
     pub sampled: HashSet<Rc<str>>,
+    /// The rules for these are kept, though they may be cluster IPs.
+    traced_addresses: Vec<u128>,
 }
 
 /// What [`TableRules::complete`] reads.
 pub struct Wanted<'a> {
     pub node: &'a Node,
-    pub traced: Option<Port>,
+    /// The Services at these get all their endpoints read, whatever their address.
+    pub traced: &'a [Frontend],
     rules: usize,
 }
 
 impl<'a> Wanted<'a> {
-    pub fn new(node: &'a Node, traced: Option<Port>) -> Self {
+    pub fn new(node: &'a Node, traced: &'a [Frontend]) -> Self {
         Self { node, traced, rules: 0 }
     }
 }
 
 impl TableRules {
     pub fn new(table: Table, family_name: &'static str, bases: Vec<BaseChain>) -> Self {
-        Self { table, family_name, handle: None, bases, chains: HashMap::new(), sampled: HashSet::new() }
+        let (chains, sampled, traced_addresses) = Default::default();
+        Self { table, family_name, handle: None, bases, chains, sampled, traced_addresses }
     }
 
     /// The chain `name`, which is read from `source` only once.
@@ -61,7 +65,7 @@ impl TableRules {
         if let Some(chain) = self.chains.get(name) {
             return Ok(chain.clone());
         }
-        let (table, mut rules) = (&self.table, Vec::new());
+        let (table, traced, mut rules) = (&self.table, &self.traced_addresses, Vec::new());
         let (mut position, mut last_handle) = (0, None);
         source.read(name, &mut |mut rule| {
             // The elements of one lookup share its handle, and its place.
@@ -72,8 +76,9 @@ impl TableRules {
             }
             // Under IPVS there are only a few such rules, and they decide whether a hostPort takes a cluster IP.
             let has_ipset = rule.matches.iter().any(|test| matches!(test, Match::IpSet { .. }));
+            let is_traced = rule.exact_values(Field::Destination).any(|address| traced.contains(&address));
             if (rule.action != Action::Continue || !rule.changes.is_empty())
-                && (has_ipset || !dialect::is_for_cluster_ip(table, name, &rule))
+                && (has_ipset || is_traced || !dialect::is_for_cluster_ip(table, name, &rule))
                 && rules.len() <= MAX_RULES
             {
                 rule.matches.shrink_to_fit();
@@ -86,9 +91,17 @@ impl TableRules {
         Ok(self.chains.entry(name.into()).or_insert(rules.into()).clone())
     }
 
-    /// Reads every chain that a base chain leads to, but not those of Services on other hosts' addresses.
+    /// Reads every chain that a base chain leads to, but not those of Services on other hosts' addresses, unless
+    /// they are traced.
     pub fn complete(&mut self, source: &mut dyn Chains, wanted: &mut Wanted) -> io::Result<()> {
-        let own: Vec<_> = wanted.node.destinations(self.table.family).map(address_number).collect();
+        let mut own: Vec<_> = wanted.node.destinations(self.table.family).map(address_number).collect();
+        let traced: Vec<_> = wanted.traced.iter().filter(|it| Family::of(it.address) == self.table.family).collect();
+        self.traced_addresses = traced.iter().map(|it| address_number(it.address)).collect();
+        if !self.traced_addresses.is_empty() {
+            // What was read for the mappings lacks the rules for cluster IPs.
+            self.chains.clear();
+            own.extend(&self.traced_addresses);
+        }
         let bases = self.bases.iter().filter(|base| !base.is_nat || base.hook != ChainHook::Input);
         let mut queue: VecDeque<_> = bases.map(|base| (base.name.clone(), false)).collect();
         let mut seen = HashSet::new();
@@ -105,12 +118,13 @@ impl TableRules {
             let is_inside_service = dialect::is_service_chain(&self.table, &name);
             for (rule, next) in chain.iter().filter_map(|rule| Some((rule, rule.target_chain()?))) {
                 let enters_service = !is_inside_service && dialect::is_service_chain(&self.table, next);
-                let mut named = rule.exact_values(Field::Destination).peekable();
-                if enters_service && named.peek().is_some() && !named.any(|address| own.contains(&address)) {
+                if enters_service && !own.iter().any(|address| may_be_for(rule, *address)) {
                     continue;
                 }
-                let takes_traced = |port| enters_service && Ports::passing(&rule.matches).contains(port);
-                match (is_traced && is_inside_service) || wanted.traced.is_some_and(takes_traced) {
+                let takes = |it: &&Frontend| {
+                    may_be_for(rule, address_number(it.address)) && Ports::passing(&rule.matches).contains(it.port)
+                };
+                match (is_traced && is_inside_service) || (enters_service && traced.iter().any(takes)) {
                     true => queue.push_front((next.to_owned(), true)),
                     false => queue.push_back((next.to_owned(), false)),
                 }
@@ -134,6 +148,12 @@ impl TableRules {
         self.chains.insert(name.into(), sample.clone());
         sample
     }
+}
+
+/// Whether `rule` names `address` as its destination, or names none.
+fn may_be_for(rule: &Rule, address: u128) -> bool {
+    let mut named = rule.exact_values(Field::Destination).peekable();
+    named.peek().is_none() || named.any(|named| named == address)
 }
 
 fn too_many_rules() -> io::Error {

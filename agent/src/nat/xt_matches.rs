@@ -25,11 +25,11 @@ pub fn decode(name: &[u8], revision: u8, data: &[u8], family: Family) -> Option<
         (b"connmark", 1) => mark(Field::ConnectionMark)?,
         (b"set", 1..) => Match::IpSet { index: data.u16_at(0)?, parts: data.u8_at(2)?, flags: data.u8_at(3)? },
         (b"nfacct", _) => Match::Ordinary("-m nfacct", true),
-        // An ordinary packet is for this host, comes by the way back to its sender, is routed and not bridged, and
-        // has neither a routing header nor IPsec.
+        // An ordinary packet is for this host, comes by the way back to its sender, and has neither
+        // a routing header nor IPsec.
         (b"pkttype", _) => Match::Ordinary("-m pkttype", (data.u32_at(0)? == 0) != (data.u32_at(4)? != 0)),
         (b"rpfilter", _) => Match::Ordinary("-m rpfilter", data.u8_at(0)? & 8 == 0),
-        (b"physdev", _) if data.u8_at(65)? & !data.u8_at(64)? & 0x16 != 0 => Match::Ordinary("-m physdev", false),
+        (b"physdev", _) => return bridge_ports(data),
         (b"socket", 1..) if data.u8_at(0)? & 1 != 0 => Match::Ordinary("-m socket --transparent", false),
         (b"rt", _) => Match::Ordinary("-m rt", false),
         (b"policy", _) => Match::Ordinary("-m policy", data.u16_at(304)? & 4 != 0),
@@ -110,6 +110,21 @@ fn address_type(data: &[u8], revision: u8) -> Option<Vec<Match>> {
         Match::In { field, spans, negated }
     });
     Some(matches.collect())
+}
+
+/// Which tests are inverted, and which are made. Only a bridged packet has a port that it leaves by.
+fn bridge_ports(data: &[u8]) -> Option<Vec<Match>> {
+    const IS_BRIDGED: u8 = 0x04;
+    const HAS_OUT_PORT: u8 = 0x02 | 0x10;
+    let [inverted, tested] = data.array_at(64)?;
+    let bridged = |negated| Match::any_bit(Field::Bridged, 1, negated);
+    match tested {
+        IS_BRIDGED => Some(vec![bridged(inverted & IS_BRIDGED != 0)]),
+        _ if tested & !inverted & (IS_BRIDGED | HAS_OUT_PORT) != 0 => {
+            Some(vec![bridged(false), Match::unknown("a bridge's port")])
+        }
+        _ => None,
+    }
 }
 
 fn address_range(data: &[u8], family: Family) -> Option<Vec<Match>> {

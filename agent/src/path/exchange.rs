@@ -6,9 +6,9 @@ use portdrift_model::{Cause, Frontend, Port, Protocol, Step};
 
 use super::{
     handshake::{Failure, Handshake, Ways},
-    network::LinkId,
+    network::{LOOPBACK_INDEX, LinkId},
     outcomes::{Ending, Way},
-    packet::Phase,
+    packet::{Bridging, Phase},
     wire::Fault,
 };
 use crate::nat::rule::{
@@ -16,29 +16,29 @@ use crate::nat::rule::{
     Doubt,
 };
 
-const LOOPBACK_INDEX: u32 = 1;
-
 impl Handshake<'_, '_, '_> {
     /// Leaves the ways that the connection can end in the walker's outcomes.
-    pub fn follow(&mut self, first: Way) -> Result<(), Failure> {
-        // A datagram is delivered whether or not an answer gets back.
-        let has_reply = first.packet.protocol != Protocol::Udp && !first.packet.is_from_node;
-        let mut ways = self.first_packet(first)?;
-        if has_reply {
+    pub fn follow(&mut self, first: Way, has_reply: bool) -> Result<(), Failure> {
+        let has_third = first.packet.protocol != Protocol::Udp;
+        let stays_in_pod = self.is_from_pod && self.client == first.packet.server.ip();
+        let mut ways = if stays_in_pod { vec![first] } else { self.first_packet(first)? };
+        if has_reply && !stays_in_pod {
             ways = self.each(ways, Self::reply)?;
-            ways = self.each(ways, Self::third_packet)?;
+            if has_third {
+                ways = self.each(ways, Self::third_packet)?;
+            }
         }
         self.chains.outcomes.ends.extend(ways.into_iter().map(|way| (way, Ending::Arrived)));
         Ok(())
     }
 
     fn first_packet(&mut self, way: Way) -> Ways {
-        if way.packet.is_from_node {
-            return self.send_from_node(way);
-        }
         let mut entered = match self.arrival {
+            _ if way.packet.is_from_node => return self.send_from_node(way),
+            _ if self.is_from_pod => return self.take_from_pod(way),
             Some(crossing) => self.receive(way, crossing)?,
-            None => self.enter_for_node(way)?,
+            None if self.network.is_local(way.packet.server.ip()) => self.enter_for_node(way)?,
+            None => Vec::from_iter(self.enter(way)?),
         };
         entered.iter_mut().for_each(|way| way.packet.client_link = way.packet.in_link);
         self.each(entered, Self::take_in)
@@ -47,13 +47,19 @@ impl Handshake<'_, '_, '_> {
     /// Links and tunnels treat it as they did the first, so only the chains and the routes are asked again.
     fn third_packet(&mut self, mut way: Way) -> Ways {
         way.packet.become_next(Phase::Third, way.packet.client_link);
-        self.take_in(way)
+        match way.packet.is_from_node {
+            true => self.send_from_node(way),
+            false if self.is_from_pod => self.take_from_pod(way),
+            false => self.take_in(way),
+        }
     }
 
-    /// Takes a packet for the server from the link that it has come in by, to a socket or out of the node.
+    /// Takes a packet from the link that it has come in by, to a socket or out of the node.
     pub fn take_in(&mut self, way: Way) -> Ways {
-        let translated = self.pass(&[Ingress, Prerouting], way)?;
-        let routed = self.each(translated, Self::route_incoming)?;
+        let (_, addressed) = self.ends(&way);
+        let hooks: &[_] = if way.packet.bridging == Bridging::Direct { &[Prerouting] } else { &[Ingress, Prerouting] };
+        let translated = self.pass(hooks, way)?;
+        let routed = self.each(translated, |this, way| this.route_or_bridge(way, addressed))?;
         self.each(routed, |this, way| {
             if way.packet.out_link != LinkId::default() {
                 return this.forward(way);
@@ -70,18 +76,22 @@ impl Handshake<'_, '_, '_> {
 
     /// For a packet that is routed to a link.
     pub fn send_out(&mut self, way: Way) -> Ways {
-        let ways = self.pass(&[Postrouting, Egress], way)?;
-        self.each(ways, |this, way| if way.packet.phase == Phase::Third { Ok(vec![way]) } else { this.leave(way) })
+        let hooks: &[_] = if way.packet.bridging == Bridging::None { &[Postrouting, Egress] } else { &[Postrouting] };
+        let ways = self.pass(hooks, way)?;
+        self.each(ways, Self::leave)
     }
 
     /// IPVS takes its packets after the INPUT chains, and sends them on as the node's own.
     fn deliver_locally(&mut self, way: Way) -> Ways {
+        if way.packet.phase == Phase::Reply {
+            return Ok(vec![way]);
+        }
         let ways = self.balance(way)?;
         self.each(ways, |this, mut way| {
             if way.packet.balanced.is_none() {
                 return Ok(vec![way]);
             }
-            way.packet.in_link = LinkId::default();
+            (way.packet.in_link, way.packet.in_port) = (LinkId::default(), None);
             match this.route_own(way)? {
                 Some(way) if way.packet.server_link.is_some() => {
                     let accepted = this.pass(&[Output], way)?;
@@ -118,21 +128,30 @@ impl Handshake<'_, '_, '_> {
     }
 
     fn send_from_node(&mut self, mut way: Way) -> Ways {
-        let loopback = self.network.link(LOOPBACK_INDEX);
-        way.packet.out_link = loopback;
+        way.note(|| Step::Send { source: self.client });
+        let Some(way) = self.meet(way, self.cilium()) else { return Ok(Vec::new()) };
+        let Some(way) = self.route_new_connection(way)? else { return Ok(Vec::new()) };
         let accepted = self.pass(&[Output], way)?;
         let balanced = self.each(accepted, Self::balance)?;
         self.each(balanced, |this, way| {
             let Some(mut way) = this.route_own(way)? else { return Ok(Vec::new()) };
-            if way.packet.server_link.is_some() {
-                way.note(|| Step::Filter {});
-                return this.send_out(way);
+            if way.packet.server_link.is_none() {
+                return this.loop_back(way);
             }
-            let looped = this.pass(&[Postrouting], way)?;
-            this.each(looped, |this, mut way| {
-                (way.packet.in_link, way.packet.out_link) = (loopback, LinkId::default());
-                this.pass(&[Prerouting, Input], way)
-            })
+            way.note(|| Step::Filter {});
+            this.send_out(way)
+        })
+    }
+
+    /// For a packet from the node to itself, once it has passed the OUTPUT chains.
+    fn loop_back(&mut self, mut way: Way) -> Ways {
+        let loopback = self.network.link(LOOPBACK_INDEX);
+        way.packet.out_link = loopback;
+        let looped = self.pass(&[Postrouting], way)?;
+        self.each(looped, |this, mut way| {
+            (way.packet.in_link, way.packet.out_link) = (loopback, LinkId::default());
+            let Some(way) = this.enter(way)? else { return Ok(Vec::new()) };
+            this.pass(&[Prerouting, Input], way)
         })
     }
 
@@ -142,17 +161,18 @@ impl Handshake<'_, '_, '_> {
         let flow = way.onward.as_ref().map(|request| request.flow);
         let sent = self.replies.iter().find(|reply| Some(reply.flow) == flow);
         way.note(|| Step::Reply { sent: sent.cloned() });
-        if server_link.is_none() {
-            return self.send_own(way);
-        }
         let entered = match (sent, way.onward.clone()) {
+            _ if server_link.is_none() && way.packet.is_from_node => {
+                way.packet.out_link = self.network.link(LOOPBACK_INDEX);
+                let accepted = self.pass(&[Output], way)?;
+                return self.each(accepted, Self::loop_back);
+            }
+            _ if server_link.is_none() => return self.send_own(way),
             (Some(reply), _) => self.receive(way, reply)?,
             (None, Some(request)) => self.receive_retraced(way, &request)?,
-            (None, None) => self.receive_from_pod(way)?,
+            (None, None) => return self.take_from_pod(way),
         };
-        let translated = self.each(entered, |this, way| this.pass(&[Ingress, Prerouting], way))?;
-        let routed = self.each(translated, Self::route_incoming)?;
-        self.each(routed, Self::forward)
+        self.each(entered, Self::take_in)
     }
 
     /// A packet that the node makes is routed before the OUTPUT chains, and again if they change it.

@@ -8,6 +8,7 @@ use super::{
     chains::{ChainWalker, OverBudget},
     network::{LinkId, Network},
     outcomes::Way,
+    packet::Phase,
     routes::Routes,
     wire::LinkReader,
 };
@@ -52,6 +53,8 @@ pub struct Handshake<'a, 'w, 'n> {
     pub replies: &'w [Crossing],
     /// Entries that the kernel learns and forgets count only in a trace, so that they never cause a write.
     pub is_traced: bool,
+    /// The client is a pod of this node.
+    pub is_from_pod: bool,
 }
 
 impl Handshake<'_, '_, '_> {
@@ -62,6 +65,12 @@ impl Handshake<'_, '_, '_> {
             passed.extend(stage(self, way)?);
         }
         Ok(passed)
+    }
+
+    /// The packet's source and destination, as it has them now.
+    pub fn ends(&self, way: &Way) -> (IpAddr, IpAddr) {
+        let (client, server) = (way.packet.source.unwrap_or(self.client_of(way)), way.packet.server.ip());
+        if way.packet.phase == Phase::Reply { (server, client) } else { (client, server) }
     }
 
     pub fn pass(&mut self, hooks: &[ChainHook], way: Way) -> Ways {

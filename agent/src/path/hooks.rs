@@ -117,6 +117,11 @@ impl<'a> ChainWalker<'a> {
 
     /// Only the first packet sees the NAT chains. Connection tracking translates the others.
     fn translate(&mut self, hook: ChainHook, mut way: Way) -> Walked<Vec<Way>> {
+        // The kernel skips NAT for an untracked packet. The chains are followed only to see whether it needed NAT.
+        let is_exempt = matches!(way.packet.tracking, Tracking::ExemptedBy(_));
+        if is_exempt && way.is_traced() && self.matcher.network.has_listener(way.packet.flow().frontend()) {
+            return Ok(vec![way]);
+        }
         let packet = &mut way.packet;
         let family = packet.family();
         let before = (packet.server, packet.source);
@@ -131,7 +136,9 @@ impl<'a> ChainWalker<'a> {
                 ways.iter_mut().for_each(|way| way.note(|| Step::Translate {}));
                 return Ok(ways);
             }
-            (Phase::Third, ChainHook::Prerouting) => packet.server = packet.after_nat(),
+            (Phase::Third, ChainHook::Prerouting | ChainHook::Output) if packet.server == packet.original => {
+                packet.server = packet.after_nat();
+            }
             (Phase::Third, ChainHook::Postrouting) => packet.source = packet.masquerade,
             (Phase::Reply, ChainHook::Prerouting | ChainHook::Output) => packet.source = None,
             (Phase::Reply, ChainHook::Postrouting) => packet.server = packet.original,

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeSet, net::SocketAddr};
 
-use portdrift_model::{Crossing, Extent, Leg, Step};
+use portdrift_model::{Extent, Leg, Step};
 
 use super::{
     blocks::Describer,
     outcomes::{End, Ending, Outcomes, Way},
+    question::Question,
 };
 
 /// Where the connection is sent. A way that is stopped before NAT has no target, so it counts only if none has one.
@@ -20,7 +21,7 @@ fn has_target((way, ending): &End) -> bool {
     matches!(ending, Ending::Arrived) || packet.target() != packet.original || packet.server_link.is_some()
 }
 
-pub fn of(outcomes: &Outcomes, arrival: Option<&Crossing>, describer: &mut Describer<'_>) -> Vec<Leg> {
+pub fn of(outcomes: &Outcomes, question: Question<'_>, describer: &mut Describer<'_>) -> Vec<Leg> {
     let mut legs = Vec::new();
     for target in targets(outcomes) {
         let ends: Vec<_> = outcomes.ends.iter().filter(|end| end.0.target() == target || !has_target(end)).collect();
@@ -35,7 +36,8 @@ pub fn of(outcomes: &Outcomes, arrival: Option<&Crossing>, describer: &mut Descr
                 let position = if block.extent == Extent::Everyone { steps.len() } else { position.min(steps.len()) };
                 steps.insert(position, Step::Stop(block));
             }
-            legs.push(Leg { arrival: arrival.cloned(), target, steps });
+            let (pod_mtus, bottleneck) = (way.pod_mtus.clone(), way.bottleneck.as_deref().cloned());
+            legs.push(Leg { pod_mtus, bottleneck, ..question.leg(target, steps) });
         }
     }
     legs

@@ -1,4 +1,4 @@
-//! Follows a connection to each of the node's ports, from its address to a socket. It sends no packet.
+//! Follows a connection to each of the node's ports, and any connection that a trace asks about. It sends no packet.
 //!
 //! [`tracer`] drives one connection: [`exchange`] takes its packets through the [`hooks`] and their [`chains`], by
 //! [`routing`], and over the [`wire`]. [`outcomes`] judges the ways that it can end, and [`legs`] gives their steps.
@@ -22,6 +22,7 @@ mod pod_listeners;
 mod pods;
 mod policy_rules;
 mod port_index;
+mod question;
 mod quote;
 mod routes;
 mod routing;
@@ -44,8 +45,9 @@ use self::{
     namespaces::Namespaces,
     network::Network,
     pods::Pods,
+    question::Question,
     routes::Routes,
-    tracer::{Followed, Question, Tracer},
+    tracer::{Followed, Tracer},
     wire::LinkReader,
 };
 use crate::{
@@ -161,10 +163,10 @@ fn walk_tables(
         }
     };
     if let Some(request) = request {
-        tracer.traced = Some(request.port);
-        let mut traced = TracedPath { id: request.id.clone(), legs: Vec::new(), has_more_targets: false };
+        tracer.traced = questions(request).map(|question| question.port).collect();
+        let mut traced = TracedPath { id: request.id.clone(), ..TracedPath::default() };
         for question in questions(request) {
-            let Followed { targets, legs, is_sampled, .. } = tracer.follow(question)?;
+            let Followed { targets, legs, is_sampled, .. } = tracer.trace(question)?;
             targets.into_iter().for_each(|(target, link)| want(target, link, question.port));
             traced.legs.extend(legs);
             traced.has_more_targets |= is_sampled;
@@ -202,8 +204,8 @@ fn walk_tables(
     let node_ports: BTreeSet<_> = scan.mappings.iter().filter(is_node_port).map(|it| it.port).collect();
     blocked.sort_by_key(|(frontend, _)| node_ports.contains(&frontend.port));
     tracer.begin_fixes();
-    if let Some((request, traced)) = request.zip(paths.traced.as_mut()) {
-        plan_traced_fixes(&mut tracer, request, traced, &shared)?;
+    if let Some(traced) = paths.traced.as_mut() {
+        plan_traced_fixes(&mut tracer, &network, traced, &shared)?;
     }
     for (frontend, block) in &mut blocked {
         block.fix = fix::plan(&mut tracer, *frontend, block, &shared)?;
@@ -212,27 +214,29 @@ fn walk_tables(
     Ok(Walked { paths, pod_ports: wanted, before_nat })
 }
 
-/// The client's own connection, and those that other nodes send.
+/// The connections that begin here, and those that other nodes send.
 fn questions(request: &TraceRequest) -> impl Iterator<Item = Question<'_>> {
-    let TraceRequest { address, port, client, arrivals, replies, .. } = request;
-    let own = Question { client: *client, replies, is_traced: true, ..Question::from_outside(*address, *port) };
-    [own].into_iter().chain(arrivals.iter().map(Question::from_node))
+    let own = request.flows.iter().map(|flow| Question::traced(*flow, None, &request.replies));
+    own.chain(request.arrivals.iter().map(|arrival| Question::traced(arrival.flow, Some(arrival), &request.replies)))
 }
 
-/// A fix opens a port of this node, so none is planned for what another node sends to a pod.
+/// A fix opens a port of this node, so none is planned for a connection to any other address.
 fn plan_traced_fixes(
     tracer: &mut Tracer,
-    request: &TraceRequest,
+    network: &Network,
     traced: &mut TracedPath,
     shared: &BTreeSet<Port>,
 ) -> io::Result<()> {
     let mut planned = BTreeMap::new();
-    for step in traced.legs.iter_mut().filter(|leg| leg.arrival.is_none()).flat_map(|leg| &mut leg.steps) {
-        let Step::Stop(block) = step else { continue };
-        if !planned.contains_key(block) {
-            planned.insert(block.clone(), fix::plan_for_trace(tracer, request, block, shared)?);
+    for leg in traced.legs.iter_mut().filter(|leg| network.is_own(leg.flow.server.ip())) {
+        for step in &mut leg.steps {
+            let Step::Stop(block) = step else { continue };
+            let key = (leg.flow.frontend(), block.clone());
+            if !planned.contains_key(&key) {
+                planned.insert(key.clone(), fix::plan_for_trace(tracer, leg.flow, block, shared)?);
+            }
+            block.fix = planned.get(&key).cloned().flatten();
         }
-        block.fix = planned.get(block).cloned().flatten();
     }
     Ok(())
 }

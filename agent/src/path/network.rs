@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use portdrift_model::{Family, Scan, SourceName};
+use portdrift_model::{Family, Frontend, Scan, Socket, SocketState, SourceName};
 
 use super::clients::Clients;
 use crate::{
@@ -14,6 +14,7 @@ use crate::{
     nat::rule::{Span, address_number, link_number},
 };
 
+pub const LOOPBACK_INDEX: u32 = 1;
 /// Ports are followed at this many addresses of a link, in each family.
 const ADDRESSES_OF_A_LINK: usize = 2;
 const MOST_ADDRESSES: usize = 8;
@@ -38,15 +39,16 @@ pub struct Network<'a> {
     /// The addresses that clients from outside connect to.
     pub outer: Vec<IpAddr>,
     pub has_cilium: bool,
+    listeners: &'a [Socket],
 }
 
 impl<'a> Network<'a> {
-    pub fn new(links: &'a Links, scan: &Scan) -> Self {
+    pub fn new(links: &'a Links, scan: &'a Scan) -> Self {
         let pods: HashSet<_> = scan.sandboxes.iter().flat_map(|sandbox| sandbox.addresses.iter().copied()).collect();
         let local = links.addresses().iter().map(|(_, net)| net.addr()).collect();
         let (inner, inner_networks, outer) = (pods.iter().copied().collect(), Vec::new(), Vec::new());
-        let mut network =
-            Self { links, local, inner, inner_networks, pods, outer, has_cilium: scan.read(SourceName::Cilium) };
+        let (has_cilium, listeners) = (scan.read(SourceName::Cilium), &scan.listeners);
+        let mut network = Self { links, local, inner, inner_networks, pods, outer, has_cilium, listeners };
         let mut taken = Vec::new();
         for &(index, net) in links.addresses().iter().filter(|(_, net)| !net.addr().is_loopback()) {
             let place = (index, Family::of(net.addr()));
@@ -76,7 +78,21 @@ impl<'a> Network<'a> {
     }
 
     pub fn is_local(&self, address: IpAddr) -> bool {
-        address.is_loopback() || self.local.contains(&address) || self.links.is_service_address(address)
+        self.is_own(address) || self.links.is_service_address(address)
+    }
+
+    /// The same, without the addresses of Services.
+    pub fn is_own(&self, address: IpAddr) -> bool {
+        address.is_loopback() || self.local.contains(&address)
+    }
+
+    /// Whether a socket of the node takes what comes untranslated for `frontend`.
+    pub fn has_listener(&self, Frontend { port, address }: Frontend) -> bool {
+        let takes = |socket: &Socket| {
+            let is_wildcard = socket.dual_stack || socket.address == Family::of(address).wildcard();
+            socket.port == port && socket.state == SocketState::Listening && (is_wildcard || socket.address == address)
+        };
+        self.is_local(address) && self.listeners.iter().any(takes)
     }
 
     pub fn is_pod(&self, address: IpAddr) -> bool {

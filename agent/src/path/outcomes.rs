@@ -2,13 +2,13 @@
 
 use std::{net::SocketAddr, rc::Rc};
 
-use portdrift_model::{Cause, Crossing, Extent, Step};
+use portdrift_model::{Bottleneck, Cause, Crossing, Extent, Step};
 
 use super::{
     packet::{Packet, Phase, RuleRef},
     routes::Obstacle,
 };
-use crate::nat::rule::Doubt;
+use crate::{links::device::Device, nat::rule::Doubt};
 
 /// A fork's position, and whether its match passed.
 pub type Branch = (usize, bool);
@@ -25,6 +25,9 @@ pub struct Way {
     pub onward: Option<Rc<Crossing>>,
     /// What it has passed that is not read.
     pub unread: Option<Rc<Unread>>,
+    /// Both are kept only for a trace.
+    pub pod_mtus: Vec<u32>,
+    pub bottleneck: Option<Rc<Bottleneck>>,
 }
 
 /// Something on a way that portdrift does not judge.
@@ -40,7 +43,27 @@ pub struct Unread {
 
 impl Way {
     pub fn new(packet: Packet, is_traced: bool) -> Self {
-        Self { packet, branch: None, trail: is_traced.then(Rc::default), onward: None, unread: None }
+        let (branch, onward, unread, pod_mtus, bottleneck) = Default::default();
+        Self { packet, branch, trail: is_traced.then(Rc::default), onward, unread, pod_mtus, bottleneck }
+    }
+
+    pub fn is_traced(&self) -> bool {
+        self.trail.is_some()
+    }
+
+    /// Notes that the packet passes `link`, whose MTU may be the smallest so far.
+    pub fn measure(&mut self, link: &Device) {
+        let room = link.mtu.saturating_sub(self.packet.tunnel_overhead());
+        if self.is_traced() && self.bottleneck.as_ref().is_none_or(|narrowest| room < narrowest.room) {
+            self.bottleneck = Some(Rc::new(Bottleneck { room, mtu: link.mtu, link: link.name.clone() }));
+        }
+    }
+
+    /// Notes that the first packet leaves or enters a pod by its `link`.
+    pub fn measure_pod(&mut self, link: &Device) {
+        if self.is_traced() && self.packet.phase == Phase::First {
+            self.pod_mtus.push(link.mtu);
+        }
     }
 
     /// The third packet repeats the steps of the first, and an outer packet's are summed up as the tunnel's.

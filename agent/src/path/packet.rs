@@ -31,6 +31,17 @@ pub enum Phase {
     Third,
 }
 
+/// Whether a bridge takes a packet from one port to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bridging {
+    /// It is routed.
+    None,
+    /// Its pod has addressed it to another pod on the bridge, so the node's routes and neighbours play no part.
+    Direct,
+    /// NAT has given it a destination on the bridge that it came from.
+    AfterNat,
+}
+
 /// A rule, or with none the policy of a base chain.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleRef {
@@ -71,6 +82,9 @@ pub struct Packet {
     pub source: Option<IpAddr>,
     pub in_link: LinkId,
     pub out_link: LinkId,
+    /// If `in_link` is a bridge and the packet is from a pod: the port that it came in by.
+    pub in_port: Option<u32>,
+    pub bridging: Bridging,
     /// The address that it was last routed to, and that route's gateway.
     pub routed_to: IpAddr,
     pub gateway: Option<IpAddr>,
@@ -113,6 +127,8 @@ impl Packet {
             source: None,
             in_link,
             out_link: LinkId::default(),
+            in_port: None,
+            bridging: Bridging::None,
             routed_to: address,
             gateway: None,
             client_link: in_link,
@@ -132,6 +148,7 @@ impl Packet {
         self.server = if is_reply { self.target() } else { self.original };
         self.source = self.masquerade.filter(|_| is_reply);
         (self.in_link, self.out_link) = (in_link, LinkId::default());
+        (self.in_port, self.bridging) = (None, Bridging::None);
         self.mark = Some(0);
         self.missed_tracking = self.tracking != Tracking::Tracked;
         self.tracking = Tracking::NotYet;
@@ -167,7 +184,20 @@ impl Packet {
 
     /// Whether the node sends it from an address that is already chosen.
     pub fn has_bound_source(&self) -> bool {
-        self.phase == Phase::Reply || self.carried.is_some()
+        // A new IPv6 connection keeps the route that chose its source, unless NAT changes its destination.
+        let is_routed_again = self.family() == Family::IPv4 || self.translation.is_some();
+        self.phase == Phase::Reply
+            || self.carried.is_some()
+            || (self.is_from_node && self.balanced.is_none() && is_routed_again)
+    }
+
+    /// How many bytes of it are the headers of VXLAN, UDP, IP and the frame inside.
+    pub fn tunnel_overhead(&self) -> u32 {
+        match (&self.carried, self.family()) {
+            (None, _) => 0,
+            (Some(_), Family::IPv4) => 50,
+            (Some(_), Family::IPv6) => 70,
+        }
     }
 
     pub fn flow(&self) -> Flow {
@@ -219,6 +249,7 @@ impl Packet {
             (Field::OutLink, _) => Value::Known(self.out_link.name),
             (Field::InLinkIndex, _) => known(self.in_link.index),
             (Field::OutLinkIndex, _) => known(self.out_link.index),
+            (Field::Bridged, _) => known((self.bridging != Bridging::None && self.out_link.index != 0).into()),
             (Field::Mark, _) => self.mark.map_or(Value::Unknown("the packet's mark"), known),
             (Field::State, _) => known(state(STATE_UNTRACKED)),
             (Field::ConntrackState | Field::StateAlias, _) => {

@@ -78,6 +78,21 @@ impl Routes {
         Ok(if let Route::Forward { link, .. } = self.route(lookup)? { Some(link) } else { None })
     }
 
+    /// The source that the node would give a new connection to `address`.
+    pub fn source_toward(&mut self, address: IpAddr) -> io::Result<Option<IpAddr>> {
+        let lookup = Lookup::toward(SocketAddr::new(address, 0));
+        if let Route::Refused(_) = self.route(lookup)? {
+            return Ok(None);
+        }
+        let answer = self.netlink.get(RTM_GETROUTE, &encode(&request(lookup)))?;
+        let route = RouteMessage::parse(&answer[..]).map_err(|_| malformed("route"))?;
+        Ok(route.attributes.into_iter().find_map(|attribute| match attribute {
+            RouteAttribute::PrefSource(RouteAddress::Inet(v4)) => Some(v4.into()),
+            RouteAttribute::PrefSource(RouteAddress::Inet6(v6)) => Some(v6.into()),
+            _ => None,
+        }))
+    }
+
     pub fn route(&mut self, mut lookup: Lookup) -> io::Result<Route> {
         if self.rules.iter().all(|rule| rule.ports.is_none() && rule.source_ports.is_none()) {
             lookup.destination.set_port(0);

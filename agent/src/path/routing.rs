@@ -11,9 +11,9 @@ use portdrift_model::{Cause, Step};
 use super::{
     chains::OverBudget,
     handshake::{Failure, Handshake, Ways},
-    network::span,
+    network::{LOOPBACK_INDEX, span},
     outcomes::{Ending, Stop, Unread, Way},
-    packet::Phase,
+    packet::{Bridging, Phase},
     routes::{Lookup, Route},
     wire::Fault,
 };
@@ -26,8 +26,22 @@ use crate::{
 const CLIENT_PORT: u16 = 45_000;
 
 impl Handshake<'_, '_, '_> {
-    /// For a packet that has come in by a link.
-    pub fn route_incoming(&mut self, way: Way) -> Ways {
+    /// For a packet that has passed PREROUTING, and came in with the destination `addressed`.
+    pub fn route_or_bridge(&mut self, mut way: Way, addressed: IpAddr) -> Ways {
+        let ((_, destination), came_by) = (self.ends(&way), way.packet.in_link);
+        if way.packet.bridging == Bridging::Direct && destination == addressed {
+            self.switch(&mut way);
+            return Ok(vec![way]);
+        }
+        let stays_on_bridge = way.packet.in_port.is_some()
+            && destination != addressed
+            && self.calls_netfilter(came_by.index, way.packet.family())
+            && self.routes.link_toward(destination)? == Some(came_by.index);
+        way.packet.bridging = if stays_on_bridge { Bridging::AfterNat } else { Bridging::None };
+        self.route_incoming(way)
+    }
+
+    fn route_incoming(&mut self, way: Way) -> Ways {
         let ways = self.split_by_policy_rules(way)?;
         self.each(ways, |this, way| {
             let lookup = Lookup { in_link: Some(way.packet.in_link.index), ..this.lookup(&way) };
@@ -35,18 +49,39 @@ impl Handshake<'_, '_, '_> {
             let is_forwarded = !this.network.is_local(lookup.destination.ip());
             let setting = is_forwarded.then(|| this.routes.forwarding_off(way.packet.family(), &link)).flatten();
             Ok(Vec::from_iter(match setting {
+                // The bridge then asks for the node's own route, and needs no forwarding.
+                Some(_) if way.packet.bridging == Bridging::AfterNat => {
+                    this.route(way, Lookup::toward(lookup.destination))?
+                }
                 Some(setting) => this.meet(way, [Fault::Broken(Cause::ForwardingOff, setting)]),
                 None => this.route(way, lookup)?,
             }))
         })
     }
 
+    /// The node needs a route to what it connects to, even if NAT then changes that. The OUTPUT chains see its link.
+    pub fn route_new_connection(&mut self, mut way: Way) -> Result<Option<Way>, Failure> {
+        let lookup = self.own_lookup(&way);
+        let link = match self.routes.route(lookup)? {
+            Route::Refused(_) => return self.route(way, lookup),
+            Route::Local => LOOPBACK_INDEX,
+            Route::Forward { link, .. } => link,
+        };
+        way.packet.out_link = self.network.link(link);
+        Ok(Some(way))
+    }
+
     /// For a packet that the node sends.
     pub fn route_own(&mut self, way: Way) -> Result<Option<Way>, Failure> {
-        let lookup = self.lookup(&way);
+        let lookup = self.own_lookup(&way);
+        self.route(way, lookup)
+    }
+
+    fn own_lookup(&self, way: &Way) -> Lookup {
+        let lookup = self.lookup(way);
         // IPVS sends packets on with the client's address, and the kernel picks the source of a new connection.
         let source = lookup.source.filter(|source| way.packet.has_bound_source() && !source.ip().is_loopback());
-        self.route(way, Lookup { source, ..lookup })
+        Lookup { source, ..lookup }
     }
 
     fn lookup(&self, way: &Way) -> Lookup {
@@ -97,7 +132,7 @@ impl Handshake<'_, '_, '_> {
             _ if matches!(route, Route::Forward { link, .. } if is_loopback(link)) => {
                 vec![Fault::broken(Cause::NoRoute, format!("ip route: {} is routed to lo", lookup.destination.ip()))]
             }
-            Phase::Reply => self.reply_route_faults(&way, route),
+            Phase::Reply if !self.is_from_pod => self.reply_route_faults(&way, route),
             _ if way.packet.carried.is_some() => Vec::new(),
             _ => self.pod_route_faults(lookup.destination.ip(), route)?,
         };
@@ -129,6 +164,11 @@ impl Handshake<'_, '_, '_> {
     fn reply_route_faults(&self, way: &Way, route: Route) -> Vec<Fault> {
         let (links, came_by) = (self.network.links, way.packet.client_link.index);
         let link = match route {
+            Route::Local if way.packet.is_from_node => return Vec::new(),
+            Route::Forward { .. } if way.packet.is_from_node => {
+                let text = format!("ip route: no local route makes {} the node's own", self.client);
+                return vec![Fault::broken(Cause::NotLocal, text)];
+            }
             Route::Forward { link, .. } => link,
             Route::Local => {
                 let text = format!("ip route: the node takes the client's address {} for its own", self.client_of(way));

@@ -6,7 +6,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
-use portdrift_model::{Block, Capture, Cause, Crossing, Extent, Family, Frontend, Leg, Port, Step};
+use portdrift_model::{Block, Capture, Cause, Extent, Family, Frontend, Leg, Port, Step};
 
 use super::{
     blocks::Describer,
@@ -19,6 +19,7 @@ use super::{
     outcomes::{Outcomes, Way},
     packet::{Packet, RuleRef},
     port_index::PortIndex,
+    question::Question,
     routes::Routes,
     trial::Trial,
     wire::LinkReader,
@@ -29,6 +30,7 @@ use crate::{
     links::{default_route::far_away, device::Kind},
     nat::{
         dialect,
+        packet::loopback,
         rule::{ChainHook, Doubt, Match, address_number, number_address},
         ruleset::{SAMPLED_ENDPOINTS, TRACED_ENDPOINTS, TableRules},
     },
@@ -40,38 +42,6 @@ const BUDGET: usize = 5_000_000;
 /// And how many for all of a scan's fixes.
 const BUDGET_OF_FIXES: usize = 1_000_000;
 const MOST_SERVICE_ADDRESSES: usize = 8;
-
-/// One connection to follow.
-#[derive(Clone, Copy)]
-pub struct Question<'q> {
-    pub address: IpAddr,
-    pub port: Port,
-    /// With none, it is any from outside, or for a loopback address the node itself.
-    pub client: Option<IpAddr>,
-    /// The link that it comes in by, if not the usual one.
-    pub link: Option<u32>,
-    /// Its first packet, if another node sends it.
-    pub arrival: Option<&'q Crossing>,
-    pub replies: &'q [Crossing],
-    /// Its steps are wanted.
-    pub is_traced: bool,
-}
-
-impl<'q> Question<'q> {
-    pub fn from_outside(address: IpAddr, port: Port) -> Self {
-        Self { address, port, client: None, link: None, arrival: None, replies: &[], is_traced: false }
-    }
-
-    pub fn from_node(arrival: &'q Crossing) -> Self {
-        let (flow, port) = (arrival.flow, Port { number: arrival.flow.server.port(), protocol: arrival.flow.protocol });
-        Self {
-            client: flow.client,
-            arrival: Some(arrival),
-            is_traced: true,
-            ..Self::from_outside(flow.server.ip(), port)
-        }
-    }
-}
 
 /// How one connection ends.
 #[derive(Default)]
@@ -101,8 +71,8 @@ pub struct Tracer<'a> {
     pub tables: &'a [&'a TableRules],
     network: &'a Network<'a>,
     virtual_servers: &'a Servers,
-    /// The port whose endpoints are all wanted.
-    pub traced: Option<Port>,
+    /// The ports whose endpoints are all wanted.
+    pub traced: BTreeSet<Port>,
     routes: Routes,
     link_reader: LinkReader<'a>,
     ipsets: IpSets,
@@ -137,16 +107,21 @@ impl<'a> Tracer<'a> {
     }
 
     fn most_endpoints(&self, port: Port) -> usize {
-        if self.traced == Some(port) { TRACED_ENDPOINTS } else { SAMPLED_ENDPOINTS }
+        if self.traced.contains(&port) { TRACED_ENDPOINTS } else { SAMPLED_ENDPOINTS }
     }
 
     /// The ways that a connection can end under what `trial` supposes.
     pub fn walk(&mut self, question: Question<'_>, trial: Trial) -> Result<(Outcomes, Trial), Unfollowed> {
         let Question { address, port, arrival, replies, is_traced, .. } = question;
-        let (network, client) = (self.network, named_client(address, question.client));
+        let client = match named_client(address, question.client) {
+            Some(wildcard) if wildcard.is_unspecified() => Some(self.own_source(address)?),
+            client => client,
+        };
+        let network = self.network;
         let in_link = question.link.map_or_else(|| self.way_in(address, client), |link| Ok(Some(link)))?;
         let in_link = in_link.ok_or(Unfollowed::Because("no link leads outside the node"))?;
         let stand_in = client.map_or_else(|| self.stand_in(address, in_link), Ok)?;
+        let is_from_pod = arrival.is_none() && client.is_some_and(|client| network.may_be_pod(client, Some(in_link)));
         let in_link = if in_link == 0 { LinkId::default() } else { network.link(in_link) };
         let mut first = Packet::first(address, port, self.clients(address, client), in_link);
         first.is_from_node &= arrival.is_none();
@@ -165,8 +140,9 @@ impl<'a> Tracer<'a> {
             arrival,
             replies,
             is_traced,
+            is_from_pod,
         };
-        let result = handshake.follow(Way::new(first, is_traced));
+        let result = handshake.follow(Way::new(first, is_traced), question.has_reply);
         let ChainWalker { outcomes, budget: left, trial, .. } = chains;
         self.charge(left);
         match result {
@@ -174,6 +150,12 @@ impl<'a> Tracer<'a> {
             Err(Failure::OverBudget) => Err(Unfollowed::Because("the firewall's chains have too many paths to follow")),
             Err(Failure::Routes(error)) => Err(error.into()),
         }
+    }
+
+    /// The address that the node would connect to `address` from. With no route there, any of its own will do.
+    fn own_source(&mut self, address: IpAddr) -> io::Result<IpAddr> {
+        let chosen = self.routes.source_toward(address)?.or_else(|| self.network.source_on(0, address));
+        Ok(chosen.unwrap_or(loopback(Family::of(address))))
     }
 
     /// The link that `client` comes in by, or 0 for the node itself. The route back to it may be what is wrong, so it
@@ -197,6 +179,16 @@ impl<'a> Tracer<'a> {
         Ok(back.filter(may_be_behind).or(usual))
     }
 
+    /// A datagram's answer is followed only once the datagram is shown to arrive, so that neither's fault hides the
+    /// other's.
+    pub fn trace(&mut self, question: Question<'_>) -> io::Result<Followed> {
+        let followed = self.follow(question)?;
+        if question.has_reply || followed.block.is_some() {
+            return Ok(followed);
+        }
+        self.follow(Question { has_reply: true, ..question })
+    }
+
     pub fn follow(&mut self, question: Question<'_>) -> io::Result<Followed> {
         let outcomes = match self.walk(question, Trial::default()) {
             Ok((outcomes, _)) => outcomes,
@@ -217,7 +209,7 @@ impl<'a> Tracer<'a> {
                 .iter()
                 .map(|packet| (packet.target(), packet.server_link.map(|link| link.index)))
                 .collect(),
-            legs: if question.is_traced { legs::of(&outcomes, question.arrival, &mut describer) } else { Vec::new() },
+            legs: if question.is_traced { legs::of(&outcomes, question, &mut describer) } else { Vec::new() },
             is_sampled,
         };
         if let Some(link) = self.open_tunnel(question, followed.block.as_ref())? {
@@ -349,6 +341,6 @@ fn named_client(address: IpAddr, client: Option<IpAddr>) -> Option<IpAddr> {
 fn unknown(question: Question<'_>, why: &str) -> Followed {
     let block = Block::new(Extent::Unknown, Cause::Other, why.into());
     let target = SocketAddr::new(question.address, question.port.number);
-    let leg = Leg { arrival: question.arrival.cloned(), target, steps: vec![Step::Stop(block.clone())] };
+    let leg = question.leg(target, vec![Step::Stop(block.clone())]);
     Followed { block: Some(block), legs: vec![leg], ..Followed::default() }
 }

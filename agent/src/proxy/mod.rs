@@ -61,7 +61,7 @@ fn read_routes(host: &mut Host, proxy: &mut Proxy) -> SourceResult<Routes> {
     }
     proxy.mode = found.map(|(_, mode)| mode);
     if proxy.mode == Some(ProxyMode::Ipvs) {
-        routes = of_virtual_servers(ipvs::read(&Links::read()?).map_err(failed)?);
+        routes = of_virtual_servers(ipvs::read(&Links::read()?, &[]).map_err(failed)?);
     }
     Ok(routes)
 }

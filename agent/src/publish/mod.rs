@@ -8,7 +8,7 @@ mod node_ports;
 mod status;
 mod store;
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -94,11 +94,16 @@ pub async fn run(connection: Connection, settings: Settings) -> Result<(), Error
 fn proxy_request(stored: &Stored, is_new: bool, trace: Option<&TraceRequest>) -> ProxyRequest {
     let mut request = stored.requested_of_proxy();
     request.left_out.retain(|_| is_new && trace.is_none());
-    if let Some(&TraceRequest { port, address, .. }) = trace {
+    for Frontend { port, address } in trace.into_iter().flat_map(traced_frontends) {
         let traced = [Frontend::node_port(port, Family::of(address)), Frontend { port, address }];
         request.listed_groups.splice(..0, traced.map(Frontend::group));
     }
     request
+}
+
+fn traced_frontends(trace: &TraceRequest) -> BTreeSet<Frontend> {
+    let arriving = trace.arrivals.iter().map(|arrival| &arrival.flow);
+    trace.flows.iter().chain(arriving).map(|flow| flow.frontend()).collect()
 }
 
 struct Publisher {
@@ -183,7 +188,7 @@ impl Publisher {
         }
         scan.proxy = self.heartbeat.as_ref().map(|(proxy, _)| proxy.clone());
         let mut requested = requested;
-        requested.extend(stored.requested_trace().map(|trace| trace.port));
+        requested.extend(stored.requested_trace().iter().flat_map(traced_frontends).map(|frontend| frontend.port));
         let status = status::status(scan, &requested, request.generation, Timestamp::now());
         let before = stored;
         let stored = self.store.write(&before, &status).await?;

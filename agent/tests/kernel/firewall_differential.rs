@@ -129,11 +129,7 @@ fn no_verdict_contradicts_a_real_connection() {
         // Where the answer for every client is open, the agent is asked about this one.
         let cluster = Cluster::of_machine("n1", node.scan(), Timestamp::now());
         let mut trace = |arrangement: &Arrangement| {
-            let trace = trace_of(
-                &cluster,
-                &Connection { node: "n1".into(), address, port: arrangement.port, client: None },
-                None,
-            );
+            let trace = trace_of(&cluster, &Connection::from_outside("n1", address, arrangement.port), None);
             let asks_again = trace.verdict == TraceVerdict::Unknown || random.u8(..10) == 0;
             if asks_again { node.trace(address, arrangement.port, Some(client)) } else { trace }
         };

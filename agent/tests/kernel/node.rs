@@ -18,7 +18,7 @@ use nix::{
 use portdrift_agent::{CriSocket, ScanOptions, Scanner};
 use portdrift_audit::trace::{Answers, Connection, trace};
 use portdrift_cluster::Cluster;
-use portdrift_model::{Mapping, Origin, Port, Protocol, Scan, Source, SourceName, trace::Trace};
+use portdrift_model::{Mapping, Origin, Port, Protocol, Scan, Source, SourceName, TraceRequest, trace::Trace};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
@@ -77,8 +77,10 @@ impl Node {
 
     /// What `portdrift trace` says on this node.
     pub fn trace(&mut self, address: IpAddr, port: Port, client: Option<IpAddr>) -> Trace {
-        let connection = Connection { node: "n1".into(), address, port, client };
-        let scan = self.runtime.block_on(self.scanner.trace(&connection.request("fresh")));
+        let mut connection = Connection::from_outside("n1", address, port);
+        connection.client.address = client;
+        let request = TraceRequest { id: "fresh".into(), flows: vec![connection.flow()], ..TraceRequest::default() };
+        let scan = self.runtime.block_on(self.scanner.trace(&request));
         trace_of(&Cluster::of_machine("n1", scan, Timestamp::now()), &connection, Some("fresh"))
     }
 
@@ -93,7 +95,8 @@ impl Node {
 }
 
 pub fn trace_of(cluster: &Cluster, connection: &Connection, id: Option<&str>) -> Trace {
-    trace(cluster, connection, &Answers { id: id.map(Into::into), ..Answers::default() }, Timestamp::now())
+    let answers = Answers { id: id.map(Into::into), ..Answers::default() };
+    trace(cluster, &connection.clone().into(), &answers, Timestamp::now()).unwrap()
 }
 
 /// Such as `80/TCP * > 10.1.0.2:8080 pod abc P0 O0`, with its rank in PREROUTING and OUTPUT.

@@ -144,7 +144,7 @@ impl Site {
     pub fn traces(&mut self, family: Family) -> [(Port, Trace); PORTS.len()] {
         let cluster = Cluster::of_machine("n1", self.node.scan(), Timestamp::now());
         PORTS.map(|port| {
-            let connection = Connection { node: "n1".into(), address: node_address(family), port, client: None };
+            let connection = Connection::from_outside("n1", node_address(family), port);
             (port, trace_of(&cluster, &connection, None))
         })
     }

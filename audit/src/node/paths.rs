@@ -7,7 +7,7 @@ use std::{
 
 use portdrift_cluster::Pod;
 use portdrift_model::{
-    Block, Capture, Cause, Crossing, Extent, Family, Leg, Paths, Port, Protocol, TracedPath, drift::Gap,
+    Block, Capture, Cause, Crossing, Extent, Family, Flow, Leg, Paths, Port, Protocol, TracedPath, drift::Gap,
 };
 
 use super::view::NodeView;
@@ -111,6 +111,12 @@ impl<'a> NodeView<'a> {
         self.paths().ok()?.traced.as_deref().filter(|traced| traced.id == id)
     }
 
+    /// The legs of that answer for a connection that begins on this node, or comes from outside.
+    pub fn legs_of(&self, id: &str, flow: Flow) -> Vec<&'a Leg> {
+        let legs = self.traced(id).into_iter().flat_map(|traced| &traced.legs);
+        legs.filter(|leg| leg.arrival.is_none() && leg.flow == flow).collect()
+    }
+
     /// The legs of that answer which begin with the packet of `crossing`.
     pub fn legs_from(&self, id: &str, crossing: &Crossing) -> Vec<&'a Leg> {
         let legs = self.traced(id).into_iter().flat_map(|traced| &traced.legs);
@@ -149,6 +155,7 @@ pub(crate) fn fate(block: &Block) -> &'static str {
         Cause::Dropped => "dropped by a firewall rule",
         Cause::Rejected => "refused by a firewall rule",
         Cause::Untracked => "kept from NAT by a rule that turns connection tracking off",
+        Cause::NotMasqueraded => "lost because no rule masquerades it",
         Cause::ForwardingOff => "dropped because IP forwarding is off",
         Cause::NoRoute => "dropped for lack of a route",
         Cause::Link => "lost on a link",

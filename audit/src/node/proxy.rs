@@ -34,7 +34,7 @@ impl<'a> NodeView<'a> {
         Ok(Some((proxy, mode)))
     }
 
-    fn runs_kube_proxy(&self) -> bool {
+    pub fn runs_kube_proxy(&self) -> bool {
         self.proxy_pod().is_some() || self.scan.listeners.iter().any(|it| it.port == Port::tcp(METRICS_PORT))
     }
 
@@ -61,7 +61,7 @@ impl<'a> NodeView<'a> {
     }
 
     /// Whether the node runs a network plugin that can do kube-proxy's work.
-    fn has_replacement(&self) -> bool {
+    pub fn has_replacement(&self) -> bool {
         const LINKS: [&str; 5] = ["cilium_host", "bpfin.cali", "ovn-k8s-mp0", "antrea-gw0", "kube-dummy-if"];
         self.scan.links.iter().any(|link| LINKS.contains(&link.name.as_str()))
     }

@@ -34,7 +34,7 @@ pub(super) fn check(cluster: &Cluster, _: &Knowledge<'_>, _: Timestamp, out: &mu
         let mut dead = service.node_ports.iter().copied().filter(|port| lacks_endpoints(cluster, service, *port));
         let Some(port) = dead.next() else { continue };
         let pods = service.selector.iter().next().and_then(|label| by_label.get(&(service.namespace.as_str(), label)));
-        let (cause, remedy) = explain(service, port, pods.into_iter().flatten().copied());
+        let (cause, remedy) = explain(service, service.port_of_node_port(port), pods.into_iter().flatten().copied());
         let candidate = candidate(service, port)
             .also_on_ports(dead.map(|port| (port, Family::IPv4.wildcard())))
             .confirmed_by(Confirmation::Reread)

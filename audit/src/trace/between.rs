@@ -192,3 +192,27 @@ pub(super) fn to_client(from: &NodeView<'_>, Crossing { flow, tunnel, frame }: &
     };
     Passage { step: HopStep::Route, state, detail }
 }
+
+/// For a first packet that leaves the cluster: how it leaves, and whether its reply can find the node.
+pub(super) fn to_outside(from: &NodeView<'_>, Crossing { flow, tunnel, frame }: &Crossing) -> Vec<Passage> {
+    let link = tunnel.as_ref().map_or(&frame.link, |tunnel| &tunnel.link);
+    let via = frame.gateway.filter(|_| tunnel.is_none()).map(|gateway| format!(" via {gateway}")).unwrap_or_default();
+    let (leaves, next_hop) = (format!("it leaves by {link}{via}"), frame.gateway.unwrap_or(flow.server.ip()));
+    let route = |state, detail| Passage { step: HopStep::Route, state, detail };
+    let mut passages = vec![match frame.gateway.and_then(|gateway| holder(from.cluster, gateway)) {
+        Some(other) => route(HopState::Unknown, format!("{leaves}. The way on from {} is not followed", other.name)),
+        _ if tunnel.is_some() => route(HopState::Unknown, format!("{leaves}. The tunnel's other end is not followed")),
+        _ if frame.is_unanswered => {
+            route(HopState::Broken, format!("ip route: {leaves}, and no host there answers for {next_hop}"))
+        }
+        _ if frame.fixed_mac.is_some() => fixed_neighbour(frame, next_hop),
+        _ => Passage { step: HopStep::Link, state: HopState::Ok, detail: leaves },
+    }];
+    if let Some(source) = flow.client.filter(|source| from.pod_at(*source).is_some() && !has_cloud_routes(from.node)) {
+        let detail = format!(
+            "no rule masquerades it, so it leaves with the pod's own address {source}. A reply comes back only if your network routes that address"
+        );
+        passages.push(Passage { step: HopStep::Nat, state: HopState::Unknown, detail });
+    }
+    passages
+}

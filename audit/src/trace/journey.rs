@@ -1,4 +1,4 @@
-//! Joins the legs of a connection to one target: from the client's node to the socket, and back.
+//! Tells one way of a connection: from the client, node by node, to the socket, and back.
 
 use std::{
     net::SocketAddr,
@@ -6,20 +6,24 @@ use std::{
 };
 
 use portdrift_model::{
-    Block, Cause, Crossing, Extent, Leg, Step,
+    Block, Cause, Crossing, Extent, RuleOwner, Step,
     trace::{Hop, HopState, HopStep},
 };
 
 use super::{
+    advice,
+    atlas::{is_own, near},
     between::{self, Host, Passage},
-    sockets::{self, Arrival},
+    itinerary::Visit,
+    packet_size,
+    policy::Policies,
+    service, sockets,
+    steps::{self, step_of},
     teller::{End, Reach, Teller},
     translation,
 };
 use crate::{
-    coverage::reports::read_node,
     node::{NodeView, describe_block, fate},
-    remedy::firewall::{self, Opening},
     remedy::{Remedy, say},
 };
 
@@ -30,116 +34,151 @@ pub(super) struct Outcome {
     pub end: End,
     /// Who takes them, or should.
     pub receiver: String,
+    /// What is wrong, though it does not stop them.
+    pub warnings: Vec<String>,
 }
 
-struct Journey<'t, 'a> {
-    teller: &'t Teller<'a>,
-    leg: &'t Leg,
+struct Journey<'j, 'a> {
+    teller: &'j Teller<'j, 'a>,
+    visits: &'j [Visit<'a>],
+    /// After every translation that is known.
+    target: SocketAddr,
+    policies: Option<Policies>,
     hops: Vec<Hop>,
     receiver: String,
+    warnings: Vec<String>,
     is_translated: bool,
     /// A program that is not read may have taken the packet another way.
     may_be_bypassed: bool,
+    /// How many hops there were when the first packet had reached its socket.
+    arrived_after: Option<usize>,
+    /// The doubt that says most, if that is not the first one.
+    main_doubt: Option<End>,
 }
 
-pub(super) fn follow(teller: &Teller<'_>, leg: &Leg) -> Outcome {
-    let receiver = leg.target.to_string();
-    let mut journey = Journey { teller, leg, hops: Vec::new(), receiver, is_translated: false, may_be_bypassed: false };
-    let end = journey.there_and_back().break_value();
-    let Journey { hops, receiver, .. } = journey;
-    let end = end.unwrap_or_else(|| match hops.iter().find(|hop| hop.state == HopState::Unknown) {
-        Some(doubt) => End::of(doubt, Remedy::default()),
-        None => End::delivered(&receiver),
-    });
-    Outcome { target: leg.target, hops, end, receiver }
+/// `None` for a way with no visit.
+pub(super) fn follow<'a>(teller: &Teller<'_, 'a>, visits: &[Visit<'a>]) -> Option<Outcome> {
+    let last = visits.last()?;
+    let target = last.leg.target;
+    let place = if teller.reach == Reach::Cluster { teller.atlas.locate(&last.view, target.ip()) } else { None };
+    let pod = place.and_then(|(_, pod)| pod);
+    let mut journey = Journey {
+        teller,
+        visits,
+        target,
+        policies: if teller.reach == Reach::Cluster { Policies::of(teller, visits) } else { None },
+        hops: Vec::new(),
+        receiver: pod.map_or_else(|| target.to_string(), ToString::to_string),
+        warnings: Vec::new(),
+        is_translated: false,
+        may_be_bypassed: false,
+        arrived_after: None,
+        main_doubt: None,
+    };
+    let stop = journey.there_and_back().break_value();
+    let end = journey.conclude(stop);
+    let Journey { hops, receiver, warnings, .. } = journey;
+    Some(Outcome { target, hops, end, receiver, warnings })
 }
 
-fn step_of(block: &Block) -> HopStep {
-    match block.cause {
-        Cause::Dropped | Cause::Rejected | Cause::Other => HopStep::Firewall,
-        Cause::Untracked => HopStep::Nat,
-        Cause::ForwardingOff | Cause::NoRoute => HopStep::Route,
-        Cause::Link => HopStep::Link,
-        Cause::Tunnel => HopStep::Tunnel,
-        Cause::NotLocal => HopStep::Address,
-        Cause::NoEndpoint | Cause::NoLocalEndpoint => HopStep::Service,
-    }
-}
-
-impl Journey<'_, '_> {
-    fn there_and_back(&mut self) -> ControlFlow<End> {
-        let (teller, view) = (self.teller, self.teller.view);
-        let (request, reply) = self.leg.halves();
-        self.request(view, request)?;
-        self.translation()?;
-        let far = match teller.reach {
-            Reach::Cluster => sockets::locate(view, self.leg.target.ip()).filter(|(node, _)| *node != view.name()),
-            Reach::Node => None,
-        };
-        match far.and_then(|(node, _)| view.cluster.nodes.get(node)) {
-            Some(node) => {
-                let far_view = read_node(view.cluster, node, teller.now).ok();
-                self.far_node(Host { node, view: far_view.as_ref() })?;
-            }
-            None => self.socket()?,
+impl<'a> Journey<'_, 'a> {
+    fn conclude(&mut self, mut stop: Option<End>) -> End {
+        let mut flaw = packet_size::mismatch(self.visits, self.teller.connection.port.protocol);
+        if let Some(arrived) = self.arrived_after.filter(|_| !self.teller.connection.needs_reply()) {
+            let of_reply =
+                self.hops.drain(arrived..).max_by_key(|hop| hop.state).filter(|hop| hop.state != HopState::Ok);
+            let remedy = stop.take().map(|end| Remedy::default().run(end.remedy)).unwrap_or_default();
+            let verb = |hop: &Hop| if hop.state == HopState::Broken { "does not" } else { "may not" };
+            flaw = of_reply.map(|hop| (format!("an answer {} get back: {}", verb(&hop), hop.detail), remedy)).or(flaw);
         }
-        self.stops(view, reply)?;
-        match self.leg.back() {
-            Some(crossing) => self.passage(view, between::to_client(view, crossing)),
+        let first_doubt = self.hops.iter().find(|hop| hop.state == HopState::Unknown);
+        let doubt = first_doubt.map(|hop| End::of(hop, Remedy::default()));
+        let end = match stop {
+            Some(end) if end.state == HopState::Broken => return end,
+            stop => self.main_doubt.take().or(stop).or(doubt).unwrap_or_else(|| End::delivered(&self.receiver)),
+        };
+        let Some((text, remedy)) = flaw else { return end };
+        self.warnings.push(text.clone());
+        if end.state == HopState::Ok { End { detail: text, remedy: remedy.text(), ..end } } else { end }
+    }
+
+    fn there_and_back(&mut self) -> ControlFlow<End> {
+        let Some(first) = self.visits.first() else { return Continue(()) };
+        let stop = self.visit(0);
+        if self.arrived_after.is_none() {
+            self.policies_of_stopped_way(stop.clone().break_value().map(|end| end.state));
+        }
+        stop?;
+        match first.leg.back() {
+            Some(crossing) => self.passage(&first.view, between::to_client(&first.view, crossing)),
             None => Continue(()),
         }
     }
 
-    fn far_node(&mut self, far: Host<'_>) -> ControlFlow<End> {
-        let (view, name) = (self.teller.view, &far.node.name);
-        let Some(crossing) = self.leg.onward() else {
-            if !self.hops.iter().any(|hop| hop.state == HopState::Unknown) {
+    /// Tells one node's steps of the first packet, the rest of the way, and then its steps of the reply.
+    fn visit(&mut self, position: usize) -> ControlFlow<End> {
+        let (teller, Some(visit)) = (self.teller, self.visits.get(position)) else { return Continue(()) };
+        let (view, (request, reply)) = (&visit.view, visit.leg.halves());
+        self.request(visit, request)?;
+        self.translation(visit)?;
+        let far = match teller.reach {
+            Reach::Cluster => teller.atlas.locate(view, visit.leg.target.ip()).filter(|(node, _)| *node != view.name()),
+            Reach::Node => None,
+        };
+        match far.and_then(|(node, _)| view.cluster.nodes.get(node)) {
+            Some(node) => {
+                let far_view = teller.atlas.view(&node.name);
+                self.far_node(position, Host { node, view: far_view.as_ref().ok() }, far_view.as_ref().err())?;
+            }
+            None => self.arrive(visit)?,
+        }
+        // Of a reply's steps, only what stops it is told.
+        reply
+            .iter()
+            .try_for_each(|step| if let Step::Stop(block) = step { self.stop(visit, block) } else { Continue(()) })
+    }
+
+    fn far_node(&mut self, position: usize, far: Host<'_>, unread: Option<&String>) -> ControlFlow<End> {
+        let (Some(visit), name) = (self.visits.get(position), &far.node.name) else { return Continue(()) };
+        let view = &visit.view;
+        let Some(crossing) = visit.leg.onward() else {
+            if !self.has_doubt() {
                 let detail = format!("the way to {name} is not in a report. Only a live trace follows it");
                 self.hop(view, HopStep::Route, HopState::Unknown, detail);
             }
-            return self.socket();
+            return self.arrive(visit);
         };
-        self.passage(view, between::to_node(view, far, crossing, self.leg.target.ip()))?;
+        self.passage(view, between::to_node(view, far, crossing, visit.leg.target.ip()))?;
         if let Some((far_view, address)) = far.view.zip(far.lost_address(crossing)) {
             let advice = say(format!("Have the network manager of {name} apply the address again."));
             let detail = format!("no link of {name} has the address {address}");
             return self.end(far_view, HopStep::Address, HopState::Broken, detail, advice);
         }
-        let legs = far.view.map(|view| self.teller.legs_from(view, crossing)).unwrap_or_default();
-        let (Some(far_view), [far_leg]) = (far.view, &legs[..]) else {
-            let why = match self.teller.answers.failures.get(name) {
-                Some(reason) => reason.as_str(),
-                None if legs.is_empty() => "its agent has not followed this packet",
-                None => "its rules send the packet on to more than one place",
-            };
+        let Some(next) = self.visits.get(position + 1) else {
+            let why = unread.map_or("its agent has not followed this packet", String::as_str);
             self.hop(view, HopStep::Route, HopState::Unknown, format!("the way on {name} is not known: {why}"));
-            return self.socket();
+            return self.arrive(visit);
         };
-        let (request, reply) = far_leg.halves();
-        self.request(far_view, request)?;
-        if far_leg.target != self.leg.target || far_leg.onward().is_some_and(|onward| onward.frame.gateway.is_some()) {
-            let detail = format!("{name} sends it on to {}, and that way is not followed", far_leg.target);
-            return self.end(far_view, HopStep::Nat, HopState::Unknown, detail, Remedy::default());
-        }
-        self.socket()?;
-        self.stops(far_view, reply)?;
-        match far_leg.back() {
-            Some(back) => self.way_back(far_view, crossing, back),
+        self.visit(position + 1)?;
+        match next.leg.back() {
+            Some(reply) => self.way_back(visit, &next.view, crossing, reply),
             None => Continue(()),
         }
     }
 
     /// Only the node that translated a connection can undo that, so the reply must pass through it.
-    fn way_back(&mut self, far: &NodeView<'_>, request: &Crossing, reply: &Crossing) -> ControlFlow<End> {
-        let view = self.teller.view;
-        let home = Host { node: view.node, view: Some(view) };
-        let client =
-            reply.flow.client.filter(|client| view.has_address(*client) == Ok(true) || view.pod_at(*client).is_some());
-        let is_masqueraded = reply.flow.client != self.teller.connection.client;
-        let Some(destination) = client
-            .or(reply.flow.client.filter(|_| is_masqueraded))
-            .or_else(|| home.is_handed(reply).then(|| reply.flow.client.unwrap_or(self.teller.connection.address)))
-        else {
+    fn way_back(
+        &mut self,
+        home: &Visit<'a>,
+        far: &NodeView<'_>,
+        request: &Crossing,
+        reply: &Crossing,
+    ) -> ControlFlow<End> {
+        let (view, host) = (&home.view, Host { node: home.view.node, view: Some(&home.view) });
+        let is_masqueraded = reply.flow.client != home.leg.flow.client;
+        let at_home = reply.flow.client.filter(|client| is_masqueraded || near(view, *client).is_some());
+        let handed = host.is_handed(reply).then(|| reply.flow.client.unwrap_or(home.leg.flow.server.ip()));
+        let Some(destination) = at_home.or(handed) else {
             let (here, there) = (view.name(), far.name());
             let detail = format!(
                 "no rule on {here} masquerades it, so {there} sends the reply straight to the client, which refuses it"
@@ -149,110 +188,88 @@ impl Journey<'_, '_> {
             ));
             return self.end(view, HopStep::Nat, HopState::Broken, detail, advice);
         };
-        let Passage { step, state, detail } = between::to_node(far, home, reply, destination);
+        let Passage { step, state, detail } = between::to_node(far, host, reply, destination);
         let detail = if state == HopState::Ok { format!("for the reply, {detail}") } else { detail };
         self.passage(far, Passage { step, state, detail })?;
+        if let Some(address) = host.lost_address(reply) {
+            let advice = say(format!("Have the network manager of {} apply the address again.", view.name()));
+            let detail = format!("no link of {} has the address {address}", view.name());
+            return self.end(view, HopStep::Address, HopState::Broken, detail, advice);
+        }
         let is_followed = |step: &Step| matches!(step, Step::Reply { sent: Some(sent) } if sent.is_same_packet(reply));
-        if reply.retraces(request) || self.leg.steps.iter().any(is_followed) {
+        if reply.retraces(request) || home.leg.steps.iter().any(is_followed) {
             return Continue(());
         }
         let detail = format!("the reply comes back to {} by another way, which was not followed", view.name());
         self.end(view, HopStep::Route, HopState::Unknown, detail, Remedy::default())
     }
 
-    /// Tells the steps of the first packet on the node of `view`.
-    fn request(&mut self, view: &NodeView<'_>, steps: &[Step]) -> ControlFlow<End> {
-        let is_first_node = view.name() == self.teller.view.name();
-        let last_route = steps.iter().rposition(|step| matches!(step, Step::Route { .. }));
-        let is_wrapped = steps.iter().any(|step| matches!(step, Step::Unwrap { .. }));
+    /// Tells the steps of the first packet on one node.
+    fn request(&mut self, visit: &Visit<'a>, steps: &[Step]) -> ControlFlow<End> {
+        let (teller, view) = (self.teller, &visit.view);
         for (position, step) in steps.iter().enumerate() {
-            let (step, detail) = match step {
+            let (step, state, detail) = match step {
                 Step::Stop(block) => {
-                    self.stop(view, block)?;
+                    self.stop(visit, block)?;
                     continue;
                 }
-                Step::Translate {} if is_first_node => {
-                    self.translation()?;
+                Step::Translate {} => {
+                    self.translation(visit)?;
                     continue;
                 }
-                Step::Route { .. } | Step::Filter {} if !self.teller.path.is_fresh => {
-                    self.stored_step(step);
-                    continue;
+                Step::Route { .. } | Step::Filter {} if !teller.path.is_fresh => {
+                    let is_local = is_own(view, self.target.ip()) && !teller.path.targets.is_empty();
+                    steps::describe_stored(teller, step, is_local)
                 }
-                Step::Enter { link } if !is_first_node && !is_wrapped => {
-                    (HopStep::Link, format!("it comes in by {link}"))
-                }
-                Step::Unwrap { link } => (HopStep::Tunnel, format!("{link} takes it out of the tunnel")),
-                // IPVS takes a packet that was routed to the node itself, and routes it again.
-                Step::Route { link, gateway } if Some(position) == last_route => {
-                    let via = gateway.map(|gateway| format!(" via {gateway}")).unwrap_or_default();
-                    let local = || "delivered to the node itself".to_owned();
-                    (HopStep::Route, link.as_ref().map_or_else(local, |link| format!("forwarded to {link}{via}")))
-                }
-                Step::Filter {} if !self.has_firewall_hop(view) => (HopStep::Firewall, "no rule stops it".to_owned()),
-                Step::Masquerade { source } => (HopStep::Nat, format!("its source becomes {source}")),
-                Step::Attach { link, bridge } => {
-                    let place = bridge.as_ref().map(|bridge| format!(", in {bridge}")).unwrap_or_default();
-                    (HopStep::Link, format!("the pod's link {link} is up{place}"))
-                }
-                _ => continue,
+                _ => match steps::describe(steps, position, visit.leg.arrival.is_some()) {
+                    Some((step, detail)) => (step, HopState::Ok, detail),
+                    None => continue,
+                },
             };
-            self.hop(view, step, HopState::Ok, detail);
+            let is_told = |hop: &Hop| hop.step == HopStep::Firewall && hop.node == view.name();
+            if step != HopStep::Firewall || !self.hops.iter().any(is_told) {
+                self.hop(view, step, state, detail);
+            }
         }
         Continue(())
     }
 
-    fn has_firewall_hop(&self, view: &NodeView<'_>) -> bool {
-        self.hops.iter().any(|hop| hop.step == HopStep::Firewall && hop.node == view.name())
-    }
-
-    /// A report says only that the agent found nothing wrong, and that counts only where it looked.
-    fn stored_step(&mut self, step: &Step) {
-        let (teller, view) = (self.teller, self.teller.view);
-        let is_local = sockets::is_own(view, self.leg.target.ip()) && !teller.path.targets.is_empty();
-        let step = if matches!(step, Step::Route { .. }) { HopStep::Route } else { HopStep::Firewall };
-        let (state, detail) = match view.followed_addresses() {
-            _ if step == HopStep::Route && is_local => (HopState::Ok, "delivered to the node itself".to_owned()),
-            _ if step == HopStep::Firewall && self.has_firewall_hop(view) => return,
-            Err(gap) => (HopState::Unknown, gap.reason),
-            Ok(_) if step == HopStep::Route => (HopState::Ok, "forwarded".to_owned()),
-            Ok(_) if teller.is_cilium() => {
-                (HopState::Unknown, "Cilium takes it before netfilter, and its policies are not read".to_owned())
+    /// Tells what the node's NAT rules do with the connection, and on the connection's own node why. It does so once.
+    fn translation(&mut self, visit: &Visit<'a>) -> ControlFlow<End> {
+        let (teller, view, leg) = (self.teller, &visit.view, &visit.leg);
+        if view.name() != teller.view.name()
+            || (self.is_translated && leg.arrival.is_some() && !teller.connection.is_to_node())
+        {
+            let detail = format!("a rule sends it to {}", leg.target);
+            if leg.target != leg.flow.server && !self.hops.iter().any(|hop| hop.detail == detail) {
+                self.hop(view, HopStep::Nat, HopState::Ok, detail);
             }
-            Ok(_) if !teller.path.is_followed => {
-                (HopState::Unknown, "the report does not cover this address and port".to_owned())
-            }
-            Ok(_) => (HopState::Ok, "no rule stops it".to_owned()),
-        };
-        self.hop(view, step, state, detail);
-    }
-
-    /// Of a reply's steps on one node, only what stops it is told.
-    fn stops(&mut self, view: &NodeView<'_>, steps: &[Step]) -> ControlFlow<End> {
-        steps
-            .iter()
-            .try_for_each(|step| if let Step::Stop(block) = step { self.stop(view, block) } else { Continue(()) })
-    }
-
-    /// Tells the hops of the NAT rules and of the Service, once.
-    fn translation(&mut self) -> ControlFlow<End> {
+            return Continue(());
+        }
         if std::mem::replace(&mut self.is_translated, true) {
             return Continue(());
         }
-        let (hops, end) = self.teller.translation.get_or_init(|| translation::tell(self.teller));
+        let tell = || if teller.connection.is_to_node() { translation::tell(teller) } else { service::tell(teller) };
+        let (hops, end) = teller.translation.get_or_init(tell);
         self.hops.extend_from_slice(hops);
-        end.clone().map_or(Continue(()), Break)
+        end.clone().map_or(Continue(()), Break)?;
+        match service::wrong_target(teller, leg.target) {
+            Some((Passage { step, state, detail }, remedy)) => self.end(view, step, state, detail, remedy),
+            None => Continue(()),
+        }
     }
 
-    fn stop(&mut self, view: &NodeView<'_>, block: &Block) -> ControlFlow<End> {
-        let (teller, step) = (self.teller, step_of(block));
+    fn stop(&mut self, visit: &Visit<'a>, block: &Block) -> ControlFlow<End> {
+        let (teller, view, step) = (self.teller, &visit.view, step_of(block));
+        let is_unmapped = teller.connection.is_to_node() && teller.path.mapping.is_none();
         // A missing rule, or a Service with no endpoint, says more than the rule that then refuses the packet.
-        if step == HopStep::Service || (teller.path.mapping.is_none() && step == HopStep::Firewall) {
-            self.translation()?;
+        if step == HopStep::Service || (is_unmapped && step == HopStep::Firewall) {
+            self.translation(visit)?;
         }
         if block.extent != Extent::Everyone {
             self.may_be_bypassed |= block.not_judged && block.cause != Cause::Tunnel;
-            let lacks_clients = teller.connection.client.is_some() && !teller.path.is_fresh && !block.not_judged;
+            let lacks_clients =
+                teller.connection.client.address.is_some() && !teller.path.is_fresh && !block.not_judged;
             let note = if lacks_clients { ". A report does not say which clients pass" } else { "" };
             let ending = self.end(view, step, HopState::Unknown, describe_block(block) + note, Remedy::default());
             return if block.cause == Cause::Other { ending } else { Continue(()) };
@@ -261,52 +278,38 @@ impl Journey<'_, '_> {
             let detail = format!("{} keeps it from NAT, so the node's own listener may get it", block.text);
             return self.end(view, step, HopState::Unknown, detail, Remedy::default());
         }
-        let target = self.leg.target.ip();
-        if step == HopStep::Route && teller.path.mapping.is_some() && self.is_nobodys(view) {
-            let detail = format!("a rule sends it to {target}, which no pod has, and there it meets {}", block.text);
+        let is_enforcer = block.rule.as_ref().is_some_and(|rule| rule.owner == RuleOwner::NetworkPolicy);
+        if let Some(policies) = self.policies.as_ref().filter(|_| is_enforcer && view.cluster.has_api) {
+            let (detail, remedy) = policies.explain(view.cluster, view.name(), block);
+            return self.end(view, HopStep::Policy, HopState::Broken, detail, remedy);
+        }
+        if step == HopStep::Route
+            && teller.path.mapping.is_some()
+            && sockets::is_nobodys(teller, view, self.target.ip())
+        {
+            let detail =
+                format!("a rule sends it to {}, which no pod has, and there it meets {}", self.target.ip(), block.text);
             return self.end(view, HopStep::Nat, HopState::Broken, detail, say("See `portdrift check` for that rule."));
         }
-        let ending = self.end(view, step, HopState::Broken, block.text.clone(), self.remedy(view, block));
+        let remedy = advice::for_block(teller, view, block, self.target);
+        let ending = self.end(view, step, HopState::Broken, block.text.clone(), remedy);
         ending.map_break(|end| {
             if end.state == HopState::Broken { End { words: self.words(view, block), ..end } } else { end }
         })
     }
 
-    /// Whether the target lies in the node's own pod range, and no pod has it.
-    fn is_nobodys(&self, view: &NodeView<'_>) -> bool {
-        let target = self.leg.target.ip();
-        let is_in_range = view.node.pod_ranges.iter().any(|range| range.contains(&target));
-        is_in_range && view.sandboxes().is_ok() && sockets::locate(view, target).is_none()
-    }
-
     /// Such as `is dropped by a firewall rule on n2 after it is translated to shop/web`.
     fn words(&self, view: &NodeView<'_>, block: &Block) -> String {
         let teller = self.teller;
+        if !teller.connection.is_to_node() {
+            return format!("is {} on {}: {}", fate(block), view.name(), block.text);
+        }
         let place = if view.name() == teller.view.name() { String::new() } else { format!(" on {}", view.name()) };
         let is_after_nat =
             self.is_translated && (!place.is_empty() || block.rule.as_ref().is_none_or(|rule| rule.after_nat));
         let translated = teller.path.mapping.filter(|_| is_after_nat);
         let after = translated.map(|mapping| format!(" after it is translated to {}", teller.receiver(mapping)));
         format!("is {}{place}{}", fate(block), after.unwrap_or_default())
-    }
-
-    fn remedy(&self, view: &NodeView<'_>, block: &Block) -> Remedy {
-        let connection = self.teller.connection;
-        let stops_pods_traffic = view.name() != self.teller.view.name()
-            && !block.is_intended()
-            && block.rule.as_ref().is_some_and(|rule| rule.tunnel_port.is_none());
-        match block.cause {
-            Cause::NoEndpoint => say("See that the Service's selector matches pods, and that they are ready."),
-            Cause::NoLocalEndpoint => {
-                say("Connect to a node that runs one of its pods, or set externalTrafficPolicy to Cluster.")
-            }
-            _ if stops_pods_traffic => say(format!(
-                "Narrow that rule on {} by hand, so that the other nodes can reach {}.",
-                view.name(),
-                self.leg.target
-            )),
-            _ => firewall::open(view.node, &[Opening { port: connection.port, address: connection.address, block }]),
-        }
     }
 
     fn passage(&mut self, view: &NodeView<'_>, Passage { step, state, detail }: Passage) -> ControlFlow<End> {
@@ -319,28 +322,75 @@ impl Journey<'_, '_> {
         self.end(view, step, state, detail, advice)
     }
 
-    fn socket(&mut self) -> ControlFlow<End> {
-        let (teller, target) = (self.teller, self.leg.target);
-        if let Some(finding) = teller.squatter() {
-            let words = format!("does not reach its pod: {}", finding.summary);
-            let ending = self.end(teller.view, HopStep::Socket, HopState::Broken, finding.summary, Remedy::default());
-            return ending.map_break(|end| End { words, remedy: finding.remedy, ..end });
+    /// Tells the last hops of the first packet, once it has passed the last node that was followed.
+    fn arrive(&mut self, visit: &Visit<'a>) -> ControlFlow<End> {
+        let (teller, view) = (self.teller, &visit.view);
+        let is_outside = teller.reach == Reach::Cluster && sockets::is_outside(teller, view, self.target.ip());
+        if let Some(crossing) = visit.leg.onward().filter(|_| is_outside) {
+            between::to_outside(view, crossing).into_iter().try_for_each(|passage| self.passage(view, passage))?;
         }
-        if teller.reach == Reach::Node && teller.path.is_for_service() && !sockets::is_near(teller.view, target.ip()) {
-            let detail = "it has endpoints on other nodes, which only `portdrift trace` follows".to_owned();
-            self.hop(teller.view, HopStep::Route, HopState::Unknown, detail);
-            return Continue(());
-        }
-        let Arrival { node, state, detail, receiver, remedy } =
-            sockets::arrive(teller.view, target, teller.connection.port.protocol, teller.now);
+        self.policies_of_open_way();
+        let is_sure_so_far = !self.has_doubt();
+        let (hop, end, receiver) = sockets::last_hop(teller, visit, self.may_be_bypassed);
         self.receiver = receiver;
-        // A program may serve a port that no rule translates.
-        let may_be_served = self.may_be_bypassed && target == teller.connection.destination();
-        let state = if may_be_served { state.min(HopState::Unknown) } else { state };
-        let hop = Hop { node, step: HopStep::Socket, state, detail };
-        let end = (state == HopState::Broken).then(|| End::of(&hop, remedy));
         self.hops.push(hop);
-        end.map_or(Continue(()), Break)
+        self.arrived_after = Some(self.hops.len()).filter(|_| end.state != HopState::Broken);
+        match end.state {
+            HopState::Broken => return Break(end),
+            HopState::Unknown if is_sure_so_far && is_outside => self.main_doubt = Some(end),
+            _ => {}
+        }
+        Continue(())
+    }
+
+    /// No rule has stopped the packet. If all were read, they decide, whatever the policies say.
+    fn policies_of_open_way(&mut self) {
+        let Some(policies) = self.policies.take() else { return };
+        for (node, detail) in policies.consents() {
+            self.hops.push(Hop { node: node.to_owned(), step: HopStep::Policy, state: HopState::Ok, detail });
+        }
+        let has_hidden_enforcer = self.visits.iter().any(|visit| visit.view.has_replacement());
+        if self.has_doubt() || has_hidden_enforcer {
+            return self.unread_enforcement(&policies, has_hidden_enforcer);
+        }
+        for denial in policies.denials() {
+            let detail = format!("a policy is not enforced on {}: {}, but nothing drops it", denial.node, denial.text);
+            self.warnings.push(detail.clone());
+            self.hops.push(Hop { node: denial.node, step: HopStep::Policy, state: HopState::Ok, detail });
+        }
+    }
+
+    /// Something else has ended the way, in `state`. A policy that forbids it would be the next thing in the way.
+    fn policies_of_stopped_way(&mut self, state: Option<HopState>) {
+        let is_told = self.hops.iter().any(|hop| hop.step == HopStep::Policy);
+        let Some(policies) = self.policies.take().filter(|_| !is_told) else { return };
+        if state == Some(HopState::Unknown) {
+            return self.unread_enforcement(&policies, false);
+        }
+        self.warnings.extend(policies.denials().map(|denial| format!("also, {}", denial.text)));
+    }
+
+    /// The rules on the way do not show what becomes of the connection, so the policies are the best account.
+    fn unread_enforcement(&mut self, policies: &Policies, may_hide_policies: bool) {
+        let Some(last) = self.visits.last() else { return };
+        let mut remedy = Remedy::default();
+        for denial in policies.denials() {
+            let detail = format!("{}. Whether that is enforced could not be read", denial.text);
+            let hop = Hop { node: denial.node, step: HopStep::Policy, state: HopState::Unknown, detail };
+            remedy = remedy.then(denial.remedy);
+            let words = format!("is forbidden by policy: {}", hop.detail);
+            self.main_doubt = Some(End { words, ..End::of(&hop, remedy.clone()) });
+            self.hops.push(hop);
+        }
+        if let Some(why) =
+            policies.doubt().filter(|_| may_hide_policies || self.teller.connection.client.node.is_some())
+        {
+            self.hop(&last.view, HopStep::Policy, HopState::Unknown, why.to_owned());
+        }
+    }
+
+    fn has_doubt(&self) -> bool {
+        self.hops.iter().any(|hop| hop.state == HopState::Unknown)
     }
 
     fn hop(&mut self, view: &NodeView<'_>, step: HopStep, state: HopState, detail: String) {

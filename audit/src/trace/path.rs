@@ -1,62 +1,79 @@
-//! The legs of one connection on its node: as the agent has just followed them, or as the last report shows them.
+//! The ways of one connection: as the agents have just followed them, or as the last reports and the API show them.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{borrow::Cow, net::SocketAddr};
 
 use portdrift_cluster::{Pod, ProxyHabits, Service};
 use portdrift_model::{Block, Cause, Datapath, Extent, Frontend, Hook, Leg, Mapping, Origin, ProxyMode, Step};
 
-use super::Connection;
+use super::{
+    atlas::Atlas,
+    connection::{Connection, Destination},
+    itinerary::{self, Itinerary, MOST_DIRECT_TARGETS, Visit},
+};
 use crate::node::{MappingOwner, NodeView, PortMappings};
 
-pub(super) struct Path<'a> {
-    /// The agent followed this very connection.
+/// Its mapping, block and targets are those of the connection's own node.
+pub(super) struct Path<'m, 'a> {
+    /// The agents followed this very connection.
     pub is_fresh: bool,
     /// The agent followed connections to this address and port, so no block means that there is none.
     pub is_followed: bool,
-    pub mapping: Option<&'a Mapping>,
+    pub mapping: Option<&'m Mapping>,
     /// The block that every leg has.
-    pub block: Option<&'a Block>,
+    pub block: Option<Block>,
     /// Where it ends. Without a translation that is where it began. A report may not tell.
     pub targets: Vec<SocketAddr>,
     pub has_more_targets: bool,
     /// At least one.
-    pub legs: Vec<Leg>,
+    pub itineraries: Vec<Itinerary<'a>>,
 }
 
-impl<'a> Path<'a> {
-    /// `id` is that of the request for a trace, if one was made.
-    pub fn of(view: &NodeView<'a>, on_port: &'a PortMappings<'a>, connection: &Connection, id: Option<&str>) -> Self {
-        // The first hop ends the trace if the node's addresses are not known.
-        let is_from_node = connection.client.is_some_and(|client| view.has_address(client) == Ok(true));
+impl<'m, 'a> Path<'m, 'a> {
+    pub fn of(atlas: &Atlas<'a>, view: &NodeView<'a>, on_port: &'m PortMappings<'a>, connection: &Connection) -> Self {
+        let client = &connection.client;
+        let is_from_node =
+            client.node.as_deref() == Some(view.name()) && (client.pod.is_none() || client.address.is_none());
         let hook = if is_from_node { Hook::Output } else { Hook::toward(connection.address) };
-        let mappings = on_port.takers_at(hook, connection.address);
+        let mappings = if connection.is_to_node() { on_port.takers_at(hook, connection.address) } else { Vec::new() };
         // The agent's walk knows nothing of what Cilium translates.
-        let id = id.filter(|_| mappings.iter().all(|mapping| mapping.datapath != Datapath::Cilium));
-        let fresh = id.and_then(|id| Self::fresh(view, &mappings, id));
-        fresh.unwrap_or_else(|| Self::stored(view, &mappings, connection))
+        let may_be_fresh = atlas.answers.id.is_some() && mappings.iter().all(|it| it.datapath != Datapath::Cilium);
+        let itineraries = if may_be_fresh { itinerary::all(atlas, connection) } else { Vec::new() };
+        match itineraries.is_empty() {
+            true if connection.is_to_node() => Self::stored(view, &mappings, connection),
+            true => Self::declared(view, connection),
+            false => Self::fresh(atlas, view, &mappings, itineraries),
+        }
     }
 
-    fn fresh(view: &NodeView<'a>, mappings: &[&'a Mapping], id: &str) -> Option<Self> {
-        let traced = view.traced(id)?;
-        let legs: Vec<_> = traced.legs.iter().filter(|leg| leg.arrival.is_none()).collect();
-        let block = legs.first()?.block().filter(|block| legs.iter().all(|leg| leg.block() == Some(block)));
+    fn fresh(
+        atlas: &Atlas<'a>,
+        view: &NodeView<'a>,
+        mappings: &[&'m Mapping],
+        itineraries: Vec<Itinerary<'a>>,
+    ) -> Self {
+        let here = itineraries.iter().filter_map(|visits| visits.iter().find(|visit| visit.view.name() == view.name()));
+        let legs: Vec<&Leg> = here.map(|visit| &*visit.leg).collect();
+        let block = legs.first().and_then(|first| first.block());
+        let block = block.filter(|block| legs.iter().all(|leg| leg.block() == Some(block))).cloned();
         let mut targets: Vec<_> = legs.iter().map(|leg| leg.target).collect();
         targets.dedup();
         // For a named client, an earlier rule may keep the packet from the mapping, or the other way round.
         let is_taken = |mapping: &&Mapping| mapping.target.is_some_and(|target| targets.contains(&target));
         let mapping = mappings.iter().copied().find(is_taken).or(mappings.first().copied());
-        let (has_more_targets, legs) = (traced.has_more_targets, legs.into_iter().cloned().collect());
-        Some(Self { is_fresh: true, is_followed: true, mapping, block, targets, has_more_targets, legs })
+        let traced = atlas.answers.id.as_deref().and_then(|id| view.traced(id));
+        let has_more_targets = targets.len() >= MOST_DIRECT_TARGETS && traced.is_some_and(|it| it.has_more_targets);
+        Self { is_fresh: true, is_followed: true, mapping, block, targets, has_more_targets, itineraries }
     }
 
-    fn stored(view: &NodeView<'a>, mappings: &[&'a Mapping], connection: &Connection) -> Self {
+    /// For a port of the node. Its report covers only clients from outside, and kube-proxy treats others differently.
+    fn stored(view: &NodeView<'a>, mappings: &[&'m Mapping], connection: &Connection) -> Self {
         let &Connection { address, port, .. } = connection;
         let listener = view.sockets_in_part(port).into_evidence().listener(address);
         let is_exact = mappings.iter().any(|mapping| mapping.address == address)
             || listener.is_some_and(|socket| socket.address == address && !address.is_loopback());
         let is_served = !mappings.is_empty() || listener.is_some_and(|socket| view.is_client(socket) == Ok(false));
         let (block, is_followed) = match (view.block(address, port), view.followed_addresses()) {
-            _ if connection.client.is_some_and(|client| is_inside(view, client)) => (None, false),
+            _ if connection.client.node.is_some() => (None, false),
             (Ok(block), Ok(followed)) => {
                 (block, block.is_some() || is_exact || (is_served && followed.contains(&address)))
             }
@@ -64,13 +81,24 @@ impl<'a> Path<'a> {
         };
         let mut targets: Vec<_> =
             mappings.iter().flat_map(|mapping| expected_targets(view, mapping, connection)).collect();
-        targets.extend(mappings.is_empty().then(|| connection.destination()));
+        targets.extend(mappings.is_empty().then(|| connection.server()));
         targets.dedup();
-        let ends = targets.iter().copied().chain(targets.is_empty().then(|| connection.destination()));
-        let steps = stored_steps(block, !mappings.is_empty());
-        let legs = ends.map(|target| Leg { arrival: None, target, steps: steps.clone() }).collect();
-        let mapping = mappings.first().copied();
-        Self { is_fresh: false, is_followed, mapping, block, targets, has_more_targets: false, legs }
+        let itineraries = unfollowed(view, connection, &targets, &stored_steps(block, !mappings.is_empty()));
+        let (mapping, block) = (mappings.first().copied(), block.cloned());
+        Self { is_fresh: false, is_followed, mapping, block, targets, has_more_targets: false, itineraries }
+    }
+
+    /// For any other address, a report has nothing, and only the API says where it should lead.
+    fn declared(view: &NodeView<'a>, connection: &Connection) -> Self {
+        let mut targets = match &connection.destination {
+            Destination::Service(_) => itinerary::declared_endpoints(view, connection),
+            Destination::Pods { addresses, .. } => addresses.clone(),
+            Destination::Node | Destination::Elsewhere => vec![connection.server()],
+        };
+        let has_more_targets = targets.len() > MOST_DIRECT_TARGETS;
+        targets.truncate(MOST_DIRECT_TARGETS);
+        let itineraries = unfollowed(view, connection, &targets, &[Step::Translate {}, Step::Filter {}]);
+        Self { is_fresh: false, is_followed: false, mapping: None, block: None, targets, has_more_targets, itineraries }
     }
 
     pub fn is_for_service(&self) -> bool {
@@ -78,10 +106,16 @@ impl<'a> Path<'a> {
     }
 }
 
-/// A report covers only clients from outside, and kube-proxy treats the node and the pods differently.
-fn is_inside(view: &NodeView<'_>, client: IpAddr) -> bool {
-    let is_pod = |pod: &Pod| !pod.requirements.host_network && pod.addresses.contains(&client);
-    view.has_address(client) == Ok(true) || view.pod_at(client).is_some() || view.cluster.pods.all().any(is_pod)
+/// One way to each of `targets`, which has only `steps` on the node of `view`.
+fn unfollowed<'a>(
+    view: &NodeView<'a>,
+    connection: &Connection,
+    targets: &[SocketAddr],
+    steps: &[Step],
+) -> Vec<Itinerary<'a>> {
+    let ends = targets.iter().copied().chain(targets.is_empty().then(|| connection.server()));
+    let legs = ends.map(|target| Leg::new(connection.flow(), target, steps.to_vec()));
+    legs.map(|leg| vec![Visit { view: view.clone(), leg: Cow::Owned(leg) }]).collect()
 }
 
 /// A report keeps only what is wrong. Its cause, and what a rule saw, say which of the usual steps it comes after.
@@ -94,7 +128,7 @@ fn stored_steps(block: Option<&Block>, is_mapped: bool) -> Vec<Step> {
         Cause::NoRoute | Cause::ForwardingOff | Cause::NoEndpoint | Cause::NoLocalEndpoint => 1,
         Cause::Dropped | Cause::Rejected | Cause::Other if is_before_nat => 0,
         Cause::Dropped | Cause::Rejected | Cause::Other => 2,
-        Cause::Link | Cause::Tunnel => 3,
+        Cause::Link | Cause::Tunnel | Cause::NotMasqueraded => 3,
     };
     if block.extent == Extent::Everyone {
         steps.truncate(passed);
@@ -104,7 +138,7 @@ fn stored_steps(block: Option<&Block>, is_mapped: bool) -> Vec<Step> {
 }
 
 /// A report does not list a Service's endpoints, so they are taken from its slices, or else from its selector.
-fn expected_targets<'a>(view: &NodeView<'a>, mapping: &'a Mapping, connection: &Connection) -> Vec<SocketAddr> {
+fn expected_targets(view: &NodeView<'_>, mapping: &Mapping, connection: &Connection) -> Vec<SocketAddr> {
     let Ok(MappingOwner::Service(Some(service))) = view.mapping_owner(mapping) else {
         return mapping.target.into_iter().collect();
     };

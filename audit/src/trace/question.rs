@@ -1,157 +1,186 @@
-//! What a trace is asked about, and which node and address that is.
+//! A trace's target and client, as people type them. Nothing here knows the cluster.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    str::FromStr,
-};
+use std::{fmt, net::IpAddr, str::FromStr};
 
-use jiff::Timestamp;
-use portdrift_cluster::{Cluster, Node};
-use portdrift_model::{Family, Origin, Port, PortPattern, TraceRequest};
+use portdrift_model::{PortPattern, Protocol};
 
-use crate::{coverage::unknown::Read, node::NodeView, words::some_of};
+use crate::scheduler::pod_query::workload_kind;
 
-/// `NODE:PORT[/PROTOCOL]` as it is typed. With no node, it is about every node.
+const TARGETS: &str = "svc/api:80, pod/web:http, api.shop:80, n1:8080, 10.0.0.5:53/UDP or [fd00::5]:8080";
+const CLIENTS: &str = "pod/web, deploy/web, deploy/shop/web, node/n1 or 192.0.2.7";
+/// No name in Kubernetes or in DNS is longer.
+const LONGEST_NAME: usize = 254;
+
+/// Who connects to what.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TraceSubject {
-    /// A node's name or address.
-    pub host: Option<String>,
-    /// TCP, unless a protocol is named.
-    pub port: Port,
+#[allow(missing_docs)]
+pub struct Question {
+    pub target: Target,
+    pub client: Option<Name>,
+    /// The namespace of the names that give none.
+    pub namespace: String,
 }
 
-impl FromStr for TraceSubject {
+/// What is connected to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// With none, it is every node.
+    pub name: Option<Name>,
+    /// With none, it is the only one that the target has.
+    pub port: Option<PortName>,
+}
+
+/// Something in or around the cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Name {
+    Address(IpAddr),
+    /// A node's name or address.
+    Node(String),
+    /// A node's name, or else a name in DNS.
+    Host(String),
+    /// `kind` is `Service`, `Pod` or that of a workload.
+    Object {
+        kind: &'static str,
+        namespace: Option<String>,
+        name: String,
+    },
+}
+
+/// A port by its number or its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum PortName {
+    Number(PortPattern),
+    Name(String, Option<Protocol>),
+}
+
+fn is_name(text: &str) -> bool {
+    let is_allowed = |it: char| it.is_ascii_alphanumeric() || "-._".contains(it);
+    !text.is_empty() && text.len() <= LONGEST_NAME && text.chars().all(is_allowed)
+}
+
+impl Name {
+    fn parse(text: &str) -> Option<Self> {
+        if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
+            return Some(Self::Address(address.to_canonical()));
+        }
+        let parts: Vec<_> = text.split('/').collect();
+        if !parts.iter().all(|part| is_name(part)) {
+            return None;
+        }
+        let (typed_kind, namespace, name) = match parts[..] {
+            [host] => return Some(Self::Host(host.to_owned())),
+            [kind, name] => (kind.to_lowercase(), None, name.to_owned()),
+            [kind, namespace, name] => (kind.to_lowercase(), Some(namespace.to_owned()), name.to_owned()),
+            _ => return None,
+        };
+        match typed_kind.as_str() {
+            "no" | "node" | "nodes" => namespace.is_none().then_some(Self::Node(name)),
+            "svc" | "service" | "services" => Some(Self::Object { kind: "Service", namespace, name }),
+            other => Some(Self::Object { kind: workload_kind(other)?, namespace, name }),
+        }
+    }
+}
+
+/// Reads a client.
+impl FromStr for Name {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (host, port) = text.trim().rsplit_once(':').unwrap_or(("", text.trim()));
-        if host.contains("://") || host.ends_with(':') || (host.contains(':') && !host.starts_with('[')) {
-            return Err(format!("{text:?} is not NODE:PORT, such as n1:8080, 10.0.0.5:53/UDP or [fd00::5]:8080"));
-        }
-        let PortPattern { number, protocol } = port.parse()?;
-        let host = Some(host.trim_matches(['[', ']']).to_owned()).filter(|host| !host.is_empty());
-        Ok(Self { host, port: Port { number, protocol: protocol.unwrap_or_default() } })
+        let name = Self::parse(text.trim()).filter(|name| !matches!(name, Self::Object { kind: "Service", .. }));
+        name.ok_or_else(|| format!("{text:?} is not a client such as {CLIENTS}"))
     }
 }
 
-/// One connection to follow.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Connection {
-    pub node: String,
-    pub address: IpAddr,
-    pub port: Port,
-    pub client: Option<IpAddr>,
-}
+impl FromStr for PortName {
+    type Err = String;
 
-/// Why there is no connection to follow.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs)]
-pub enum TraceError {
-    #[error("no node has the name or address {host}; the nodes are {known}")]
-    NoSuchNode { host: String, known: String },
-    #[error("{node} has no {family} address for the client {client} to connect to")]
-    OtherFamily { node: String, family: Family, client: IpAddr },
-    #[error("no address of {0} is known")]
-    NoAddress(String),
-}
-
-impl Connection {
-    /// `host` is a node's name or one of its addresses.
-    pub fn to(cluster: &Cluster, host: &str, port: Port, client: Option<IpAddr>) -> Result<Self, TraceError> {
-        let named = host.parse::<IpAddr>().ok().map(|address| address.to_canonical());
-        let named = named.or((host == "localhost" && !cluster.has_api).then_some([127, 0, 0, 1].into()));
-        let node = find_node(cluster, host, named).ok_or_else(|| {
-            let known = if cluster.nodes.is_empty() { "none".to_owned() } else { some_of(cluster.nodes.keys()) };
-            TraceError::NoSuchNode { host: host.to_owned(), known }
-        })?;
-        let client = client.map(|client| client.to_canonical());
-        // A cloud translates a node's external address before the node sees it.
-        let is_on_link = |address: &IpAddr| has_address(cluster, node, *address) != Ok(false);
-        let exact = named.filter(|address| is_on_link(address) || !node.external_addresses.contains(address));
-        let family = named.or(client).map(Family::of);
-        let address = exact.or_else(|| usual_address(cluster, node, port, family));
-        match (address, client) {
-            (Some(address), _) if client.is_none_or(|client| Family::of(client) == Family::of(address)) => {
-                Ok(Self { node: node.name.clone(), address, port, client })
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, protocol) = text.split_once('/').map_or((text, None), |(name, protocol)| (name, Some(protocol)));
+        match protocol.map(|protocol| protocol.to_uppercase().parse()).transpose() {
+            Ok(protocol) if is_name(name) && name.contains(|it: char| it.is_ascii_alphabetic()) => {
+                Ok(Self::Name(name.to_owned(), protocol))
             }
-            (_, Some(client)) => {
-                Err(TraceError::OtherFamily { node: host.to_owned(), family: Family::of(client), client })
-            }
-            (_, None) => Err(TraceError::NoAddress(node.name.clone())),
+            _ => text.parse().map(Self::Number),
         }
     }
+}
 
-    /// What asks its node's agent to follow it.
-    pub fn request(&self, id: &str) -> TraceRequest {
-        let Self { port, address, client, .. } = *self;
-        TraceRequest { id: id.to_owned(), port, address, client, arrivals: Vec::new(), replies: Vec::new() }
+impl fmt::Display for PortName {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, protocol) = match self {
+            Self::Number(PortPattern { number, protocol }) => (number.to_string(), protocol),
+            Self::Name(name, protocol) => (name.clone(), protocol),
+        };
+        write!(formatter, "{name}{}", protocol.map(|protocol| format!("/{protocol}")).unwrap_or_default())
     }
+}
 
-    pub(super) fn destination(&self) -> SocketAddr {
-        SocketAddr::new(self.address, self.port.number)
+impl FromStr for Target {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        let text = typed.trim();
+        let is_only_port = text.split('/').next().is_some_and(|first| first.chars().all(|it| it.is_ascii_digit()));
+        let (name, port) = match text.rsplit_once(':') {
+            _ if matches!(Name::parse(text), Some(Name::Address(_))) => (text, None),
+            Some((name, port)) => (name, Some(port)),
+            None if is_only_port => ("", Some(text)),
+            None => (text, None),
+        };
+        let is_bare_ipv6 = port.is_some() && name.contains(':') && !name.starts_with('[');
+        let parsed = Name::parse(name).filter(|_| !is_bare_ipv6);
+        if (parsed.is_none() && !name.is_empty()) || text.contains("://") {
+            return Err(format!("{typed:?} is not a target such as {TARGETS}"));
+        }
+        Ok(Self { name: parsed, port: port.map(str::parse).transpose()? })
     }
-}
-
-/// Even an old report helps to choose an address. The trace itself then says that the node is not read.
-fn last_view<'a>(cluster: &'a Cluster, node: &'a Node) -> Read<NodeView<'a>> {
-    NodeView::of_last_report(cluster, node, Timestamp::UNIX_EPOCH)
-}
-
-fn has_address(cluster: &Cluster, node: &Node, address: IpAddr) -> Read<bool> {
-    last_view(cluster, node)?.has_address(address)
-}
-
-fn served_addresses(view: &NodeView<'_>, port: Port) -> Vec<IpAddr> {
-    let (mappings, sockets) = (view.mappings_in_part(port).into_evidence(), view.sockets_in_part(port).into_evidence());
-    let mapped = mappings.iter().filter(|it| !it.address.is_loopback() || matches!(it.origin, Origin::HostPort(_)));
-    let listening = sockets.iter().filter(|it| !it.address.is_loopback());
-    let listening = listening.map(|it| if it.dual_stack { Family::IPv4.wildcard() } else { it.address });
-    mapped.map(|it| it.address).chain(listening).collect()
-}
-
-fn find_node<'a>(cluster: &'a Cluster, host: &str, address: Option<IpAddr>) -> Option<&'a Node> {
-    let nodes = || cluster.nodes.values();
-    let by_address = |address: IpAddr| {
-        let is_given =
-            |node: &&Node| node.internal_addresses.contains(&address) || node.external_addresses.contains(&address);
-        let is_held = |node: &&Node| has_address(cluster, node, address) == Ok(true);
-        // Every node has loopback, and many have the same bridge.
-        let holders: Vec<_> = nodes().filter(is_held).take(2).collect();
-        nodes().find(is_given).or(holders.first().copied().filter(|_| holders.len() == 1))
-    };
-    let by_hostname = || nodes().find(|node| node.label("kubernetes.io/hostname") == Some(host));
-    cluster.nodes.get(host).or_else(|| address.and_then(by_address)).or_else(by_hostname)
-}
-
-/// The address that the port is served on, if that is only one, and else the node's first.
-fn usual_address(cluster: &Cluster, node: &Node, port: Port, family: Option<Family>) -> Option<IpAddr> {
-    let view = last_view(cluster, node).ok();
-    let served = view.as_ref().map(|view| served_addresses(view, port)).unwrap_or_default();
-    let own: Vec<_> = view.iter().flat_map(|view| view.addresses()).flatten().collect();
-    let outer = view.iter().flat_map(|view| view.followed_addresses()).flatten();
-    let usual = node.internal_addresses.iter().chain(outer).chain(&node.external_addresses).chain(&own);
-    let fits = |address: &&IpAddr| family.is_none_or(|family| Family::of(**address) == family);
-    let is_served = |address: &&IpAddr| served.contains(address) || served.contains(&Family::of(**address).wildcard());
-    // Every node has loopback in both families, which says nothing of the families that it serves.
-    let first = usual.clone().filter(fits).find(|address| family.is_none() || !address.is_loopback());
-    // A port that is missing in the first family must not pass for working because the second has it.
-    let is_exact = |address: &&IpAddr| served.contains(address) && !address.is_unspecified();
-    first.filter(is_served).or_else(|| usual.filter(fits).find(is_exact)).or(first).copied()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn read(text: &str) -> Result<String, String> {
+        let Target { name, port } = text.parse()?;
+        let name = match name {
+            None => "*".to_owned(),
+            Some(Name::Address(address)) => address.to_string(),
+            Some(Name::Node(name)) => format!("node {name}"),
+            Some(Name::Host(name)) => format!("host {name}"),
+            Some(Name::Object { kind, namespace, name }) => format!("{kind} {}/{name}", namespace.unwrap_or_default()),
+        };
+        Ok(format!("{name} {}", port.map(|port| port.to_string()).unwrap_or_default()))
+    }
+
     #[test]
-    fn a_subject_is_read_as_people_type_it() {
-        let read = |text: &str| text.parse::<TraceSubject>().map(|it| format!("{:?} {}", it.host, it.port));
-        assert_eq!(read("n1:8080").unwrap(), r#"Some("n1") 8080/TCP"#);
-        assert_eq!(read("[fd00::5]:53/udp").unwrap(), r#"Some("fd00::5") 53/UDP"#);
-        assert_eq!((read("8080").unwrap(), read(":8080").unwrap()), ("None 8080/TCP".into(), "None 8080/TCP".into()));
-        for wrong in ["n1", "n1:", "n1:0", "n1:70000", "fd00::5", "http://n1:80", "n1:80/icmp"] {
+    fn a_target_is_read_as_people_type_it() {
+        for (typed, expected) in [
+            ("n1:8080", "host n1 8080"),
+            ("node/n1:8080", "node n1 8080"),
+            ("[fd00::5]:53/udp", "fd00::5 53/UDP"),
+            ("fd00::5", "fd00::5 "),
+            (" 8080 ", "* 8080"),
+            (":8080", "* 8080"),
+            ("53/UDP", "* 53/UDP"),
+            ("svc/api", "Service /api "),
+            ("Services/shop/api:dns/udp", "Service shop/api dns/UDP"),
+            ("deployments.apps/web:80", "Deployment /web 80"),
+            ("api.shop.svc.cluster.local.:80", "host api.shop.svc.cluster.local. 80"),
+        ] {
+            assert_eq!(read(typed).as_deref(), Ok(expected));
+        }
+        for wrong in
+            ["", "n1:", "n1:0", "n1:70000", "70000", "http://n1:80", "http://n1", "n1:80/icmp", "shop/api:80", "a b:80"]
+        {
             assert!(read(wrong).is_err(), "{wrong}");
         }
+    }
+
+    #[test]
+    fn a_service_is_no_client() {
+        assert!("svc/api".parse::<Name>().is_err());
+        assert!("po/shop/web".parse::<Name>().is_ok());
     }
 }

@@ -7,9 +7,11 @@ use portdrift_cluster::{Cluster, Node};
 use portdrift_model::{Extent, Family, Port, Scan, ports::Reachable, trace::HopState};
 
 use super::{
-    Answers, Connection,
+    atlas::{Answers, Atlas},
+    connection::Connection,
     path::Path,
     teller::{Reach, Teller},
+    verdict::Story,
 };
 use crate::node::NodeView;
 
@@ -55,21 +57,21 @@ pub(crate) fn reachable_at_all(
 }
 
 fn at(view: &NodeView<'_>, address: IpAddr, port: Port) -> Reachability {
-    let connection = Connection { node: view.name().to_owned(), address, port, client: None };
+    let connection = Connection::from_outside(view.name(), address, port);
     let (mappings, answers) = (view.mappings_in_part(port).into_evidence(), Answers::default());
+    let atlas = Atlas::new(view.cluster, &answers, view.now);
     let teller = Teller {
         view,
         connection: &connection,
-        path: Path::of(view, &mappings, &connection, None),
-        answers: &answers,
+        path: Path::of(&atlas, view, &mappings, &connection),
+        atlas: &atlas,
         reach: Reach::Node,
         findings: Vec::new(),
-        now: view.now,
         translation: Default::default(),
     };
-    let (hops, end) = teller.tell();
+    let Story { hops, end, .. } = teller.tell();
     let doubts = hops.iter().filter(|hop| hop.state == HopState::Unknown).count();
-    let lets_some_pass = doubts == 1 && teller.path.block.is_some_and(|block| block.extent == Extent::Some);
+    let lets_some_pass = doubts == 1 && teller.path.block.as_ref().is_some_and(|block| block.extent == Extent::Some);
     match end.state {
         HopState::Ok => (Reachable::Yes, None),
         HopState::Broken if end.is_partial => (Reachable::Some, Some(end.detail)),

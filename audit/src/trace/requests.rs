@@ -1,73 +1,91 @@
-//! What to ask of which agents next. Each answer can show a further node that the connection passes.
+//! What to ask of which agents next. Each answer can show a further node that a connection passes.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use jiff::Timestamp;
 use portdrift_cluster::Cluster;
-use portdrift_model::{Crossing, Leg, TraceRequest};
+use portdrift_model::{Crossing, TraceRequest};
 
-use super::{Connection, between::Host, sockets};
-use crate::{coverage::api_objects::cache_is_live, coverage::reports::read_node, node::NodeView};
+use super::{
+    atlas::{Answers, Atlas},
+    attempt::Attempt,
+    connection::Connection,
+    itinerary::{Visit, first_flows, next_stop},
+    plan::Plan,
+};
 
-/// The first round asks the client's node, the second its endpoints' nodes, and the third follows a reply that comes
-/// back by another way than its request left.
-pub const TRACE_ROUNDS: usize = 3;
-/// For more nodes than this, the last reports have to do.
-pub const MOST_TRACED_NODES: usize = 16;
+/// The first round asks the client's node, and the second its endpoints' nodes. Further ones follow a name server that
+/// was not expected, a third node, and a reply that comes back by another way than its request left.
+pub const TRACE_ROUNDS: usize = 6;
+/// So many nodes are asked in one trace.
+const MOST_ASKED_NODES: usize = 80;
 /// So many packets of other nodes are followed on one.
 const MOST_CROSSINGS: usize = 256;
 
-/// What came of asking the nodes' agents.
-#[derive(Clone, Debug, Default)]
-pub struct Answers {
-    /// The id of the requests. With none, the last reports are used.
-    pub id: Option<String>,
-    /// By node, why its agent gave no answer.
-    pub failures: BTreeMap<String, String>,
-}
-
-pub(super) fn view<'a>(cluster: &'a Cluster, node: &str, now: Timestamp) -> Result<NodeView<'a>, String> {
-    let node = cluster.nodes.get(node).ok_or("the node is gone")?;
-    cache_is_live(cluster).and_then(|()| read_node(cluster, node, now)).map_err(|gap| gap.reason)
+struct Requests<'r, 'a> {
+    atlas: &'r Atlas<'a>,
+    id: &'r str,
+    by_node: BTreeMap<String, TraceRequest>,
 }
 
 /// By node, the request that holds all that is known so far. One that is answered already need not be sent again.
-pub fn requests(
-    cluster: &Cluster,
-    connections: &[Connection],
-    id: &str,
-    now: Timestamp,
-) -> BTreeMap<String, TraceRequest> {
-    let mut requests: BTreeMap<_, _> = connections.iter().map(|it| (it.node.clone(), it.request(id))).collect();
-    let most_nodes = connections.len() + MOST_TRACED_NODES;
-    for connection in connections {
-        let Ok(near) = view(cluster, &connection.node, now) else { continue };
-        let legs = near.traced(id).into_iter().flat_map(|traced| &traced.legs).filter(|leg| leg.arrival.is_none());
-        for leg in legs {
-            let Some((far, crossing)) = far_node(&near, leg, now).zip(leg.onward()) else { continue };
-            if !requests.contains_key(far.name()) && requests.len() < most_nodes {
-                // Every request names a connection of the node's own. This one is not told.
-                let own = Connection::to(cluster, far.name(), connection.port, None);
-                requests.extend(own.map(|own| (own.node.clone(), own.request(id))));
-            }
-            if let Some(request) = requests.get_mut(far.name()) {
-                add(&mut request.arrivals, crossing);
-            }
-            let replies = far.legs_from(id, crossing).into_iter().filter_map(Leg::back);
-            for reply in replies.filter(|reply| !reply.retraces(crossing)) {
-                requests.entry(connection.node.clone()).and_modify(|request| add(&mut request.replies, reply));
+pub fn requests(cluster: &Cluster, plan: &Plan, id: &str, now: Timestamp) -> BTreeMap<String, TraceRequest> {
+    let answers = Answers { id: Some(id.to_owned()), ..Answers::default() };
+    let atlas = Atlas::new(cluster, &answers, now);
+    let mut requests = Requests { atlas: &atlas, id, by_node: BTreeMap::new() };
+    let attempts: Vec<_> = plan.tries.iter().map(|each| (&each.node, Attempt::of(&atlas, each))).collect();
+    for (node, attempt) in &attempts {
+        if let Some((lookup, request)) = attempt.lookup.as_ref().and_then(|it| Some((it, requests.of(node)?))) {
+            request.resolvers.push(lookup.pod_uid.clone());
+        }
+        attempt.connections().for_each(|connection| requests.begin(connection));
+    }
+    // The first nodes have their place by now, so the far ones cannot crowd them out.
+    attempts.iter().flat_map(|(_, attempt)| attempt.connections()).for_each(|connection| requests.follow(connection));
+    requests.by_node
+}
+
+impl<'a> Requests<'_, 'a> {
+    fn of(&mut self, node: &str) -> Option<&mut TraceRequest> {
+        let has_room = self.by_node.len() < MOST_ASKED_NODES || self.by_node.contains_key(node);
+        let empty = || TraceRequest { id: self.id.to_owned(), ..TraceRequest::default() };
+        has_room.then(|| self.by_node.entry(node.to_owned()).or_insert_with(empty))
+    }
+
+    fn begin(&mut self, connection: &Connection) {
+        let node = connection.first_node();
+        let further = self.atlas.view(node).map(|view| first_flows(self.atlas, &view, connection));
+        let Some(request) = self.of(node) else { return };
+        for flow in [connection.flow()].into_iter().chain(further.unwrap_or_default()) {
+            if !request.flows.contains(&flow) {
+                request.flows.push(flow);
             }
         }
     }
-    requests
-}
 
-/// The other node that `leg` ends on, unless a tunnel takes the packet elsewhere.
-fn far_node<'a>(near: &NodeView<'a>, leg: &Leg, now: Timestamp) -> Option<NodeView<'a>> {
-    let (name, _) = sockets::locate(near, leg.target.ip()).filter(|(name, _)| *name != near.name())?;
-    let far = view(near.cluster, name, now).ok()?;
-    let crossing = leg.onward()?;
-    (crossing.tunnel.is_none() || Host { node: far.node, view: Some(&far) }.is_handed(crossing)).then_some(far)
+    fn follow(&mut self, connection: &Connection) {
+        let Ok(view) = self.atlas.view(connection.first_node()) else { return };
+        for flow in first_flows(self.atlas, &view, connection) {
+            for leg in self.atlas.legs_of(&view, flow) {
+                self.follow_on(&mut vec![Visit { view: view.clone(), leg: Cow::Borrowed(leg) }]);
+            }
+        }
+    }
+
+    fn follow_on(&mut self, so_far: &mut Vec<Visit<'a>>) {
+        let Some((far, crossing)) = next_stop(self.atlas, so_far).map(|(far, it)| (far, it.clone())) else { return };
+        let Some(request) = self.of(far.name()) else { return };
+        add(&mut request.arrivals, &crossing);
+        let home = so_far.last().map(|visit| visit.view.name()).unwrap_or_default();
+        for leg in self.atlas.legs_from(&far, &crossing) {
+            if let Some((reply, request)) = leg.back().filter(|reply| !reply.retraces(&crossing)).zip(self.of(home)) {
+                add(&mut request.replies, reply);
+            }
+            so_far.push(Visit { view: far.clone(), leg: Cow::Borrowed(leg) });
+            self.follow_on(so_far);
+            so_far.pop();
+        }
+    }
 }
 
 fn add(crossings: &mut Vec<Crossing>, crossing: &Crossing) {

@@ -2,55 +2,110 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use jiff::Timestamp;
-use portdrift_cluster::{Cluster, Pod};
-use portdrift_model::{Port, Protocol, SocketState, trace::HopState};
+use portdrift_cluster::{Node, Pod, object::ObjectKind};
+use portdrift_model::{
+    Port, Sandbox, SocketState,
+    trace::{Hop, HopState, HopStep},
+};
 
+use super::{
+    atlas::{Place, is_own, near},
+    itinerary::Visit,
+    teller::{End, Reach, Teller},
+};
 use crate::{
-    coverage::reports::read_node,
-    coverage::unknown::Read,
+    coverage::{api_objects::all_current, unknown::Read},
     node::NodeView,
     node::pod_socket::{keeps_failing, logs_of_last_run},
     remedy::{Remedy, say},
 };
 
 /// What a connection finds at one target.
-pub(super) struct Arrival {
-    pub node: String,
-    pub state: HopState,
-    pub detail: String,
+struct Arrival {
+    node: String,
+    state: HopState,
+    detail: String,
     /// Who takes it, or should.
-    pub receiver: String,
-    pub remedy: Remedy,
+    receiver: String,
+    remedy: Remedy,
 }
 
-pub(super) fn is_own(view: &NodeView<'_>, address: IpAddr) -> bool {
-    view.has_address(address) == Ok(true)
-}
-
-/// Whether `address` is that of the node or of one of its pods.
-pub(super) fn is_near(view: &NodeView<'_>, address: IpAddr) -> bool {
-    is_own(view, address) || view.pod_at(address).is_some() || view.has_seen_pod_at(address)
-}
-
-/// The node and the pod that have `address`.
-pub(super) fn locate<'a>(view: &NodeView<'a>, address: IpAddr) -> Option<(&'a str, Option<&'a Pod>)> {
-    if is_own(view, address) {
-        return Some((view.name(), None));
+/// Whether `address` lies in a node's pod range, and no pod has it.
+pub(super) fn is_nobodys<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, address: IpAddr) -> bool {
+    let has_range = |node: &Node| node.pod_ranges.iter().any(|range| range.contains(&address));
+    if teller.reach == Reach::Node {
+        return has_range(view.node) && view.sandboxes().is_ok() && near(view, address).is_none();
     }
-    if is_near(view, address) {
-        return Some((view.name(), view.pod_at(address)));
+    if teller.atlas.locate(view, address).is_some() || all_current(view.cluster, &[ObjectKind::Pod]).is_err() {
+        return false;
     }
-    let cluster: &Cluster = view.cluster;
-    let has_it = |pod: &&Pod| pod.is_active() && !pod.requirements.host_network && pod.addresses.contains(&address);
-    match cluster.pods.all().find(has_it) {
-        Some(pod) => Some((pod.node.as_deref()?, Some(pod))),
-        None => cluster.nodes.values().find(|it| it.internal_addresses.contains(&address)).map(|it| (&*it.name, None)),
-    }
+    let owner = view.cluster.nodes.values().find(|node| has_range(node)).map(|node| teller.atlas.view(&node.name));
+    // The runtime knows a new pod's address before the API server does.
+    let is_unused = |view: NodeView<'_>| {
+        let has_none = |all: &[Sandbox]| all.iter().all(|it| !it.addresses.contains(&address));
+        !is_own(&view, address) && view.sandboxes().is_ok_and(has_none)
+    };
+    owner.is_some_and(|view| view.is_ok_and(is_unused))
 }
 
-pub(super) fn arrive(view: &NodeView<'_>, target: SocketAddr, protocol: Protocol, now: Timestamp) -> Arrival {
-    let place = locate(view, target.ip());
+pub(super) fn is_outside<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, address: IpAddr) -> bool {
+    let is_in_range = |node: &Node| node.pod_ranges.iter().any(|range| range.contains(&address));
+    teller.atlas.locate(view, address).is_none() && !view.cluster.nodes.values().any(is_in_range)
+}
+
+/// The hop at the end of `visit`, what it means, and who takes the connection or should.
+pub(super) fn last_hop<'a>(teller: &Teller<'_, 'a>, visit: &Visit<'a>, may_be_bypassed: bool) -> (Hop, End, String) {
+    let (view, target) = (&visit.view, visit.leg.target);
+    let here = |step, state, detail: String| Hop { node: view.name().to_owned(), step, state, detail };
+    let plain = |hop: Hop, remedy| (hop.clone(), End::of(&hop, remedy), target.to_string());
+    let worded = |hop: Hop, words| (hop.clone(), End { words, ..End::of(&hop, Remedy::default()) }, target.to_string());
+    if let Some(finding) = teller.squatter().filter(|_| !may_be_bypassed) {
+        let words = format!("does not reach its pod: {}", finding.summary);
+        let (hop, end, receiver) = worded(here(HopStep::Socket, HopState::Broken, finding.summary), words);
+        return (hop, End { remedy: finding.remedy, ..end }, receiver);
+    }
+    let place =
+        if teller.reach == Reach::Node { near(view, target.ip()) } else { teller.atlas.locate(view, target.ip()) };
+    if place.is_none() && teller.reach == Reach::Node && teller.path.is_for_service() {
+        let detail = "it has endpoints on other nodes, which only `portdrift trace` follows".to_owned();
+        return plain(here(HopStep::Route, HopState::Unknown, detail), Remedy::default());
+    }
+    if place.is_none() && !may_be_bypassed && is_nobodys(teller, view, target.ip()) {
+        let (step, detail, advice) = match visit.leg.flow.server == target {
+            true => (
+                HopStep::Address,
+                format!("no pod has {}", target.ip()),
+                "A pod gets a new address when it is replaced. Connect to a Service.",
+            ),
+            false => (
+                HopStep::Nat,
+                format!("a rule sends it to {}, which no pod has", target.ip()),
+                "See `portdrift check` for that rule.",
+            ),
+        };
+        return plain(here(step, HopState::Broken, detail), say(advice));
+    }
+    if let Some(crossing) = visit.leg.onward().filter(|_| place.is_none() && teller.reach == Reach::Cluster) {
+        let detail = format!("no pod, Service or node has {}, so the rest of the way cannot be read", target.ip());
+        let source = crossing.flow.client.map(|source| format!(" as {source}")).unwrap_or_default();
+        let words = format!(
+            "leaves {} by {}{source}, and nothing in the cluster stops it. Whether {target} answers cannot be checked",
+            view.name(),
+            crossing.frame.link
+        );
+        return worded(here(HopStep::Socket, HopState::Unknown, detail), words);
+    }
+    let Arrival { node, state, detail, receiver, remedy } = arrive(teller, view, place, target);
+    // A program may serve a port that no rule translates.
+    let may_be_served =
+        may_be_bypassed && target == teller.connection.server() && place.is_none_or(|it| it.1.is_none());
+    let state = if may_be_served { state.min(HopState::Unknown) } else { state };
+    let hop = Hop { node, step: HopStep::Socket, state, detail };
+    (hop.clone(), End::of(&hop, remedy), receiver)
+}
+
+fn arrive<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, place: Option<Place<'a>>, target: SocketAddr) -> Arrival {
+    let protocol = teller.connection.port.protocol;
     let node = place.map_or(view.name(), |(node, _)| node).to_owned();
     let unknown = |receiver: String, detail| Arrival {
         node: node.clone(),
@@ -66,11 +121,11 @@ pub(super) fn arrive(view: &NodeView<'_>, target: SocketAddr, protocol: Protocol
         );
     };
     let receiver = pod.map_or_else(|| target.to_string(), Pod::to_string);
-    let other = view.cluster.nodes.get(name).filter(|_| name != view.name());
-    let there = match other.map(|node| read_node(view.cluster, node, now)).transpose() {
+    let other = Some(name).filter(|_| name != view.name());
+    let there = match other.map(|name| teller.atlas.view(name)).transpose() {
         Ok(there) => there,
-        Err(gap) => {
-            return unknown(receiver.clone(), format!("{receiver} is on {name}, which was not read: {}", gap.reason));
+        Err(reason) => {
+            return unknown(receiver.clone(), format!("{receiver} is on {name}, which was not read: {reason}"));
         }
     };
     let (on, view) = (other.map(|_| format!(" (on {name})")).unwrap_or_default(), there.as_ref().unwrap_or(view));
@@ -80,6 +135,9 @@ pub(super) fn arrive(view: &NodeView<'_>, target: SocketAddr, protocol: Protocol
     }
     let socket = match view.pod_socket(target, protocol, pod) {
         Ok(socket) => socket,
+        Err(_) if !teller.path.is_fresh && !teller.connection.is_to_node() => {
+            return unknown(receiver.clone(), format!("the sockets of {receiver} are not in a report"));
+        }
         Err(gap) => return unknown(receiver, gap.reason),
     };
     let state = match (socket.is_served(), socket.is_broken()) {

@@ -2,13 +2,12 @@
 
 use std::cell::OnceCell;
 
-use jiff::Timestamp;
 use portdrift_model::{
-    Crossing, Datapath, Family, Finding, Kind, Leg, Mapping, Origin,
+    Datapath, Family, Finding, Kind, Mapping, Origin,
     trace::{Hop, HopState},
 };
 
-use super::{Answers, Connection, path::Path};
+use super::{atlas::Atlas, connection::Connection, path::Path};
 use crate::{
     node::{MappingOwner, NodeView},
     remedy::Remedy,
@@ -40,6 +39,9 @@ impl End {
     }
 }
 
+/// Some hops, and the end if one of them ends the way.
+pub(super) type Told = (Vec<Hop>, Option<End>);
+
 /// How far a connection is followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reach {
@@ -48,25 +50,20 @@ pub(super) enum Reach {
     Cluster,
 }
 
-pub(super) struct Teller<'a> {
-    pub view: &'a NodeView<'a>,
-    pub connection: &'a Connection,
-    pub path: Path<'a>,
-    pub answers: &'a Answers,
+pub(super) struct Teller<'t, 'a> {
+    /// That of the connection's own node.
+    pub view: &'t NodeView<'a>,
+    pub connection: &'t Connection,
+    pub path: Path<'t, 'a>,
+    pub atlas: &'t Atlas<'a>,
     pub reach: Reach,
     /// What the rules say of this port. They know why a hostPort has no rule, or another's.
     pub findings: Vec<Finding>,
-    pub now: Timestamp,
     /// It is the same for every leg.
-    pub translation: OnceCell<(Vec<Hop>, Option<End>)>,
+    pub translation: OnceCell<Told>,
 }
 
-impl Teller<'_> {
-    /// What the agent of `far` says of the packet that `crossing` brings it.
-    pub fn legs_from<'v>(&self, far: &NodeView<'v>, crossing: &Crossing) -> Vec<&'v Leg> {
-        self.answers.id.as_deref().map(|id| far.legs_from(id, crossing)).unwrap_or_default()
-    }
-
+impl Teller<'_, '_> {
     pub fn finding(&self, kinds: &[Kind]) -> Option<Finding> {
         let family = Family::of(self.connection.address);
         let is_of_family = |finding: &&Finding| {
@@ -83,7 +80,13 @@ impl Teller<'_> {
     }
 
     pub fn has_listener(&self) -> bool {
-        self.view.sockets_in_part(self.connection.port).into_evidence().listener(self.connection.address).is_some()
+        self.connection.is_to_node()
+            && self
+                .view
+                .sockets_in_part(self.connection.port)
+                .into_evidence()
+                .listener(self.connection.address)
+                .is_some()
     }
 
     pub fn is_cilium(&self) -> bool {

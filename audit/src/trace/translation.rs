@@ -1,11 +1,10 @@
-//! The hops of the NAT rules and of the Service: where the node sends a connection, or why it has nowhere to.
+//! The hops of a connection to a node's own address: where the NAT rules and a Service send it, or why it has nowhere to.
 
 use std::{
     collections::BTreeSet,
     ops::ControlFlow::{self, Break, Continue},
 };
 
-use jiff::SignedDuration;
 use portdrift_cluster::{Service, object::ObjectKind};
 use portdrift_model::{
     Cause, Datapath, Family, Frontend, Kind, Origin, ProxyMode,
@@ -13,9 +12,10 @@ use portdrift_model::{
 };
 
 use super::{
-    Connection,
+    connection::Connection,
     path::Path,
-    teller::{End, Teller},
+    service::ROLLOUT_TIME,
+    teller::{End, Teller, Told},
 };
 use crate::{
     node::{MappingOwner, NodeView, describe_mapping},
@@ -26,19 +26,15 @@ use crate::{
     words::{count, some_of},
 };
 
-/// A younger difference between kube-proxy's rules and the API is a rollout.
-const ROLLOUT_TIME: SignedDuration = SignedDuration::from_secs(30);
-
 struct Translation<'t, 'a> {
-    teller: &'t Teller<'a>,
+    teller: &'t Teller<'t, 'a>,
     view: &'t NodeView<'a>,
     connection: &'t Connection,
-    path: &'t Path<'a>,
+    path: &'t Path<'t, 'a>,
     hops: Vec<Hop>,
 }
 
-/// The hops, and the end if one of them ends the way.
-pub(super) fn tell(teller: &Teller<'_>) -> (Vec<Hop>, Option<End>) {
+pub(super) fn tell(teller: &Teller<'_, '_>) -> Told {
     let Teller { view, connection, path, .. } = teller;
     let mut translation = Translation { teller, view, connection, path, hops: Vec::new() };
     let end = translation.nat().break_value().or_else(|| translation.service().break_value());
@@ -73,13 +69,13 @@ impl Translation<'_, '_> {
         if let Err(gap) = read {
             return self.end(HopStep::Nat, HopState::Unknown, gap.reason, String::new());
         }
-        let destination = self.connection.destination();
+        let destination = self.connection.server();
         let targets =
             some_of(self.path.targets.iter().filter(|target| **target != destination).collect::<BTreeSet<_>>());
         let detail = match (mapping, owner) {
             (Some(mapping), _) if mapping.datapath == Datapath::Cilium => describe_mapping(mapping),
             (Some(mapping), _) if self.path.is_for_service() => {
-                format!("{port} is that of {}", self.teller.receiver(mapping))
+                format!("{port} belongs to {}", self.teller.receiver(mapping))
             }
             _ if targets.is_empty() => format!("no rule translates {port}"),
             (_, Some(Ok(MappingOwner::Pod(pod)))) => format!("the hostPort of {pod} sends it to {targets}"),
@@ -104,7 +100,12 @@ impl Translation<'_, '_> {
         }
         match (declared, self.path.targets.as_slice()) {
             // The rule that refuses the packet is a step of the leg.
-            _ if self.path.block.is_some_and(|it| matches!(it.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint)) => {
+            _ if self
+                .path
+                .block
+                .as_ref()
+                .is_some_and(|it| matches!(it.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint)) =>
+            {
                 Continue(())
             }
             (Some(service), _) if self.path.mapping.is_none() => self.unserved(service),
@@ -128,13 +129,13 @@ impl Translation<'_, '_> {
     }
 
     fn is_untranslated(&self) -> bool {
-        self.path.is_fresh && self.path.targets == [self.connection.destination()]
+        self.path.is_fresh && self.path.targets == [self.connection.server()]
     }
 
     fn stale_rule(&self) -> Option<(String, Remedy)> {
         let (view, connection) = (self.view, self.connection);
         let (proxy, mode) = view.proxy().ok().flatten().filter(|_| self.path.is_fresh && view.cluster.has_api)?;
-        let diff = ProxyDiff::of(view.cluster, view.node, proxy, mode, self.teller.now - ROLLOUT_TIME);
+        let diff = ProxyDiff::of(view.cluster, view.node, proxy, mode, self.teller.atlas.now - ROLLOUT_TIME);
         let (port, address) = (connection.port, connection.address);
         let traced = [Frontend::node_port(port, Family::of(address)), Frontend { port, address }];
         let (expected, found) =
@@ -144,13 +145,13 @@ impl Translation<'_, '_> {
 
     fn no_endpoint(&self, service: &Service) -> Option<(String, Remedy)> {
         let (cluster, port) = (self.view.cluster, self.connection.port);
-        let is_refused = self.path.block.is_some_and(|block| block.cause == Cause::NoEndpoint);
+        let is_refused = self.path.block.as_ref().is_some_and(|block| block.cause == Cause::NoEndpoint);
         let is_known = cluster.knows_endpoints() && cluster.missing(ObjectKind::Pod).is_none();
         // The node may still serve endpoints that went a moment ago.
         let has_none = is_refused || !self.path.is_fresh || self.path.mapping.is_none() || self.path.targets.is_empty();
         let (cause, remedy) =
             (is_known && has_none && !service.has_other_proxy && lacks_endpoints(cluster, service, port))
-                .then(|| explain(service, port, cluster.pods.all()))?;
+                .then(|| explain(service, service.port_of_node_port(port), cluster.pods.all()))?;
         Some((format!("Service {} has no ready endpoint: it {cause}", service.key()), remedy))
     }
 
@@ -160,7 +161,7 @@ impl Translation<'_, '_> {
         let proxy = self.view.proxy().ok().flatten();
         let has_rules = proxy.is_some_and(|(proxy, _)| proxy.entries.iter().any(|entry| entry.frontend == frontend));
         let is_cut_off = has_rules || self.view.lacks_proxy_rules(Family::of(self.connection.address));
-        is_cut_off && self.is_untranslated() && !self.path.block.is_some_and(|block| block.not_judged)
+        is_cut_off && self.is_untranslated() && !self.path.block.as_ref().is_some_and(|block| block.not_judged)
     }
 
     /// For a NodePort that no rule takes at this address.

@@ -1,78 +1,136 @@
-//! The one verdict on a connection. `trace` and the column REACHABLE both read it.
+//! The one verdict on a connection. `trace`, the column REACHABLE and the rules all read it.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
-use portdrift_model::trace::{Hop, HopState, HopStep};
+use portdrift_model::trace::{Hop, HopState, HopStep, TraceEndpoint, TraceVerdict};
 
 use super::{
+    atlas::is_own,
+    connection::Destination,
     journey::{self, Outcome},
     teller::{End, Teller},
 };
-use crate::{remedy::Remedy, words::some_of};
+use crate::{
+    remedy::{Remedy, say},
+    words::some_of,
+};
 
-/// So many endpoints get a hop, besides the one whose whole way is told.
-const MOST_OTHER_ENDPOINTS: usize = 4;
+/// All that is told of one connection.
+#[derive(Clone)]
+pub(super) struct Story {
+    /// Those of the endpoint that fares worst.
+    pub hops: Vec<Hop>,
+    pub end: End,
+    /// Empty unless there are several.
+    pub endpoints: Vec<TraceEndpoint>,
+    pub warnings: Vec<String>,
+}
 
-impl Teller<'_> {
-    /// The hops are those of the endpoint that fares worst, with one more for each of a few others.
-    pub fn tell(&self) -> (Vec<Hop>, End) {
+impl Story {
+    /// One that `hop` ends.
+    pub fn of(hop: Hop, remedy: Remedy) -> Self {
+        Self { end: End::of(&hop, remedy), hops: vec![hop], endpoints: Vec::new(), warnings: Vec::new() }
+    }
+}
+
+pub(super) fn verdict_of(state: HopState) -> TraceVerdict {
+    match state {
+        HopState::Ok => TraceVerdict::Delivered,
+        HopState::Unknown => TraceVerdict::Unknown,
+        HopState::Broken => TraceVerdict::Blocked,
+    }
+}
+
+impl Teller<'_, '_> {
+    pub fn tell(&self) -> Story {
         let address = self.address();
-        if address.state != HopState::Ok {
-            let end = End::of(&address, Remedy::default());
-            return (vec![address], end);
+        if address.state != HopState::Ok && self.connection.is_to_node() {
+            return Story::of(address, Remedy::default());
         }
-        let mut outcomes: Vec<_> = self.path.legs.iter().map(|leg| journey::follow(self, leg)).collect();
-        outcomes.sort_by_key(|outcome| Reverse(outcome.end.state));
-        let Some((worst, others)) = outcomes.split_first() else {
-            let end = End::of(&Hop { state: HopState::Unknown, ..address.clone() }, Remedy::default());
-            return (vec![address], end);
+        let mut outcomes: Vec<_> =
+            self.path.itineraries.iter().filter_map(|visits| journey::follow(self, visits)).collect();
+        outcomes.sort_by_key(|outcome| Reverse((outcome.end.state, !outcome.end.detail.is_empty())));
+        let Some(worst) = outcomes.first() else {
+            return Story::of(Hop { state: HopState::Unknown, ..address }, Remedy::default());
         };
-        let end = self.conclude(worst, &outcomes);
-        let mut hops = vec![address];
-        hops.extend(worst.hops.iter().map(|hop| Hop { state: hop.state.min(end.state), ..hop.clone() }));
-        let after_socket = hops.iter().position(|hop| hop.step == HopStep::Socket).map_or(hops.len(), |at| at + 1);
-        let summaries = others.iter().filter_map(summary).filter(|hop| !hops.contains(hop));
-        let summaries = summaries.map(|hop| Hop { state: hop.state.min(end.state), ..hop });
-        let summaries: Vec<_> = summaries.take(MOST_OTHER_ENDPOINTS).collect();
-        hops.splice(after_socket..after_socket, summaries);
-        (hops, end)
+        let mut end = self.conclude(worst, &outcomes);
+        if end.state == HopState::Ok && address.state == HopState::Unknown {
+            let words = format!("{} if it gets to {}, but {}", end.words, address.node, address.detail);
+            end = End { words, ..End::of(&address, say("To try it for real, add --connect.")) };
+        }
+        let hops = worst.hops.iter().map(|hop| Hop { state: hop.state.min(end.state), ..hop.clone() });
+        let warnings: BTreeSet<_> = outcomes.iter().flat_map(|outcome| &outcome.warnings).cloned().collect();
+        let hops = [address].into_iter().chain(hops).collect();
+        Story { hops, end, endpoints: endpoints(&outcomes), warnings: warnings.into_iter().collect() }
     }
 
     fn conclude(&self, worst: &Outcome, outcomes: &[Outcome]) -> End {
         let (broken, others): (Vec<_>, Vec<_>) = outcomes.iter().partition(|it| it.end.state == HopState::Broken);
-        let mut receivers: Vec<_> = outcomes.iter().map(|outcome| &outcome.receiver).collect();
-        receivers.dedup();
-        let (receivers, detail) = (some_of(receivers), &worst.end.detail);
+        let receivers = some_of(outcomes.iter().map(|outcome| &outcome.receiver).collect::<BTreeSet<_>>());
+        let detail = &worst.end.detail;
+        let targets = |outcomes: &[&Outcome]| outcomes.iter().map(|it| it.target).collect::<BTreeSet<_>>();
+        let (dead, alive) = (targets(&broken), targets(&others));
         // Each endpoint of a Service gets its share. Of other ways, only one is the real one.
-        let has_two_ways = broken.iter().any(|dead| others.iter().any(|other| other.target == dead.target));
+        let has_shares = dead.is_disjoint(&alive) && (self.path.is_for_service() || !self.connection.is_to_node());
         match worst.end.state {
-            HopState::Ok => End::delivered(&receivers),
+            HopState::Ok if detail.is_empty() => End::delivered(&receivers),
+            HopState::Ok => End { words: format!("is delivered to {receivers}, but {detail}"), ..worst.end.clone() },
             _ if broken.is_empty() || others.is_empty() => worst.end.clone(),
-            _ if has_two_ways || !self.path.is_for_service() => {
+            _ if !has_shares => {
                 let words = format!("may or may not answer: it goes to one of {receivers}, and {detail}");
                 End { state: HopState::Unknown, words, ..worst.end.clone() }
             }
             _ => {
-                let words = format!("fails at {} of {} endpoints: {detail}", broken.len(), outcomes.len());
+                let (verb, all) = (if dead.len() == 1 { "is" } else { "are" }, dead.len() + alive.len());
+                let words =
+                    format!("fails some of the time, as {} of {all} endpoints {verb} dead: {detail}", dead.len());
                 End { words, is_partial: true, ..worst.end.clone() }
             }
         }
     }
 
     fn address(&self) -> Hop {
-        let (address, node) = (self.connection.address, self.view.name());
-        let holder = self.view.links().map(|links| links.iter().find(|link| link.addresses.contains(&address)));
-        let (state, detail) = match holder {
-            Err(gap) => (HopState::Unknown, gap.reason),
-            Ok(Some(link)) => (HopState::Ok, format!("{address} is on {}", link.name)),
-            Ok(None) if address.is_loopback() => (HopState::Ok, format!("{address} is on lo")),
-            Ok(None) => (HopState::Broken, format!("no link of {node} has the address {address}")),
+        let (connection, node) = (self.connection, self.view.name());
+        let (address, name) = (connection.address, connection.target_name());
+        let is_from_outside = connection.client.node.is_none();
+        let (state, detail) = match &connection.destination {
+            Destination::Node => self.address_of_node(),
+            _ if is_from_outside && !is_own(self.view, address) && !self.view.node.in_cloud => {
+                let unseen = "Whether your network or a load balancer brings it to a node cannot be seen from here";
+                (HopState::Unknown, format!("no link of {node} has {address}, the address of {name}. {unseen}"))
+            }
+            Destination::Pods { addresses, .. } if addresses.len() > 1 => {
+                let addresses = some_of(addresses.iter().map(|address| address.ip()));
+                (HopState::Ok, format!("the client chooses among the addresses of {name}: {addresses}"))
+            }
+            Destination::Pods { .. } | Destination::Service(_) => {
+                (HopState::Ok, format!("{name} has the address {address}"))
+            }
+            Destination::Elsewhere => (HopState::Ok, format!("no pod, Service or node has {address}")),
         };
         Hop { node: node.to_owned(), step: HopStep::Address, state, detail }
     }
+
+    fn address_of_node(&self) -> (HopState, String) {
+        let address = self.connection.address;
+        match self.view.links().map(|links| links.iter().find(|link| link.addresses.contains(&address))) {
+            Err(gap) => (HopState::Unknown, gap.reason),
+            Ok(Some(link)) => (HopState::Ok, format!("{address} is on {}", link.name)),
+            Ok(None) if address.is_loopback() => (HopState::Ok, format!("{address} is on lo")),
+            Ok(None) => (HopState::Broken, format!("no link of {} has the address {address}", self.view.name())),
+        }
+    }
 }
 
-/// The one hop that tells most of an endpoint: what is wrong with it, or else its socket.
-fn summary(outcome: &Outcome) -> Option<Hop> {
-    outcome.hops.iter().max_by_key(|hop| (hop.state, hop.step == HopStep::Socket)).cloned()
+/// `outcomes` has the worst first, and so has the result.
+fn endpoints(outcomes: &[Outcome]) -> Vec<TraceEndpoint> {
+    let mut seen = BTreeSet::new();
+    let endpoint = |Outcome { target, end, receiver, .. }: &Outcome| TraceEndpoint {
+        name: receiver.clone(),
+        address: *target,
+        verdict: verdict_of(end.state),
+        cause: if end.state == HopState::Ok { String::new() } else { end.detail.clone() },
+    };
+    let all: Vec<_> = outcomes.iter().filter(|outcome| seen.insert(outcome.target)).map(endpoint).collect();
+    if all.len() > 1 { all } else { Vec::new() }
 }

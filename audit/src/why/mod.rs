@@ -5,15 +5,12 @@ mod bound;
 mod conclusion;
 mod describe;
 mod document;
-mod names;
 mod nearest;
 mod patches;
 mod waiting;
 
-pub use self::{
-    names::{near_pods, near_workloads},
-    waiting::waiting_pods,
-};
+pub use self::waiting::waiting_pods;
+pub use crate::names::{near_pods, near_workloads};
 
 use std::collections::HashMap;
 

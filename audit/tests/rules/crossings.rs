@@ -1,6 +1,6 @@
 //! How a live trace joins the legs of two nodes. The lab's networks show the usual cases against real connections.
 
-use portdrift_audit::trace::{Answers, Connection, requests, trace};
+use portdrift_audit::trace::{Answers, Connection, Plan, requests, trace};
 use portdrift_model::{
     Port,
     trace::{HopState, HopStep, Trace, TraceVerdict::*},
@@ -30,9 +30,11 @@ fn reply() -> Value {
 /// The NodePort 30080 on n1 leads to shop/web on n2. With no `reply`, n2 has not been asked yet.
 fn world(first_node: Value, request: Value, reply: Option<Value>) -> World {
     let traced = |legs: Vec<Value>| json!({"paths": {"traced": {"id": ID, "legs": legs}}});
-    let near = json!({"target": "10.1.0.5:80", "steps": [{"translate": {}}, {"leave": request}, {"reply": {}}]});
+    let flow = json!({"server": "10.0.0.1:30080", "protocol": "TCP"});
+    let near =
+        json!({"flow": flow, "target": "10.1.0.5:80", "steps": [{"translate": {}}, {"leave": request}, {"reply": {}}]});
     let far = reply.map(|reply| {
-        json!({"arrival": request, "target": "10.1.0.5:80", "steps": [{"filter": {}}, {"reply": {}}, {"leave": reply}]})
+        json!({"flow": request["flow"], "arrival": request, "target": "10.1.0.5:80", "steps": [{"filter": {}}, {"reply": {}}, {"leave": reply}]})
     });
     let mut mapping = rule("", 30_080, "", 0).with(json!({"target": null}));
     mapping["origin"] = json!({"nodePort": {"service": "shop/web"}});
@@ -50,22 +52,22 @@ fn world(first_node: Value, request: Value, reply: Option<Value>) -> World {
     ])
 }
 
-fn connection(world: &World) -> Connection {
-    Connection::to(&world.cluster, "n1", Port::tcp(30_080), None).unwrap()
+fn plan(world: &World) -> Plan {
+    Connection::to(&world.cluster, "n1", Port::tcp(30_080), None).unwrap().into()
 }
 
 fn traced(world: &World) -> Trace {
-    trace(&world.cluster, &connection(world), &Answers { id: Some(ID.into()), ..Answers::default() }, at(NOW))
+    trace(&world.cluster, &plan(world), &Answers { id: Some(ID.into()), ..Answers::default() }, at(NOW)).unwrap()
 }
 
 #[test]
 fn the_far_node_is_asked_and_without_its_answer_nothing_is_proved() {
     let unasked = world(json!({}), request(), None);
-    let asked = requests(&unasked.cluster, &[connection(&unasked)], ID, at(NOW));
+    let asked = requests(&unasked.cluster, &plan(&unasked), ID, at(NOW));
     assert_eq!((asked["n2"].arrivals.len(), traced(&unasked).verdict), (1, Unknown));
 
     let answered = world(json!({}), request(), Some(reply()));
-    assert_eq!(requests(&answered.cluster, &[connection(&answered)], ID, at(NOW)), asked);
+    assert_eq!(requests(&answered.cluster, &plan(&answered), ID, at(NOW)), asked);
     assert_eq!(traced(&answered).verdict, Delivered);
 }
 

@@ -99,13 +99,14 @@ fn a_pod_is_not_taken_for_kube_proxy_because_of_its_name() {
         host_pod(name, 0).with(owned_by("DaemonSet", name, "a")).with(json!({"metadata": metadata}))
     };
     let deleted = |pod: &Value, listeners: Value| {
+        let flow = json!({"server": "10.0.0.1:30080", "protocol": "TCP"});
         let scan = proxy_sending("iptables", Some(&[4]))
-            .with(json!({"listeners": listeners, "paths": {"traced": {"id": "now", "legs": [{"target": "10.1.0.4:80", "steps": []}]}}}));
+            .with(json!({"listeners": listeners, "paths": {"traced": {"id": "now", "legs": [{"flow": flow, "target": "10.1.0.4:80", "steps": []}]}}}));
         let mut world = crate::proxy::world(json!({}), json!([endpoint(5)]), scan);
         world.apply(0, pod.clone());
         let connection = Connection::to(&world.cluster, "n1", Port::tcp(30_080), None).unwrap();
         let answers = Answers { id: Some("now".into()), ..Answers::default() };
-        let remedy = trace(&world.cluster, &connection, &answers, at(NOW)).remedy;
+        let remedy = trace(&world.cluster, &connection.into(), &answers, at(NOW)).unwrap().remedy;
         assert!(remedy.contains("Restart kube-proxy"), "{remedy}");
         remedy.contains("delete pod")
     };

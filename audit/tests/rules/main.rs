@@ -19,6 +19,7 @@ mod policies;
 mod policy_oracle;
 mod policy_remedies;
 mod proxy;
+mod questions;
 mod remedies;
 mod sandboxes;
 mod scheduler;

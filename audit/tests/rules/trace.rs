@@ -1,4 +1,4 @@
-use portdrift_audit::trace::{Answers, Connection, TraceError, trace, trace_all};
+use portdrift_audit::trace::{Answers, Connection, Plan, Question, TraceError, trace};
 use portdrift_model::{
     Port,
     trace::{HopState, Trace, TraceVerdict::*},
@@ -74,7 +74,7 @@ fn an_agent_that_does_not_answer_proves_nothing() {
     let world = web(json!({}), json!({}));
     let connection = Connection::to(&world.cluster, "10.0.0.1", Port::tcp(8001), None).unwrap();
     let answers = Answers { id: Some("a".into()), failures: [("n1".into(), "no answer".into())].into() };
-    assert_eq!(trace(&world.cluster, &connection, &answers, at(NOW)).verdict, Unknown);
+    assert_eq!(trace(&world.cluster, &connection.into(), &answers, at(NOW)).unwrap().verdict, Unknown);
 }
 
 #[test]
@@ -82,8 +82,9 @@ fn nodes_that_do_not_use_the_port_do_not_decide_the_verdict_of_all() {
     let mut world = web(json!({}), json!({}));
     world.apply(NOW, node("n2"));
     world.apply(NOW, report(json!({}), &[]).with(json!({"metadata": {"name": "n2"}})));
-    let connections = ["n1", "n2"].map(|node| Connection::to(&world.cluster, node, Port::tcp(8001), None).unwrap());
-    let all = trace_all(&world.cluster, &connections, &Answers::default(), at(NOW)).unwrap();
+    let question = Question { target: "8001".parse().unwrap(), client: None, namespace: "default".into() };
+    let all =
+        trace(&world.cluster, &Plan::of(&world.cluster, &question).unwrap(), &Answers::default(), at(NOW)).unwrap();
     assert_eq!(
         (all.verdict, all.groups.iter().map(|group| group.verdict).collect()),
         (Delivered, vec![Delivered, Blocked])
@@ -105,7 +106,7 @@ fn a_report_says_nothing_of_a_client_that_is_a_pod() {
     let world = web(json!({}), blocked(&[8001], json!({})));
     let verdict = |client: &str| {
         let connection = Connection::to(&world.cluster, "n1", Port::tcp(8001), client.parse().ok()).unwrap();
-        trace(&world.cluster, &connection, &Answers::default(), at(NOW)).verdict
+        trace(&world.cluster, &connection.into(), &Answers::default(), at(NOW)).unwrap().verdict
     };
     assert_eq!((verdict("10.1.0.5"), verdict("192.0.2.7")), (Unknown, Blocked));
 }

@@ -76,7 +76,7 @@ impl World {
     /// From the last reports.
     pub fn trace(&self, port: u16) -> Trace {
         let connection = Connection::to(&self.cluster, "n1", Port::tcp(port), None).unwrap();
-        trace(&self.cluster, &connection, &Answers::default(), at(NOW))
+        trace(&self.cluster, &connection.into(), &Answers::default(), at(NOW)).unwrap()
     }
 
     pub fn why(&self, name: &str) -> Why {

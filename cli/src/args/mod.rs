@@ -5,17 +5,13 @@ mod inventory;
 mod origin;
 mod why;
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    path::PathBuf,
-    time::Duration,
-};
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
 #[cfg(target_os = "linux")]
 use portdrift_agent::{CriSocket, ScanOptions};
-use portdrift_audit::trace::TraceSubject;
+use portdrift_audit::trace::{Name, Target};
 
 pub use self::{
     gate::Gate,
@@ -120,11 +116,14 @@ Examples:
     History(History),
     /// Show the holders and findings that changed between two snapshots or dumps
     Diff(Diff),
-    /// Follow a connection to a node's port, hop by hop; with no cluster configured, on this machine
+    /// Follow any connection in the cluster, hop by hop; with no cluster configured, on this machine
     #[command(after_help = "\
 It sends no packet. Exit status: 0 when delivered, 1 when blocked, 2 when it could not run or tell.
 
 Examples:
+  portdrift trace svc/api:80 -n shop --client deploy/web
+  portdrift trace api.shop:http --client pod/billing/worker-0
+  portdrift trace svc/kube-dns:53/UDP -n kube-system
   portdrift trace n1:8080
   portdrift trace 10.0.0.5:53/UDP --client 192.0.2.7
   portdrift trace 30080")]
@@ -157,7 +156,7 @@ impl Command {
         let Self::Why(why) = &self else { return Ok(self) };
         let (Some(subject), origin) = (why.trace_subject(), &why.origin) else { return Ok(self) };
         let host = Host { host_root: "/".into(), cri_socket: None, no_cri: false };
-        Ok(Self::Trace(Trace { subject: subject.parse()?, client: None, origin: origin.clone(), host }))
+        Ok(Self::Trace(Trace { target: subject.parse()?, client: None, origin: origin.clone(), host }))
     }
 }
 
@@ -233,12 +232,13 @@ pub enum FailOn {
 
 #[derive(Debug, clap::Args)]
 pub struct Trace {
-    /// NODE is a name or an address. Without it, every node is traced
-    #[arg(value_name = "[NODE:]PORT[/PROTOCOL]")]
-    pub subject: TraceSubject,
-    /// The address that connects [default: any from outside the cluster]
-    #[arg(long, value_name = "IP")]
-    pub client: Option<IpAddr>,
+    /// svc/NAME, pod/NAME, a DNS name, a node or an address, with :PORT unless it has only one. PORT alone is every node
+    #[arg(value_name = "TARGET[:PORT[/PROTOCOL]]")]
+    pub target: Target,
+    /// Who connects: pod/NAME, deploy/NAME, node/NAME or an address [default: a pod of each node; for a node's or a load
+    /// balancer's address, any client from outside]
+    #[arg(long, value_name = "CLIENT")]
+    pub client: Option<Name>,
     #[command(flatten)]
     pub origin: Origin,
     #[command(flatten)]

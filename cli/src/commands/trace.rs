@@ -1,12 +1,10 @@
-//! `portdrift trace`: follows a connection from a node's address to its socket.
-
-use std::net::IpAddr;
+//! `portdrift trace`: follows a connection from its client to its socket.
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use portdrift_audit::{
     engine::Action,
-    trace::{self, Answers, Connection, TraceSubject},
+    trace::{self, Answers, Plan, Question},
 };
 use portdrift_cluster::Cluster;
 use portdrift_model::trace::{Trace, TraceVerdict};
@@ -21,67 +19,60 @@ use crate::{
 
 /// Prints the trace, and gives its verdict.
 pub async fn run(global: &Global, args: args::Trace) -> Result<TraceVerdict> {
-    let (subject, client) = (&args.subject, args.client);
+    let question = |namespace: &str| Question {
+        target: args.target.clone(),
+        client: args.client.clone(),
+        namespace: global.namespace.as_deref().unwrap_or(namespace).to_owned(),
+    };
     let trace = if let Some(path) = args.origin.files() {
         let file = dump::load(path, &global.scheduler_names)?;
-        answer(&file.cluster, subject, &connections(&file.cluster, subject, client)?, &Answers::default(), file.at)?
+        answer(&file.cluster, &Plan::of(&file.cluster, &question("default"))?, &Answers::default(), file.at)?
     } else if let Some(api) = connect::configured(global).await? {
         let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
-        let connections = connections(&*live.cluster.read().await, subject, client)?;
-        let answers = if live.can_scan().await? {
-            let _progress = Progress::start("Waiting for the node's agent");
-            portdrift_client::request_traces(&live.api, &live.cluster, &connections).await
-        } else {
-            Answers::default()
-        };
-        if let [connection] = &connections[..] {
-            let wanted = trace::wanted_reads(&*live.cluster.read().await, connection, Timestamp::now());
-            for query in wanted {
-                live.perform(Action::Reread(query)).await;
-            }
-        }
-        answer(&*live.cluster.read().await, subject, &connections, &answers, Timestamp::now())?
+        in_cluster(&live, &question(live.api.default_namespace())).await?
     } else {
-        on_this_machine(args).await?
+        on_this_machine(&question("default"), args.host).await?
     };
     print::document(global.output, &trace, print::trace::render)?;
     Ok(trace.verdict)
 }
 
-fn connections(cluster: &Cluster, subject: &TraceSubject, client: Option<IpAddr>) -> Result<Vec<Connection>> {
-    let hosts = subject.host.as_ref().map_or_else(|| cluster.nodes.keys().collect(), |host| vec![host]);
-    Ok(hosts.into_iter().map(|host| Connection::to(cluster, host, subject.port, client)).collect::<Result<_, _>>()?)
+async fn in_cluster(live: &Live, question: &Question) -> Result<Trace> {
+    let plan = Plan::of(&*live.cluster.read().await, question)?;
+    let answers = if live.can_scan().await? {
+        let _progress = Progress::start("Waiting for the nodes' agents");
+        portdrift_client::request_traces(&live.api, &live.cluster, &plan).await
+    } else {
+        Answers::default()
+    };
+    let wanted = trace::wanted_reads(&*live.cluster.read().await, &plan, Timestamp::now());
+    for query in wanted {
+        live.perform(Action::Reread(query)).await;
+    }
+    answer(&*live.cluster.read().await, &plan, &answers, Timestamp::now())
 }
 
-fn answer(
-    cluster: &Cluster,
-    subject: &TraceSubject,
-    connections: &[Connection],
-    answers: &Answers,
-    now: Timestamp,
-) -> Result<Trace> {
-    match connections {
-        [connection] if subject.host.is_some() => Ok(trace::trace(cluster, connection, answers, now)),
-        _ => trace::trace_all(cluster, connections, answers, now).context("the cluster has no node"),
-    }
+fn answer(cluster: &Cluster, plan: &Plan, answers: &Answers, now: Timestamp) -> Result<Trace> {
+    trace::trace(cluster, plan, answers, now).context("the cluster has no node")
 }
 
 #[cfg(target_os = "linux")]
-async fn on_this_machine(args: args::Trace) -> Result<Trace> {
+async fn on_this_machine(question: &Question, host: args::Host) -> Result<Trace> {
     const ID: &str = "local";
     let name = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-    let mut scanner = portdrift_agent::Scanner::new(args.host.into());
+    let mut scanner = portdrift_agent::Scanner::new(host.into());
     // Which address is meant depends on what the machine has.
     let cluster = Cluster::of_machine(&name, scanner.scan(&[]).await, Timestamp::now());
-    let connection =
-        Connection::to(&cluster, args.subject.host.as_ref().unwrap_or(&name), args.subject.port, args.client)
-            .context("no cluster is configured, so only this machine can be traced")?;
-    let cluster = Cluster::of_machine(&name, scanner.trace(&connection.request(ID)).await, Timestamp::now());
-    Ok(trace::trace(&cluster, &connection, &Answers { id: Some(ID.into()), ..Answers::default() }, Timestamp::now()))
+    let mut question = question.clone();
+    question.target.name.get_or_insert(trace::Name::Node(name.clone()));
+    let plan = Plan::of(&cluster, &question).context("no cluster is configured, so only this machine can be traced")?;
+    let request = trace::requests(&cluster, &plan, ID, Timestamp::now()).remove(&name).unwrap_or_default();
+    let cluster = Cluster::of_machine(&name, scanner.trace(&request).await, Timestamp::now());
+    answer(&cluster, &plan, &Answers { id: Some(ID.into()), ..Answers::default() }, Timestamp::now())
 }
 
 #[cfg(not(target_os = "linux"))]
-async fn on_this_machine(_: args::Trace) -> Result<Trace> {
+async fn on_this_machine(_: &Question, _: args::Host) -> Result<Trace> {
     anyhow::bail!(
         "no cluster is configured, and tracing this machine needs Linux; pass --kubeconfig, or set KUBECONFIG"
     )

@@ -26,6 +26,10 @@ pub fn render(trace: &Trace, page: &mut Page) {
         };
         page.styled(style, format!("  {mark} {node}{:<10}", hop.step.to_string())).line(&hop.detail);
     }
+    render_endpoints(trace, page);
+    for warning in trace.warnings.iter().filter(|warning| !trace.conclusion.contains(*warning)) {
+        page.styled(AnsiColor::Yellow.on_default(), "  Warning: ").line(warning);
+    }
     if !trace.remedy.is_empty() {
         page.styled(BOLD, "  Fix").line("");
         trace.remedy.lines().for_each(|line| page.line(format!("    {line}")));
@@ -39,5 +43,31 @@ pub fn render(trace: &Trace, page: &mut Page) {
     page.line("");
     for note in &trace.not_checked {
         page.styled(DIM, format!("Not checked: {note}")).line("");
+    }
+}
+
+/// The hops are those of one endpoint, so each that fails gets a line with its own cause.
+fn render_endpoints(trace: &Trace, page: &mut Page) {
+    const MOST_LISTED: usize = 20;
+    let (delivered, failing): (Vec<_>, Vec<_>) =
+        trace.endpoints.iter().partition(|endpoint| endpoint.verdict == TraceVerdict::Delivered);
+    if failing.is_empty() {
+        return;
+    }
+    page.styled(BOLD, "  Endpoints").line("");
+    for endpoint in failing.iter().take(MOST_LISTED) {
+        page.line(format!(
+            "    {:<10}{} at {}: {}",
+            endpoint.verdict.to_string(),
+            endpoint.name,
+            endpoint.address,
+            endpoint.cause
+        ));
+    }
+    if failing.len() > MOST_LISTED {
+        page.line(format!("    and {} more; -o json lists them all", failing.len() - MOST_LISTED));
+    }
+    if !delivered.is_empty() {
+        page.line(format!("    Delivered {}", some_of(delivered.iter().map(|endpoint| &endpoint.name))));
     }
 }

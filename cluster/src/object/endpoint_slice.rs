@@ -21,6 +21,8 @@ pub struct EndpointSliceObject {
 pub struct EndpointEntry {
     pub addresses: Vec<String>,
     pub conditions: EndpointConditions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<String>,
     pub node_name: Option<String>,
     pub hints: Option<EndpointHints>,
 }

@@ -49,6 +49,12 @@ pub struct ServiceSpec {
     pub ip_family_policy: String,
     #[serde(rename = "externalTrafficPolicy")]
     pub external_traffic_policy: String,
+    #[serde(rename = "internalTrafficPolicy", skip_serializing_if = "String::is_empty")]
+    pub internal_traffic_policy: String,
+    #[serde(rename = "externalName", skip_serializing_if = "String::is_empty")]
+    pub external_name: String,
+    #[serde(rename = "sessionAffinity", skip_serializing_if = "String::is_empty")]
+    pub session_affinity: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -68,16 +68,26 @@ pub(super) fn document() -> Value {
     ];
     let client = query(
         "client",
-        "The address that connects. By default, any from outside the cluster.",
+        "Who connects: `pod/NAME`, a workload such as `deploy/NAME`, `node/NAME` or an address.",
         json!({"type": "string"}),
     );
-    let connection = [in_path("node"), in_path("port"), client];
+    let namespace = query(
+        "namespace",
+        "The namespace of the names that give none.",
+        json!({"type": "string", "default": "default"}),
+    );
+    let examples = ["svc/api:80", "pod/web:http", "api.shop:80", "n1:8080", "10.96.0.10:53/UDP"];
+    let mut target = query("to", "What is connected to.", json!({"type": "string", "examples": examples}));
+    target["required"] = json!(true);
+    let to_any = [target, client.clone(), namespace.clone()];
+    let connection = [in_path("node"), in_path("port"), client, namespace];
     let paths = json!({
         "/drift": operation("drift", "What is wrong now, what ended recently, and what is not covered.", &drift, schemas.subschema_for::<Drift>()),
         "/ports": operation("ports", "Who holds which host port.", &ports, schemas.subschema_for::<Ports>()),
         "/history": operation("history", "Who held a port and when, and the findings that ended.", &history, schemas.subschema_for::<History>()),
         "/why": operation("waiting", "The pods that wait, by cause.", &waiting, schemas.subschema_for::<WaitingPods>()),
         "/why/{namespace}/{pod}": operation("why", "Each node's verdict on a pod.", &[in_path("namespace"), in_path("pod")], schemas.subschema_for::<Why>()),
+        "/trace": operation("traceAny", "The way of a new connection from any client to any target.", &to_any, schemas.subschema_for::<Trace>()),
         "/trace/{node}/{port}": operation("trace", "The way of a new connection to a node's port.", &connection, schemas.subschema_for::<Trace>()),
     });
     let mut definitions = schemas.take_definitions(true);

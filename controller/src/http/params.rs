@@ -1,9 +1,15 @@
 //! Reads query strings. A bad parameter gets a message that names it.
 
-use std::{fmt::Display, net::IpAddr, str::FromStr};
+use std::{fmt::Display, str::FromStr};
 
-use portdrift_audit::{DriftQuery, history::HistoryQuery, ports::PortQuery, why::PodQuery};
-use portdrift_model::{Kind, Port, PortPattern, Severity};
+use portdrift_audit::{
+    DriftQuery,
+    history::HistoryQuery,
+    ports::PortQuery,
+    trace::{Name, PortName, Question, Target},
+    why::PodQuery,
+};
+use portdrift_model::{Kind, Severity};
 use strum::VariantArray;
 
 pub(super) const DEFAULT_LIMIT: usize = 500;
@@ -125,13 +131,25 @@ pub(super) fn waiting(params: &[(String, String)]) -> Result<PodQuery, String> {
     Ok(query)
 }
 
-/// The port and the client of a trace.
-pub(super) fn trace(port: &str, params: &[(String, String)]) -> Result<(Port, Option<IpAddr>), String> {
-    let PortPattern { number, protocol } = Param { name: "port", value: port }.parsed()?;
-    let mut given = params.iter().map(|(name, it)| Param { name, value: it.trim() }).filter(|it| !it.value.is_empty());
-    let client = given.try_fold(None, |_, param| match param.name {
-        "client" => param.value.parse().map(Some).map_err(|_| param.is_not("an IP address")),
-        _ => Err(param.unknown("client")),
-    })?;
-    Ok((Port { number, protocol: protocol.unwrap_or_default() }, client))
+/// The target that the path `/trace/{node}/{port}` gives.
+pub(super) fn node_port(node: String, port: &str) -> Result<Target, String> {
+    let port = PortName::Number(Param { name: "port", value: port }.parsed()?);
+    Ok(Target { name: Some(Name::Node(node)), port: Some(port) })
+}
+
+/// `of_path` is the target, if the path gives one.
+pub(super) fn trace(of_path: Option<Target>, params: &[(String, String)]) -> Result<Question, String> {
+    let known = if of_path.is_some() { "client or namespace" } else { "to, client or namespace" };
+    let (mut target, mut client, mut namespace) = (None, None, "default".to_owned());
+    let given = params.iter().map(|(name, it)| Param { name, value: it.trim() }).filter(|it| !it.value.is_empty());
+    for param in given {
+        match param.name {
+            "to" if of_path.is_none() => target = Some(param.parsed()?),
+            "client" => client = Some(param.parsed()?),
+            "namespace" => param.value.clone_into(&mut namespace),
+            _ => return Err(param.unknown(known)),
+        }
+    }
+    let target = of_path.or(target).ok_or("parameter to is missing; give a target such as svc/api:80 or n1:8080")?;
+    Ok(Question { target, client, namespace })
 }

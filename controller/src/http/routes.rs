@@ -10,7 +10,7 @@ use axum::{
 use jiff::Timestamp;
 use portdrift_audit::{
     AuditResult,
-    trace::{Connection, TraceError},
+    trace::{Plan, Question},
     why::{near_pods, waiting_pods},
     words::some_of,
 };
@@ -53,8 +53,9 @@ pub(super) fn public(context: Context) -> Router {
         .route("/history", get(history))
         .route("/why", get(waiting))
         .route("/why/{namespace}/{pod}", get(why))
+        .route("/trace", get(trace))
         // A port can have a slash: 53/UDP.
-        .route("/trace/{node}/{*port}", get(trace))
+        .route("/trace/{node}/{*port}", get(trace_node))
         .route("/openapi.json", get(async || Json(openapi::document())))
         .fallback(async || Problem(StatusCode::NOT_FOUND, "no such path; /openapi.json lists them".to_owned()))
         .layer(axum::middleware::map_response(async |mut response: Response| {
@@ -117,23 +118,30 @@ async fn why(
     read_whole_cluster(&context, explain).await
 }
 
-async fn trace(
+async fn trace(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
+    follow(&context, params::trace(None, &params).map_err(bad_request)?).await
+}
+
+async fn trace_node(
     State(context): State<Context>,
     Path((host, port)): Path<(String, String)>,
     Query(params): Params,
 ) -> Result<Response, Problem> {
-    let (port, client) = params::trace(&port, &params).map_err(bad_request)?;
-    synced(&context).await?;
-    let connection = Connection::to(&*context.cluster.read().await, &host, port, client).map_err(|error| {
-        let is_missing = matches!(error, TraceError::NoSuchNode { .. });
-        Problem(if is_missing { StatusCode::NOT_FOUND } else { StatusCode::BAD_REQUEST }, error.to_string())
+    let target = params::node_port(host, &port).map_err(bad_request)?;
+    follow(&context, params::trace(Some(target), &params).map_err(bad_request)?).await
+}
+
+async fn follow(context: &Context, question: Question) -> Result<Response, Problem> {
+    let make_plan = move |cluster: &Cluster, _: &AuditResult| Plan::of(cluster, &question);
+    let plan = read_whole_cluster(context, make_plan).await?.map_err(|error| {
+        Problem(if error.is_not_found() { StatusCode::NOT_FOUND } else { StatusCode::BAD_REQUEST }, error.to_string())
     })?;
     let _turn = take_turn(&TRACES).await?;
-    let answers = request_traces(&context.api, &context.cluster, std::slice::from_ref(&connection)).await;
+    let answers = request_traces(&context.api, &context.cluster, &plan).await;
     let follow = move |cluster: &Cluster, _: &AuditResult| {
-        Json(portdrift_audit::trace::trace(cluster, &connection, &answers, Timestamp::now())).into_response()
+        Json(portdrift_audit::trace::trace(cluster, &plan, &answers, Timestamp::now())).into_response()
     };
-    read_whole_cluster(&context, follow).await
+    read_whole_cluster(context, follow).await
 }
 
 async fn ready(State(context): State<Context>) -> Result<&'static str, Problem> {

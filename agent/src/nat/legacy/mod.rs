@@ -13,7 +13,7 @@ use nix::{
     libc,
     sys::socket::{self, AddressFamily, SockFlag, SockType},
 };
-use portdrift_model::{Datapath, Family, Port};
+use portdrift_model::{Datapath, Family, Frontend};
 
 use self::entries::Entries;
 use super::{
@@ -63,12 +63,12 @@ pub struct Legacy {
 }
 
 impl Legacy {
-    /// `traced` is the port whose Service's endpoints are all wanted.
+    /// The Services at `traced` are read whole.
     pub fn read(
         &mut self,
         node: &Node,
         freshness: Freshness,
-        traced: Option<Port>,
+        traced: &[Frontend],
     ) -> (SourceResult<Translations>, Firewall) {
         match netlink::consistently(|| self.read_once(node, freshness, traced)) {
             Ok((translations, firewall)) => {
@@ -78,7 +78,7 @@ impl Legacy {
         }
     }
 
-    fn read_once(&mut self, node: &Node, freshness: Freshness, traced: Option<Port>) -> io::Result<Found> {
+    fn read_once(&mut self, node: &Node, freshness: Freshness, traced: &[Frontend]) -> io::Result<Found> {
         let tables = list_tables()?;
         if let Some((last_tables, last_node, found)) = &self.last
             && (last_tables, last_node) == (&tables, node)

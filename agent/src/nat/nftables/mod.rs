@@ -20,7 +20,7 @@ use std::{
     time::Instant,
 };
 
-use portdrift_model::{Datapath, Family, Port};
+use portdrift_model::{Datapath, Family, Frontend};
 
 use self::{
     consistent::Attempt,
@@ -78,14 +78,14 @@ pub struct Nftables {
 }
 
 impl Nftables {
-    /// The translations of iptables-nft, those of native tables, and all rules. `traced` is the port whose Service's
-    /// endpoints are all wanted.
+    /// The translations of iptables-nft, those of native tables, and all rules. The Services at `traced` are
+    /// read whole.
     pub fn read(
         &mut self,
         host: &mut Host,
         node: &Node,
         freshness: Freshness,
-        traced: Option<Port>,
+        traced: &[Frontend],
     ) -> ([SourceResult<Translations>; 2], Firewall) {
         let failed = |what, error: &io::Error| SourceError::failed(what, error, Access::NetAdmin);
         let generation = if host.would_load("nf_tables") { Ok(None) } else { generation() };
@@ -97,10 +97,10 @@ impl Nftables {
                 return Ok(unchanged);
             }
             let found = refresh(&mut self.found, &key, freshness, || read_nat(node))?;
-            self.firewall.take_if(|_| traced.is_some());
+            self.firewall.take_if(|_| !traced.is_empty());
             let firewall =
                 refresh(&mut self.firewall, &key, freshness, || read_rest(&found, Wanted::new(node, traced)));
-            self.firewall.take_if(|_| traced.is_some());
+            self.firewall.take_if(|_| !traced.is_empty());
             Ok((found, firewall.map_err(|error| failed("the firewall's rules", &error))))
         });
         match read {

@@ -10,7 +10,7 @@ mod skipped;
 use std::{collections::BTreeSet, io, net::IpAddr};
 
 use portdrift_model::{
-    Block, Datapath, Extent, Frontend, Port, TraceRequest,
+    Block, Datapath, Extent, Flow, Frontend, Port,
     fix::{Fix, FixStep, FixedRule},
 };
 
@@ -21,7 +21,8 @@ use self::{
 use super::{
     outcomes::{Ending, Outcomes, Stop},
     packet::RuleRef,
-    tracer::{Question, Tracer, Unfollowed},
+    question::Question,
+    tracer::{Tracer, Unfollowed},
     trial::{Exception, Hit, Suspect, Trial},
 };
 
@@ -52,13 +53,13 @@ struct Planner<'t, 'a> {
 /// A fix opens the port for everyone, which is no answer to a rule that stops the one client that was asked about.
 pub fn plan_for_trace(
     tracer: &mut Tracer,
-    request: &TraceRequest,
+    flow: Flow,
     block: &Block,
     shared: &BTreeSet<Port>,
 ) -> io::Result<Option<Fix>> {
-    let TraceRequest { port, address, client, .. } = *request;
+    let Frontend { port, address } = flow.frontend();
     if needs_fix(block) && tracer.follow(Question::from_outside(address, port))?.block.as_ref() != Some(block) {
-        let obstacle = if client.is_some() { FOR_SOME_CLIENTS } else { FOR_SOME_ENDPOINTS };
+        let obstacle = if flow.client.is_some() { FOR_SOME_CLIENTS } else { FOR_SOME_ENDPOINTS };
         return Ok(Some(Fix { steps: Vec::new(), obstacle: Some(obstacle.into()) }));
     }
     plan(tracer, Frontend { port, address }, block, shared)

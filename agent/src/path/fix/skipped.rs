@@ -124,6 +124,6 @@ fn is_fixed(test: &Match, packet: &Packet) -> bool {
         Field::OriginalDestination | Field::OriginalPort | Field::Direction => true,
         Field::State | Field::ConntrackState | Field::StateAlias => true,
         Field::OriginalSource | Field::Status | Field::TcpFlags | Field::Mark | Field::ConnectionMark => false,
-        Field::InLink | Field::OutLink | Field::InLinkIndex | Field::OutLinkIndex => false,
+        Field::InLink | Field::OutLink | Field::InLinkIndex | Field::OutLinkIndex | Field::Bridged => false,
     }
 }

@@ -109,9 +109,14 @@ impl Arguments {
         self.module = module.into();
     }
 
-    fn option(&mut self, module: &str, negated: bool, name: &str, value: String) {
+    fn flag(&mut self, module: &str, negated: bool, name: &str) {
         self.enter(module);
-        self.words.extend(negated.then(|| "!".into()).into_iter().chain([name.into(), value]));
+        self.words.extend(negated.then(|| "!".into()).into_iter().chain([name.into()]));
+    }
+
+    fn option(&mut self, module: &str, negated: bool, name: &str, value: String) {
+        self.flag(module, negated, name);
+        self.words.push(value);
     }
 
     fn partly(&mut self, words: &str) {
@@ -163,6 +168,7 @@ impl Arguments {
         let mark = if mask == u32::MAX { format!("{value:#x}") } else { format!("{value:#x}/{mask:#x}") };
         let conntrack_states = bit_names(mask, &[&STATES[..4], &CONNTRACK_STATES].concat());
         match field {
+            Field::Bridged => self.flag("physdev", !negated, "--physdev-is-bridged"),
             Field::Mark => self.option("mark", negated, "--mark", mark),
             Field::ConnectionMark => self.option("connmark", negated, "--mark", mark),
             Field::State => self.option("state", !negated, "--state", bit_names(mask, &STATES)),

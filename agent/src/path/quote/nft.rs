@@ -87,6 +87,7 @@ fn subject(field: Field, family: Family, protocol: Option<&str>) -> String {
         Field::OutLink => "oifname".into(),
         Field::InLinkIndex => "iif".into(),
         Field::OutLinkIndex => "oif".into(),
+        Field::Bridged => "physdev is-bridged".into(),
         Field::Mark => "meta mark".into(),
         Field::ConnectionMark => "ct mark".into(),
         Field::State | Field::ConntrackState | Field::StateAlias => "ct state".into(),
@@ -119,6 +120,7 @@ fn value(field: Field, span: Span, family: Family, links: &Links) -> String {
         Field::Mark | Field::ConnectionMark => format!("{number:#010x}"),
         Field::State | Field::ConntrackState | Field::StateAlias => names(&STATES),
         Field::Status => names(&STATUSES),
+        Field::Bridged => number.to_string(),
         Field::Direction => if number == 0 { "original" } else { "reply" }.into(),
     }
 }

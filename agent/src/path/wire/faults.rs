@@ -120,6 +120,11 @@ impl Handshake<'_, '_, '_> {
         Some(way)
     }
 
+    /// Cilium may translate a connection in its client's socket, and filters at each pod's link.
+    pub fn cilium(&self) -> Option<Fault> {
+        self.network.has_cilium.then(|| Fault::Program("Cilium, with its policies,".into()))
+    }
+
     pub(super) fn link_faults(&mut self, link: &Device, direction: Direction) -> io::Result<Vec<Fault>> {
         let links = self.network.links;
         let mut faults = Vec::from_iter(state_fault(link));

@@ -1,6 +1,9 @@
-//! Takes a packet in and out by links: from and to other hosts, through [`tunnel`]s, and to [`pod`]s.
+//! Takes a packet in and out by links: from and to other hosts, through [`tunnel`]s, to [`pod`]s, and
+//! [`from_pod`]s over their [`bridge`].
 
+mod bridge;
 mod faults;
+mod from_pod;
 mod neighbour;
 mod pod;
 mod pod_network;
@@ -23,10 +26,11 @@ use crate::links::device::{Device, Kind, is_link_local};
 
 impl Handshake<'_, '_, '_> {
     /// The packet comes in by its `in_link`.
-    fn enter(&mut self, mut way: Way) -> Result<Option<Way>, Failure> {
+    pub fn enter(&mut self, mut way: Way) -> Result<Option<Way>, Failure> {
         let Some(link) = self.network.links.device(way.packet.in_link.index) else { return Ok(Some(way)) };
         let mut faults = self.link_faults(link, Direction::In)?;
         faults.extend(self.hearing_fault(link, way.packet.family())?);
+        way.measure(link);
         way.note(|| Step::Enter { link: link.name.clone() });
         Ok(self.meet(way, faults))
     }
@@ -88,16 +92,18 @@ impl Handshake<'_, '_, '_> {
         }
     }
 
-    /// The packet leaves by its `out_link`.
-    pub fn leave(&mut self, way: Way) -> Ways {
-        let Some(link) = self.network.links.device(way.packet.out_link.index) else { return Ok(vec![way]) };
-        let is_request = way.packet.phase == Phase::First && way.packet.carried.is_none();
-        let mut faults =
-            Vec::from_iter(if is_request { self.down_pod_link(link, way.packet.server.ip())? } else { None });
+    /// The packet leaves by its `out_link`. Links treat the third packet as they did the first.
+    pub fn leave(&mut self, mut way: Way) -> Ways {
+        let link = self.network.links.device(way.packet.out_link.index).filter(|_| way.packet.phase != Phase::Third);
+        let Some(link) = link else { return Ok(vec![way]) };
+        let may_be_for_pod = way.packet.carried.is_none() && (way.packet.phase == Phase::First || self.is_from_pod);
+        let pod = if may_be_for_pod { self.pod_behind(way.packet.routed_to, Some(link))? } else { None };
+        let mut faults = Vec::from_iter(pod.as_ref().and_then(|pod| pod::down_link(pod, link, self.network.links)));
         faults.extend(self.link_faults(link, Direction::Out)?);
+        way.measure(link);
         let Some(way) = self.meet(way, faults) else { return Ok(Vec::new()) };
-        if is_request && let Some(pod) = self.pod_behind(way.packet.server.ip(), Some(link))? {
-            return Ok(Vec::from_iter(self.send_to_pod(way, link, &pod)?));
+        if let Some(pod) = pod {
+            return self.send_to_pod(way, link, &pod);
         }
         match link.kind {
             Kind::Vxlan(vxlan) if way.packet.carried.is_none() => self.send_wrapped(way, link, vxlan),

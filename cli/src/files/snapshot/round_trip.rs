@@ -126,7 +126,8 @@ impl Maker {
         let capture = |it: &mut Self| json!({"port": it.port(), "target": it.target(), "text": it.text()});
         let listener = |it: &mut Self| json!({"port": it.port(), "address": it.address()});
         let pod = |it: &mut Self| json!({"address": it.address(), "ports": it.list(Self::port), "listeners": it.list(listener)});
-        let leg = |it: &mut Self| json!({"target": it.target(), "steps": [{"stop": it.block()}]});
+        let flow = |it: &mut Self| json!({"client": null, "server": it.target(), "protocol": "TCP"});
+        let leg = |it: &mut Self| json!({"flow": flow(it), "target": it.target(), "steps": [{"stop": it.block()}]});
         let traced = |it: &mut Self| json!({"id": it.text(), "legs": it.list(leg)});
         json!({"unread": self.maybe(Self::text), "addresses": self.list(Self::address), "blocked": self.list(blocked),
             "captures": self.list(capture), "pods": self.list(pod), "fullQueues": self.list(Self::port),

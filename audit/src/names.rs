@@ -32,6 +32,17 @@ pub fn near_workloads(cluster: &Cluster, wanted: &WorkloadName) -> Vec<WorkloadN
     }))
 }
 
+/// Up to five Services as `namespace/name`, nearest first.
+pub(crate) fn near_services(cluster: &Cluster, namespace: &str, name: &str) -> Vec<String> {
+    let services = cluster.all_services();
+    nearest(services.filter_map(|it| Some(((distance(name, &it.name)?, it.namespace != namespace), it.key()))))
+}
+
+/// Up to five nodes, nearest first.
+pub(crate) fn near_nodes<'a>(cluster: &'a Cluster, name: &str) -> Vec<&'a String> {
+    nearest(cluster.nodes.keys().filter_map(|it| Some((distance(name, it)?, it))))
+}
+
 fn nearest<S: Ord, T: Ord>(scored: impl Iterator<Item = (S, T)>) -> Vec<T> {
     scored.collect::<BTreeSet<_>>().into_iter().take(MOST_SUGGESTED).map(|(_, item)| item).collect()
 }

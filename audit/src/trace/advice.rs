@@ -1,0 +1,39 @@
+//! What to do about a block on a connection's way.
+
+use std::net::SocketAddr;
+
+use portdrift_cluster::Service;
+use portdrift_model::{Block, Cause};
+
+use super::teller::Teller;
+use crate::{
+    node::NodeView,
+    remedy::{
+        Remedy,
+        firewall::{self, Opening},
+        say,
+    },
+    rules::restart_proxy,
+};
+
+/// For `block`, which stops the way to `target` on the node of `view`.
+pub(super) fn for_block(teller: &Teller<'_, '_>, view: &NodeView<'_>, block: &Block, target: SocketAddr) -> Remedy {
+    let connection = teller.connection;
+    let is_port_of_node = connection.is_to_node() && view.name() == connection.node;
+    let is_plain_rule = !block.is_intended() && block.rule.as_ref().is_some_and(|rule| rule.tunnel_port.is_none());
+    let is_cluster_ip = |(service, _): (&Service, _)| service.cluster_addresses().contains(&connection.address);
+    match block.cause {
+        Cause::NoEndpoint => say("See that the Service's selector matches pods, and that they are ready."),
+        Cause::NoLocalEndpoint if connection.service(view.cluster).is_some_and(is_cluster_ip) => {
+            say(format!("Run one of its pods on {}, or set internalTrafficPolicy to Cluster.", view.name()))
+        }
+        Cause::NoLocalEndpoint => {
+            say("Connect to a node that runs one of its pods, or set externalTrafficPolicy to Cluster.")
+        }
+        Cause::NotMasqueraded => restart_proxy(view),
+        _ if is_plain_rule && !is_port_of_node => {
+            say(format!("Narrow that rule on {} by hand, so that this connection can reach {target}.", view.name()))
+        }
+        _ => firewall::open(view.node, &[Opening { port: connection.port, address: connection.address, block }]),
+    }
+}

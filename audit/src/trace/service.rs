@@ -1,0 +1,140 @@
+//! The hops of a connection to anything but a node's own address: where it is sent, or why it has nowhere to go.
+
+use std::net::SocketAddr;
+
+use jiff::SignedDuration;
+use portdrift_cluster::{
+    Pod, Service,
+    object::{ObjectKind, ServicePort},
+};
+use portdrift_model::{
+    Block, Cause, Family,
+    trace::{Hop, HopState, HopStep},
+};
+
+use super::{
+    between::Passage,
+    connection::Destination,
+    itinerary::{declared_endpoints, has_other_proxy},
+    teller::{End, Teller, Told},
+};
+use crate::{
+    coverage::api_objects::all_current,
+    remedy::{Remedy, say},
+    rules::restart_proxy,
+    services::endpoints::{explain, port_lacks_endpoints},
+    words::{count, some_of},
+};
+
+/// A younger difference between kube-proxy's rules and the API is a rollout.
+pub(super) const ROLLOUT_TIME: SignedDuration = SignedDuration::from_secs(30);
+const IN_A_ROLLOUT: &str = "The Service or its pods have just changed, so try again in a moment";
+
+pub(super) fn tell(teller: &Teller<'_, '_>) -> Told {
+    let Teller { view, connection, path, .. } = teller;
+    let hop = |step, state, detail| Hop { node: view.name().to_owned(), step, state, detail };
+    let Some((service, Some(port))) = connection.service(view.cluster) else {
+        let is_asked = |target: &&SocketAddr| match &connection.destination {
+            Destination::Pods { addresses, .. } => addresses.contains(target),
+            _ => **target == connection.server(),
+        };
+        let others: Vec<_> = path.targets.iter().filter(|target| !is_asked(target)).collect();
+        let sent = (!others.is_empty()).then(|| format!("a rule sends it to {}", some_of(others)));
+        return (Vec::from_iter(sent.map(|detail| hop(HopStep::Nat, HopState::Ok, detail))), None);
+    };
+    match judge(teller, service, port) {
+        Ok((state, detail)) => (vec![hop(HopStep::Service, state, detail)], None),
+        Err(None) => (Vec::new(), None),
+        Err(Some((state, detail, remedy))) => {
+            let hop = hop(HopStep::Service, state, detail);
+            (vec![hop.clone()], Some(End::of(&hop, remedy)))
+        }
+    }
+}
+
+/// What ends the way, or `None` where a later step of the leg tells that.
+type Dead = Option<(HopState, String, Remedy)>;
+
+fn judge(teller: &Teller<'_, '_>, service: &Service, port: &ServicePort) -> Result<(HopState, String), Dead> {
+    let Teller { view, connection, path, atlas, .. } = teller;
+    let (cluster, name) = (view.cluster, service.key());
+    let is_untranslated = path.targets.is_empty() || path.targets == [connection.server()];
+    let is_known =
+        cluster.knows_endpoints() && all_current(cluster, &[ObjectKind::Pod, ObjectKind::EndpointSlice]).is_ok();
+    if is_untranslated && is_known && !service.has_other_proxy && port_lacks_endpoints(cluster, service, port) {
+        let (cause, remedy) = explain(service, Some(port), cluster.pods.all());
+        return Err(Some((HopState::Broken, format!("Service {name} has no ready endpoint: it {cause}"), remedy)));
+    }
+    let endpoints = format!("{}: {}", count(path.targets.len(), "endpoint"), some_of(&path.targets));
+    let other_proxy = has_other_proxy(atlas, view, connection);
+    if !is_untranslated {
+        let more = if path.has_more_targets { "more than " } else { "" };
+        let affinity = if service.has_affinity { ". Session affinity keeps each client at one of them" } else { "" };
+        return Ok(match path.is_fresh {
+            true if other_proxy => (
+                HopState::Unknown,
+                format!("no rule translates it, and another proxy is not read. The API gives {endpoints}"),
+            ),
+            true => (HopState::Ok, format!("the node's rules choose among {more}{endpoints}{affinity}")),
+            false => (HopState::Ok, format!("the API gives {more}{endpoints}{affinity}")),
+        });
+    }
+    let declared = declared_endpoints(view, connection);
+    let refusal = path.block.as_ref().filter(|block| block.rule.is_some() || block.cause == Cause::NoEndpoint);
+    let detail = match refusal.map(|block| block.cause) {
+        Some(Cause::NoEndpoint | Cause::NoLocalEndpoint) if !declared.is_empty() => {
+            format!("kube-proxy on {} has no endpoint for it, though the API gives {}", view.name(), some_of(&declared))
+        }
+        Some(Cause::NoEndpoint | Cause::NoLocalEndpoint) => return Err(None),
+        _ if refusal.is_some_and(Block::is_intended) && !service.cluster_addresses().contains(&connection.address) => {
+            return Err(None);
+        }
+        _ if !path.is_fresh && is_known && service.is_local_inside => {
+            let detail =
+                format!("its internalTrafficPolicy is Local, and none of its ready pods is on {}", view.name());
+            let advice =
+                say(format!("Run one of its pods on {}, or set internalTrafficPolicy to Cluster.", view.name()));
+            return Err(Some((HopState::Broken, detail, advice)));
+        }
+        _ if !path.is_fresh || other_proxy => {
+            return Err(Some((
+                HopState::Unknown,
+                format!("the endpoints of Service {name} are not known"),
+                Remedy::default(),
+            )));
+        }
+        _ => format!("no rule on {} sends {} to an endpoint of Service {name}", view.name(), connection.server()),
+    };
+    Err(Some(unless_rolling(teller, service, detail)))
+}
+
+/// kube-proxy is accused only of a difference that has had time to go away.
+fn unless_rolling(teller: &Teller<'_, '_>, service: &Service, detail: String) -> (HopState, String, Remedy) {
+    let since = teller.atlas.now - ROLLOUT_TIME;
+    let is_changing = |pod: &Pod| pod.since > since || pod.ready_changed > since || pod.is_leaving(since);
+    let mut pods = teller.view.cluster.pods.all().filter(|pod| service.selects(pod));
+    match service.created > since || pods.any(is_changing) {
+        true => (HopState::Unknown, format!("{detail}. {IN_A_ROLLOUT}"), Remedy::default()),
+        false => (HopState::Broken, detail, restart_proxy(teller.view)),
+    }
+}
+
+/// What is wrong if the node's rules send a Service's connections to `target`, and the API does not list that.
+pub(super) fn wrong_target(teller: &Teller<'_, '_>, target: SocketAddr) -> Option<(Passage, Remedy)> {
+    let Teller { view, connection, path, atlas, .. } = teller;
+    let (service, port) =
+        connection.service(view.cluster).filter(|_| path.is_fresh && view.cluster.knows_endpoints())?;
+    let listed = view.cluster.endpoints.of_port(&service.key(), port?, Family::of(target.ip()));
+    let pod = atlas.locate(view, target.ip()).and_then(|(_, pod)| pod);
+    // One of its own pods answers for it, whether or not it is listed.
+    let is_of_service =
+        pod.is_some_and(|pod| service.selects(pod)) || listed.iter().any(|(address, _)| *address == target);
+    if is_of_service || target == connection.server() || service.has_other_proxy {
+        return None;
+    }
+    let holder = pod.map(|pod| format!(", and belongs to {pod} now")).unwrap_or_default();
+    let detail =
+        format!("kube-proxy on {} sends it to {target}, which is no endpoint of the Service{holder}", view.name());
+    let (state, detail, remedy) = unless_rolling(teller, service, detail);
+    Some((Passage { step: HopStep::Service, state, detail }, remedy))
+}
