@@ -207,10 +207,6 @@ spec:
                     description: Connections to follow, once for each value.
                     nullable: true
                     properties:
-                      address:
-                        description: The node's address.
-                        format: ip
-                        type: string
                       arrivals:
                         default: []
                         description: First packets that other nodes send to this one.
@@ -224,7 +220,8 @@ spec:
                               properties:
                                 client:
                                   description: With none, any client from outside
-                                    the cluster.
+                                    the cluster. In a request, a wildcard address
+                                    stands for the node itself.
                                   format: ip
                                   nullable: true
                                   type: string
@@ -306,29 +303,35 @@ spec:
                           - frame
                           type: object
                         type: array
-                      client:
-                        description: With none, any client from outside the cluster.
-                        format: ip
-                        nullable: true
-                        type: string
+                      flows:
+                        default: []
+                        description: Connections that begin on this node, or that
+                          come to it from outside the cluster.
+                        items:
+                          description: A connection's two ends, as the packets between
+                            two hosts have them.
+                          properties:
+                            client:
+                              description: With none, any client from outside the
+                                cluster. In a request, a wildcard address stands for
+                                the node itself.
+                              format: ip
+                              nullable: true
+                              type: string
+                            protocol:
+                              description: A transport protocol, spelt as in a pod
+                                spec.
+                              type: string
+                            server:
+                              type: string
+                          required:
+                          - protocol
+                          - server
+                          type: object
+                        type: array
                       id:
                         description: Any new value. The answer repeats it.
                         type: string
-                      port:
-                        description: The port on the node.
-                        properties:
-                          number:
-                            format: uint16
-                            maximum: 65535
-                            minimum: 0
-                            type: integer
-                          protocol:
-                            description: A transport protocol, spelt as in a pod spec.
-                            type: string
-                        required:
-                        - number
-                        - protocol
-                        type: object
                       replies:
                         default: []
                         description: Replies that other nodes send to this one. Any
@@ -343,7 +346,8 @@ spec:
                               properties:
                                 client:
                                   description: With none, any client from outside
-                                    the cluster.
+                                    the cluster. In a request, a wildcard address
+                                    stands for the node itself.
                                   format: ip
                                   nullable: true
                                   type: string
@@ -425,10 +429,15 @@ spec:
                           - frame
                           type: object
                         type: array
+                      resolvers:
+                        default: []
+                        description: The UIDs of the pods whose `resolv.conf` is wanted.
+                          An empty one stands for the node itself.
+                        items:
+                          type: string
+                        type: array
                     required:
-                    - address
                     - id
-                    - port
                     type: object
                 required:
                 - nonce
@@ -1787,7 +1796,8 @@ spec:
                                   properties:
                                     client:
                                       description: With none, any client from outside
-                                        the cluster.
+                                        the cluster. In a request, a wildcard address
+                                        stands for the node itself.
                                       format: ip
                                       nullable: true
                                       type: string
@@ -1868,6 +1878,59 @@ spec:
                               - flow
                               - frame
                               type: object
+                            bottleneck:
+                              description: The node's link that takes the smallest
+                                packets.
+                              nullable: true
+                              properties:
+                                link:
+                                  description: The link's name.
+                                  type: string
+                                mtu:
+                                  description: The link's own MTU.
+                                  format: uint32
+                                  minimum: 0
+                                  type: integer
+                                room:
+                                  description: The link's MTU, less what a tunnel
+                                    adds to each packet.
+                                  format: uint32
+                                  minimum: 0
+                                  type: integer
+                              required:
+                              - link
+                              - mtu
+                              - room
+                              type: object
+                            flow:
+                              description: The connection, as it was asked about or
+                                as it arrives.
+                              properties:
+                                client:
+                                  description: With none, any client from outside
+                                    the cluster. In a request, a wildcard address
+                                    stands for the node itself.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                                server:
+                                  type: string
+                              required:
+                              - protocol
+                              - server
+                              type: object
+                            podMtus:
+                              description: The MTU of each pod that it begins or ends
+                                in.
+                              items:
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                              type: array
                             steps:
                               description: In the kernel's order.
                               items:
@@ -1877,6 +1940,18 @@ spec:
                                     description: It goes into a pod by the node's
                                       end of the pod's link, which may be a port of
                                       a bridge.
+                                    properties:
+                                      bridge:
+                                        nullable: true
+                                        type: string
+                                      link:
+                                        type: string
+                                    required:
+                                    - link
+                                    type: object
+                                  detach:
+                                    description: It comes out of a pod, by the node's
+                                      end of the pod's link.
                                     properties:
                                       bridge:
                                         nullable: true
@@ -1907,7 +1982,9 @@ spec:
                                         properties:
                                           client:
                                             description: With none, any client from
-                                              outside the cluster.
+                                              outside the cluster. In a request, a
+                                              wildcard address stands for the node
+                                              itself.
                                             format: ip
                                             nullable: true
                                             type: string
@@ -2015,7 +2092,9 @@ spec:
                                             properties:
                                               client:
                                                 description: With none, any client
-                                                  from outside the cluster.
+                                                  from outside the cluster. In a request,
+                                                  a wildcard address stands for the
+                                                  node itself.
                                                 format: ip
                                                 nullable: true
                                                 type: string
@@ -2113,6 +2192,16 @@ spec:
                                       link:
                                         nullable: true
                                         type: string
+                                    type: object
+                                  send:
+                                    description: The node itself sends it, from this
+                                      address.
+                                    properties:
+                                      source:
+                                        format: ip
+                                        type: string
+                                    required:
+                                    - source
                                     type: object
                                   stop:
                                     description: Something stops it here, or may.
@@ -2280,6 +2369,15 @@ spec:
                                     - extent
                                     - text
                                     type: object
+                                  switch:
+                                    description: A bridge hands it from one pod to
+                                      another, with no route.
+                                    properties:
+                                      bridge:
+                                        type: string
+                                    required:
+                                    - bridge
+                                    type: object
                                   translate:
                                     description: The NAT chains have had their chance
                                       to change its destination.
@@ -2300,8 +2398,43 @@ spec:
                               description: Its destination after any translation.
                               type: string
                           required:
+                          - flow
                           - steps
                           - target
+                          type: object
+                        type: array
+                      resolvers:
+                        description: Those of the request's that could be read.
+                        items:
+                          description: What a `resolv.conf` says.
+                          properties:
+                            nameservers:
+                              description: In the order in which they are asked.
+                              items:
+                                format: ip
+                                type: string
+                              type: array
+                            ndots:
+                              description: A name with so many dots is first tried
+                                as it stands.
+                              format: uint32
+                              minimum: 0
+                              type: integer
+                            pod:
+                              description: The UID of its pod, or empty for the node's
+                                own.
+                              type: string
+                            search:
+                              description: The domains that are tried after a short
+                                name.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - nameservers
+                          - ndots
+                          - pod
+                          - search
                           type: object
                         type: array
                     required:
