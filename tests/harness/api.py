@@ -18,6 +18,7 @@ GROUPS = {
     "endpointslices": "apis/discovery.k8s.io/v1",
     "jobs": "apis/batch/v1",
     "leases": "apis/coordination.k8s.io/v1",
+    "networkpolicies": "apis/networking.k8s.io/v1",
     "portreports": "apis/portdrift.dev/v1",
 }
 

@@ -49,7 +49,7 @@ def _without_exists_across_namespaces(objects: list[Object]) -> list[Object]:
     """The same policies, in words that the analyser reads rightly.
 
     It applies Exists and DoesNotExist only to the pods of the policy's own namespace. The API says that beside a
-    namespaceSelector, a podSelector selects in the namespaces that it gives. In and NotIn with every value mean the same.
+    namespaceSelector, a podSelector selects in the chosen namespaces. In and NotIn with all values mean the same.
     """
     objects = copy.deepcopy(objects)
     specs = [each["spec"] for each in objects if each["kind"] == "NetworkPolicy"]
