@@ -77,7 +77,7 @@ cni_link_plugin() {
   local bridge='"type": "bridge", "bridge": "cni0", "isGateway": true, "hairpinMode": true'
   case $NETWORK in
     bgp) echo '"type": "ptp"' ;;
-    vxlan) echo "$bridge, \"mtu\": 1450" ;;
+    vxlan) echo "$bridge, \"mtu\": 1430" ;; # The tunnel for IPv6 adds 70 bytes.
     *) echo "$bridge" ;;
   esac
 }
