@@ -32,9 +32,15 @@ pub async fn request_traces(api: &Api, cluster: &SharedCluster, plan: &Plan) -> 
             break;
         }
         let asked = round.iter().map(|(node, request)| async {
-            ask(api, cluster, node, request).await.err().map(|reason| (node.clone(), reason))
+            (node.clone(), ask(api, cluster, node, request).await)
         });
-        failures.extend(join_all(asked).await.into_iter().flatten());
+        for (node, outcome) in join_all(asked).await {
+            match outcome {
+                Ok(()) => {}
+                Err(Unanswered::OldInstallation) => return Answers::default(),
+                Err(Unanswered::Because(reason)) => _ = failures.insert(node, reason),
+            }
+        }
         sent.extend(round);
     }
     Answers { id: Some(id), failures }
