@@ -13,11 +13,25 @@ use portdrift_model::TraceRequest;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::{Api, Collection, SharedCluster, actions::nonce};
+use crate::{Api, Collection, Error, SharedCluster, actions::nonce};
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
+/// The API server's status for an object that its schema refuses.
+const INVALID: u16 = 422;
 const POLL: Duration = Duration::from_millis(50);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
+
+enum Unanswered {
+    /// The CRD is that of an earlier release, and refuses the request. The last reports are then the best there is.
+    OldInstallation,
+    Because(String),
+}
+
+impl From<Error> for Unanswered {
+    fn from(error: Error) -> Self {
+        if error.code() == Some(INVALID) { Self::OldInstallation } else { Self::Because(error.to_string()) }
+    }
+}
 
 /// Brings the answers for `plan` into the cache: those of the nodes that its connections pass.
 pub async fn request_traces(api: &Api, cluster: &SharedCluster, plan: &Plan) -> Answers {
@@ -31,9 +45,8 @@ pub async fn request_traces(api: &Api, cluster: &SharedCluster, plan: &Plan) -> 
         if round.is_empty() {
             break;
         }
-        let asked = round.iter().map(|(node, request)| async {
-            (node.clone(), ask(api, cluster, node, request).await)
-        });
+        let asked =
+            round.iter().map(|(node, request)| async { (node.clone(), ask(api, cluster, node, request).await) });
         for (node, outcome) in join_all(asked).await {
             match outcome {
                 Ok(()) => {}
@@ -46,22 +59,22 @@ pub async fn request_traces(api: &Api, cluster: &SharedCluster, plan: &Plan) -> 
     Answers { id: Some(id), failures }
 }
 
-async fn ask(api: &Api, cluster: &SharedCluster, node: &str, request: &TraceRequest) -> Result<(), String> {
+async fn ask(api: &Api, cluster: &SharedCluster, node: &str, request: &TraceRequest) -> Result<(), Unanswered> {
     let reports = Collection::of(ObjectKind::PortReport);
     if !cluster.read().await.reports.contains_key(node) {
         return Ok(());
     }
     // The ports in question are the controller's, and stay.
     let patch = json!({"spec": {"scanRequest": {"nonce": request.id, "trace": request}}});
-    let send = async || api.merge::<ReportObject>(&reports, node, &patch).await.map_err(|error| error.to_string());
+    let send = async || api.merge::<ReportObject>(&reports, node, &patch).await;
     let mut asked = send().await?;
     let (deadline, mut pause) = (Instant::now() + ANSWER_TIME, POLL);
     while Instant::now() < deadline {
         sleep(pause).await;
         pause = pause.mul_f32(1.3).min(LONGEST_POLL);
         let mut listing = Listing::reread(&*cluster.read().await, Query::object(ObjectKind::PortReport, "", node));
-        let report: Option<Box<ReportObject>> = api.get(&reports, node).await.map_err(|error| error.to_string())?;
-        let report = report.ok_or("its report was deleted meanwhile")?;
+        let report: Option<Box<ReportObject>> = api.get(&reports, node).await?;
+        let report = report.ok_or_else(|| Unanswered::Because("its report was deleted meanwhile".to_owned()))?;
         let status: Value =
             report.status.as_ref().and_then(|it| serde_json::from_str(it.get()).ok()).unwrap_or_default();
         let is_answered = status["observedGeneration"].as_i64() >= asked.metadata.generation;
@@ -73,5 +86,6 @@ async fn ask(api: &Api, cluster: &SharedCluster, node: &str, request: &TraceRequ
             return Ok(());
         }
     }
-    Err(format!("its agent did not answer in {} s; `portdrift check` says more", ANSWER_TIME.as_secs()))
+    let seconds = ANSWER_TIME.as_secs();
+    Err(Unanswered::Because(format!("its agent did not answer in {seconds} s; `portdrift check` says more")))
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Frontend, Port, Protocol};
+use crate::{Block, Frontend, PodSockets, Port, Protocol};
 
 /// Asks an agent to follow connections. A merge patch writes it, so a list with no entries is written as empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -38,6 +38,9 @@ pub struct TracedPath {
     /// The Service has further endpoints, which were not followed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_more_targets: bool,
+    /// The sockets of the pods that the legs end in. A later scan no longer reads them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<PodSockets>,
     /// Those of the request's that could be read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resolvers: Vec<Resolver>,

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.manifests import host_network_pod, pod
+from harness.manifests import host_network_pod, pod, service
 from harness.portdrift import apply_remedy
 from harness.trace import assert_delivered, broken_hop, rule, trace
 from harness.wait import until
@@ -50,3 +50,16 @@ def test_a_host_port_is_traced(lab, shop, guest, port):
 
     with rule(guest, "FORWARD -p sctp -j DROP"):
         assert broken_hop(trace(lab.hub, f"vm:{port}/SCTP"))["step"] == "firewall"
+
+
+def test_a_service_is_traced(lab, shop, guest):
+    manifest = service("amf", "amf", 3868)
+    manifest["spec"]["ports"][0]["protocol"] = "SCTP"
+    address = shop.create(manifest)["spec"]["clusterIP"]
+    shop.start(pod("amf", "vm", protocol="SCTP"))
+    until(lambda: guest.who_answers_inside(address, 3868, "SCTP") == "amf", "the Service to work")
+    assert_delivered(trace(lab.hub, "svc/amf", "-n", shop.name, "--client", "node/vm"))
+
+    with rule(guest, "INPUT -p sctp -j DROP"):
+        assert guest.who_answers_inside(address, 3868, "SCTP") is None
+        assert broken_hop(trace(lab.hub, "svc/amf", "-n", shop.name, "--client", "node/vm"))["step"] == "firewall"

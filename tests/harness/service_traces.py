@@ -25,7 +25,7 @@ def check_cluster_ips(shop: Namespace, node: Host, server_node: str) -> None:
     servers = {each["metadata"]["name"]: each["status"]["podIP"] for each in shop.pods("api")}
     until(lambda: len(traced("svc/api").get("endpoints", [])) == 3, "kube-proxy to have every endpoint")
     assert shop.who_answers("web", address, 8080) in servers
-    assert node.run("busybox", "nc", address, "8080").stdout in servers
+    assert node.run("bash", "-c", f"cat </dev/tcp/{address}/8080").stdout in servers
     for client in ("pod/web", f"node/{node.name}"):
         assert_delivered(traced(f"{address}:8080", client))
 

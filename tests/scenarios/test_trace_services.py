@@ -142,6 +142,18 @@ def test_bridged_traffic_skips_nat(shop, spare):
         assert_delivered(from_web(shop, "svc/api"))
 
 
+def test_a_client_in_a_mesh_is_not_judged_by_the_nodes_rules(shop):
+    """Only the proxy's listener is there, which is all that portdrift can see of a mesh."""
+    start_both(shop, "n1", "n2")
+    meshed = pod("cart", "n1")
+    meshed["spec"]["containers"][0]["command"].append("tcp/0.0.0.0/15006")
+    shop.start(meshed)
+
+    until(lambda: "a mesh's proxy" in from_web(shop, "svc/api", "pod/cart")["conclusion"], "the proxy to be seen")
+    assert from_web(shop, "svc/api", "pod/cart")["verdict"] == "Unknown"
+    assert_delivered(from_web(shop, "svc/api"))
+
+
 def test_a_snapshot_gives_what_the_api_knows_and_proves_no_delivery(lab, shop, tmp_path):
     start_both(shop, "n1", "n2")
     shop.create(service("typo", "apo", 80))

@@ -37,7 +37,7 @@ use std::{
 };
 
 use portdrift_model::{
-    Block, BlockedPorts, Datapath, Family, Frontend, Mapping, Origin, Paths, Port, Scan, SocketState, Step,
+    Block, BlockedPorts, Datapath, Family, Frontend, Mapping, Origin, Paths, PodSockets, Port, Scan, SocketState, Step,
     TraceRequest, TracedPath,
 };
 
@@ -122,8 +122,12 @@ impl PathReader {
                 (mapping.prerouting, mapping.output) = (Some(ipvs::BEFORE_NAT), Some(ipvs::BEFORE_NAT));
             }
         }
-        let (traced, pods) =
-            (walked.paths.traced.take(), self.pods.read(&mut self.namespaces, &walked.pod_ports, freshness));
+        let pods = self.pods.read(&mut self.namespaces, &walked.pod_ports, freshness);
+        let mut traced = walked.paths.traced.take();
+        if let Some(TracedPath { legs, pods: of_trace, .. }) = traced.as_deref_mut() {
+            let is_target = |pod: &&PodSockets| legs.iter().any(|leg| leg.target.ip() == pod.address);
+            of_trace.extend(pods.iter().filter(is_target).cloned());
+        }
         let paths = Paths { traced, pods, ..walked.paths.clone() };
         self.last = Some((mapped, walked));
         paths

@@ -17,12 +17,18 @@ use portdrift_model::{Port, Protocol, SocketState};
 use super::namespaces::Namespace;
 use crate::sockets::{diag, proc_net};
 
+/// Where the proxies of Istio, Kuma, Open Service Mesh and Linkerd take a pod's incoming traffic.
+const MESH_PORTS: [u16; 4] = [15_006, 15_008, 15_003, 4_143];
 const MOST_ROWS: usize = 10_000;
 
 /// Each listener, and how many connections wait in its accept queue.
 pub type Listeners = BTreeMap<(Port, IpAddr), u32>;
 /// How many sockets each table has.
 pub type Counts = BTreeMap<String, usize>;
+
+pub fn is_of_mesh(port: Port, address: IpAddr) -> bool {
+    address.is_unspecified() && MESH_PORTS.map(Port::tcp).contains(&port)
+}
 
 /// From lines such as `TCP6: inuse 2`.
 pub fn counts(namespace: Namespace) -> Counts {

@@ -17,8 +17,6 @@ use super::{
 };
 use crate::throttle::{CpuTime, DELAY_FACTOR, Freshness, MAX_AGE, Throttle};
 
-/// Where the proxies of Istio, Kuma, Open Service Mesh and Linkerd take a pod's incoming traffic.
-const MESH_PORTS: [u16; 4] = [15_006, 15_008, 15_003, 4_143];
 const MOST_OTHER_LISTENERS: usize = 5;
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
 /// Only a listener that takes another's place between two scans leaves the counts as they were.
@@ -105,8 +103,7 @@ fn read_pod(namespace: Namespace, address: IpAddr, ports: &BTreeSet<Port>, last:
     let mut sockets = PodSockets { address, ports, listeners: on_ports, forwards: false, has_mesh: false };
     // The rest only explains why a port has no listener, and would change with the pod's every whim.
     if sockets.ports.iter().any(|port| sockets.listener(*port).is_none()) {
-        let is_proxy = |it: &PodListener| it.address.is_unspecified() && MESH_PORTS.map(Port::tcp).contains(&it.port);
-        sockets.has_mesh = others.iter().any(is_proxy);
+        sockets.has_mesh = others.iter().any(|it| pod_listeners::is_of_mesh(it.port, it.address));
         sockets.forwards = forwards(namespace);
         let is_server = |it: &PodListener| it.port.protocol != Protocol::Udp || it.port.number < FIRST_EPHEMERAL_PORT;
         sockets.listeners.extend(others.into_iter().filter(is_server).take(MOST_OTHER_LISTENERS));

@@ -95,7 +95,21 @@ impl<'a> NodeView<'a> {
 
     /// What waits at `target`, in the pod's own network. `pod` is the one there, if the API server knows it.
     pub fn pod_socket(&self, target: SocketAddr, protocol: Protocol, pod: Option<&Pod>) -> Read<PodSocket> {
-        PodSocket::at(self.paths()?, target, protocol, pod).ok_or_else(|| {
+        self.traced_pod_socket(None, target, protocol, pod)
+    }
+
+    /// The same, as the trace that has `id` found it.
+    pub fn traced_pod_socket(
+        &self,
+        id: Option<&str>,
+        target: SocketAddr,
+        protocol: Protocol,
+        pod: Option<&Pod>,
+    ) -> Read<PodSocket> {
+        let port = Port { number: target.port(), protocol };
+        let mut traced = id.and_then(|id| self.traced(id)).into_iter().flat_map(|traced| &traced.pods);
+        let traced = traced.find(|sockets| sockets.address == target.ip() && sockets.ports.contains(&port));
+        PodSocket::among(traced.or(self.paths()?.pod(target.ip(), port)), port, pod).ok_or_else(|| {
             let whose = pod.map_or_else(|| target.ip().to_string(), Pod::to_string);
             self.gap(FIREWALL, &format!("the sockets of {whose} were not read: no process with its address was found"))
         })

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use portdrift_cluster::Pod;
-use portdrift_model::{Paths, Port, Protocol};
+use portdrift_model::{PodSockets, Port};
 
 use crate::{
     remedy::{Remedy, command, say},
@@ -30,13 +30,12 @@ pub(crate) enum PodSocketState {
 }
 
 impl PodSocket {
-    /// `pod` is the one at `target`, if the API server knows it. `None` if its sockets were not read.
-    pub fn at(paths: &Paths, target: SocketAddr, protocol: Protocol, pod: Option<&Pod>) -> Option<Self> {
+    /// `pod` is the one that has `sockets`, if the API server knows it. `None` if nothing is known of them.
+    pub fn among(sockets: Option<&PodSockets>, port: Port, pod: Option<&Pod>) -> Option<Self> {
         use PodSocketState::*;
-        let port = Port { number: target.port(), protocol };
         let has_own_stack = pod.is_some_and(|pod| pod.requirements.has_runtime_class);
         let own_stack = Hidden("its runtime may give it a network stack of its own");
-        let Some(sockets) = paths.pod(target.ip(), port) else {
+        let Some(sockets) = sockets else {
             return has_own_stack.then_some(Self { port, state: own_stack });
         };
         let may_forward = |pod: &Pod| {

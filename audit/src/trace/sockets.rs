@@ -133,7 +133,7 @@ fn arrive<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, place: Option<Place<
         let arrival = on_host(view, target.ip(), Port { number: target.port(), protocol });
         return arrival.unwrap_or_else(|gap| unknown(name.to_owned(), gap.reason));
     }
-    let socket = match view.pod_socket(target, protocol, pod) {
+    let socket = match view.traced_pod_socket(teller.atlas.answers.id.as_deref(), target, protocol, pod) {
         Ok(socket) => socket,
         Err(_) if !teller.path.is_fresh && !teller.connection.is_to_node() => {
             return unknown(receiver.clone(), format!("the sockets of {receiver} are not in a report"));

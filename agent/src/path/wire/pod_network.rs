@@ -8,6 +8,7 @@ use std::{
 
 use ipnet::IpNet;
 use nix::libc::{ATF_COM, ATF_PERM, RTF_REJECT, RTM_GETNSID};
+use portdrift_model::Protocol;
 
 use super::neighbour::Neighbour;
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
         device::{self, Device, Kind, Mac},
     },
     netlink::{Attributes, Netlink, attribute},
-    path::namespaces::Namespace,
+    path::{namespaces::Namespace, pod_listeners},
 };
 
 const NETNSA_NSID: u16 = 1;
@@ -92,6 +93,12 @@ impl PodNetwork {
     /// Whether it has IPv4 routes outside the main and local tables, which rules that are not read may choose.
     pub fn has_other_tables(&self) -> bool {
         self.namespace.read("fib_trie").is_some_and(|trie| trie.lines().any(|line| line.starts_with("Id ")))
+    }
+
+    /// Whether a mesh's proxy listens in it, and so takes its outgoing connections too.
+    pub fn has_mesh(&self) -> bool {
+        let listeners = pod_listeners::read(self.namespace, Protocol::Tcp, &pod_listeners::counts(self.namespace));
+        listeners.is_some_and(|all| all.keys().any(|(port, address)| pod_listeners::is_of_mesh(*port, *address)))
     }
 
     /// IPv6's entries do not show in `/proc`.
