@@ -22,7 +22,7 @@ mod rules;
 mod scheduler;
 mod services;
 
-pub use coverage::reports::cluster_gaps;
+pub use coverage::{agent_health::scan_timed_out, reports::cluster_gaps};
 pub use findings::{
     drift::DriftQuery,
     group::Listed,

@@ -233,3 +233,19 @@ fn a_dump_shows_a_failed_sandbox_only_with_its_events() {
     assert_eq!((&with["findings"][0]["kind"], has_gap(&with)), (&json!("MissingMapping"), false));
     assert_eq!((&without["findings"], has_gap(&without)), (&json!([]), true));
 }
+
+#[test]
+fn an_agent_that_did_not_answer_while_the_snapshot_was_taken_is_a_gap_in_every_command() {
+    let unread = |silent_agents: Value| {
+        let mut snapshot: Value =
+            serde_json::from_str(&with_report(|status| status["observedGeneration"] = json!(0))).unwrap();
+        snapshot["silentAgents"] = silent_agents;
+        let ask = |command| run(&format!("{command} --from snapshot"), &[("snapshot", &snapshot.to_string())]);
+        [
+            ask("check").stdout.contains("agent on n1: the agent does not answer scan requests"),
+            ask("ports -o json").json()["unreadNodes"] == json!(["n1"]),
+            ask("trace n1:10250").stdout.contains("could not be traced on n1: the agent does not answer"),
+        ]
+    };
+    assert_eq!((unread(json!(["n1"])), unread(json!([]))), ([true; 3], [false; 3]));
+}

@@ -47,6 +47,8 @@ pub struct Frontends {
     /// By `namespace/name`.
     by_service: HashMap<Arc<str>, Places>,
     by_node: HashMap<Box<str>, BTreeSet<Arc<str>>>,
+    /// The Services that take ports and have no frontend, such as those of another proxy.
+    unserved: BTreeSet<Arc<str>>,
 }
 
 impl Expected {
@@ -88,6 +90,10 @@ impl Frontends {
         self.by_node.get(node).into_iter().flatten().map(|service| &**service)
     }
 
+    pub(crate) fn unserved_services(&self) -> impl Iterator<Item = &str> {
+        self.unserved.iter().map(|service| &**service)
+    }
+
     /// The digest that most nodes should have. `None` if a policy or a hint may give `node` another.
     pub(crate) fn common_digest(&self, expected: &Expected, node: &str, habits: ProxyHabits) -> Option<u32> {
         let Some(claim) = expected.claims.first() else { return Some(0) };
@@ -117,7 +123,10 @@ impl Frontends {
             expected.claims.reserve_exact(1);
             expected.claims.extend(claim);
         }
-        if !frontends.is_empty() {
+        self.unserved.remove(key);
+        if frontends.is_empty() {
+            self.unserved.extend(service.map(|_| name));
+        } else {
             let all = endpoints.of(key).iter().flat_map(|slice| &slice.endpoints);
             let nodes: BTreeSet<_> = all.filter_map(|endpoint| endpoint.node.clone()).collect();
             nodes.iter().for_each(|node| _ = self.by_node.entry(node.clone()).or_default().insert(name.clone()));

@@ -15,7 +15,7 @@ use crate::{
 const LABEL_CHANGE_MEMORY: SignedDuration = SignedDuration::from_mins(10);
 
 /// What a shell can check to see that it runs on a node.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Machine {
     /// The kernel's random id, which is new at each boot.
     pub boot_id: Option<String>,

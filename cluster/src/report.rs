@@ -26,7 +26,7 @@ pub struct Report {
     pub generation: i64,
     /// The generation of the last scan request that the agent answered.
     pub answered: i64,
-    /// When this cache first saw a request without its answer.
+    /// Since when a request has had no answer: by this machine's clock, where it saw the request come.
     pub unanswered_since: Option<Timestamp>,
     /// When this cache last saw the report change.
     pub heard: Timestamp,
@@ -59,6 +59,7 @@ impl Report {
         let envelope: Envelope = status.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let (generation, mut unrecognised) = (metadata.generation.unwrap_or(0), Vec::new());
         let scan = parse_scan(status, &envelope, &mut unrecognised, now);
+        let asked = metadata.written.unwrap_or(now).min(now);
         Self {
             uid: metadata.uid,
             checked: read_at(&scan).map(|at| at.min(now)),
@@ -66,7 +67,7 @@ impl Report {
             unrecognised,
             generation,
             answered: envelope.observed_generation,
-            unanswered_since: (envelope.observed_generation < generation).then_some(now),
+            unanswered_since: (envelope.observed_generation < generation).then_some(asked),
             heard: now,
         }
     }
@@ -83,6 +84,14 @@ impl Report {
             unanswered_since: None,
             heard: now,
             checked,
+        }
+    }
+
+    /// A further request does not start the wait again.
+    pub(crate) fn date_request(&mut self, before: &Self, now: Timestamp) {
+        let is_same_wait = (&self.uid, self.answered) == (&before.uid, before.answered);
+        if let Some(since) = &mut self.unanswered_since {
+            *since = before.unanswered_since.filter(|_| is_same_wait).unwrap_or(now);
         }
     }
 

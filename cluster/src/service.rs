@@ -24,6 +24,7 @@ pub struct Service {
     pub node_ports: Vec<Port>,
     /// Its type gives a nodePort to each port that names none.
     pub allocates_node_ports: bool,
+    pub is_load_balancer: bool,
     /// The ports of its external and load balancer addresses, which may be those of nodes.
     pub external_ports: Vec<Port>,
     pub ports: Vec<ServicePort>,
@@ -57,7 +58,8 @@ pub struct Service {
 impl Service {
     pub fn of(ServiceObject { metadata, spec, status }: ServiceObject) -> Self {
         let balanced = status.load_balancer.ingress.iter().filter(|it| it.ip_mode != "Proxy").map(|it| &it.ip);
-        let is_external = spec.r#type == "LoadBalancer" || !spec.external_ips.is_empty();
+        let is_load_balancer = spec.r#type == "LoadBalancer";
+        let is_external = is_load_balancer || !spec.external_ips.is_empty();
         let proxies = status.load_balancer.ingress.iter().filter(|it| it.ip_mode == "Proxy");
         Self {
             is_local_inside: spec.internal_traffic_policy == "Local",
@@ -71,6 +73,7 @@ impl Service {
                 || spec.ip_families.iter().any(|it| it == "IPv6"),
             external_addresses: spec.external_ips.iter().chain(balanced).flat_map(|it| it.parse()).collect(),
             allocates_node_ports: matches!(spec.r#type.as_str(), "NodePort" | "LoadBalancer"),
+            is_load_balancer,
             has_headless_label: metadata.labels.contains_key(HEADLESS),
             has_other_proxy: metadata.labels.contains_key(PROXY_NAME),
             reference: Arc::new(ServiceRef { namespace: metadata.namespace.clone(), name: metadata.name.clone() }),

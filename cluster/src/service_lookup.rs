@@ -72,8 +72,8 @@ impl Cluster {
     pub fn service_of_node_port(&self, port: Port) -> Option<&Service> {
         let indexed = self.frontends.node_ports(port.number..=port.number).find(|(it, _)| *it == port);
         let by_index = indexed.and_then(|(_, key)| self.services.get(key));
-        // A manifest, or another proxy's Service, is not in the index.
-        by_index.or_else(|| self.services.values().find(|service| service.node_ports.contains(&port)))
+        let mut unserved = self.frontends.unserved_services().filter_map(|key| self.services.get(key));
+        by_index.or_else(|| unserved.find(|service| service.node_ports.contains(&port)))
     }
 
     /// Whether `pod` may be where `service` delivers to. `None` where its endpoints are not known.

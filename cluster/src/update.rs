@@ -82,7 +82,9 @@ impl Cluster {
             }
             Object::PersistentVolumeClaim(claim) => _ = self.claims.insert(key, Claim::of(*claim)),
             Object::NetworkPolicy(policy) => self.policies.insert(key, Policy::of(policy.spec)),
-            Object::PortReport(report) => self.insert_report(report.metadata.name.clone(), Report::of(*report, now)),
+            Object::PortReport(report) => {
+                self.insert_report(report.metadata.name.clone(), Report::of(*report, now), now)
+            }
         }
     }
 
@@ -189,14 +191,10 @@ impl Cluster {
         self.nodes.insert(node.name.clone(), node);
     }
 
-    fn insert_report(&mut self, node: String, mut report: Report) {
+    fn insert_report(&mut self, node: String, mut report: Report, now: Timestamp) {
         if let Some(before) = self.reports.get(&node) {
             report.date_check(before);
-        }
-        let before = self.reports.get(&node).filter(|old| (&old.uid, old.answered) == (&report.uid, report.answered));
-        if let (Some(since), Some(earlier)) = (&mut report.unanswered_since, before.and_then(|it| it.unanswered_since))
-        {
-            *since = earlier;
+            report.date_request(before, now);
         }
         self.reports.insert(node.clone(), report);
         self.changed_nodes.insert(node);

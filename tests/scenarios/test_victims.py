@@ -30,7 +30,9 @@ def test_one_rule_closes_the_ports_of_two_teams(lab, shop, spare, port, node_por
             for filters in ({"port": other_port}, {"port": node_port}, {"namespace": pay.name}):
                 assert portdrift.finds("PortBlocked", node=spare.name, **filters)["id"] == finding["id"]
             assert alerted() == {shop.name, pay.name}
-            assert finding["id"] in [each["id"] for each in cli_json(lab.hub, "check", "-n", pay.name)["findings"]]
+            of_pay = cli_json(lab.hub, "check", "-n", pay.name)["findings"]
+            [remedy] = [each["remedy"] for each in of_pay if each["id"] == finding["id"]]
+            assert f" {other_port}/TCP" in remedy and f" {port}/TCP" not in remedy
             assert "dropped" in cli_json(lab.hub, "why", f"{pay.name}/billing")["conclusion"]
             assert broken_hop(trace(lab.hub, f"{spare.name}:{other_port}"))["step"] == "firewall"
             for team, kind, name in [(shop, "pod", "cart"), (pay, "pod", "billing"), (pay, "service", "billing")]:

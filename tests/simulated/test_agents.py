@@ -1,9 +1,11 @@
 """Agents that start, and reports that leave something out."""
 
+import json
+
 import pytest
 
 from harness.manifests import pod
-from harness.portdrift import NAMESPACE, identities
+from harness.portdrift import NAMESPACE, cli, cli_json, identities
 from harness.wait import throughout
 from simulated.nodes import SOURCES, pod_status
 
@@ -88,3 +90,20 @@ def test_a_newer_agent_reports_a_source_that_this_release_does_not_know(nodes, s
     with nodes.answering():
         controller.finds("NodeAnnotationStale", node=node)
     assert controller.gaps(node) == {}
+
+
+def test_no_command_believes_an_agent_that_leaves_a_request_unanswered(lab, nodes, tmp_path):
+    answering, frozen = nodes.add(2)
+    for node in (answering, frozen):
+        lab.api.patch("portreports", node, {"spec": {"scanRequest": {"nonce": "1"}}})
+    nodes.report(answering, observedGeneration=2)
+    snapshot = tmp_path / "snapshot.json"
+
+    # The first command has to wait for the answer. The later ones see how old the request is.
+    assert cli_json(lab.hub, "ports")["unreadNodes"] == [frozen]
+    snapshot.write_text(cli(lab.hub, "snapshot").stdout)
+
+    gaps = cli_json(lab.hub, "check", "--from", snapshot)["coverage"]["gaps"]
+    assert [gap["node"] for gap in gaps if gap["source"] == "agent"] == [frozen]
+    trace = json.loads(cli(lab.hub, "trace", f"{frozen}:22", "--from", snapshot, "-o", "json").stdout)
+    assert trace["verdict"] == "Unknown" and "does not answer scan requests" in trace["conclusion"]

@@ -24,7 +24,8 @@ pub(crate) fn expected_agent<'a>(cluster: &'a Cluster, node: &Node) -> Option<&'
     cluster.agents.values().find(wants).filter(|_| !takes_no_daemons)
 }
 
-pub(crate) fn scan_timed_out(cluster: &Cluster, node: &str, now: Timestamp) -> bool {
+/// Whether the agent of `node` has left a scan request unanswered for so long that its report proves nothing.
+pub fn scan_timed_out(cluster: &Cluster, node: &str, now: Timestamp) -> bool {
     let asked = cluster.reports.get(node).and_then(|report| report.unanswered_since);
     asked.is_some_and(|asked| now.duration_since(asked) > ANSWER_TIME)
 }

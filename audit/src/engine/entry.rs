@@ -173,6 +173,7 @@ impl Entry {
         let pods = if self.candidate.finding.pod.is_none() { 0 } else { self.scopes.len() };
         (reach.pods, reach.nodes) = (reach.pods.max(pods), reach.nodes.max(nodes));
         let workloads = self.scopes.keys().chain([&self.last_scope]).filter_map(Scope::workload).cloned().collect();
-        Listed { finding: self.finding(), cause: self.candidate.cause.clone(), reach, workloads }
+        let closed_ports = self.candidate.closed_ports.clone();
+        Listed { finding: self.finding(), cause: self.candidate.cause.clone(), reach, workloads, closed_ports }
     }
 }

@@ -11,7 +11,7 @@ use portdrift_model::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::remedy::Remedy;
+use crate::remedy::{Remedy, firewall::closed::ClosedPorts};
 
 /// A mismatch that a rule sees now. Only the engine decides whether it has lasted and is proven.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +44,9 @@ pub(crate) struct Candidate {
     pub service: Option<Arc<ServiceRef>>,
     #[serde(skip)]
     pub other_victims: Vec<Victim>,
+    /// What its remedy was made from, where a filter may need a part of that.
+    #[serde(skip)]
+    pub closed_ports: Option<Arc<ClosedPorts>>,
 }
 
 /// What turns a candidate that has lasted into a finding.
@@ -176,6 +179,7 @@ impl Candidate {
             timing: Timing::default(),
             service: None,
             other_victims: Vec::new(),
+            closed_ports: None,
         }
     }
 

@@ -55,18 +55,14 @@ impl AuditResult {
     pub fn document(&self, query: &DriftQuery, generated_at: Timestamp) -> Drift {
         let (limit, victims) = (query.limit.unwrap_or(usize::MAX), query.victim_filter());
         let is_ignored = |finding: &Finding| finding.ignored_for(&victims).is_some();
-        let show = |finding: &Finding| {
-            let ignored_because = finding.ignored_for(&victims).map(str::to_owned);
-            Finding { ignored_because, ..finding.clone() }.shortened(&victims)
-        };
         let matching = self.findings.iter().filter(|listed| query.matches(&listed.finding, &victims));
         let chosen = matching.clone().filter(|listed| is_ignored(&listed.finding) == query.ignored);
         let groups = by_group(chosen.clone());
         let listed: Vec<_> = match query.collapse {
-            true => groups.iter().map(|members| &members[0].finding).collect(),
-            false => chosen.map(|listed| &listed.finding).collect(),
+            true => groups.iter().map(|members| members[0]).collect(),
+            false => chosen.collect(),
         };
-        let findings: Vec<_> = listed.iter().skip(query.offset).take(limit).map(|finding| show(finding)).collect();
+        let findings: Vec<_> = listed.iter().skip(query.offset).take(limit).map(|it| it.shown_for(&victims)).collect();
         let unconfirmed = self.unconfirmed.iter().filter(|it| query.matches(it, &victims) && !is_ignored(it));
         // A fault that has come back is not resolved, though it is too new to be a finding again.
         let is_back: HashSet<_> = self.unconfirmed.iter().map(|finding| &finding.id).collect();
@@ -89,11 +85,11 @@ impl AuditResult {
                 not_judged: self.not_judged.clone(),
                 gaps: gaps.skip(query.offset).take(limit).cloned().collect(),
             },
-            groups: groups.filter_map(|members| summarise(members)).collect(),
+            groups: groups.filter_map(|members| summarise(members, &victims)).collect(),
             total,
             next: (end < total.max(total_gaps)).then_some(end),
             ignored: matching.filter(|listed| is_ignored(&listed.finding)).count(),
-            not_seen: listed.iter().filter(|finding| finding.not_seen.is_some()).count(),
+            not_seen: listed.iter().filter(|it| it.finding.not_seen.is_some()).count(),
             unconfirmed: unconfirmed.count(),
             resolved: resolved.take(limit).cloned().collect(),
             unknown_nodes: Vec::new(),

@@ -1,11 +1,19 @@
 //! One cause, one entry: sums up the findings that share a `group`.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use portdrift_cluster::WorkloadName;
-use portdrift_model::{Finding, drift::FindingGroup};
+use portdrift_model::{Finding, VictimFilter, drift::FindingGroup};
 
-use crate::{findings::candidate::Reach, remedy::shell::statements, words::count};
+use crate::{
+    findings::candidate::Reach,
+    remedy::firewall::closed::{ClosedPorts, remedy_for},
+    remedy::shell::statements,
+    words::count,
+};
 
 /// A longer script helps nobody, and each finding has its own.
 const MOST_REMEDIES: usize = 10;
@@ -19,6 +27,19 @@ pub struct Listed {
     pub(crate) reach: Reach,
     /// The workloads whose waiting pods show it.
     pub(crate) workloads: Vec<WorkloadName>,
+    pub(crate) closed_ports: Option<Arc<ClosedPorts>>,
+}
+
+impl Listed {
+    /// The finding as it is shown to someone who asks with `filter`.
+    pub(crate) fn shown_for(&self, filter: &VictimFilter) -> Finding {
+        let ignored_because = self.finding.ignored_for(filter).map(str::to_owned);
+        Finding { ignored_because, remedy: self.remedy_for(filter), ..self.finding.clone() }.shortened(filter)
+    }
+
+    fn remedy_for(&self, filter: &VictimFilter) -> String {
+        remedy_for(&self.finding, self.closed_ports.as_deref(), filter)
+    }
 }
 
 /// The findings by group, in the order of each group's first.
@@ -35,7 +56,7 @@ pub(crate) fn by_group<'a>(findings: impl IntoIterator<Item = &'a Listed>) -> Ve
 }
 
 /// `None` for one finding that stands for nothing but itself.
-pub(crate) fn summarise(members: &[&Listed]) -> Option<FindingGroup> {
+pub(crate) fn summarise(members: &[&Listed], filter: &VictimFilter) -> Option<FindingGroup> {
     let first = members.first().filter(|it| members.len() > 1 || it.reach.pods > 1 || it.reach.nodes > 1)?;
     let findings = || members.iter().map(|listed| &listed.finding);
     let unnamed_pods: usize = members.iter().map(|listed| listed.reach.pods.saturating_sub(1)).sum();
@@ -45,13 +66,14 @@ pub(crate) fn summarise(members: &[&Listed]) -> Option<FindingGroup> {
     let counts = [(members.len(), "finding"), (pods, "pod"), (nodes, "node")].into_iter();
     let counts: Vec<_> = counts.filter(|(number, _)| *number > 1).map(|(number, noun)| count(number, noun)).collect();
     let cause = first.cause.as_ref().filter(|_| members.len() > 1).unwrap_or(&first.finding.summary);
+    let remedies: Vec<_> = members.iter().map(|listed| listed.remedy_for(filter)).collect();
     Some(FindingGroup {
         id: first.finding.group.clone(),
         summary: format!("{cause} ({})", counts.join(", ")),
         findings: members.len(),
         pods,
         nodes,
-        remedy: merge_remedies(findings().map(|finding| finding.remedy.as_str())),
+        remedy: merge_remedies(remedies.iter().map(String::as_str)),
     })
 }
 

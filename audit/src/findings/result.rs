@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use portdrift_cluster::WorkloadName;
 use portdrift_model::{
-    Finding, Kind,
+    Finding, Kind, VictimFilter,
     drift::{Gap, NotJudged},
 };
 
@@ -56,7 +56,8 @@ impl<'a> Cause<'a> {
 
     /// What is wrong and how far it reaches, in one line.
     pub fn summary(&self) -> String {
-        summarise(&self.0).map_or_else(|| self.0[0].finding.summary.clone(), |group| group.summary)
+        summarise(&self.0, &VictimFilter::default())
+            .map_or_else(|| self.0[0].finding.summary.clone(), |group| group.summary)
     }
 }
 

@@ -59,7 +59,7 @@ pub(crate) fn apply(
     let acceptance = Acceptance::new(&settings.ignore, cluster, now);
     let listed = out.candidates.into_iter().map(|candidate| {
         let finding = acceptance.apply(Finding { since: now, ..candidate.finding });
-        Listed { finding, cause: candidate.cause, reach: candidate.reach, workloads: Vec::new() }
+        Listed { finding, cause: candidate.cause, reach: candidate.reach, workloads: Vec::new(), closed_ports: None }
     });
     result.findings = listed.collect();
     result.findings.sort_by_cached_key(|listed| worst_first(&listed.finding));

@@ -7,7 +7,7 @@ use std::{
 
 use portdrift_cluster::Pod;
 use portdrift_model::{
-    Block, Capture, Cause, Crossing, Extent, Family, Flow, Leg, Paths, Port, Protocol, TracedPath, drift::Gap,
+    Block, Capture, Cause, Crossing, Family, Flow, Leg, Paths, Port, Protocol, TracedPath, drift::Gap,
 };
 
 use super::view::NodeView;
@@ -44,7 +44,7 @@ impl<'a> NodeView<'a> {
         self.node.internal_addresses.contains(&address) || self.node.external_addresses.contains(&address)
     }
 
-    /// What stops connections from outside to `port` on the node's `address`, or may.
+    /// What stops connections from outside to `port` on the node's `address`, or may. The verdict is made from it.
     pub fn block(&self, address: IpAddr, port: Port) -> Read<Option<&'a Block>> {
         let paths = self.paths()?;
         let packed = || {
@@ -57,24 +57,17 @@ impl<'a> NodeView<'a> {
         }
     }
 
-    /// The block that counts for clients who may choose among `addresses`: the mildest, and none if one is open.
-    pub fn mildest_block(&self, addresses: &[IpAddr], port: Port) -> Read<Option<&'a Block>> {
-        let blocks = addresses.iter().map(|address| self.block(*address, port)).collect::<Read<Option<Vec<_>>>>()?;
-        Ok(blocks.into_iter().flatten().min_by_key(|block| (!block.is_intended(), block.extent == Extent::Everyone)))
+    /// The ports that have a block which is `wanted`. It picks those worth asking about, and is no verdict.
+    pub fn ports_with_block(&self, wanted: impl Fn(&Block) -> bool) -> Read<Partial<BTreeSet<Port>>> {
+        let listed = self.paths()?.blocked.iter().filter(|it| wanted(&it.block));
+        let packs = self.scan.node_ports.iter().filter(|pack| pack.blocked.iter().any(|it| wanted(&it.block)));
+        let ports = listed.flat_map(|it| it.ports.iter().copied()).chain(packs.flat_map(|pack| pack.ports.iter()));
+        Ok(Partial::new(ports.collect(), self.unread_ports()))
     }
 
-    /// Each port that has a block which is `wanted`, with that block.
-    pub fn blocked_ports(&self, wanted: impl Fn(&Block) -> bool) -> Read<Partial<Vec<(Port, &'a Block)>>> {
-        let mut ports = Vec::new();
-        for blocked in self.paths()?.blocked.iter().filter(|it| wanted(&it.block)) {
-            ports.extend(blocked.ports.iter().map(|port| (*port, &blocked.block)));
-        }
-        for pack in &self.scan.node_ports {
-            for blocked in pack.blocked.iter().filter(|it| wanted(&it.block)) {
-                ports.extend(pack.ports.iter().map(|port| (port, &blocked.block)));
-            }
-        }
-        Ok(Partial::new(ports, self.unread_ports()))
+    /// Whether `port` is one of the NodePorts that differ in nothing but their number and their Service.
+    pub fn is_packed(&self, port: Port) -> bool {
+        self.scan.node_ports.iter().any(|pack| pack.ports.contains(port))
     }
 
     /// For a block that depends on a match which cannot be judged.

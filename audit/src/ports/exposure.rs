@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use portdrift_model::{Block, Cause, Extent, Family, Mapping, Port, Socket, SocketState, drift::Gap, ports::Exposed};
+use portdrift_model::{Cause, Family, Mapping, Port, Socket, SocketState, drift::Gap, ports::Exposed};
 
-use crate::{coverage::unknown::Read, node::NodeView};
+use crate::{node::NodeView, trace::reachable::Access};
 
 /// The most open is first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,8 +33,9 @@ impl Exposure {
             Ok(true) => Self::MaybeClient,
             Err(gap) => Self::Undecided(gap),
             Ok(false) => {
-                let own = Self::at(view, socket.address, socket.port);
-                if socket.dual_stack { own.min(Self::at(view, Family::IPv4.wildcard(), socket.port)) } else { own }
+                let on = |served| Self::on(view, served, socket.port, Self::Open);
+                let own = on(socket.address);
+                if socket.dual_stack { own.min(on(Family::IPv4.wildcard())) } else { own }
             }
         }
     }
@@ -43,15 +44,33 @@ impl Exposure {
         if mapping.prerouting.is_none() || view.is_for_loopback_only(mapping) || is_node_local(mapping.address) {
             return Self::Closed;
         }
-        Self::at(view, mapping.address, mapping.port)
+        Self::on(view, mapping.address, mapping.port, Self::Closed)
     }
 
-    fn at(view: &NodeView<'_>, address: IpAddr, port: Port) -> Self {
-        match is_let_in(view, address, port) {
-            Ok(true) => Self::Open,
-            Ok(false) => Self::Closed,
+    /// At the most open of the addresses that `served` stands for. What is kept from NAT gives `when_diverted`.
+    fn on(view: &NodeView<'_>, served: IpAddr, port: Port, when_diverted: Self) -> Self {
+        let entrances = match view.entrances(served) {
+            Ok(entrances) => entrances,
+            Err(gap) => return Self::Undecided(gap),
+        };
+        let at = |address| match Access::at(view, address, port) {
             Err(gap) => Self::Undecided(gap),
-        }
+            Ok(Access::Open) => Self::Open,
+            Ok(Access::Diverted(_)) => when_diverted.clone(),
+            // kube-proxy's own blocks go as soon as a pod starts.
+            Ok(Access::Stopped(block) | Access::Undecided(block))
+                if matches!(block.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint) =>
+            {
+                Self::Open
+            }
+            Ok(Access::Stopped(_)) => Self::Closed,
+            // What is not judged hides no rule: the firewall's own answer stands.
+            Ok(Access::Undecided(block)) if block.not_judged && block.rule.is_some() => Self::Closed,
+            Ok(Access::Undecided(block)) if block.not_judged => Self::Open,
+            Ok(Access::Undecided(block)) => Self::Undecided(view.undecided_gap(block)),
+        };
+        let follows_none = view.followed_addresses().is_ok_and(<[_]>::is_empty);
+        entrances.into_iter().map(at).min().unwrap_or(if follows_none { Self::Open } else { Self::Closed })
     }
 
     pub fn exposed(&self) -> Exposed {
@@ -60,23 +79,5 @@ impl Exposure {
             Self::Undecided(_) | Self::MaybeClient => Exposed::Unknown,
             Self::Closed => Exposed::No,
         }
-    }
-}
-
-/// Whether the firewall lets at least some clients through.
-fn is_let_in(view: &NodeView<'_>, address: IpAddr, port: Port) -> Read<bool> {
-    let entrances = view.entrances(address)?;
-    if entrances.is_empty() && !view.followed_addresses()?.is_empty() {
-        return Ok(false);
-    }
-    // kube-proxy's own blocks go as soon as a pod starts.
-    let is_lasting = |block: &&Block| !matches!(block.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint);
-    let Some(block) = view.mildest_block(&entrances, port)?.filter(is_lasting) else { return Ok(true) };
-    match block.extent {
-        Extent::Some => Ok(true),
-        Extent::Everyone => Ok(false),
-        // What is not judged hides no rule: the firewall's own answer stands.
-        Extent::Unknown if block.not_judged => Ok(block.rule.is_none()),
-        Extent::Unknown => Err(view.undecided_gap(block)),
     }
 }

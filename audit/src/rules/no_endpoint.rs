@@ -4,17 +4,18 @@ use std::{cell::LazyCell, collections::HashMap};
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Pod, Service, object::ObjectKind};
-use portdrift_model::{Cause, Family, Kind, Port, Severity, View};
+use portdrift_model::{Block, Cause, Family, Kind, Port, Severity, View};
 
 use crate::{
     coverage::api_objects::all_current,
-    coverage::unknown::Checked,
+    coverage::unknown::{Checked, Read},
     findings::candidate::{Candidate, Confirmation},
     findings::output::RuleOutput,
     node::NodeView,
     remedy::{command, say},
     rules::knowledge::Knowledge,
     services::endpoints::{explain, lacks_endpoints},
+    trace::reachable::Access,
 };
 
 pub(super) fn check(cluster: &Cluster, _: &Knowledge<'_>, _: Timestamp, out: &mut RuleOutput) -> Checked {
@@ -51,13 +52,26 @@ pub(super) fn check_rules(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked 
     if view.cluster.knows_endpoints() {
         return Ok(());
     }
-    for (port, block) in out.part_read(view.blocked_ports(|block| block.cause == Cause::NoEndpoint)?) {
+    for port in out.part_read(view.ports_with_block(|block| block.cause == Cause::NoEndpoint)?) {
         let Some(service) = view.cluster.service_of_node_port(port) else { continue };
+        let Some(block) = refusal(view, port)? else { continue };
         let describe = command(["kubectl", "-n", &service.namespace, "describe", "service", &service.name]);
         let remedy = say("See that its selector matches pods, and that they are ready:").run(describe);
         out.present(candidate(service, port).conflict(View::Kernel, block.text.clone()).remedy(remedy));
     }
     Ok(())
+}
+
+/// The rule by which kube-proxy refuses `port` at one of the node's addresses.
+fn refusal<'a>(view: &NodeView<'a>, port: Port) -> Read<Option<&'a Block>> {
+    for &address in view.followed_addresses()? {
+        if let Access::Stopped(block) = Access::at(view, address, port)?
+            && block.cause == Cause::NoEndpoint
+        {
+            return Ok(Some(block));
+        }
+    }
+    Ok(None)
 }
 
 fn candidate(service: &Service, port: Port) -> Candidate {

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use jiff::SignedDuration;
 use portdrift_cluster::{Pod, Service};
-use portdrift_model::{Extent, Family, Kind, Mapping, Port, Severity, SocketState, View};
+use portdrift_model::{Family, Kind, Mapping, Port, Severity, SocketState, View, ports::Reachable};
 
 use crate::{
     coverage::unknown::{Checked, Unknown},
@@ -15,6 +15,7 @@ use crate::{
     findings::output::RuleOutput,
     node::pod_socket::{PodSocket, PodSocketState, keeps_failing},
     node::{FIREWALL, NodeView},
+    trace::reachable::{Access, reachable, reachable_at},
 };
 
 /// How long a pod that is not ready yet may take to listen.
@@ -55,15 +56,33 @@ fn check_host_port(view: &NodeView<'_>, mapping: &Mapping, out: &mut RuleOutput)
     let should_be_read = || pod.ready && matches!(view.sandbox_of(pod), Ok(Some(_)));
     let socket = view.pod_socket(target, port.protocol, Some(pod));
     let socket = socket.map_err(|gap| Unknown::listed_if(should_be_read(), gap))?;
-    if socket.is_broken() {
-        let block = view.mildest_block(&view.entrances(mapping.address)?, port)?;
-        let is_behind_block = block.is_some_and(|block| block.extent == Extent::Everyone);
-        out.present_unless(
-            is_behind_block,
-            candidate(view, pod, port, &socket, Family::of(target.ip()), "its hostPort"),
-        );
+    if !socket.is_broken() {
+        return Ok(());
+    }
+    let (mut ends_at_socket, mut is_behind_block) = (false, false);
+    for address in view.entrances(mapping.address)? {
+        match Access::at(view, address, port)?.stops_mapping() {
+            Some(_) => is_behind_block = true,
+            None => ends_at_socket |= fails_at(view, address, port)?,
+        }
+    }
+    if ends_at_socket || is_behind_block {
+        let candidate = candidate(view, pod, port, &socket, Family::of(target.ip()), "its hostPort");
+        out.present_unless(!ends_at_socket, candidate);
     }
     Ok(())
+}
+
+/// A closed socket is no fault where another rule takes the port's traffic, and delivers it.
+fn fails_at(view: &NodeView<'_>, address: IpAddr, port: Port) -> Result<bool, Unknown> {
+    match reachable_at(view, address, port) {
+        (Reachable::Unknown, why) => Err(Unknown::unlisted(view.gap(FIREWALL, &why.unwrap_or_default()))),
+        (verdict, _) => Ok(verdict == Reachable::No),
+    }
+}
+
+fn is_delivered(view: &NodeView<'_>, family: Family, port: Port) -> bool {
+    reachable(view, family.wildcard(), port).0 == Reachable::Yes
 }
 
 fn check_endpoint<'a>(
@@ -80,7 +99,8 @@ fn check_endpoint<'a>(
     // The agent reads the sockets of only some of a large Service's endpoints.
     let unread = || Unknown::unlisted(view.gap(FIREWALL, "the sockets of a Service's pod were not read"));
     let (address, socket) = view.addresses_of(pod).iter().find_map(read_at).ok_or_else(unread)?;
-    if socket.is_broken() {
+    // Other nodes send it traffic too, so this node's own verdict does not have to be a failure.
+    if socket.is_broken() && !is_delivered(view, Family::of(address), port) {
         let what = format!("the NodePort of Service {}", service.reference);
         let [itself, _] = service.queries();
         let candidate = candidate(view, pod, port, &socket, Family::of(address), &what);
@@ -98,7 +118,9 @@ fn check_host_network(view: &NodeView<'_>, pod: &Pod, port: Port, out: &mut Rule
     }
     let state = if is_held { PodSocketState::Overflowing } else { PodSocketState::Closed(Vec::new()) };
     let family = pod.addresses.first().map_or(Family::IPv4, |address| Family::of(*address));
-    out.present(candidate(view, pod, port, &PodSocket { port, state }, family, "its port on the node"));
+    if !is_delivered(view, family, port) {
+        out.present(candidate(view, pod, port, &PodSocket { port, state }, family, "its port on the node"));
+    }
     Ok(())
 }
 
@@ -119,7 +141,7 @@ fn candidate(view: &NodeView<'_>, pod: &Pod, port: Port, socket: &PodSocket, fam
         .min_age(if is_starting { START_TIME } else { SignedDuration::ZERO })
         .evidence(
             View::Api,
-            view.cluster.has_api.then(|| format!("{pod} is to get {port}, {what}, on {}", socket.port)),
+            view.cluster.has_api.then(|| format!("{pod} should receive {port}, {what}, on {}", socket.port)),
         )
         .conflict(View::Kernel, format!("{pod} {}", socket.describe()))
         .remedy(socket.remedy(pod));

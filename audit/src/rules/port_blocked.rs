@@ -10,7 +10,10 @@ use std::{
     sync::Arc,
 };
 
-use portdrift_model::{Block, Extent, Family, Kind, Origin, Port, Severity, SocketState, Victim, View};
+use portdrift_cluster::Service;
+use portdrift_model::{
+    Block, Family, Kind, Origin, Port, Severity, SocketState, Victim, VictimFilter, View, ports::Reachable,
+};
 
 use crate::{
     coverage::unknown::{Checked, Read, Unknown},
@@ -18,9 +21,9 @@ use crate::{
     findings::output::RuleOutput,
     ignore::Acceptance,
     node::{MappingOwner, NodeView, PortMappings, PortSockets, SocketOwner, fate},
-    remedy::firewall::{self, Opening},
-    remedy::{Remedy, say},
+    remedy::firewall::closed::ClosedPorts,
     rules::knowledge::Knowledge,
+    trace::reachable::{Access, AccessCache, reachable_at},
     words::some_of,
 };
 
@@ -37,53 +40,111 @@ struct Served<'a> {
     /// The kubelet has none.
     party: Option<Party<'a>>,
     severity: Severity,
+    is_mapped: bool,
+}
+
+/// A port that no client reaches.
+struct Closed<'a> {
+    served: Served<'a>,
+    /// What stops them at each of its entrances.
+    stops: Vec<(IpAddr, &'a Block)>,
+}
+
+/// What the verdicts at all of a port's entrances come to.
+enum Outcome<'a> {
+    /// Some client gets in, or is kept out on purpose.
+    Open,
+    Undecided(&'a Block),
+    Stopped(Vec<(IpAddr, &'a Block)>),
 }
 
 /// The ports that each rule closes, by the rule's text.
-type ByRule<'a> = BTreeMap<&'a str, (&'a Block, Vec<Served<'a>>)>;
+type ByRule<'a> = BTreeMap<&'a str, (&'a Block, Vec<Closed<'a>>)>;
 
 pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) -> Checked {
     view.datapaths_read()?;
-    let blocked = out.part_read(view.blocked_ports(|block| !block.is_intended())?);
+    let suspects = out.part_read(view.ports_with_block(|block| !block.is_intended())?);
     // The agent follows a listener's port only if it has found the listener.
     out.part_read(view.all_sockets());
-    let mut by_rule = ByRule::new();
-    for port in blocked.into_iter().map(|(port, _)| port).collect::<BTreeSet<_>>() {
-        out.on_port(port, |out| check_port(view, port, &mut by_rule, out));
+    let (mut by_rule, mut verdicts) = (ByRule::new(), AccessCache::default());
+    for port in suspects {
+        out.on_port(port, |out| check_port(view, port, &mut verdicts, &mut by_rule, out));
     }
     for (block, closed) in by_rule.into_values() {
-        if let Some(candidate) = candidate(view, known, block, closed)? {
+        if let Some(candidate) = candidate(view, known, block, closed) {
             out.present(candidate);
         }
     }
     Ok(())
 }
 
-fn check_port<'a>(view: &NodeView<'a>, port: Port, by_rule: &mut ByRule<'a>, out: &mut RuleOutput) -> Checked {
+fn check_port<'a>(
+    view: &NodeView<'a>,
+    port: Port,
+    verdicts: &mut AccessCache<'a>,
+    by_rule: &mut ByRule<'a>,
+    out: &mut RuleOutput,
+) -> Checked {
     let (mappings, sockets) = (out.part_read(view.mappings_in_part(port)), out.part_read(view.sockets_in_part(port)));
     let mut all = mapped(view, &mappings)?;
     all.extend(listening(view, sockets, &mappings, out)?);
     let main_family = view.node.internal_addresses.first().map_or(Family::IPv4, |address| Family::of(*address));
-    let (mut blocked, mut is_open_in_main) = (Vec::new(), false);
+    let (mut all_closed, mut is_open_in_main, mut checked) = (Vec::new(), false, Ok(()));
     for served in all {
-        match view.mildest_block(&served.entrances, port)?.filter(|block| !block.is_intended()) {
-            Some(block) => blocked.push((served, block)),
-            None => is_open_in_main |= Family::of(served.address) == main_family,
+        match outcome(view, &served, verdicts)? {
+            Outcome::Open => is_open_in_main |= Family::of(served.address) == main_family,
+            Outcome::Undecided(block) => {
+                checked = Err(Unknown::listed_if(served.severity > Severity::Info, view.undecided_gap(block)));
+            }
+            Outcome::Stopped(stops) => all_closed.push(Closed { served, stops }),
         }
     }
-    let mut checked = Ok(());
-    for (mut served, block) in blocked {
-        if block.extent != Extent::Everyone {
-            checked = Err(Unknown::listed_if(served.severity > Severity::Info, view.undecided_gap(block)));
-            continue;
-        }
+    for mut closed in all_closed {
+        let Some(&(_, block)) = closed.stops.first() else { continue };
+        let family = Family::of(closed.served.address);
         // Many close their second family on purpose.
-        if is_open_in_main && Family::of(served.address) != main_family {
-            served.severity = Severity::Info;
+        let is_second_family = is_open_in_main && family != main_family;
+        let is_spare =
+            matches!(closed.served.party, Some(Party::Service(it)) if has_own_way_in(view, it, port, family, block));
+        if is_second_family || is_spare {
+            closed.served.severity = Severity::Info;
         }
-        by_rule.entry(&block.text).or_insert((block, Vec::new())).1.push(served);
+        by_rule.entry(&block.text).or_insert((block, Vec::new())).1.push(closed);
     }
     checked
+}
+
+fn outcome<'a>(view: &NodeView<'a>, served: &Served<'_>, verdicts: &mut AccessCache<'a>) -> Read<Outcome<'a>> {
+    let (mut stops, mut undecided) = (Vec::new(), None);
+    for &address in &served.entrances {
+        match verdicts.at(view, address, served.port)? {
+            Access::Undecided(block) if !block.is_intended() => undecided = undecided.or(Some(block)),
+            Access::Stopped(block) if !block.is_intended() => stops.push((address, block)),
+            Access::Diverted(block) if !block.is_intended() && served.is_mapped => stops.push((address, block)),
+            _ => return Ok(Outcome::Open),
+        }
+    }
+    Ok(match undecided {
+        Some(block) => Outcome::Undecided(block),
+        None if stops.is_empty() => Outcome::Open,
+        None => Outcome::Stopped(stops),
+    })
+}
+
+/// Every LoadBalancer gets a NodePort, which nobody needs where clients come in by the Service's own address.
+fn has_own_way_in(view: &NodeView<'_>, service: &Service, node_port: Port, family: Family, block: &Block) -> bool {
+    let addresses = service.external_addresses.iter().filter(|address| Family::of(**address) == family);
+    let declared = service.ports.iter().find(|it| it.node_port.map(|number| it.numbered(number)) == Some(node_port));
+    let Some(declared) = declared.filter(|_| service.is_load_balancer) else { return false };
+    let (on_node, elsewhere): (Vec<IpAddr>, Vec<IpAddr>) = addresses.partition(|it| view.has_address(**it) == Ok(true));
+    if !on_node.is_empty() {
+        let answers = |address| reachable_at(view, address, declared.numbered(declared.port)).0 != Reachable::No;
+        return on_node.into_iter().any(answers);
+    }
+    // An address that the node does not hold is not followed. After NAT its traffic meets the same rules as that of the
+    // NodePort, and a cloud's load balancer often connects to the NodePort itself.
+    let is_before_nat = block.rule.as_ref().is_some_and(|rule| !rule.after_nat);
+    !elsewhere.is_empty() && is_before_nat && !view.node.in_cloud
 }
 
 /// The hostPorts and NodePorts whose rule takes their traffic. One with no such rule is another finding's.
@@ -98,7 +159,8 @@ fn mapped<'a>(view: &NodeView<'a>, mappings: &PortMappings<'_>) -> Read<Vec<Serv
             _ => continue,
         };
         let (port, address, entrances) = (mapping.port, mapping.address, view.entrances(mapping.address)?);
-        served.push(Served { port, address, entrances, name, party: Some(party), severity: Severity::Warning });
+        let severity = Severity::Warning;
+        served.push(Served { port, address, entrances, name, party: Some(party), severity, is_mapped: true });
     }
     Ok(served)
 }
@@ -129,7 +191,7 @@ fn listening<'a>(
             if port == kubelet && view.cluster.has_api {
                 entrances.retain(|it| view.node.internal_addresses.contains(it));
             }
-            served.push(Served { port, address, entrances, name: name.clone(), party, severity });
+            served.push(Served { port, address, entrances, name: name.clone(), party, severity, is_mapped: false });
         }
     }
     Ok(served)
@@ -143,25 +205,37 @@ impl Served<'_> {
     }
 }
 
-fn candidate(
-    view: &NodeView<'_>,
-    known: &Knowledge<'_>,
-    block: &Block,
-    mut closed: Vec<Served<'_>>,
-) -> Read<Option<Candidate>> {
-    // NodePorts come last, as they can be more than a finding lists.
-    closed.sort_by_key(|it| (Reverse(it.severity), matches!(it.party, Some(Party::Service(_))), it.port));
-    let node = view.name().into();
-    let victims: Vec<_> = closed.iter().map(|served| served.victim(&node)).collect();
-    let acceptance = known.ignore.map(|rules| Acceptance::new(rules, view.cluster, view.now));
-    let is_accepted =
-        |victim| acceptance.as_ref().is_some_and(|it| it.reason(Kind::PortBlocked, None, victim).is_some());
-    // The summary and the remedy leave out a port that is closed on purpose.
-    let mut hurt: Vec<_> = closed.iter().zip(&victims).filter(|(_, it)| !is_accepted(it)).map(|(it, _)| it).collect();
-    if hurt.is_empty() {
-        hurt = closed.iter().collect();
+impl<'a> Closed<'a> {
+    /// Where the rule of `block` stops it. An address that the Node does not list, such as a management network's, may
+    /// be closed on purpose.
+    fn stops_to_open(&self, view: &NodeView<'_>, block: &Block) -> impl Iterator<Item = (IpAddr, &'a Block)> {
+        let has_listed = self.stops.iter().any(|(address, _)| view.is_listed(*address));
+        let is_meant = move |address| !has_listed || view.is_listed(address);
+        self.stops.iter().copied().filter(move |(address, own)| is_meant(*address) && own.text == block.text)
     }
-    let Some(&worst) = hurt.first() else { return Ok(None) };
+}
+
+fn candidate(view: &NodeView<'_>, known: &Knowledge<'_>, block: &Block, mut all: Vec<Closed<'_>>) -> Option<Candidate> {
+    // NodePorts come last, as they can be more than a finding lists.
+    all.sort_by_key(|Closed { served, .. }| {
+        (Reverse(served.severity), matches!(served.party, Some(Party::Service(_))), served.port)
+    });
+    let node = view.name().into();
+    let victims: Vec<_> = all.iter().map(|closed| closed.served.victim(&node)).collect();
+    let acceptance = known.ignore.map(|rules| Acceptance::new(rules, view.cluster, view.now));
+    let (mut hurt, mut closed_ports) = (Vec::new(), ClosedPorts::on(view.node));
+    for (closed, victim) in all.iter().zip(&victims) {
+        let ignored_because = acceptance.as_ref().and_then(|it| it.reason(Kind::PortBlocked, None, victim));
+        // The summary and the remedy leave out a port that is closed on purpose.
+        if ignored_because.is_none() {
+            hurt.push(&closed.served);
+        }
+        closed_ports.add(Victim { ignored_because, ..victim.clone() }, closed.stops_to_open(view, block));
+    }
+    if hurt.is_empty() {
+        hurt = all.iter().map(|closed| &closed.served).collect();
+    }
+    let worst = *hurt.first()?;
 
     let summary = format!("all connections{} are {}", describe_ports(view, &hurt), fate(block));
     let harm = "the API server cannot reach the kubelet, so kubectl logs, exec and port-forward fail";
@@ -170,8 +244,6 @@ fn candidate(
         Some(Party::Service(service)) => (None, Some(service)),
         _ => (None, None),
     };
-    // Only what hurts is opened.
-    hurt.retain(|served| served.severity > Severity::Info || worst.severity == Severity::Info);
     let candidate = Candidate::new(Kind::PortBlocked, worst.severity, &[&view.name(), &block.text], summary)
         .group(format!("connections are {}: {}", fate(block), block.text))
         .node(view.name())
@@ -182,19 +254,9 @@ fn candidate(
         .evidence(View::Api, view.cluster.has_api.then(|| format!("{} is served for {}", worst.port, worst.name)))
         .evidence(View::Api, (worst.severity == Severity::Critical).then(|| harm.to_owned()))
         .conflict(View::Kernel, block.text.clone())
-        .remedy(firewall::open(view.node, &openings(view, block, &hurt)?).then(from_other_nodes(block, &hurt)));
-    Ok(Some(candidate))
-}
-
-/// A fix opens this node's own port, and the same rule may stop what other nodes forward to its pods.
-fn from_other_nodes(block: &Block, closed: &[&Served<'_>]) -> Remedy {
-    let is_forwarded = block.rule.as_ref().is_some_and(|rule| rule.forwarded && rule.tunnel_port.is_none());
-    match closed.iter().find(|served| is_forwarded && matches!(served.party, Some(Party::Service(_)))) {
-        Some(Served { port, .. }) => say(format!(
-            "The rule may also stop connections that enter at other nodes. Afterwards, see `portdrift trace {port}`."
-        )),
-        None => Remedy::default(),
-    }
+        .remedy(closed_ports.remedy(&VictimFilter::default()));
+    let closed_ports = (all.len() > 1).then(|| Arc::new(closed_ports.shortened()));
+    Some(Candidate { closed_ports, ..candidate })
 }
 
 /// Such as ` over IPv6 to 8080/TCP (the hostPort of shop/web)`.
@@ -205,19 +267,4 @@ fn describe_ports(view: &NodeView<'_>, closed: &[&Served<'_>]) -> String {
     let has_other_family = view.node.internal_addresses.iter().any(|it| !families.contains(&Family::of(*it)));
     let over = families.first().filter(|_| has_other_family).map(|family| format!(" over {family}"));
     format!("{} to {}", over.unwrap_or_default(), some_of(&names))
-}
-
-/// Each address at which the rule of `block` stops one of these ports. Each may have a fix of its own.
-///
-/// An address that the Node does not list, such as a management network's, may be closed on purpose.
-fn openings<'a>(view: &NodeView<'a>, block: &Block, closed: &[&Served<'_>]) -> Read<Vec<Opening<'a>>> {
-    let mut openings = Vec::new();
-    for Served { port, entrances, .. } in closed {
-        let has_listed = entrances.iter().any(|address| view.is_listed(*address));
-        for &address in entrances.iter().filter(|address| !has_listed || view.is_listed(**address)) {
-            let own = view.block(address, *port)?.filter(|own| own.text == block.text);
-            openings.extend(own.map(|block| Opening { port: *port, address, block }));
-        }
-    }
-    Ok(openings)
 }

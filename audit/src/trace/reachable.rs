@@ -1,10 +1,11 @@
-//! The column REACHABLE: the verdict of a trace, as far as one node's last report gives it.
+//! The verdict of a trace, as far as one node's last report gives it. The column REACHABLE, exposure and the rules
+//! all read it here, so none of them can disagree with `trace`.
 
-use std::net::IpAddr;
+use std::{collections::HashMap, net::IpAddr, ptr};
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node};
-use portdrift_model::{Extent, Family, Port, Scan, ports::Reachable, trace::HopState};
+use portdrift_model::{Block, Cause, Extent, Family, Port, Scan, ports::Reachable, trace::HopState};
 
 use super::{
     atlas::{Answers, Atlas},
@@ -13,10 +14,61 @@ use super::{
     teller::{Reach, Teller},
     verdict::Story,
 };
-use crate::node::NodeView;
+use crate::{coverage::unknown::Read, node::NodeView};
 
 /// Whether clients get through, and what is in their way.
 type Reachability = (Reachable, Option<String>);
+
+/// Whether the node lets clients from outside in to a port. What waits for them there is another question.
+#[derive(Clone, Copy)]
+pub(crate) enum Access<'a> {
+    /// At least some clients get in.
+    Open,
+    Undecided(&'a Block),
+    /// They are kept from the port's mapping, and the node's own listener gets them.
+    Diverted(&'a Block),
+    Stopped(&'a Block),
+}
+
+impl<'a> Access<'a> {
+    /// At one address of the node.
+    pub fn at(view: &NodeView<'a>, address: IpAddr, port: Port) -> Read<Self> {
+        // Most ports have no block, and following each would be most of the controller's work.
+        let Some(block) = view.block(address, port)? else { return Ok(Self::Open) };
+        let stops_everyone = block.extent == Extent::Everyone;
+        Ok(match reachable_at(view, address, port).0 {
+            Reachable::No if stops_everyone => Self::Stopped(block),
+            _ if stops_everyone && block.cause == Cause::Untracked => Self::Diverted(block),
+            Reachable::Yes => Self::Open,
+            _ if block.extent == Extent::Some => Self::Open,
+            _ => Self::Undecided(block),
+        })
+    }
+
+    /// What keeps every client from the port's mapping.
+    pub fn stops_mapping(self) -> Option<&'a Block> {
+        if let Self::Diverted(block) | Self::Stopped(block) = self { Some(block) } else { None }
+    }
+}
+
+/// [`Access::at`] for many ports of one node. NodePorts that are packed together fare alike, so one stands for them all.
+#[derive(Default)]
+pub(crate) struct AccessCache<'a>(HashMap<(IpAddr, *const Block), Access<'a>>);
+
+impl<'a> AccessCache<'a> {
+    pub fn at(&mut self, view: &NodeView<'a>, address: IpAddr, port: Port) -> Read<Access<'a>> {
+        let Some(block) = view.block(address, port)?.filter(|_| view.is_packed(port)) else {
+            return Access::at(view, address, port);
+        };
+        let key = (address, ptr::from_ref(block));
+        if let Some(known) = self.0.get(&key) {
+            return Ok(*known);
+        }
+        let access = Access::at(view, address, port)?;
+        self.0.insert(key, access);
+        Ok(access)
+    }
+}
 
 /// [`reachable`] for a scan of one machine, with no cluster around it.
 pub fn reachable_on_machine(scan: &Scan, served: IpAddr, port: Port) -> Reachability {
@@ -30,7 +82,7 @@ pub(crate) fn reachable(view: &NodeView<'_>, served: IpAddr, port: Port) -> Reac
         Err(gap) => (Reachable::Unknown, Some(gap.reason)),
         Ok(_) if served.is_loopback() => (Reachable::No, Some("it is served only on loopback".into())),
         Ok(addresses) => {
-            let best = addresses.into_iter().map(|address| at(view, address, port)).min();
+            let best = addresses.into_iter().map(|address| reachable_at(view, address, port)).min();
             best.unwrap_or((Reachable::No, Some("the node has no such address".into())))
         }
     }
@@ -56,7 +108,8 @@ pub(crate) fn reachable_at_all(
     }
 }
 
-fn at(view: &NodeView<'_>, address: IpAddr, port: Port) -> Reachability {
+/// At one address of the node.
+pub(crate) fn reachable_at(view: &NodeView<'_>, address: IpAddr, port: Port) -> Reachability {
     let connection = Connection::from_outside(view.name(), address, port);
     let (mappings, answers) = (view.mappings_in_part(port).into_evidence(), Answers::default());
     let atlas = Atlas::new(view.cluster, &answers, view.now);

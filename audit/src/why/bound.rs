@@ -3,13 +3,13 @@
 use portdrift_cluster::{Cluster, Phase, Pod, Stall};
 use portdrift_model::{Finding, Severity, Victim, printable};
 
-use crate::{AuditResult, node::pod_socket::logs_of_last_run, remedy::command};
+use crate::{AuditResult, Listed, node::pod_socket::logs_of_last_run, remedy::command};
 
 /// Those that hurt the pod or a Service in front of it, and those that it causes. Worst first.
-pub(super) fn findings<'a>(cluster: &Cluster, audit: &'a AuditResult, pod: &Pod) -> Vec<&'a Finding> {
-    let has_part =
-        |finding: &&Finding| finding.open_victims().any(|it| names(it, pod) || is_in_front(cluster, it, pod));
-    audit.active().filter(has_part).collect()
+pub(super) fn findings<'a>(cluster: &Cluster, audit: &'a AuditResult, pod: &Pod) -> Vec<&'a Listed> {
+    let has_part = |victim: &Victim| names(victim, pod) || is_in_front(cluster, victim, pod);
+    let active = audit.findings.iter().filter(|listed| listed.finding.ignored_because.is_none());
+    active.filter(|listed| listed.finding.open_victims().any(has_part)).collect()
 }
 
 /// The worst finding above `info` that hurts the pod itself.

@@ -90,7 +90,7 @@ fn bound_findings(cluster: &Cluster, audit: &AuditResult, pod: &Pod) -> Vec<Find
         return Vec::new();
     }
     let of_its_team = VictimFilter { namespaces: vec![pod.namespace().to_owned()], ..VictimFilter::default() };
-    bound::findings(cluster, audit, pod).into_iter().map(|finding| finding.clone().shortened(&of_its_team)).collect()
+    bound::findings(cluster, audit, pod).into_iter().map(|listed| listed.shown_for(&of_its_team)).collect()
 }
 
 fn kernel_evidence(cluster: &Cluster, pod: &Pod, node: &Node, now: Timestamp) -> Vec<String> {

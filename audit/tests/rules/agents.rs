@@ -122,3 +122,18 @@ fn either_ttl_is_legal_in_an_overlap() {
     assert_eq!([world(90, "0").kinds(), world(90, "15").kinds(), world(100, "0").kinds()], [[]; 3]);
     assert_eq!([world(89, "15"), world(101, "0")].map(|world| world.only(NodeAnnotationStale).severity), [Info; 2]);
 }
+
+#[test]
+fn a_request_that_is_older_than_the_cache_is_dated_by_the_api_server() {
+    let asked = |second| {
+        let writes = json!([{"time": at(0)}, {"time": at(second)}, {"time": at(NOW), "subresource": "status"}]);
+        leaky_report().with(json!({"metadata": {"generation": 2, "managedFields": writes}}))
+    };
+    let world = |report| World::of([daemon_set(), agent(), report]);
+    assert_eq!(world(asked(NOW - 25)).gap_sources(), ["agent"]);
+    assert_eq!(world(asked(NOW - 5)).kinds(), [LeakedMapping]);
+
+    let mut watching = world(leaky_report());
+    watching.apply(NOW, asked(NOW - 25));
+    assert_eq!(watching.kinds(), [LeakedMapping], "the API server's clock may be behind");
+}

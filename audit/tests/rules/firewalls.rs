@@ -183,3 +183,39 @@ fn a_fix_opens_no_address_that_the_node_does_not_list() {
     let remedy = web(json!({}), scan).only(PortBlocked).remedy;
     assert!(remedy.contains("--ctorigdst 10.0.0.1") && !remedy.contains("192.168.0.1"), "{remedy}");
 }
+
+/// kube-proxy's rule for a Service's `port` on `address`.
+pub fn service_rule(origin: &str, address: &str, port: u16) -> Value {
+    let mut mapping = rule("", port, "", 0).with(json!({"target": null, "address": address}));
+    mapping["origin"] = json!({origin: {"service": "shop/web"}});
+    mapping
+}
+
+#[test]
+fn a_load_balancers_closed_node_port_is_info_while_its_own_address_works() {
+    let balancer = |ingress: Value| {
+        let status = json!({"loadBalancer": {"ingress": [ingress]}});
+        node_port_service().with(json!({"spec": {"type": "LoadBalancer"}, "status": status}))
+    };
+    let severity = |node: Value, service: Value, ports: &[u16], after_nat: bool| {
+        let mappings = [service_rule("nodePort", "0.0.0.0", 30_080), service_rule("externalIp", "10.0.0.1", 80)];
+        let scan = blocked(ports, json!({"rule": {"afterNat": after_nat, "isPolicy": true}}));
+        let scan = scan.with(json!({"mappings": mappings, "sandboxes": [sandbox("web")]}));
+        World::of([node, service, pod("web", 0), report(scan, &[])]).only(PortBlocked).severity
+    };
+    let (on_node, announced) = (balancer(json!({"ip": "10.0.0.1"})), balancer(json!({"ip": "192.0.2.9"})));
+    assert_eq!(severity(node("n1"), on_node.clone(), &[30_080], true), Severity::Info);
+    assert_eq!(severity(node("n1"), announced.clone(), &[30_080], false), Severity::Info);
+
+    let in_cloud = node("n1").with(json!({"spec": {"providerID": "hcloud://1"}}));
+    let external_ip = node_port_service().with(json!({"spec": {"externalIPs": ["192.0.2.9"]}}));
+    for (case, severity) in [
+        ("its address is closed too", severity(node("n1"), on_node, &[30_080, 80], true)),
+        ("its address meets the same rule", severity(node("n1"), announced.clone(), &[30_080], true)),
+        ("a cloud may use the NodePort", severity(in_cloud, announced, &[30_080], false)),
+        ("a proxy uses it", severity(node("n1"), balancer(json!({"hostname": "lb.example"})), &[30_080], false)),
+        ("it was asked for", severity(node("n1"), external_ip, &[30_080], false)),
+    ] {
+        assert_eq!(severity, Severity::Warning, "{case}");
+    }
+}

@@ -16,7 +16,7 @@ fn is_free(world: &World) -> bool {
     port_use(world, 9100).free_on.unwrap() == ["n1"]
 }
 
-fn verdicts(world: &World, port: u16) -> (Exposed, Option<Reachable>) {
+pub fn verdicts(world: &World, port: u16) -> (Exposed, Option<Reachable>) {
     let Holding { exposed, reachable, .. } = port_use(world, port).holders.remove(0);
     (exposed, reachable)
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod agents;
+mod agreement;
 mod crash_loops;
 mod crossings;
 mod declared_ports;

@@ -171,3 +171,43 @@ fn a_pod_that_waits_for_a_port_on_two_nodes_is_found_by_either() {
     assert_eq!(world.only(PortsExhausted).node, None);
     is_found_by(&world, &["node=n1", "node=n2", "namespace=shop port=9000"], &["node=n3"]);
 }
+
+/// The ports that the commands of `remedy` open.
+fn opened(remedy: &str) -> Vec<&str> {
+    remedy.split("--ctorigdstport ").skip(1).filter_map(|rest| rest.split(' ').next()).collect()
+}
+
+#[test]
+fn a_team_is_given_the_fix_of_its_own_ports_alone() {
+    let world = two_teams(json!({}));
+    for (filters, ports) in [
+        ("", &["8001", "8002"][..]),
+        ("node=n1", &["8001", "8002"]),
+        ("namespace=pay", &["8002"]),
+        ("port=8001", &["8001"]),
+    ] {
+        assert_eq!(opened(&drift(&world, filters).findings[0].remedy), ports, "{filters}");
+    }
+    let billing = PodRef { namespace: "pay".into(), name: "billing".into() };
+    let why = portdrift_audit::why(&world.cluster, &world.look_at(NOW), &billing, at(NOW)).unwrap();
+    assert_eq!(opened(&why.findings[0].remedy), ["8002"]);
+}
+
+#[test]
+fn the_fix_of_a_group_is_that_of_the_team_too() {
+    let mut world = two_teams(json!({}));
+    let on_n2 = |pod: Value, name: &str| pod.with(json!({"metadata": {"name": name}, "spec": {"nodeName": "n2"}}));
+    world.apply(NOW, node("n2"));
+    world.apply(NOW, on_n2(pod("cart", 8001), "cart-2").with(addressed(1)));
+    world.apply(NOW, on_n2(billing(), "billing-2").with(addressed(2)));
+    world.cluster.reports.insert("n2".into(), world.cluster.reports["n1"].clone());
+
+    let group = drift(&world, "namespace=pay").groups.remove(0);
+    assert_eq!((group.nodes, opened(&group.remedy)), (2, vec!["8002", "8002"]));
+}
+
+#[test]
+fn a_port_whose_fix_was_not_kept_is_sent_to_trace() {
+    let remedy = drift(&blocked_node_ports(100), "namespace=team30099").findings.remove(0).remedy;
+    assert_eq!(remedy, "# For 30099/TCP, `portdrift trace n1:PORT` prints the fix of each.");
+}

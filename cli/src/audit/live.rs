@@ -9,9 +9,13 @@ use portdrift_audit::{
     baseline::Baseline,
     engine::{Action, Answer, Engine, SavedState, Settings},
     history::Record,
+    scan_timed_out,
 };
 use portdrift_client::{Api, ClusterInfo, Installation, SharedCluster, prober};
-use portdrift_cluster::{Cluster, object::Object};
+use portdrift_cluster::{
+    Cluster, Query,
+    object::{Object, ObjectKind},
+};
 use tokio::sync::RwLock;
 
 use super::settle::settle;
@@ -22,6 +26,7 @@ use crate::{
 
 /// More often than the scheduler's lease can run out.
 const CONTROL_PLANE_INTERVAL: Duration = Duration::from_secs(5);
+const ANSWER_POLL: Duration = Duration::from_millis(250);
 
 pub struct Live {
     pub api: Api,
@@ -101,6 +106,31 @@ impl Live {
     pub async fn can_scan(&self) -> Result<bool> {
         let has_reports = !self.cluster.read().await.reports.is_empty();
         Ok(has_reports && portdrift_client::may_request_scans(&self.api).await?)
+    }
+
+    /// Waits until each scan request that is open has its answer or has timed out. Until then, a frozen agent's report
+    /// looks like any other. The engine does the same for the commands that run it.
+    pub async fn await_open_scans(&self) {
+        let mut open: Vec<_> = {
+            let cluster = self.cluster.read().await;
+            cluster.reports.iter().map(|(node, report)| (node.clone(), report.generation)).collect()
+        };
+        loop {
+            let cluster = self.cluster.read().await;
+            open.retain(|(node, generation)| {
+                let is_open = cluster.reports.get(node).is_some_and(|report| report.answered < *generation);
+                is_open && !scan_timed_out(&cluster, node, Timestamp::now())
+            });
+            drop(cluster);
+            if open.is_empty() {
+                return;
+            }
+            let _progress = Progress::start("Waiting for an agent to answer");
+            tokio::time::sleep(ANSWER_POLL).await;
+            for (node, _) in &open {
+                self.perform(Action::Reread(Query::object(ObjectKind::PortReport, "", node))).await;
+            }
+        }
     }
 
     pub async fn perform(&self, action: Action) -> Answer {

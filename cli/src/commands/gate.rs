@@ -28,6 +28,7 @@ pub async fn judge(global: &Global, args: &Check, mut settings: Settings) -> Res
     let change = manifest::load(manifests, global.namespace.as_deref().unwrap_or(api.default_namespace()))?;
     let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
     live.add_installed(&mut settings).await;
+    live.await_open_scans().await;
     let now = Timestamp::now();
     Ok((gate::judge(&mut *live.cluster.write().await, &change, &settings, now), now))
 }

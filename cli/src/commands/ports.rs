@@ -28,6 +28,7 @@ pub async fn run(global: &Global, args: Ports) -> Result<()> {
         }
         None => {
             let live = Live::load(connect::api(global).await?, &global.scheduler_names, |_| {}).await?;
+            live.await_open_scans().await;
             show(global, &args, &*live.cluster.read().await, Timestamp::now())
         }
     }

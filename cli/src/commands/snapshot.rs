@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use portdrift_audit::engine::{Engine, Mode, Settings};
+use portdrift_audit::{
+    engine::{Engine, Mode, Settings},
+    scan_timed_out,
+};
 
 use crate::{
     args::Global,
@@ -33,17 +36,19 @@ pub async fn run(global: &Global) -> Result<()> {
     engine.adopt(established.clone(), taken_at);
     live.settle(&mut engine, async |action| live.perform(action).await).await?;
 
-    let sandbox_attempts = live.cluster.read().await.sandbox_attempts.to_record();
+    let cluster = live.cluster.read().await;
+    let silent_agents = cluster.reports.keys().filter(|node| scan_timed_out(&cluster, node, Timestamp::now()));
     let header = Header {
         format: FORMAT,
         taken_at,
         cluster: live.info,
         kinds: snapshot::kinds(),
         fleeting: &one_look.open_ids() - &engine.open_ids(),
+        silent_agents: silent_agents.cloned().collect(),
         ignore_file,
         baseline_file,
         established,
-        sandbox_attempts,
+        sandbox_attempts: cluster.sandbox_attempts.to_record(),
     };
     print::json(&Snapshot::new(header, items.into_iter().collect::<Result<_, _>>()?))
 }

@@ -45,6 +45,9 @@ async fn in_cluster(live: &Live, question: &Question) -> Result<Trace> {
     } else {
         Answers::default()
     };
+    if answers.id.is_none() {
+        live.await_open_scans().await;
+    }
     let wanted = trace::wanted_reads(&*live.cluster.read().await, &plan, Timestamp::now());
     for query in wanted {
         live.perform(Action::Reread(query)).await;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 
 /// The labels of an object.
 use super::Labels;
@@ -59,6 +59,9 @@ pub struct Meta {
     #[serde(deserialize_with = "kept_annotations")]
     pub annotations: Labels,
     pub owner_references: Vec<OwnerReference>,
+    /// When a part other than its status was last written, by the API server's clock.
+    #[serde(rename = "managedFields", deserialize_with = "last_write", skip_serializing)]
+    pub written: Option<Timestamp>,
 }
 
 impl Meta {
@@ -66,6 +69,16 @@ impl Meta {
     pub fn version(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }
+}
+
+fn last_write<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Timestamp>, D::Error> {
+    #[derive(Deserialize)]
+    struct ManagedFields {
+        subresource: Option<IgnoredAny>,
+        time: Option<Timestamp>,
+    }
+    let writes = Option::<Vec<ManagedFields>>::deserialize(from)?.unwrap_or_default();
+    Ok(writes.iter().filter(|write| write.subresource.is_none()).filter_map(|write| write.time).max())
 }
 
 fn kept_annotations<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {

@@ -2,6 +2,7 @@
 //!
 //! The node's agent has the rules, so it works out where an exception is safe. This only puts its steps into words.
 
+pub(crate) mod closed;
 mod steps;
 
 use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};

@@ -133,6 +133,7 @@ impl Contents {
         let Self { extent, mut cluster, opened, latest, header, mut attempts, .. } = self;
         let at = header.as_ref().map_or_else(|| time_of_dump(latest), |header| header.taken_at);
         redate(&mut cluster, opened, at);
+        date_scan_requests(&mut cluster, header.as_ref(), at);
         match &header {
             Some(header) => {
                 for kind in ObjectKind::VARIANTS.iter().filter(|kind| !header.kinds.contains(&kind.to_string())) {
@@ -173,8 +174,16 @@ fn time_of_dump(latest: Option<Timestamp>) -> Timestamp {
 
 /// Gives the time of the files to what the cache dated by the clock. What this misses looks too new to accuse.
 fn redate(cluster: &mut Cluster, opened: Timestamp, at: Timestamp) {
-    let of_reports = cluster.reports.values_mut().flat_map(|it| it.unanswered_since.iter_mut().chain([&mut it.heard]));
-
-    let times = of_reports.chain([&mut cluster.last_removal]);
+    let times = cluster.reports.values_mut().map(|report| &mut report.heard).chain([&mut cluster.last_removal]);
     times.filter(|time| **time == opened).for_each(|time| *time = at);
+}
+
+/// A dump is collected over minutes, so only a snapshot can tell a silent agent from one that was about to answer.
+fn date_scan_requests(cluster: &mut Cluster, header: Option<&Header>, at: Timestamp) {
+    for (node, report) in &mut cluster.reports {
+        let is_silent = header.is_some_and(|header| header.silent_agents.contains(node));
+        if let Some(since) = &mut report.unanswered_since {
+            *since = if is_silent { Timestamp::UNIX_EPOCH } else { at };
+        }
+    }
 }

@@ -36,6 +36,9 @@ pub struct Header {
     /// The ids of findings that the items show, and that were gone some seconds later.
     #[serde(default)]
     pub fleeting: BTreeSet<String>,
+    /// The nodes whose agent did not answer the scan request that its report holds.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub silent_agents: BTreeSet<String>,
     /// The text of the installed chart's ignore file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ignore_file: Option<String>,
