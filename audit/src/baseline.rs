@@ -1,10 +1,13 @@
 //! The ports that are expected on each group of nodes.
 
+use std::collections::BTreeMap;
+
 use portdrift_cluster::{
     Node,
     object::{Labels, has_all},
 };
 use portdrift_model::{Port, Protocol, ports::PortSelector};
+use rangemap::RangeInclusiveSet;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
@@ -26,14 +29,14 @@ struct Group {
     node_selector: Labels,
     #[serde(default)]
     without_labels: Vec<String>,
-    ports: PortSet,
+    ports: ExpectedPorts,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "Value")]
-struct Ports(PortSelector);
+struct ListedPorts(PortSelector);
 
-impl TryFrom<Value> for Ports {
+impl TryFrom<Value> for ListedPorts {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
@@ -41,35 +44,24 @@ impl TryFrom<Value> for Ports {
     }
 }
 
-/// Sorted ranges that do not overlap, as every port of every node is looked up at each audit.
+/// As ranges, since every port of every node is looked up at each audit.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Vec<Ports>")]
-struct PortSet(Vec<(Protocol, u16, u16)>);
+#[serde(from = "Vec<ListedPorts>")]
+struct ExpectedPorts(BTreeMap<Option<Protocol>, RangeInclusiveSet<u16>>);
 
-impl From<Vec<Ports>> for PortSet {
-    fn from(listed: Vec<Ports>) -> Self {
-        let mut ranges = Vec::new();
-        for Ports(PortSelector { range, protocol }) in listed {
-            let all = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp].into_iter();
-            ranges
-                .extend(all.filter(|it| protocol.is_none_or(|own| own == *it)).map(|it| (it, range.first, range.last)));
+impl From<Vec<ListedPorts>> for ExpectedPorts {
+    fn from(listed: Vec<ListedPorts>) -> Self {
+        let mut by_protocol = BTreeMap::<_, RangeInclusiveSet<_>>::new();
+        for ListedPorts(PortSelector { range, protocol }) in listed {
+            by_protocol.entry(protocol).or_default().insert(range.first..=range.last);
         }
-        ranges.sort_unstable();
-        ranges.dedup_by(|&mut (protocol, first, last), earlier| {
-            let overlaps = protocol == earlier.0 && first <= earlier.2;
-            if overlaps {
-                earlier.2 = earlier.2.max(last);
-            }
-            overlaps
-        });
-        Self(ranges)
+        Self(by_protocol)
     }
 }
 
-impl PortSet {
+impl ExpectedPorts {
     fn contains(&self, Port { number, protocol }: Port) -> bool {
-        let at = self.0.partition_point(|&(own, _, last)| (own, last) < (protocol, number));
-        self.0.get(at).is_some_and(|&(own, first, _)| own == protocol && first <= number)
+        [None, Some(protocol)].iter().filter_map(|protocol| self.0.get(protocol)).any(|set| set.contains(&number))
     }
 }
 

@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{PodRef, Scan};
 
 use crate::{
-    Claim, Endpoints, EventSubject, Frontends, Lease, Node, Pod, Policies, Report, Rollout, SandboxAttempt,
-    SandboxAttempts, SchedulerTrail, Service, Version, Volume, WorkloadName,
+    Endpoints, EventSubject, Frontends, Lease, Node, Pod, Policies, Report, Rollout, SandboxAttempt, SandboxAttempts,
+    SchedulerTrail, Service, Version, Volume, VolumeClaim, WorkloadName,
     lease::LEASE_MEMORY,
     object::{Labels, ObjectKind},
     pods::{DELETION_MEMORY, Pods},
@@ -52,7 +52,7 @@ pub struct Cluster {
     pub scheduler_trail: SchedulerTrail,
     pub volumes: HashMap<String, Volume>,
     /// By `namespace/name`.
-    pub claims: HashMap<String, Claim>,
+    pub claims: HashMap<String, VolumeClaim>,
     pub policies: Policies,
     /// The kinds of policy that the cluster has and that are not read, such as `CiliumNetworkPolicy.cilium.io`.
     pub other_policies: Vec<String>,

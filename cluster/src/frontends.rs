@@ -22,11 +22,11 @@ pub struct Expected {
     /// When its Service or its endpoints are last known to have changed.
     pub changed: Timestamp,
     /// None once it is gone. Two Services can name one external address.
-    claims: Vec<Claim>,
+    claims: Vec<ServiceClaim>,
 }
 
 #[derive(Debug, PartialEq)]
-struct Claim {
+struct ServiceClaim {
     service: Arc<str>,
     /// On a node that has no endpoint, where no hint applies.
     digest: u32,
@@ -139,13 +139,13 @@ impl Frontends {
     }
 }
 
-fn claims_of(service: &Service, key: &Arc<str>, endpoints: &Endpoints) -> Vec<(Frontend, Option<Claim>)> {
+fn claims_of(service: &Service, key: &Arc<str>, endpoints: &Endpoints) -> Vec<(Frontend, Option<ServiceClaim>)> {
     let depends_on_release = service.has_headless_label || endpoints.of(key).iter().any(|slice| slice.has_other_proxy);
     let claims = service.frontends().map(|(frontend, port)| {
         let all = endpoints.of_port(key, port, Family::of(frontend.address));
         // A pod that is not ready yet is in no rule.
         let used: Vec<_> = all.iter().filter(|(_, it)| it.ready || (it.serving && it.terminating)).collect();
-        let claim = Claim {
+        let claim = ServiceClaim {
             service: key.clone(),
             digest: frontend.digest(&ProxyHabits::PLAIN.choose(&all, service.is_local, None)),
             fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(&used),

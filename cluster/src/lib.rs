@@ -48,6 +48,6 @@ pub use service::Service;
 pub use template::Template;
 pub use topology::ProxyHabits;
 pub use version::Version;
-pub use volume::{Claim, Volume, ZONE_LABELS};
+pub use volume::{Volume, VolumeClaim, ZONE_LABELS};
 pub use workload::Rollout;
 pub use workload_name::WorkloadName;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::{
-    Claim, Cluster, Node, Pod, Policy, Report, Rollout, Service, Template, Volume, WorkloadName,
+    Cluster, Node, Pod, Policy, Report, Rollout, Service, Template, Volume, VolumeClaim, WorkloadName,
     cache::Stamp,
     object::{Object, ObjectKind, WorkloadObject, key},
 };
@@ -80,7 +80,7 @@ impl Cluster {
             Object::PersistentVolume(volume) => {
                 _ = self.volumes.insert(volume.metadata.name.clone(), Volume::of(*volume))
             }
-            Object::PersistentVolumeClaim(claim) => _ = self.claims.insert(key, Claim::of(*claim)),
+            Object::PersistentVolumeClaim(claim) => _ = self.claims.insert(key, VolumeClaim::of(*claim)),
             Object::NetworkPolicy(policy) => self.policies.insert(key, Policy::of(policy.spec)),
             Object::PortReport(report) => {
                 self.insert_report(report.metadata.name.clone(), Report::of(*report, now), now)

@@ -34,7 +34,7 @@ impl Volume {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Claim {
+pub enum VolumeClaim {
     /// To the volume of this name.
     Bound(Box<str>),
     /// Its volume has gone.
@@ -44,7 +44,7 @@ pub enum Claim {
     Unbound(Option<Box<str>>),
 }
 
-impl Claim {
+impl VolumeClaim {
     pub fn of(ClaimObject { metadata, spec, status }: ClaimObject) -> Self {
         let class = metadata.annotations.get(CLASS_ANNOTATION).map(str::to_owned).or(spec.storage_class_name);
         match status.phase.as_str() {

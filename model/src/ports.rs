@@ -13,7 +13,8 @@ use crate::{Kind, Port, Severity, View};
 /// Who holds which host port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Ports {
+#[schemars(rename = "Ports")]
+pub struct PortListing {
     /// Always `portdrift.dev/v1`.
     pub api_version: String,
     /// When the cluster was read.

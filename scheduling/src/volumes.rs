@@ -1,7 +1,7 @@
 //! The `VolumeBinding` and `VolumeZone` filters, for claims that are bound or that hold a pod back everywhere.
 
 use portdrift_cluster::{
-    Claim, Cluster, Node, Pod, Volume, ZONE_LABELS,
+    Cluster, Node, Pod, Volume, VolumeClaim, ZONE_LABELS,
     object::{NodeTerm, ObjectKind, Requirement, key},
 };
 use portdrift_model::why::Filter;
@@ -33,11 +33,11 @@ impl<'a> Volumes<'a> {
         for name in pod.claims() {
             let problem = match cluster.claims.get(&key(pod.namespace(), name)) {
                 None => ClaimProblem::Missing,
-                Some(Claim::Terminating) => ClaimProblem::Terminating,
-                Some(Claim::Lost(volume)) => ClaimProblem::Lost(volume),
-                Some(Claim::Unbound(Some(_))) if !waits_for_binding(pod) => continue,
-                Some(Claim::Unbound(class)) => ClaimProblem::Unbound(class.as_deref()),
-                Some(Claim::Bound(volume)) => {
+                Some(VolumeClaim::Terminating) => ClaimProblem::Terminating,
+                Some(VolumeClaim::Lost(volume)) => ClaimProblem::Lost(volume),
+                Some(VolumeClaim::Unbound(Some(_))) if !waits_for_binding(pod) => continue,
+                Some(VolumeClaim::Unbound(class)) => ClaimProblem::Unbound(class.as_deref()),
+                Some(VolumeClaim::Bound(volume)) => {
                     volumes.bound.extend(cluster.volumes.get(&**volume).map(|volume| (name.as_str(), volume)));
                     continue;
                 }
@@ -99,10 +99,10 @@ pub fn unchecked_volumes(cluster: &Cluster, pod: &Pod) -> Vec<String> {
         return vec![format!("volumes: {reason}")];
     }
     let undecided = pod.claims().iter().filter_map(|name| match cluster.claims.get(&key(pod.namespace(), name))? {
-        Claim::Unbound(Some(class)) if !waits_for_binding(pod) => Some(format!(
+        VolumeClaim::Unbound(Some(class)) if !waits_for_binding(pod) => Some(format!(
             "volumes: the claim {name} is not bound yet, and its StorageClass {class} decides where it can be"
         )),
-        Claim::Bound(volume) if !cluster.volumes.contains_key(&**volume) => {
+        VolumeClaim::Bound(volume) if !cluster.volumes.contains_key(&**volume) => {
             Some(format!("volumes: the claim {name} is bound to {volume}, which was not found"))
         }
         _ => None,

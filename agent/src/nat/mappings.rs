@@ -14,7 +14,7 @@ use super::{
     Translations,
     dialect::{self, Table},
     packet::{self, Node, Packet},
-    ports::Ports,
+    ports::PortRanges,
     removal,
     rule::{Action, BaseChain, Chains, Step, number_address},
     ruleset::TableRules,
@@ -141,10 +141,10 @@ impl Finder<'_> {
         let walk = self.sent_to.len();
         self.sent_to.push(destination);
         let (table, undecoded, kept_steps) = (self.table, &mut self.undecoded, &mut self.kept_steps);
-        let (mut doubts, mut sure) = (BTreeMap::new(), BTreeMap::<_, Ports>::new());
+        let (mut doubts, mut sure) = (BTreeMap::new(), BTreeMap::<_, PortRanges>::new());
         let mut visit = |trail: &[Step], flow: &Flow| {
             let Some(last) = trail.last() else { return Ok(()) };
-            let mut give_up = |ports: &Ports, why: &str| {
+            let mut give_up = |ports: &PortRanges, why: &str| {
                 if mode == Mode::Follow {
                     undecoded.extend(not_understood(table, last, ports, why));
                 }
@@ -162,7 +162,7 @@ impl Finder<'_> {
             let rule = (last.chain.clone(), last.position);
             if mode == Mode::Follow && !flow.unsure.is_empty() {
                 let key = (rule.clone(), flow.condition.clone());
-                let (_, ports) = doubts.entry(key).or_insert_with(|| (last.clone(), Ports::default()));
+                let (_, ports) = doubts.entry(key).or_insert_with(|| (last.clone(), PortRanges::default()));
                 *ports = ports.or(&flow.unsure);
             }
             let reached = sure.entry(rule).or_default();
@@ -225,7 +225,7 @@ fn mapping(table: &Table, trail: &[Step], port: Port, address: IpAddr) -> Option
     })
 }
 
-fn not_understood(table: &Table, step: &Step, ports: &Ports, why: &str) -> Vec<Undecoded> {
+fn not_understood(table: &Table, step: &Step, ports: &PortRanges, why: &str) -> Vec<Undecoded> {
     let entry =
         |port| Undecoded { port, datapath: table.datapath, detail: format!("{}/{}: {why}", table.name, step.chain) };
     if ports.len() > MAX_PORTS_OF_A_RULE { vec![entry(None)] } else { ports.iter().map(Some).map(entry).collect() }

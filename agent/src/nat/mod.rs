@@ -2,14 +2,16 @@
 //!
 //! [`nftables`] and [`legacy`] decode the kernel's bytes into the one form in [`rule`], which [`ruleset`] keeps.
 //! [`walk`] follows packets through the NAT chains, [`dialect`] knows who wrote a rule, and [`mappings`] turns the
-//! result into mappings.
+//! result into mappings. [`matching`] and [`quote`] serve every walk of the rules.
 
 pub mod dialect;
 pub mod legacy;
 pub mod mappings;
+pub mod matching;
 pub mod nftables;
 pub mod packet;
 pub mod ports;
+pub mod quote;
 mod removal;
 pub mod rule;
 pub mod ruleset;

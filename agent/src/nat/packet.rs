@@ -1,10 +1,16 @@
 //! The simulated packet that is sent through the rules, and whether it passes a match.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    rc::Rc,
+};
 
 use portdrift_model::{Family, Hook};
 
-use super::rule::{self, Field, Match, RTN_LOCAL, RTN_UNICAST, STATE_NEW, Span, TCP_SYN, link_number};
+use super::{
+    matching::{Outcome, Value, evaluate},
+    rule::{self, Field, Match, RTN_LOCAL, RTN_UNICAST, STATE_NEW, Span, TCP_SYN, link_number},
+};
 use crate::links::Links;
 
 /// What the walk needs to know of the node.
@@ -12,7 +18,7 @@ use crate::links::Links;
 pub struct Node {
     addresses: Vec<IpAddr>,
     /// The names of the links that clients may come in by.
-    uplinks: Vec<u128>,
+    uplinks: Rc<[u128]>,
 }
 
 impl Node {
@@ -49,35 +55,33 @@ pub struct Packet<'a> {
 impl Packet<'_> {
     /// Whether the packet passes `test`, its port aside. `Err` names what that depends on.
     pub fn passes<'m>(&self, test: &'m Match) -> Result<bool, &'m str> {
-        let (field, spans, negated) = match test {
-            Match::In { field, spans, negated } => (*field, spans, *negated),
-            Match::Bits { field, mask, value, negated } => return Ok((known(*field)? & mask == *value) != *negated),
-            Match::Fixed(answer) | Match::Ordinary(_, answer) => return Ok(*answer),
-            Match::Comment(_) => return Ok(true),
-            Match::IpSet { .. } => return Err("an ipset"),
-            Match::Unknown(_, what) => return Err(what),
-        };
-        let has = |value: u128| spans.iter().any(|&(first, last)| (first..=last).contains(&value));
-        let family = Family::of(self.destination);
-        let inside = match (field, self.hook) {
-            (Field::Protocol | Field::Port | Field::Multiport, _) => return Ok(true),
-            (Field::Source, Hook::Output) if self.destination.is_loopback() => {
-                has(rule::address_number(loopback(family)))
+        match evaluate(test, |field| self.value(field)) {
+            Outcome::Is(answer) => Ok(answer),
+            Outcome::ForClients { spans, negated } => {
+                Ok(holds_clients(spans, Family::of(self.destination)).ok_or("the client's address")? != negated)
             }
-            (Field::Destination, _) | (Field::Source, Hook::Output) => has(rule::address_number(self.destination)),
-            (Field::Source, Hook::Prerouting) => holds_clients(spans, family).ok_or("the client's address")?,
-            (Field::SourceType, Hook::Output) => has(RTN_LOCAL.into()),
-            (Field::SourceType, Hook::Prerouting) => has(RTN_UNICAST.into()),
-            (Field::OutLink, Hook::Output) => has(link_number("lo")),
-            (Field::InLink, Hook::Output) | (Field::OutLink, Hook::Prerouting) => has(link_number("")),
-            (Field::InLink, Hook::Prerouting) => match self.node.uplinks.iter().filter(|&&name| has(name)).count() {
-                0 => false,
-                count if count == self.node.uplinks.len() => true,
-                _ => return Err("the link that the client comes in by"),
-            },
-            _ => has(known(field)?.into()),
-        };
-        Ok(inside != negated)
+            Outcome::InIpSet { .. } => Err("an ipset"),
+            Outcome::Unknown(_, what) => Err(what),
+        }
+    }
+
+    fn value(&self, field: Field) -> Value {
+        Value::Known(match (field, self.hook) {
+            (Field::Protocol | Field::Port | Field::Multiport, _) => return Value::Every,
+            (Field::Source, Hook::Prerouting) => return Value::ClientAddress,
+            (Field::InLink, Hook::Prerouting) => {
+                return Value::OneOf(self.node.uplinks.clone(), "the link that the client comes in by");
+            }
+            (Field::Source, Hook::Output) if self.destination.is_loopback() => {
+                rule::address_number(loopback(Family::of(self.destination)))
+            }
+            (Field::Destination, _) | (Field::Source, Hook::Output) => rule::address_number(self.destination),
+            (Field::SourceType, Hook::Output) => RTN_LOCAL.into(),
+            (Field::SourceType, Hook::Prerouting) => RTN_UNICAST.into(),
+            (Field::OutLink, Hook::Output) => link_number("lo"),
+            (Field::InLink, Hook::Output) | (Field::OutLink, Hook::Prerouting) => link_number(""),
+            _ => return known(field).map_or_else(Value::Unknown, |known| Value::Known(known.into())),
+        })
     }
 }
 

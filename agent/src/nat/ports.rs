@@ -1,21 +1,24 @@
 //! Sets of ports, so that one walk through the rules stands for a packet to every port.
 
-use portdrift_model::{Port, Protocol};
+use std::iter;
 
-use super::rule::{Field, Match, Span};
+use portdrift_model::{Port, Protocol};
+use rangemap::RangeSet;
+
+use super::rule::{Field, Match, Span, holds};
 use crate::bytes::protocol_number;
 
 const PROTOCOLS: [Protocol; 3] = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
 const PER_PROTOCOL: u32 = 1 << 16;
 const END: u32 = PER_PROTOCOL * PROTOCOLS.len() as u32;
 
-/// Ports of all protocols on one line, as sorted half-open ranges that do not touch.
+/// Ports of all protocols on one line, one protocol after the other.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ports(Vec<(u32, u32)>);
+pub struct PortRanges(RangeSet<u32>);
 
-impl Ports {
+impl PortRanges {
     pub fn all() -> Self {
-        Self(vec![(0, END)])
+        Self(iter::once(0..END).collect())
     }
 
     /// The ports that pass the protocol and port conditions among `matches`.
@@ -32,54 +35,35 @@ impl Ports {
     }
 
     fn of_protocols(spans: &[Span]) -> Self {
-        let named = |protocol| spans.iter().any(|&(first, last)| (first..=last).contains(&protocol));
-        let starts = starts().filter(|&(protocol, _)| named(protocol_number(protocol).into()));
-        Self::merged(starts.map(|(_, start)| (start, start + PER_PROTOCOL)).collect())
+        let named = starts().filter(|&(protocol, _)| holds(spans, protocol_number(protocol).into()));
+        Self(named.map(|(_, start)| start..start + PER_PROTOCOL).collect())
     }
 
     fn of_numbers(spans: &[Span]) -> Self {
         let clamp = |number: u128| number.min(PER_PROTOCOL.into()) as u32;
         let shifted = |(_, start)| {
-            spans.iter().map(move |&(first, last)| (start + clamp(first), start + clamp(last.saturating_add(1))))
+            spans.iter().map(move |&(first, last)| start + clamp(first)..start + clamp(last.saturating_add(1)))
         };
-        Self::merged(starts().flat_map(shifted).collect())
-    }
-
-    fn merged(mut ranges: Vec<(u32, u32)>) -> Self {
-        ranges.retain(|(start, end)| start < end);
-        ranges.sort_unstable();
-        ranges.dedup_by(|next, kept| {
-            let touches = next.0 <= kept.1;
-            if touches {
-                kept.1 = kept.1.max(next.1);
-            }
-            touches
-        });
-        Self(ranges)
+        Self(starts().flat_map(shifted).filter(|range| !range.is_empty()).collect())
     }
 
     pub fn and(&self, other: &Self) -> Self {
-        let overlaps = |&(start, end): &(u32, u32)| {
-            let rest = &other.0[other.0.partition_point(|range| range.1 <= start)..];
-            rest.iter().take_while(move |range| range.0 < end).map(move |range| (range.0.max(start), range.1.min(end)))
-        };
-        Self(self.0.iter().flat_map(overlaps).collect())
+        Self(&self.0 & &other.0)
     }
 
     pub fn or(&self, other: &Self) -> Self {
-        Self::merged([&self.0[..], &other.0].concat())
+        Self(&self.0 | &other.0)
     }
 
     pub fn without(&self, other: &Self) -> Self {
-        let starts = [0].into_iter().chain(other.0.iter().map(|range| range.1));
-        let ends = other.0.iter().map(|range| range.0).chain([END]);
-        self.and(&Self(starts.zip(ends).filter(|(start, end)| start < end).collect()))
+        let mut rest = self.0.clone();
+        other.0.iter().for_each(|range| rest.remove(range.clone()));
+        Self(rest)
     }
 
     pub fn contains(&self, port: Port) -> bool {
-        let at =
-            starts().find(|(protocol, _)| *protocol == port.protocol).map(|(_, start)| start + u32::from(port.number));
-        at.is_some_and(|at| self.0.iter().any(|&(start, end)| (start..end).contains(&at)))
+        starts()
+            .any(|(protocol, start)| protocol == port.protocol && self.0.contains(&(start + u32::from(port.number))))
     }
 
     /// The port, if there is just one.
@@ -92,12 +76,12 @@ impl Ports {
     }
 
     pub fn len(&self) -> usize {
-        self.0.iter().map(|(start, end)| (end - start) as usize).sum()
+        self.0.iter().map(ExactSizeIterator::len).sum()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Port> + '_ {
         let port = |at: u32| Port { number: at as u16, protocol: PROTOCOLS[(at / PER_PROTOCOL) as usize] };
-        self.0.iter().flat_map(|&(start, end)| start..end).map(port)
+        self.0.iter().cloned().flatten().map(port)
     }
 }
 
@@ -113,14 +97,14 @@ mod tests {
 
     use super::*;
 
-    fn ports() -> impl Strategy<Value = Ports> {
-        prop::collection::vec((0..40u128, 0..40u128), 0..5).prop_map(|spans| Ports::of_numbers(&spans))
+    fn ports() -> impl Strategy<Value = PortRanges> {
+        prop::collection::vec((0..40u128, 0..40u128), 0..5).prop_map(|spans| PortRanges::of_numbers(&spans))
     }
 
     proptest! {
         #[test]
         fn agrees_with_a_plain_set(a in ports(), b in ports()) {
-            let plain = |ports: &Ports| ports.iter().collect::<BTreeSet<_>>();
+            let plain = |ports: &PortRanges| ports.iter().collect::<BTreeSet<_>>();
             prop_assert_eq!(plain(&a.and(&b)), &plain(&a) & &plain(&b));
             prop_assert_eq!(plain(&a.or(&b)), &plain(&a) | &plain(&b));
             prop_assert_eq!(plain(&a.without(&b)), &plain(&a) - &plain(&b));

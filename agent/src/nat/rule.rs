@@ -278,6 +278,11 @@ impl Match {
     }
 }
 
+/// Whether one of `spans` holds `value`.
+pub fn holds(spans: &[Span], value: u128) -> bool {
+    spans.iter().any(|&(first, last)| (first..=last).contains(&value))
+}
+
 /// Up to 16 bytes as a big-endian number.
 pub fn number(bytes: &[u8]) -> u128 {
     bytes.iter().fold(0, |number, &byte| number << 8 | u128::from(byte))

@@ -11,7 +11,7 @@ use portdrift_model::{Family, Frontend};
 use super::{
     dialect::{self, Table},
     packet::Node,
-    ports::Ports,
+    ports::PortRanges,
     rule::{Action, BaseChain, ChainHook, Chains, Field, Match, Rule, address_number},
 };
 
@@ -122,7 +122,7 @@ impl TableRules {
                     continue;
                 }
                 let takes = |it: &&Frontend| {
-                    may_be_for(rule, address_number(it.address)) && Ports::passing(&rule.matches).contains(it.port)
+                    may_be_for(rule, address_number(it.address)) && PortRanges::passing(&rule.matches).contains(it.port)
                 };
                 match (is_traced && is_inside_service) || (enters_service && traced.iter().any(takes)) {
                     true => queue.push_front((next.to_owned(), true)),

@@ -12,7 +12,7 @@ use std::{
 use super::{
     dialect::{self, Table},
     packet::Packet,
-    ports::Ports,
+    ports::PortRanges,
     rule::{Action, Chains, Field, Step},
     ruleset::TableRules,
 };
@@ -26,9 +26,9 @@ const MAX_STEPS_OF_A_WALK: usize = 500_000;
 /// The ports whose packets get to some point.
 #[derive(Clone, Default)]
 pub struct Flow {
-    pub sure: Ports,
+    pub sure: PortRanges,
     /// Those that get there or not, depending on `condition`.
-    pub unsure: Ports,
+    pub unsure: PortRanges,
     pub condition: Option<Rc<str>>,
 }
 
@@ -43,7 +43,7 @@ pub enum Mode {
 /// Is called for each rule that takes packets: the steps to it, itself last, and the ports that it takes.
 pub type Visitor<'a> = &'a mut dyn FnMut(&[Step], &Flow) -> io::Result<()>;
 
-type Chain = Rc<[(Step, Ports)]>;
+type Chain = Rc<[(Step, PortRanges)]>;
 
 /// Walks one table, and keeps the chains that it has read.
 pub struct Walker<'a> {
@@ -70,7 +70,7 @@ impl<'a> Walker<'a> {
     }
 
     pub fn walk<'t>(&mut self, chain: &str, packet: Packet<'t>, mode: Mode, visit: Visitor<'t>) -> io::Result<()> {
-        let everything = Flow { sure: Ports::all(), ..Flow::default() };
+        let everything = Flow { sure: PortRanges::all(), ..Flow::default() };
         self.enter(chain, everything, &mut Walk { packet, mode, trail: Vec::new(), steps: 0, visit }).map(drop)
     }
 
@@ -99,8 +99,8 @@ impl<'a> Walker<'a> {
             if walk.mode == Mode::Follow {
                 let (mut matched, mut leaves_table) = (matched, leaves_table);
                 if !matched.unsure.is_empty() && dialect::chooses_zone_by_source(self.table, step) {
-                    matched.unsure = Ports::default();
-                    leaves_table.unsure = Ports::default();
+                    matched.unsure = PortRanges::default();
+                    leaves_table.unsure = PortRanges::default();
                 }
                 flow.remove(if leaves_chain { &matched } else { &leaves_table });
                 accepted.add(&leaves_table);
@@ -119,7 +119,7 @@ impl<'a> Walker<'a> {
                 if dialect::holds_host_ports(self.table, name) {
                     self.host_ips.extend(rule.exact_values(Field::Destination));
                 }
-                let ports = Ports::passing(&rule.matches);
+                let ports = PortRanges::passing(&rule.matches);
                 steps.push((Step { chain: chain.clone(), position: steps.len(), rule: rule.clone() }, ports));
             }
         }
@@ -137,7 +137,7 @@ impl Flow {
     }
 
     /// The part that passes the rule of `step`, whose port conditions allow `ports`.
-    fn matching(&self, step: &Step, ports: &Ports, packet: Packet) -> Option<Self> {
+    fn matching(&self, step: &Step, ports: &PortRanges, packet: Packet) -> Option<Self> {
         let mut depends_on = None;
         for test in &step.rule.matches {
             match packet.passes(test) {

@@ -5,12 +5,12 @@ use portdrift_model::{Block, Cause, Datapath, Extent, Family, RuleOwner, RulePla
 use super::{
     outcomes::{Stop, Verdict},
     packet::{Phase, RuleRef},
-    quote::{iptables, nft},
 };
 use crate::{
     ipsets::IpSets,
     links::Links,
     nat::{
+        quote::{iptables, nft},
         rule::{Field, Match, Rule},
         ruleset::TableRules,
     },

@@ -3,6 +3,7 @@
 use std::{net::IpAddr, rc::Rc};
 
 use portdrift_model::Family;
+use rangemap::RangeInclusiveSet;
 
 use crate::nat::rule::{Span, address_number};
 
@@ -11,22 +12,26 @@ use crate::nat::rule::{Span, address_number};
 const MOST_SPANS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Clients(Rc<[Span]>);
+pub struct Clients(Rc<RangeInclusiveSet<u128>>);
 
 impl Clients {
+    fn of(spans: impl IntoIterator<Item = Span>) -> Self {
+        Self(Rc::new(spans.into_iter().map(|(first, last)| first..=last).collect()))
+    }
+
     pub fn one(address: IpAddr) -> Self {
-        Self([(address_number(address), address_number(address))].into())
+        Self::of([(address_number(address), address_number(address))])
     }
 
     /// All but unspecified, loopback, link-local and multicast addresses.
     pub fn routable(family: Family) -> Self {
-        Self(match family {
+        match family {
             Family::IPv4 => {
-                [(1 << 24, (127 << 24) - 1), (128 << 24, 0xa9fd_ffff), (0xa9ff_0000, (224 << 24) - 1)].into()
+                Self::of([(1 << 24, (127 << 24) - 1), (128 << 24, 0xa9fd_ffff), (0xa9ff_0000, (224 << 24) - 1)])
             }
             // 6to4 is left out, as firewalls rightly refuse parts of it.
-            Family::IPv6 => [(0x2000 << 112, (0x2002 << 112) - 1), (0x2003 << 112, (0xfe00 << 112) - 1)].into(),
-        })
+            Family::IPv6 => Self::of([(0x2000 << 112, (0x2002 << 112) - 1), (0x2003 << 112, (0xfe00 << 112) - 1)]),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -35,34 +40,29 @@ impl Clients {
 
     /// The one client, if it is no more.
     pub fn only(&self) -> Option<u128> {
-        if let [(first, last)] = self.0[..] { (first == last).then_some(first) } else { None }
+        let (first, last) = self.first()?;
+        (first == last && self.0.len() == 1).then_some(first)
     }
 
     pub fn first(&self) -> Option<Span> {
-        self.0.first().copied()
+        self.0.first().map(|range| (*range.start(), *range.end()))
     }
 
     /// Those that lie in `spans`, and the others.
     pub fn split(&self, spans: impl Iterator<Item = Span>) -> (Self, Self) {
         let overlaps = |(first, last): Span| {
-            self.0.iter().map(move |own| (own.0.max(first), own.1.min(last))).filter(|(first, last)| first <= last)
+            self.0.overlapping(first..=last).map(move |own| (first.max(*own.start()), last.min(*own.end())))
         };
-        let inside: Vec<_> = spans.flat_map(overlaps).take(MOST_SPANS).collect();
-        if inside.is_empty() {
-            return (Self(Rc::default()), self.clone());
-        }
-        let mut outside = self.0.to_vec();
-        for &(first, last) in &inside {
-            let rest = outside.iter().flat_map(|&(start, end)| {
-                let before = (start < first).then(|| (start, end.min(first - 1)));
-                before.into_iter().chain((end > last).then(|| (start.max(last + 1), end)))
-            });
-            let rest: Vec<_> = rest.collect();
-            if rest.len() <= MOST_SPANS {
-                outside = rest;
+        let inside = Self::of(spans.filter(|(first, last)| first <= last).flat_map(overlaps).take(MOST_SPANS));
+        let mut outside = self.0.clone();
+        for range in inside.0.iter() {
+            let outside = Rc::make_mut(&mut outside);
+            outside.remove(range.clone());
+            if outside.len() > MOST_SPANS {
+                outside.insert(range.clone());
             }
         }
-        (Self(inside.into()), Self(outside.into()))
+        (inside, Self(outside))
     }
 }
 
@@ -71,16 +71,18 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::nat::rule::holds;
 
     proptest! {
         #[test]
         fn a_split_agrees_with_a_plain_set(spans in prop::collection::vec((0..40u128, 0..40u128), 0..6)) {
-            let clients = Clients([(3, 12), (20, 35)].into());
-            let has = |spans: &[Span], value| spans.iter().any(|&(first, last)| (first..=last).contains(&value));
+            let clients = Clients::of([(0, 12), (20, u128::MAX)]);
+            let spans = [&spans[..], &[(u128::MAX, u128::MAX)]].concat();
             let (inside, outside) = clients.split(spans.iter().copied());
-            for value in 0..40 {
-                let (is_client, is_named) = (has(&clients.0, value), has(&spans, value));
-                prop_assert_eq!((has(&inside.0, value), has(&outside.0, value)), (is_client && is_named, is_client && !is_named));
+            for value in (0..41).chain([u128::MAX]) {
+                let (is_client, is_named) = (clients.0.contains(&value), holds(&spans, value));
+                prop_assert_eq!(inside.0.contains(&value), is_client && is_named);
+                prop_assert_eq!(outside.0.contains(&value), is_client && !is_named);
             }
         }
     }

@@ -1,20 +1,15 @@
 //! Whether a packet passes a rule's matches, and for which of its clients.
 
-use super::{
-    clients::Clients,
-    network::Network,
-    packet::{Packet, Value},
-};
+use super::{clients::Clients, network::Network, packet::Packet};
 use crate::{
     bytes::protocol_number,
     ipsets::{IpSets, Part},
-    nat::rule::{Doubt, Field, Match, Rule, Span},
+    nat::{
+        matching::{Outcome, Value, evaluate},
+        rule::{Doubt, Field, Match, Rule, Span, holds},
+    },
 };
 
-/// The ports that clients usually connect from.
-const CLIENT_PORTS: Span = (32_768, 60_999);
-/// A rule for so few of them is about a server that listens there.
-const FEW_PORTS: u128 = 256;
 const CLIENT_ADDRESS: &str = "the client's address";
 
 pub enum Answer {
@@ -29,7 +24,7 @@ pub enum Answer {
     },
 }
 
-/// One match's answer.
+/// One match's answer for a packet's clients.
 enum Test {
     Is(bool),
     /// The clients that pass, and those that do not.
@@ -70,28 +65,13 @@ impl Matcher<'_> {
     }
 
     fn test(&mut self, test: &Match, packet: &Packet, clients: &Clients, names_only_pods: bool) -> Test {
-        let unknown = |what: &str| Test::Unknown(Doubt::NotModelled, what.into());
-        match test {
-            Match::Fixed(answer) | Match::Ordinary(_, answer) => Test::Is(*answer),
-            Match::Comment(_) | Match::Unknown(Doubt::LastChance, _) => Test::Is(true),
-            Match::Unknown(doubt, what) => Test::Unknown(*doubt, what.clone()),
-            &Match::IpSet { index, parts, flags } => self.look_up(index, parts, flags, packet, clients),
-            &Match::Bits { field, mask, value, negated } => match packet.value(field, self.network) {
-                Value::Known(known) => Test::Is((known as u32 & mask == value) != negated),
-                Value::Unknown(what) => unknown(what),
-                _ => Test::Is(false),
-            },
-            Match::In { field, spans, negated } => match packet.value(*field, self.network) {
-                Value::Known(known) => Test::Is(spans.iter().any(|span| holds(*span, known)) != *negated),
-                Value::ClientAddress if names_only_pods && self.is_outside(packet) => Test::Is(*negated),
-                Value::ClientAddress => self.split(packet, clients, spans.iter().copied(), *negated),
-                Value::ClientPort => match holds_client_ports(spans) {
-                    Some(holds) => Test::Is(holds != *negated),
-                    None => Test::Unknown(Doubt::Client, "the client's port".into()),
-                },
-                Value::Missing => Test::Is(false),
-                Value::Unknown(what) => unknown(what),
-            },
+        match evaluate(test, |field| packet.value(field, self.network)) {
+            Outcome::Is(answer) => Test::Is(answer),
+            Outcome::Unknown(Doubt::LastChance, _) => Test::Is(true),
+            Outcome::Unknown(doubt, what) => Test::Unknown(doubt, what.to_owned()),
+            Outcome::InIpSet { index, parts, flags } => self.look_up(index, parts, flags, packet, clients),
+            Outcome::ForClients { negated, .. } if names_only_pods && self.is_outside(packet) => Test::Is(negated),
+            Outcome::ForClients { spans, negated } => self.split(packet, clients, spans.iter().copied(), negated),
         }
     }
 
@@ -127,7 +107,7 @@ impl Matcher<'_> {
         }
         let mut fitting = elements.iter().filter(|element| {
             let fits = |(value, span): (&Value, &Span)| match value {
-                Value::Known(known) => holds(*span, *known),
+                Value::Known(known) => holds(&[*span], *known),
                 Value::ClientPort => false,
                 _ => true,
             };
@@ -141,18 +121,5 @@ impl Matcher<'_> {
             _ if fitting.next().is_none() => Test::Is(negated),
             _ => unknown(Doubt::Client),
         }
-    }
-}
-
-fn holds((first, last): Span, value: u128) -> bool {
-    (first..=last).contains(&value)
-}
-
-/// Whether `spans` hold the port of every usual client or of none. `None` if they hold some.
-fn holds_client_ports(spans: &[Span]) -> Option<bool> {
-    let overlap = |&(first, last): &Span| (last.min(CLIENT_PORTS.1) + 1).saturating_sub(first.max(CLIENT_PORTS.0));
-    match spans.iter().map(overlap).sum() {
-        ..=FEW_PORTS => Some(false),
-        held => (held >= overlap(&CLIENT_PORTS)).then_some(true),
     }
 }

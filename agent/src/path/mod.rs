@@ -23,7 +23,6 @@ mod pods;
 mod policy_rules;
 mod port_index;
 mod question;
-mod quote;
 mod routes;
 mod routing;
 mod tracer;
@@ -53,7 +52,7 @@ use self::{
 use crate::{
     ipvs::{self, Servers},
     links::Links,
-    nat::{Firewall, ports::Ports, ruleset::TableRules},
+    nat::{Firewall, ports::PortRanges, ruleset::TableRules},
     sockets::looks_like_client,
     source::{Access, SourceError},
     throttle::{CpuTime, Freshness, Throttle},
@@ -290,5 +289,5 @@ fn without_endpoints(rules: &TableRules) -> impl Iterator<Item = Port> + '_ {
     let rules = chains.filter_map(|name| Some((name, rules.chains.get(name)?)));
     let refusals =
         rules.flat_map(|(name, chain)| chain.iter().filter(move |rule| blocks::missing_endpoint(name, rule).is_some()));
-    refusals.filter_map(|rule| Ports::passing(&rule.matches).only())
+    refusals.filter_map(|rule| PortRanges::passing(&rule.matches).only())
 }

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     bytes::protocol_number,
+    nat::matching::Value,
     nat::rule::{
         CONNTRACK_DNAT, CONNTRACK_SNAT, CONNTRACK_UNTRACKED, Change, Field, RTN_LOCAL, RTN_UNICAST, Rule,
         STATE_ESTABLISHED, STATE_INVALID, STATE_NEW, STATE_UNTRACKED, TCP_ACK, TCP_SYN, address_number, number_address,
@@ -99,16 +100,6 @@ pub struct Packet {
     pub missed_tracking: bool,
     /// For the outer packet of a tunnel: the packet inside it.
     pub carried: Option<Rc<(Packet, Tunnel)>>,
-}
-
-/// What a field holds.
-pub enum Value {
-    Known(u128),
-    ClientAddress,
-    ClientPort,
-    /// The packet has no such thing, so no test of it passes.
-    Missing,
-    Unknown(&'static str),
 }
 
 impl Packet {

@@ -10,7 +10,7 @@ use portdrift_model::{Datapath, Frontend, ProxyMode};
 
 use crate::nat::{
     dialect::{self, Table},
-    ports::Ports,
+    ports::PortRanges,
     rule::{Action, Chains, Field, Match, Rule, number_address},
 };
 
@@ -83,7 +83,7 @@ fn leads_outsiders_in(table: &Table, rule: &Rule) -> bool {
 }
 
 fn frontend(table: &Table, rule: &Rule, is_node_port: bool) -> Option<Frontend> {
-    let port = Ports::passing(&rule.matches).only()?;
+    let port = PortRanges::passing(&rule.matches).only()?;
     if is_node_port {
         return Some(Frontend::node_port(port, table.family));
     }

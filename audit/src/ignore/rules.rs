@@ -7,7 +7,7 @@ use portdrift_cluster::{
     Node,
     object::{Labels, has_all},
 };
-use portdrift_model::{Kind, PortRange};
+use portdrift_model::{Kind, PortRange, PortSelector};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
@@ -30,7 +30,7 @@ struct Rule {
     #[serde(default, deserialize_with = "given")]
     node_selector: Option<Labels>,
     #[serde(default, deserialize_with = "given")]
-    ports: Option<Ports>,
+    ports: Option<AcceptedPorts>,
     #[serde(default, deserialize_with = "given")]
     process: Option<String>,
     reason: Arc<str>,
@@ -76,16 +76,14 @@ fn day<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Date>, D::Error> {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "Value")]
-struct Ports(PortRange);
+struct AcceptedPorts(PortRange);
 
-impl TryFrom<Value> for Ports {
+impl TryFrom<Value> for AcceptedPorts {
     type Error = String;
 
     fn try_from(value: Value) -> Result<Self, String> {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let (first, last) = text.split_once('-').unwrap_or((&text, &text));
-        match (first.trim().parse(), last.trim().parse()) {
-            (Ok(first), Ok(last)) if 0 < first && first <= last => Ok(Self(PortRange { first, last })),
+        match value.as_str().map_or_else(|| value.to_string(), str::to_owned).parse() {
+            Ok(PortSelector { range, protocol: None }) => Ok(Self(range)),
             _ => Err(format!("{value} is not a port such as 9000 or a range such as 9000-9100")),
         }
     }
@@ -106,7 +104,8 @@ impl IgnoreRules {
 impl Rule {
     fn accepts(&self, &Question { today, kind, process, node, namespace, ports }: &Question<'_>) -> bool {
         let selects_node = |wanted: &Labels| node.is_some_and(|node| has_all(&node.labels, wanted));
-        let covers_ports = |Ports(range)| ports.is_some_and(|it| range.contains(it.first) && range.contains(it.last));
+        let covers_ports =
+            |AcceptedPorts(range)| ports.is_some_and(|it| range.contains(it.first) && range.contains(it.last));
         let names_process = |wanted: &str| process.is_some_and(|name| is_named(name, wanted));
         self.expires.is_none_or(|last_day| today <= last_day)
             && self.kind.is_none_or(|wanted| wanted == kind)

@@ -26,7 +26,7 @@ const VIEWS: [View; 4] = [View::Api, View::Scheduler, View::Runtime, View::Kerne
 
 /// One view's word that a port is held.
 #[derive(Clone, Copy)]
-pub(crate) enum Claim<'a> {
+pub(crate) enum PortClaim<'a> {
     Declared(&'a Pod, &'a HostPort),
     NodePort(&'a Service),
     Ghost,
@@ -93,12 +93,12 @@ impl<'a> NodeClaims<'a> {
         }
     }
 
-    pub fn by_port_with_kernel_gaps(&self) -> Partial<BTreeMap<Port, Vec<Claim<'_>>>> {
+    pub fn by_port_with_kernel_gaps(&self) -> Partial<BTreeMap<Port, Vec<PortClaim<'_>>>> {
         Partial::new(self.by_port(), self.kernel_holes.clone())
     }
 
     /// The claims on each port, in the order of the views. `unread_views` tells which may be missing.
-    pub fn by_port(&self) -> BTreeMap<Port, Vec<Claim<'_>>> {
+    pub fn by_port(&self) -> BTreeMap<Port, Vec<PortClaim<'_>>> {
         let (mut claims, cluster) = (BTreeMap::<_, Vec<_>>::new(), self.cluster);
         let mut add = |port, claim| {
             if (self.wanted.port)(port) {
@@ -106,24 +106,27 @@ impl<'a> NodeClaims<'a> {
             }
         };
         for pod in cluster.pods.active_on(&self.node.name).filter(|_| cluster.has_api) {
-            pod.requirements.ports.iter().for_each(|declared| add(declared.port, Claim::Declared(pod, declared)));
+            pod.requirements.ports.iter().for_each(|declared| add(declared.port, PortClaim::Declared(pod, declared)));
         }
         for service in cluster.services.values().take_while(|_| self.wanted.node_ports) {
-            service.node_ports.iter().for_each(|port| add(*port, Claim::NodePort(service)));
+            service.node_ports.iter().for_each(|port| add(*port, PortClaim::NodePort(service)));
         }
         for ghost in self.wanted.probes.into_iter().flat_map(Probes::values).flat_map(|result| &result.ghosts) {
             if let Ghost::Port { node, port } = ghost
                 && *node == self.node.name
             {
-                add(*port, Claim::Ghost);
+                add(*port, PortClaim::Ghost);
             }
         }
         if let Ok(view) = &self.view {
             for (sandbox, asked) in view.all_sandbox_ports().into_evidence() {
-                add(asked.port, Claim::Sandbox(view, sandbox, asked));
+                add(asked.port, PortClaim::Sandbox(view, sandbox, asked));
             }
-            view.all_sockets().into_evidence().iter().for_each(|socket| add(socket.port, Claim::Socket(view, socket)));
-            self.mappings.iter().for_each(|mapping| add(mapping.port, Claim::Mapping(view, mapping)));
+            view.all_sockets()
+                .into_evidence()
+                .iter()
+                .for_each(|socket| add(socket.port, PortClaim::Socket(view, socket)));
+            self.mappings.iter().for_each(|mapping| add(mapping.port, PortClaim::Mapping(view, mapping)));
         }
         claims
     }
@@ -176,22 +179,22 @@ impl<'a> NodeClaims<'a> {
     }
 
     /// Whether the node's report shows what has become of `claims` in the kernel.
-    pub fn shows_outcome(&self, port: Port, claims: &[Claim<'_>]) -> bool {
+    pub fn shows_outcome(&self, port: Port, claims: &[PortClaim<'_>]) -> bool {
         let (Ok(view), Ok(())) = (&self.view, cache_is_live(self.cluster)) else { return false };
         if claims.iter().any(|claim| claim.is_in_kernel()) {
             return true;
         }
-        let has_settled = |claim: &Claim<'_>| match claim {
+        let has_settled = |claim: &PortClaim<'_>| match claim {
             // Its rule may be newer than the report, or be kept by a proxy that is not read.
-            Claim::NodePort(_) => false,
-            Claim::Declared(pod, _) => view.now.duration_since(pod.since.max(pod.ready_changed)) >= SETTLING_TIME,
+            PortClaim::NodePort(_) => false,
+            PortClaim::Declared(pod, _) => view.now.duration_since(pod.since.max(pod.ready_changed)) >= SETTLING_TIME,
             _ => true,
         };
         claims.iter().all(has_settled) && self.gap_in(View::Kernel, Some(port)).is_none()
     }
 
     /// The addresses of `claims`, each with its exposure: the kernel's, or failing that those that are asked for.
-    pub fn bindings(&self, port: Port, claims: &[Claim<'_>]) -> BTreeMap<IpAddr, Exposed> {
+    pub fn bindings(&self, port: Port, claims: &[PortClaim<'_>]) -> BTreeMap<IpAddr, Exposed> {
         let in_kernel = claims.iter().any(|claim| claim.is_in_kernel());
         let shows_outcome = self.shows_outcome(port, claims);
         let mut bindings = BTreeMap::new();
@@ -214,7 +217,7 @@ pub(crate) fn most_open(bindings: &BTreeMap<IpAddr, Exposed>) -> Exposed {
     bindings.values().copied().min().unwrap_or(Exposed::No)
 }
 
-impl<'a> Claim<'a> {
+impl<'a> PortClaim<'a> {
     pub fn owner(self) -> Owner<'a> {
         match self {
             Self::Declared(pod, _) => Owner::Pod(pod),

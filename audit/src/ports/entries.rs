@@ -11,7 +11,7 @@ use portdrift_model::{
 
 use super::{
     PortQuery,
-    claims::{Claim, NodeClaims, Wanted},
+    claims::{NodeClaims, PortClaim, Wanted},
     exposure::Exposure,
     owner::Owner,
 };
@@ -86,8 +86,8 @@ pub(crate) fn entries_of(node: &NodeClaims<'_>) -> Vec<Entry> {
     entries
 }
 
-fn bound_at(claim: &Claim<'_>) -> Option<Timestamp> {
-    let Claim::Declared(pod, _) = claim else { return None };
+fn bound_at(claim: &PortClaim<'_>) -> Option<Timestamp> {
+    let PortClaim::Declared(pod, _) = claim else { return None };
     Some(pod.since).filter(|since| *since > Timestamp::UNIX_EPOCH)
 }
 

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use portdrift_cluster::Cluster;
 use portdrift_model::{
     API_VERSION, Finding, Origin, Port, Severity,
-    ports::{PortFinding, Ports},
+    ports::{PortFinding, PortListing},
 };
 
 use super::{
     PortQuery,
-    claims::{Claim, NodeClaims, Wanted},
+    claims::{NodeClaims, PortClaim, Wanted},
     rows::{is_shown, port_uses},
 };
 use crate::{coverage::reports::cluster_gaps, findings::drift::allows, scheduler::probe::Probes};
@@ -26,7 +26,7 @@ const CLAIM_BYTES: usize = 600;
 #[derive(Debug)]
 pub struct Plan {
     /// The document, with no `ports` yet.
-    pub head: Ports,
+    pub head: PortListing,
     /// The ports of the page, in order. [`port_uses`] takes one part at a time.
     pub parts: Vec<Vec<Port>>,
 }
@@ -47,7 +47,7 @@ impl Plan {
             }
         }
         let (total, limit) = (sizes.len(), query.limit.unwrap_or(usize::MAX));
-        let head = Ports {
+        let head = PortListing {
             api_version: API_VERSION.to_owned(),
             generated_at: now,
             unread_nodes,
@@ -90,16 +90,16 @@ impl Plan {
     }
 }
 
-fn size(claim: &Claim<'_>) -> usize {
+fn size(claim: &PortClaim<'_>) -> usize {
     match claim {
-        Claim::NodePort(_) => NODE_PORT_BYTES,
-        Claim::Mapping(_, mapping) if matches!(mapping.origin, Origin::NodePort { .. }) => NODE_PORT_BYTES,
+        PortClaim::NodePort(_) => NODE_PORT_BYTES,
+        PortClaim::Mapping(_, mapping) if matches!(mapping.origin, Origin::NodePort { .. }) => NODE_PORT_BYTES,
         _ => CLAIM_BYTES,
     }
 }
 
 /// Lists the ports by workload, or one port pod by pod, and where it is free.
-pub fn ports(cluster: &Cluster, probes: &Probes, query: &PortQuery, now: Timestamp) -> Ports {
+pub fn ports(cluster: &Cluster, probes: &Probes, query: &PortQuery, now: Timestamp) -> PortListing {
     let Plan { head, parts } = Plan::new(cluster, probes, query, now);
-    Ports { ports: port_uses(cluster, probes, query, &parts.concat(), now), ..head }
+    PortListing { ports: port_uses(cluster, probes, query, &parts.concat(), now), ..head }
 }

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::{
     PortQuery,
-    claims::{Claim, NodeClaims, Wanted},
+    claims::{NodeClaims, PortClaim, Wanted},
     exposure::{Exposure, is_node_local},
     owner::Owner,
 };
@@ -112,9 +112,9 @@ pub fn propose_baseline(cluster: &Cluster, query: &PortQuery, group_by: &[String
 }
 
 /// A port that is declared and not served yet counts, as its pod may only be starting.
-fn expected<'a>(claims: &[Claim<'a>]) -> impl Iterator<Item = Owner<'a>> {
+fn expected<'a>(claims: &[PortClaim<'a>]) -> impl Iterator<Item = Owner<'a>> {
     let is_served = claims.iter().any(|claim| claim.is_in_kernel());
-    let counts = move |claim: &&Claim<'_>| match claim.exposure() {
+    let counts = move |claim: &&PortClaim<'_>| match claim.exposure() {
         Some(exposure) => exposure < Exposure::MaybeClient,
         None => !is_served && claim.is_declared() && !claim.address().is_some_and(is_node_local),
     };

@@ -15,7 +15,7 @@ use portdrift_model::{
 
 use super::{
     PortQuery,
-    claims::{Claim, NodeClaims, Wanted, most_open},
+    claims::{NodeClaims, PortClaim, Wanted, most_open},
     exposure::is_node_local,
     owner::Owner,
 };
@@ -81,7 +81,7 @@ pub fn port_uses(
 }
 
 /// A row stays whole, so that a filter never hides who is in a pod's way.
-pub(super) fn is_shown(query: &PortQuery, node: &NodeClaims<'_>, port: Port, claims: &[Claim<'_>]) -> bool {
+pub(super) fn is_shown(query: &PortQuery, node: &NodeClaims<'_>, port: Port, claims: &[PortClaim<'_>]) -> bool {
     (query.namespaces.is_empty() || claims.iter().any(|claim| query.wants_namespace(claim.owner().namespace())))
         && (!query.exposed || most_open(&node.bindings(port, claims)) != Exposed::No)
 }
@@ -102,13 +102,19 @@ fn is_on_every_node(address: IpAddr) -> bool {
     address.is_unspecified() || is_node_local(address)
 }
 
-fn pid(claim: &Claim<'_>) -> Option<u32> {
-    let Claim::Socket(_, socket) = claim else { return None };
+fn pid(claim: &PortClaim<'_>) -> Option<u32> {
+    let PortClaim::Socket(_, socket) = claim else { return None };
     socket.process.as_ref().map(|process| process.pid)
 }
 
 /// Unless `is_exact`, it leaves out what differs between replicas, so that nodes fall together.
-fn describe(node: &NodeClaims<'_>, port: Port, claims: &[Claim<'_>], owners: &[Owner<'_>], is_exact: bool) -> Holding {
+fn describe(
+    node: &NodeClaims<'_>,
+    port: Port,
+    claims: &[PortClaim<'_>],
+    owners: &[Owner<'_>],
+    is_exact: bool,
+) -> Holding {
     fn add(lines: &mut Vec<String>, line: &str) {
         let line = printable(line);
         if !lines.contains(&line) {
@@ -119,19 +125,19 @@ fn describe(node: &NodeClaims<'_>, port: Port, claims: &[Claim<'_>], owners: &[O
     for (claim, owner) in claims.iter().zip(owners) {
         add(&mut workloads, &owner.workload());
         match *claim {
-            Claim::Declared(pod, declared) => {
+            PortClaim::Declared(pod, declared) => {
                 let how = if pod.requirements.host_network { "hostNetwork" } else { "hostPort" };
                 add(&mut row.api, &if is_exact { format!("{how} of {pod}") } else { how.to_owned() });
                 let is_counted = !declared.of_sidecar || node.cluster.version().counts_sidecar_ports();
                 add(&mut row.scheduler, if is_counted { "counted" } else { "not counted" });
             }
-            Claim::NodePort(_) => add(&mut row.api, &format!("NodePort of {}", owner.name())),
-            Claim::Ghost => add(&mut row.scheduler, "held in its cache, as a probe showed"),
-            Claim::Sandbox(_, sandbox, _) if is_exact => {
+            PortClaim::NodePort(_) => add(&mut row.api, &format!("NodePort of {}", owner.name())),
+            PortClaim::Ghost => add(&mut row.scheduler, "held in its cache, as a probe showed"),
+            PortClaim::Sandbox(_, sandbox, _) if is_exact => {
                 add(&mut row.runtime, &format!("sandbox of {}/{}", sandbox.namespace, sandbox.name));
             }
-            Claim::Sandbox(..) => add(&mut row.runtime, "sandbox"),
-            Claim::Socket(_, socket) => {
+            PortClaim::Sandbox(..) => add(&mut row.runtime, "sandbox"),
+            PortClaim::Socket(_, socket) => {
                 let process = socket.process.as_ref().map_or("an unknown process", |process| &process.name);
                 let local = SocketAddr::new(socket.address, port.number);
                 let line = match (is_exact, is_on_every_node(socket.address)) {
@@ -141,7 +147,7 @@ fn describe(node: &NodeClaims<'_>, port: Port, claims: &[Claim<'_>], owners: &[O
                 };
                 add(&mut row.kernel, &line);
             }
-            Claim::Mapping(_, mapping) => {
+            PortClaim::Mapping(_, mapping) => {
                 let rule = if is_exact { describe_mapping(mapping) } else { format!("{} rule", mapping.datapath) };
                 let remark = match owner {
                     Owner::Leaked => " (leaked)",
@@ -156,7 +162,7 @@ fn describe(node: &NodeClaims<'_>, port: Port, claims: &[Claim<'_>], owners: &[O
     if let Ok(view) = &node.view {
         let any = Family::IPv4.wildcard();
         let served = claims.iter().filter_map(|claim| match claim {
-            Claim::Socket(_, socket) if socket.dual_stack => Some(any),
+            PortClaim::Socket(_, socket) if socket.dual_stack => Some(any),
             _ => claim.address().filter(|_| claim.is_in_kernel()),
         });
         let (state, obstacle) = match node.shows_outcome(port, claims) {

@@ -7,7 +7,7 @@ use portdrift_cluster::{Cluster, Node, object::ObjectKind};
 use portdrift_model::{Family, Kind, Link, Severity, View};
 use serde_json::Value;
 
-use self::Claim::{CriSocket, LinkAddress, LocalAddress, VtepMac};
+use self::Statement::{CriSocket, LinkAddress, LocalAddress, VtepMac};
 use crate::{
     coverage::api_objects::all_listed,
     coverage::unknown::{Checked, Read},
@@ -24,7 +24,7 @@ const PUBLIC_IP: &str = "flannel.alpha.coreos.com/public-ip";
 const PUBLIC_IP_OVERWRITE: &str = "flannel.alpha.coreos.com/public-ip-overwrite";
 
 /// What an annotation says of the machine.
-enum Claim {
+enum Statement {
     /// Its addresses are the node's.
     LocalAddress,
     /// Its address is on this link, where the link exists.
@@ -33,8 +33,8 @@ enum Claim {
     CriSocket,
 }
 
-/// Each annotation, its claim, and the program that writes it when it starts.
-const ANNOTATIONS: &[(&str, Claim, &str)] = &[
+/// Each annotation, its statement, and the program that writes it when it starts.
+const ANNOTATIONS: &[(&str, Statement, &str)] = &[
     ("projectcalico.org/IPv4Address", LocalAddress, "calico-node"),
     ("projectcalico.org/IPv6Address", LocalAddress, "calico-node"),
     ("projectcalico.org/IPv4IPIPTunnelAddr", LinkAddress("tunl0"), "calico-node"),
@@ -64,12 +64,12 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
             .evidence(truth_view, truth)
             .remedy(remedy)
     };
-    for (key, claim, writer) in ANNOTATIONS {
+    for (key, statement, writer) in ANNOTATIONS {
         let is_overridden = *key == PUBLIC_IP && node.annotations.contains_key(PUBLIC_IP_OVERWRITE);
         let Some(value) = node.annotations.get(key).filter(|_| !is_overridden) else { continue };
         out.on_finding(&[&node.name, key], |out| {
-            let Some(truth) = contradiction(view, claim, value)? else { return Ok(()) };
-            let remedy = match claim {
+            let Some(truth) = contradiction(view, statement, value)? else { return Ok(()) };
+            let remedy = match statement {
                 CriSocket => say("Record the socket in use, or the next kubeadm upgrade will fail:").run(annotate(
                     node,
                     key,
@@ -105,10 +105,10 @@ fn local_addresses(view: &NodeView<'_>) -> Read<(View, String)> {
 }
 
 /// What the machine holds instead, if it contradicts `value`.
-fn contradiction(view: &NodeView<'_>, claim: &Claim, value: &str) -> Read<Option<(View, String)>> {
+fn contradiction(view: &NodeView<'_>, statement: &Statement, value: &str) -> Read<Option<(View, String)>> {
     // Addresses come bare, with a prefix length, as a pair, or inside JSON.
     let mut addresses = value.split([',', '/', '"', ' ']).filter_map(|word| word.parse::<IpAddr>().ok());
-    Ok(match claim {
+    Ok(match statement {
         LocalAddress => {
             let own: Vec<_> = view.addresses()?.chain(view.node.external_addresses.iter().copied()).collect();
             if addresses.all(|address| own.contains(&address)) { None } else { Some(local_addresses(view)?) }

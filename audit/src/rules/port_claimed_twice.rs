@@ -28,7 +28,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
 }
 
 /// One address at which a pod expects traffic.
-struct Claim<'a, 'v> {
+struct PodBinding<'a, 'v> {
     view: &'a NodeView<'v>,
     pod: &'v Pod,
     port: Port,
@@ -47,14 +47,14 @@ fn check_declared<'v>(view: &NodeView<'v>, pod: &'v Pod, declared: &HostPort, ou
     let (port, mappings) = (declared.port, view.mappings(declared.port)?);
     for served in pod.served_addresses(declared) {
         for address in view.destinations(served)? {
-            let claim = Claim { view, pod, port, address };
+            let claim = PodBinding { view, pod, port, address };
             out.on_port(port, |out| claim.check(&mappings, out));
         }
     }
     Ok(())
 }
 
-impl<'v> Claim<'_, 'v> {
+impl<'v> PodBinding<'_, 'v> {
     /// Reports it if someone else with a claim gets the pod's traffic, or the pod gets a Service's.
     fn check(&self, mappings: &PortMappings<'_>, out: &mut RuleOutput) -> Checked {
         let &Self { view, pod, address, .. } = self;

@@ -10,7 +10,7 @@ use crate::{
     findings::candidate::Candidate,
     findings::output::RuleOutput,
     node::{NodeView, describe_mapping},
-    ports::claims::{Claim, NodeClaims, Wanted},
+    ports::claims::{NodeClaims, PortClaim, Wanted},
     ports::exposure::Exposure,
     ports::owner::Owner,
     remedy::{command, say},
@@ -49,7 +49,7 @@ pub(super) fn check(view: &NodeView<'_>, baseline: &Baseline, out: &mut RuleOutp
 }
 
 /// The one of a port's claims that lets outside clients in, if any does.
-fn exposing_claim(claims: Vec<Claim<'_>>) -> Read<Option<Claim<'_>>> {
+fn exposing_claim(claims: Vec<PortClaim<'_>>) -> Read<Option<PortClaim<'_>>> {
     // A leaked rule has a finding of its own. A rule goes before a socket, as it takes the traffic.
     let held = claims.into_iter().rev().filter(|it| !matches!(it.owner(), Owner::Leaked | Owner::Leaving));
     match held.filter_map(|claim| Some((claim.exposure()?, claim))).min_by(|(a, _), (b, _)| a.cmp(b)) {
@@ -59,15 +59,15 @@ fn exposing_claim(claims: Vec<Claim<'_>>) -> Read<Option<Claim<'_>>> {
     }
 }
 
-fn is_node_port(claim: Claim<'_>) -> bool {
-    matches!(claim, Claim::Mapping(_, Mapping { origin: Origin::NodePort { .. }, .. }))
+fn is_node_port(claim: PortClaim<'_>) -> bool {
+    matches!(claim, PortClaim::Mapping(_, Mapping { origin: Origin::NodePort { .. }, .. }))
 }
 
-fn describe(view: &NodeView<'_>, port: Port, claim: Claim<'_>) -> Candidate {
+fn describe(view: &NodeView<'_>, port: Port, claim: PortClaim<'_>) -> Candidate {
     let (owner, node) = (claim.owner(), view.name());
     let (proof, process) = match claim {
-        Claim::Socket(view, socket) => (Some(view.describe_socket(socket)), socket.process.as_ref()),
-        Claim::Mapping(_, mapping) => (Some(describe_mapping(mapping)), None),
+        PortClaim::Socket(view, socket) => (Some(view.describe_socket(socket)), socket.process.as_ref()),
+        PortClaim::Mapping(_, mapping) => (Some(describe_mapping(mapping)), None),
         _ => (None, None),
     };
     let who = if matches!(owner, Owner::Service(_)) { owner.workload() } else { owner.name() };

@@ -7,7 +7,7 @@ use std::{
 
 use portdrift_cluster::{Service, object::ObjectKind};
 use portdrift_model::{
-    Cause, Datapath, Family, Frontend, Kind, Origin, ProxyMode,
+    Cause, Datapath, Extent, Family, Frontend, Kind, Origin, ProxyMode,
     trace::{Hop, HopState, HopStep},
 };
 
@@ -114,7 +114,7 @@ impl Translation<'_, '_> {
                 let detail = "the rules of its Service let it pass without sending it to an endpoint".to_owned();
                 self.end(HopStep::Service, HopState::Broken, detail, restart_proxy(view).text())
             }
-            (_, []) if self.path.block.as_ref().is_some_and(|it| it.extent == portdrift_model::Extent::Everyone) => Continue(()),
+            (_, []) if self.path.block.as_ref().is_some_and(|it| it.extent == Extent::Everyone) => Continue(()),
             (_, []) => {
                 let detail = "its endpoints are not in a report, and no ready one was found in the API";
                 self.end(HopStep::Service, HopState::Unknown, detail.to_owned(), String::new())

@@ -3,12 +3,12 @@
 use portdrift_audit::words::{count, some_of};
 use portdrift_model::{
     View,
-    ports::{Holding, Ports},
+    ports::{Holding, PortListing},
 };
 
 use super::page::Page;
 
-pub fn render(ports: &Ports, page: &mut Page) {
+pub fn render(ports: &PortListing, page: &mut Page) {
     let holdings = || ports.ports.iter().flat_map(|used| used.holders.iter().map(move |holding| (used, holding)));
     let rows = holdings().map(|(used, holding)| {
         let reachable = holding.reachable.map_or("unknown".to_owned(), |reachable| reachable.to_string());

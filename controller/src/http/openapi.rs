@@ -4,7 +4,7 @@ use portdrift_model::{
     Kind, Severity,
     drift::Drift,
     history::History,
-    ports::Ports,
+    ports::PortListing,
     trace::Trace,
     why::{WaitingPods, Why},
 };
@@ -83,7 +83,7 @@ pub(super) fn document() -> Value {
     let connection = [in_path("node"), in_path("port"), client, namespace];
     let paths = json!({
         "/drift": operation("drift", "What is wrong now, what ended recently, and what is not covered.", &drift, schemas.subschema_for::<Drift>()),
-        "/ports": operation("ports", "Who holds which host port.", &ports, schemas.subschema_for::<Ports>()),
+        "/ports": operation("ports", "Who holds which host port.", &ports, schemas.subschema_for::<PortListing>()),
         "/history": operation("history", "Who held a port and when, and the findings that ended.", &history, schemas.subschema_for::<History>()),
         "/why": operation("waiting", "The pods that wait, by cause.", &waiting, schemas.subschema_for::<WaitingPods>()),
         "/why/{namespace}/{pod}": operation("why", "Each node's verdict on a pod.", &[in_path("namespace"), in_path("pod")], schemas.subschema_for::<Why>()),

@@ -4,8 +4,10 @@ use portdrift_model::Family;
 
 use crate::{
     ipsets::IpSets,
-    nat::rule::{Action, Rule},
-    path::quote::iptables,
+    nat::{
+        quote::iptables,
+        rule::{Action, Rule},
+    },
 };
 
 /// The rule as `iptables -S` prints it. A comment that needs quotes may hold any byte, so it is left open.
