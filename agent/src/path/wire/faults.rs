@@ -197,12 +197,18 @@ impl Handshake<'_, '_, '_> {
     }
 
     /// A neighbour that already knows the link's MAC address still gets through, so such a setting is only a doubt.
-    pub(super) fn arp_setting_fault(&mut self, link: &Device, address: IpAddr) -> Option<Fault> {
+    /// `asker` is that neighbour, if it is known to have to ask.
+    pub(super) fn arp_setting_fault(&mut self, link: &Device, address: IpAddr, asker: Option<IpAddr>) -> Option<Fault> {
         if address.is_ipv6() || link.mac.is_none() {
             return None;
         }
         let level = self.routes.ipv4_setting(&link.name, "arp_ignore");
-        let is_ignored = level == 8 || (matches!(level, 1 | 2) && !link.has_address(address));
+        let is_stranger = asker.is_some_and(|asker| !link.has_in_subnet(asker));
+        let is_ignored = match level {
+            1 => !link.has_address(address),
+            2 => !link.has_address(address) || is_stranger,
+            level => level == 8,
+        };
         // Clients reach an address on another link by a route to one on this link.
         let is_on_link = link.has_in_subnet(address) || self.network.links.is_pod_link(link.index);
         (is_ignored && is_on_link).then(|| {

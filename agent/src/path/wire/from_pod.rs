@@ -122,7 +122,7 @@ impl Handshake<'_, '_, '_> {
         }
         let next_hop = gateway.unwrap_or(destination);
         let name = if gateway.is_none() && is_any_client { "the client".to_owned() } else { next_hop.to_string() };
-        Ok((NextHop::Node, self.next_hop_fault(sender, next_hop, &name)))
+        Ok((NextHop::Node, self.next_hop_fault(sender, next_hop, &name, is_reply)))
     }
 
     fn reaches_some_client(&self, way: &Way, pod: &PodNetwork) -> bool {
@@ -165,7 +165,7 @@ impl Handshake<'_, '_, '_> {
     }
 
     /// Whether the pod's frames for `next_hop` come to the node.
-    fn next_hop_fault(&mut self, sender: Sender<'_>, next_hop: IpAddr, name: &str) -> Option<Fault> {
+    fn next_hop_fault(&mut self, sender: Sender<'_>, next_hop: IpAddr, name: &str, is_reply: bool) -> Option<Fault> {
         let (Sender { pod, pair, link }, links) = (sender, self.network.links);
         let entry = pod.neighbour(next_hop);
         let entry_fault =
@@ -179,7 +179,10 @@ impl Handshake<'_, '_, '_> {
             IpAddr::V6(_) => link.has_address(next_hop),
         };
         if is_own || (next_hop.is_ipv4() && self.routes.ipv4_setting(&link.name, "proxy_arp") != 0) {
-            return self.arp_setting_fault(link, next_hop);
+            // A server learns its gateway from the gateway's own request. A client must ask.
+            let doubt = self.arp_setting_fault(link, next_hop, (!is_reply).then_some(pod.address));
+            let is_sure = !is_reply && !matches!(entry, Neighbour::Learnt(_));
+            return if is_sure { doubt.map(Fault::confirmed) } else { doubt };
         }
         let text =
             format!("ip route: the pod at {} sends to {name}, and {} does not answer for that", pod.address, link.name);

@@ -53,7 +53,7 @@ impl Handshake<'_, '_, '_> {
             return Ok(vec![Fault::broken(Cause::NotLocal, text)]);
         }
         let link = self.network.links.device(way.packet.in_link.index);
-        Ok(Vec::from_iter(link.and_then(|link| self.arp_setting_fault(link, address))))
+        Ok(Vec::from_iter(link.and_then(|link| self.arp_setting_fault(link, address, None))))
     }
 
     /// Takes in what another node has sent.

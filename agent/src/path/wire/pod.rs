@@ -187,11 +187,14 @@ impl Handshake<'_, '_, '_> {
                 format!("no rule masquerades it, so the pod at {} gets a packet from its own address", pod.address);
             faults.push(Fault::broken(Cause::NotMasqueraded, text));
         }
-        faults.extend(deafness(pod));
         if !is_from_node {
+            faults.extend(deafness(pod));
             return Ok(faults);
         }
         let neighbour = self.link_reader.neighbour(link.index, pod.address)?;
+        // An entry that the node has is kept fresh without multicast.
+        let is_known = self.is_traced && matches!(neighbour, Neighbour::Learnt(_) | Neighbour::Fixed(_));
+        faults.extend(deafness(pod).filter(|_| !is_known));
         faults.extend(self.calling_fault(link, pod.address, neighbour)?);
         let has_failed = neighbour == Neighbour::Unanswered && self.is_traced;
         Ok(if has_failed { faults.into_iter().map(Fault::confirmed).collect() } else { faults })
