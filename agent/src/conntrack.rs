@@ -1,4 +1,4 @@
-//! Tracked UDP flows to the node's ports (`linux/netfilter/nfnetlink_conntrack.h`).
+//! The conntrack table, and its UDP flows to the node's ports (`linux/netfilter/nfnetlink_conntrack.h`).
 
 use std::{
     collections::BTreeMap,
@@ -27,20 +27,46 @@ const CTA_TUPLE_PROTO: u16 = 2;
 const CTA_PROTO_NUM: u16 = 1;
 const CTA_PROTO_SRC_PORT: u16 = 2;
 const CTA_PROTO_DST_PORT: u16 = 3;
+const IPS_SEEN_REPLY: u32 = 1 << 1;
 const IPS_ASSURED: u32 = 1 << 2;
 
-/// One tracked UDP flow.
+/// One tracked flow.
 pub struct Entry {
-    sender: SocketAddr,
-    destination: SocketAddr,
-    receiver: SocketAddr,
-    is_stream: bool,
+    pub sender: SocketAddr,
+    pub destination: SocketAddr,
+    /// The destination after any translation.
+    pub receiver: SocketAddr,
+    /// The sender after any masquerading.
+    pub reply_to: SocketAddr,
+    pub has_reply: bool,
+    /// For TCP the handshake is complete, and for UDP packets go on in both directions.
+    pub is_assured: bool,
     seconds_left: u32,
+}
+
+/// Hands each tracked flow of `protocol` to `each`.
+pub fn dump(host: &mut Host, protocol: Protocol, mut each: impl FnMut(Entry)) -> SourceResult<()> {
+    if host.would_load("nf_conntrack_netlink") {
+        return Err(SourceError::Failed(
+            "tracked connections cannot be listed until nf_conntrack_netlink is loaded".into(),
+        ));
+    }
+    let mut netlink = Netlink::open(SockProtocol::NetlinkNetFilter).map_err(source_error)?;
+    let each_message = |message: &[u8]| {
+        if let Some(entry) = decode(message, protocol) {
+            each(entry);
+        }
+        Ok(())
+    };
+    netlink.dump(IPCTNL_MSG_CT_GET, &[0; 4], each_message).map_err(source_error)
+}
+
+fn source_error(error: io::Error) -> SourceError {
+    SourceError::failed("tracked connections", &error, Access::NetAdmin)
 }
 
 /// The flows to each UDP port of `ports` on a local address. Dumps nothing when there is no such port.
 pub fn flows(host: &mut Host, ports: &[Port], local: &[IpAddr]) -> SourceResult<Vec<(Port, UdpFlow)>> {
-    let source_error = |error: io::Error| SourceError::failed("tracked connections", &error, Access::NetAdmin);
     let timeouts = match Timeouts::read() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             return Err(SourceError::Absent("the kernel tracks no connections".into()));
@@ -50,15 +76,8 @@ pub fn flows(host: &mut Host, ports: &[Port], local: &[IpAddr]) -> SourceResult<
     if ports.iter().all(|port| port.protocol != Protocol::Udp) {
         return Ok(Vec::new());
     }
-    if host.would_load("nf_conntrack_netlink") {
-        return Err(SourceError::Failed(
-            "tracked connections cannot be listed until nf_conntrack_netlink is loaded".into(),
-        ));
-    }
     let mut groups = BTreeMap::new();
-    let mut netlink = Netlink::open(SockProtocol::NetlinkNetFilter).map_err(source_error)?;
-    let each = |message: &[u8]| {
-        let Some(entry) = decode(message) else { return Ok(()) };
+    dump(host, Protocol::Udp, |entry| {
         let (port, destination) = (Port::udp(entry.destination.port()), entry.destination.ip());
         if ports.contains(&port) && (destination.is_loopback() || local.contains(&destination)) {
             let (receiver, sender, idle_seconds) = (entry.receiver, entry.sender, timeouts.idle_seconds(&entry));
@@ -67,9 +86,7 @@ pub fn flows(host: &mut Host, ports: &[Port], local: &[IpAddr]) -> SourceResult<
             flow.senders += 1;
             (flow.idle_seconds, flow.sender) = (flow.idle_seconds, flow.sender).min((idle_seconds, sender));
         }
-        Ok(())
-    };
-    netlink.dump(IPCTNL_MSG_CT_GET, &[0; 4], each).map_err(source_error)?;
+    })?;
     Ok(groups.into_iter().map(|((port, ..), flow)| (port, flow)).collect())
 }
 
@@ -89,24 +106,32 @@ impl Timeouts {
     }
 
     fn idle_seconds(&self, entry: &Entry) -> u32 {
-        let full = if entry.is_stream || entry.seconds_left > self.single { self.stream } else { self.single };
+        let full = if entry.is_assured || entry.seconds_left > self.single { self.stream } else { self.single };
         full.saturating_sub(entry.seconds_left)
     }
 }
 
 /// `None` for the flows of other protocols.
-pub fn decode(message: &[u8]) -> Option<Entry> {
+pub fn decode(message: &[u8], protocol: Protocol) -> Option<Entry> {
     let family = bytes::family_of(message.u8_at(0)?)?;
     let attributes = Attributes::after(4, message);
-    let (sender, destination) = udp_tuple(attributes.nested(CTA_TUPLE_ORIG), family)?;
-    let (receiver, _) = udp_tuple(attributes.nested(CTA_TUPLE_REPLY), family)?;
-    let is_stream = attributes.be32(CTA_STATUS)? & IPS_ASSURED != 0;
-    Some(Entry { sender, destination, receiver, is_stream, seconds_left: attributes.be32(CTA_TIMEOUT)? })
+    let (sender, destination) = tuple_ends(attributes.nested(CTA_TUPLE_ORIG), family, protocol)?;
+    let (receiver, reply_to) = tuple_ends(attributes.nested(CTA_TUPLE_REPLY), family, protocol)?;
+    let status = attributes.be32(CTA_STATUS)?;
+    Some(Entry {
+        sender,
+        destination,
+        receiver,
+        reply_to,
+        has_reply: status & IPS_SEEN_REPLY != 0,
+        is_assured: status & IPS_ASSURED != 0,
+        seconds_left: attributes.be32(CTA_TIMEOUT)?,
+    })
 }
 
-fn udp_tuple(tuple: Attributes, family: Family) -> Option<(SocketAddr, SocketAddr)> {
+fn tuple_ends(tuple: Attributes, family: Family, protocol: Protocol) -> Option<(SocketAddr, SocketAddr)> {
     let (addresses, ports) = (tuple.nested(CTA_TUPLE_IP), tuple.nested(CTA_TUPLE_PROTO));
-    if ports.get(CTA_PROTO_NUM)? != [bytes::protocol_number(Protocol::Udp)] {
+    if ports.get(CTA_PROTO_NUM)? != [bytes::protocol_number(protocol)] {
         return None;
     }
     let (source, destination) = if family == Family::IPv4 { (1, 2) } else { (3, 4) };

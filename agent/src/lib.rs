@@ -25,6 +25,7 @@ mod scanner;
 mod sockets;
 mod source;
 mod sysctl;
+mod tcp_flow;
 mod throttle;
 mod unix_http;
 

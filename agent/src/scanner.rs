@@ -9,6 +9,7 @@ use std::{
 use jiff::Timestamp;
 use portdrift_model::{
     CniNetwork, Frontend, Inspection, Paths, Port, Proxy, ProxyRequest, Scan, SourceName, TraceRequest,
+    handshake::{FlowAnswer, FlowRequest},
 };
 
 use crate::{
@@ -23,7 +24,7 @@ use crate::{
     runtime::{self, Cri, CriSocket},
     sockets::{self, Gaps, HostServices, Listeners, Owners},
     source::{SourceError, SourceResult, source_entry},
-    sysctl,
+    sysctl, tcp_flow,
     throttle::Freshness,
 };
 
@@ -103,6 +104,11 @@ impl Scanner {
     /// Reads kube-proxy's rules, for [`Scan::proxy`].
     pub fn read_proxy(&mut self, request: &ProxyRequest) -> Box<Proxy> {
         Box::new(proxy::read(&mut self.host, request, Timestamp::now()))
+    }
+
+    /// Looks one TCP connection up in the conntrack table.
+    pub fn look_up_flow(&mut self, request: &FlowRequest) -> FlowAnswer {
+        tcp_flow::look_up(&mut self.host, request)
     }
 
     pub(crate) async fn scan_with_plan(&mut self, plan: ScanPlan<'_>) -> Scan {

@@ -13,7 +13,7 @@ use portdrift_cluster::{
     object::{Object, ObjectKind, ReportObject},
 };
 use portdrift_model::{PortReportSpec, ScanRequest};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{Api, Collection, Error, SharedCluster, prober, reread};
 
@@ -22,7 +22,8 @@ pub async fn perform(api: &Api, cluster: &SharedCluster, probe_namespace: &str, 
     let task = action.task();
     let reply = match action {
         Action::Scan { node, ports, proxy } => {
-            let request = ScanRequest { nonce: nonce(), ports: ports.into_iter().collect(), trace: None, proxy };
+            let request =
+                ScanRequest { nonce: nonce(), ports: ports.into_iter().collect(), proxy, ..Default::default() };
             request_scan(api, cluster, &node, request).await.map_err(|it| it.to_string())
         }
         Action::Sweep(plan) => {
@@ -39,9 +40,14 @@ pub async fn perform(api: &Api, cluster: &SharedCluster, probe_namespace: &str, 
 
 /// Whether this identity may ask for scans.
 pub async fn may_request_scans(api: &Api) -> Result<bool, Error> {
+    is_allowed(api, json!({"group": "portdrift.dev", "resource": "portreports", "verb": "patch"})).await
+}
+
+/// Asks the API server whether this identity has the right that `attributes` describe.
+pub(crate) async fn is_allowed(api: &Api, attributes: Value) -> Result<bool, Error> {
     let review = json!({
         "apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview",
-        "spec": {"resourceAttributes": {"group": "portdrift.dev", "resource": "portreports", "verb": "patch"}},
+        "spec": {"resourceAttributes": attributes},
     });
     match api.create(&Collection::new("authorization.k8s.io/v1", "selfsubjectaccessreviews"), &review).await {
         Err(Error::Forbidden { .. }) => Ok(false),

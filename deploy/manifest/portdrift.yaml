@@ -129,6 +129,26 @@ spec:
                   `observedGeneration` has caught up.
                 nullable: true
                 properties:
+                  flow:
+                    description: A TCP connection to look up in the conntrack table,
+                      once for each value.
+                    nullable: true
+                    properties:
+                      client:
+                        description: The source of the first packet as it reaches
+                          the node.
+                        type: string
+                      id:
+                        description: Any new value. The answer repeats it.
+                        type: string
+                      server:
+                        description: Its destination.
+                        type: string
+                    required:
+                    - client
+                    - id
+                    - server
+                    type: object
                   nonce:
                     description: Any new value, so that asking the same again is a
                       change.
@@ -539,6 +559,45 @@ spec:
                     type: array
                 required:
                 - range
+                type: object
+              flow:
+                description: The answer to the last request for a flow. The first
+                  write after a minute leaves it out.
+                nullable: true
+                properties:
+                  entry:
+                    description: The kernel keeps an entry only if the first packet
+                      has passed all of the node's chains.
+                    nullable: true
+                    properties:
+                      client:
+                        description: The source after any masquerading.
+                        type: string
+                      hasReply:
+                        description: A reply has reached the node.
+                        type: boolean
+                      server:
+                        description: The destination after any translation.
+                        type: string
+                    required:
+                    - client
+                    - hasReply
+                    - server
+                    type: object
+                  hasOtherUnfinished:
+                    description: Another client's handshake with that server is unfinished.
+                      Behind a NAT gateway, it may be the one asked for.
+                    type: boolean
+                  id:
+                    description: The id of the request.
+                    type: string
+                  unread:
+                    description: Why the table says nothing. The fields below then
+                      prove nothing.
+                    nullable: true
+                    type: string
+                required:
+                - id
                 type: object
               format:
                 default: 0

@@ -5,6 +5,7 @@
 
 pub mod drift;
 pub mod fix;
+pub mod handshake;
 pub mod history;
 pub mod ports;
 pub mod trace;

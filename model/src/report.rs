@@ -5,7 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Port, ProxyRequest, Scan, TraceRequest};
+use crate::{
+    Port, ProxyRequest, Scan, TraceRequest,
+    handshake::{FlowAnswer, FlowRequest},
+};
 
 /// The `status.format` that this release writes, and the newest that it reads.
 pub const REPORT_FORMAT: u32 = 2;
@@ -42,6 +45,9 @@ pub struct ScanRequest {
     /// Connections to follow, once for each value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TraceRequest>,
+    /// A TCP connection to look up in the conntrack table, once for each value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flow: Option<FlowRequest>,
     /// What is wanted of kube-proxy's rules.
     #[serde(default)]
     pub proxy: ProxyRequest,
@@ -69,6 +75,9 @@ pub struct PortReportStatus {
     /// A scan of more than 128 KiB stands here, as JSON, deflated and in base64, and not in the fields below.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deflated: Option<String>,
+    /// The answer to the last request for a flow. The first write after a minute leaves it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flow: Option<FlowAnswer>,
     /// The node's ports.
     #[serde(flatten)]
     pub scan: Scan,

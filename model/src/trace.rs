@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use crate::{PodRef, Port};
+use crate::{PodRef, Port, handshake::HandshakeResult};
 
 /// The way of a new connection from a client to a socket, and back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -122,6 +122,7 @@ pub enum HopStep {
     Link,
     Tunnel,
     Socket,
+    Conntrack,
 }
 
 /// How a step goes. The broken one is the cause, which is not always where the packet is lost.
@@ -144,4 +145,45 @@ pub struct TraceGroup {
     pub verdict: TraceVerdict,
     /// That of the first node.
     pub conclusion: String,
+}
+
+/// One real TCP handshake, and how it compares with the trace.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Connect {
+    /// How the handshake ended.
+    pub result: HandshakeResult,
+    /// It is missing if no handshake was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agreement: Option<Agreement>,
+    /// The verdict of the trace alone.
+    pub traced_verdict: TraceVerdict,
+    /// The address and port that the client used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<SocketAddr>,
+    /// Where the nodes sent the handshake, if their conntrack tables show it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent_to: Option<SocketAddr>,
+    /// For a failure that the trace does not explain: the last point that the packet or its reply is known to have
+    /// passed, and the first that it is known not to have passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_between: Option<[String; 2]>,
+    /// All of this in sentences, or why no handshake was made.
+    pub details: Vec<String>,
+    /// What was created in the cluster and is still there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_behind: Option<String>,
+}
+
+/// How a real handshake compares with the trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Agreement {
+    /// The trace foresaw this result.
+    Agrees,
+    /// The trace foresaw the opposite.
+    Disagrees,
+    /// The trace could not tell.
+    Settles,
+    /// Something other than the target may have answered, so the trace stands.
+    Inconclusive,
 }

@@ -42,7 +42,7 @@ pub fn link(bytes: &[u8]) -> bool {
 
 /// A tracked connection.
 pub fn conntrack(bytes: &[u8]) -> bool {
-    crate::conntrack::decode(bytes).is_some()
+    crate::conntrack::decode(bytes, portdrift_model::Protocol::Udp).is_some()
 }
 
 /// The struct of an iptables match or target, read as each that the agent knows.

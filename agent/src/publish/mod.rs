@@ -4,6 +4,7 @@ mod alive;
 mod answer;
 mod cap;
 mod changes;
+mod flow;
 mod node_ports;
 mod status;
 mod store;
@@ -20,6 +21,7 @@ pub use self::{alive::check_alive, status::status};
 use self::{
     answer::{Answer, LastTrace},
     changes::Changes,
+    flow::LastFlow,
     store::{MAX_UDP_PORTS, RequestId, Store, Stored},
 };
 use crate::{Error, ScanOptions, Scanner, scanner::ScanPlan, throttle::Freshness};
@@ -115,6 +117,7 @@ struct Publisher {
     answered: Option<RequestId>,
     answer: Answer,
     trace: LastTrace,
+    flow: LastFlow,
     /// kube-proxy's rules, and when they are to be read and written again though nobody asks.
     heartbeat: Option<(Box<Proxy>, Instant)>,
     written: Option<Written>,
@@ -137,6 +140,7 @@ impl Publisher {
             answered: None,
             answer: Answer::default(),
             trace: LastTrace::default(),
+            flow: LastFlow::default(),
             heartbeat: None,
             written: None,
             unechoed_write: None,
@@ -154,6 +158,9 @@ impl Publisher {
         let is_new_request = self.answered.as_ref() != Some(&request);
         let (freshness, inspect) =
             if is_new_request { (Freshness::Exact, &requested[..]) } else { (Freshness::Routine, &[][..]) };
+        if is_new_request && let Some(flow) = stored.requested_flow() {
+            self.flow.answer_once(flow, Instant::now().into_std(), |flow| self.scanner.look_up_flow(flow));
+        }
         // A trace stays in the spec when other requests come.
         let trace = stored.requested_trace().filter(|trace| is_new_request && self.trace.begin(trace));
         let plan = ScanPlan { freshness, inspect, clients_only_on: Some(&requested), trace: trace.as_ref() };
@@ -189,7 +196,8 @@ impl Publisher {
         scan.proxy = self.heartbeat.as_ref().map(|(proxy, _)| proxy.clone());
         let mut requested = requested;
         requested.extend(stored.requested_trace().iter().flat_map(traced_frontends).map(|frontend| frontend.port));
-        let status = status::status(scan, &requested, request.generation, Timestamp::now());
+        let mut status = status::status(scan, &requested, request.generation, Timestamp::now());
+        status.flow = self.flow.current(Instant::now().into_std());
         let before = stored;
         let stored = self.store.write(&before, &status).await?;
         if stored.metadata.resource_version != before.metadata.resource_version {

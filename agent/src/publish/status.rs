@@ -32,6 +32,7 @@ pub fn status(mut scan: Scan, requested: &[Port], generation: i64, now: Timestam
         mapping_count,
         unread,
         deflated,
+        flow: None,
         scan,
     }
 }

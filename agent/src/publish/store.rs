@@ -8,7 +8,9 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use portdrift_connection::Connection;
-use portdrift_model::{Port, PortReport, PortReportSpec, PortReportStatus, Protocol, ProxyRequest, TraceRequest};
+use portdrift_model::{
+    Port, PortReport, PortReportSpec, PortReportStatus, Protocol, ProxyRequest, TraceRequest, handshake::FlowRequest,
+};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -47,6 +49,10 @@ impl Stored {
 
     pub fn requested_trace(&self) -> Option<TraceRequest> {
         TraceRequest::deserialize(&self.spec["scanRequest"]["trace"]).ok()
+    }
+
+    pub fn requested_flow(&self) -> Option<FlowRequest> {
+        FlowRequest::deserialize(&self.spec["scanRequest"]["flow"]).ok()
     }
 
     /// The ports in question, without any that this release cannot read.

@@ -25,4 +25,5 @@ mod random_firewall;
 mod runtime;
 mod site;
 mod sockets;
+mod tcp_flows;
 mod ways;

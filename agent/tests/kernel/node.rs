@@ -18,7 +18,11 @@ use nix::{
 use portdrift_agent::{CriSocket, ScanOptions, Scanner};
 use portdrift_audit::trace::{Answers, Connection, trace};
 use portdrift_cluster::Cluster;
-use portdrift_model::{Mapping, Origin, Port, Protocol, Scan, Source, SourceName, TraceRequest, trace::Trace};
+use portdrift_model::{
+    Mapping, Origin, Port, Protocol, Scan, Source, SourceName, TraceRequest,
+    handshake::{FlowAnswer, FlowRequest},
+    trace::Trace,
+};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
@@ -73,6 +77,10 @@ impl Node {
 
     pub fn inspect(&mut self, ports: &[Port]) -> Scan {
         self.runtime.block_on(self.scanner.scan(ports))
+    }
+
+    pub fn look_up_flow(&mut self, client: SocketAddr, server: SocketAddr) -> FlowAnswer {
+        self.scanner.look_up_flow(&FlowRequest { id: "fresh".into(), client, server })
     }
 
     /// What `portdrift trace` says on this node.
