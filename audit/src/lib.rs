@@ -5,6 +5,7 @@
 pub mod baseline;
 pub mod engine;
 pub mod gate;
+pub mod handshake;
 pub mod history;
 pub mod policy;
 pub mod ports;

@@ -5,8 +5,10 @@ mod audit;
 mod commands;
 mod connect;
 mod files;
+mod handshake;
 mod print;
 mod process;
+mod signals;
 
 use std::{io::Write, process::ExitCode};
 
@@ -57,6 +59,7 @@ async fn run(Args { global, command }: Args) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::from(if commands::diff::is_empty(&global, args)? { 0 } else { DRIFT }));
         }
         Command::Why(args) => commands::why::run(&global, args).await,
+        Command::Handshake(args) => handshake::report(args).await,
         Command::Snapshot => commands::snapshot::run(&global).await,
         Command::Completions { shell } => commands::simple::completions(shell),
         #[cfg(target_os = "linux")]

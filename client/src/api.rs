@@ -137,6 +137,14 @@ impl Api {
         self.json(&within.action("patch"), Method::PATCH, &format!("{}/{name}", within.path()), Some(patch)).await
     }
 
+    /// Applies a strategic merge patch, which adds to a list where a JSON merge patch would replace it.
+    pub(crate) async fn merge_lists(&self, within: &Collection, name: &str, patch: &Value) -> Result<(), Error> {
+        let request = Request::patch(format!("{}/{name}", within.path()))
+            .header(http::header::CONTENT_TYPE, "application/strategic-merge-patch+json")
+            .body(patch.to_string().into_bytes());
+        self.call(&within.action("patch"), TIME_LIMIT, request.map_err(kube::Error::HttpError)).await.map(drop)
+    }
+
     pub(crate) async fn delete(&self, from: &Collection, name: &str) -> Result<Value, Error> {
         let options = serde_json::json!({"propagationPolicy": "Background"});
         self.json(&from.action("delete"), Method::DELETE, &format!("{}/{name}", from.path()), Some(&options)).await

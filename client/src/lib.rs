@@ -2,6 +2,7 @@
 //!
 //! The controller and the commands share it. It decides nothing.
 
+pub mod handshake;
 pub mod prober;
 
 mod actions;

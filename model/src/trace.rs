@@ -23,7 +23,7 @@ pub struct Trace {
     /// Who connects. In a grouped answer, it is the client whose hops are given.
     #[serde(default)]
     pub client: TraceClient,
-    /// What the client connects to. It is missing if a name gave no address.
+    /// What the client connects to. It is missing if a name gave no address, or its name server is not reached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub target: Option<TraceTarget>,
     /// Whether the connection reaches a socket.
@@ -45,6 +45,9 @@ pub struct Trace {
     /// When several nodes or clients were tried: the nodes by how the connection ends, worst first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<TraceGroup>,
+    /// The real handshake of `trace --connect`. The controller never makes one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connect: Option<Connect>,
 }
 
 /// Who makes a connection.

@@ -244,7 +244,8 @@ impl Search<'_, '_> {
 
 impl Lookup {
     /// Puts the lookup before `rest`, the story of the connection. `tell` follows the way to a server.
-    pub fn tell(&self, tell: impl Fn(&Aimed) -> (String, Story), rest: Story) -> Story {
+    /// With the story comes whether a name server is reached. If none is, the story is that of the query alone.
+    pub fn tell(&self, tell: impl Fn(&Aimed) -> (String, Story), rest: Story) -> (Story, bool) {
         let mut servers: Vec<_> = self.servers.iter().map(&tell).collect();
         // A resolver tries the next server when one does not answer.
         let best = servers.iter().enumerate().min_by_key(|(_, (_, story))| story.end.state).map(|(at, _)| at);
@@ -270,7 +271,7 @@ impl Lookup {
                     detail: format!("the query goes to {role} {name}"),
                 });
                 hops.extend(story.hops);
-                return Story { hops, end, endpoints: story.endpoints, warnings };
+                return (Story { hops, end, endpoints: story.endpoints, warnings }, false);
             }
             doubt = doubt.or(Some(end).filter(|_| state == HopState::Unknown));
             hops.push(Hop { node: node.clone(), step: HopStep::Dns, state, detail });
@@ -280,6 +281,6 @@ impl Lookup {
         let end = doubt.filter(|_| rest.end.state == HopState::Ok).unwrap_or(rest.end);
         hops.extend(rest.hops);
         warnings.extend(rest.warnings);
-        Story { hops, end, endpoints: rest.endpoints, warnings }
+        (Story { hops, end, endpoints: rest.endpoints, warnings }, true)
     }
 }

@@ -61,9 +61,10 @@ pub fn trace(cluster: &Cluster, plan: &Plan, answers: &Answers, now: Timestamp) 
 fn trace_one(atlas: &Atlas<'_>, each: &Try) -> Trace {
     let Attempt { lookup, aimed } = Attempt::of(atlas, each);
     let (mut story, mut not_checked) = tell(atlas, &aimed);
+    let mut reaches_name_server = true;
     if let Some(lookup) = lookup {
         let name = |server: &Aimed| server.as_ref().map(|it| it.describe(atlas.cluster)).unwrap_or_default();
-        story = lookup.tell(|server| (name(server), tell(atlas, server).0), story);
+        (story, reaches_name_server) = lookup.tell(|server| (name(server), tell(atlas, server).0), story);
         not_checked.push(unchecked::DNS_ANSWER.to_owned());
     }
     let Story { hops, end, endpoints, warnings } = story;
@@ -86,7 +87,7 @@ fn trace_one(atlas: &Atlas<'_>, each: &Try) -> Trace {
         generated_at: atlas.now,
         node: each.node.clone(),
         client: connection.as_ref().map_or(&each.client, |connection| &connection.client).clone(),
-        target: connection.as_ref().map(to_target),
+        target: if reaches_name_server { connection.as_ref().map(to_target) } else { None },
         verdict: verdict_of(end.state),
         conclusion: printable(&format!("{target}{from} {}", end.words)),
         hops: hops.into_iter().map(|hop| Hop { detail: printable(&hop.detail), ..hop }).collect(),
@@ -95,6 +96,7 @@ fn trace_one(atlas: &Atlas<'_>, each: &Try) -> Trace {
         remedy: end.remedy,
         not_checked,
         groups: Vec::new(),
+        connect: None,
     }
 }
 

@@ -10,6 +10,7 @@ mod declared_ports;
 mod firewalls;
 mod groups;
 mod guards;
+mod handshakes;
 mod inventory;
 mod kubelet;
 mod mappings;

@@ -1,5 +1,6 @@
 //! The command line. Doc comments here are the help text.
 
+mod connect;
 mod gate;
 mod inventory;
 mod origin;
@@ -14,6 +15,7 @@ use portdrift_agent::{CriSocket, ScanOptions};
 use portdrift_audit::trace::{Name, Target};
 
 pub use self::{
+    connect::{Connect, Handshake},
     gate::Gate,
     inventory::{Diff, History, Ports},
     origin::Origin,
@@ -118,7 +120,7 @@ Examples:
     Diff(Diff),
     /// Follow any connection in the cluster, hop by hop; with no cluster configured, on this machine
     #[command(after_help = "\
-It sends no packet. Exit status: 0 when delivered, 1 when blocked, 2 when it could not run or tell.
+It sends no packet without --connect. Exit status: 0 when delivered, 1 when blocked, 2 when it could not run or tell.
 
 Examples:
   portdrift trace svc/api:80 -n shop --client deploy/web
@@ -140,6 +142,9 @@ Examples:
     Agent(Agent),
     /// Run the cluster daemon, which confirms drift and serves it
     Controller(Controller),
+    /// What `trace --connect` runs in a container
+    #[command(hide = true)]
+    Handshake(Handshake),
     /// The agent's liveness and readiness probe
     #[command(hide = true)]
     Alive {
@@ -156,7 +161,13 @@ impl Command {
         let Self::Why(why) = &self else { return Ok(self) };
         let (Some(subject), origin) = (why.trace_subject(), &why.origin) else { return Ok(self) };
         let host = Host { host_root: "/".into(), cri_socket: None, no_cri: false };
-        Ok(Self::Trace(Trace { target: subject.parse()?, client: None, origin: origin.clone(), host }))
+        Ok(Self::Trace(Trace {
+            target: subject.parse()?,
+            client: None,
+            connect: Connect::default(),
+            origin: origin.clone(),
+            host,
+        }))
     }
 }
 
@@ -239,6 +250,8 @@ pub struct Trace {
     /// balancer's address, any client from outside]
     #[arg(long, value_name = "CLIENT")]
     pub client: Option<Name>,
+    #[command(flatten)]
+    pub connect: Connect,
     #[command(flatten)]
     pub origin: Origin,
     #[command(flatten)]

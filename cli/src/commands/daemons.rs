@@ -10,6 +10,7 @@ use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util
 use crate::{
     args::{Controller, Global, LogFormat},
     connect, files,
+    signals::stop_signal,
 };
 
 #[cfg(target_os = "linux")]
@@ -77,24 +78,6 @@ fn start(global: &Global, daemon: &str) -> Result<impl Future<Output = ()> + use
     tracing_subscriber::registry().with(logs.with_filter(filter)).try_init()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), daemon, "starting");
     stop_signal()
-}
-
-#[cfg(unix)]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(windows)]
-fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move { _ = interrupt.recv().await })
 }
 
 fn hostname() -> Result<String> {

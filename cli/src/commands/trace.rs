@@ -14,6 +14,7 @@ use crate::{
     audit::Live,
     connect,
     files::dump,
+    handshake::{self, TraceOrigin},
     print::{self, Progress},
 };
 
@@ -26,12 +27,17 @@ pub async fn run(global: &Global, args: args::Trace) -> Result<TraceVerdict> {
     };
     let trace = if let Some(path) = args.origin.files() {
         let file = dump::load(path, &global.scheduler_names)?;
-        answer(&file.cluster, &Plan::of(&file.cluster, &question("default"))?, &Answers::default(), file.at)?
+        let trace =
+            answer(&file.cluster, &Plan::of(&file.cluster, &question("default"))?, &Answers::default(), file.at)?;
+        handshake::check(trace, &args.connect, TraceOrigin::File).await?
     } else if let Some(api) = connect::configured(global).await? {
         let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
-        in_cluster(&live, &question(live.api.default_namespace())).await?
+        let trace = in_cluster(&live, &question(live.api.default_namespace())).await?;
+        let typed = if let Some(trace::Name::Address(address)) = args.target.name { Some(address) } else { None };
+        handshake::check(trace, &args.connect, TraceOrigin::Cluster(&live, typed)).await?
     } else {
-        on_this_machine(&question("default"), args.host).await?
+        let trace = on_this_machine(&question("default"), args.host).await?;
+        handshake::check(trace, &args.connect, TraceOrigin::ThisMachine).await?
     };
     print::document(global.output, &trace, print::trace::render)?;
     Ok(trace.verdict)

@@ -30,6 +30,10 @@ pub fn render(trace: &Trace, page: &mut Page) {
     for warning in trace.warnings.iter().filter(|warning| !trace.conclusion.contains(*warning)) {
         page.styled(AnsiColor::Yellow.on_default(), "  Warning: ").line(warning);
     }
+    if let Some(connect) = &trace.connect {
+        page.styled(BOLD, "  Handshake").line("");
+        connect.details.iter().chain(&connect.left_behind).for_each(|sentence| page.line(format!("    {sentence}")));
+    }
     if !trace.remedy.is_empty() {
         page.styled(BOLD, "  Fix").line("");
         trace.remedy.lines().for_each(|line| page.line(format!("    {line}")));
