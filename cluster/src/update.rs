@@ -50,9 +50,9 @@ impl Cluster {
         let (key, version) = (key(&meta.namespace, &meta.name), meta.version());
         self.note_version(kind, version);
         let created = meta.creation_timestamp.unwrap_or_default();
-        // What is seen for the first time may have been so since it was made.
+        // What is seen for the first time has been so since it was last written, and else may have been since it was made.
         let is_known = self.stamps.get(&kind).is_some_and(|stamps| stamps.contains_key(key.as_str()));
-        let changed = if is_known { now } else { created.min(now) };
+        let changed = if is_known { now } else { meta.written.unwrap_or(created).min(now) };
         // A pod carries its own version.
         if kind != ObjectKind::Pod {
             if self.is_newer_known(kind, &key, version, outdated) {

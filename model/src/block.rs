@@ -55,6 +55,8 @@ pub enum Cause {
     Rejected,
     /// A rule exempts it from connection tracking, and so from NAT.
     Untracked,
+    /// The same, and the node's own listener was shown to get it instead.
+    Diverted,
     /// No rule changes its source, though it cannot arrive with its own.
     NotMasqueraded,
     /// The node does not forward.

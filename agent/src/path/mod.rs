@@ -36,8 +36,8 @@ use std::{
 };
 
 use portdrift_model::{
-    Block, BlockedPorts, Datapath, Family, Frontend, Mapping, Origin, Paths, PodSockets, Port, Scan, SocketState, Step,
-    TraceRequest, TracedPath,
+    Block, BlockedPorts, Cause, Datapath, Family, Frontend, Mapping, Origin, Paths, PodSockets, Port, Scan,
+    SocketState, Step, TraceRequest, TracedPath,
 };
 
 use self::{
@@ -212,6 +212,9 @@ fn walk_tables(
     }
     for (frontend, block) in &mut blocked {
         block.fix = fix::plan(&mut tracer, *frontend, block, &shared)?;
+        if block.cause == Cause::Untracked && tracer.reaches_listener(*frontend)? {
+            block.cause = Cause::Diverted;
+        }
     }
     paths.blocked = group(blocked);
     Ok(Walked { paths, pod_ports: wanted, before_nat })

@@ -223,6 +223,16 @@ impl<'a> Tracer<'a> {
         Ok(followed)
     }
 
+    /// Whether every client ends at the node's own listener. Only a traced walk follows an untracked packet there.
+    pub fn reaches_listener(&mut self, frontend: Frontend) -> io::Result<bool> {
+        if !self.network.has_listener(frontend) {
+            return Ok(false);
+        }
+        let question = Question { is_traced: true, ..Question::from_outside(frontend.address, frontend.port) };
+        let Followed { block, legs, .. } = self.follow(question)?;
+        Ok(block.is_none() && legs.iter().all(|leg| leg.target == leg.flow.server))
+    }
+
     /// A tunnel by which clients get to a port of the node itself, though the firewall closes it on its own link.
     fn open_tunnel(&mut self, question: Question<'_>, block: Option<&Block>) -> io::Result<Option<String>> {
         let is_closed =

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::node::{Node, PORTMAP_ENTRY, ip, load_nat, portmap, sh, source};
 
-fn serve(node: &Node, services: Value) {
+pub fn serve(node: &Node, services: Value) {
     fs::create_dir_all(node.root().join("var/run/cilium")).unwrap();
     let listener = UnixListener::bind(node.root().join("var/run/cilium/cilium.sock")).unwrap();
     thread::spawn(move || {

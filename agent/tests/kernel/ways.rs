@@ -17,6 +17,7 @@ use portdrift_model::{
 };
 
 use crate::{
+    cilium,
     node::{Node, ip, listen, load_nat, sh},
     pod::Pod,
 };
@@ -161,4 +162,31 @@ fn a_shared_address_space_behind_a_tun_link_is_no_outside_client() {
     assert_eq!(site.trace().verdict, Unknown);
     sh("ip tuntap add tailscale0 mode tun; ip addr add 100.70.0.1/32 dev tailscale0");
     site.expect(Delivered);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_listener_gets_what_notrack_keeps_from_nat() {
+    let mut site = Site::new();
+    sh("iptables-nft -t raw -A PREROUTING -p tcp --dport 8080 -j NOTRACK");
+    site.expect(Blocked);
+
+    let _listener = listen(HOST_PORT, ip("0.0.0.0"), false).unwrap();
+    let trace = site.expect(Delivered);
+    assert!(trace.hops.iter().any(|hop| hop.detail == "delivered to the node itself"), "{trace:#?}");
+
+    sh("iptables-nft -A INPUT -p tcp --dport 8080 -j DROP");
+    assert_eq!(site.trace().verdict, Blocked);
+    assert_ne!(reachable_on_machine(&site.node.scan(), ip(ADDRESS), HOST_PORT).0, Reachable::Yes);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn beside_portmap_cilium_may_still_deny_a_pods_ingress() {
+    let mut site = Site::new();
+    site.expect(Delivered);
+
+    sh("ip link add cilium_host type veth peer name cilium_net; ip addr add 10.1.0.1/32 dev cilium_host");
+    cilium::serve(&site.node, serde_json::json!([]));
+    assert!(cause(&site.expect(Unknown)).1.contains("Cilium"));
 }

@@ -39,6 +39,11 @@ impl<'a> NodeView<'a> {
         Ok(entrances)
     }
 
+    /// That of the first address in the Node object.
+    pub fn main_family(&self) -> Family {
+        self.node.internal_addresses.first().map_or(Family::IPv4, |address| Family::of(*address))
+    }
+
     /// Whether the Node object gives `address`.
     pub fn is_listed(&self, address: IpAddr) -> bool {
         self.node.internal_addresses.contains(&address) || self.node.external_addresses.contains(&address)
@@ -161,7 +166,7 @@ pub(crate) fn fate(block: &Block) -> &'static str {
         Cause::Dropped if rule.is_some_and(|rule| rule.is_policy) => "dropped by the firewall's default policy",
         Cause::Dropped => "dropped by a firewall rule",
         Cause::Rejected => "refused by a firewall rule",
-        Cause::Untracked => "kept from NAT by a rule that turns connection tracking off",
+        Cause::Untracked | Cause::Diverted => "kept from NAT by a rule that turns connection tracking off",
         Cause::NotMasqueraded => "lost because no rule masquerades it",
         Cause::ForwardingOff => "dropped because IP forwarding is off",
         Cause::NoRoute => "dropped for lack of a route",

@@ -16,6 +16,12 @@ pub(crate) enum Exposure {
     Closed,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Receiver {
+    Listener,
+    Mapping,
+}
+
 /// No other machine can connect to such an address.
 pub(crate) fn is_node_local(address: IpAddr) -> bool {
     address.is_loopback() || matches!(address, IpAddr::V4(address) if address.is_link_local())
@@ -33,7 +39,7 @@ impl Exposure {
             Ok(true) => Self::MaybeClient,
             Err(gap) => Self::Undecided(gap),
             Ok(false) => {
-                let on = |served| Self::on(view, served, socket.port, Self::Open);
+                let on = |served| Self::on(view, served, socket.port, Receiver::Listener);
                 let own = on(socket.address);
                 if socket.dual_stack { own.min(on(Family::IPv4.wildcard())) } else { own }
             }
@@ -44,11 +50,11 @@ impl Exposure {
         if mapping.prerouting.is_none() || view.is_for_loopback_only(mapping) || is_node_local(mapping.address) {
             return Self::Closed;
         }
-        Self::on(view, mapping.address, mapping.port, Self::Closed)
+        Self::on(view, mapping.address, mapping.port, Receiver::Mapping)
     }
 
-    /// At the most open of the addresses that `served` stands for. What is kept from NAT gives `when_diverted`.
-    fn on(view: &NodeView<'_>, served: IpAddr, port: Port, when_diverted: Self) -> Self {
+    /// At the most open of the addresses that `served` stands for.
+    fn on(view: &NodeView<'_>, served: IpAddr, port: Port, receiver: Receiver) -> Self {
         let entrances = match view.entrances(served) {
             Ok(entrances) => entrances,
             Err(gap) => return Self::Undecided(gap),
@@ -56,7 +62,8 @@ impl Exposure {
         let at = |address| match Access::at(view, address, port) {
             Err(gap) => Self::Undecided(gap),
             Ok(Access::Open) => Self::Open,
-            Ok(Access::Diverted(_)) => when_diverted.clone(),
+            Ok(Access::Diverted(_)) if receiver == Receiver::Mapping => Self::Closed,
+            Ok(access) if access.is_diverted_to_listener() => Self::Open,
             // kube-proxy's own blocks go as soon as a pod starts.
             Ok(Access::Stopped(block) | Access::Undecided(block))
                 if matches!(block.cause, Cause::NoEndpoint | Cause::NoLocalEndpoint) =>
@@ -67,7 +74,7 @@ impl Exposure {
             // What is not judged hides no rule: the firewall's own answer stands.
             Ok(Access::Undecided(block)) if block.not_judged && block.rule.is_some() => Self::Closed,
             Ok(Access::Undecided(block)) if block.not_judged => Self::Open,
-            Ok(Access::Undecided(block)) => Self::Undecided(view.undecided_gap(block)),
+            Ok(Access::Undecided(block) | Access::Diverted(block)) => Self::Undecided(view.undecided_gap(block)),
         };
         let follows_none = view.followed_addresses().is_ok_and(<[_]>::is_empty);
         entrances.into_iter().map(at).min().unwrap_or(if follows_none { Self::Open } else { Self::Closed })

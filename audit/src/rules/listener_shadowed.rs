@@ -14,6 +14,7 @@ use crate::{
     findings::output::RuleOutput,
     node::{MappingOwner, NodeView, SocketOwner, describe_mapping},
     remedy::{command, say},
+    trace::reachable::Access,
 };
 
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
@@ -34,6 +35,9 @@ fn check_listener(view: &NodeView<'_>, socket: &Socket, out: &mut RuleOutput) ->
         return Ok(());
     }
     for address in served_addresses(view, socket)? {
+        if Access::at(view, address, socket.port).is_ok_and(Access::is_diverted_to_listener) {
+            continue;
+        }
         for mapping in mappings.takers(address) {
             let is_taken = address.is_loopback() || !view.is_for_loopback_only(mapping);
             if is_taken && (socket.address == address || !view.is_virtual_address(mapping)) {

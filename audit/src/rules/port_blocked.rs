@@ -88,7 +88,7 @@ fn check_port<'a>(
     let (mappings, sockets) = (out.part_read(view.mappings_in_part(port)), out.part_read(view.sockets_in_part(port)));
     let mut all = mapped(view, &mappings)?;
     all.extend(listening(view, sockets, &mappings, out)?);
-    let main_family = view.node.internal_addresses.first().map_or(Family::IPv4, |address| Family::of(*address));
+    let main_family = view.main_family();
     let (mut all_closed, mut is_open_in_main, mut checked) = (Vec::new(), false, Ok(()));
     for served in all {
         match outcome(view, &served, verdicts)? {

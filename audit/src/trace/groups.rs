@@ -21,13 +21,17 @@ pub(super) struct Member {
 
 /// The hops are those of the worst. `is_by_client` says that the nodes are those of the clients.
 pub(super) fn sum_up(members: Vec<Member>, is_by_client: bool) -> Option<Trace> {
+    let is_idle = |member: &Member| member.is_unused && member.trace.verdict == TraceVerdict::Blocked;
+    let (idle, members): (Vec<_>, Vec<_>) = match members.iter().all(is_idle) {
+        true => (Vec::new(), members),
+        false => members.into_iter().partition(is_idle),
+    };
     let (total, mut groups) = (members.len(), BTreeMap::<_, (Trace, Vec<String>)>::new());
-    for Member { node, trace, is_unused } in members {
-        let is_unused = is_unused && trace.verdict == TraceVerdict::Blocked;
-        let fault = trace.hops.iter().max_by_key(|hop| hop.state).filter(|hop| hop.state != HopState::Ok && !is_unused);
+    for Member { node, trace, .. } in members {
+        let fault = trace.hops.iter().max_by_key(|hop| hop.state).filter(|hop| hop.state != HopState::Ok);
         // A rule's text is the same on every node that has it. Other details name the node or its pod.
         let cause = fault.map(|hop| (hop.step, (hop.step == HopStep::Firewall).then(|| hop.detail.clone())));
-        let key = (is_unused, Reverse(trace.verdict), cause, trace.warnings.is_empty());
+        let key = (Reverse(trace.verdict), cause, trace.warnings.is_empty());
         groups.entry(key).or_insert((trace, Vec::new())).1.push(node);
     }
     let group = |(trace, nodes): &(Trace, Vec<String>)| TraceGroup {
@@ -38,7 +42,7 @@ pub(super) fn sum_up(members: Vec<Member>, is_by_client: bool) -> Option<Trace> 
     let summaries: Vec<_> = groups.values().map(group).collect();
     let failing: Vec<_> =
         summaries.iter().filter(|it| it.verdict != TraceVerdict::Delivered).flat_map(|it| &it.nodes).collect();
-    let (worst, nodes) = groups.into_values().next()?;
+    let (mut worst, nodes) = groups.into_values().next()?;
     let extent = match nodes.len() {
         _ if is_by_client
             && worst.verdict == TraceVerdict::Blocked
@@ -50,6 +54,10 @@ pub(super) fn sum_up(members: Vec<Member>, is_by_client: bool) -> Option<Trace> 
         1 => String::new(),
         all => format!(" (likewise {} {})", if is_by_client { "from" } else { "on" }, count(all - 1, "other node")),
     };
+    if !idle.is_empty() {
+        let names = some_of(idle.iter().map(|member| &member.node));
+        worst.not_checked.push(format!("{names}, where no pod or process is meant to serve this port"));
+    }
     Some(Trace { conclusion: worst.conclusion.clone() + &extent, groups: summaries, ..worst })
 }
 

@@ -79,9 +79,13 @@ impl<'m, 'a> Path<'m, 'a> {
             }
             _ => (None, false),
         };
+        let (takers, block) = match block {
+            Some(block) if block.cause == Cause::Diverted => (&[][..], None),
+            block => (mappings, block),
+        };
         let mut targets: Vec<_> =
-            mappings.iter().flat_map(|mapping| expected_targets(view, mapping, connection)).collect();
-        targets.extend(mappings.is_empty().then(|| connection.server()));
+            takers.iter().flat_map(|mapping| expected_targets(view, mapping, connection)).collect();
+        targets.extend(takers.is_empty().then(|| connection.server()));
         targets.dedup();
         let itineraries = unfollowed(view, connection, &targets, &stored_steps(block, !mappings.is_empty()));
         let (mapping, block) = (mappings.first().copied(), block.cloned());
@@ -124,7 +128,7 @@ fn stored_steps(block: Option<&Block>, is_mapped: bool) -> Vec<Step> {
     let Some(block) = block else { return steps };
     let is_before_nat = is_mapped && block.rule.as_ref().is_some_and(|rule| !rule.after_nat);
     let passed = match block.cause {
-        Cause::NotLocal | Cause::Untracked => 0,
+        Cause::NotLocal | Cause::Untracked | Cause::Diverted => 0,
         Cause::NoRoute | Cause::ForwardingOff | Cause::NoEndpoint | Cause::NoLocalEndpoint => 1,
         Cause::Dropped | Cause::Rejected | Cause::Other if is_before_nat => 0,
         Cause::Dropped | Cause::Rejected | Cause::Other => 2,

@@ -25,7 +25,7 @@ pub(crate) enum Access<'a> {
     /// At least some clients get in.
     Open,
     Undecided(&'a Block),
-    /// They are kept from the port's mapping, and the node's own listener gets them.
+    /// They are kept from the port's mapping, and the node's own listener gets them or may.
     Diverted(&'a Block),
     Stopped(&'a Block),
 }
@@ -38,11 +38,16 @@ impl<'a> Access<'a> {
         let stops_everyone = block.extent == Extent::Everyone;
         Ok(match reachable_at(view, address, port).0 {
             Reachable::No if stops_everyone => Self::Stopped(block),
-            _ if stops_everyone && block.cause == Cause::Untracked => Self::Diverted(block),
+            _ if stops_everyone && matches!(block.cause, Cause::Untracked | Cause::Diverted) => Self::Diverted(block),
             Reachable::Yes => Self::Open,
             _ if block.extent == Extent::Some => Self::Open,
             _ => Self::Undecided(block),
         })
+    }
+
+    /// Whether the node's own listener was shown to get the connections, though the port has a mapping.
+    pub fn is_diverted_to_listener(self) -> bool {
+        matches!(self, Self::Diverted(block) if block.cause == Cause::Diverted)
     }
 
     /// What keeps every client from the port's mapping.
@@ -82,7 +87,7 @@ pub(crate) fn reachable(view: &NodeView<'_>, served: IpAddr, port: Port) -> Reac
         Err(gap) => (Reachable::Unknown, Some(gap.reason)),
         Ok(_) if served.is_loopback() => (Reachable::No, Some("it is served only on loopback".into())),
         Ok(addresses) => {
-            let best = addresses.into_iter().map(|address| reachable_at(view, address, port)).min();
+            let best = addresses.into_iter().map(|address| reachable_at(view, address, port)).min_by_key(|it| it.0);
             best.unwrap_or((Reachable::No, Some("the node has no such address".into())))
         }
     }
@@ -96,15 +101,17 @@ pub(crate) fn reachable_at_all(
 ) -> Option<Reachability> {
     let has_clients =
         |address: IpAddr| !address.is_loopback() && view.entrances(address).is_ok_and(|it| !it.is_empty());
-    let all: Vec<_> = served.map(|address| (reachable(view, address, port), address)).collect();
+    let mut all: Vec<_> = served.map(|address| (reachable(view, address, port), address)).collect();
+    // Among equals the first is told, and that should be the obstacle in the family that the node is known by.
+    all.sort_by_key(|((state, _), address)| (*state, Family::of(*address) != view.main_family()));
     let best_of = |family| {
-        let of_family = all.iter().filter(|(_, address)| Family::of(*address) == family && has_clients(*address));
-        of_family.map(|(reachability, _)| reachability).min()
+        let best = all.iter().find(|(_, address)| Family::of(*address) == family && has_clients(*address));
+        best.map(|(reachability, _)| reachability)
     };
     match (best_of(Family::IPv4), best_of(Family::IPv6)) {
         (Some((Reachable::Yes, _)), Some((Reachable::No, why)))
         | (Some((Reachable::No, why)), Some((Reachable::Yes, _))) => Some((Reachable::Some, why.clone())),
-        _ => all.iter().map(|(reachability, _)| reachability).min().cloned(),
+        _ => all.first().map(|(reachability, _)| reachability.clone()),
     }
 }
 

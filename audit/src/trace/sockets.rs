@@ -188,10 +188,19 @@ fn on_host(view: &NodeView<'_>, address: IpAddr, port: Port) -> Read<Arrival> {
             format!("{pod} declares {port}, and does not listen on it"),
             say(format!("Have {} listen on {port}, or take the port out of its manifest.", pod.workload)),
         ),
-        (None, None) => (
-            format!("nothing listens on {port} on {node}"),
-            say("See where the port is in use:").run(format!("portdrift ports {port}")),
-        ),
+        (None, None) => mapped_elsewhere(view, address, port).unwrap_or_else(|| {
+            let remedy = say("See where the port is in use:").run(format!("portdrift ports {port}"));
+            (format!("nothing listens on {port} on {node}"), remedy)
+        }),
     };
     Ok(arrival(HopState::Broken, detail, node.to_owned(), remedy))
+}
+
+/// For a hostPort that is served on other addresses of the node than `address`.
+fn mapped_elsewhere(view: &NodeView<'_>, address: IpAddr, port: Port) -> Option<(String, Remedy)> {
+    let mappings = view.mappings_in_part(port).into_evidence();
+    let mut others = mappings.iter().filter(|mapping| !mapping.address.is_unspecified() && mapping.address != address);
+    let (served, pod) = others.find_map(|it| Some((it.address, view.mapping_owner(it).ok()?.pod()?)))?;
+    let detail = format!("the hostPort {port} of {pod} is served on its hostIP {served}, and not on {address}");
+    Some((detail, say(format!("Connect to {served}, or take the hostIP out of {}.", pod.workload))))
 }

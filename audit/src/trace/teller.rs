@@ -79,6 +79,23 @@ impl Teller<'_, '_> {
         self.finding(&[Kind::PortSquatted]).filter(|_| self.path.mapping.is_none())
     }
 
+    /// The finding that names who else wants the port, and does not get this connection.
+    pub fn loser(&self) -> Option<Finding> {
+        match self.is_diverted() {
+            true => self.finding(&[Kind::PortBlocked]),
+            false => self.finding(&[Kind::PortClaimedTwice, Kind::ListenerShadowed]),
+        }
+    }
+
+    /// The port has a mapping, and the connection goes past it to the node's own listener.
+    pub fn is_diverted(&self) -> bool {
+        let Path { mapping, block, targets, .. } = &self.path;
+        let server = self.connection.server();
+        // A Service's endpoint can be that very listener.
+        let is_passed = mapping.is_some_and(|mapping| mapping.target.is_some_and(|target| target != server));
+        is_passed && block.is_none() && *targets == [server] && self.has_listener()
+    }
+
     pub fn has_listener(&self) -> bool {
         self.connection.is_to_node()
             && self

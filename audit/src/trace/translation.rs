@@ -12,6 +12,7 @@ use portdrift_model::{
 };
 
 use super::{
+    atlas::near,
     connection::Connection,
     path::Path,
     service::ROLLOUT_TIME,
@@ -77,14 +78,13 @@ impl Translation<'_, '_> {
             (Some(mapping), _) if self.path.is_for_service() => {
                 format!("{port} belongs to {}", self.teller.receiver(mapping))
             }
+            _ if self.teller.is_diverted() => format!("it is kept from the rule that translates {port}"),
             _ if targets.is_empty() => format!("no rule translates {port}"),
             (_, Some(Ok(MappingOwner::Pod(pod)))) => format!("the hostPort of {pod} sends it to {targets}"),
             (Some(mapping), _) => describe_mapping(mapping),
             (None, _) => format!("a rule sends it to {targets}"),
         };
-        let loser = self.teller.finding(&[Kind::PortClaimedTwice, Kind::ListenerShadowed]);
-        let note = loser.map(|finding| format!(". Note that {}", finding.summary)).unwrap_or_default();
-        self.hop(HopStep::Nat, HopState::Ok, detail + &note);
+        self.hop(HopStep::Nat, HopState::Ok, detail);
         Continue(())
     }
 
@@ -95,7 +95,9 @@ impl Translation<'_, '_> {
             return Continue(());
         }
         let declared = view.cluster.service_of_node_port(port);
-        if let Some((detail, remedy)) = self.stale_rule().or_else(|| self.no_endpoint(declared?)) {
+        if let Some((detail, remedy)) =
+            self.stale_rule().or_else(|| self.no_endpoint(declared?)).or_else(|| self.no_local_endpoint(declared?))
+        {
             return self.end(HopStep::Service, HopState::Broken, detail, remedy.text());
         }
         match (declared, self.path.targets.as_slice()) {
@@ -154,6 +156,26 @@ impl Translation<'_, '_> {
             (is_known && has_none && !service.has_other_proxy && lacks_endpoints(cluster, service, port))
                 .then(|| explain(service, service.port_of_node_port(port), cluster.pods.all()))?;
         Some((format!("Service {} has no ready endpoint: it {cause}", service.key()), remedy))
+    }
+
+    /// IPVS has no rule that drops such a connection, so a report shows no block. A live trace follows the reply.
+    fn no_local_endpoint(&self, service: &Service) -> Option<(String, Remedy)> {
+        let (view, path) = (self.view, self.path);
+        let is_stored_ipvs = !path.is_fresh && path.mapping?.datapath == Datapath::Ipvs;
+        let is_from_outside = self.connection.client.node.is_none();
+        let has_none = view.cluster.knows_endpoints() && path.targets.iter().all(|it| near(view, it.ip()).is_none());
+        // flannel masquerades all that comes from outside to a pod of another node, and then the replies get back.
+        let is_masqueraded = view.node.annotations.contains_key("flannel.alpha.coreos.com/backend-type");
+        if !(service.is_local && is_stored_ipvs && is_from_outside && has_none) || is_masqueraded {
+            return None;
+        }
+        let detail = format!(
+            "the policy of Service {} is Local, and {} has none of its pods. IPVS sends it to another node without \
+             masquerading, so the replies are lost",
+            service.key(),
+            view.name()
+        );
+        Some((detail, say("Connect to a node that runs one of its pods, or set externalTrafficPolicy to Cluster.")))
     }
 
     /// No packet gets to kube-proxy's rules for this NodePort, and no program may serve it instead.

@@ -59,7 +59,8 @@ impl Teller<'_, '_> {
             end = End { words, ..End::of(&address, say("To try it for real, add --connect.")) };
         }
         let hops = worst.hops.iter().map(|hop| Hop { state: hop.state.min(end.state), ..hop.clone() });
-        let warnings: BTreeSet<_> = outcomes.iter().flat_map(|outcome| &outcome.warnings).cloned().collect();
+        let mut warnings: BTreeSet<_> = outcomes.iter().flat_map(|outcome| &outcome.warnings).cloned().collect();
+        warnings.extend(self.loser().map(|finding| finding.summary));
         let hops = [address].into_iter().chain(hops).collect();
         Story { hops, end, endpoints: endpoints(&outcomes), warnings: warnings.into_iter().collect() }
     }

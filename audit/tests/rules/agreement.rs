@@ -89,6 +89,10 @@ fn random_world(rng: &mut Rng) -> World {
         2 => undecoded.push(json!({"port": tcp(PORT), "datapath": "nftables", "detail": "a rule ends in a queue"})),
         _ => {}
     }
+    // An agent says this only where the port has both a mapping and a listener.
+    if blocks[0]["block"]["cause"] == "untracked" && !mappings.is_empty() && !listeners.is_empty() && rng.bool() {
+        blocks[0]["block"]["cause"] = "diverted".into();
+    }
     let pods = ["10.1.0.5", "10.1.0.6"].map(|address| random_sockets(rng, address));
     let scan = json!({"sandboxes": sandboxes, "mappings": mappings, "listeners": listeners, "nodePorts": packs,
         "undecoded": undecoded, "paths": {"blocked": blocks, "pods": pods}});

@@ -5,7 +5,10 @@ use portdrift_cluster::{Unread, object::ObjectKind};
 use portdrift_model::ports::{Exposed, Holding, PortUse, Reachable};
 use serde_json::json;
 
-use crate::world::*;
+use crate::{
+    firewalls::{blocked, service_rule},
+    world::*,
+};
 
 fn port_use(world: &World, port: u16) -> PortUse {
     let query = PortQuery { ports: vec![port.to_string().parse().unwrap()], ..PortQuery::default() };
@@ -66,4 +69,34 @@ fn a_port_that_is_newer_than_the_report_is_not_called_closed() {
     let without_rule = |pod| World::of([pod, report(json!({"sandboxes": [sandbox("web")]}), &[])]);
     assert_eq!(verdicts(&without_rule(pod("web", 9000).with(readiness("True", NOW - 5))), 9000), unknown);
     assert_eq!(verdicts(&without_rule(pod("web", 9000)), 9000), (Exposed::No, Some(Reachable::No)));
+}
+
+#[test]
+fn the_obstacle_is_that_of_the_nodes_first_family() {
+    let obstacle = |first_address: &str| {
+        let refusal = |text: &str, address: &str| {
+            let mut scan = blocked(&[30_080], json!({"cause": "noLocalEndpoint", "text": text}));
+            scan["paths"]["blocked"][0].take().with(json!({"addresses": [address]}))
+        };
+        let scan = json!({"mappings": (["0.0.0.0", "::"].map(|address| service_rule("nodePort", address, 30_080))),
+            "links": [{"name": "eth0", "addresses": ["10.0.0.1", "fd00::1"]}],
+            "paths": {"addresses": ["10.0.0.1", "fd00::1"],
+                "blocked": [refusal("iptables", "10.0.0.1"), refusal("ip6tables", "fd00::1")]}});
+        let node =
+            node("n1").with(json!({"status": {"addresses": [{"type": "InternalIP", "address": first_address}]}}));
+        port_use(&World::of([node, node_port_service(), report(scan, &[])]), 30_080).holders.remove(0).obstacle.unwrap()
+    };
+    assert_eq!(["10.0.0.1", "fd00::1"].map(obstacle), ["iptables", "ip6tables"]);
+}
+
+#[test]
+fn a_udp_socket_that_looks_like_a_clients_is_not_called_reachable() {
+    let reachable = |number: u16| {
+        let socket = listener("wg", 0).with(json!({"port": {"number": number, "protocol": "UDP"}}));
+        let query = PortQuery { ports: vec![format!("{number}/UDP").parse().unwrap()], ..PortQuery::default() };
+        let world = World::of([report(json!({"listeners": [socket]}), &[])]);
+        portdrift_audit::ports(&world.cluster, &world.probes, &query, at(NOW)).ports[0].holders[0].reachable
+    };
+    // The agent does not follow the first, so the lack of a block says nothing.
+    assert_eq!([51_820, 4789].map(reachable), [Some(Reachable::Unknown), Some(Reachable::Yes)]);
 }

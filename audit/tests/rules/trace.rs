@@ -1,12 +1,12 @@
 use portdrift_audit::trace::{Answers, Connection, Plan, Question, TraceError, trace};
 use portdrift_model::{
-    Port,
+    Kind, Port, PortSet, Protocol,
     trace::{HopState, Trace, TraceVerdict::*},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
-    firewalls::{DROP, blocked, web},
+    firewalls::{DROP, blocked, service_rule, web},
     pod_sockets::{node_port, on, sockets},
     world::*,
 };
@@ -77,18 +77,149 @@ fn an_agent_that_does_not_answer_proves_nothing() {
     assert_eq!(trace(&world.cluster, &connection.into(), &answers, at(NOW)).unwrap().verdict, Unknown);
 }
 
-#[test]
-fn nodes_that_do_not_use_the_port_do_not_decide_the_verdict_of_all() {
-    let mut world = web(json!({}), json!({}));
+fn plan(world: &World, target: &str, client: Option<&str>) -> Result<Plan, TraceError> {
+    let (target, client) = (target.parse().unwrap(), client.map(|it| it.parse().unwrap()));
+    Plan::of(&world.cluster, &Question { target, client, namespace: "default".into() })
+}
+
+fn stored(world: &World, target: &str) -> Trace {
+    trace(&world.cluster, &plan(world, target, None).unwrap(), &Answers::default(), at(NOW)).unwrap()
+}
+
+fn groups(trace: &Trace) -> Vec<String> {
+    trace.groups.iter().map(|group| format!("{} {}", group.verdict, group.nodes.join(" "))).collect()
+}
+
+fn add_n2(world: &mut World, scan: Value) {
     world.apply(NOW, node("n2"));
-    world.apply(NOW, report(json!({}), &[]).with(json!({"metadata": {"name": "n2"}})));
-    let question = Question { target: "8001".parse().unwrap(), client: None, namespace: "default".into() };
-    let all =
-        trace(&world.cluster, &Plan::of(&world.cluster, &question).unwrap(), &Answers::default(), at(NOW)).unwrap();
-    assert_eq!(
-        (all.verdict, all.groups.iter().map(|group| group.verdict).collect()),
-        (Delivered, vec![Delivered, Blocked])
-    );
+    world.apply(NOW, report(scan, &[]).with(json!({"metadata": {"name": "n2"}})));
+}
+
+#[test]
+fn a_node_that_does_not_use_the_port_is_not_called_blocked() {
+    let mut world = web(json!({}), json!({}));
+    add_n2(&mut world, json!({}));
+    let all = stored(&world, "8001");
+    assert_eq!((all.verdict, groups(&all)), (Delivered, vec!["Delivered n1".to_owned()]));
+    assert!(all.not_checked.iter().any(|note| note.starts_with("n2, where no pod")), "{all:#?}");
+
+    assert_eq!(groups(&stored(&world, "9999")), ["Blocked n1 n2"]);
+    world.apply(NOW, pod("late", 8001).with(addressed(1)).with(json!({"spec": {"nodeName": "n2"}})));
+    assert_eq!(groups(&stored(&world, "8001")), ["Blocked n2", "Delivered n1"]);
+}
+
+fn local_service() -> Value {
+    node_port_service().with(json!({"spec": {"externalTrafficPolicy": "Local"}}))
+}
+
+#[test]
+fn a_healthy_local_service_is_delivered_where_its_pods_are() {
+    let mapping = |port| service_rule("nodePort", "0.0.0.0", port);
+    let refusal = blocked(&[30_080], json!({"cause": "noLocalEndpoint", "rule": {"owner": "kubeProxy"}}));
+    let packed = json!({"nodePorts": [{"ports": PortSet::new(Protocol::Tcp, &[30_080]), "mappings": [mapping(0)],
+        "blocked": refusal["paths"]["blocked"]}]});
+    for without_pod in [refusal.with(json!({"mappings": [mapping(30_080)]})), packed] {
+        let all = |listening_on| {
+            let scan = json!({"sandboxes": [sandbox("web")], "mappings": [mapping(30_080)]});
+            let slice = slice_of(json!([endpoint(5).with(json!({"nodeName": "n1"}))]));
+            let with_pod = report(scan.with(sockets(on(listening_on, 80))), &[]);
+            let mut world = World::of([local_service(), slice, pod("web", 0), with_pod]);
+            add_n2(&mut world, without_pod.clone());
+            assert_eq!(stored(&world, "n2:30080").verdict, Blocked);
+            groups(&stored(&world, "30080"))
+        };
+        assert_eq!((all("::"), all("127.0.0.1")), (vec!["Delivered n1".to_owned()], vec!["Blocked n1".to_owned()]));
+    }
+}
+
+#[test]
+fn under_ipvs_a_local_node_port_loses_its_replies_on_a_node_without_its_pod() {
+    let verdict = |node: Value, service: Value, pod_node: &str| {
+        let mapping = service_rule("nodePort", "10.0.0.1", 30_080).with(json!({"datapath": "ipvs"}));
+        let mut scan = json!({"mappings": [mapping]}).with(proxy_sending("ipvs", Some(&[5])));
+        if pod_node == "n1" {
+            scan = scan.with(sockets(on("::", 80))).with(json!({"sandboxes": [sandbox("web")]}));
+        }
+        let slice = slice_of(json!([endpoint(5).with(json!({"nodeName": pod_node}))]));
+        let pod = pod("web", 0).with(json!({"spec": {"nodeName": pod_node}}));
+        let trace = World::of([node, crate::world::node("n2"), service, slice, pod, report(scan, &[])]).trace(30_080);
+        (trace.verdict, trace.conclusion.contains("the replies are lost"))
+    };
+    let flannel = json!({"metadata": {"annotations": {"flannel.alpha.coreos.com/backend-type": "vxlan"}}});
+    assert_eq!(verdict(node("n1"), local_service(), "n2"), (Blocked, true));
+    assert_eq!(verdict(node("n1"), local_service(), "n1"), (Delivered, false));
+    assert_eq!(verdict(node("n1"), node_port_service(), "n2"), (Unknown, false));
+    assert_eq!(verdict(node("n1").with(flannel), local_service(), "n2"), (Unknown, false));
+}
+
+#[test]
+fn kube_proxy_is_not_accused_just_after_a_rollout() {
+    let traced = |slice_written: i64| {
+        let flow = json!({"server": "10.0.0.1:30080", "protocol": "TCP"});
+        let leg = json!({"flow": flow, "target": "10.1.0.5:80", "steps": [{"translate": {}}, {"filter": {}}]});
+        let scan = json!({"sandboxes": [sandbox("web")], "mappings": [service_rule("nodePort", "0.0.0.0", 30_080)],
+            "paths": {"traced": {"id": "now", "legs": [leg], "pods": sockets(on("::", 80))["paths"]["pods"]}}});
+        // The rules still lack the rollout's last pod.
+        let scan = scan.with(proxy_sending("iptables", Some(&[5])));
+        let written = json!({"metadata": {"managedFields": [{"time": at(slice_written)}]}});
+        let slice = slice_of(json!([endpoint(5), endpoint(6)])).with(written);
+        let world = World::of([node_port_service(), slice, pod("web", 0), report(scan, &[])]);
+        let answers = Answers { id: Some("now".into()), ..Answers::default() };
+        trace(&world.cluster, &plan(&world, "n1:30080", None).unwrap(), &answers, at(NOW)).unwrap()
+    };
+    assert_eq!(traced(NOW - 1).verdict, Delivered, "{:#?}", traced(NOW - 1));
+    assert!(traced(NOW - 60).conclusion.contains("kube-proxy has not followed the API"));
+}
+
+#[test]
+fn an_ipv6_client_of_an_ipv4_node_is_told_so() {
+    let world = |addresses: Value| {
+        let links =
+            json!([{"name": "eth0", "addresses": addresses}, {"name": "lo", "addresses": ["127.0.0.1", "::1"]}]);
+        web(json!({}), json!({"links": links}))
+    };
+    let error = plan(&world(json!(["10.0.0.1"])), "n1:8001", Some("2001:db8::7")).err().unwrap();
+    assert!(matches!(error, TraceError::OtherFamily { .. }) && error.to_string().contains("IPv6"), "{error}");
+    assert!(plan(&world(json!(["10.0.0.1", "fd00::1"])), "n1:8001", Some("2001:db8::7")).is_ok());
+}
+
+#[test]
+fn whoever_loses_the_port_is_named() {
+    let shadowing = web(json!({}), json!({"listeners": [listener("nginx", 8001)]}));
+    let mut twice = web(json!({}), json!({}));
+    let mappings = [rule("web", 8001, "10.1.0.5", 0), rule("rival", 8001, "10.1.0.6", 1)];
+    twice.apply(NOW, pod("rival", 8001).with(json!({"status": {"podIP": "10.1.0.6"}})));
+    twice.apply(NOW, report(json!({"sandboxes": [sandbox("web"), sandbox("rival")], "mappings": mappings}), &[]));
+    for (world, loser) in [(&shadowing, "nginx"), (&twice, "shop/rival")] {
+        let trace = world.trace(8001);
+        assert!(trace.verdict == Delivered && trace.warnings.concat().contains(loser), "{trace:#?}");
+    }
+    assert_eq!(shadowing.trace(8002).warnings, [""; 0]);
+}
+
+#[test]
+fn a_listener_that_notrack_gives_the_port_to_is_the_receiver_and_the_pod_the_loser() {
+    let world = |cause| {
+        let scan = json!({"listeners": [listener("dnsmasq", 8001).with(json!({"address": "10.0.0.1"}))]});
+        web(json!({}), scan.with(blocked(&[8001], json!({"cause": cause, "rule": {"afterNat": false}}))))
+    };
+    let trace = world("diverted").trace(8001);
+    assert!(trace.conclusion.contains("is delivered to dnsmasq"), "{trace:#?}");
+    assert!(trace.warnings.concat().contains("(the hostPort of shop/web) are kept from NAT"), "{trace:#?}");
+    assert_eq!(world("diverted").kinds(), [Kind::PortBlocked]);
+    assert_eq!(world("untracked").trace(8001).verdict, Unknown, "the way to the listener was not shown to be open");
+}
+
+#[test]
+fn a_host_port_on_another_address_is_named() {
+    let port = json!({"containerPort": 80, "hostPort": 8001, "hostIP": "192.168.0.1"});
+    let mapping = rule("web", 8001, "10.1.0.5", 0).with(json!({"address": "192.168.0.1"}));
+    let scan = json!({"mappings": [mapping], "links": [{"name": "eth0", "addresses": ["10.0.0.1", "192.168.0.1"]}]});
+    let world = web(json!({"spec": {"containers": [{"ports": [port]}]}}), scan);
+    let trace = stored(&world, "10.0.0.1:8001");
+    assert!(trace.conclusion.ends_with("of shop/web is served on its hostIP 192.168.0.1, and not on 10.0.0.1"));
+    assert_eq!((trace.verdict, stored(&world, "192.168.0.1:8001").verdict), (Blocked, Delivered));
+    assert!(stored(&world, "10.0.0.1:8002").conclusion.contains("nothing listens"));
 }
 
 #[test]
