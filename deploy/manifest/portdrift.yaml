@@ -2462,6 +2462,83 @@ spec:
                           - target
                           type: object
                         type: array
+                      pods:
+                        description: The sockets of the pods that the legs end in.
+                          A later scan no longer reads them.
+                        items:
+                          description: The listeners in one pod's own network.
+                          properties:
+                            address:
+                              description: The pod's address.
+                              format: ip
+                              type: string
+                            forwards:
+                              description: It shows signs of translating or forwarding
+                                traffic itself.
+                              type: boolean
+                            hasMesh:
+                              description: A mesh's proxy listens in it.
+                              type: boolean
+                            listeners:
+                              description: In order of port.
+                              items:
+                                description: A listener in a pod's own network.
+                                properties:
+                                  address:
+                                    description: '`::` counts as both families.'
+                                    format: ip
+                                    type: string
+                                  overflows:
+                                    description: Connections wait in its accept queue,
+                                      and the pod has turned others away.
+                                    type: boolean
+                                  port:
+                                    description: The port in the pod.
+                                    properties:
+                                      number:
+                                        format: uint16
+                                        maximum: 65535
+                                        minimum: 0
+                                        type: integer
+                                      protocol:
+                                        description: A transport protocol, spelt as
+                                          in a pod spec.
+                                        type: string
+                                    required:
+                                    - number
+                                    - protocol
+                                    type: object
+                                required:
+                                - address
+                                - port
+                                type: object
+                              type: array
+                            ports:
+                              description: The ports that mappings lead to. Every
+                                listener on them is listed, and a few on others.
+                              items:
+                                description: A port number and its protocol, written
+                                  `8080/TCP`.
+                                properties:
+                                  number:
+                                    format: uint16
+                                    maximum: 65535
+                                    minimum: 0
+                                    type: integer
+                                  protocol:
+                                    description: A transport protocol, spelt as in
+                                      a pod spec.
+                                    type: string
+                                required:
+                                - number
+                                - protocol
+                                type: object
+                              type: array
+                          required:
+                          - address
+                          - ports
+                          type: object
+                        type: array
                       resolvers:
                         description: Those of the request's that could be read.
                         items:
