@@ -278,7 +278,10 @@ impl Lookup {
         }
         let first_doubt = self.hops.iter().find(|hop| hop.state == HopState::Unknown);
         let doubt = first_doubt.map(|hop| End::of(hop, Remedy::default())).filter(|_| doubt.is_none()).or(doubt);
-        let end = doubt.filter(|_| rest.end.state == HopState::Ok).unwrap_or(rest.end);
+        // Of two doubts, one that has a fix says more, as when a policy forbids the query.
+        let is_rest_vague = rest.end.state == HopState::Unknown && rest.end.remedy.is_empty();
+        let says_more = |doubt: &End| rest.end.state == HopState::Ok || (is_rest_vague && !doubt.remedy.is_empty());
+        let end = doubt.filter(says_more).unwrap_or(rest.end);
         hops.extend(rest.hops);
         warnings.extend(rest.warnings);
         (Story { hops, end, endpoints: rest.endpoints, warnings }, true)
