@@ -79,7 +79,7 @@ def test_an_ingress_policy_from_unenforced_to_repaired(lab, shop, spare, n2, tra
 
 
 @pytest.mark.xdist_group("scenarios.dns")
-def test_an_egress_policy_that_forgot_port_53(lab, shop, spare, traced):
+def test_an_egress_policy_that_forgot_port_53(lab, shop, spare, traced, tmp_path):
     if not lab.api.get("services", dns.SERVICE, dns.NAMESPACE):
         dns.install(lab, "n2")
     address = shop.create(service("api", "api", 8080))["spec"]["clusterIP"]
@@ -102,6 +102,9 @@ def test_an_egress_policy_that_forgot_port_53(lab, shop, spare, traced):
         assert shop.who_answers("web", "api", 8080) is None
         denied = traced("api:8080", "pod/web")
         assert isolation in denial(denied, spare) and "53/UDP" in denial(denied, spare)
+        (snapshot := tmp_path / "snapshot.json").write_text(cli(lab.hub, "snapshot").stdout)
+        stored = traced("api:8080", "pod/web", "--from", snapshot)
+        assert (stored["verdict"], stored["remedy"]) == ("Unknown", denied["remedy"])
 
         apply_remedy(spare, denied)
         enforcer.sync()

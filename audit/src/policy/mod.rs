@@ -5,8 +5,9 @@
 mod connection;
 mod labels;
 mod matching;
+mod neighbours;
 mod remedy;
 mod ruling;
 
 pub use connection::{Direction, Party};
-pub use ruling::{Ruling, ruling};
+pub use ruling::{Judge, Ruling};

@@ -14,6 +14,7 @@ use super::{
     connection::{Connection, Direction},
     labels::{stable_labels, within},
     matching::NAMESPACE_NAME,
+    neighbours::Neighbours,
 };
 use crate::{
     remedy::{Remedy, command, say},
@@ -32,16 +33,16 @@ struct End {
 }
 
 /// `isolating` has the pod selector of each policy that isolates the pod.
-pub(super) fn allow(cluster: &Cluster, connection: &Connection, isolating: &[&LabelSelector]) -> Remedy {
+pub(super) fn allow(
+    cluster: &Cluster,
+    neighbours: &Neighbours,
+    connection: &Connection,
+    isolating: &[&LabelSelector],
+) -> Remedy {
     let namespace = connection.subject.namespace();
-    let peer_namespace = connection.peer.networked_pod().map(Pod::namespace);
-    let is_near = |pod: &Pod| pod.namespace() == namespace || Some(pod.namespace()) == peer_namespace;
-    let can_be_selected = |pod: &Pod| pod.is_active() && !pod.requirements.host_network;
-    let neighbours: Vec<_> = cluster.pods.all().filter(|pod| is_near(pod) && can_be_selected(pod)).collect();
-
-    let subject = subject_end(connection.subject, isolating, &neighbours);
+    let subject = subject_end(connection.subject, isolating, neighbours.of(connection.subject));
     let peer = match (connection.peer.networked_pod(), connection.peer.host()) {
-        (Some(pod), _) => pod_end(pod, namespace, &neighbours),
+        (Some(pod), _) => pod_end(pod, namespace, neighbours.of(pod)),
         (None, Some(node)) => match node_end(cluster, connection, node) {
             Some(end) => end,
             None => return say(format!("No rule is given, because the address of the node {node} is not known.")),
@@ -84,7 +85,7 @@ fn pod_end(pod: &Pod, policy_namespace: &str, neighbours: &[&Pod]) -> End {
 
 fn selected_end(pod: &Pod, selector: &LabelSelector, neighbours: &[&Pod]) -> End {
     let (workload, namespace) = (&pod.workload, pod.namespace());
-    let selected = neighbours.iter().filter(|other| other.namespace() == namespace && selector.matches(&other.labels));
+    let selected = neighbours.iter().filter(|other| selector.matches(&other.labels));
     let others: BTreeSet<_> = selected.map(|other| &other.workload).filter(|other| *other != workload).collect();
     let warning = if selector.is_empty() {
         Some(format!(

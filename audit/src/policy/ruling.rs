@@ -6,6 +6,7 @@ use portdrift_model::Port;
 use super::{
     connection::{Connection, Direction, Party},
     matching::{Match, rule_matches},
+    neighbours::Neighbours,
     remedy::allow,
 };
 use crate::{remedy::Remedy, words::some_of};
@@ -33,59 +34,73 @@ pub enum Ruling {
     Unknown(String),
 }
 
-/// Asks the client's policies for `Egress`, and the server's for `Ingress`. `port` is the one at the server, after any
-/// translation by a Service.
-pub fn ruling(cluster: &Cluster, direction: Direction, client: Party, server: Party, port: Port) -> Ruling {
-    let (own_end, peer) = match direction {
-        Direction::Egress => (client, server),
-        Direction::Ingress => (server, client),
-    };
-    let Some(subject) = own_end.networked_pod() else { return Ruling::NotIsolated };
-    let connection = Connection { direction, subject, subject_address: own_end.address, peer, port };
-    if connection.is_with_itself() {
-        return Ruling::NotIsolated;
-    }
-    let is_from_own_node = direction == Direction::Ingress && connection.is_with_own_node();
-    if let Some(reason) = why_not_read(cluster) {
-        return if is_from_own_node { Ruling::OwnNode } else { Ruling::Unknown(reason) };
+/// Answers any number of questions about one state of a cluster.
+pub struct Judge<'a> {
+    cluster: &'a Cluster,
+    neighbours: Neighbours<'a>,
+}
+
+impl<'a> Judge<'a> {
+    /// It does no work until it is asked.
+    pub fn new(cluster: &'a Cluster) -> Self {
+        Self { cluster, neighbours: Neighbours::new(cluster) }
     }
 
-    let (mut isolating, mut allowed_by, mut doubt) = (Vec::new(), Vec::new(), None);
-    for (name, policy) in cluster.policies.in_namespace(subject.namespace()) {
-        let Some(rules) = direction.rules(policy) else { continue };
-        if !policy.pod_selector.matches(&subject.labels) {
-            continue;
+    /// Asks the client's policies for `Egress`, and the server's for `Ingress`. `port` is the one at the server, after any
+    /// translation by a Service.
+    pub fn ruling(&self, direction: Direction, client: Party, server: Party, port: Port) -> Ruling {
+        let cluster = self.cluster;
+        let (own_end, peer) = match direction {
+            Direction::Egress => (client, server),
+            Direction::Ingress => (server, client),
+        };
+        let Some(subject) = own_end.networked_pod() else { return Ruling::NotIsolated };
+        let connection = Connection { direction, subject, subject_address: own_end.address, peer, port };
+        if connection.is_with_itself() {
+            return Ruling::NotIsolated;
         }
-        isolating.push((name, policy));
-        match Match::any(rules.iter().map(|rule| rule_matches(cluster, rule, &connection))) {
-            Match::Yes => allowed_by.push(name.to_owned()),
-            Match::Maybe(why) => _ = doubt.get_or_insert(format!("the NetworkPolicy {name} {why}")),
-            Match::No => {}
+        let is_from_own_node = direction == Direction::Ingress && connection.is_with_own_node();
+        if let Some(reason) = why_not_read(cluster) {
+            return if is_from_own_node { Ruling::OwnNode } else { Ruling::Unknown(reason) };
         }
-    }
 
-    if isolating.is_empty() {
-        return Ruling::NotIsolated;
+        let (mut isolating, mut allowed_by, mut doubt) = (Vec::new(), Vec::new(), None);
+        for (name, policy) in cluster.policies.in_namespace(subject.namespace()) {
+            let Some(rules) = direction.rules(policy) else { continue };
+            if !policy.pod_selector.matches(&subject.labels) {
+                continue;
+            }
+            isolating.push((name, policy));
+            match Match::any(rules.iter().map(|rule| rule_matches(cluster, rule, &connection))) {
+                Match::Yes => allowed_by.push(name.to_owned()),
+                Match::Maybe(why) => _ = doubt.get_or_insert(format!("the NetworkPolicy {name} {why}")),
+                Match::No => {}
+            }
+        }
+
+        if isolating.is_empty() {
+            return Ruling::NotIsolated;
+        }
+        if is_from_own_node {
+            return Ruling::OwnNode;
+        }
+        if !allowed_by.is_empty() {
+            return Ruling::Allowed { by: allowed_by };
+        }
+        if let Some(doubt) = doubt {
+            return Ruling::Unknown(doubt);
+        }
+        let isolated_by: Vec<_> = isolating.iter().map(|(name, _)| (*name).to_owned()).collect();
+        // Kubernetes says both that a pod can always reach its node, and that only its rules allow egress.
+        if connection.is_with_own_node() {
+            return Ruling::Unknown(format!(
+                "no egress rule of {} allows it, and network plugins differ on whether a pod may always reach its own node",
+                some_of(isolated_by)
+            ));
+        }
+        let selectors: Vec<_> = isolating.iter().map(|(_, policy)| &policy.pod_selector).collect();
+        Ruling::Denied { isolated_by, remedy: allow(cluster, &self.neighbours, &connection, &selectors) }
     }
-    if is_from_own_node {
-        return Ruling::OwnNode;
-    }
-    if !allowed_by.is_empty() {
-        return Ruling::Allowed { by: allowed_by };
-    }
-    if let Some(doubt) = doubt {
-        return Ruling::Unknown(doubt);
-    }
-    let isolated_by: Vec<_> = isolating.iter().map(|(name, _)| (*name).to_owned()).collect();
-    // Kubernetes' text says in one place that a pod can always reach its node, and in another that only rules allow egress.
-    if connection.is_with_own_node() {
-        return Ruling::Unknown(format!(
-            "no egress rule of {} allows it, and network plugins differ on whether a pod may always reach its own node",
-            some_of(isolated_by)
-        ));
-    }
-    let selectors: Vec<_> = isolating.iter().map(|(_, policy)| &policy.pod_selector).collect();
-    Ruling::Denied { isolated_by, remedy: allow(cluster, &connection, &selectors) }
 }
 
 fn why_not_read(cluster: &Cluster) -> Option<String> {

@@ -13,6 +13,7 @@ use portdrift_model::{Crossing, Flow, Leg};
 use crate::{
     coverage::{api_objects::cache_is_live, reports::read_node},
     node::NodeView,
+    policy::Judge,
 };
 
 /// What came of asking the nodes' agents.
@@ -31,13 +32,21 @@ pub(super) struct Atlas<'a> {
     pub cluster: &'a Cluster,
     pub answers: &'a Answers,
     pub now: Timestamp,
+    pub policies: Judge<'a>,
     views: RefCell<HashMap<String, Result<NodeView<'a>, String>>>,
     places: OnceCell<HashMap<IpAddr, Place<'a>>>,
 }
 
 impl<'a> Atlas<'a> {
     pub fn new(cluster: &'a Cluster, answers: &'a Answers, now: Timestamp) -> Self {
-        Self { cluster, answers, now, views: RefCell::default(), places: OnceCell::new() }
+        Self {
+            cluster,
+            answers,
+            now,
+            policies: Judge::new(cluster),
+            views: RefCell::default(),
+            places: OnceCell::new(),
+        }
     }
 
     /// The node's report, or why it cannot be used.

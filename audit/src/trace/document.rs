@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Query};
 use portdrift_model::{
     API_VERSION, Finding, printable,
-    trace::{Hop, HopState, HopStep, Trace, TraceEndpoint, TraceTarget},
+    trace::{Hop, Trace, TraceEndpoint, TraceTarget},
 };
 
 use super::{
@@ -20,10 +20,10 @@ use super::{
     teller::{Reach, Teller},
     unchecked,
     verdict::{Story, verdict_of},
+    without_report,
 };
 use crate::{
     node::NodeView,
-    remedy::Remedy,
     rules::{
         knowledge::{Knowledge, Mode},
         scope::{Scope, audit, last_known},
@@ -106,10 +106,10 @@ fn tell(atlas: &Atlas<'_>, aimed: &Aimed) -> (Story, Vec<String>) {
         Ok(connection) => connection,
         Err(story) => return ((**story).clone(), Vec::new()),
     };
-    let view_of = |node: &str| atlas.view(node).map_err(|reason| unread(node, reason));
+    let view_of = |node: &str| atlas.view(node).map_err(|reason| (node.to_owned(), reason));
     let view = match view_of(connection.first_node()).and_then(|_| view_of(&connection.node)) {
         Ok(view) => view,
-        Err(story) => return (*story, vec![unchecked::CLIENTS_NETWORK.to_owned()]),
+        Err((node, reason)) => return without_report::tell(atlas, connection, &node, reason),
     };
     // The hop of the NAT rules tells what is missing from these.
     let mappings = view.mappings_in_part(connection.port).into_evidence();
@@ -123,14 +123,6 @@ fn tell(atlas: &Atlas<'_>, aimed: &Aimed) -> (Story, Vec<String>) {
         translation: Default::default(),
     };
     (teller.tell(), unchecked::of(&teller))
-}
-
-fn unread(node: &str, reason: String) -> Box<Story> {
-    let words = format!("could not be traced on {node}: {reason}");
-    let hop = Hop { node: node.to_owned(), step: HopStep::Address, state: HopState::Unknown, detail: reason };
-    let mut story = Story::of(hop, Remedy::default());
-    story.end.words = words;
-    Box::new(story)
 }
 
 fn findings_on_port(view: &NodeView<'_>, connection: &Connection) -> Vec<Finding> {

@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, net::SocketAddr};
 
+use portdrift_cluster::{Cluster, Node};
 use portdrift_model::{Crossing, Family, Flow, Leg};
 
 use super::{
@@ -28,13 +29,18 @@ pub(super) type Itinerary<'a> = Vec<Visit<'a>>;
 
 /// Where the API says that the client's node should send a connection to a Service's address.
 pub(super) fn declared_endpoints(view: &NodeView<'_>, connection: &Connection) -> Vec<SocketAddr> {
-    let Some((service, Some(port))) = connection.service(view.cluster) else { return Vec::new() };
+    endpoints_in_api(view.cluster, view.node, connection)
+}
+
+/// The same for a node that has no view.
+pub(super) fn endpoints_in_api(cluster: &Cluster, node: &Node, connection: &Connection) -> Vec<SocketAddr> {
+    let Some((service, Some(port))) = connection.service(cluster) else { return Vec::new() };
     let is_local = match service.cluster_addresses().contains(&connection.address) {
         true => service.is_local_inside,
         false => service.is_local && connection.client.node.is_none(),
     };
     let family = Family::of(connection.address);
-    view.cluster.chosen_endpoints((service, port), family, view.node, is_local).into_iter().collect()
+    cluster.chosen_endpoints((service, port), family, node, is_local).into_iter().collect()
 }
 
 /// Whether something that is not read may translate a Service's address, where the node's rules do not.

@@ -375,7 +375,7 @@ impl<'a> Journey<'_, 'a> {
         let Some(last) = self.visits.last() else { return };
         let mut remedy = Remedy::default();
         for denial in policies.denials() {
-            let detail = format!("{}. Whether that is enforced could not be read", denial.text);
+            let detail = denial.unconfirmed();
             let hop = Hop { node: denial.node, step: HopStep::Policy, state: HopState::Unknown, detail };
             remedy = remedy.then(denial.remedy);
             let words = format!("is forbidden by policy: {}", hop.detail);

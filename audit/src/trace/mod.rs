@@ -33,6 +33,7 @@ mod teller;
 mod translation;
 mod unchecked;
 mod verdict;
+mod without_report;
 
 pub use self::{
     atlas::Answers,

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     names::{near_nodes, near_services},
-    policy::{Direction, Party, Ruling, ruling},
+    policy::{Direction, Judge, Party, Ruling},
     words::count,
 };
 
@@ -363,9 +363,10 @@ impl Planner<'_> {
         fn party(pod: &Pod) -> Party<'_> {
             Party { pod: Some(pod), node: pod.node.as_deref(), address: None }
         }
+        let judge = Judge::new(self.cluster);
         let is_forbidden = |pod: &Pod| {
             let denies = |direction, (server, port)| {
-                matches!(ruling(self.cluster, direction, party(pod), party(server), port), Ruling::Denied { .. })
+                matches!(judge.ruling(direction, party(pod), party(server), port), Ruling::Denied { .. })
             };
             server.is_some_and(|server| denies(Direction::Egress, server) || denies(Direction::Ingress, server))
         };

@@ -1,11 +1,18 @@
 //! What the NetworkPolicies say of one way, beside what the nodes' rules do with it.
 
+use std::net::SocketAddr;
+
 use portdrift_cluster::Cluster;
 use portdrift_model::{Block, Port};
 
-use super::{itinerary::Visit, teller::Teller};
+use super::{
+    atlas::{Atlas, Place},
+    connection::Connection,
+    itinerary::Visit,
+    teller::Teller,
+};
 use crate::{
-    policy::{Direction, Party, Ruling, ruling},
+    policy::{Direction, Party, Ruling},
     remedy::{Remedy, say},
     words::some_of,
 };
@@ -29,6 +36,18 @@ pub(super) struct Denial {
     pub node: String,
     pub text: String,
     pub remedy: Remedy,
+}
+
+impl Denial {
+    /// The words for a denial that no node's rules confirm.
+    pub fn unconfirmed(&self) -> String {
+        format!("{}. Whether that is enforced could not be read", self.text)
+    }
+}
+
+fn client_of<'c>(cluster: &'c Cluster, connection: &'c Connection) -> Party<'c> {
+    let client = &connection.client;
+    Party { pod: connection.client_pod(cluster), node: client.node.as_deref(), address: client.address }
 }
 
 fn named(policies: &[String]) -> String {
@@ -57,14 +76,10 @@ impl PolicyEnd {
 }
 
 impl Policies {
+    /// For the way that `visits` take.
     pub fn of<'a>(teller: &Teller<'_, 'a>, visits: &[Visit<'a>]) -> Option<Self> {
         let (Teller { atlas, connection, .. }, last) = (teller, visits.last()?);
-        let (cluster, target) = (atlas.cluster, last.leg.target);
-        let client = Party {
-            pod: connection.client_pod(cluster),
-            node: connection.client.node.as_deref(),
-            address: connection.client.address,
-        };
+        let client = client_of(atlas.cluster, connection);
         // A node that masquerades the connection is what the next one takes for its client.
         let seen = last.leg.flow.client.filter(|_| visits.len() > 1);
         let seen_client = match visits.iter().rev().nth(1) {
@@ -73,17 +88,34 @@ impl Policies {
             }
             _ => client,
         };
-        let place = atlas.locate(&last.view, target.ip());
+        let place = atlas.locate(&last.view, last.leg.target.ip());
+        Some(Self::between(atlas, connection, seen_client, last.leg.target, place))
+    }
+
+    /// For a way to `target` that no node has shown.
+    pub fn in_api(atlas: &Atlas<'_>, connection: &Connection, target: SocketAddr) -> Self {
+        Self::between(atlas, connection, client_of(atlas.cluster, connection), target, atlas.in_api(target.ip()))
+    }
+
+    /// `seen_client` is the client as the server's node sees it, and `place` is where `target` is.
+    fn between(
+        atlas: &Atlas<'_>,
+        connection: &Connection,
+        seen_client: Party<'_>,
+        target: SocketAddr,
+        place: Option<Place<'_>>,
+    ) -> Self {
+        let client = client_of(atlas.cluster, connection);
         let server = Party { pod: place.and_then(|it| it.1), node: place.map(|it| it.0), address: Some(target.ip()) };
         let port = Port { number: target.port(), ..connection.port };
         let end = |direction, own: Party<'_>, client| PolicyEnd {
             direction,
             pod: own.pod.map(ToString::to_string).unwrap_or_default(),
-            node: own.node.unwrap_or(last.view.name()).to_owned(),
+            node: own.node.unwrap_or(&connection.node).to_owned(),
             port,
-            ruling: ruling(cluster, direction, client, server, port),
+            ruling: atlas.policies.ruling(direction, client, server, port),
         };
-        Some(Self { ends: [end(Direction::Egress, client, client), end(Direction::Ingress, server, seen_client)] })
+        Self { ends: [end(Direction::Egress, client, client), end(Direction::Ingress, server, seen_client)] }
     }
 
     pub fn denials(&self) -> impl Iterator<Item = Denial> {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use portdrift_cluster::Cluster;
 use portdrift_model::{Family, Protocol};
 
 use super::{atlas::near, connection::Destination, teller::Teller};
@@ -33,10 +34,13 @@ pub(super) fn of(teller: &Teller<'_, '_>) -> Vec<String> {
         (depends_on_client && client.address.is_none()).then_some("which clients pass: name one with --client"),
         (!cluster.has_api).then_some("what pods and Services declare, as no cluster is configured"),
     ];
-    let other_policies =
-        Some(&cluster.other_policies).filter(|kinds| !kinds.is_empty() && has_pod && (has_policies || !path.is_fresh));
-    let other_policies = other_policies.map(|kinds| format!("the policies of these kinds: {}", some_of(kinds)));
+    let other_policies = other_policies(cluster).filter(|_| has_pod && (has_policies || !path.is_fresh));
     notes.into_iter().flatten().map(str::to_owned).chain(other_policies).chain(other_family(teller)).collect()
+}
+
+pub(super) fn other_policies(cluster: &Cluster) -> Option<String> {
+    let kinds = &cluster.other_policies;
+    (!kinds.is_empty()).then(|| format!("the policies of these kinds: {}", some_of(kinds)))
 }
 
 fn other_family(Teller { view, connection, .. }: &Teller<'_, '_>) -> Option<String> {

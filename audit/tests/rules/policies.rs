@@ -1,6 +1,6 @@
 //! What NetworkPolicies say about a connection. Each case has the nearest one with the other answer.
 
-use portdrift_audit::policy::{Direction, Party, Ruling, ruling};
+use portdrift_audit::policy::{Direction, Judge, Party, Ruling};
 use portdrift_cluster::{Unread, object::ObjectKind};
 use portdrift_model::{Port, Protocol};
 use serde_json::{Value, json};
@@ -43,7 +43,7 @@ fn party<'a>(world: &'a World, end: &'a str) -> Party<'a> {
 }
 
 pub fn ask(world: &World, direction: Direction, client: &str, server: &str, port: Port) -> Ruling {
-    ruling(&world.cluster, direction, party(world, client), party(world, server), port)
+    Judge::new(&world.cluster).ruling(direction, party(world, client), party(world, server), port)
 }
 
 pub fn word(ruling: Ruling) -> &'static str {

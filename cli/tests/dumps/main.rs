@@ -8,5 +8,6 @@ mod gaps;
 mod gate;
 mod layouts;
 mod pack;
+mod policies;
 mod run;
 mod snapshots;

@@ -14,7 +14,7 @@ pub fn file(path: &str, content: impl AsRef<[u8]>) -> (String, Vec<u8>) {
 #[derive(Debug)]
 pub struct Run {
     status: i32,
-    stdout: String,
+    pub stdout: String,
     pub stderr: String,
 }
 
