@@ -41,6 +41,8 @@ pub enum Part {
 pub struct Element {
     pub parts: [Span; 3],
     pub protocol: Option<u8>,
+    /// It is marked `nomatch`. A finished list has no such element.
+    is_exception: bool,
 }
 
 pub struct IpSet {
@@ -98,7 +100,41 @@ fn list(netlink: &mut Netlink, set: &mut IpSet, room: usize) -> io::Result<Vec<E
     netlink.dump(LIST, &request(attribute(NAME, &name)), |message| {
         decode(message, set, &mut elements).filter(|()| elements.len() <= room).ok_or(io::ErrorKind::Unsupported.into())
     })?;
-    Ok(elements)
+    if !elements.iter().any(|element| element.is_exception) {
+        return Ok(elements);
+    }
+    if set.parts != [Part::Address] {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    without_exceptions(elements, room).ok_or(io::ErrorKind::Unsupported.into())
+}
+
+/// The ranges that a set of networks matches, or `None` if they are more than `room`. The longest prefix decides, so
+/// each network loses the exceptions inside it. kube-router writes an ipBlock's `except` in this way.
+fn without_exceptions(elements: Vec<Element>, room: usize) -> Option<Vec<Element>> {
+    let (exceptions, networks): (Vec<_>, Vec<_>) = elements.into_iter().partition(|element| element.is_exception);
+    let mut holes: Vec<Span> = exceptions.iter().map(|exception| exception.parts[0]).collect();
+    holes.sort_unstable();
+    let mut spans = Vec::new();
+    for (first, last) in networks.iter().map(|network| network.parts[0]) {
+        let later = holes[holes.partition_point(|hole| hole.0 < first)..].iter();
+        let inside = later.take_while(|hole| hole.0 <= last).filter(|hole| hole.1 <= last);
+        // The first address that is not settled yet. There is none after the highest one.
+        let mut next = Some(first);
+        for &(hole_first, hole_last) in inside {
+            let Some(start) = next else { break };
+            if start < hole_first {
+                spans.push((start, hole_first - 1));
+            }
+            next = hole_last.checked_add(1).map(|after| after.max(start));
+        }
+        spans.extend(next.filter(|start| *start <= last).map(|start| (start, last)));
+        if spans.len() > room {
+            return None;
+        }
+    }
+    let element = |span| Element { parts: [span, (0, 0), (0, 0)], protocol: None, is_exception: false };
+    Some(spans.into_iter().map(element).collect())
 }
 
 /// Only the first message of a list has the set's type, such as `hash:ip,port`.
@@ -117,14 +153,15 @@ pub fn decode(message: &[u8], set: &mut IpSet, elements: &mut Vec<Element>) -> O
     }
     for (_, element) in attributes.nested(ELEMENTS) {
         let (element, mut addresses, mut parts) = (Attributes(element), ADDRESSES.into_iter(), [(0, 0); 3]);
-        (element.be32(FLAGS).unwrap_or(0) & NO_MATCH == 0).then_some(())?;
+        let is_exception = element.be32(FLAGS).unwrap_or(0) & NO_MATCH != 0;
         for (span, part) in parts.iter_mut().zip(&set.parts) {
             *span = match part {
                 Part::Port => element.get(PORT).map(|port| (number(port), number(port)))?,
                 Part::Address => prefix(element, addresses.next()?)?,
             };
         }
-        elements.push(Element { parts, protocol: element.get(PORT_PROTOCOL).and_then(|number| number.u8_at(0)) });
+        let protocol = element.get(PORT_PROTOCOL).and_then(|number| number.u8_at(0));
+        elements.push(Element { parts, protocol, is_exception });
     }
     Some(())
 }

@@ -23,7 +23,9 @@ pub fn decode(name: &[u8], revision: u8, data: &[u8], family: Family) -> Option<
         (b"state", _) => Match::any_bit(Field::State, data.u32_at(0)?, false),
         (b"mark", 1) => mark(Field::Mark)?,
         (b"connmark", 1) => mark(Field::ConnectionMark)?,
-        (b"set", 1..) => Match::IpSet { index: data.u16_at(0)?, parts: data.u8_at(2)?, flags: data.u8_at(3)? },
+        (b"set", 1..) if !returns_no_match(data) => {
+            Match::IpSet { index: data.u16_at(0)?, parts: data.u8_at(2)?, flags: data.u8_at(3)? }
+        }
         (b"nfacct", _) => Match::Ordinary("-m nfacct", true),
         // An ordinary packet is for this host, comes by the way back to its sender, and has neither
         // a routing header nor IPsec.
@@ -168,4 +170,9 @@ fn connection(data: &[u8], revision: u8, family: Family) -> Option<Vec<Match>> {
         })
     })
     .collect()
+}
+
+/// `--return-nomatch` makes a set's exceptions match. From revision 3 on, its flag follows the counters.
+fn returns_no_match(data: &[u8]) -> bool {
+    data.u8_at(3).is_some_and(|flags| flags & 0x80 != 0) || data.u32_at(40).is_some_and(|flags| flags & 0x80 != 0)
 }

@@ -92,6 +92,29 @@ fn an_iptables_rule_is_quoted_as_iptables_prints_it_and_its_fix_finds_it() {
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn the_longest_prefix_of_an_ipset_decides_whether_it_matches() {
+    let mut serving = Serving::new("nft");
+    sh("ipset create closed hash:net");
+    sh("iptables-nft -A INPUT -p tcp -m set --match-set closed dst -j REJECT --reject-with tcp-reset");
+    for (entry, is_blocked) in [
+        ("10.0.0.0/8", true),
+        ("10.9.0.0/32 nomatch", true),
+        ("10.9.0.2/32 nomatch", true),
+        ("10.9.0.0/16 nomatch", false),
+        ("10.9.0.0/24", true),
+        ("10.9.0.0/30 nomatch", false),
+    ] {
+        sh(&format!("ipset add closed {entry}"));
+        let connection = serving.node.as_client(|| TcpStream::connect(("10.9.0.1", DAEMON.number)));
+        assert_eq!(connection.is_err(), is_blocked, "{entry}");
+        assert_eq!(serving.block(DAEMON).map(|block| block.extent), is_blocked.then_some(Extent::Everyone), "{entry}");
+    }
+    sh("iptables-nft -R INPUT 1 -p tcp -m set --match-set closed dst --return-nomatch -j REJECT");
+    assert_eq!(serving.node.trace(ip("10.9.0.1"), DAEMON, None).verdict, TraceVerdict::Unknown);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn an_nft_rule_is_quoted_as_nft_prints_it_and_its_fix_finds_it() {
     let mut serving = Serving::new("nft");
     nft("add table inet t\nadd chain inet t c { type filter hook forward priority 0; }
