@@ -1,22 +1,27 @@
 // Loads the view that the URL's query names, and keeps it fresh. The query is the page's only state.
 
+import { MOST_GAPS, drawCoverage } from "./coverage.js";
 import { $, PAGE, number, rowOf, search, showAges, turnRows } from "./elements.js";
 import { filledIn, offer, query, showFilters } from "./filters.js";
 import { DRIFT_FILTERS, drawFindings, drawResolved, meanings } from "./findings.js";
 import { HISTORY_FILTERS, drawHistory } from "./history.js";
+import { completeNames } from "./names.js";
 import { arrive, leave, returnTo } from "./places.js";
 import { PORT_FILTERS, drawPorts, isOnePort } from "./ports.js";
-import { MOST_GAPS, drawCoverage, drawTrace } from "./views.js";
+import { TRACE_FIELDS, forThePage, traceRoute, upgradedQuery } from "./question.js";
+import { drawTrace } from "./trace.js";
 import { drawWhy } from "./why.js";
 
 const REFRESH_MS = 10_000;
 const TIMEOUT_MS = 20_000;
+/** A trace asks agents in several rounds, and waits for each one that is silent. */
+const TRACE_TIMEOUT_MS = 60_000;
 const SEVERITIES = ["critical", "warning", "info"];
 
 const pick = (values, keys) => Object.fromEntries(keys.map((key) => [key, values[key]]));
 
-async function get(path) {
-  const response = await fetch(path, { cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => {
+async function get(path, timeout = TIMEOUT_MS) {
+  const response = await fetch(path, { cache: "no-store", signal: AbortSignal.timeout(timeout) }).catch(() => {
     throw new Error("The controller does not answer. Is the port-forward or proxy still running?");
   });
   const body = await response.json().catch(() => null);
@@ -42,9 +47,13 @@ function loadPorts(state) {
   return isOnePort(state) ? load("ports", state, PORT_FILTERS) : load("ports", state, [...PORT_FILTERS, "offset"], PAGE);
 }
 
-function loadTrace({ node, port, client }) {
-  if (!node || !port) return {};
-  return get(`trace/${encodeURIComponent(node)}/${encodeURIComponent(port)}${search({ client })}`);
+async function loadTrace(state) {
+  if (!state.to) return {};
+  return get(traceRoute(state), TRACE_TIMEOUT_MS).catch((error) => {
+    // On a phone, the form must be in sight to correct a name.
+    if (error.status < 500) $("#fold").ariaExpanded = "true";
+    throw new Error(forThePage(error.message));
+  });
 }
 
 const VIEWS = {
@@ -64,8 +73,8 @@ const VIEWS = {
   },
   // A trace makes its node scan and write, so an open tab does not repeat it.
   trace: {
-    filters: ["port", "node", "client"],
-    asks: ({ node, port }) => !node || !port,
+    filters: TRACE_FIELDS,
+    asks: ({ to }) => !to,
     load: loadTrace,
     draw: drawTrace,
     loadsOnce: true,
@@ -158,7 +167,10 @@ async function refresh() {
 let lastMenu;
 
 function showLocation() {
+  const upgraded = upgradedQuery(query());
+  if (upgraded) history.replaceState(history.state, "", upgraded);
   const name = viewName();
+  document.body.dataset.shown = name;
   [place, lastMenu] = [arrive(), null];
   for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.dataset.view === name ? "page" : null;
   showFilters(name, VIEWS[name]);
@@ -228,4 +240,5 @@ $("#theme").onclick = () =>
   setTheme({ auto: "light", light: "dark" }[document.documentElement.dataset.theme] ?? "auto");
 $(".skip").onclick = (event) => (event.preventDefault(), $("#content").focus());
 setTheme(localStorage.portdriftTheme ?? "auto");
+completeNames();
 showLocation();

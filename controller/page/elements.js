@@ -158,22 +158,28 @@ export function fourViews(linesOf, nothing) {
   return el("div.views", columns);
 }
 
+/** `shown` is an element that holds the text, and is selected where it cannot be copied. */
+export function copyButton(label, text, shown) {
+  const copy = button(label, async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      copy.textContent = "Copied";
+    } catch {
+      // Browsers keep the clipboard from pages served over plain HTTP.
+      shown.hidden = false;
+      getSelection().selectAllChildren(shown);
+      copy.textContent = "Selected: press Ctrl+C";
+    }
+    setTimeout(() => (copy.textContent = label), 3000);
+  });
+  return copy;
+}
+
 export function remedy(text, title = "Remedy") {
   const lines = text.split("\n").map((line) => el(line.startsWith("#") ? "span.advice" : "span", line));
   const code = el(
     "pre",
     lines.map((line, index) => [index > 0 && "\n", line]),
   );
-  const copy = button("Copy", async () => {
-    try {
-      await navigator.clipboard.writeText(text);
-      copy.textContent = "Copied";
-    } catch {
-      // Browsers keep the clipboard from pages served over plain HTTP.
-      getSelection().selectAllChildren(code);
-      copy.textContent = "Selected: press Ctrl+C";
-    }
-    setTimeout(() => (copy.textContent = "Copy"), 3000);
-  });
-  return el("div.remedy", el("h4", title, copy), code);
+  return el("div.remedy", el("h4", title, copyButton("Copy", text, code)), code);
 }

@@ -19,19 +19,20 @@ export function showFilters(name, { filters, asks }) {
     const value = state[field.name] ?? "";
     // A group's id is nothing to type, so its field is there only to be emptied.
     const isUsed = filters.includes(field.name) && (field.name !== "group" || value);
-    field.disabled = field.closest("label").hidden = !isUsed;
+    field.disabled = field.closest("#filters > *").hidden = !isUsed;
     if (field.matches("select")) offer(field, value);
     if (field.type === "checkbox") field.checked = value === "true";
     else field.value = value;
   }
-  const [node, port, isTrace] = [$("[name=node]"), $("[name=port]"), name === "trace"];
-  node.required = port.required = isTrace;
-  [node.placeholder, port.placeholder] = isTrace ? ["name or address", "53/UDP"] : ["any", "any"];
+  const isTrace = name === "trace";
+  $("[name=namespace]").placeholder = isTrace ? "default" : "any";
+  $("#filters .primary").textContent = isTrace ? "Trace" : "Apply";
   const chosen = filters.filter((key) => state[key]).map((key) => (state[key] === "true" ? key : state[key]));
   $("#clear").href = search({ view: state.view });
   $("#clear").hidden = chosen.length === 0;
   // On a phone the form is folded, unless the view waits for a question.
-  $("#fold").textContent = chosen.length > 0 ? `Filter: ${chosen.join(" · ")}` : "Filter";
+  const title = isTrace ? "Connection" : "Filter";
+  $("#fold").textContent = chosen.length > 0 ? `${title}: ${chosen.join(" · ")}` : title;
   $("#fold").ariaExpanded = Boolean(asks?.(state));
 }
 

@@ -2,15 +2,16 @@
 
 import { PAGE, badge, clock, el, empty, few, fourViews, groupBy, isFirstDrawing, link, noSuchNodes } from "./elements.js";
 import { listed, number, offsetOf, pager, plural, podName, portName, remedy, row, time } from "./elements.js";
+import { shortPort, traceLink } from "./question.js";
 
 export const DRIFT_FILTERS = ["port", "node", "namespace", "kind", "severity", "group"];
 export const meanings = new Map();
 const MOST_VICTIMS = 10;
 
 /** A trace takes the node's first family unless the client has another. A socket on `::` may serve both. */
-function traceLink({ node, port, process }) {
+function findingTraceLink({ node, port, process }) {
   const client = port.address.includes(":") && !process && "2001:db8::1";
-  return link(`Trace ${node}:${portName(port)}`, { view: "trace", port: portName(port), node, client });
+  return traceLink(`Trace ${node}:${portName(port)}`, { client, to: `${node}:${shortPort(port)}` });
 }
 
 function victimName({ node, port, pod, service, isCause, ignoredBecause }) {
@@ -86,7 +87,7 @@ export function findingRow(finding, index, group) {
       el(
         "p.links",
         el("span.muted", meanings.get(kind)),
-        node && port && traceLink(finding),
+        node && port && findingTraceLink(finding),
         port && link(`Who holds ${port.number}`, { view: "ports", port: port.number }),
         port && link("Its history", { view: "history", port: portName(port), node }),
         pod && link(`Where ${podName(pod)} fits`, { view: "why", pod: podName(pod) }),

@@ -14,7 +14,17 @@ from harness.portdrift import HTTP_PORT, METRICS_PORT, NAMESPACE, Portdrift, cli
 from harness.wait import until
 
 SECRET_PORT = 18443
-ROUTES = ["/", "/drift", "/ports", "/history", "/why", "/why/shop/web", f"/trace/n1/{SECRET_PORT}", "/openapi.json"]
+ROUTES = [
+    "/",
+    "/drift",
+    "/ports",
+    "/names",
+    "/history",
+    "/why",
+    "/why/shop/web",
+    f"/trace/n1/{SECRET_PORT}",
+    "/openapi.json",
+]
 # The pods that ask, by name: their namespace, and whether they use the host's network.
 CALLERS = {
     "neighbour": (NAMESPACE, False),

@@ -21,6 +21,8 @@ pytestmark = pytest.mark.xdist_group("drifting")
         ("/drift", "/drift?limit=many", 400),
         ("/ports", "/ports", 200),
         ("/ports", "/ports?port=6379", 200),
+        ("/names", "/names?namespace=shop", 200),
+        ("/names", "/names?kind=Secret", 400),
         ("/why/{namespace}/{pod}", "/why/shop/sessions", 200),
         ("/why/{namespace}/{pod}", "/why/shop/checkout", 200),
         ("/why/{namespace}/{pod}", "/why/shop/nobody", 404),

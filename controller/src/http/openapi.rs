@@ -84,6 +84,7 @@ pub(super) fn document() -> Value {
     let paths = json!({
         "/drift": operation("drift", "What is wrong now, what ended recently, and what is not covered.", &drift, schemas.subschema_for::<Drift>()),
         "/ports": operation("ports", "Who holds which host port.", &ports, schemas.subschema_for::<PortListing>()),
+        "/names": operation("names", "The names that begin with a prefix.", &super::names::parameters(), schemas.subschema_for::<super::names::Names>()),
         "/history": operation("history", "Who held a port and when, and the findings that ended.", &history, schemas.subschema_for::<History>()),
         "/why": operation("waiting", "The pods that wait, by cause.", &waiting, schemas.subschema_for::<WaitingPods>()),
         "/why/{namespace}/{pod}": operation("why", "Each node's verdict on a pod.", &[in_path("namespace"), in_path("pod")], schemas.subschema_for::<Why>()),

@@ -38,7 +38,13 @@ const PAGE: &[(&str, &str, &str)] = &[
     ("/places.js", JAVASCRIPT, include_str!("../../page/places.js")),
     ("/ports.js", JAVASCRIPT, include_str!("../../page/ports.js")),
     ("/why.js", JAVASCRIPT, include_str!("../../page/why.js")),
-    ("/views.js", JAVASCRIPT, include_str!("../../page/views.js")),
+    ("/combobox.js", JAVASCRIPT, include_str!("../../page/combobox.js")),
+    ("/coverage.js", JAVASCRIPT, include_str!("../../page/coverage.js")),
+    ("/names.js", JAVASCRIPT, include_str!("../../page/names.js")),
+    ("/path.js", JAVASCRIPT, include_str!("../../page/path.js")),
+    ("/question.js", JAVASCRIPT, include_str!("../../page/question.js")),
+    ("/trace.js", JAVASCRIPT, include_str!("../../page/trace.js")),
+    ("/trace.css", "text/css; charset=utf-8", include_str!("../../page/trace.css")),
 ];
 
 /// Each trace makes agents scan, and anyone who reaches this port may ask for one.
@@ -50,6 +56,7 @@ pub(super) fn public(context: Context) -> Router {
     });
     page.route("/drift", get(drift))
         .route("/ports", get(ports))
+        .route("/names", get(super::names::names))
         .route("/history", get(history))
         .route("/why", get(waiting))
         .route("/why/{namespace}/{pod}", get(why))

@@ -1,0 +1,37 @@
+// The view of coverage: what could not be read, by cause.
+
+import { PAGE, el, empty, groupBy, noSuchNodes, nodeList, pager, plural, row, valuesOf } from "./elements.js";
+
+export const MOST_GAPS = 5000;
+
+export const drawCoverage = (drift, state) =>
+  noSuchNodes({ unknownNodes: drift.unknownNodes }, state, () => drawGaps(drift, state));
+
+function drawGaps({ coverage, unknownNodes }, state) {
+  if (coverage.totalGaps === 0) {
+    const nodes = valuesOf(state.node).filter((node) => !unknownNodes?.includes(node));
+    const where = nodes.join(", ") || plural(coverage.audited, "node");
+    return empty("No gaps", `Every source was read on ${where}.`, unknownNodes ? "plain" : "ok");
+  }
+  const causes = groupBy(coverage.gaps, (gap) => `${gap.source} ${gap.reason}`).sort(
+    ([, a], [, b]) => b.length - a.length,
+  );
+  const drawn = causes.slice(0, 4 * PAGE).map(([key, gaps]) => {
+    const nodes = gaps.map((gap) => gap.node).filter(Boolean);
+    return row(key, nodes, {
+      head: () => [
+        el("code.port", gaps[0].source),
+        el("div.what", el("p", gaps[0].reason)),
+        el("div.when", nodes.length > 1 ? plural(nodes.length, "node") : (nodes[0] ?? "cluster")),
+      ],
+      body: () => (nodes.length > 0 ? nodeList(nodes) : el("p.muted", "This concerns the whole cluster.")),
+    });
+  });
+  const rest = causes.length - drawn.length;
+  return [
+    el("p.note", "What could not be read is not judged: drift there goes unreported."),
+    drawn,
+    rest > 0 && el("p.note", `${plural(rest, "rarer cause")} left out. Filter by node to see them.`),
+    pager(state, coverage.totalGaps, "gap", MOST_GAPS),
+  ];
+}
