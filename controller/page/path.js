@@ -1,6 +1,6 @@
 // The picture of a trace: from the client to the target, node by node, and the reply's way back.
 
-import { el, podName, remedy } from "./elements.js";
+import { el, number, podName, remedy } from "./elements.js";
 import { forThePage, shortPort, withPort } from "./question.js";
 
 /** Each state has its own sign, shape and word, so that nothing rests on colour. */
@@ -10,7 +10,7 @@ const STATES = {
   broken: { sign: "✕", tone: "critical", word: "broken" },
 };
 const STEP_NAMES = { dns: "DNS", nat: "NAT", service: "Service" };
-const PHASE_TITLES = { lookup: "Lookup on", request: "On", reply: "Reply on" };
+const PHASE_TITLES = { lookup: "Lookup from", request: "On", reply: "Reply on" };
 
 export const toneOf = (state) => STATES[state].tone;
 const stepName = (step) => STEP_NAMES[step] ?? step;
@@ -20,7 +20,11 @@ export function mark(state) {
   return Object.assign(el(`span.mark.${tone}`, sign), { role: "img", ariaLabel: word });
 }
 
-const causeOf = (hops) => hops.find(({ state }) => state === "broken") ?? hops.find(({ state }) => state === "unknown");
+/** Of several unknown steps, the one that the conclusion quotes says most. */
+export function causeOf({ hops, conclusion }) {
+  const doubts = hops.filter(({ state }) => state === "unknown");
+  return hops.find(({ state }) => state === "broken") ?? doubts.find(({ detail }) => conclusion.includes(detail)) ?? doubts[0];
+}
 
 /** A visit is a run of hops on one node, in one phase: the name's lookup, the request, or the reply. */
 function visitsOf({ hops, node: firstNode }) {
@@ -32,8 +36,12 @@ function visitsOf({ hops, node: firstNode }) {
   };
   const visits = [];
   hops.forEach((hop, index) => {
-    const [node, phase, last] = [hop.node || firstNode, phaseAt(index), visits.at(-1)];
-    if (last?.node === node && last.phase === phase) last.hops.push(hop);
+    const node = hop.node || firstNode;
+    const phase = phaseAt(index);
+    // Both ends' policies are told together, which is no further trip between the nodes.
+    const candidates = hop.step === "policy" ? visits : visits.slice(-1);
+    const visit = candidates.findLast((visit) => visit.phase === phase && (visit.node === node || phase === "lookup"));
+    if (visit) visit.hops.push(hop);
     else visits.push({ node, phase, hops: [hop] });
   });
   return visits;
@@ -44,13 +52,14 @@ function clientBox({ pod, node, address } = {}) {
   return el("li.box.end", el("h4", node && !pod ? "Client node" : "Client"), el("b", name), name !== address && address && el("code", address));
 }
 
-function targetBox({ target, hops, verdict }, asked) {
-  const isReached = hops.some(({ step }) => step === "socket");
+function targetBox({ target, hops, verdict, endpoints }, asked) {
+  const isReached = verdict === "Delivered" || hops.some(({ step, state }) => step === "socket" && state !== "broken");
   return el(
     `li.box.end${isReached ? "" : ".unreached"}`,
     el("h4", "Target"),
     el("b", target?.name ?? asked),
     target && el("code", withPort(target.address, shortPort(target.port))),
+    endpoints && el("span", `at ${endpoints[0].name}, 1 of ${number(endpoints.length)} endpoints`),
     !isReached && el("span.muted", verdict === "Blocked" ? "not reached" : "not followed this far"),
   );
 }
@@ -79,7 +88,7 @@ export function fixBox(text) {
 
 function causeBox({ node, phase }, cause, fix) {
   const what = cause.state === "broken" ? "Broken" : "Unknown";
-  const where = `${stepName(cause.step)} on ${node}${phase === "reply" ? ", for the reply" : ""}`;
+  const where = `${stepName(cause.step)} on ${cause.node || node}${phase === "reply" ? ", for the reply" : ""}`;
   const detail = el(cause.step === "firewall" ? "pre" : "p", forThePage(cause.detail));
   return el(
     `li.cause.${toneOf(cause.state)}`,
@@ -103,7 +112,7 @@ function lane(selector, label, items, columns) {
 /** `asked` stands for a target that has no address. */
 export function drawPath(trace, asked) {
   const visits = visitsOf(trace);
-  const cause = causeOf(trace.hops);
+  const cause = causeOf(trace);
   const draw = (visit) => [visitBox(visit, cause), visit.hops.includes(cause) && causeBox(visit, cause, trace.remedy)];
   const there = visits.filter(({ phase }) => phase !== "reply");
   const back = visits.filter(({ phase }) => phase === "reply");
@@ -117,7 +126,6 @@ export function drawPath(trace, asked) {
     ),
     back.length > 0 &&
       lane("back", "The reply", [el("li.box.turn", "Reply"), back.map(draw)], ["auto", ...back.map(replyColumn), "1fr"]),
-    !cause && trace.remedy && fixBox(trace.remedy),
   );
 }
 

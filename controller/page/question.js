@@ -19,4 +19,8 @@ export function upgradedQuery({ view, node, port, to, client }) {
 }
 
 /** The API words its advice for the command line. */
-export const forThePage = (text) => text.replace(/\bwith `?--client\b`?/g, "in the Client field");
+export const forThePage = (text) =>
+  text
+    .replaceAll("with --client ADDRESS", "with an address in the Client field")
+    .replaceAll("with --client", "in the Client field")
+    .replaceAll("add --connect", "run `portdrift trace` with --connect");

@@ -1,7 +1,7 @@
 // The view of a trace: its verdict, its picture, and then the endpoints, the groups and each step.
 
 import { badge, button, copyButton, el, few, link, nodeList, number, plural, podName, row, some, time } from "./elements.js";
-import { drawPath, drawSteps, mark, toneOf } from "./path.js";
+import { causeOf, drawPath, drawSteps, fixBox, mark, toneOf } from "./path.js";
 import { forThePage, protocolSuffix, traceLink, traceRoute } from "./question.js";
 
 const VERDICT_STATES = { Delivered: "ok", Unknown: "unknown", Blocked: "broken" };
@@ -34,13 +34,14 @@ function headline({ verdict, conclusion }) {
 }
 
 function actions(trace, state) {
+  const node = causeOf(trace)?.node || trace.node;
   const address = Object.assign(el("code.address", location.href), { hidden: true });
   const share = copyButton("Copy link", location.href, address);
   share.title = "Whoever opens the link gets a new trace of the same connection.";
   return el(
     "p.links.actions",
     el("span.muted", "Traced ", time(trace.generatedAt), " ago"),
-    trace.node && link(`Findings on ${trace.node}`, { node: trace.node }),
+    node && link(`Findings on ${node}`, { node }),
     Object.assign(el("a", "JSON"), { href: traceRoute(state) }),
     share,
     button("Trace again", () => document.querySelector("#filters").requestSubmit()),
@@ -75,13 +76,13 @@ function endpointsRow(trace) {
   });
 }
 
-function groupRow(group, index) {
+function groupRow(group, index, { client }) {
   const { nodes, verdict, conclusion } = group;
   return row(`group ${index}`, group, {
     tone: verdictTone(verdict),
     head: () => [
       verdictMark(verdict),
-      el("div.what", el("b", `${verdict} on ${few(nodes)}`), el("p", forThePage(conclusion))),
+      el("div.what", el("b", `${verdict} ${client?.node ? "from" : "on"} ${few(nodes)}`), el("p", forThePage(conclusion))),
       el("div.when", plural(nodes.length, "node")),
     ],
     body: () => nodeList(nodes),
@@ -114,9 +115,10 @@ export function drawTrace(trace, state) {
       groups.length > 1 && el("p.note", "The nodes differ. The picture shows the worst case, and the others are below."),
       drawPath(trace, state.to),
       warnings.map((warning) => el("p.notice.warning", el("b", "Warning: "), forThePage(warning))),
+      !causeOf(trace) && trace.remedy && fixBox(trace.remedy),
       actions(trace, state),
     ),
-    groups.map(groupRow),
+    groups.map((group, index) => groupRow(group, index, trace)),
     endpoints.length > 0 && endpointsRow(trace),
     hops.length > 0 && stepsRow(trace),
     notChecked.length > 0 && notCheckedRow(notChecked),

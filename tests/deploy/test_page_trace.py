@@ -27,6 +27,8 @@ DOUBTFUL = {
     "hops": [
         {"node": "n1", "step": "dns", "state": "ok", "detail": HOSTILE_NAME},
         {"node": "n1", "step": "tunnel", "state": "ok", "detail": "x" * 120},
+        {"node": HOSTILE_NAME, "step": "route", "state": "ok", "detail": "forwarded to cni0"},
+        {"node": "n1", "step": "policy", "state": "ok", "detail": "an egress policy allows it"},
         {"node": HOSTILE_NAME, "step": "socket", "state": "ok", "detail": "it listens"},
         {"node": "n1", "step": "firewall", "state": "unknown", "detail": f"--comment {HOSTILE_NAME} -j DROP"},
     ],
@@ -147,11 +149,12 @@ def test_every_part_stays_text_and_fits_a_phone(page, asked):
     page.set_viewport_size(PHONE)
     page.goto("/?view=trace&to=dns:53/UDP")
     expect(page.locator(".trace h2")).to_have_text(DOUBTFUL["conclusion"])
-    assert states(page.locator(".there")) == ["passes"] * 3
+    assert states(page.locator(".there")) == ["passes"] * 5
+    expect(page.locator(".there .place")).to_have_text(["Name lookup", "Noden1", f"Node{HOSTILE_NAME}"])
     expect(page.locator(".back .cause h3")).to_contain_text("Unknown: firewall on n1, for the reply")
-    expect(page.locator(".hops p")).to_have_text([hop["detail"] for hop in DOUBTFUL["hops"]])
+    assert sorted(page.locator(".hops p").all_inner_texts()) == sorted(hop["detail"] for hop in DOUBTFUL["hops"])
     expect(page.locator(".trace .notice")).to_contain_text(DOUBTFUL["warnings"])
-    expect(page.locator(".row .what b")).to_contain_text(["Unknown on n1", "Delivered on n2, n3", "100 endpoints"])
+    expect(page.locator(".row .what b")).to_contain_text(["Unknown from n1", "Delivered from n2, n3", "100 endpoints"])
     expect(page.locator(".not-checked li").last).to_have_text("which clients pass: name one in the Client field")
     assert page.locator("body script").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
