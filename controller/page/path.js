@@ -70,9 +70,10 @@ const shortName = (node) => (/^\d/.test(node) ? node : node.split(".")[0]);
 function visitBox({ node, phase, hops }, cause) {
   const place = phase === "lookup" ? el("h4", "Name lookup") : [el("h4", "Node"), el("b", shortName(node))];
   const station = (hop) =>
-    Object.assign(el(`li.${toneOf(hop.state)}`, mark(hop.state), el("span", stepName(hop.step))), {
-      title: forThePage(hop.detail),
-    });
+    Object.assign(
+      el(`li.${toneOf(hop.state)}`, mark(hop.state), el("span", stepName(hop.step)), hop === cause && el("i.stem")),
+      { title: forThePage(hop.detail) },
+    );
   return el(
     `li.box.visit${hops.includes(cause) ? `.at-fault.${toneOf(cause.state)}` : ""}`,
     Object.assign(el("div.place", place), { title: node }),
@@ -116,6 +117,7 @@ export function drawPath(trace, asked) {
   const draw = (visit) => [visitBox(visit, cause), visit.hops.includes(cause) && causeBox(visit, cause, trace.remedy)];
   const there = visits.filter(({ phase }) => phase !== "reply");
   const back = visits.filter(({ phase }) => phase === "reply");
+  const isAnswered = trace.verdict === "Delivered";
   return el(
     "div.path",
     lane(
@@ -125,7 +127,12 @@ export function drawPath(trace, asked) {
       [END_COLUMN, ...there.map(visitColumn), END_COLUMN],
     ),
     back.length > 0 &&
-      lane("back", "The reply", [el("li.box.turn", "Reply"), back.map(draw)], ["auto", ...back.map(replyColumn), "1fr"]),
+      lane(
+        "back",
+        "The reply",
+        [el("li.box.turn", "Reply"), back.map(draw), isAnswered && el("li.box.turn", "Client")],
+        ["auto", ...back.map(replyColumn), "auto", "1fr"],
+      ),
   );
 }
 
