@@ -128,7 +128,8 @@ impl Scanner {
         let paths = self.paths.read(&mut scan, &links, rules, plan.freshness, plan.trace);
         scan.paths = Paths { full_queues, ..paths };
         if let Some((request, answer)) = plan.trace.zip(scan.paths.traced.as_mut()) {
-            answer.resolvers = request.resolvers.iter().filter_map(|pod| resolver::read(&self.host, pod)).collect();
+            answer.resolvers =
+                request.resolvers.iter().filter_map(|pod| resolver::read(&self.host, pod, &request.name)).collect();
         }
         self.read_flows(&mut scan, plan.inspect);
         scan.sources.sort_by_key(|source| source.name);

@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use portdrift_model::{Family, Frontend, Port, ServiceRef};
 
@@ -52,6 +53,8 @@ pub struct Service {
     pub external_name: Option<Box<str>>,
     /// The addresses of load balancers that connect to its NodePorts themselves.
     pub proxy_addresses: Box<[IpAddr]>,
+    /// The clients that may use its load balancer's addresses. With none, all may.
+    pub source_ranges: Box<[IpNet]>,
     pub created: Timestamp,
 }
 
@@ -67,6 +70,7 @@ impl Service {
             is_headless: spec.cluster_ips.iter().any(|it| it == "None"),
             external_name: (spec.r#type == "ExternalName").then(|| spec.external_name.as_str().into()),
             proxy_addresses: proxies.flat_map(|it| it.ip.parse()).collect(),
+            source_ranges: spec.source_ranges.iter().flat_map(|it| it.trim().parse()).collect(),
             created: metadata.creation_timestamp.unwrap_or_default(),
             families: spec.cluster_ips.iter().flat_map(|it| it.parse()).map(Family::of).collect(),
             asks_for_ipv6: spec.ip_family_policy.ends_with("DualStack")

@@ -277,6 +277,10 @@ spec:
                                   description: The next hop has not answered the node's
                                     last call for its MAC address.
                                   type: boolean
+                                learntMac:
+                                  description: The same, if the node has learnt it.
+                                  nullable: true
+                                  type: string
                                 link:
                                   description: The link that it leaves by.
                                   type: string
@@ -352,6 +356,10 @@ spec:
                       id:
                         description: Any new value. The answer repeats it.
                         type: string
+                      name:
+                        default: ""
+                        description: The name to look for in their `/etc/hosts`.
+                        type: string
                       replies:
                         default: []
                         description: Replies that other nodes send to this one. Any
@@ -403,6 +411,10 @@ spec:
                                   description: The next hop has not answered the node's
                                     last call for its MAC address.
                                   type: boolean
+                                learntMac:
+                                  description: The same, if the node has learnt it.
+                                  nullable: true
+                                  type: string
                                 link:
                                   description: The link that it leaves by.
                                   type: string
@@ -1749,6 +1761,13 @@ spec:
                       - protocol
                       type: object
                     type: array
+                  podGateways:
+                    description: The node's own addresses on its pods' links, which
+                      the list of links leaves out.
+                    items:
+                      format: ip
+                      type: string
+                    type: array
                   pods:
                     description: The sockets of the pods that mappings lead to.
                     items:
@@ -1892,6 +1911,11 @@ spec:
                                       description: The next hop has not answered the
                                         node's last call for its MAC address.
                                       type: boolean
+                                    learntMac:
+                                      description: The same, if the node has learnt
+                                        it.
+                                      nullable: true
+                                      type: string
                                     link:
                                       description: The link that it leaves by.
                                       type: string
@@ -1961,6 +1985,11 @@ spec:
                               - mtu
                               - room
                               type: object
+                            dependsOn:
+                              description: What decides whether any connection goes
+                                to this target, if that cannot be read.
+                              nullable: true
+                              type: string
                             flow:
                               description: The connection, as it was asked about or
                                 as it arrives.
@@ -1982,6 +2011,11 @@ spec:
                               - protocol
                               - server
                               type: object
+                            foreignRule:
+                              description: The rule that translates it, unless that
+                                is kube-proxy's or a hostPort's.
+                              nullable: true
+                              type: string
                             podMtus:
                               description: The MTU of each pod that it begins or ends
                                 in.
@@ -2080,6 +2114,11 @@ spec:
                                             description: The next hop has not answered
                                               the node's last call for its MAC address.
                                             type: boolean
+                                          learntMac:
+                                            description: The same, if the node has
+                                              learnt it.
+                                            nullable: true
+                                            type: string
                                           link:
                                             description: The link that it leaves by.
                                             type: string
@@ -2192,6 +2231,11 @@ spec:
                                                   answered the node's last call for
                                                   its MAC address.
                                                 type: boolean
+                                              learntMac:
+                                                description: The same, if the node
+                                                  has learnt it.
+                                                nullable: true
+                                                type: string
                                               link:
                                                 description: The link that it leaves
                                                   by.
@@ -2544,6 +2588,13 @@ spec:
                         items:
                           description: What a `resolv.conf` says.
                           properties:
+                            hosts:
+                              description: What `/etc/hosts` gives for the name that
+                                was asked about.
+                              items:
+                                format: ip
+                                type: string
+                              type: array
                             nameservers:
                               description: In the order in which they are asked.
                               items:

@@ -18,6 +18,9 @@ pub struct TraceRequest {
     /// The UIDs of the pods whose `resolv.conf` is wanted. An empty one stands for the node itself.
     #[serde(default)]
     pub resolvers: Vec<String>,
+    /// The name to look for in their `/etc/hosts`.
+    #[serde(default)]
+    pub name: String,
     /// First packets that other nodes send to this one. Each is followed too.
     #[serde(default)]
     pub arrivals: Vec<Crossing>,
@@ -57,6 +60,9 @@ pub struct Resolver {
     pub search: Vec<String>,
     /// A name with so many dots is first tried as it stands.
     pub ndots: u32,
+    /// What `/etc/hosts` gives for the name that was asked about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<IpAddr>,
 }
 
 /// What one node does with a connection to one target.
@@ -72,6 +78,12 @@ pub struct Leg {
     pub target: SocketAddr,
     /// In the kernel's order.
     pub steps: Vec<Step>,
+    /// The rule that translates it, unless that is kube-proxy's or a hostPort's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub foreign_rule: Option<String>,
+    /// What decides whether any connection goes to this target, if that cannot be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depends_on: Option<String>,
     /// The MTU of each pod that it begins or ends in.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pod_mtus: Vec<u32>,
@@ -179,6 +191,9 @@ pub struct Frame {
     /// The next hop's MAC address, if a permanent neighbour entry gives it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fixed_mac: Option<String>,
+    /// The same, if the node has learnt it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub learnt_mac: Option<String>,
 }
 
 /// What a route leads to.
@@ -213,7 +228,8 @@ impl Flow {
 impl Leg {
     /// One that has no more than its steps.
     pub fn new(flow: Flow, target: SocketAddr, steps: Vec<Step>) -> Self {
-        Self { flow, arrival: None, target, steps, pod_mtus: Vec::new(), bottleneck: None }
+        let (arrival, foreign_rule, depends_on, pod_mtus, bottleneck) = Default::default();
+        Self { flow, arrival, target, steps, foreign_rule, depends_on, pod_mtus, bottleneck }
     }
 
     /// The steps of the first packet, and those from the reply on.

@@ -16,6 +16,9 @@ pub struct Paths {
     pub unread: Option<String>,
     /// The addresses at which a port on a wildcard was followed. Any other port was followed at its own address.
     pub addresses: Vec<IpAddr>,
+    /// The node's own addresses on its pods' links, which the list of links leaves out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pod_gateways: Vec<IpAddr>,
     /// What stops connections to mapped ports and listeners.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub blocked: Vec<BlockedPorts>,

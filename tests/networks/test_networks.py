@@ -5,6 +5,7 @@ import random
 import pytest
 
 from harness.network import Network
+from harness.trace import assert_delivered, trace
 from networks.cluster import NODES
 from networks.judge import CONTRADICTION, RIGHT, UNKNOWN, WRONG_STEP, shuffled
 from networks.mutations import mutations
@@ -79,6 +80,15 @@ def test_every_healthy_connection_is_delivered_at_the_nodes_own_address(judge):
     # The management link must not be taken for the node's address.
     assert not [case.trace["warnings"] for case in score.cases if "warnings" in case.trace]
     assert not [case.trace for case in score.cases if "10.76." in str(case.trace["hops"])]
+
+
+def test_a_pod_reaches_a_daemon_at_each_nodes_gateway_address(judge, cluster):
+    near = Network(cluster.pods["near"].stack.path)
+    for index, node in enumerate(NODES, 1):
+        gateway = f"10.78.{index}.1"
+        with cluster.lab.node(node).serve("exporter", 9100):
+            assert near.who_answers(gateway, 9100) == "exporter"
+            assert_delivered(trace(cluster.lab.hub, f"{gateway}:9100", "--client", "pod/near"))
 
 
 def test_each_reported_fault_is_blocked_at_the_change(judge, cluster):

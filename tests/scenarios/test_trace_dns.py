@@ -45,6 +45,47 @@ def test_each_kind_of_name_leads_where_the_real_server_says(lab, shop, names):
     assert names("example.com:443")["verdict"] == "Unknown"
 
 
+def test_names_that_dns_does_not_decide(lab, shop, names):
+    server, other = (shop.ready_pod(name)["status"]["podIP"] for name in ("api", "web"))
+    aliases = [{"ip": server, "hostnames": ["legacy"]}, {"ip": other, "hostnames": ["api"]}]
+    client = pod("cart", "n1", hostAliases=aliases)
+    client["spec"]["containers"][0]["command"].append("tcp/127.0.0.1/81")
+    shop.start(client)
+    for name, alias in (("numeric", server), ("short", f"api.{shop.name}")):
+        spec = {"type": "ExternalName", "externalName": alias}
+        shop.create({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec})
+
+    dashed = f"{server.replace('.', '-')}.api"
+    for name, port, answer in (
+        ("legacy", 80, "api"),
+        ("api", 80, "web"),
+        ("cart", 80, "cart"),
+        ("127.0.0.1", 81, "cart"),
+        ("localhost", 80, "cart"),
+        ("localhost", 82, None),
+        (dashed, 80, "api"),
+        ("numeric", 80, None),
+        ("short", 80, None),
+    ):
+        assert shop.who_answers("cart", name, port) == answer, name
+        document = names(f"{name}:{port}", "cart")
+        assert document["verdict"] == ("Delivered" if answer else "Blocked"), document["conclusion"]
+        assert not answer or document["conclusion"].endswith(f"{shop.name}/{answer}")
+
+
+def test_a_name_whose_other_family_is_dead(shop, names):
+    address6 = shop.create(service("both", "old", 80, ipFamilyPolicy="RequireDualStack"))["spec"]["clusterIPs"][1]
+    old = pod("old", "n2")
+    old["spec"]["containers"][0]["command"][-1] = "tcp/0.0.0.0/80"
+    shop.start(old)
+    until(lambda: names("both:80")["verdict"] == "Delivered", "the Service to work")
+    assert shop.who_answers("web", address6, 80) is None
+
+    document = until(lambda: (it := names("both:80")).get("remedy", "").count("[::]") and it, "the other family")
+    assert "other address may fail" in document["conclusion"]
+    assert "warnings" not in names("api:80")
+
+
 def test_a_short_name_from_another_namespace(lab, shop, names):
     with Namespace(lab) as other:
         other.start(pod("cart", "n1"))

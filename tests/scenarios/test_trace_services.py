@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from harness.manifests import pod, service, workload
 from harness.portdrift import apply_remedy, cli
 from harness.trace import assert_delivered, broken_hop, planted, rule, trace
@@ -140,6 +142,50 @@ def test_bridged_traffic_skips_nat(shop, spare):
 
         assert shop.who_answers("web", address, 80) == "api"
         assert_delivered(from_web(shop, "svc/api"))
+
+
+def test_another_programs_rule_takes_a_services_traffic(shop, spare):
+    address = start_both(shop, spare.name, "n2")
+    with rule(spare, f"PREROUTING -d {address} -p tcp -j REDIRECT --to-ports 3128", "nat"):
+        assert shop.who_answers("web", address, 80) is None
+        document = from_web(shop, "svc/api")
+        assert broken_hop(document)["step"] == "socket" and "kube-proxy" not in document["remedy"]
+        assert "-j REDIRECT --to-ports 3128" in str(document["hops"])
+
+
+@pytest.mark.parametrize(
+    ("fault", "undo", "verdict", "words"),
+    [
+        ("ip xfrm policy add dst {client} dir out action block", "ip xfrm policy flush", "Unknown", "IPsec policy"),
+        (
+            "iptables -w -t mangle -I PREROUTING -s {client} -j TTL --ttl-set 1",
+            "iptables -w -t mangle -D PREROUTING -s {client} -j TTL --ttl-set 1",
+            "Unknown",
+            "-j TTL",
+        ),
+        (
+            "sysctl -w net.ipv4.conf.eth0.rp_filter=1; ip route add {client} dev cni0",
+            "sysctl -w net.ipv4.conf.eth0.rp_filter=0; ip route del {client}",
+            "Blocked",
+            "rp_filter",
+        ),
+        ("ip address add {client} dev lo", "ip address del {client}/32 dev lo", "Blocked", "this node has"),
+        (
+            "ip neighbour replace 10.77.0.11 dev eth0 lladdr 02:00:00:00:00:99 nud noarp",
+            "ip neighbour del 10.77.0.11 dev eth0",
+            "Unknown",
+            "has learnt 02:00:00:00:00:99",
+        ),
+    ],
+    ids=["ipsec", "ttl", "rp_filter", "duplicate", "neighbour"],
+)
+def test_a_rare_fault_on_the_servers_node_is_never_delivered(shop, spare, fault, undo, verdict, words):
+    address = start_both(shop, "n1", spare.name)
+    client = shop.ready_pod("web")["status"]["podIP"]
+    with planted(spare, fault.format(client=client), undo.format(client=client)):
+        assert shop.who_answers("web", address, 80) is None
+        document = from_web(shop, "svc/api")
+        assert document["verdict"] == verdict and words in document["conclusion"], document
 
 
 def test_a_client_in_a_mesh_is_not_judged_by_the_nodes_rules(shop):

@@ -6,7 +6,7 @@ pub mod default_route;
 pub mod device;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     io,
     net::IpAddr,
 };
@@ -80,6 +80,12 @@ impl Links {
             Kind::Veth | Kind::Tun | Kind::Ifb => device.routable_addresses().next().is_none(),
             _ => false,
         }
+    }
+
+    /// The addresses that `ptp` puts on the node's end of each pod's link.
+    pub fn pod_gateways(&self) -> BTreeSet<IpAddr> {
+        let of_pods = self.devices().filter(|device| self.is_pod_link(device.index));
+        of_pods.flat_map(Device::routable_addresses).map(|held| held.addr()).collect()
     }
 
     /// The links that a bridge or a bond is made of.

@@ -65,6 +65,8 @@ impl Extension<'_> {
                 let answers = if family == Family::IPv4 { IPV4_REJECTIONS } else { IPV6_REJECTIONS };
                 self.data.u32_at(0).and_then(|with| answers.get(with as usize).copied()).map(Action::Reject)
             }
+            // The mode, of which 0 sets and 2 lowers the value, and that value. The packet may expire on its way.
+            "TTL" | "HL" if matches!(self.data.array_at(0), Some([0, ..=8] | [2, _])) => None,
             _ => PASSIVE_TARGETS.split(' ').any(|passive| passive == name).then_some(Action::Continue),
         };
         action.unwrap_or_else(|| Action::Opaque(format!("-j {name}")))

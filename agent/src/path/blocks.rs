@@ -3,13 +3,14 @@
 use portdrift_model::{Block, Cause, Datapath, Extent, Family, RuleOwner, RulePlace};
 
 use super::{
-    outcomes::{Stop, Verdict},
+    outcomes::{Stop, Verdict, Way},
     packet::{Phase, RuleRef},
 };
 use crate::{
     ipsets::IpSets,
     links::Links,
     nat::{
+        dialect,
         quote::{iptables, nft},
         rule::{Field, Match, Rule},
         ruleset::TableRules,
@@ -72,6 +73,14 @@ impl Describer<'_> {
         };
         let undo = if extent == Extent::Everyone { undo } else { Vec::new() };
         Block { extent, cause, text, depends_on: depends_on.map(str::to_owned), not_judged, rule, undo, fix: None }
+    }
+
+    /// The rule that translates the packet of `way`, unless that is kube-proxy's or a hostPort's.
+    pub fn foreign_translation(&mut self, way: &Way) -> Option<String> {
+        let (_, at) = way.packet.innermost().translation.as_ref()?;
+        let table = &self.tables[at.table].table;
+        (!dialect::is_kube_proxys(table, &at.chain) && !dialect::holds_host_ports(table, &at.chain))
+            .then(|| self.quote(at))
     }
 
     /// Where it stands, and what it says.

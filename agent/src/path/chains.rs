@@ -178,8 +178,9 @@ impl<'a> ChainWalker<'a> {
             }
             (&Action::Translate { address, port }, _) => {
                 let packet = &mut way.packet;
-                packet.server =
-                    SocketAddr::new(address.unwrap_or(packet.server.ip()), port.unwrap_or(packet.server.port()));
+                let address =
+                    address.unwrap_or_else(|| self.matcher.network.redirected(packet.server.ip(), packet.in_link));
+                packet.server = SocketAddr::new(address, port.unwrap_or(packet.server.port()));
                 packet.translation = Some((packet.server, here));
                 self.changes += 1;
                 return Ok(vec![(way, Exit::Accept)]);

@@ -37,7 +37,8 @@ pub fn of(outcomes: &Outcomes, question: Question<'_>, describer: &mut Describer
                 steps.insert(position, Step::Stop(block));
             }
             let (pod_mtus, bottleneck) = (way.pod_mtus.clone(), way.bottleneck.as_deref().cloned());
-            legs.push(Leg { pod_mtus, bottleneck, ..question.leg(target, steps) });
+            let (foreign_rule, depends_on) = (describer.foreign_translation(way), outcomes.doubt_of_target(way));
+            legs.push(Leg { foreign_rule, depends_on, pod_mtus, bottleneck, ..question.leg(target, steps) });
         }
     }
     legs

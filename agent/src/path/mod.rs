@@ -158,7 +158,8 @@ fn walk_tables(
 ) -> io::Result<Walked> {
     let network = Network::new(links, scan);
     let mut tracer = Tracer::new(tables, virtual_servers, &network, Routes::read()?, LinkReader::open(namespaces)?);
-    let mut paths = Paths { addresses: network.outer.clone(), ..Paths::default() };
+    let pod_gateways = links.pod_gateways().into_iter().collect();
+    let mut paths = Paths { addresses: network.outer.clone(), pod_gateways, ..Paths::default() };
     let mut wanted = PodPorts::new();
     let mut want = |target: SocketAddr, link: Option<u32>, port: Port| {
         if network.may_be_pod(target.ip(), link) {

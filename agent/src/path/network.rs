@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashSet,
-    net::{IpAddr, Ipv4Addr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
 use ipnet::IpNet;
@@ -45,7 +45,7 @@ pub struct Network<'a> {
 impl<'a> Network<'a> {
     pub fn new(links: &'a Links, scan: &'a Scan) -> Self {
         let pods: HashSet<_> = scan.sandboxes.iter().flat_map(|sandbox| sandbox.addresses.iter().copied()).collect();
-        let local = links.addresses().iter().map(|(_, net)| net.addr()).collect();
+        let local = links.addresses().iter().map(|(_, net)| net.addr()).chain(links.pod_gateways()).collect();
         let (inner, inner_networks, outer) = (pods.iter().copied().collect(), Vec::new(), Vec::new());
         let (has_cilium, listeners) = (scan.read(SourceName::Cilium), &scan.listeners);
         let mut network = Self { links, local, inner, inner_networks, pods, outer, has_cilium, listeners };
@@ -106,6 +106,16 @@ impl<'a> Network<'a> {
         };
         let is_near = matches!(link.kind, Kind::Veth | Kind::Bridge) && link.has_in_subnet(address);
         self.links.is_pod_link(link.index) || (is_near && !self.links.default_links().contains(&link.index))
+    }
+
+    /// Where REDIRECT sends a packet for `address` that has come in by `link`, or with none is the node's own.
+    pub fn redirected(&self, address: IpAddr, link: LinkId) -> IpAddr {
+        match link.index {
+            _ if self.is_own(address) => address,
+            0 if address.is_ipv4() => Ipv4Addr::LOCALHOST.into(),
+            0 => Ipv6Addr::LOCALHOST.into(),
+            link => self.source_on(link, address).unwrap_or(address),
+        }
     }
 
     /// The address that masquerading gives a packet which leaves by `link`: one of that link, or else of another.

@@ -1,6 +1,6 @@
 //! The ways that one connection can end, and the forks that lead to them.
 
-use std::{net::SocketAddr, rc::Rc};
+use std::{collections::BTreeSet, net::SocketAddr, rc::Rc};
 
 use portdrift_model::{Bottleneck, Cause, Crossing, Extent, Step};
 
@@ -148,6 +148,18 @@ impl Outcomes {
     /// From the last fork of `way` back to its first.
     fn branches(&self, way: &Way) -> impl Iterator<Item = Branch> + use<'_> {
         std::iter::successors(way.branch, |(fork, _)| self.forks[*fork].parent)
+    }
+
+    /// What is not modelled, and decides whether a connection takes `way` or goes to another target.
+    pub fn doubt_of_target(&self, way: &Way) -> Option<String> {
+        let targets_after = |branch: Branch| -> BTreeSet<_> {
+            let ways = self.ends.iter().map(|(way, _)| way).filter(|way| self.branches(way).any(|it| it == branch));
+            ways.map(Way::target).collect()
+        };
+        let decides = |&(fork, side): &Branch| {
+            self.forks[fork].doubt == Doubt::NotModelled && !targets_after((fork, !side)).contains(&way.target())
+        };
+        self.branches(way).find(decides).map(|(fork, _)| self.forks[fork].depends_on.clone())
     }
 
     /// `None` if every way arrives.

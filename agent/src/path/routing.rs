@@ -191,8 +191,28 @@ impl Handshake<'_, '_, '_> {
         }
     }
 
+    /// Newer kernels give that the same error as a blackhole route.
+    fn fails_reverse_path(&mut self, lookup: Lookup) -> Result<bool, Failure> {
+        let Some((source, link)) = lookup.source.zip(lookup.in_link).filter(|(source, _)| source.is_ipv4()) else {
+            return Ok(false);
+        };
+        let (level, back) = (
+            self.routes.ipv4_setting(&self.network.links.name(link), "rp_filter"),
+            self.routes.link_toward(source.ip())?,
+        );
+        let is_refused = (level == 1 && back != Some(link)) || (level == 2 && back.is_none());
+        Ok(is_refused && !matches!(self.routes.route(Lookup::toward(lookup.destination))?, Route::Refused(_)))
+    }
+
     fn refuse(&mut self, mut way: Way, lookup: Lookup, errno: Errno) -> Result<(), Failure> {
-        let stop = Stop::Route(self.routes.explain(lookup, errno, self.network.links)?);
+        let errno = if self.fails_reverse_path(lookup)? { Errno::EXDEV } else { errno };
+        let source = lookup.source.map(|source| source.ip()).filter(|_| lookup.in_link.is_some());
+        let stop = Stop::Route(match source.filter(|source| self.network.is_own(*source)) {
+            Some(own) => {
+                (format!("ip address: this node has {own} too, so it refuses packets that come from there"), Vec::new())
+            }
+            None => self.routes.explain(lookup, errno, self.network.links)?,
+        });
         let has_stand_in = way.packet.carried.is_none() && !self.chains.matcher.has_named_client;
         let is_reply = way.packet.phase == Phase::Reply;
         if has_stand_in && is_reply && errno == Errno::ENETUNREACH {

@@ -19,7 +19,8 @@ impl<'a> NodeView<'a> {
 
     /// Every node has all of loopback.
     pub fn has_address(&self, address: IpAddr) -> Read<bool> {
-        Ok(address.is_loopback() || self.addresses()?.any(|own| own == address))
+        let is_pod_gateway = self.scan.paths.pod_gateways.contains(&address);
+        Ok(address.is_loopback() || is_pod_gateway || self.addresses()?.any(|own| own == address))
     }
 
     /// The addresses at which clients reach something that serves `address`: for a wildcard, all of its family.

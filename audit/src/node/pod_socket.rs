@@ -62,6 +62,22 @@ impl PodSocket {
         Some(Self { port, state })
     }
 
+    /// What the pod itself meets at `loopback`, given what others meet at its address.
+    pub fn seen_from_inside(self, loopback: IpAddr) -> Self {
+        let state = match self.state {
+            PodSocketState::Elsewhere(address) if address == loopback => PodSocketState::Listening(address),
+            PodSocketState::Listening(address) | PodSocketState::Elsewhere(address)
+                if !address.is_unspecified() || (address.is_ipv4() && loopback.is_ipv6()) =>
+            {
+                PodSocketState::Hidden(
+                    "it listens on another address, so a socket on this one may not have been listed",
+                )
+            }
+            state => state,
+        };
+        Self { state, ..self }
+    }
+
     pub fn is_served(&self) -> bool {
         matches!(self.state, PodSocketState::Listening(_) | PodSocketState::BehindMesh)
     }
@@ -95,6 +111,9 @@ impl PodSocket {
     pub fn remedy(&self, pod: &Pod) -> Remedy {
         let (port, workload) = (self.port, &pod.workload);
         match &self.state {
+            PodSocketState::Elsewhere(address) if address.is_unspecified() => {
+                say(format!("It listens only for IPv4. Have {workload} listen on [::], at port {}.", port.number))
+            }
             PodSocketState::Elsewhere(_) => say(format!("Have {workload} listen on 0.0.0.0 or [::], at port {}.", port.number)),
             PodSocketState::Overflowing => {
                 say("The app does not accept its connections. If it hangs, restart it. If it is busy, give it more replicas.")
@@ -105,7 +124,7 @@ impl PodSocket {
                 "Have {workload} listen on {port}, or change the containerPort or targetPort to one of {}.",
                 some_of(others)
             )),
-            _ => say(format!("Have {workload} listen on {port}, or take the port out of its manifest.")),
+            _ => say(format!("Have {workload} listen on {port}. If it should not, take the port out of whatever leads there.")),
         }
     }
 }

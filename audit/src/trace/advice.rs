@@ -3,13 +3,13 @@
 use std::net::SocketAddr;
 
 use portdrift_cluster::Service;
-use portdrift_model::{Block, Cause};
+use portdrift_model::{Block, Cause, trace::HopStep};
 
 use super::teller::Teller;
 use crate::{
     node::NodeView,
     remedy::{
-        Remedy,
+        Remedy, command,
         firewall::{self, Opening},
         say,
     },
@@ -31,9 +31,27 @@ pub(super) fn for_block(teller: &Teller<'_, '_>, view: &NodeView<'_>, block: &Bl
             say("Connect to a node that runs one of its pods, or set externalTrafficPolicy to Cluster.")
         }
         Cause::NotMasqueraded => restart_proxy(view),
+        _ if is_plain_rule && !is_port_of_node && block.rule.as_ref().is_some_and(|rule| rule.is_policy) => {
+            say(format!(
+                "On {}, add a rule to that chain that accepts this connection to {target} and its replies.",
+                view.name()
+            ))
+        }
         _ if is_plain_rule && !is_port_of_node => {
             say(format!("Narrow that rule on {} by hand, so that this connection can reach {target}.", view.name()))
         }
         _ => firewall::open(view.node, &[Opening { port: connection.port, address: connection.address, block }]),
     }
+}
+
+/// For a packet that the node of `view` hands to the wrong host, at `step`.
+pub(super) fn for_passage(view: &NodeView<'_>, step: HopStep) -> Remedy {
+    let (what, listing): (_, &[&str]) = match step {
+        HopStep::Link => ("neighbour entry", &["ip", "neighbour", "show", "nud", "permanent"]),
+        HopStep::Tunnel => ("FDB entry", &["bridge", "fdb", "show"]),
+        _ => ("route", &["ip", "route", "show", "table", "all"]),
+    };
+    say(format!("If the network plugin did not make that {what}, delete it."))
+        .say(format!("If the plugin's own is wrong or missing, restart the plugin's pod on {}.", view.name()))
+        .look_on_node(view.name(), "List them", [command(listing)])
 }

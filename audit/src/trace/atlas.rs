@@ -35,6 +35,8 @@ pub(super) struct Atlas<'a> {
     pub policies: Judge<'a>,
     views: RefCell<HashMap<String, Result<NodeView<'a>, String>>>,
     places: OnceCell<HashMap<IpAddr, Place<'a>>>,
+    /// Addresses of nodes that their Node objects may not list.
+    of_nodes: RefCell<HashMap<IpAddr, &'a str>>,
 }
 
 impl<'a> Atlas<'a> {
@@ -46,6 +48,7 @@ impl<'a> Atlas<'a> {
             policies: Judge::new(cluster),
             views: RefCell::default(),
             places: OnceCell::new(),
+            of_nodes: RefCell::default(),
         }
     }
 
@@ -61,11 +64,17 @@ impl<'a> Atlas<'a> {
 
     /// What has `address`, as the node of `view` would mean it.
     pub fn locate(&self, view: &NodeView<'a>, address: IpAddr) -> Option<Place<'a>> {
-        near(view, address).or_else(|| self.in_api(address))
+        let of_node = || Some((*self.of_nodes.borrow().get(&address)?, None));
+        near(view, address).or_else(|| self.in_api(address)).or_else(of_node)
+    }
+
+    /// Notes that `node` has `address`.
+    pub fn add_address(&self, node: &str, address: IpAddr) {
+        self.of_nodes.borrow_mut().extend(self.cluster.nodes.get(node).map(|node| (address, node.name.as_str())));
     }
 
     /// What the API gives `address` to.
-    pub fn in_api(&self, address: IpAddr) -> Option<Place<'a>> {
+    fn in_api(&self, address: IpAddr) -> Option<Place<'a>> {
         self.places.get_or_init(|| places(self.cluster)).get(&address).copied()
     }
 

@@ -22,7 +22,15 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub fn of(atlas: &Atlas<'_>, Try { client, node, goal }: &Try) -> Self {
+    pub fn of(atlas: &Atlas<'_>, each: &Try) -> Self {
+        let attempt = Self::aim(atlas, each);
+        for connection in attempt.connections().filter(|connection| connection.is_to_node()) {
+            atlas.add_address(&connection.node, connection.address);
+        }
+        attempt
+    }
+
+    fn aim(atlas: &Atlas<'_>, Try { client, node, goal }: &Try) -> Self {
         let start = Start { cluster: atlas.cluster, client, node };
         let aimed = match goal {
             Goal::Settled(connection) => Ok(connection.clone()),
@@ -39,7 +47,10 @@ impl Attempt {
 
     /// Those to the name servers, and the one that was asked about.
     pub fn connections(&self) -> impl Iterator<Item = &Connection> {
-        let to_servers = self.lookup.iter().flat_map(|lookup| lookup.servers.iter().chain(&lookup.upstream));
+        let to_servers = self
+            .lookup
+            .iter()
+            .flat_map(|lookup| lookup.servers.iter().chain(&lookup.upstream).chain(&lookup.other_family));
         to_servers.chain([&self.aimed]).flatten()
     }
 }

@@ -123,6 +123,7 @@ fn on_wire(from: &NodeView<'_>, to: Host<'_>, frame: &Frame, destination: IpAddr
         _ if to.is_at(next_hop) && frame.fixed_mac.is_some() && frame.fixed_mac != to.mac_at(next_hop) => {
             return wrong_neighbour(frame, to, next_hop);
         }
+        _ if let Some(doubt) = stale_neighbour(frame, to, next_hop) => return doubt,
         _ if to.is_at(next_hop) && frame.exit != Exit::OffSubnet => {
             (HopState::Ok, format!("{link} hands it to {name} at {next_hop}"))
         }
@@ -159,6 +160,16 @@ fn wrong_neighbour(frame: &Frame, to: Host<'_>, next_hop: IpAddr) -> Passage {
     // A cloud's network answers with addresses of its own.
     let state = if to.node.in_cloud { HopState::Unknown } else { HopState::Broken };
     Passage { step: HopStep::Link, state, detail }
+}
+
+/// Another host may have the same address. A cloud, or a router that answers ARP for others, looks the same.
+fn stale_neighbour(frame: &Frame, to: Host<'_>, next_hop: IpAddr) -> Option<Passage> {
+    let (learnt, real) = (frame.learnt_mac.as_ref()?, to.mac_at(next_hop).filter(|_| !to.node.in_cloud)?);
+    let detail = format!(
+        "ip neighbour: {} has learnt {learnt} for {next_hop}, but {} has {real}. Another host may have that address too",
+        frame.link, to.node.name
+    );
+    (*learnt != real).then_some(Passage { step: HopStep::Link, state: HopState::Unknown, detail })
 }
 
 fn fixed_neighbour(frame: &Frame, next_hop: IpAddr) -> Passage {

@@ -34,6 +34,8 @@ pub enum Destination {
         /// At least one.
         addresses: Vec<SocketAddr>,
     },
+    /// The client's own pod, at a loopback address.
+    Loopback,
     /// Nothing in the cluster.
     Elsewhere,
 }
@@ -47,7 +49,10 @@ impl Connection {
     /// What asks an agent to follow it.
     pub fn flow(&self) -> Flow {
         let of_node = self.client.node.as_ref().map(|_| Family::of(self.address).wildcard());
-        Flow { client: self.client.address.or(of_node), server: self.server(), protocol: self.port.protocol }
+        // The agent finds a pod by its own address, and a connection to that never leaves the pod either.
+        let own = self.client.address.filter(|_| self.destination == Destination::Loopback);
+        let server = SocketAddr::new(own.unwrap_or(self.address), self.port.number);
+        Flow { client: self.client.address.or(of_node), server, protocol: self.port.protocol }
     }
 
     pub(super) fn server(&self) -> SocketAddr {
@@ -83,7 +88,7 @@ impl Connection {
             Destination::Node => self.node.clone(),
             Destination::Service(key) => format!("Service {key}"),
             Destination::Pods { name, .. } => name.clone(),
-            Destination::Elsewhere => self.address.to_string(),
+            Destination::Loopback | Destination::Elsewhere => self.address.to_string(),
         }
     }
 
@@ -97,7 +102,7 @@ impl Connection {
         match &self.destination {
             Destination::Node if first_of_node != Some(&self.address) => format!("{exact} on {name}"),
             Destination::Service(_) if first_of_service != Some(&self.address) => format!("{exact} of {name}"),
-            Destination::Elsewhere => exact,
+            Destination::Loopback | Destination::Elsewhere => exact,
             _ => format!("{name}:{number}{protocol}"),
         }
     }

@@ -2,9 +2,9 @@
 
 use std::net::IpAddr;
 
-use portdrift_cluster::{Pod, Service, object::ObjectKind};
+use portdrift_cluster::{Cluster, Pod, Service, object::ObjectKind};
 use portdrift_model::{
-    Port, PortPattern, Protocol, Resolver,
+    PodRef, Port, PortPattern, Protocol, Resolver,
     trace::{Hop, HopState, HopStep, TraceClient},
 };
 
@@ -32,7 +32,7 @@ const MOST_ALIASES: usize = 4;
 
 /// One client's search for a name.
 pub(super) struct Lookup {
-    name: String,
+    pub name: String,
     /// The UID that the agent knows the client's pod by, or empty for a node.
     pub pod_uid: String,
     /// What its `resolv.conf` says, and what the name gives.
@@ -41,6 +41,8 @@ pub(super) struct Lookup {
     pub servers: Vec<Aimed>,
     /// The way on from a cache on the node to the cluster's DNS.
     pub upstream: Option<Aimed>,
+    /// The name also gives an address in the other family, which some clients try first.
+    pub other_family: Option<Aimed>,
 }
 
 struct Search<'s, 'a> {
@@ -49,7 +51,8 @@ struct Search<'s, 'a> {
     pod: Option<&'a Pod>,
     resolver: Resolver,
     is_read: bool,
-    has_wrong_server: bool,
+    /// No name server is asked, or the one that is asked cannot help.
+    skips_servers: bool,
     hops: Vec<Hop>,
 }
 
@@ -70,13 +73,21 @@ pub(super) fn resolve<'s>(
     let namespace = pod.map_or(namespace, Pod::namespace);
     let resolver = read.cloned().unwrap_or_else(|| records::usual_resolver(cluster, namespace, None));
     let mut search =
-        Search { atlas, start, pod, resolver, is_read: read.is_some(), has_wrong_server: false, hops: Vec::new() };
-    search.tell_resolver();
-    let aimed = search.find(name, port, namespace, MOST_ALIASES);
-    // A server outside the cluster does not help with the cluster's names, whether or not it is reached.
-    let servers = if search.has_wrong_server { Vec::new() } else { search.servers() };
-    let upstream = search.upstream();
-    (Lookup { name: name.to_owned(), pod_uid, hops: search.hops, servers, upstream }, aimed)
+        Search { atlas, start, pod, resolver, is_read: read.is_some(), skips_servers: false, hops: Vec::new() };
+    let aimed = search.find_in_hosts(name, port).unwrap_or_else(|| {
+        search.tell_resolver();
+        search.find(name, port, namespace, MOST_ALIASES)
+    });
+    let (servers, upstream) =
+        if search.skips_servers { Default::default() } else { (search.servers(), search.upstream()) };
+    let other_family = aimed.as_ref().ok().and_then(|first| in_other_family(start, first)).map(Ok);
+    (Lookup { name: name.to_owned(), pod_uid, hops: search.hops, servers, upstream, other_family }, aimed)
+}
+
+fn in_other_family(start: Start<'_>, first: &Connection) -> Option<Connection> {
+    let (service, _) = first.service(start.cluster)?;
+    let others: Vec<_> = service.cluster_addresses().iter().copied().filter(|it| *it != first.address).collect();
+    start.to_service(service, &others, first.port).ok()
 }
 
 impl Search<'_, '_> {
@@ -88,6 +99,16 @@ impl Search<'_, '_> {
         // What was not read may have given another answer.
         let state = if self.is_read { state } else { HopState::Unknown };
         self.start.dead_end(HopStep::Dns, state, detail, remedy)
+    }
+
+    /// `/etc/hosts` comes before DNS. It has `localhost`, the pod's own name, and its `hostAliases`.
+    fn find_in_hosts(&mut self, name: &str, port: Option<&PortName>) -> Option<Aimed> {
+        let address = *self.resolver.hosts.first()?;
+        self.skips_servers = true;
+        self.hop(HopState::Ok, format!("the client's /etc/hosts gives {address} for {name}, so DNS is not asked"));
+        let port = ports::numbered(name, port)
+            .map_err(|error| self.dead_end(HopState::Unknown, error.to_string(), Remedy::default()));
+        Some(port.and_then(|port| self.start.to_address(address, port)))
     }
 
     fn tell_resolver(&mut self) {
@@ -137,8 +158,18 @@ impl Search<'_, '_> {
     }
 
     fn follow_alias(&mut self, service: &Service, alias: &str, port: Port, aliases_left: usize) -> Aimed {
-        if let Ok(address) = alias.parse() {
-            return self.start.to_address(address, port);
+        if alias.parse::<IpAddr>().is_ok() {
+            let detail =
+                format!("the externalName of Service {} is an address, which DNS takes for a name", service.key());
+            let advice = say("For an address, use a Service with no selector, and an EndpointSlice that lists it.");
+            return Err(self.dead_end(HopState::Broken, detail, advice));
+        }
+        let usual = records::usual_resolver(self.atlas.cluster, &service.namespace, records::domain_in(&self.resolver));
+        if let Some((full, _)) =
+            records::look_up(self.atlas.cluster, &usual, alias).filter(|(full, _)| full != alias.trim_end_matches('.'))
+        {
+            let detail = format!("the externalName {alias} is not a full name, and no search path completes an alias");
+            return Err(self.dead_end(HopState::Broken, detail, say(format!("Set externalName to {full}."))));
         }
         let Some(aliases_left) = aliases_left.checked_sub(1) else {
             let detail = format!("the aliases from Service {} lead round in a circle, or are too many", service.key());
@@ -167,20 +198,15 @@ impl Search<'_, '_> {
             let detail = format!("{name} is no name of the cluster, so only the name server knows its address");
             return self.dead_end(HopState::Unknown, detail, say("Look its address up, and trace that."));
         };
+        if cluster.any_service(&format!("{namespace}/{service}")).is_some() {
+            let detail = format!(
+                "{name} is not the usual name of Service {namespace}/{service}, so only the name server knows it"
+            );
+            return self.dead_end(HopState::Unknown, detail, Remedy::default());
+        }
         let is_sure = is_only_in_cluster && all_current(cluster, &[ObjectKind::Service]).is_ok();
-        let problem = match cluster.any_service(&format!("{namespace}/{service}")) {
-            Some(_) => format!("{name} is none of the names of Service {namespace}/{service}"),
-            None => format!("there is no Service {service} in the namespace {namespace}"),
-        };
-        let typed = |key: &String| key.split_once('/').map(|(namespace, name)| format!("{name}.{namespace}"));
-        let near: Vec<_> = near_services(cluster, &namespace, &service).iter().filter_map(typed).collect();
-        let advice = match near.is_empty() {
-            true => say("Create the Service, or correct the name that the client uses."),
-            false => say(format!(
-                "Did you mean {}? A Service in another namespace needs that namespace in its name.",
-                some_of(near)
-            )),
-        };
+        let problem = format!("there is no Service {service} in the namespace {namespace}");
+        let advice = name_advice(cluster, &namespace, &service);
         match is_sure {
             true => self.dead_end(HopState::Broken, problem, advice),
             false => self.dead_end(
@@ -193,7 +219,7 @@ impl Search<'_, '_> {
 
     /// For a name of the cluster, and a client whose `resolv.conf` is not made for those.
     fn other_resolver(&mut self, name: &str, state: HopState) -> Box<Story> {
-        self.has_wrong_server = true;
+        self.skips_servers = true;
         let (cause, advice) = match self.pod {
             Some(pod) if pod.requirements.host_network => (
                 format!("the hostNetwork pod {pod} uses the node's resolv.conf"),
@@ -202,7 +228,7 @@ impl Search<'_, '_> {
             Some(pod) => (
                 format!("the resolv.conf of {pod} is not the cluster's"),
                 format!(
-                    "Set dnsPolicy: ClusterFirst in {}, and see that the kubelet has its clusterDNS.",
+                    "See that {} has dnsPolicy: ClusterFirst, that nothing in it rewrites the file, and that the kubelet has its clusterDNS.",
                     pod.workload
                 ),
             ),
@@ -222,12 +248,7 @@ impl Search<'_, '_> {
     }
 
     fn servers(&self) -> Vec<Aimed> {
-        let has_own_loopback = self.pod.is_some_and(|pod| !pod.requirements.host_network);
-        let aim = |address: &IpAddr| match address.is_loopback() && has_own_loopback {
-            true => Err(self.dead_end(HopState::Unknown, format!("{address} is inside the pod"), Remedy::default())),
-            false => self.start.to_address(*address, Port::udp(DNS_PORT)),
-        };
-        self.resolver.nameservers.iter().map(aim).collect()
+        self.resolver.nameservers.iter().map(|address| self.start.to_address(*address, Port::udp(DNS_PORT))).collect()
     }
 
     /// node-local-dns asks the cluster's DNS over TCP, by a Service of its own if it has taken over the usual address.
@@ -239,6 +260,24 @@ impl Search<'_, '_> {
         let client = TraceClient { pod: Some(cache.reference()), node: Some(node.to_owned()), address: None };
         let port = Port { number: DNS_PORT, protocol: Protocol::Tcp };
         Some(Start { client: &client, ..self.start }.to_service(service, service.cluster_addresses(), port))
+    }
+}
+
+/// For a Service that does not exist.
+fn name_advice(cluster: &Cluster, namespace: &str, name: &str) -> Remedy {
+    let pod = cluster.pod(&PodRef { namespace: namespace.to_owned(), name: name.to_owned() }, None);
+    let selects_pod = |service: &&Service| service.is_headless && pod.is_some_and(|pod| service.selects(pod));
+    if let Some(headless) = cluster.all_services().find(selects_pod) {
+        return say(format!(
+            "Did you mean {name}.{}? A pod has a name in DNS only under its headless Service.",
+            headless.name
+        ));
+    }
+    let typed = |key: &String| key.split_once('/').map(|(namespace, name)| format!("{name}.{namespace}"));
+    let near: Vec<_> = near_services(cluster, namespace, name).iter().filter_map(typed).collect();
+    match near.is_empty() {
+        true => say("Create the Service, or correct the name that the client uses."),
+        false => say(format!("Did you mean {}?", some_of(near))),
     }
 }
 
@@ -278,10 +317,27 @@ impl Lookup {
         }
         let first_doubt = self.hops.iter().find(|hop| hop.state == HopState::Unknown);
         let doubt = first_doubt.map(|hop| End::of(hop, Remedy::default())).filter(|_| doubt.is_none()).or(doubt);
-        // Of two doubts, one that has a fix says more, as when a policy forbids the query.
-        let is_rest_vague = rest.end.state == HopState::Unknown && rest.end.remedy.is_empty();
-        let says_more = |doubt: &End| rest.end.state == HopState::Ok || (is_rest_vague && !doubt.remedy.is_empty());
-        let end = doubt.filter(says_more).unwrap_or(rest.end);
+        let mut end = match (doubt, rest.end) {
+            (Some(doubt), End { state: HopState::Ok, .. }) => doubt,
+            // Of two doubts, one that has a fix says more, as when a policy forbids the query.
+            (Some(doubt), End { state: HopState::Unknown, remedy, .. })
+                if remedy.is_empty() && !doubt.remedy.is_empty() =>
+            {
+                doubt
+            }
+            // The lookup may need a fix of its own, such as a policy for port 53.
+            (Some(doubt), end) => {
+                End { remedy: [doubt.remedy.as_str(), &end.remedy].join("\n").trim().to_owned(), ..end }
+            }
+            (None, end) => end,
+        };
+        let other_family = self.other_family.iter().filter(|_| end.state == HopState::Ok).map(&tell).next();
+        if let Some((name, other)) = other_family.filter(|(_, story)| story.end.state != HopState::Ok) {
+            let warning =
+                format!("a client that tries the name's other address may fail, as {name} {}", other.end.words);
+            end = End { words: format!("{}, but {warning}", end.words), remedy: other.end.remedy, ..end };
+            warnings.push(warning);
+        }
         hops.extend(rest.hops);
         warnings.extend(rest.warnings);
         (Story { hops, end, endpoints: rest.endpoints, warnings }, true)

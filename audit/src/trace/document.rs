@@ -65,6 +65,7 @@ fn trace_one(atlas: &Atlas<'_>, each: &Try) -> Trace {
     if let Some(lookup) = lookup {
         let name = |server: &Aimed| server.as_ref().map(|it| it.describe(atlas.cluster)).unwrap_or_default();
         (story, reaches_name_server) = lookup.tell(|server| (name(server), tell(atlas, server).0), story);
+        not_checked.retain(|note| lookup.other_family.is_none() || !note.starts_with(unchecked::OTHER_FAMILY));
         not_checked.push(unchecked::DNS_ANSWER.to_owned());
     }
     let Story { hops, end, endpoints, warnings } = story;

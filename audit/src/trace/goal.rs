@@ -50,6 +50,18 @@ impl Start<'_> {
     /// Whatever has `address`.
     pub fn to_address(self, address: IpAddr, port: Port) -> Aimed {
         let cluster = self.cluster;
+        let pod = self.client.pod.as_ref().and_then(|pod| cluster.pod(pod, Some(self.node)));
+        if let Some(pod) = pod.filter(|pod| address.is_loopback() && !pod.requirements.host_network) {
+            // Every pod has loopback in both families, whichever its own address has.
+            let client = TraceClient { address: pod.addresses.first().copied(), ..self.client.clone() };
+            return Ok(Connection {
+                node: self.node.to_owned(),
+                address,
+                port,
+                client,
+                destination: Destination::Loopback,
+            });
+        }
         let is_on = |node: &&Node| address.is_loopback() || has_address(cluster, node, address) == Ok(true);
         let own_node = self.client.node.as_ref().and_then(|node| cluster.nodes.get(node)).filter(is_on);
         let node = own_node.or_else(|| {

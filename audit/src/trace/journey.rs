@@ -253,8 +253,20 @@ impl<'a> Journey<'_, 'a> {
         let (hops, end) = teller.translation.get_or_init(tell);
         self.hops.extend_from_slice(hops);
         end.clone().map_or(Continue(()), Break)?;
-        match service::wrong_target(teller, leg.target) {
-            Some((Passage { step, state, detail }, remedy)) => self.end(view, step, state, detail, remedy),
+        if let Some(rule) = leg.foreign_rule.as_ref().filter(|_| !teller.connection.is_to_node()) {
+            // Whatever answers there is not what the client asked for, though it may pass the connection on.
+            self.hop(
+                view,
+                HopStep::Nat,
+                HopState::Unknown,
+                format!("this rule sends it to {} instead: {rule}", leg.target),
+            );
+        }
+        match service::wrong_target(teller, leg) {
+            Some((Passage { step, state, detail }, remedy)) => {
+                let ending = self.end(view, step, state, detail, remedy);
+                ending.map_break(|end| End { words: format!("does not reach its Service: {}", end.detail), ..end })
+            }
             None => Continue(()),
         }
     }
@@ -317,9 +329,7 @@ impl<'a> Journey<'_, 'a> {
             self.hop(view, step, state, detail);
             return Continue(());
         }
-        let advice =
-            say(format!("Restart the network plugin's pod on {}, so that it writes its routes again.", view.name()));
-        self.end(view, step, state, detail, advice)
+        self.end(view, step, state, detail, advice::for_passage(view, step))
     }
 
     /// Tells the last hops of the first packet, once it has passed the last node that was followed.

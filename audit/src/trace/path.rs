@@ -97,7 +97,7 @@ impl<'m, 'a> Path<'m, 'a> {
         let mut targets = match &connection.destination {
             Destination::Service(_) => itinerary::declared_endpoints(view, connection),
             Destination::Pods { addresses, .. } => addresses.clone(),
-            Destination::Node | Destination::Elsewhere => vec![connection.server()],
+            Destination::Node | Destination::Loopback | Destination::Elsewhere => vec![connection.flow().server],
         };
         let has_more_targets = targets.len() > MOST_DIRECT_TARGETS;
         targets.truncate(MOST_DIRECT_TARGETS);

@@ -196,6 +196,9 @@ impl Planner<'_> {
     fn to_address(&self, address: IpAddr) -> Result<Plan, TraceError> {
         let (cluster, text) = (self.cluster, address.to_string());
         let typed_port = ports::numbered(&text, self.port);
+        if address.is_loopback() && self.named_clients(None)?.iter().flatten().any(|client| client.pod.is_some()) {
+            return self.for_clients(&Goal::Address(address, typed_port?), &self.question.namespace, None);
+        }
         if !cluster.has_api || find_node(cluster, "", Some(address)).is_some() {
             return self.to_host(&text);
         }

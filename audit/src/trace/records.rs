@@ -39,6 +39,7 @@ pub(super) fn usual_resolver(cluster: &Cluster, namespace: &str, domain: Option<
         nameservers: dns_service(cluster).iter().flat_map(|it| it.cluster_addresses().first()).copied().collect(),
         search: vec![format!("{namespace}.svc.{domain}"), format!("svc.{domain}"), domain.to_owned()],
         ndots: USUAL_NDOTS,
+        hosts: Vec::new(),
     }
 }
 
@@ -65,14 +66,23 @@ fn record<'a>(cluster: &'a Cluster, full: &str, domain: &str) -> Option<Record<'
     let service = |name: &str, namespace: &str| cluster.any_service(&format!("{namespace}/{name}"));
     match labels[..] {
         [name, namespace, "svc"] => Some(Record::Service(service(name, namespace)?, None)),
-        [hostname, name, namespace, "svc"] => {
-            Some(Record::Service(service(name, namespace).filter(|it| it.is_headless)?, Some(hostname.to_owned())))
-        }
-        [dashed, _, "pod"] => {
-            [".", ":"].iter().find_map(|it| dashed.replace('-', it).parse().ok()).map(Record::Address)
-        }
+        [hostname, name, namespace, "svc"] => match service(name, namespace)? {
+            headless if headless.is_headless => Some(Record::Service(headless, Some(hostname.to_owned()))),
+            service => {
+                let mut endpoints = cluster.endpoints.of(&service.key()).iter().flat_map(|slice| &slice.endpoints);
+                let address =
+                    undashed(hostname).filter(|address| endpoints.any(|it| it.ready && it.address == *address));
+                address.map(Record::Address)
+            }
+        },
+        [dashed, _, "pod"] => undashed(dashed).map(Record::Address),
         _ => None,
     }
+}
+
+/// The address that a label such as `10-1-0-5` stands for.
+fn undashed(label: &str) -> Option<IpAddr> {
+    [".", ":"].iter().find_map(|separator| label.replace('-', separator).parse().ok())
 }
 
 /// The Service that `name` seems to mean, as its namespace and name, and whether only the cluster can have that name.

@@ -37,6 +37,7 @@ pub fn requests(cluster: &Cluster, plan: &Plan, id: &str, now: Timestamp) -> BTr
     for (node, attempt) in &attempts {
         if let Some((lookup, request)) = attempt.lookup.as_ref().and_then(|it| Some((it, requests.of(node)?))) {
             request.resolvers.push(lookup.pod_uid.clone());
+            request.name.clone_from(&lookup.name);
         }
         attempt.connections().for_each(|connection| requests.begin(connection));
     }

@@ -8,13 +8,13 @@ use portdrift_cluster::{
     object::{ObjectKind, ServicePort},
 };
 use portdrift_model::{
-    Block, Cause, Family,
+    Block, Cause, Family, Leg,
     trace::{Hop, HopState, HopStep},
 };
 
 use super::{
     between::Passage,
-    connection::Destination,
+    connection::{Connection, Destination},
     itinerary::{declared_endpoints, has_other_proxy},
     teller::{End, Teller, Told},
 };
@@ -33,10 +33,15 @@ const IN_A_ROLLOUT: &str = "The Service or its pods have just changed, so try ag
 pub(super) fn tell(teller: &Teller<'_, '_>) -> Told {
     let Teller { view, connection, path, .. } = teller;
     let hop = |step, state, detail| Hop { node: view.name().to_owned(), step, state, detail };
+    let mut legs = path.itineraries.iter().flat_map(|visits| visits.first()).map(|visit| &visit.leg);
+    // The way of each tells that rule.
+    if legs.all(|leg| leg.foreign_rule.is_some()) {
+        return (Vec::new(), None);
+    }
     let Some((service, Some(port))) = connection.service(view.cluster) else {
         let is_asked = |target: &&SocketAddr| match &connection.destination {
             Destination::Pods { addresses, .. } => addresses.contains(target),
-            _ => **target == connection.server(),
+            _ => **target == connection.flow().server,
         };
         let others: Vec<_> = path.targets.iter().filter(|target| !is_asked(target)).collect();
         let sent = (!others.is_empty()).then(|| format!("a rule sends it to {}", some_of(others)));
@@ -89,7 +94,24 @@ fn judge(teller: &Teller<'_, '_>, service: &Service, port: &ServicePort) -> Resu
         _ if refusal.is_some_and(Block::is_intended) && !service.cluster_addresses().contains(&connection.address) => {
             return Err(None);
         }
-        _ if !path.is_fresh && is_known && service.is_local_inside => {
+        _ if is_kept_out(service, connection) => {
+            let detail = format!(
+                "its loadBalancerSourceRanges are {}, which do not include the client",
+                some_of(&service.source_ranges)
+            );
+            return Err(Some((
+                HopState::Broken,
+                detail,
+                say("Add the client's range there, or from inside the cluster use the cluster IP."),
+            )));
+        }
+        _ if service.has_other_proxy => {
+            let detail = format!(
+                "Service {name} has the label service.kubernetes.io/service-proxy-name, and that proxy is not read"
+            );
+            return Err(Some((HopState::Unknown, detail, Remedy::default())));
+        }
+        _ if is_known && service.is_local_inside && declared.is_empty() => {
             let detail =
                 format!("its internalTrafficPolicy is Local, and none of its ready pods is on {}", view.name());
             let advice =
@@ -108,6 +130,12 @@ fn judge(teller: &Teller<'_, '_>, service: &Service, port: &ServicePort) -> Resu
     Err(Some(unless_rolling(teller, service, detail)))
 }
 
+fn is_kept_out(service: &Service, connection: &Connection) -> bool {
+    let is_of_balancer = !service.addresses.contains(&connection.address) && !service.source_ranges.is_empty();
+    let is_stranger = |client| !service.source_ranges.iter().any(|range| range.contains(&client));
+    is_of_balancer && connection.client.address.is_some_and(is_stranger)
+}
+
 /// kube-proxy is accused only of a difference that has had time to go away.
 fn unless_rolling(teller: &Teller<'_, '_>, service: &Service, detail: String) -> (HopState, String, Remedy) {
     let since = teller.atlas.now - ROLLOUT_TIME;
@@ -119,9 +147,9 @@ fn unless_rolling(teller: &Teller<'_, '_>, service: &Service, detail: String) ->
     }
 }
 
-/// What is wrong if the node's rules send a Service's connections to `target`, and the API does not list that.
-pub(super) fn wrong_target(teller: &Teller<'_, '_>, target: SocketAddr) -> Option<(Passage, Remedy)> {
-    let Teller { view, connection, path, atlas, .. } = teller;
+/// What is wrong if the node's rules send a Service's connections to the leg's target, and the API does not list that.
+pub(super) fn wrong_target(teller: &Teller<'_, '_>, leg: &Leg) -> Option<(Passage, Remedy)> {
+    let (Teller { view, connection, path, atlas, .. }, target) = (teller, leg.target);
     let (service, port) =
         connection.service(view.cluster).filter(|_| path.is_fresh && view.cluster.knows_endpoints())?;
     let listed = view.cluster.endpoints.of_port(&service.key(), port?, Family::of(target.ip()));
@@ -129,7 +157,7 @@ pub(super) fn wrong_target(teller: &Teller<'_, '_>, target: SocketAddr) -> Optio
     // One of its own pods answers for it, whether or not it is listed.
     let is_of_service =
         pod.is_some_and(|pod| service.selects(pod)) || listed.iter().any(|(address, _)| *address == target);
-    if is_of_service || target == connection.server() || service.has_other_proxy {
+    if is_of_service || target == connection.server() || service.has_other_proxy || leg.foreign_rule.is_some() {
         return None;
     }
     let holder = pod.map(|pod| format!(", and belongs to {pod} now")).unwrap_or_default();

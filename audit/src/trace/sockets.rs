@@ -10,14 +10,16 @@ use portdrift_model::{
 
 use super::{
     atlas::{Place, is_own, near},
+    connection::Destination,
     itinerary::Visit,
     teller::{End, Reach, Teller},
 };
 use crate::{
     coverage::{api_objects::all_current, unknown::Read},
     node::NodeView,
-    node::pod_socket::{keeps_failing, logs_of_last_run},
+    node::pod_socket::{PodSocketState, keeps_failing, logs_of_last_run},
     remedy::{Remedy, say},
+    words::some_of,
 };
 
 /// What a connection finds at one target.
@@ -134,6 +136,9 @@ fn arrive<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, place: Option<Place<
         return arrival.unwrap_or_else(|gap| unknown(name.to_owned(), gap.reason));
     }
     let socket = match view.traced_pod_socket(teller.atlas.answers.id.as_deref(), target, protocol, pod) {
+        Ok(socket) if teller.connection.destination == Destination::Loopback => {
+            socket.seen_from_inside(teller.connection.address)
+        }
         Ok(socket) => socket,
         Err(_) if !teller.path.is_fresh && !teller.connection.is_to_node() => {
             return unknown(receiver.clone(), format!("the sockets of {receiver} are not in a report"));
@@ -147,6 +152,14 @@ fn arrive<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, place: Option<Place<
     };
     let detail = pod.map_or_else(|| format!("{} {}", target.ip(), socket.describe()), |pod| socket.describe_for(pod));
     let remedy = pod.filter(|_| socket.is_broken()).map(|pod| socket.remedy(pod)).unwrap_or_default();
+    let is_direct = matches!(teller.connection.destination, Destination::Pods { .. });
+    let remedy = match &socket.state {
+        PodSocketState::Closed(others) if is_direct && !others.is_empty() => say(format!(
+            "Connect to {}. Nothing translates a port on the way to a pod's own address, not even a headless Service.",
+            some_of(others)
+        )),
+        _ => remedy,
+    };
     Arrival { node, state, detail: detail + &on, receiver, remedy }
 }
 

@@ -9,7 +9,8 @@ use super::{atlas::near, connection::Destination, teller::Teller};
 use crate::words::some_of;
 
 pub(super) const CLIENTS_NETWORK: &str = "the network between the client and the node, and a cloud's firewall";
-pub(super) const DNS_ANSWER: &str = "the name server's own answer, and the client's /etc/hosts";
+pub(super) const OTHER_FAMILY: &str = "the same over";
+pub(super) const DNS_ANSWER: &str = "the name server's own answer";
 
 pub(super) fn of(teller: &Teller<'_, '_>) -> Vec<String> {
     let Teller { view, connection, path, .. } = teller;
@@ -48,5 +49,5 @@ fn other_family(Teller { view, connection, .. }: &Teller<'_, '_>) -> Option<Stri
     let addresses = view.cluster.any_service(key)?.cluster_addresses();
     let other = addresses.get(1).filter(|_| addresses.first() == Some(&connection.address))?;
     let server = SocketAddr::new(*other, connection.port.number);
-    Some(format!("the same over {}: trace {server}", Family::of(*other)))
+    Some(format!("{OTHER_FAMILY} {}: trace {server}", Family::of(*other)))
 }

@@ -77,6 +77,14 @@ impl Teller<'_, '_> {
             HopState::Ok if detail.is_empty() => End::delivered(&receivers),
             HopState::Ok => End { words: format!("is delivered to {receivers}, but {detail}"), ..worst.end.clone() },
             _ if broken.is_empty() || others.is_empty() => worst.end.clone(),
+            _ if let Some(what) =
+                self.path.itineraries.iter().flatten().find_map(|visit| visit.leg.depends_on.as_ref()) =>
+            {
+                let words = format!(
+                    "may or may not answer: it goes to one of {receivers}, which depends on {what}, and {detail}"
+                );
+                End { state: HopState::Unknown, words, ..worst.end.clone() }
+            }
             _ if !has_shares => {
                 let words = format!("may or may not answer: it goes to one of {receivers}, and {detail}");
                 End { state: HopState::Unknown, words, ..worst.end.clone() }
@@ -107,6 +115,7 @@ impl Teller<'_, '_> {
             Destination::Pods { .. } | Destination::Service(_) => {
                 (HopState::Ok, format!("{name} has the address {address}"))
             }
+            Destination::Loopback => (HopState::Ok, format!("{address} is the pod's own loopback")),
             Destination::Elsewhere => (HopState::Ok, format!("no pod, Service or node has {address}")),
         };
         Hop { node: node.to_owned(), step: HopStep::Address, state, detail }
@@ -118,6 +127,7 @@ impl Teller<'_, '_> {
             Err(gap) => (HopState::Unknown, gap.reason),
             Ok(Some(link)) => (HopState::Ok, format!("{address} is on {}", link.name)),
             Ok(None) if address.is_loopback() => (HopState::Ok, format!("{address} is on lo")),
+            Ok(None) if is_own(self.view, address) => (HopState::Ok, format!("{address} is on the links to its pods")),
             Ok(None) => (HopState::Broken, format!("no link of {} has the address {address}", self.view.name())),
         }
     }

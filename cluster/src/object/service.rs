@@ -55,6 +55,8 @@ pub struct ServiceSpec {
     pub external_name: String,
     #[serde(rename = "sessionAffinity", skip_serializing_if = "String::is_empty")]
     pub session_affinity: String,
+    #[serde(rename = "loadBalancerSourceRanges", skip_serializing_if = "Vec::is_empty")]
+    pub source_ranges: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ use crate::{
     path::{
         handshake::Handshake,
         outcomes::{Ending, Stop, Unread, Way},
+        packet::Bridging,
         routes::{Lookup, Obstacle, Route},
     },
 };
@@ -118,6 +119,13 @@ impl Handshake<'_, '_, '_> {
             return None;
         }
         Some(way)
+    }
+
+    pub(super) fn ipsec_fault(&self, way: &Way, direction: Direction) -> Option<Fault> {
+        let mut policies = self.link_reader.ipsec.iter();
+        let policy =
+            policies.find(|policy| way.packet.bridging == Bridging::None && policy.takes(self.ends(way), direction))?;
+        Some(Fault::doubtful(Cause::Tunnel, policy.describe()))
     }
 
     /// Cilium may translate a connection in its client's socket, and filters at each pod's link.

@@ -4,6 +4,7 @@
 mod bridge;
 mod faults;
 mod from_pod;
+mod ipsec;
 mod neighbour;
 mod pod;
 mod pod_network;
@@ -29,6 +30,7 @@ impl Handshake<'_, '_, '_> {
     pub fn enter(&mut self, mut way: Way) -> Result<Option<Way>, Failure> {
         let Some(link) = self.network.links.device(way.packet.in_link.index) else { return Ok(Some(way)) };
         let mut faults = self.link_faults(link, Direction::In)?;
+        faults.extend(self.ipsec_fault(&way, Direction::In));
         faults.extend(self.hearing_fault(link, way.packet.family())?);
         way.measure(link);
         way.note(|| Step::Enter { link: link.name.clone() });
@@ -100,6 +102,7 @@ impl Handshake<'_, '_, '_> {
         let pod = if may_be_for_pod { self.pod_behind(way.packet.routed_to, Some(link))? } else { None };
         let mut faults = Vec::from_iter(pod.as_ref().and_then(|pod| pod::down_link(pod, link, self.network.links)));
         faults.extend(self.link_faults(link, Direction::Out)?);
+        faults.extend(self.ipsec_fault(&way, Direction::Out));
         way.measure(link);
         let Some(way) = self.meet(way, faults) else { return Ok(Vec::new()) };
         if let Some(pod) = pod {
@@ -130,6 +133,7 @@ impl Handshake<'_, '_, '_> {
             gateway,
             exit,
             is_unanswered: neighbour == Neighbour::Unanswered,
+            learnt_mac: if let Neighbour::Learnt(mac) = neighbour { Some(mac.to_string()) } else { None },
             fixed_mac: neighbour.fixed_mac().map(|mac| mac.to_string()),
         };
         let tunnel = way.packet.unwrap_outer();

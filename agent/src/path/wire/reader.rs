@@ -12,7 +12,7 @@ use nix::{
 };
 use portdrift_model::Family;
 
-use super::{neighbour::Neighbour, pod_network::PodNetwork};
+use super::{ipsec, neighbour::Neighbour, pod_network::PodNetwork};
 use crate::{
     bytes::{self, Fields},
     links::{Links, device::Mac},
@@ -50,12 +50,13 @@ pub struct LinkReader<'a> {
     reads_entries: bool,
     filters: HashMap<(u32, Direction), bool>,
     pods: HashMap<IpAddr, Option<Rc<PodNetwork>>>,
+    pub(super) ipsec: Vec<ipsec::Policy>,
 }
 
 impl<'a> LinkReader<'a> {
     pub fn open(namespaces: &'a mut Namespaces) -> io::Result<Self> {
         let (netlink, (entries, filters, pods)) = (Netlink::open(SockProtocol::NetlinkRoute)?, Default::default());
-        Ok(Self { netlink, namespaces, entries, reads_entries: true, filters, pods })
+        Ok(Self { netlink, namespaces, entries, reads_entries: true, filters, pods, ipsec: ipsec::read()? })
     }
 
     /// Whether an entry that was not found is known to be missing.
