@@ -74,7 +74,7 @@ impl<'a> Atlas<'a> {
     }
 
     /// What the API gives `address` to.
-    fn in_api(&self, address: IpAddr) -> Option<Place<'a>> {
+    pub fn in_api(&self, address: IpAddr) -> Option<Place<'a>> {
         self.places.get_or_init(|| places(self.cluster)).get(&address).copied()
     }
 

@@ -44,8 +44,8 @@ fn targets(atlas: &Atlas<'_>, connection: &Connection) -> Vec<SocketAddr> {
         }
         Destination::Pods { addresses, .. } => addresses.clone(),
         Destination::Elsewhere => vec![connection.server()],
-        // Only the node's rules say where its ports lead.
-        Destination::Node => Vec::new(),
+        // Only the node's rules say where its ports lead, and no policy applies inside a pod.
+        Destination::Node | Destination::Loopback => Vec::new(),
     };
     targets.truncate(MOST_DIRECT_TARGETS);
     targets
