@@ -55,8 +55,20 @@ class Agent:
         return int(self._read("status").split("VmHWM:")[1].split()[0]) / 1024
 
     def cpu_seconds(self) -> float:
-        user, system = self._read("stat").rsplit(")", 1)[1].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds_in(self._read("stat"))
+
+
+def cpu_seconds_in(stat: str) -> float:
+    user, system = stat.rsplit(")", 1)[1].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def cpu_seconds(lab: Lab, agents: list[Agent]) -> dict[str, float]:
+    api_server = int((lab.state / "apiserver.pid").read_text())
+    return {
+        "all agents": sum(agent.cpu_seconds() for agent in agents),
+        "the API server": cpu_seconds_in(Path(f"/proc/{api_server}/stat").read_text()),
+    }
 
 
 @contextmanager
@@ -223,10 +235,11 @@ def service(nodes: int, per_node: int) -> None:
             return by_http(lab, to="svc/api", client="pod/client", namespace="default")
 
         with running_agents(lab, binary(), CHART) as agents:
-            before = sum(agent.cpu_seconds() for agent in agents)
+            before = cpu_seconds(lab, agents)
             print(f"  `portdrift trace`: {time_traces(command, has_endpoints(endpoints, 0))}")
-            cpu = (sum(agent.cpu_seconds() for agent in agents) - before) / RUNS
-            print(f"    CPU of all agents for each trace, with their routine scans: {cpu:.2f} s", flush=True)
+            for who, after in cpu_seconds(lab, agents).items():
+                used = (after - before[who]) / RUNS
+                print(f"    CPU of {who} for each trace, routine work included: {used:.2f} s", flush=True)
             with rule(lab.node(f"n{nodes}"), f"FORWARD -p tcp --dport {manifests.CONTAINER_PORT} -j DROP"):
                 times = time_traces(command, has_endpoints(endpoints - per_node, per_node))
                 print(f"  the same while one node drops its {per_node}: {times}", flush=True)
