@@ -20,6 +20,7 @@ mod leg;
 mod mapping;
 mod node_ports;
 mod path;
+mod pod_sockets;
 mod port;
 mod proxy;
 mod report;
@@ -38,7 +39,8 @@ pub use finding::{Confidence, Evidence, Finding, Kind, MOST_VICTIMS, NotSeen, Po
 pub use leg::{Bottleneck, Crossing, Exit, Flow, Frame, Leg, Resolver, Step, TraceRequest, TracedPath, Tunnel};
 pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
 pub use node_ports::{NodePorts, PortSet};
-pub use path::{BlockedPorts, Capture, Paths, PodListener, PodSockets};
+pub use path::{BlockedPorts, Capture, Paths};
+pub use pod_sockets::{PodListener, PodSockets};
 pub use port::{Family, Port, PortPattern, PortRange, PortSelector, Protocol};
 pub use proxy::{Frontend, Proxy, ProxyEntry, ProxyMode, ProxyRequest};
 pub use report::{MAX_INFLATED_BYTES, PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};

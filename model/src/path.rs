@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, Family, Port, TracedPath};
+use crate::{Block, PodSockets, Port, TracedPath};
 
 /// What happens to connections besides their translation. A port with no block is open as far as its socket.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -60,37 +60,6 @@ pub struct Capture {
     pub text: String,
 }
 
-/// The listeners in one pod's own network.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct PodSockets {
-    /// The pod's address.
-    pub address: IpAddr,
-    /// The ports that mappings lead to. Every listener on them is listed, and a few on others.
-    pub ports: Vec<Port>,
-    /// In order of port.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub listeners: Vec<PodListener>,
-    /// It shows signs of translating or forwarding traffic itself.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub forwards: bool,
-    /// A mesh's proxy listens in it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub has_mesh: bool,
-}
-
-/// A listener in a pod's own network.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-pub struct PodListener {
-    /// The port in the pod.
-    pub port: Port,
-    /// `::` counts as both families.
-    pub address: IpAddr,
-    /// Connections wait in its accept queue, and the pod has turned others away.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub overflows: bool,
-}
-
 impl Paths {
     /// What stops connections from outside to `port` on the node's `address`, or may.
     pub fn block(&self, address: IpAddr, port: Port) -> Option<&Block> {
@@ -101,13 +70,5 @@ impl Paths {
     /// The sockets of the pod at `address`, if those on `port` were read.
     pub fn pod(&self, address: IpAddr, port: Port) -> Option<&PodSockets> {
         self.pods.iter().find(|pod| pod.address == address && pod.ports.contains(&port))
-    }
-}
-
-impl PodSockets {
-    /// The listener that takes traffic for the pod's address.
-    pub fn listener(&self, port: Port) -> Option<&PodListener> {
-        let reached = [self.address, Family::of(self.address).wildcard(), Family::IPv6.wildcard()];
-        self.listeners.iter().find(|listener| listener.port == port && reached.contains(&listener.address))
     }
 }
