@@ -75,7 +75,8 @@ def cpu_seconds(lab: Lab, agents: list[Agent]) -> dict[str, float]:
 def running_agents(lab: Lab, program: Path, chart: Path) -> Iterator[list[Agent]]:
     """One on each node, with the CRD of its own release and no earlier report."""
     lab.kubectl("apply", "--server-side", "--force-conflicts", "-f", chart / "files/crd.json")
-    lab.kubectl("wait", "--for=condition=Established", "crd/portreports.portdrift.dev")
+    # `kubectl wait` fails on a CRD that has no conditions yet.
+    until(lambda: lab.api.items("portreports") is not None, "the CRD to be served")
     lab.api.delete("portreports")
     names = lab.node_names()
 
