@@ -19,6 +19,8 @@ const ANSWER_TIME: Duration = Duration::from_secs(10);
 /// The API server's status for an object that its schema refuses.
 const INVALID: u16 = 422;
 const POLL: Duration = Duration::from_millis(50);
+/// Each node adds so much to the first pause, so that the reads of many nodes do not hold up their answers.
+const POLL_PER_NODE: Duration = Duration::from_millis(20);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
 
 enum Unanswered {
@@ -45,8 +47,9 @@ pub async fn request_traces(api: &Api, cluster: &SharedCluster, plan: &Plan) -> 
         if round.is_empty() {
             break;
         }
+        let pause = POLL_PER_NODE.saturating_mul(round.len() as u32).clamp(POLL, LONGEST_POLL);
         let asked =
-            round.iter().map(|(node, request)| async { (node.clone(), ask(api, cluster, node, request).await) });
+            round.iter().map(|(node, request)| async { (node.clone(), ask(api, cluster, node, request, pause).await) });
         for (node, outcome) in join_all(asked).await {
             match outcome {
                 Ok(()) => {}
@@ -59,7 +62,13 @@ pub async fn request_traces(api: &Api, cluster: &SharedCluster, plan: &Plan) -> 
     Answers { id: Some(id), failures }
 }
 
-async fn ask(api: &Api, cluster: &SharedCluster, node: &str, request: &TraceRequest) -> Result<(), Unanswered> {
+async fn ask(
+    api: &Api,
+    cluster: &SharedCluster,
+    node: &str,
+    request: &TraceRequest,
+    mut pause: Duration,
+) -> Result<(), Unanswered> {
     let reports = Collection::of(ObjectKind::PortReport);
     if !cluster.read().await.reports.contains_key(node) {
         return Ok(());
@@ -68,7 +77,7 @@ async fn ask(api: &Api, cluster: &SharedCluster, node: &str, request: &TraceRequ
     let patch = json!({"spec": {"scanRequest": {"nonce": request.id, "trace": request}}});
     let send = async || api.merge::<ReportObject>(&reports, node, &patch).await;
     let mut asked = send().await?;
-    let (deadline, mut pause) = (Instant::now() + ANSWER_TIME, POLL);
+    let deadline = Instant::now() + ANSWER_TIME;
     while Instant::now() < deadline {
         sleep(pause).await;
         pause = pause.mul_f32(1.3).min(LONGEST_POLL);
@@ -77,14 +86,19 @@ async fn ask(api: &Api, cluster: &SharedCluster, node: &str, request: &TraceRequ
         let report = report.ok_or_else(|| Unanswered::Because("its report was deleted meanwhile".to_owned()))?;
         let status: Value =
             report.status.as_ref().and_then(|it| serde_json::from_str(it.get()).ok()).unwrap_or_default();
-        let is_answered = status["observedGeneration"].as_i64() >= asked.metadata.generation;
-        // A report holds one request, so another trace may have taken this one's place.
-        if is_answered && status["paths"]["traced"]["id"].as_str().is_some_and(|id| id != request.id) {
-            asked = send().await?;
-        } else if is_answered {
-            listing.add(&mut *cluster.write().await, Object::PortReport(report), Timestamp::now());
+        if status["observedGeneration"].as_i64() < asked.metadata.generation {
+            continue;
+        }
+        let answered_id = {
+            let mut cluster = cluster.write().await;
+            listing.add(&mut cluster, Object::PortReport(report), Timestamp::now());
+            cluster.scan(node).and_then(|scan| scan.paths.traced.as_ref()).map(|traced| traced.id.clone())
+        };
+        if answered_id.is_none_or(|id| id == request.id) {
             return Ok(());
         }
+        // A report holds one request, so another trace has taken this one's place.
+        asked = send().await?;
     }
     let seconds = ANSWER_TIME.as_secs();
     Err(Unanswered::Because(format!("its agent did not answer in {seconds} s; `portdrift check` says more")))

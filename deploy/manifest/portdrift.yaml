@@ -524,8 +524,8 @@ spec:
                   type: object
                 type: array
               deflated:
-                description: A scan of more than 128 KiB stands here, as JSON, deflated
-                  and in base64, and not in the fields below.
+                description: A scan of more than 128 KiB, or with a long trace, stands
+                  here, as JSON, deflated and in base64, and not in the fields below.
                 nullable: true
                 type: string
               ephemeral:

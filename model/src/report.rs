@@ -72,7 +72,7 @@ pub struct PortReportStatus {
     pub mapping_count: u32,
     /// The failed sources, joined by commas, for `kubectl get`.
     pub unread: String,
-    /// A scan of more than 128 KiB stands here, as JSON, deflated and in base64, and not in the fields below.
+    /// A scan of more than 128 KiB, or with a long trace, stands here, as JSON, deflated and in base64, and not in the fields below.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deflated: Option<String>,
     /// The answer to the last request for a flow. The first write after a minute leaves it out.

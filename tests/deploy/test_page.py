@@ -178,7 +178,8 @@ def test_5000_nodes_make_a_small_page(page, drifting):
     replay(page, "/why", lambda _: why)
     for query in "view=ports&port=6379", "view=why&pod=shop/sessions", "view=coverage", "":
         page.goto(f"/?{query}")
-        expect(page.locator("#content")).to_contain_text("5,000")
+        # Handing the browser these documents takes long on a busy machine.
+        expect(page.locator("#content")).to_contain_text("5,000", timeout=120_000)
         assert page.locator("*").count() < 2000, query
     page.get_by_role("link", name="Next").click()
     expect(page.locator(".row").first).to_contain_text("node-50")

@@ -15,6 +15,8 @@ use crate::{scanner::claimed_ports, sockets::looks_like_client};
 /// The largest scan that is written as it is, and the largest that a deflated one may become.
 const MAX_PLAIN_BYTES: usize = 128 * 1024;
 const MAX_DEFLATED_BYTES: usize = 240 * 1024;
+/// The API server's work grows with the number of fields, and a trace waits for it.
+const MOST_PLAIN_LEGS: usize = 16;
 
 /// The status that reports `scan`, which began when the report was at `generation`.
 pub fn status(mut scan: Scan, requested: &[Port], generation: i64, now: Timestamp) -> PortReportStatus {
@@ -40,7 +42,8 @@ pub fn status(mut scan: Scan, requested: &[Port], generation: i64, now: Timestam
 /// Deflates a scan that is too large, and cuts one that stays so.
 fn fit(mut scan: Scan, requested: &[Port]) -> (Scan, Option<String>) {
     let mut limit = MAX_INFLATED_BYTES;
-    while limit > MAX_PLAIN_BYTES && size(&scan) > MAX_PLAIN_BYTES {
+    let has_long_trace = scan.paths.traced.as_ref().is_some_and(|traced| traced.legs.len() > MOST_PLAIN_LEGS);
+    while limit > MAX_PLAIN_BYTES && (has_long_trace || size(&scan) > MAX_PLAIN_BYTES) {
         scan = cap(scan, requested, limit);
         if let Some(deflated) = deflate(&scan).filter(|text| text.len() <= MAX_DEFLATED_BYTES) {
             // `kubectl get` shows these.

@@ -8,7 +8,7 @@ use std::{
 
 use portdrift_model::{Cause, Family};
 
-use super::{neighbour::Neighbour, reader::Direction};
+use super::{direction::Direction, neighbour::Neighbour};
 use crate::{
     links::device::{Device, Kind, is_link_local},
     nat::{rule::ChainHook, ruleset::TableRules},

@@ -6,11 +6,11 @@ use portdrift_model::{Cause, Protocol, Step};
 
 use super::{
     Fault,
+    direction::Direction,
     faults::visible_programs,
     neighbour::Neighbour,
     pod::{Pair, arp_off_in_pod, attachment_fault, missing_address, pair_behind, pairs},
     pod_network::PodNetwork,
-    reader::Direction,
 };
 use crate::{
     links::device::{Device, Kind, Mac},

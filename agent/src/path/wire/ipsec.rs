@@ -5,7 +5,7 @@ use std::{fs, io, net::IpAddr};
 use ipnet::IpNet;
 use nix::sys::socket::SockProtocol;
 
-use super::reader::Direction;
+use super::direction::Direction;
 use crate::{
     bytes::{self, Fields},
     netlink::{Attributes, Netlink},

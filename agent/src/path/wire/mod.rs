@@ -2,6 +2,7 @@
 //! [`from_pod`]s over their [`bridge`].
 
 mod bridge;
+mod direction;
 mod faults;
 mod from_pod;
 mod ipsec;
@@ -15,8 +16,8 @@ use std::{net::IpAddr, rc::Rc};
 
 use portdrift_model::{Cause, Crossing, Exit, Flow, Frame, Step};
 
+use self::{direction::Direction, neighbour::Neighbour};
 pub use self::{faults::Fault, reader::LinkReader};
-use self::{neighbour::Neighbour, reader::Direction};
 use super::{
     handshake::{Failure, Handshake, Ways},
     outcomes::Way,

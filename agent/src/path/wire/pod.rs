@@ -6,10 +6,10 @@ use portdrift_model::{Cause, Step};
 
 use super::{
     Fault,
+    direction::Direction,
     faults::{self, ALL_NODES, ip_link_set, state_fault, visible_programs},
     neighbour::Neighbour,
     pod_network::PodNetwork,
-    reader::Direction,
 };
 use crate::{
     links::{

@@ -12,7 +12,7 @@ use nix::{
 };
 use portdrift_model::Family;
 
-use super::{ipsec, neighbour::Neighbour, pod_network::PodNetwork};
+use super::{direction::Direction, ipsec, neighbour::Neighbour, pod_network::PodNetwork};
 use crate::{
     bytes::{self, Fields},
     links::{Links, device::Mac},
@@ -25,12 +25,6 @@ const NEIGHBOUR_HEADER: usize = 12;
 const TC_INGRESS: u32 = 0xffff_fff2;
 const TC_EGRESS: u32 = 0xffff_fff3;
 const TC_ROOT: u32 = 0;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Direction {
-    In,
-    Out,
-}
 
 /// Where a VXLAN device sends the frames for one MAC address.
 #[derive(Clone, Copy, Debug)]

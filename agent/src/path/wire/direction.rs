@@ -1,0 +1,7 @@
+//! Which way a packet passes a link.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Direction {
+    In,
+    Out,
+}
