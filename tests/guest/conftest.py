@@ -37,6 +37,7 @@ def portdrift(lab):
 def shop(lab):
     with Namespace(lab) as namespace:
         yield namespace
+        lab.api.delete("deployments", namespace=namespace.name)
         lab.api.delete("pods", namespace=namespace.name)
         wait.until(lambda: not lab.api.items("pods", namespace.name), "the scenario's pods to go")
 

@@ -376,7 +376,7 @@ impl Planner<'_> {
         let is_server = |pod: &Pod| server.is_some_and(|(server, _)| server.workload == pod.workload);
         let clients = match self.named_clients(None)? {
             Some(clients) => clients,
-            None => clients::typical(self.cluster, |pod| (pod.namespace() != namespace, is_server(pod)), is_forbidden),
+            None => clients::typical(self.cluster, |pod| (pod.namespace() != namespace, is_server(pod), pod.workload.is_static()), is_forbidden),
         };
         let tries = clients
             .into_iter()
