@@ -69,7 +69,7 @@ impl PolicyEnd {
         let Self { direction, pod, .. } = self;
         match &self.ruling {
             Ruling::Allowed { by } => Some(format!("this {direction} of {pod} is allowed by {}", named(by))),
-            Ruling::OwnNode => Some(format!("{pod} is isolated, but its own node is always let in")),
+            Ruling::OwnNode => Some(format!("no policy keeps its own node from {pod}")),
             _ => None,
         }
     }
