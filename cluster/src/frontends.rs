@@ -10,7 +10,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{Family, Frontend, Port, Protocol};
 
-use crate::{Endpoints, ProxyHabits, Service};
+use crate::{Endpoints, ProxyFeatures, Service};
 
 /// Longer than a report can be old, so that the rule of a frontend that has just gone is not called left over.
 const REMOVAL_MEMORY: SignedDuration = SignedDuration::from_mins(15);
@@ -95,10 +95,10 @@ impl Frontends {
     }
 
     /// The digest that most nodes should have. `None` if a policy or a hint may give `node` another.
-    pub(crate) fn common_digest(&self, expected: &Expected, node: &str, habits: ProxyHabits) -> Option<u32> {
+    pub(crate) fn common_digest(&self, expected: &Expected, node: &str, features: ProxyFeatures) -> Option<u32> {
         let Some(claim) = expected.claims.first() else { return Some(0) };
         let has_own = || self.by_node.get(node).is_some_and(|it| it.contains(&claim.service));
-        let differs = if claim.is_local { habits.leaves_node || has_own() } else { claim.has_hints };
+        let differs = if claim.is_local { features.leaves_node || has_own() } else { claim.has_hints };
         (!differs).then_some(claim.digest)
     }
 
@@ -147,7 +147,7 @@ fn claims_of(service: &Service, key: &Arc<str>, endpoints: &Endpoints) -> Vec<(F
         let used: Vec<_> = all.iter().filter(|(_, it)| it.ready || (it.serving && it.terminating)).collect();
         let claim = ServiceClaim {
             service: key.clone(),
-            digest: frontend.digest(&ProxyHabits::PLAIN.choose(&all, service.is_local, None)),
+            digest: frontend.digest(&ProxyFeatures::PLAIN.choose(&all, service.is_local, None)),
             fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(&used),
             is_local: service.is_local,
             has_hints: used.iter().any(|(_, it)| it.hints.is_some()),

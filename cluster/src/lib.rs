@@ -46,7 +46,7 @@ pub use requirements::{HostPort, Requirements};
 pub use scheduler_trail::{FreedPort, SchedulerTrail};
 pub use service::Service;
 pub use template::Template;
-pub use topology::ProxyHabits;
+pub use topology::ProxyFeatures;
 pub use version::Version;
 pub use volume::{Volume, VolumeClaim, ZONE_LABELS};
 pub use workload::Rollout;

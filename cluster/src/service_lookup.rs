@@ -8,7 +8,7 @@ use std::{
 use portdrift_model::{Family, Frontend, Port, ProxyMode};
 
 use crate::{
-    Cluster, Expected, Node, Pod, ProxyHabits, Query, Service,
+    Cluster, Expected, Node, Pod, ProxyFeatures, Query, Service,
     object::{ObjectKind, ServicePort},
 };
 
@@ -31,19 +31,26 @@ impl Cluster {
         &self,
         frontend: Frontend,
         node: &Node,
-        habits: ProxyHabits,
+        features: ProxyFeatures,
     ) -> Option<BTreeSet<SocketAddr>> {
         let key = self.frontends.get(frontend)?.service()?;
         let service = self.services.get(key)?;
         let (_, port) = service.frontends().find(|(it, _)| *it == frontend)?;
         let all = self.endpoints.of_port(key, port, Family::of(frontend.address));
-        Some(habits.choose(&all, service.is_local, Some(node)))
+        Some(features.choose(&all, service.is_local, Some(node)))
     }
 
     /// The digest of the same, which for most Services takes no work.
-    pub fn expected_digest(&self, frontend: Frontend, expected: &Expected, node: &Node, habits: ProxyHabits) -> u32 {
-        let own = || self.expected_endpoints(frontend, node, habits).map_or(0, |endpoints| frontend.digest(&endpoints));
-        self.frontends.common_digest(expected, &node.name, habits).unwrap_or_else(own)
+    pub fn expected_digest(
+        &self,
+        frontend: Frontend,
+        expected: &Expected,
+        node: &Node,
+        features: ProxyFeatures,
+    ) -> u32 {
+        let own =
+            || self.expected_endpoints(frontend, node, features).map_or(0, |endpoints| frontend.digest(&endpoints));
+        self.frontends.common_digest(expected, &node.name, features).unwrap_or_else(own)
     }
 
     /// The Service `namespace/name`, of any type.
@@ -64,8 +71,9 @@ impl Cluster {
         is_local: bool,
     ) -> BTreeSet<SocketAddr> {
         let all = self.endpoints.of_port(&service.key(), port, family);
-        let habits = ProxyHabits::possible(node, ProxyMode::Iptables).first().copied().unwrap_or(ProxyHabits::PLAIN);
-        habits.choose(&all, is_local, Some(node))
+        let features =
+            ProxyFeatures::possible(node, ProxyMode::Iptables).first().copied().unwrap_or(ProxyFeatures::PLAIN);
+        features.choose(&all, is_local, Some(node))
     }
 
     /// The Service that has the NodePort `port`.

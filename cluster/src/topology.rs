@@ -15,14 +15,14 @@ const MOST_SKEW: u32 = 3;
 
 /// What differs between releases, feature gates and modes of kube-proxy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ProxyHabits {
+pub struct ProxyFeatures {
     follows_node_hints: bool,
     follows_zone_hints: bool,
     /// With the policy `Local` and no endpoint of its own, the node uses the others'. IPVS does.
     pub(crate) leaves_node: bool,
 }
 
-impl ProxyHabits {
+impl ProxyFeatures {
     pub(crate) const PLAIN: Self = Self { follows_node_hints: false, follows_zone_hints: false, leaves_node: false };
 
     /// All that the kube-proxy of `node` may have, the likeliest first. Neither its release nor its gates can be read.
@@ -31,9 +31,9 @@ impl ProxyHabits {
         let mut hints = vec![(version >= NODE_HINTS, true), (version < NODE_HINTS, true)];
         let oldest_proxy = Version(version.0.saturating_sub(MOST_SKEW));
         hints.extend((oldest_proxy < ZONE_HINTS).then_some((false, false)));
-        let habits =
+        let features =
             |(follows_node_hints, follows_zone_hints)| Self { follows_node_hints, follows_zone_hints, leaves_node };
-        hints.into_iter().map(habits).collect()
+        hints.into_iter().map(features).collect()
     }
 
     /// `node` is `None` for one that has none of the endpoints, and that no hint names.

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::rule::{Doubt, Field, Match, Span, holds};
+use super::rule::{Field, Match, Span, Uncertainty, holds};
 
 /// The ports that clients usually connect from.
 const CLIENT_PORTS: Span = (32_768, 60_999);
@@ -38,7 +38,7 @@ pub enum Outcome<'m> {
         flags: u8,
     },
     /// The text says on what it depends.
-    Unknown(Doubt, &'m str),
+    Unknown(Uncertainty, &'m str),
 }
 
 pub fn evaluate(test: &Match, value_of: impl Fn(Field) -> Value) -> Outcome<'_> {
@@ -50,8 +50,8 @@ pub fn evaluate(test: &Match, value_of: impl Fn(Field) -> Value) -> Outcome<'_> 
         &Match::Bits { field, mask, value, negated } => match value_of(field) {
             Value::Known(known) => Outcome::Is((known as u32 & mask == value) != negated),
             Value::Missing => Outcome::Is(false),
-            Value::Unknown(what) => Outcome::Unknown(Doubt::NotModelled, what),
-            _ => Outcome::Unknown(Doubt::NotModelled, "a mask that is not a prefix"),
+            Value::Unknown(what) => Outcome::Unknown(Uncertainty::NotModelled, what),
+            _ => Outcome::Unknown(Uncertainty::NotModelled, "a mask that is not a prefix"),
         },
         Match::In { field, spans, negated } => lies_in(value_of(*field), spans, *negated),
     }
@@ -63,17 +63,17 @@ fn lies_in(value: Value, spans: &[Span], negated: bool) -> Outcome<'_> {
         Value::OneOf(values, what) => match values.iter().filter(|value| holds(spans, **value)).count() {
             0 => false,
             count if count == values.len() => true,
-            _ => return Outcome::Unknown(Doubt::Client, what),
+            _ => return Outcome::Unknown(Uncertainty::Client, what),
         },
         Value::ClientPort => match client_ports_in(spans) {
             ..=FEW_PORTS => false,
             count if count >= client_ports_in(&[CLIENT_PORTS]) => true,
-            _ => return Outcome::Unknown(Doubt::Client, "the client's port"),
+            _ => return Outcome::Unknown(Uncertainty::Client, "the client's port"),
         },
         Value::ClientAddress => return Outcome::ForClients { spans, negated },
         Value::Every => return Outcome::Is(true),
         Value::Missing => return Outcome::Is(false),
-        Value::Unknown(what) => return Outcome::Unknown(Doubt::NotModelled, what),
+        Value::Unknown(what) => return Outcome::Unknown(Uncertainty::NotModelled, what),
     };
     Outcome::Is(is_inside != negated)
 }

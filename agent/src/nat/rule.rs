@@ -56,12 +56,12 @@ pub enum Match {
         flags: u8,
     },
     /// It depends on what is not modelled, as named.
-    Unknown(Doubt, String),
+    Unknown(Uncertainty, String),
 }
 
 /// Why a match has no one answer. Where a rule has several, the last of these counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Doubt {
+pub enum Uncertainty {
     NotModelled,
     /// It picks at random, as among a Service's endpoints.
     Chance,
@@ -256,7 +256,7 @@ impl Rule {
 
 impl Match {
     pub fn unknown(what: impl Into<String>) -> Self {
-        Self::Unknown(Doubt::NotModelled, what.into())
+        Self::Unknown(Uncertainty::NotModelled, what.into())
     }
 
     /// The field has one of these bits, or if negated none.

@@ -2,7 +2,7 @@
 
 use portdrift_model::Family;
 
-use super::rule::{Doubt, Field, Match, Span, number};
+use super::rule::{Field, Match, Span, Uncertainty, number};
 use crate::bytes::{self, Fields};
 
 /// `None` for a match that is not modelled.
@@ -38,10 +38,12 @@ pub fn decode(name: &[u8], revision: u8, data: &[u8], family: Family) -> Option<
         (b"statistic", _) if data.u32_at(0)? == 0 && data.u32_at(4)? >= 1 << 31 => {
             Match::Ordinary("-m statistic", true)
         }
-        (b"statistic", _) => Match::Unknown(Doubt::Chance, "chance".into()),
+        (b"statistic", _) => Match::Unknown(Uncertainty::Chance, "chance".into()),
         (b"recent", _) if data.u8_at(8)? & 2 != 0 => Match::Ordinary("-m recent --set", data.u8_at(9)? == 0),
-        (b"limit" | b"hashlimit" | b"connlimit" | b"recent" | b"quota" | b"connbytes", _) => doubtful(Doubt::Rate),
-        (b"mac" | b"geoip", _) => doubtful(Doubt::Client),
+        (b"limit" | b"hashlimit" | b"connlimit" | b"recent" | b"quota" | b"connbytes", _) => {
+            doubtful(Uncertainty::Rate)
+        }
+        (b"mac" | b"geoip", _) => doubtful(Uncertainty::Client),
         _ => return None,
     }])
 }

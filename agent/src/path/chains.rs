@@ -14,7 +14,7 @@ use super::{
 };
 use crate::nat::{
     dialect,
-    rule::{Action, BaseChain, ChainHook, Change, Doubt, link_number},
+    rule::{Action, BaseChain, ChainHook, Change, Uncertainty, link_number},
     ruleset::TableRules,
 };
 
@@ -136,7 +136,7 @@ impl<'a> ChainWalker<'a> {
         let (forks, ends) = self.outcomes.checkpoint();
         // Chance only picks an endpoint. What stops that one is the rule to show.
         let [mut passes, mut fails] =
-            self.fork(doubt, depends_on, (doubt != Doubt::Chance).then(|| here.clone()), &way)?;
+            self.fork(doubt, depends_on, (doubt != Uncertainty::Chance).then(|| here.clone()), &way)?;
         (passes.packet.clients, fails.packet.clients) = (passing, failing);
         let mut exits = self.act(here, passes, depth)?;
         let is_unchanged = |(after, exit): &(Way, Exit)| {
@@ -212,7 +212,13 @@ impl<'a> ChainWalker<'a> {
     }
 
     /// The way on which the match passes, and the one on which it fails.
-    pub fn fork(&mut self, doubt: Doubt, depends_on: String, rule: Option<RuleRef>, way: &Way) -> Walked<[Way; 2]> {
+    pub fn fork(
+        &mut self,
+        doubt: Uncertainty,
+        depends_on: String,
+        rule: Option<RuleRef>,
+        way: &Way,
+    ) -> Walked<[Way; 2]> {
         self.spend(FORK_COST)?;
         let branches = self.outcomes.fork(Fork { doubt, depends_on, rule, parent: way.branch });
         Ok(branches.map(|branch| Way { branch, ..way.clone() }))

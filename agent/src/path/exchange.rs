@@ -13,7 +13,7 @@ use super::{
 };
 use crate::nat::rule::{
     ChainHook::{Egress, Forward, Ingress, Input, Output, Postrouting, Prerouting},
-    Doubt,
+    Uncertainty,
 };
 
 impl Handshake<'_, '_, '_> {
@@ -115,7 +115,7 @@ impl Handshake<'_, '_, '_> {
         };
         let mut ways = Vec::new();
         for endpoint in endpoints {
-            let [picked, others] = self.chains.fork(Doubt::Chance, "chance".into(), None, &rest)?;
+            let [picked, others] = self.chains.fork(Uncertainty::Chance, "chance".into(), None, &rest)?;
             ways.push((picked, endpoint));
             rest = others;
         }

@@ -7,7 +7,7 @@ use super::{
     outcomes::{Ending, Stop, Way},
     packet::{Phase, Tracking},
 };
-use crate::nat::rule::{BaseChain, ChainHook, Doubt};
+use crate::nat::rule::{BaseChain, ChainHook, Uncertainty};
 
 const CONNTRACK_PRIORITY: i32 = -200;
 /// Every NAT chain runs here, whatever its own priority is. That only orders them among themselves.
@@ -71,7 +71,7 @@ impl<'a> ChainWalker<'a> {
         let mut passed = Vec::new();
         for (order, _) in &distinct[1..] {
             let depends_on = format!("the order of chains with the priority {}", tied[0].0);
-            let [this, others] = self.fork(Doubt::NotModelled, depends_on, None, &way)?;
+            let [this, others] = self.fork(Uncertainty::NotModelled, depends_on, None, &way)?;
             passed.extend(self.run_stages(order.iter(), hook, this)?);
             way = others;
         }

@@ -6,7 +6,7 @@ use crate::{
     ipsets::{IpSets, Part},
     nat::{
         matching::{Outcome, Value, evaluate},
-        rule::{Doubt, Field, Match, Rule, Span, holds},
+        rule::{Field, Match, Rule, Span, Uncertainty, holds},
     },
 };
 
@@ -17,7 +17,7 @@ pub enum Answer {
     Yes,
     /// Each of these may be the case, and the text says on what that depends.
     Either {
-        doubt: Doubt,
+        doubt: Uncertainty,
         depends_on: String,
         passing: Clients,
         failing: Clients,
@@ -29,7 +29,7 @@ enum Test {
     Is(bool),
     /// The clients that pass, and those that do not.
     Splits(Clients, Clients),
-    Unknown(Doubt, String),
+    Unknown(Uncertainty, String),
 }
 
 pub struct Matcher<'a> {
@@ -51,7 +51,7 @@ impl Matcher<'_> {
                 Test::Splits(inside, _) if inside.is_empty() => return Answer::No,
                 Test::Splits(_, outside) if outside.is_empty() => {}
                 Test::Splits(inside, outside) => {
-                    doubts.push((Doubt::Client, CLIENT_ADDRESS.to_owned()));
+                    doubts.push((Uncertainty::Client, CLIENT_ADDRESS.to_owned()));
                     (passing, failing) = (Some(inside), Some(outside));
                 }
                 Test::Unknown(doubt, what) => doubts.push((doubt, what)),
@@ -67,7 +67,7 @@ impl Matcher<'_> {
     fn test(&mut self, test: &Match, packet: &Packet, clients: &Clients, names_only_pods: bool) -> Test {
         match evaluate(test, |field| packet.value(field, self.network)) {
             Outcome::Is(answer) => Test::Is(answer),
-            Outcome::Unknown(Doubt::LastChance, _) => Test::Is(true),
+            Outcome::Unknown(Uncertainty::LastChance, _) => Test::Is(true),
             Outcome::Unknown(doubt, what) => Test::Unknown(doubt, what.to_owned()),
             Outcome::InIpSet { index, parts, flags } => self.look_up(index, parts, flags, packet, clients),
             Outcome::ForClients { negated, .. } if names_only_pods && self.is_outside(packet) => Test::Is(negated),
@@ -100,7 +100,7 @@ impl Matcher<'_> {
         let of_client = values.iter().position(|value| matches!(value, Value::ClientAddress));
         let unknown = |doubt| Test::Unknown(doubt, format!("the ipset {}", set.name));
         let Some(elements) = &set.elements else {
-            return unknown(if of_client.is_some() { Doubt::Client } else { Doubt::NotModelled });
+            return unknown(if of_client.is_some() { Uncertainty::Client } else { Uncertainty::NotModelled });
         };
         if usize::from(parts) < values.len() || set.family.is_some_and(|family| family != packet.family()) {
             return Test::Is(negated);
@@ -119,7 +119,7 @@ impl Matcher<'_> {
             (0, _) => Test::Is(fitting.next().is_some() != negated),
             (1, Some(at)) => self.split(packet, clients, fitting.map(|element| element.parts[at]), negated),
             _ if fitting.next().is_none() => Test::Is(negated),
-            _ => unknown(Doubt::Client),
+            _ => unknown(Uncertainty::Client),
         }
     }
 }

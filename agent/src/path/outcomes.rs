@@ -8,7 +8,7 @@ use super::{
     packet::{Packet, Phase, RuleRef},
     routes::Obstacle,
 };
-use crate::{links::device::Device, nat::rule::Doubt};
+use crate::{links::device::Device, nat::rule::Uncertainty};
 
 /// A fork's position, and whether its match passed.
 pub type Branch = (usize, bool);
@@ -85,7 +85,7 @@ impl Way {
 
 /// A place at which it is not known which way a packet goes.
 pub struct Fork {
-    pub doubt: Doubt,
+    pub doubt: Uncertainty,
     pub depends_on: String,
     pub rule: Option<RuleRef>,
     pub parent: Option<Branch>,
@@ -157,7 +157,7 @@ impl Outcomes {
             ways.map(Way::target).collect()
         };
         let decides = |&(fork, side): &Branch| {
-            self.forks[fork].doubt == Doubt::NotModelled && !targets_after((fork, !side)).contains(&way.target())
+            self.forks[fork].doubt == Uncertainty::NotModelled && !targets_after((fork, !side)).contains(&way.target())
         };
         self.branches(way).find(decides).map(|(fork, _)| self.forks[fork].depends_on.clone())
     }
@@ -177,7 +177,7 @@ impl Outcomes {
 
     /// The way on which no doubtful match passes is that of an ordinary client.
     fn is_ordinary(&self, way: &Way) -> bool {
-        self.branches(way).all(|(fork, passed)| !passed || self.forks[fork].doubt == Doubt::Chance)
+        self.branches(way).all(|(fork, passed)| !passed || self.forks[fork].doubt == Uncertainty::Chance)
     }
 
     fn verdict_of<'a>(&'a self, way: &'a Way, ending: &'a Ending, arrivals: &Arrivals) -> Option<Verdict<'a>> {
@@ -204,7 +204,7 @@ impl Outcomes {
                 None => at_stop(Extent::Everyone, *cause, stop, None),
                 Some((fork, _)) => {
                     let Fork { doubt, depends_on, rule, .. } = &self.forks[fork];
-                    let extent = if *doubt == Doubt::NotModelled { unless_sure } else { Extent::Some };
+                    let extent = if *doubt == Uncertainty::NotModelled { unless_sure } else { Extent::Some };
                     let subject = rule.clone().map_or_else(|| stop.clone(), Stop::Rule);
                     Verdict { subject, ..at_stop(extent, *cause, stop, Some(depends_on.as_str())) }
                 }
@@ -231,7 +231,7 @@ impl Arrivals {
     fn of<'a>(outcomes: &Outcomes, arrived: impl Iterator<Item = &'a Way>) -> Self {
         let mut arrivals = Self { sides: vec![[false; 2]; outcomes.forks.len()], has_sure_one: false };
         for way in arrived {
-            let is_modelled = |(fork, _): Branch| outcomes.forks[fork].doubt != Doubt::NotModelled;
+            let is_modelled = |(fork, _): Branch| outcomes.forks[fork].doubt != Uncertainty::NotModelled;
             arrivals.has_sure_one = arrivals.has_sure_one || outcomes.branches(way).all(is_modelled);
             for (fork, side) in outcomes.branches(way) {
                 if std::mem::replace(&mut arrivals.sides[fork][usize::from(side)], true) {

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     links::device::Kind,
-    nat::rule::{Doubt, address_number, number_address},
+    nat::rule::{Uncertainty, address_number, number_address},
 };
 
 /// It stands for the client's port.
@@ -114,7 +114,7 @@ impl Handshake<'_, '_, '_> {
             let (inside, outside) = rest.packet.clients.split([span].into_iter());
             if !inside.is_empty() && !outside.is_empty() {
                 let [mut named, mut others] =
-                    self.chains.fork(Doubt::Client, "the client's address".into(), None, &rest)?;
+                    self.chains.fork(Uncertainty::Client, "the client's address".into(), None, &rest)?;
                 (named.packet.clients, others.packet.clients) = (inside, outside);
                 ways.push(named);
                 rest = others;

@@ -31,7 +31,7 @@ use crate::{
     nat::{
         dialect,
         packet::loopback,
-        rule::{ChainHook, Doubt, Match, address_number, number_address},
+        rule::{ChainHook, Match, Uncertainty, address_number, number_address},
         ruleset::{SAMPLED_ENDPOINTS, TRACED_ENDPOINTS, TableRules},
     },
 };
@@ -319,7 +319,8 @@ impl<'a> Tracer<'a> {
         };
         // Where a doubt leaves it open, the traffic may as well be safe.
         let taken: Vec<_> = ways.iter().map(by_host_port).collect();
-        let is_sure = taken.iter().all(Option::is_some) || outcomes.forks.iter().all(|it| it.doubt == Doubt::Client);
+        let is_sure =
+            taken.iter().all(Option::is_some) || outcomes.forks.iter().all(|it| it.doubt == Uncertainty::Client);
         let (target, at) = taken.into_iter().flatten().next().filter(|_| is_sure)?;
         let text = Describer { tables: self.tables, links: network.links, ipsets: &mut self.ipsets }.quote(&at);
         Some(Capture { port, target, service_addresses: Vec::new(), text })

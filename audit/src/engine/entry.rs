@@ -14,7 +14,7 @@ use crate::{
 
 /// Whether a subject is there, and since when that is so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sight {
+pub(super) enum Visibility {
     Present(Timestamp),
     Unknown(Timestamp),
     Absent(Timestamp),
@@ -27,7 +27,7 @@ pub(super) struct Entry {
     /// The scopes in which it is not absent, each with the gap that hides it there.
     pub scopes: BTreeMap<Scope, Option<Gap>>,
     pub victims: Victims,
-    pub sight: Sight,
+    pub visibility: Visibility,
     pub since: Timestamp,
     pub is_published: bool,
     /// It was published on one look, with no confirmation.
@@ -53,7 +53,7 @@ impl Entry {
             victims,
             scopes: [(scope.clone(), None)].into(),
             last_scope: scope,
-            sight: Sight::Present(now),
+            visibility: Visibility::Present(now),
             since: now,
             is_published: false,
             is_seen_once: false,
@@ -65,7 +65,7 @@ impl Entry {
     }
 
     pub fn is_present(&self) -> bool {
-        matches!(self.sight, Sight::Present(_))
+        matches!(self.visibility, Visibility::Present(_))
     }
 
     /// Seen, and not published yet.
@@ -96,10 +96,10 @@ impl Entry {
         }
         // The scheduler retries each pod on its own, so another pod's wait proves nothing about this one.
         if candidate.finding.pod != self.candidate.finding.pod && !candidate.timing.min_watch.is_zero() {
-            (self.sight, self.min_age_ends) = (Sight::Present(now), Timestamp::MAX);
+            (self.visibility, self.min_age_ends) = (Visibility::Present(now), Timestamp::MAX);
         }
         self.candidate = candidate;
-        let Sight::Present(seen_from) = self.sight else { return };
+        let Visibility::Present(seen_from) = self.visibility else { return };
         let ends = self.end_of_min_age(seen_from);
         self.min_age_ends = if self.candidate.timing.keeps_clock { ends.min(self.min_age_ends) } else { ends };
     }
@@ -112,18 +112,18 @@ impl Entry {
     /// Works out `sight` from `scopes`.
     pub fn update_sight(&mut self, now: Timestamp) {
         let is_present = self.scopes.values().any(Option::is_none);
-        self.sight = match self.sight {
-            Sight::Present(_) if is_present => return,
-            Sight::Unknown(from) | Sight::Absent(from) if is_present => {
+        self.visibility = match self.visibility {
+            Visibility::Present(_) if is_present => return,
+            Visibility::Unknown(from) | Visibility::Absent(from) if is_present => {
                 if from < self.grace_ends {
                     self.grace_ends = after(self.grace_ends, now.duration_since(from));
                 }
-                Sight::Present(now)
+                Visibility::Present(now)
             }
-            Sight::Absent(_) if self.scopes.is_empty() => return,
-            _ if self.scopes.is_empty() => Sight::Absent(now),
-            Sight::Unknown(_) => return,
-            _ => Sight::Unknown(now),
+            Visibility::Absent(_) if self.scopes.is_empty() => return,
+            _ if self.scopes.is_empty() => Visibility::Absent(now),
+            Visibility::Unknown(_) => return,
+            _ => Visibility::Unknown(now),
         };
     }
 
@@ -133,7 +133,7 @@ impl Entry {
 
     /// When it has lasted, if it stays in sight. Only what is asked from then on can confirm it.
     pub fn due_at(&self) -> Option<Timestamp> {
-        let Sight::Present(seen_from) = self.sight else { return None };
+        let Visibility::Present(seen_from) = self.visibility else { return None };
         Some(self.grace_ends.max(self.min_age_ends).max(after(seen_from, self.candidate.timing.min_watch)))
     }
 
@@ -145,8 +145,8 @@ impl Entry {
     }
 
     pub fn finding(&self) -> Finding {
-        let not_seen = match (self.sight, self.scopes.values().flatten().next()) {
-            (Sight::Unknown(since), Some(gap)) => Some(NotSeen { since, gap: gap.clone() }),
+        let not_seen = match (self.visibility, self.scopes.values().flatten().next()) {
+            (Visibility::Unknown(since), Some(gap)) => Some(NotSeen { since, gap: gap.clone() }),
             _ => None,
         };
         let confidence = match self.candidate.confirmation {

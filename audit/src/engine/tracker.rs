@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::Cluster;
 use portdrift_model::{Finding, Port, Victim, VictimFilter};
 
-use super::entry::{Entry, Sight};
+use super::entry::{Entry, Visibility};
 use crate::{findings::candidate::Candidate, findings::output::RuleOutput, rules::scope::Scope};
 
 /// A candidate that stays out of sight for this long starts over.
@@ -130,7 +130,7 @@ impl Tracker {
         let mut entry = Entry::new(candidate, scope.clone(), self.grace, now);
         (entry.since, entry.is_published, self.changed) = (since, true, true);
         if let Some(not_seen) = not_seen {
-            entry.sight = Sight::Unknown(not_seen.since);
+            entry.visibility = Visibility::Unknown(not_seen.since);
             entry.scopes.insert(scope, Some(not_seen.gap));
         }
         self.entries.insert(id, entry);
@@ -138,10 +138,10 @@ impl Tracker {
 
     /// Only absent ends a finding, and only once it has been so for `linger`.
     pub fn expire(&mut self, cluster: &Cluster, linger: SignedDuration, now: Timestamp) {
-        let has_ended = |entry: &Entry| match entry.sight {
-            Sight::Present(_) => false,
-            Sight::Unknown(from) => !entry.is_published && now.duration_since(from) >= UNSEEN_CANDIDATE_TIME,
-            Sight::Absent(from) => now.duration_since(from) >= linger,
+        let has_ended = |entry: &Entry| match entry.visibility {
+            Visibility::Present(_) => false,
+            Visibility::Unknown(from) => !entry.is_published && now.duration_since(from) >= UNSEEN_CANDIDATE_TIME,
+            Visibility::Absent(from) => now.duration_since(from) >= linger,
         };
         for (id, entry) in self.entries.extract_if(.., |_, entry| has_ended(entry)) {
             for scope in entry.scopes.keys().chain([&entry.last_scope]) {

@@ -80,7 +80,7 @@ impl Turns {
 
     /// The nodes whose Service rules must be read now and then.
     pub fn taking_turns(&self) -> impl Iterator<Item = &String> {
-        self.last_audits.iter().filter(|(_, last)| last.coverage.takes_turns).filter_map(|(scope, _)| scope.node())
+        self.last_audits.iter().filter(|(_, last)| last.coverage.needs_polling).filter_map(|(scope, _)| scope.node())
     }
 
     /// How long the workloads that are still to be judged in this round have waited.

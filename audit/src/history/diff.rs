@@ -159,11 +159,11 @@ fn findings(before: Side<'_>, after: Side<'_>, is_wanted: impl Fn(&Finding) -> b
                 (Some(_), _) => continue,
                 (None, _) => match (sight(other, listed, &mut outputs), is_second) {
                     // It is there, and too new to be listed. So it has not ended, but it is news once it is listed.
-                    (Sight::Present, false) => continue,
-                    (Sight::Absent, false) => &mut changes.resolved,
-                    (Sight::Unknown, false) => &mut changes.not_seen_after,
-                    (Sight::Present | Sight::Absent, true) => &mut changes.added,
-                    (Sight::Unknown, true) => &mut changes.not_seen_before,
+                    (Visibility::Present, false) => continue,
+                    (Visibility::Absent, false) => &mut changes.resolved,
+                    (Visibility::Unknown, false) => &mut changes.not_seen_after,
+                    (Visibility::Present | Visibility::Absent, true) => &mut changes.added,
+                    (Visibility::Unknown, true) => &mut changes.not_seen_before,
                 },
             };
             list.push(listed.finding.clone());
@@ -172,14 +172,14 @@ fn findings(before: Side<'_>, after: Side<'_>, is_wanted: impl Fn(&Finding) -> b
     changes
 }
 
-enum Sight {
+enum Visibility {
     Present,
     Unknown,
     Absent,
 }
 
 /// What the rules say, in `side`, of a finding that the other file has.
-fn sight(side: Side<'_>, listed: &Listed, outputs: &mut HashMap<Scope, RuleOutput>) -> Sight {
+fn sight(side: Side<'_>, listed: &Listed, outputs: &mut HashMap<Scope, RuleOutput>) -> Visibility {
     let finding = listed.finding.clone();
     let scopes: Vec<_> = match &listed.workloads[..] {
         [] => finding.node.iter().cloned().map(Scope::Node).chain([Scope::Cluster]).collect(),
@@ -194,9 +194,9 @@ fn sight(side: Side<'_>, listed: &Listed, outputs: &mut HashMap<Scope, RuleOutpu
         let run = |scope: &Scope| audit(side.cluster, &RefusedPods::of(side.cluster), &known, scope, side.at);
         let output = outputs.entry(scope).or_insert_with_key(run);
         if output.candidates.iter().chain(&output.duplicates).any(|it| it.finding.id == listed.finding.id) {
-            return Sight::Present;
+            return Visibility::Present;
         }
         is_hidden |= output.hiding(&candidate, true).is_some();
     }
-    if is_hidden { Sight::Unknown } else { Sight::Absent }
+    if is_hidden { Visibility::Unknown } else { Visibility::Absent }
 }

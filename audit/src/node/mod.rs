@@ -19,7 +19,7 @@ mod view;
 pub(crate) use self::{
     mapping_owner::{MappingOwner, describe_mapping},
     mappings::PortMappings,
-    paths::{FIREWALL, describe_block, fate},
+    paths::{FIREWALL, describe_block, describe_cause},
     proxy::KUBE_PROXY,
     sockets::{PortSockets, SocketOwner},
     view::NodeView,

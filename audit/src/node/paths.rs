@@ -154,7 +154,7 @@ pub(crate) fn describe_block(block: &Block) -> String {
 }
 
 /// What becomes of a connection, to follow "is" or "are".
-pub(crate) fn fate(block: &Block) -> &'static str {
+pub(crate) fn describe_cause(block: &Block) -> &'static str {
     let rule = block.rule.as_ref();
     match block.cause {
         Cause::Dropped | Cause::Rejected if rule.is_some_and(|rule| rule.tunnel_port.is_some()) => {

@@ -20,7 +20,7 @@ use crate::{
     findings::candidate::{Candidate, Party},
     findings::output::RuleOutput,
     ignore::Acceptance,
-    node::{MappingOwner, NodeView, PortMappings, PortSockets, SocketOwner, fate},
+    node::{MappingOwner, NodeView, PortMappings, PortSockets, SocketOwner, describe_cause},
     remedy::firewall::closed::ClosedPorts,
     rules::knowledge::Knowledge,
     trace::reachable::{Access, AccessCache, reachable_at},
@@ -237,7 +237,7 @@ fn candidate(view: &NodeView<'_>, known: &Knowledge<'_>, block: &Block, mut all:
     }
     let worst = *hurt.first()?;
 
-    let summary = format!("all connections{} are {}", describe_ports(view, &hurt), fate(block));
+    let summary = format!("all connections{} are {}", describe_ports(view, &hurt), describe_cause(block));
     let harm = "the API server cannot reach the kubelet, so kubectl logs, exec and port-forward fail";
     let (pod, service) = match worst.party {
         Some(Party::Pod(pod)) => (Some(pod), None),
@@ -245,7 +245,7 @@ fn candidate(view: &NodeView<'_>, known: &Knowledge<'_>, block: &Block, mut all:
         _ => (None, None),
     };
     let candidate = Candidate::new(Kind::PortBlocked, worst.severity, &[&view.name(), &block.text], summary)
-        .group(format!("connections are {}: {}", fate(block), block.text))
+        .group(format!("connections are {}: {}", describe_cause(block), block.text))
         .node(view.name())
         .port(worst.port, worst.address)
         .affected_pod(pod)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use portdrift_cluster::{ProxyHabits, Query, Service, object::ObjectKind};
+use portdrift_cluster::{ProxyFeatures, Query, Service, object::ObjectKind};
 use portdrift_model::{Kind, ProxyMode, Severity, Victim, View};
 
 use crate::{
@@ -27,7 +27,7 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
         return Ok(());
     }
     let (has_work, proxy) = (cluster.frontends.has_any() || view.shows_frontends(), view.proxy());
-    out.coverage.takes_turns = has_work && proxy != Ok(None);
+    out.coverage.needs_polling = has_work && proxy != Ok(None);
     let Some((proxy, mode)) = proxy.map_err(|gap| Unknown::listed_if(has_work, gap))? else { return Ok(()) };
     let checked = cluster.reports.get(view.name()).and_then(|report| report.checked).unwrap_or_default();
     let diff = ProxyDiff::of(cluster, view.node, proxy, mode, checked - known.proxy_lag);
@@ -114,8 +114,8 @@ pub(crate) fn describe_mismatch(
     mode: ProxyMode,
     Mismatch { frontend, service, found, .. }: &Mismatch<'_>,
 ) -> (String, String) {
-    let habits = ProxyHabits::possible(view.node, mode)[0];
-    let expected = match view.cluster.expected_endpoints(*frontend, view.node, habits) {
+    let features = ProxyFeatures::possible(view.node, mode)[0];
+    let expected = match view.cluster.expected_endpoints(*frontend, view.node, features) {
         None => format!("no Service has {frontend}"),
         Some(endpoints) => {
             let to = if endpoints.is_empty() { "no endpoint".to_owned() } else { some_of(&endpoints) };

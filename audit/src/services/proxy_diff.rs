@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use portdrift_cluster::{Cluster, Expected, Node, ProxyHabits};
+use portdrift_cluster::{Cluster, Expected, Node, ProxyFeatures};
 use portdrift_model::{Family, Frontend, Proxy, ProxyEntry, ProxyMode};
 
 /// A frontend whose rule is missing, left over, or leads to other endpoints than it should.
@@ -33,8 +33,9 @@ pub(crate) struct ProxyDiff<'a> {
 impl<'a> ProxyDiff<'a> {
     /// A frontend that has changed after `still_since` is not judged.
     pub fn of(cluster: &'a Cluster, node: &Node, proxy: &'a Proxy, mode: ProxyMode, still_since: Timestamp) -> Self {
-        let habits = ProxyHabits::possible(node, mode);
-        let digest = |frontend, expected: &Expected, habits| cluster.expected_digest(frontend, expected, node, habits);
+        let features = ProxyFeatures::possible(node, mode);
+        let digest =
+            |frontend, expected: &Expected, features| cluster.expected_digest(frontend, expected, node, features);
         let mut listed: BTreeMap<_, _> = proxy.entries.iter().map(|entry| (entry.frontend, entry)).collect();
         let (mut diff, mut sums, mut is_changing) = (Self::default(), [0; Frontend::GROUPS], [false; Frontend::GROUPS]);
         // kube-proxy may run in one family of a dual-stack cluster.
@@ -44,7 +45,7 @@ impl<'a> ProxyDiff<'a> {
             let group = usize::from(expected.group);
             if proxy.lists(expected.group) {
                 let found = listed.remove(&frontend);
-                if habits.iter().any(|it| digest(frontend, expected, *it) == found.map_or(0, |entry| entry.digest)) {
+                if features.iter().any(|it| digest(frontend, expected, *it) == found.map_or(0, |entry| entry.digest)) {
                     continue;
                 }
                 let service = expected.service().or(found.and_then(|entry| entry.service.as_deref()));
@@ -55,7 +56,7 @@ impl<'a> ProxyDiff<'a> {
             } else if proxy.left_out.binary_search(&frontend).is_ok() {
                 diff.changing.push(frontend);
             } else {
-                sums[group] = Frontend::add_digests(sums[group], digest(frontend, expected, habits[0]));
+                sums[group] = Frontend::add_digests(sums[group], digest(frontend, expected, features[0]));
                 is_changing[group] |= !is_still;
             }
         }

@@ -10,17 +10,20 @@ use portdrift_model::{
 };
 
 use super::{
-    atlas::{Answers, Atlas},
-    attempt::Attempt,
+    aim::{attempt::Attempt, goal::Aimed},
+    asked::plan::{Goal, Plan, Try},
     connection::{Connection, describe_client},
-    goal::Aimed,
     groups::{self, Member},
-    path::Path,
-    plan::{Goal, Plan, Try},
-    teller::{Reach, Teller},
-    unchecked,
-    verdict::{Story, verdict_of},
-    without_report,
+    hops::{
+        builder::{HopBuilder, Reach},
+        unchecked,
+        verdict::{Story, verdict_of},
+        without_report,
+    },
+    legs::{
+        atlas::{Answers, Atlas},
+        path::Path,
+    },
 };
 use crate::{
     node::NodeView,
@@ -114,7 +117,7 @@ fn tell(atlas: &Atlas<'_>, aimed: &Aimed) -> (Story, Vec<String>) {
     };
     // The hop of the NAT rules tells what is missing from these.
     let mappings = view.mappings_in_part(connection.port).into_evidence();
-    let teller = Teller {
+    let builder = HopBuilder {
         view: &view,
         connection,
         path: Path::of(atlas, &view, &mappings, connection),
@@ -123,7 +126,7 @@ fn tell(atlas: &Atlas<'_>, aimed: &Aimed) -> (Story, Vec<String>) {
         findings: if connection.is_to_node() { findings_on_port(&view, connection) } else { Vec::new() },
         translation: Default::default(),
     };
-    (teller.tell(), unchecked::of(&teller))
+    (builder.tell(), unchecked::of(&builder))
 }
 
 fn findings_on_port(view: &NodeView<'_>, connection: &Connection) -> Vec<Finding> {

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use portdrift_model::trace::{HopState, HopStep, Trace, TraceGroup, TraceVerdict};
 
-use super::{atlas::Atlas, connection::Connection};
+use super::{connection::Connection, legs::atlas::Atlas};
 use crate::{
     node::NodeView,
     words::{count, some_of},

@@ -8,11 +8,15 @@ use portdrift_cluster::{Cluster, Node};
 use portdrift_model::{Block, Cause, Extent, Family, Port, Scan, ports::Reachable, trace::HopState};
 
 use super::{
-    atlas::{Answers, Atlas},
     connection::Connection,
-    path::Path,
-    teller::{Reach, Teller},
-    verdict::Story,
+    hops::{
+        builder::{HopBuilder, Reach},
+        verdict::Story,
+    },
+    legs::{
+        atlas::{Answers, Atlas},
+        path::Path,
+    },
 };
 use crate::{coverage::unknown::Read, node::NodeView};
 
@@ -120,7 +124,7 @@ pub(crate) fn reachable_at(view: &NodeView<'_>, address: IpAddr, port: Port) -> 
     let connection = Connection::from_outside(view.name(), address, port);
     let (mappings, answers) = (view.mappings_in_part(port).into_evidence(), Answers::default());
     let atlas = Atlas::new(view.cluster, &answers, view.now);
-    let teller = Teller {
+    let builder = HopBuilder {
         view,
         connection: &connection,
         path: Path::of(&atlas, view, &mappings, &connection),
@@ -129,9 +133,9 @@ pub(crate) fn reachable_at(view: &NodeView<'_>, address: IpAddr, port: Port) -> 
         findings: Vec::new(),
         translation: Default::default(),
     };
-    let Story { hops, end, .. } = teller.tell();
+    let Story { hops, end, .. } = builder.tell();
     let doubts = hops.iter().filter(|hop| hop.state == HopState::Unknown).count();
-    let lets_some_pass = doubts == 1 && teller.path.block.as_ref().is_some_and(|block| block.extent == Extent::Some);
+    let lets_some_pass = doubts == 1 && builder.path.block.as_ref().is_some_and(|block| block.extent == Extent::Some);
     match end.state {
         HopState::Ok => (Reachable::Yes, None),
         HopState::Broken if end.is_partial => (Reachable::Some, Some(end.detail)),

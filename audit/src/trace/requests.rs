@@ -7,11 +7,13 @@ use portdrift_cluster::Cluster;
 use portdrift_model::{Crossing, TraceRequest};
 
 use super::{
-    atlas::{Answers, Atlas},
-    attempt::Attempt,
+    aim::attempt::Attempt,
+    asked::plan::Plan,
     connection::Connection,
-    itinerary::{Visit, first_flows, next_stop},
-    plan::Plan,
+    legs::{
+        atlas::{Answers, Atlas},
+        itinerary::{Visit, first_flows, next_stop},
+    },
 };
 
 /// The first round asks the client's node, and the second its endpoints' nodes. Further ones follow a name server that

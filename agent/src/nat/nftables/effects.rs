@@ -12,7 +12,7 @@ use super::{
 use crate::{
     bytes::{self, Fields},
     nat::{
-        rule::{Action, Change, Doubt, Field, Match, Rule},
+        rule::{Action, Change, Field, Match, Rule, Uncertainty},
         xtables::{Extension, source_translation},
     },
     netlink::Attributes,
@@ -58,7 +58,7 @@ impl State {
             b"meta" => self.registers.store(arguments.be32(1)?, values::meta(arguments.be32(2)?, self.family))?,
             b"ct" => self.registers.store(arguments.be32(1)?, values::connection(arguments, self.family)?)?,
             b"fib" => self.registers.store(arguments.be32(1)?, values::route(arguments)?)?,
-            b"numgen" => self.registers.store(arguments.be32(1)?, Value::Unknown(Doubt::Chance, "chance"))?,
+            b"numgen" => self.registers.store(arguments.be32(1)?, Value::Unknown(Uncertainty::Chance, "chance"))?,
             b"immediate" => self.store(arguments.be32(1)?, sets::data(arguments, 2)?),
             b"bitwise" => self.bitwise(arguments)?,
             b"cmp" => self.compare(arguments)?,
@@ -167,7 +167,7 @@ impl State {
 }
 
 fn rate_limit() -> Match {
-    Match::Unknown(Doubt::Rate, "a rate limit".into())
+    Match::Unknown(Uncertainty::Rate, "a rate limit".into())
 }
 
 /// Whether a set's update can end the rule: it has a limit for each element, in attribute 7 or 10.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     bytes::{self, Fields},
-    nat::rule::{Action, Doubt, Field, Match, Rule},
+    nat::rule::{Action, Field, Match, Rule, Uncertainty},
     netlink::Attributes,
 };
 
@@ -74,7 +74,7 @@ impl Decoder<'_> {
         let (result, negated) = (arguments.be32(3), arguments.be32(5).unwrap_or(0) & 1 != 0);
         let Some(elements) = (self.sets)(&name)? else {
             let is_of_clients = matches!(state.registers.load(key), Value::Field { field: Field::Source, .. });
-            let doubt = if is_of_clients { Doubt::Client } else { Doubt::NotModelled };
+            let doubt = if is_of_clients { Uncertainty::Client } else { Uncertainty::NotModelled };
             state.rule.matches.push(Match::Unknown(doubt, format!("the set {name}, which is too large to read")));
             if result.is_some() {
                 state.rule.action = Action::Opaque(format!("the map {name}"));
@@ -101,12 +101,12 @@ impl Decoder<'_> {
                 return self.run(state, rest);
             }
         }
-        let picks_one = result.is_some() && matches!(state.registers.load(key), Value::Unknown(Doubt::Chance, _));
+        let picks_one = result.is_some() && matches!(state.registers.load(key), Value::Unknown(Uncertainty::Chance, _));
         for (at, element) in elements.iter().enumerate() {
             let mut variant = state.clone();
             variant.rule.is_element = true;
             variant.rule.matches.extend(match picks_one && at + 1 == elements.len() {
-                true => vec![Match::Unknown(Doubt::LastChance, "chance".into())],
+                true => vec![Match::Unknown(Uncertainty::LastChance, "chance".into())],
                 false => conditions(&state, element),
             });
             variant.rule.matches.extend(element.comment.clone().map(Match::Comment));

@@ -4,7 +4,7 @@ use portdrift_model::Family;
 
 use crate::{
     bytes::{self, Fields},
-    nat::rule::{Doubt, Field, LINK_NAME_LENGTH, Match, number, padded},
+    nat::rule::{Field, LINK_NAME_LENGTH, Match, Uncertainty, number, padded},
 };
 
 const SLOT: usize = 4;
@@ -26,7 +26,7 @@ pub enum Value {
         xor: u32,
     },
     /// Something that is not modelled, as named.
-    Unknown(Doubt, &'static str),
+    Unknown(Uncertainty, &'static str),
 }
 
 /// The register file, in slots of four bytes. A longer value is kept in its first slot.
@@ -91,7 +91,7 @@ impl Value {
     }
 
     pub fn unknown(what: &'static str) -> Self {
-        Self::Unknown(Doubt::NotModelled, what)
+        Self::Unknown(Uncertainty::NotModelled, what)
     }
 
     /// `self & mask ^ xor`.

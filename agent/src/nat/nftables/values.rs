@@ -5,7 +5,7 @@ use portdrift_model::Family;
 use super::registers::Value;
 use crate::{
     bytes::{self, Fields},
-    nat::rule::{Doubt, Field, LINK_NAME_LENGTH},
+    nat::rule::{Field, LINK_NAME_LENGTH, Uncertainty},
     netlink::Attributes,
 };
 
@@ -22,13 +22,15 @@ pub fn payload(arguments: Attributes, family: Family) -> Option<Value> {
         (NETWORK_HEADER, 9, Family::IPv4) | (NETWORK_HEADER, 6, Family::IPv6) => (Field::Protocol, 1),
         (NETWORK_HEADER, 12, Family::IPv4) | (NETWORK_HEADER, 8, Family::IPv6) => (Field::Source, address),
         (NETWORK_HEADER, 16, Family::IPv4) | (NETWORK_HEADER, 24, Family::IPv6) => (Field::Destination, address),
-        (TRANSPORT_HEADER, 0, _) if length == 4 => return Some(Value::Unknown(Doubt::Client, "the client's port")),
+        (TRANSPORT_HEADER, 0, _) if length == 4 => {
+            return Some(Value::Unknown(Uncertainty::Client, "the client's port"));
+        }
         (TRANSPORT_HEADER, 0, _) => (Field::SourcePort, 2),
         (TRANSPORT_HEADER, 2, _) => (Field::Port, 2),
         (TRANSPORT_HEADER, 13, _) if length == 1 => return Some(Value::bits(Field::TcpFlags, 1)),
         // An ordinary packet is no fragment.
         (NETWORK_HEADER, 6, Family::IPv4) if length == 2 => return Some(Value::Known(vec![0x40, 0])),
-        (LINK_HEADER, 6, _) => return Some(Value::Unknown(Doubt::Client, "the client's MAC address")),
+        (LINK_HEADER, 6, _) => return Some(Value::Unknown(Uncertainty::Client, "the client's MAC address")),
         _ => return Some(Value::unknown("a header field other than the destination")),
     };
     Some(if length <= longest { Value::field(field, length) } else { Value::unknown("several header fields at once") })

@@ -7,7 +7,7 @@ use portdrift_model::Family;
 use super::{
     STATES, STATUSES, TCP_FLAGS, address_range, bit_names, link_name, prefix, protocol_name, range, route_type,
 };
-use crate::nat::rule::{Action, CONNTRACK_DNAT, CONNTRACK_UNTRACKED, Change, Doubt, Field, Match, Rule, Span};
+use crate::nat::rule::{Action, CONNTRACK_DNAT, CONNTRACK_UNTRACKED, Change, Field, Match, Rule, Span, Uncertainty};
 
 const CONNTRACK_STATES: [(u32, &str); 3] = [(CONNTRACK_UNTRACKED, "UNTRACKED"), (64, "SNAT"), (CONNTRACK_DNAT, "DNAT")];
 
@@ -45,7 +45,7 @@ pub fn arguments(rule: &Rule, family: Family, ipset_name: &mut dyn FnMut(u16) ->
             }
             Match::Ordinary(name, _) => out.partly(name),
             Match::Unknown(_, what) if what.starts_with("-m ") => out.partly(what),
-            Match::Unknown(Doubt::Rate, _) => out.partly("-m limit"),
+            Match::Unknown(Uncertainty::Rate, _) => out.partly("-m limit"),
             Match::Unknown(..) => out.partly("..."),
             Match::Fixed(_) => out.is_partial = true,
         }

@@ -12,26 +12,28 @@ use portdrift_model::{
     trace::{Hop, HopState, HopStep},
 };
 
-use super::{
-    between::Passage,
-    connection::{Connection, Destination},
-    itinerary::{declared_endpoints, has_other_proxy},
-    teller::{End, Teller, Told},
-};
+use super::builder::{End, HopBuilder, Told};
 use crate::{
     coverage::api_objects::all_current,
     remedy::{Remedy, say},
     rules::restart_proxy,
     services::endpoints::{explain, port_lacks_endpoints},
+    trace::{
+        connection::{Connection, Destination},
+        legs::{
+            between::Passage,
+            itinerary::{declared_endpoints, has_other_proxy},
+        },
+    },
     words::{count, some_of},
 };
 
 /// A younger difference between kube-proxy's rules and the API is a rollout.
-pub(super) const ROLLOUT_TIME: SignedDuration = SignedDuration::from_secs(30);
+pub(crate) const ROLLOUT_TIME: SignedDuration = SignedDuration::from_secs(30);
 const IN_A_ROLLOUT: &str = "The Service or its pods have just changed, so try again in a moment";
 
-pub(super) fn tell(teller: &Teller<'_, '_>) -> Told {
-    let Teller { view, connection, path, .. } = teller;
+pub(crate) fn tell(builder: &HopBuilder<'_, '_>) -> Told {
+    let HopBuilder { view, connection, path, .. } = builder;
     let hop = |step, state, detail| Hop { node: view.name().to_owned(), step, state, detail };
     let mut legs = path.itineraries.iter().flat_map(|visits| visits.first()).map(|visit| &visit.leg);
     // The way of each tells that rule.
@@ -47,7 +49,7 @@ pub(super) fn tell(teller: &Teller<'_, '_>) -> Told {
         let sent = (!others.is_empty()).then(|| format!("a rule sends it to {}", some_of(others)));
         return (Vec::from_iter(sent.map(|detail| hop(HopStep::Nat, HopState::Ok, detail))), None);
     };
-    match judge(teller, service, port) {
+    match judge(builder, service, port) {
         Ok((state, detail)) => (vec![hop(HopStep::Service, state, detail)], None),
         Err(None) => (Vec::new(), None),
         Err(Some((state, detail, remedy))) => {
@@ -60,8 +62,8 @@ pub(super) fn tell(teller: &Teller<'_, '_>) -> Told {
 /// What ends the way, or `None` where a later step of the leg tells that.
 type Dead = Option<(HopState, String, Remedy)>;
 
-fn judge(teller: &Teller<'_, '_>, service: &Service, port: &ServicePort) -> Result<(HopState, String), Dead> {
-    let Teller { view, connection, path, atlas, .. } = teller;
+fn judge(builder: &HopBuilder<'_, '_>, service: &Service, port: &ServicePort) -> Result<(HopState, String), Dead> {
+    let HopBuilder { view, connection, path, atlas, .. } = builder;
     let (cluster, name) = (view.cluster, service.key());
     let is_untranslated = path.targets.is_empty() || path.targets == [connection.server()];
     let is_known =
@@ -127,7 +129,7 @@ fn judge(teller: &Teller<'_, '_>, service: &Service, port: &ServicePort) -> Resu
         }
         _ => format!("no rule on {} sends {} to an endpoint of Service {name}", view.name(), connection.server()),
     };
-    Err(Some(unless_rolling(teller, service, detail)))
+    Err(Some(unless_rolling(builder, service, detail)))
 }
 
 fn is_kept_out(service: &Service, connection: &Connection) -> bool {
@@ -137,19 +139,19 @@ fn is_kept_out(service: &Service, connection: &Connection) -> bool {
 }
 
 /// kube-proxy is accused only of a difference that has had time to go away.
-fn unless_rolling(teller: &Teller<'_, '_>, service: &Service, detail: String) -> (HopState, String, Remedy) {
-    let since = teller.atlas.now - ROLLOUT_TIME;
+fn unless_rolling(builder: &HopBuilder<'_, '_>, service: &Service, detail: String) -> (HopState, String, Remedy) {
+    let since = builder.atlas.now - ROLLOUT_TIME;
     let is_changing = |pod: &Pod| pod.since > since || pod.ready_changed > since || pod.is_leaving(since);
-    let mut pods = teller.view.cluster.pods.all().filter(|pod| service.selects(pod));
+    let mut pods = builder.view.cluster.pods.all().filter(|pod| service.selects(pod));
     match service.created > since || pods.any(is_changing) {
         true => (HopState::Unknown, format!("{detail}. {IN_A_ROLLOUT}"), Remedy::default()),
-        false => (HopState::Broken, detail, restart_proxy(teller.view)),
+        false => (HopState::Broken, detail, restart_proxy(builder.view)),
     }
 }
 
 /// What is wrong if the node's rules send a Service's connections to the leg's target, and the API does not list that.
-pub(super) fn wrong_target(teller: &Teller<'_, '_>, leg: &Leg) -> Option<(Passage, Remedy)> {
-    let (Teller { view, connection, path, atlas, .. }, target) = (teller, leg.target);
+pub(crate) fn wrong_target(builder: &HopBuilder<'_, '_>, leg: &Leg) -> Option<(Passage, Remedy)> {
+    let (HopBuilder { view, connection, path, atlas, .. }, target) = (builder, leg.target);
     let (service, port) =
         connection.service(view.cluster).filter(|_| path.is_fresh && view.cluster.knows_endpoints())?;
     let listed = view.cluster.endpoints.of_port(&service.key(), port?, Family::of(target.ip()));
@@ -163,6 +165,6 @@ pub(super) fn wrong_target(teller: &Teller<'_, '_>, leg: &Leg) -> Option<(Passag
     let holder = pod.map(|pod| format!(", and belongs to {pod} now")).unwrap_or_default();
     let detail =
         format!("kube-proxy on {} sends it to {target}, which is no endpoint of the Service{holder}", view.name());
-    let (state, detail, remedy) = unless_rolling(teller, service, detail);
+    let (state, detail, remedy) = unless_rolling(builder, service, detail);
     Some((Passage { step: HopStep::Service, state, detail }, remedy))
 }

@@ -5,19 +5,18 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use portdrift_model::trace::{Hop, HopState, HopStep, TraceEndpoint, TraceVerdict};
 
 use super::{
-    atlas::is_own,
-    connection::Destination,
+    builder::{End, HopBuilder},
     journey::{self, Outcome},
-    teller::{End, Teller},
 };
 use crate::{
     remedy::{Remedy, say},
+    trace::{connection::Destination, legs::atlas::is_own},
     words::some_of,
 };
 
 /// All that is told of one connection.
 #[derive(Clone)]
-pub(super) struct Story {
+pub(crate) struct Story {
     /// Those of the endpoint that fares worst.
     pub hops: Vec<Hop>,
     pub end: End,
@@ -33,7 +32,7 @@ impl Story {
     }
 }
 
-pub(super) fn verdict_of(state: HopState) -> TraceVerdict {
+pub(crate) fn verdict_of(state: HopState) -> TraceVerdict {
     match state {
         HopState::Ok => TraceVerdict::Delivered,
         HopState::Unknown => TraceVerdict::Unknown,
@@ -41,7 +40,7 @@ pub(super) fn verdict_of(state: HopState) -> TraceVerdict {
     }
 }
 
-impl Teller<'_, '_> {
+impl HopBuilder<'_, '_> {
     pub fn tell(&self) -> Story {
         let address = self.address();
         if address.state != HopState::Ok && self.connection.is_to_node() {

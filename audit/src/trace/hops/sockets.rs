@@ -8,17 +8,19 @@ use portdrift_model::{
     trace::{Hop, HopState, HopStep},
 };
 
-use super::{
-    atlas::{Place, is_own, near},
-    connection::Destination,
-    itinerary::Visit,
-    teller::{End, Reach, Teller},
-};
+use super::builder::{End, HopBuilder, Reach};
 use crate::{
     coverage::{api_objects::all_current, unknown::Read},
     node::NodeView,
     node::pod_socket::{PodSocketState, keeps_failing, logs_of_last_run},
     remedy::{Remedy, say},
+    trace::{
+        connection::Destination,
+        legs::{
+            atlas::{Place, is_own, near},
+            itinerary::Visit,
+        },
+    },
     words::some_of,
 };
 
@@ -33,15 +35,15 @@ struct Arrival {
 }
 
 /// Whether `address` lies in a node's pod range, and no pod has it.
-pub(super) fn is_nobodys<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, address: IpAddr) -> bool {
+pub(crate) fn is_nobodys<'a>(builder: &HopBuilder<'_, 'a>, view: &NodeView<'a>, address: IpAddr) -> bool {
     let has_range = |node: &Node| node.pod_ranges.iter().any(|range| range.contains(&address));
-    if teller.reach == Reach::Node {
+    if builder.reach == Reach::Node {
         return has_range(view.node) && view.sandboxes().is_ok() && near(view, address).is_none();
     }
-    if teller.atlas.locate(view, address).is_some() || all_current(view.cluster, &[ObjectKind::Pod]).is_err() {
+    if builder.atlas.locate(view, address).is_some() || all_current(view.cluster, &[ObjectKind::Pod]).is_err() {
         return false;
     }
-    let owner = view.cluster.nodes.values().find(|node| has_range(node)).map(|node| teller.atlas.view(&node.name));
+    let owner = view.cluster.nodes.values().find(|node| has_range(node)).map(|node| builder.atlas.view(&node.name));
     // The runtime knows a new pod's address before the API server does.
     let is_unused = |view: NodeView<'_>| {
         let has_none = |all: &[Sandbox]| all.iter().all(|it| !it.addresses.contains(&address));
@@ -50,29 +52,33 @@ pub(super) fn is_nobodys<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, addre
     owner.is_some_and(|view| view.is_ok_and(is_unused))
 }
 
-pub(super) fn is_outside<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, address: IpAddr) -> bool {
+pub(crate) fn is_outside<'a>(builder: &HopBuilder<'_, 'a>, view: &NodeView<'a>, address: IpAddr) -> bool {
     let is_in_range = |node: &Node| node.pod_ranges.iter().any(|range| range.contains(&address));
-    teller.atlas.locate(view, address).is_none() && !view.cluster.nodes.values().any(is_in_range)
+    builder.atlas.locate(view, address).is_none() && !view.cluster.nodes.values().any(is_in_range)
 }
 
 /// The hop at the end of `visit`, what it means, and who takes the connection or should.
-pub(super) fn last_hop<'a>(teller: &Teller<'_, 'a>, visit: &Visit<'a>, may_be_bypassed: bool) -> (Hop, End, String) {
+pub(crate) fn last_hop<'a>(
+    builder: &HopBuilder<'_, 'a>,
+    visit: &Visit<'a>,
+    may_be_bypassed: bool,
+) -> (Hop, End, String) {
     let (view, target) = (&visit.view, visit.leg.target);
     let here = |step, state, detail: String| Hop { node: view.name().to_owned(), step, state, detail };
     let plain = |hop: Hop, remedy| (hop.clone(), End::of(&hop, remedy), target.to_string());
     let worded = |hop: Hop, words| (hop.clone(), End { words, ..End::of(&hop, Remedy::default()) }, target.to_string());
-    if let Some(finding) = teller.squatter().filter(|_| !may_be_bypassed) {
+    if let Some(finding) = builder.squatter().filter(|_| !may_be_bypassed) {
         let words = format!("does not reach its pod: {}", finding.summary);
         let (hop, end, receiver) = worded(here(HopStep::Socket, HopState::Broken, finding.summary), words);
         return (hop, End { remedy: finding.remedy, ..end }, receiver);
     }
     let place =
-        if teller.reach == Reach::Node { near(view, target.ip()) } else { teller.atlas.locate(view, target.ip()) };
-    if place.is_none() && teller.reach == Reach::Node && teller.path.is_for_service() {
+        if builder.reach == Reach::Node { near(view, target.ip()) } else { builder.atlas.locate(view, target.ip()) };
+    if place.is_none() && builder.reach == Reach::Node && builder.path.is_for_service() {
         let detail = "it has endpoints on other nodes, which only `portdrift trace` follows".to_owned();
         return plain(here(HopStep::Route, HopState::Unknown, detail), Remedy::default());
     }
-    if place.is_none() && !may_be_bypassed && is_nobodys(teller, view, target.ip()) {
+    if place.is_none() && !may_be_bypassed && is_nobodys(builder, view, target.ip()) {
         let (step, detail, advice) = match visit.leg.flow.server == target {
             true => (
                 HopStep::Address,
@@ -87,7 +93,7 @@ pub(super) fn last_hop<'a>(teller: &Teller<'_, 'a>, visit: &Visit<'a>, may_be_by
         };
         return plain(here(step, HopState::Broken, detail), say(advice));
     }
-    if let Some(crossing) = visit.leg.onward().filter(|_| place.is_none() && teller.reach == Reach::Cluster) {
+    if let Some(crossing) = visit.leg.onward().filter(|_| place.is_none() && builder.reach == Reach::Cluster) {
         let detail = format!("no pod, Service or node has {}, so the rest of the way cannot be read", target.ip());
         let source = crossing.flow.client.map(|source| format!(" as {source}")).unwrap_or_default();
         let words = format!(
@@ -97,17 +103,22 @@ pub(super) fn last_hop<'a>(teller: &Teller<'_, 'a>, visit: &Visit<'a>, may_be_by
         );
         return worded(here(HopStep::Socket, HopState::Unknown, detail), words);
     }
-    let Arrival { node, state, detail, receiver, remedy } = arrive(teller, view, place, target);
+    let Arrival { node, state, detail, receiver, remedy } = arrive(builder, view, place, target);
     // A program may serve a port that no rule translates.
     let may_be_served =
-        may_be_bypassed && target == teller.connection.server() && place.is_none_or(|it| it.1.is_none());
+        may_be_bypassed && target == builder.connection.server() && place.is_none_or(|it| it.1.is_none());
     let state = if may_be_served { state.min(HopState::Unknown) } else { state };
     let hop = Hop { node, step: HopStep::Socket, state, detail };
     (hop.clone(), End::of(&hop, remedy), receiver)
 }
 
-fn arrive<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, place: Option<Place<'a>>, target: SocketAddr) -> Arrival {
-    let protocol = teller.connection.port.protocol;
+fn arrive<'a>(
+    builder: &HopBuilder<'_, 'a>,
+    view: &NodeView<'a>,
+    place: Option<Place<'a>>,
+    target: SocketAddr,
+) -> Arrival {
+    let protocol = builder.connection.port.protocol;
     let node = place.map_or(view.name(), |(node, _)| node).to_owned();
     let unknown = |receiver: String, detail| Arrival {
         node: node.clone(),
@@ -124,7 +135,7 @@ fn arrive<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, place: Option<Place<
     };
     let receiver = pod.map_or_else(|| target.to_string(), Pod::to_string);
     let other = Some(name).filter(|_| name != view.name());
-    let there = match other.map(|name| teller.atlas.view(name)).transpose() {
+    let there = match other.map(|name| builder.atlas.view(name)).transpose() {
         Ok(there) => there,
         Err(reason) => {
             return unknown(receiver.clone(), format!("{receiver} is on {name}, which was not read: {reason}"));
@@ -135,12 +146,12 @@ fn arrive<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, place: Option<Place<
         let arrival = on_host(view, target.ip(), Port { number: target.port(), protocol });
         return arrival.unwrap_or_else(|gap| unknown(name.to_owned(), gap.reason));
     }
-    let socket = match view.traced_pod_socket(teller.atlas.answers.id.as_deref(), target, protocol, pod) {
-        Ok(socket) if teller.connection.destination == Destination::Loopback => {
-            socket.seen_from_inside(teller.connection.address)
+    let socket = match view.traced_pod_socket(builder.atlas.answers.id.as_deref(), target, protocol, pod) {
+        Ok(socket) if builder.connection.destination == Destination::Loopback => {
+            socket.seen_from_inside(builder.connection.address)
         }
         Ok(socket) => socket,
-        Err(_) if !teller.path.is_fresh && !teller.connection.is_to_node() => {
+        Err(_) if !builder.path.is_fresh && !builder.connection.is_to_node() => {
             return unknown(receiver.clone(), format!("the sockets of {receiver} are not in a report"));
         }
         Err(gap) => return unknown(receiver, gap.reason),
@@ -152,7 +163,7 @@ fn arrive<'a>(teller: &Teller<'_, 'a>, view: &NodeView<'a>, place: Option<Place<
     };
     let detail = pod.map_or_else(|| format!("{} {}", target.ip(), socket.describe()), |pod| socket.describe_for(pod));
     let remedy = pod.filter(|_| socket.is_broken()).map(|pod| socket.remedy(pod)).unwrap_or_default();
-    let is_direct = matches!(teller.connection.destination, Destination::Pods { .. });
+    let is_direct = matches!(builder.connection.destination, Destination::Pods { .. });
     let remedy = match &socket.state {
         PodSocketState::Closed(others) if is_direct && !others.is_empty() => say(format!(
             "Connect to {}. Nothing translates a port on the way to a pod's own address, not even a headless Service.",

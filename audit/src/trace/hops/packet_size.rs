@@ -2,11 +2,13 @@
 
 use portdrift_model::Protocol;
 
-use super::itinerary::Visit;
-use crate::remedy::{Remedy, say};
+use crate::{
+    remedy::{Remedy, say},
+    trace::legs::itinerary::Visit,
+};
 
 /// What is wrong, to follow "but", and its fix.
-pub(super) fn mismatch(visits: &[Visit<'_>], protocol: Protocol) -> Option<(String, Remedy)> {
+pub(crate) fn mismatch(visits: &[Visit<'_>], protocol: Protocol) -> Option<(String, Remedy)> {
     let pod_mtus = visits.iter().flat_map(|visit| &visit.leg.pod_mtus).copied();
     // The ends of a TCP connection agree on the smaller of their sizes.
     let largest = if protocol == Protocol::Tcp { pod_mtus.min() } else { pod_mtus.max() }?;

@@ -5,9 +5,9 @@ use portdrift_model::{
     trace::{HopState, HopStep},
 };
 
-use super::teller::Teller;
+use super::builder::HopBuilder;
 
-pub(super) fn step_of(block: &Block) -> HopStep {
+pub(crate) fn step_of(block: &Block) -> HopStep {
     match block.cause {
         Cause::Dropped | Cause::Rejected | Cause::Other => HopStep::Firewall,
         Cause::Untracked | Cause::Diverted | Cause::NotMasqueraded => HopStep::Nat,
@@ -24,7 +24,7 @@ fn in_bridge(bridge: Option<&String>) -> String {
 }
 
 /// The hop for the step at `position` among a first packet's `steps`, if it deserves one.
-pub(super) fn describe(steps: &[Step], position: usize, is_from_node: bool) -> Option<(HopStep, String)> {
+pub(crate) fn describe(steps: &[Step], position: usize, is_from_node: bool) -> Option<(HopStep, String)> {
     let is_wrapped = || steps.iter().any(|step| matches!(step, Step::Unwrap { .. }));
     // IPVS takes a packet that was routed to the node itself, and routes it again.
     let is_last_route = || !steps.iter().skip(position + 1).any(|step| matches!(step, Step::Route { .. }));
@@ -54,18 +54,22 @@ pub(super) fn describe(steps: &[Step], position: usize, is_from_node: bool) -> O
 
 /// The hop for a route or filter that no agent has just followed. A report says only that the agent found nothing
 /// wrong, and that counts only where it looked.
-pub(super) fn describe_stored(teller: &Teller<'_, '_>, step: &Step, is_local: bool) -> (HopStep, HopState, String) {
+pub(crate) fn describe_stored(
+    builder: &HopBuilder<'_, '_>,
+    step: &Step,
+    is_local: bool,
+) -> (HopStep, HopState, String) {
     let step = if matches!(step, Step::Route { .. }) { HopStep::Route } else { HopStep::Firewall };
     let unknown = |text: &str| (HopState::Unknown, text.to_owned());
-    let (state, detail) = match teller.view.followed_addresses() {
+    let (state, detail) = match builder.view.followed_addresses() {
         _ if step == HopStep::Route && is_local => (HopState::Ok, "delivered to the node itself".to_owned()),
         Err(gap) => (HopState::Unknown, gap.reason),
-        Ok(_) if !teller.connection.is_to_node() => {
+        Ok(_) if !builder.connection.is_to_node() => {
             unknown("the rules and routes on the way are not in a report. Only a live trace follows them")
         }
         Ok(_) if step == HopStep::Route => (HopState::Ok, "forwarded".to_owned()),
-        Ok(_) if teller.is_cilium() => unknown("Cilium takes it before netfilter, and its policies are not read"),
-        Ok(_) if !teller.path.is_followed => unknown("the report does not cover this address and port"),
+        Ok(_) if builder.is_cilium() => unknown("Cilium takes it before netfilter, and its policies are not read"),
+        Ok(_) if !builder.path.is_followed => unknown("the report does not cover this address and port"),
         Ok(_) => (HopState::Ok, "no rule stops it".to_owned()),
     };
     (step, state, detail)

@@ -8,32 +8,34 @@ use portdrift_model::{Crossing, Family, Flow, Leg};
 use super::{
     atlas::{Atlas, is_own},
     between::Host,
-    connection::{Connection, Destination},
 };
-use crate::node::NodeView;
+use crate::{
+    node::NodeView,
+    trace::connection::{Connection, Destination},
+};
 
 /// The client's node, the node of a NodePort, and the node of its endpoint.
 const MOST_VISITS: usize = 3;
 /// So many of the pods that a client chooses among are followed.
-pub(super) const MOST_DIRECT_TARGETS: usize = 256;
+pub(crate) const MOST_DIRECT_TARGETS: usize = 256;
 
 /// One node's part of a way.
 #[derive(Clone)]
-pub(super) struct Visit<'a> {
+pub(crate) struct Visit<'a> {
     pub view: NodeView<'a>,
     pub leg: Cow<'a, Leg>,
 }
 
 /// The nodes that a connection passes on its way to one target, as far as their agents have answered.
-pub(super) type Itinerary<'a> = Vec<Visit<'a>>;
+pub(crate) type Itinerary<'a> = Vec<Visit<'a>>;
 
 /// Where the API says that the client's node should send a connection to a Service's address.
-pub(super) fn declared_endpoints(view: &NodeView<'_>, connection: &Connection) -> Vec<SocketAddr> {
+pub(crate) fn declared_endpoints(view: &NodeView<'_>, connection: &Connection) -> Vec<SocketAddr> {
     endpoints_in_api(view.cluster, view.node, connection)
 }
 
 /// The same for a node that has no view.
-pub(super) fn endpoints_in_api(cluster: &Cluster, node: &Node, connection: &Connection) -> Vec<SocketAddr> {
+pub(crate) fn endpoints_in_api(cluster: &Cluster, node: &Node, connection: &Connection) -> Vec<SocketAddr> {
     let Some((service, Some(port))) = connection.service(cluster) else { return Vec::new() };
     let is_local = match service.cluster_addresses().contains(&connection.address) {
         true => service.is_local_inside,
@@ -44,7 +46,7 @@ pub(super) fn endpoints_in_api(cluster: &Cluster, node: &Node, connection: &Conn
 }
 
 /// Whether something that is not read may translate a Service's address, where the node's rules do not.
-pub(super) fn has_other_proxy<'a>(atlas: &Atlas<'a>, view: &NodeView<'a>, connection: &Connection) -> bool {
+pub(crate) fn has_other_proxy<'a>(atlas: &Atlas<'a>, view: &NodeView<'a>, connection: &Connection) -> bool {
     let (Some((service, _)), legs) = (connection.service(atlas.cluster), atlas.legs_of(view, connection.flow())) else {
         return false;
     };
@@ -56,7 +58,7 @@ pub(super) fn has_other_proxy<'a>(atlas: &Atlas<'a>, view: &NodeView<'a>, connec
 }
 
 /// The flows whose legs on the first node begin the connection's ways.
-pub(super) fn first_flows<'a>(atlas: &Atlas<'a>, view: &NodeView<'a>, connection: &Connection) -> Vec<Flow> {
+pub(crate) fn first_flows<'a>(atlas: &Atlas<'a>, view: &NodeView<'a>, connection: &Connection) -> Vec<Flow> {
     let servers = match &connection.destination {
         Destination::Pods { addresses, .. } => addresses.clone(),
         _ if has_other_proxy(atlas, view, connection) => declared_endpoints(view, connection),
@@ -67,7 +69,7 @@ pub(super) fn first_flows<'a>(atlas: &Atlas<'a>, view: &NodeView<'a>, connection
 }
 
 /// Empty if the agent of the first node has not followed the connection.
-pub(super) fn all<'a>(atlas: &Atlas<'a>, connection: &Connection) -> Vec<Itinerary<'a>> {
+pub(crate) fn all<'a>(atlas: &Atlas<'a>, connection: &Connection) -> Vec<Itinerary<'a>> {
     let Ok(view) = atlas.view(connection.first_node()) else { return Vec::new() };
     let mut itineraries = Vec::new();
     for flow in first_flows(atlas, &view, connection) {
@@ -92,7 +94,7 @@ fn extend<'a>(atlas: &Atlas<'a>, so_far: Itinerary<'a>, itineraries: &mut Vec<It
 }
 
 /// The node that the last leg's packet is meant for, unless a tunnel takes it elsewhere or the way is too long.
-pub(super) fn next_stop<'i, 'a>(atlas: &Atlas<'a>, itinerary: &'i [Visit<'a>]) -> Option<(NodeView<'a>, &'i Crossing)> {
+pub(crate) fn next_stop<'i, 'a>(atlas: &Atlas<'a>, itinerary: &'i [Visit<'a>]) -> Option<(NodeView<'a>, &'i Crossing)> {
     let Visit { view, leg } = itinerary.last().filter(|_| itinerary.len() < MOST_VISITS)?;
     let (name, _) = atlas.locate(view, leg.target.ip()).filter(|(name, _)| *name != view.name())?;
     let (far, crossing) = (atlas.view(name).ok()?, leg.onward()?);

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use portdrift_cluster::Service;
 use portdrift_model::{Block, Cause, trace::HopStep};
 
-use super::teller::Teller;
+use super::builder::HopBuilder;
 use crate::{
     node::NodeView,
     remedy::{
@@ -17,8 +17,13 @@ use crate::{
 };
 
 /// For `block`, which stops the way to `target` on the node of `view`.
-pub(super) fn for_block(teller: &Teller<'_, '_>, view: &NodeView<'_>, block: &Block, target: SocketAddr) -> Remedy {
-    let connection = teller.connection;
+pub(crate) fn for_block(
+    builder: &HopBuilder<'_, '_>,
+    view: &NodeView<'_>,
+    block: &Block,
+    target: SocketAddr,
+) -> Remedy {
+    let connection = builder.connection;
     let is_port_of_node = connection.is_to_node() && view.name() == connection.node;
     let is_plain_rule = !block.is_intended() && block.rule.as_ref().is_some_and(|rule| rule.tunnel_port.is_none());
     let is_cluster_ip = |(service, _): (&Service, _)| service.cluster_addresses().contains(&connection.address);
@@ -45,7 +50,7 @@ pub(super) fn for_block(teller: &Teller<'_, '_>, view: &NodeView<'_>, block: &Bl
 }
 
 /// For a packet that the node of `view` hands to the wrong host, at `step`.
-pub(super) fn for_passage(view: &NodeView<'_>, step: HopStep) -> Remedy {
+pub(crate) fn for_passage(view: &NodeView<'_>, step: HopStep) -> Remedy {
     let (what, listing): (_, &[&str]) = match step {
         HopStep::Link => ("neighbour entry", &["ip", "neighbour", "show", "nud", "permanent"]),
         HopStep::Tunnel => ("FDB entry", &["bridge", "fdb", "show"]),

@@ -8,21 +8,18 @@ use portdrift_model::{
     trace::{Hop, HopState, HopStep, TraceClient},
 };
 
-use super::{
-    atlas::Atlas,
-    connection::{Connection, Destination},
-    error::TraceError,
-    goal::{Aimed, Start},
-    ports,
-    question::PortName,
-    records::{self, Record},
-    teller::End,
-    verdict::Story,
-};
+use super::goal::{Aimed, Start};
 use crate::{
     coverage::api_objects::all_current,
     names::near_services,
     remedy::{Remedy, say},
+    trace::{
+        asked::{error::TraceError, ports, question::PortName},
+        connection::{Connection, Destination},
+        hops::{builder::End, verdict::Story},
+        legs::atlas::Atlas,
+        records::{self, Record},
+    },
     words::some_of,
 };
 
@@ -31,7 +28,7 @@ const DNS_PORT: u16 = 53;
 const MOST_ALIASES: usize = 4;
 
 /// One client's search for a name.
-pub(super) struct Lookup {
+pub(crate) struct Lookup {
     pub name: String,
     /// The UID that the agent knows the client's pod by, or empty for a node.
     pub pod_uid: String,
@@ -57,7 +54,7 @@ struct Search<'s, 'a> {
 }
 
 /// The lookup, and the connection that follows it.
-pub(super) fn resolve<'s>(
+pub(crate) fn resolve<'s>(
     atlas: &'s Atlas<'_>,
     start: Start<'s>,
     name: &str,

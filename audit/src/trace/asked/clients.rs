@@ -18,7 +18,7 @@ use crate::{
 /// With more nodes than this, the others are left out, or their last reports have to do.
 pub const MOST_TRACED_NODES: usize = 16;
 
-pub(super) fn of_pod(pod: &Pod) -> TraceClient {
+pub(crate) fn of_pod(pod: &Pod) -> TraceClient {
     TraceClient { pod: Some(pod.reference()), node: pod.node.as_deref().map(str::to_owned), address: None }
 }
 
@@ -27,7 +27,7 @@ fn of_node(node: &Node) -> TraceClient {
 }
 
 /// The clients that `name` stands for: one, or for a workload a pod on each of its nodes.
-pub(super) fn named(
+pub(crate) fn named(
     cluster: &Cluster,
     name: &Name,
     namespace: &str,
@@ -48,7 +48,7 @@ pub(super) fn named(
 }
 
 /// `near` is the node that is connected to. Many nodes may have an address, and then that one is meant.
-pub(super) fn at_address(cluster: &Cluster, address: IpAddr, near: Option<&Node>) -> TraceClient {
+pub(crate) fn at_address(cluster: &Cluster, address: IpAddr, near: Option<&Node>) -> TraceClient {
     let near = near.filter(|node| address.is_loopback() || has_address(cluster, node, address) == Ok(true));
     let has_it = |pod: &&Pod| pod.is_active() && !pod.requirements.host_network && pod.addresses.contains(&address);
     let of_holder = || {
@@ -62,7 +62,7 @@ pub(super) fn at_address(cluster: &Cluster, address: IpAddr, near: Option<&Node>
 }
 
 /// The pods of a workload, or the one pod, that have a network.
-pub(super) fn pods_of<'a>(
+pub(crate) fn pods_of<'a>(
     cluster: &'a Cluster,
     kind: &str,
     namespace: &str,
@@ -117,7 +117,7 @@ fn one_on_each_node<'a, R: Ord>(pods: impl Iterator<Item = &'a Pod>, rank: impl 
 }
 
 /// A pod of each node, for a question that names no client. In a cluster with no such pod, the nodes themselves.
-pub(super) fn typical<R: Ord>(
+pub(crate) fn typical<R: Ord>(
     cluster: &Cluster,
     rank: impl Fn(&Pod) -> R,
     is_forbidden: impl Fn(&Pod) -> bool,
@@ -137,7 +137,7 @@ pub(super) fn typical<R: Ord>(
 }
 
 /// The client with its address in `family`, if it has one. A node's routes choose its own.
-pub(super) fn in_family(cluster: &Cluster, client: &TraceClient, family: Family) -> Option<TraceClient> {
+pub(crate) fn in_family(cluster: &Cluster, client: &TraceClient, family: Family) -> Option<TraceClient> {
     let fits = |address: &IpAddr| Family::of(*address) == family;
     let pod = client.pod.as_ref().and_then(|pod| cluster.pod(pod, client.node.as_deref()));
     let address = match (client.address, pod.filter(|pod| !pod.requirements.host_network)) {

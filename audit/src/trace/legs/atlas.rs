@@ -26,9 +26,9 @@ pub struct Answers {
 }
 
 /// The node that has an address, and the pod if it is a pod's.
-pub(super) type Place<'a> = (&'a str, Option<&'a Pod>);
+pub(crate) type Place<'a> = (&'a str, Option<&'a Pod>);
 
-pub(super) struct Atlas<'a> {
+pub(crate) struct Atlas<'a> {
     pub cluster: &'a Cluster,
     pub answers: &'a Answers,
     pub now: Timestamp,
@@ -88,12 +88,12 @@ impl<'a> Atlas<'a> {
     }
 }
 
-pub(super) fn is_own(view: &NodeView<'_>, address: IpAddr) -> bool {
+pub(crate) fn is_own(view: &NodeView<'_>, address: IpAddr) -> bool {
     view.has_address(address) == Ok(true)
 }
 
 /// The place of `address`, if it is that of the node or of one of its pods.
-pub(super) fn near<'a>(view: &NodeView<'a>, address: IpAddr) -> Option<Place<'a>> {
+pub(crate) fn near<'a>(view: &NodeView<'a>, address: IpAddr) -> Option<Place<'a>> {
     if is_own(view, address) {
         return Some((view.name(), None));
     }

@@ -7,32 +7,34 @@ use portdrift_model::{Family, Port, trace::TraceClient};
 
 use super::{
     clients::{self, MOST_TRACED_NODES},
-    connection::{Connection, Destination, describe_client},
     error::TraceError,
-    goal::service_at,
     node_address::{choose_address, find_node, named_node},
     ports,
     question::{Name, PortName, Question},
-    records::{self, Record},
 };
 use crate::{
     names::{near_nodes, near_services},
     policy::{Direction, Judge, Party, Ruling},
+    trace::{
+        aim::goal::service_at,
+        connection::{Connection, Destination, describe_client},
+        records::{self, Record},
+    },
     words::count,
 };
 
 /// All that one trace tries.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub(super) tries: Vec<Try>,
+    pub(crate) tries: Vec<Try>,
     /// The answer lists its nodes in groups.
-    pub(super) is_grouped: bool,
+    pub(crate) is_grouped: bool,
     /// Who was left out.
-    pub(super) left_out: Option<String>,
+    pub(crate) left_out: Option<String>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Try {
+pub(crate) struct Try {
     pub client: TraceClient,
     /// The node that the way begins on.
     pub node: String,
@@ -40,7 +42,7 @@ pub(super) struct Try {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Goal {
+pub(crate) enum Goal {
     /// A port of a node.
     Settled(Connection),
     Address(IpAddr, Port),
@@ -376,7 +378,11 @@ impl Planner<'_> {
         let is_server = |pod: &Pod| server.is_some_and(|(server, _)| server.workload == pod.workload);
         let clients = match self.named_clients(None)? {
             Some(clients) => clients,
-            None => clients::typical(self.cluster, |pod| (pod.namespace() != namespace, is_server(pod), pod.workload.is_static()), is_forbidden),
+            None => clients::typical(
+                self.cluster,
+                |pod| (pod.namespace() != namespace, is_server(pod), pod.workload.is_static()),
+                is_forbidden,
+            ),
         };
         let tries = clients
             .into_iter()

@@ -5,15 +5,18 @@ use std::net::SocketAddr;
 use portdrift_cluster::Cluster;
 use portdrift_model::{Family, Protocol};
 
-use super::{atlas::near, connection::Destination, teller::Teller};
-use crate::words::some_of;
+use super::builder::HopBuilder;
+use crate::{
+    trace::{connection::Destination, legs::atlas::near},
+    words::some_of,
+};
 
-pub(super) const CLIENTS_NETWORK: &str = "the network between the client and the node, and a cloud's firewall";
-pub(super) const OTHER_FAMILY: &str = "the same over";
-pub(super) const DNS_ANSWER: &str = "the name server's own answer";
+pub(crate) const CLIENTS_NETWORK: &str = "the network between the client and the node, and a cloud's firewall";
+pub(crate) const OTHER_FAMILY: &str = "the same over";
+pub(crate) const DNS_ANSWER: &str = "the name server's own answer";
 
-pub(super) fn of(teller: &Teller<'_, '_>) -> Vec<String> {
-    let Teller { view, connection, path, .. } = teller;
+pub(crate) fn of(builder: &HopBuilder<'_, '_>) -> Vec<String> {
+    let HopBuilder { view, connection, path, .. } = builder;
     let (cluster, client) = (view.cluster, &connection.client);
     let ends = || path.itineraries.iter().filter_map(|visits| visits.last()).map(|visit| visit.leg.target.ip());
     let leaves_node = connection.first_node() != view.name() || ends().any(|address| near(view, address).is_none());
@@ -36,15 +39,15 @@ pub(super) fn of(teller: &Teller<'_, '_>) -> Vec<String> {
         (!cluster.has_api).then_some("what pods and Services declare, as no cluster is configured"),
     ];
     let other_policies = other_policies(cluster).filter(|_| has_pod && (has_policies || !path.is_fresh));
-    notes.into_iter().flatten().map(str::to_owned).chain(other_policies).chain(other_family(teller)).collect()
+    notes.into_iter().flatten().map(str::to_owned).chain(other_policies).chain(other_family(builder)).collect()
 }
 
-pub(super) fn other_policies(cluster: &Cluster) -> Option<String> {
+pub(crate) fn other_policies(cluster: &Cluster) -> Option<String> {
     let kinds = &cluster.other_policies;
     (!kinds.is_empty()).then(|| format!("the policies of these kinds: {}", some_of(kinds)))
 }
 
-fn other_family(Teller { view, connection, .. }: &Teller<'_, '_>) -> Option<String> {
+fn other_family(HopBuilder { view, connection, .. }: &HopBuilder<'_, '_>) -> Option<String> {
     let Destination::Service(key) = &connection.destination else { return None };
     let addresses = view.cluster.any_service(key)?.cluster_addresses();
     let other = addresses.get(1).filter(|_| addresses.first() == Some(&connection.address))?;

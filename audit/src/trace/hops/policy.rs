@@ -5,20 +5,22 @@ use std::net::SocketAddr;
 use portdrift_cluster::Cluster;
 use portdrift_model::{Block, Port};
 
-use super::{
-    atlas::{Atlas, Place},
-    connection::Connection,
-    itinerary::Visit,
-    teller::Teller,
-};
+use super::builder::HopBuilder;
 use crate::{
     policy::{Direction, Party, Ruling},
     remedy::{Remedy, say},
+    trace::{
+        connection::Connection,
+        legs::{
+            atlas::{Atlas, Place},
+            itinerary::Visit,
+        },
+    },
     words::some_of,
 };
 
 /// The policies of both ends.
-pub(super) struct Policies {
+pub(crate) struct Policies {
     ends: [PolicyEnd; 2],
 }
 
@@ -32,7 +34,7 @@ struct PolicyEnd {
 }
 
 /// An end whose policies forbid the connection.
-pub(super) struct Denial {
+pub(crate) struct Denial {
     pub node: String,
     pub text: String,
     pub remedy: Remedy,
@@ -77,8 +79,8 @@ impl PolicyEnd {
 
 impl Policies {
     /// For the way that `visits` take.
-    pub fn of<'a>(teller: &Teller<'_, 'a>, visits: &[Visit<'a>]) -> Option<Self> {
-        let (Teller { atlas, connection, .. }, last) = (teller, visits.last()?);
+    pub fn of<'a>(builder: &HopBuilder<'_, 'a>, visits: &[Visit<'a>]) -> Option<Self> {
+        let (HopBuilder { atlas, connection, .. }, last) = (builder, visits.last()?);
         let client = client_of(atlas.cluster, connection);
         // A node that masquerades the connection is what the next one takes for its client.
         let seen = last.leg.flow.client.filter(|_| visits.len() > 1);

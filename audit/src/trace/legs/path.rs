@@ -2,18 +2,20 @@
 
 use std::{borrow::Cow, net::SocketAddr};
 
-use portdrift_cluster::{Pod, ProxyHabits, Service};
+use portdrift_cluster::{Pod, ProxyFeatures, Service};
 use portdrift_model::{Block, Cause, Datapath, Extent, Frontend, Hook, Leg, Mapping, Origin, ProxyMode, Step};
 
 use super::{
     atlas::Atlas,
-    connection::{Connection, Destination},
     itinerary::{self, Itinerary, MOST_DIRECT_TARGETS, Visit},
 };
-use crate::node::{MappingOwner, NodeView, PortMappings};
+use crate::{
+    node::{MappingOwner, NodeView, PortMappings},
+    trace::connection::{Connection, Destination},
+};
 
 /// Its mapping, block and targets are those of the connection's own node.
-pub(super) struct Path<'m, 'a> {
+pub(crate) struct Path<'m, 'a> {
     /// The agents followed this very connection.
     pub is_fresh: bool,
     /// The agent followed connections to this address and port, so no block means that there is none.
@@ -152,7 +154,8 @@ fn expected_targets(view: &NodeView<'_>, mapping: &Mapping, connection: &Connect
             Origin::NodePort { .. } => Frontend::node_port(mapping.port, mapping.family()),
             _ => Frontend { port: mapping.port, address: mapping.address },
         };
-        let endpoints = view.cluster.expected_endpoints(frontend, view.node, ProxyHabits::possible(view.node, mode)[0]);
+        let endpoints =
+            view.cluster.expected_endpoints(frontend, view.node, ProxyFeatures::possible(view.node, mode)[0]);
         return endpoints.into_iter().flatten().collect();
     }
     let endpoint = |pod: &Pod| {

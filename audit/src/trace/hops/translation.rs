@@ -12,11 +12,8 @@ use portdrift_model::{
 };
 
 use super::{
-    atlas::near,
-    connection::Connection,
-    path::Path,
+    builder::{End, HopBuilder, Told},
     service::ROLLOUT_TIME,
-    teller::{End, Teller, Told},
 };
 use crate::{
     node::{MappingOwner, NodeView, describe_mapping},
@@ -24,20 +21,24 @@ use crate::{
     rules::{describe_mismatch, restart_proxy},
     services::endpoints::{explain, lacks_endpoints},
     services::proxy_diff::ProxyDiff,
+    trace::{
+        connection::Connection,
+        legs::{atlas::near, path::Path},
+    },
     words::{count, some_of},
 };
 
 struct Translation<'t, 'a> {
-    teller: &'t Teller<'t, 'a>,
+    builder: &'t HopBuilder<'t, 'a>,
     view: &'t NodeView<'a>,
     connection: &'t Connection,
     path: &'t Path<'t, 'a>,
     hops: Vec<Hop>,
 }
 
-pub(super) fn tell(teller: &Teller<'_, '_>) -> Told {
-    let Teller { view, connection, path, .. } = teller;
-    let mut translation = Translation { teller, view, connection, path, hops: Vec::new() };
+pub(crate) fn tell(builder: &HopBuilder<'_, '_>) -> Told {
+    let HopBuilder { view, connection, path, .. } = builder;
+    let mut translation = Translation { builder, view, connection, path, hops: Vec::new() };
     let end = translation.nat().break_value().or_else(|| translation.service().break_value());
     (translation.hops, end)
 }
@@ -62,7 +63,7 @@ impl Translation<'_, '_> {
             None | Some(Ok(MappingOwner::Foreign)) => &[Kind::MissingMapping],
             Some(_) => &[],
         };
-        if let Some(finding) = self.teller.finding(faults) {
+        if let Some(finding) = self.builder.finding(faults) {
             return self.end(HopStep::Nat, HopState::Broken, finding.summary, finding.remedy);
         }
         // The agent's own walk does not need every rule to be a mapping.
@@ -76,9 +77,9 @@ impl Translation<'_, '_> {
         let detail = match (mapping, owner) {
             (Some(mapping), _) if mapping.datapath == Datapath::Cilium => describe_mapping(mapping),
             (Some(mapping), _) if self.path.is_for_service() => {
-                format!("{port} belongs to {}", self.teller.receiver(mapping))
+                format!("{port} belongs to {}", self.builder.receiver(mapping))
             }
-            _ if self.teller.is_diverted() => format!("it is kept from the rule that translates {port}"),
+            _ if self.builder.is_diverted() => format!("it is kept from the rule that translates {port}"),
             _ if targets.is_empty() => format!("no rule translates {port}"),
             (_, Some(Ok(MappingOwner::Pod(pod)))) => format!("the hostPort of {pod} sends it to {targets}"),
             (Some(mapping), _) => describe_mapping(mapping),
@@ -112,7 +113,7 @@ impl Translation<'_, '_> {
             }
             (Some(service), _) if self.path.mapping.is_none() => self.unserved(service),
             _ if !self.path.is_for_service() => Continue(()),
-            _ if self.is_untranslated() && self.path.block.is_none() && !self.teller.has_listener() => {
+            _ if self.is_untranslated() && self.path.block.is_none() && !self.builder.has_listener() => {
                 let detail = "the rules of its Service let it pass without sending it to an endpoint".to_owned();
                 self.end(HopStep::Service, HopState::Broken, detail, restart_proxy(view).text())
             }
@@ -138,7 +139,7 @@ impl Translation<'_, '_> {
     fn stale_rule(&self) -> Option<(String, Remedy)> {
         let (view, connection) = (self.view, self.connection);
         let (proxy, mode) = view.proxy().ok().flatten().filter(|_| self.path.is_fresh && view.cluster.has_api)?;
-        let diff = ProxyDiff::of(view.cluster, view.node, proxy, mode, self.teller.atlas.now - ROLLOUT_TIME);
+        let diff = ProxyDiff::of(view.cluster, view.node, proxy, mode, self.builder.atlas.now - ROLLOUT_TIME);
         let (port, address) = (connection.port, connection.address);
         let traced = [Frontend::node_port(port, Family::of(address)), Frontend { port, address }];
         let (expected, found) =

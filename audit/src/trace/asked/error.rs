@@ -29,7 +29,7 @@ impl TraceError {
         matches!(self, Self::NoSuchNode { .. } | Self::NotFound { .. })
     }
 
-    pub(super) fn not_found(what: impl Display, near: Vec<impl Display>) -> Self {
+    pub(crate) fn not_found(what: impl Display, near: Vec<impl Display>) -> Self {
         let hint = if near.is_empty() { String::new() } else { format!("; did you mean {}?", some_of(near)) };
         Self::NotFound { what: what.to_string(), hint }
     }

@@ -7,21 +7,21 @@ use super::{error::TraceError, question::PortName};
 use crate::words::some_of;
 
 /// A number with no protocol is TCP.
-pub(super) fn numbered(owner: &str, typed: Option<&PortName>) -> Result<Port, TraceError> {
+pub(crate) fn numbered(owner: &str, typed: Option<&PortName>) -> Result<Port, TraceError> {
     choose(owner, &[], typed)
 }
 
-pub(super) fn of_service(service: &Service, typed: Option<&PortName>) -> Result<Port, TraceError> {
+pub(crate) fn of_service(service: &Service, typed: Option<&PortName>) -> Result<Port, TraceError> {
     let declared: Vec<_> = service.ports.iter().map(|port| (port.numbered(port.port), port.name.clone())).collect();
     choose(&format!("Service {}", service.key()), &declared, typed)
 }
 
-pub(super) fn of_pod(pod: &Pod, typed: Option<&PortName>) -> Result<Port, TraceError> {
+pub(crate) fn of_pod(pod: &Pod, typed: Option<&PortName>) -> Result<Port, TraceError> {
     choose(&format!("pod {pod}"), &pod.requirements.container_ports, typed)
 }
 
 /// Such as `80/TCP (http), 53/UDP`.
-pub(super) fn list(declared: impl Iterator<Item = (Port, impl AsRef<str>)>) -> String {
+pub(crate) fn list(declared: impl Iterator<Item = (Port, impl AsRef<str>)>) -> String {
     some_of(declared.map(|(port, name)| match name.as_ref() {
         "" => port.to_string(),
         name => format!("{port} ({name})"),

@@ -7,15 +7,19 @@ use portdrift_model::{
 };
 
 use super::{
-    atlas::Atlas,
-    connection::Connection,
     dns::{self, Lookup},
     goal::{Aimed, Start},
-    plan::{Goal, Try},
 };
-use crate::remedy::Remedy;
+use crate::{
+    remedy::Remedy,
+    trace::{
+        asked::plan::{Goal, Try},
+        connection::Connection,
+        legs::atlas::Atlas,
+    },
+};
 
-pub(super) struct Attempt {
+pub(crate) struct Attempt {
     /// For a name.
     pub lookup: Option<Lookup>,
     pub aimed: Aimed,

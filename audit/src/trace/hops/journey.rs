@@ -12,23 +12,25 @@ use portdrift_model::{
 
 use super::{
     advice,
-    atlas::{is_own, near},
-    between::{self, Host, Passage},
-    itinerary::Visit,
+    builder::{End, HopBuilder, Reach},
     packet_size,
     policy::Policies,
     service, sockets,
     steps::{self, step_of},
-    teller::{End, Reach, Teller},
     translation,
 };
 use crate::{
-    node::{NodeView, describe_block, fate},
+    node::{NodeView, describe_block, describe_cause},
     remedy::{Remedy, say},
+    trace::legs::{
+        atlas::{is_own, near},
+        between::{self, Host, Passage},
+        itinerary::Visit,
+    },
 };
 
 /// What becomes of the connections to one target.
-pub(super) struct Outcome {
+pub(crate) struct Outcome {
     pub target: SocketAddr,
     pub hops: Vec<Hop>,
     pub end: End,
@@ -39,7 +41,7 @@ pub(super) struct Outcome {
 }
 
 struct Journey<'j, 'a> {
-    teller: &'j Teller<'j, 'a>,
+    builder: &'j HopBuilder<'j, 'a>,
     visits: &'j [Visit<'a>],
     /// After every translation that is known.
     target: SocketAddr,
@@ -57,16 +59,16 @@ struct Journey<'j, 'a> {
 }
 
 /// `None` for a way with no visit.
-pub(super) fn follow<'a>(teller: &Teller<'_, 'a>, visits: &[Visit<'a>]) -> Option<Outcome> {
+pub(crate) fn follow<'a>(builder: &HopBuilder<'_, 'a>, visits: &[Visit<'a>]) -> Option<Outcome> {
     let last = visits.last()?;
     let target = last.leg.target;
-    let place = if teller.reach == Reach::Cluster { teller.atlas.locate(&last.view, target.ip()) } else { None };
+    let place = if builder.reach == Reach::Cluster { builder.atlas.locate(&last.view, target.ip()) } else { None };
     let pod = place.and_then(|(_, pod)| pod);
     let mut journey = Journey {
-        teller,
+        builder,
         visits,
         target,
-        policies: if teller.reach == Reach::Cluster { Policies::of(teller, visits) } else { None },
+        policies: if builder.reach == Reach::Cluster { Policies::of(builder, visits) } else { None },
         hops: Vec::new(),
         receiver: pod.map_or_else(|| target.to_string(), ToString::to_string),
         warnings: Vec::new(),
@@ -83,8 +85,8 @@ pub(super) fn follow<'a>(teller: &Teller<'_, 'a>, visits: &[Visit<'a>]) -> Optio
 
 impl<'a> Journey<'_, 'a> {
     fn conclude(&mut self, mut stop: Option<End>) -> End {
-        let mut flaw = packet_size::mismatch(self.visits, self.teller.connection.port.protocol);
-        if let Some(arrived) = self.arrived_after.filter(|_| !self.teller.connection.needs_reply()) {
+        let mut flaw = packet_size::mismatch(self.visits, self.builder.connection.port.protocol);
+        if let Some(arrived) = self.arrived_after.filter(|_| !self.builder.connection.needs_reply()) {
             let of_reply =
                 self.hops.drain(arrived..).max_by_key(|hop| hop.state).filter(|hop| hop.state != HopState::Ok);
             let remedy = stop.take().map(|end| Remedy::default().run(end.remedy)).unwrap_or_default();
@@ -117,17 +119,19 @@ impl<'a> Journey<'_, 'a> {
 
     /// Tells one node's steps of the first packet, the rest of the way, and then its steps of the reply.
     fn visit(&mut self, position: usize) -> ControlFlow<End> {
-        let (teller, Some(visit)) = (self.teller, self.visits.get(position)) else { return Continue(()) };
+        let (builder, Some(visit)) = (self.builder, self.visits.get(position)) else { return Continue(()) };
         let (view, (request, reply)) = (&visit.view, visit.leg.halves());
         self.request(visit, request)?;
         self.translation(visit)?;
-        let far = match teller.reach {
-            Reach::Cluster => teller.atlas.locate(view, visit.leg.target.ip()).filter(|(node, _)| *node != view.name()),
+        let far = match builder.reach {
+            Reach::Cluster => {
+                builder.atlas.locate(view, visit.leg.target.ip()).filter(|(node, _)| *node != view.name())
+            }
             Reach::Node => None,
         };
         match far.and_then(|(node, _)| view.cluster.nodes.get(node)) {
             Some(node) => {
-                let far_view = teller.atlas.view(&node.name);
+                let far_view = builder.atlas.view(&node.name);
                 self.far_node(position, Host { node, view: far_view.as_ref().ok() }, far_view.as_ref().err())?;
             }
             None => self.arrive(visit)?,
@@ -206,7 +210,7 @@ impl<'a> Journey<'_, 'a> {
 
     /// Tells the steps of the first packet on one node.
     fn request(&mut self, visit: &Visit<'a>, steps: &[Step]) -> ControlFlow<End> {
-        let (teller, view) = (self.teller, &visit.view);
+        let (builder, view) = (self.builder, &visit.view);
         for (position, step) in steps.iter().enumerate() {
             let (step, state, detail) = match step {
                 Step::Stop(block) => {
@@ -217,9 +221,9 @@ impl<'a> Journey<'_, 'a> {
                     self.translation(visit)?;
                     continue;
                 }
-                Step::Route { .. } | Step::Filter {} if !teller.path.is_fresh => {
-                    let is_local = is_own(view, self.target.ip()) && !teller.path.targets.is_empty();
-                    steps::describe_stored(teller, step, is_local)
+                Step::Route { .. } | Step::Filter {} if !builder.path.is_fresh => {
+                    let is_local = is_own(view, self.target.ip()) && !builder.path.targets.is_empty();
+                    steps::describe_stored(builder, step, is_local)
                 }
                 _ => match steps::describe(steps, position, visit.leg.arrival.is_some()) {
                     Some((step, detail)) => (step, HopState::Ok, detail),
@@ -236,9 +240,9 @@ impl<'a> Journey<'_, 'a> {
 
     /// Tells what the node's NAT rules do with the connection, and on the connection's own node why. It does so once.
     fn translation(&mut self, visit: &Visit<'a>) -> ControlFlow<End> {
-        let (teller, view, leg) = (self.teller, &visit.view, &visit.leg);
-        if view.name() != teller.view.name()
-            || (self.is_translated && leg.arrival.is_some() && !teller.connection.is_to_node())
+        let (builder, view, leg) = (self.builder, &visit.view, &visit.leg);
+        if view.name() != builder.view.name()
+            || (self.is_translated && leg.arrival.is_some() && !builder.connection.is_to_node())
         {
             let detail = format!("a rule sends it to {}", leg.target);
             if leg.target != leg.flow.server && !self.hops.iter().any(|hop| hop.detail == detail) {
@@ -249,11 +253,11 @@ impl<'a> Journey<'_, 'a> {
         if std::mem::replace(&mut self.is_translated, true) {
             return Continue(());
         }
-        let tell = || if teller.connection.is_to_node() { translation::tell(teller) } else { service::tell(teller) };
-        let (hops, end) = teller.translation.get_or_init(tell);
+        let tell = || if builder.connection.is_to_node() { translation::tell(builder) } else { service::tell(builder) };
+        let (hops, end) = builder.translation.get_or_init(tell);
         self.hops.extend_from_slice(hops);
         end.clone().map_or(Continue(()), Break)?;
-        if let Some(rule) = leg.foreign_rule.as_ref().filter(|_| !teller.connection.is_to_node()) {
+        if let Some(rule) = leg.foreign_rule.as_ref().filter(|_| !builder.connection.is_to_node()) {
             // Whatever answers there is not what the client asked for, though it may pass the connection on.
             self.hop(
                 view,
@@ -262,7 +266,7 @@ impl<'a> Journey<'_, 'a> {
                 format!("this rule sends it to {} instead: {rule}", leg.target),
             );
         }
-        match service::wrong_target(teller, leg) {
+        match service::wrong_target(builder, leg) {
             Some((Passage { step, state, detail }, remedy)) => {
                 let ending = self.end(view, step, state, detail, remedy);
                 ending.map_break(|end| End { words: format!("does not reach its Service: {}", end.detail), ..end })
@@ -272,8 +276,8 @@ impl<'a> Journey<'_, 'a> {
     }
 
     fn stop(&mut self, visit: &Visit<'a>, block: &Block) -> ControlFlow<End> {
-        let (teller, view, step) = (self.teller, &visit.view, step_of(block));
-        let is_unmapped = teller.connection.is_to_node() && teller.path.mapping.is_none();
+        let (builder, view, step) = (self.builder, &visit.view, step_of(block));
+        let is_unmapped = builder.connection.is_to_node() && builder.path.mapping.is_none();
         // A missing rule, or a Service with no endpoint, says more than the rule that then refuses the packet.
         if step == HopStep::Service || (is_unmapped && step == HopStep::Firewall) {
             self.translation(visit)?;
@@ -281,12 +285,12 @@ impl<'a> Journey<'_, 'a> {
         if block.extent != Extent::Everyone {
             self.may_be_bypassed |= block.not_judged && block.cause != Cause::Tunnel;
             let lacks_clients =
-                teller.connection.client.address.is_some() && !teller.path.is_fresh && !block.not_judged;
+                builder.connection.client.address.is_some() && !builder.path.is_fresh && !block.not_judged;
             let note = if lacks_clients { ". A report does not say which clients pass" } else { "" };
             let ending = self.end(view, step, HopState::Unknown, describe_block(block) + note, Remedy::default());
             return if block.cause == Cause::Other { ending } else { Continue(()) };
         }
-        if block.cause == Cause::Untracked && teller.has_listener() {
+        if block.cause == Cause::Untracked && builder.has_listener() {
             let detail = format!("{} keeps it from NAT, so the node's own listener may get it", block.text);
             return self.end(view, step, HopState::Unknown, detail, Remedy::default());
         }
@@ -296,14 +300,14 @@ impl<'a> Journey<'_, 'a> {
             return self.end(view, HopStep::Policy, HopState::Broken, detail, remedy);
         }
         if step == HopStep::Route
-            && teller.path.mapping.is_some()
-            && sockets::is_nobodys(teller, view, self.target.ip())
+            && builder.path.mapping.is_some()
+            && sockets::is_nobodys(builder, view, self.target.ip())
         {
             let detail =
                 format!("a rule sends it to {}, which no pod has, and there it meets {}", self.target.ip(), block.text);
             return self.end(view, HopStep::Nat, HopState::Broken, detail, say("See `portdrift check` for that rule."));
         }
-        let remedy = advice::for_block(teller, view, block, self.target);
+        let remedy = advice::for_block(builder, view, block, self.target);
         let ending = self.end(view, step, HopState::Broken, block.text.clone(), remedy);
         ending.map_break(|end| {
             if end.state == HopState::Broken { End { words: self.words(view, block), ..end } } else { end }
@@ -312,16 +316,16 @@ impl<'a> Journey<'_, 'a> {
 
     /// Such as `is dropped by a firewall rule on n2 after it is translated to shop/web`.
     fn words(&self, view: &NodeView<'_>, block: &Block) -> String {
-        let teller = self.teller;
-        if !teller.connection.is_to_node() {
-            return format!("is {} on {}: {}", fate(block), view.name(), block.text);
+        let builder = self.builder;
+        if !builder.connection.is_to_node() {
+            return format!("is {} on {}: {}", describe_cause(block), view.name(), block.text);
         }
-        let place = if view.name() == teller.view.name() { String::new() } else { format!(" on {}", view.name()) };
+        let place = if view.name() == builder.view.name() { String::new() } else { format!(" on {}", view.name()) };
         let is_after_nat =
             self.is_translated && (!place.is_empty() || block.rule.as_ref().is_none_or(|rule| rule.after_nat));
-        let translated = teller.path.mapping.filter(|_| is_after_nat);
-        let after = translated.map(|mapping| format!(" after it is translated to {}", teller.receiver(mapping)));
-        format!("is {}{place}{}", fate(block), after.unwrap_or_default())
+        let translated = builder.path.mapping.filter(|_| is_after_nat);
+        let after = translated.map(|mapping| format!(" after it is translated to {}", builder.receiver(mapping)));
+        format!("is {}{place}{}", describe_cause(block), after.unwrap_or_default())
     }
 
     fn passage(&mut self, view: &NodeView<'_>, Passage { step, state, detail }: Passage) -> ControlFlow<End> {
@@ -334,14 +338,14 @@ impl<'a> Journey<'_, 'a> {
 
     /// Tells the last hops of the first packet, once it has passed the last node that was followed.
     fn arrive(&mut self, visit: &Visit<'a>) -> ControlFlow<End> {
-        let (teller, view) = (self.teller, &visit.view);
-        let is_outside = teller.reach == Reach::Cluster && sockets::is_outside(teller, view, self.target.ip());
+        let (builder, view) = (self.builder, &visit.view);
+        let is_outside = builder.reach == Reach::Cluster && sockets::is_outside(builder, view, self.target.ip());
         if let Some(crossing) = visit.leg.onward().filter(|_| is_outside) {
             between::to_outside(view, crossing).into_iter().try_for_each(|passage| self.passage(view, passage))?;
         }
         self.policies_of_open_way();
         let is_sure_so_far = !self.has_doubt();
-        let (hop, end, receiver) = sockets::last_hop(teller, visit, self.may_be_bypassed);
+        let (hop, end, receiver) = sockets::last_hop(builder, visit, self.may_be_bypassed);
         self.receiver = receiver;
         self.hops.push(hop);
         self.arrived_after = Some(self.hops.len()).filter(|_| end.state != HopState::Broken);
@@ -393,7 +397,7 @@ impl<'a> Journey<'_, 'a> {
             self.hops.push(hop);
         }
         if let Some(why) =
-            policies.doubt().filter(|_| may_hide_policies || self.teller.connection.client.node.is_some())
+            policies.doubt().filter(|_| may_hide_policies || self.builder.connection.client.node.is_some())
         {
             self.hop(&last.view, HopStep::Policy, HopState::Unknown, why.to_owned());
         }

@@ -8,25 +8,27 @@ use portdrift_model::{
     trace::{Hop, HopState, HopStep, TraceClient},
 };
 
-use super::{
-    clients::in_family,
-    connection::{Connection, Destination},
-    node_address::{find_node, has_address},
-    ports,
-    verdict::Story,
-};
 use crate::{
     remedy::{Remedy, say},
     services::endpoints::explain,
+    trace::{
+        asked::{
+            clients::in_family,
+            node_address::{find_node, has_address},
+            ports,
+        },
+        connection::{Connection, Destination},
+        hops::verdict::Story,
+    },
     words::some_of,
 };
 
 /// A connection to follow, or why the client cannot even begin one.
-pub(super) type Aimed = Result<Connection, Box<Story>>;
+pub(crate) type Aimed = Result<Connection, Box<Story>>;
 
 /// A client, and the node that its way begins on.
 #[derive(Clone, Copy)]
-pub(super) struct Start<'a> {
+pub(crate) struct Start<'a> {
     pub cluster: &'a Cluster,
     pub client: &'a TraceClient,
     pub node: &'a str,
@@ -162,7 +164,7 @@ impl Start<'_> {
 }
 
 /// Several Services may share an external address, each with its own ports.
-pub(super) fn service_at(cluster: &Cluster, address: IpAddr, port: Option<Port>) -> Option<&Service> {
+pub(crate) fn service_at(cluster: &Cluster, address: IpAddr, port: Option<Port>) -> Option<&Service> {
     let lacks_port = |service: &&Service| !service.ports.iter().any(|it| Some(it.numbered(it.port)) == port);
     cluster.all_services().filter(|service| service.has_address(address)).min_by_key(lacks_port)
 }

@@ -4,19 +4,20 @@ use std::{collections::BTreeSet, net::SocketAddr};
 
 use portdrift_model::trace::{Hop, HopState, HopStep};
 
-use super::{
-    atlas::Atlas,
-    connection::{Connection, Destination},
-    itinerary::{MOST_DIRECT_TARGETS, endpoints_in_api},
-    policy::Policies,
-    teller::End,
-    unchecked,
-    verdict::Story,
+use super::{builder::End, policy::Policies, unchecked, verdict::Story};
+use crate::{
+    remedy::Remedy,
+    trace::{
+        connection::{Connection, Destination},
+        legs::{
+            atlas::Atlas,
+            itinerary::{MOST_DIRECT_TARGETS, endpoints_in_api},
+        },
+    },
 };
-use crate::remedy::Remedy;
 
 /// The story, and what it does not cover. `reason` says why `node` cannot be read.
-pub(super) fn tell(atlas: &Atlas<'_>, connection: &Connection, node: &str, reason: String) -> (Story, Vec<String>) {
+pub(crate) fn tell(atlas: &Atlas<'_>, connection: &Connection, node: &str, reason: String) -> (Story, Vec<String>) {
     let words = format!("could not be traced on {node}: {reason}");
     let hop = Hop { node: node.to_owned(), step: HopStep::Address, state: HopState::Unknown, detail: reason };
     let mut story = Story::of(hop, Remedy::default());

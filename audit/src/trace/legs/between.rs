@@ -15,7 +15,7 @@ use crate::node::NodeView;
 /// With these back ends, flannel leaves the routes to pods to a cloud.
 const FLANNEL_CLOUDS: [&str; 5] = ["gce", "aws-vpc", "ali-vpc", "tencent-vpc", "alloc"];
 
-pub(super) struct Passage {
+pub(crate) struct Passage {
     pub step: HopStep,
     pub state: HopState,
     pub detail: String,
@@ -23,7 +23,7 @@ pub(super) struct Passage {
 
 /// One end of a crossing.
 #[derive(Clone, Copy)]
-pub(super) struct Host<'a> {
+pub(crate) struct Host<'a> {
     pub node: &'a Node,
     /// `None` if its report cannot be used.
     pub view: Option<&'a NodeView<'a>>,
@@ -69,7 +69,7 @@ fn has_cloud_routes(node: &Node) -> bool {
 }
 
 /// For a packet with the address `destination`, which should come to `to`.
-pub(super) fn to_node(from: &NodeView<'_>, to: Host<'_>, crossing: &Crossing, destination: IpAddr) -> Passage {
+pub(crate) fn to_node(from: &NodeView<'_>, to: Host<'_>, crossing: &Crossing, destination: IpAddr) -> Passage {
     let Crossing { tunnel, frame, .. } = crossing;
     let Some(tunnel) = tunnel else { return on_wire(from, to, frame, destination) };
     let outer = tunnel.destination.ip();
@@ -180,7 +180,7 @@ fn fixed_neighbour(frame: &Frame, next_hop: IpAddr) -> Passage {
 }
 
 /// For the reply, as it leaves the node that the client connected to.
-pub(super) fn to_client(from: &NodeView<'_>, Crossing { flow, tunnel, frame }: &Crossing) -> Passage {
+pub(crate) fn to_client(from: &NodeView<'_>, Crossing { flow, tunnel, frame }: &Crossing) -> Passage {
     let link = tunnel.as_ref().map_or(&frame.link, |tunnel| &tunnel.link);
     let via = frame.gateway.filter(|_| tunnel.is_none()).map(|gateway| format!(" via {gateway}")).unwrap_or_default();
     let leaves = format!("the reply leaves by {link}{via}");
@@ -205,7 +205,7 @@ pub(super) fn to_client(from: &NodeView<'_>, Crossing { flow, tunnel, frame }: &
 }
 
 /// For a first packet that leaves the cluster: how it leaves, and whether its reply can find the node.
-pub(super) fn to_outside(from: &NodeView<'_>, Crossing { flow, tunnel, frame }: &Crossing) -> Vec<Passage> {
+pub(crate) fn to_outside(from: &NodeView<'_>, Crossing { flow, tunnel, frame }: &Crossing) -> Vec<Passage> {
     let link = tunnel.as_ref().map_or(&frame.link, |tunnel| &tunnel.link);
     let via = frame.gateway.filter(|_| tunnel.is_none()).map(|gateway| format!(" via {gateway}")).unwrap_or_default();
     let (leaves, next_hop) = (format!("it leaves by {link}{via}"), frame.gateway.unwrap_or(flow.server.ip()));

@@ -10,7 +10,7 @@ use super::error::TraceError;
 use crate::{coverage::unknown::Read, names::near_nodes, node::NodeView, words::some_of};
 
 /// `host` is a node's name or one of its addresses. With the node comes the address, if `host` is one.
-pub(super) fn named_node<'a>(cluster: &'a Cluster, host: &str) -> Result<(&'a Node, Option<IpAddr>), TraceError> {
+pub(crate) fn named_node<'a>(cluster: &'a Cluster, host: &str) -> Result<(&'a Node, Option<IpAddr>), TraceError> {
     let named = host.parse::<IpAddr>().ok().map(|address| address.to_canonical());
     let named = named.or((host == "localhost" && !cluster.has_api).then_some([127, 0, 0, 1].into()));
     let node = find_node(cluster, host, named).ok_or_else(|| {
@@ -23,7 +23,7 @@ pub(super) fn named_node<'a>(cluster: &'a Cluster, host: &str) -> Result<(&'a No
 }
 
 /// The address of `node` that a client connects to: the one that was `named`, or else the usual one of `family`.
-pub(super) fn choose_address(
+pub(crate) fn choose_address(
     cluster: &Cluster,
     node: &Node,
     named: Option<IpAddr>,
@@ -41,7 +41,7 @@ fn last_view<'a>(cluster: &'a Cluster, node: &'a Node) -> Read<NodeView<'a>> {
     NodeView::of_last_report(cluster, node, Timestamp::UNIX_EPOCH)
 }
 
-pub(super) fn has_address(cluster: &Cluster, node: &Node, address: IpAddr) -> Read<bool> {
+pub(crate) fn has_address(cluster: &Cluster, node: &Node, address: IpAddr) -> Read<bool> {
     last_view(cluster, node)?.has_address(address)
 }
 
@@ -53,7 +53,7 @@ fn served_addresses(view: &NodeView<'_>, port: Port) -> Vec<IpAddr> {
     mapped.map(|it| it.address).chain(listening).collect()
 }
 
-pub(super) fn find_node<'a>(cluster: &'a Cluster, host: &str, address: Option<IpAddr>) -> Option<&'a Node> {
+pub(crate) fn find_node<'a>(cluster: &'a Cluster, host: &str, address: Option<IpAddr>) -> Option<&'a Node> {
     let nodes = || cluster.nodes.values();
     let by_address = |address: IpAddr| {
         let is_given =

@@ -7,15 +7,18 @@ use portdrift_model::{
     trace::{Hop, HopState},
 };
 
-use super::{atlas::Atlas, connection::Connection, path::Path};
 use crate::{
     node::{MappingOwner, NodeView},
     remedy::Remedy,
+    trace::{
+        connection::Connection,
+        legs::{atlas::Atlas, path::Path},
+    },
 };
 
 /// How a way ends.
 #[derive(Clone)]
-pub(super) struct End {
+pub(crate) struct End {
     pub state: HopState,
     /// What follows the destination in the conclusion.
     pub words: String,
@@ -40,17 +43,17 @@ impl End {
 }
 
 /// Some hops, and the end if one of them ends the way.
-pub(super) type Told = (Vec<Hop>, Option<End>);
+pub(crate) type Told = (Vec<Hop>, Option<End>);
 
 /// How far a connection is followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(crate) enum Reach {
     /// Until it leaves its node.
     Node,
     Cluster,
 }
 
-pub(super) struct Teller<'t, 'a> {
+pub(crate) struct HopBuilder<'t, 'a> {
     /// That of the connection's own node.
     pub view: &'t NodeView<'a>,
     pub connection: &'t Connection,
@@ -63,7 +66,7 @@ pub(super) struct Teller<'t, 'a> {
     pub translation: OnceCell<Told>,
 }
 
-impl Teller<'_, '_> {
+impl HopBuilder<'_, '_> {
     pub fn finding(&self, kinds: &[Kind]) -> Option<Finding> {
         let family = Family::of(self.connection.address);
         let is_of_family = |finding: &&Finding| {
