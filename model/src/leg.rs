@@ -153,6 +153,7 @@ pub struct Crossing {
 #[allow(missing_docs)]
 pub struct Flow {
     /// With none, any client from outside the cluster. In a request, a wildcard address stands for the node itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub client: Option<IpAddr>,
     pub server: SocketAddr,
     pub protocol: Protocol,

@@ -19,6 +19,7 @@ REPORTED_FAULTS = {
         "n2 IPv4 setting: ipv4/conf/all/forwarding = 0",
         "n2 IPv4 route: delete 10.78.2.0/24 dev cni0",
         "n2 bridge port: veth-far nomaster",
+        "n1 bridge port: veth-near nomaster",
     ],
     "vxlan": [
         "n2 IPv4 outer drop: tunnel packets in filter INPUT",

@@ -109,7 +109,7 @@ fn with_no_client_a_pod_of_each_node_is_tried_up_to_a_limit() {
 
 #[test]
 fn kube_proxy_is_accused_only_when_no_rollout_explains_its_rules() {
-    for target in ["10.96.0.5:8080", "10.2.0.1:80"] {
+    for target in ["10.96.0.5:8080", "10.2.0.1:80", "10.1.0.5:81"] {
         let stale = live(&world(to_service(target), []), "svc/api", "pod/web");
         assert_eq!((stale.verdict, cause(&stale).0), (Blocked, HopStep::Service), "{stale:#?}");
         assert!(stale.remedy.contains("Restart kube-proxy"));

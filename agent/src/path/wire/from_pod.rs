@@ -9,7 +9,7 @@ use super::{
     direction::Direction,
     faults::visible_programs,
     neighbour::Neighbour,
-    pod::{Pair, arp_off_in_pod, attachment_fault, missing_address, pair_behind, pairs},
+    pod::{Pair, arp_off_in_pod, attachment_fault, misroute_fault, missing_address, pair_behind, pairs},
     pod_network::PodNetwork,
 };
 use crate::{
@@ -186,6 +186,10 @@ impl Handshake<'_, '_, '_> {
         }
         let text =
             format!("ip route: the pod at {} sends to {name}, and {} does not answer for that", pod.address, link.name);
+        let is_left_bridge = |bridge: &&Device| bridge.kind == Kind::Bridge && bridge.has_in_subnet(pod.address);
+        if let Some(bridge) = links.devices().find(is_left_bridge).filter(|_| pair.node.master.is_none()) {
+            return Some(misroute_fault(pod, pair, bridge, links));
+        }
         let has_other_hosts = !links.leads_only_to_containers(link.index) && link.kind == Kind::Bridge;
         let may_work = has_other_hosts || self.network.is_pod(next_hop) || matches!(entry, Neighbour::Learnt(_));
         Some(fault(!may_work, Cause::NoRoute, text))

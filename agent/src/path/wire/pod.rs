@@ -71,7 +71,7 @@ fn disabled_port(port: &Device, bridge: &Device) -> Option<Fault> {
 }
 
 /// For a route by `link`, which does not lead to the pod.
-fn misroute_fault(pod: &PodNetwork, pair: Pair<'_>, link: &Device, links: &Links) -> Fault {
+pub fn misroute_fault(pod: &PodNetwork, pair: Pair<'_>, link: &Device, links: &Links) -> Fault {
     let (address, end) = (pod.address, &pair.node.name);
     if link.kind == Kind::Bridge && link.has_in_subnet(address) {
         let text = format!("ip link: {end}, the link of the pod at {address}, is not a port of {}", link.name);

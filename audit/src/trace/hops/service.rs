@@ -154,15 +154,18 @@ pub(crate) fn wrong_target(builder: &HopBuilder<'_, '_>, leg: &Leg) -> Option<(P
     let (HopBuilder { view, connection, path, atlas, .. }, target) = (builder, leg.target);
     let (service, port) =
         connection.service(view.cluster).filter(|_| path.is_fresh && view.cluster.knows_endpoints())?;
-    let listed = view.cluster.endpoints.of_port(&service.key(), port?, Family::of(target.ip()));
+    let port = port?;
+    let listed = view.cluster.endpoints.of_port(&service.key(), port, Family::of(target.ip()));
     let pod = atlas.locate(view, target.ip()).and_then(|(_, pod)| pod);
     // One of its own pods answers for it, whether or not it is listed.
-    let is_of_service =
-        pod.is_some_and(|pod| service.selects(pod)) || listed.iter().any(|(address, _)| *address == target);
+    let serves =
+        |pod: &Pod| service.selects(pod) && Service::port_in_pod(port, pod) == Some(port.numbered(target.port()));
+    let is_of_service = pod.is_some_and(serves) || listed.iter().any(|(address, _)| *address == target);
     if is_of_service || target == connection.server() || service.has_other_proxy || leg.foreign_rule.is_some() {
         return None;
     }
-    let holder = pod.map(|pod| format!(", and belongs to {pod} now")).unwrap_or_default();
+    let holder =
+        pod.filter(|pod| !service.selects(pod)).map(|pod| format!(", and belongs to {pod} now")).unwrap_or_default();
     let detail =
         format!("kube-proxy on {} sends it to {target}, which is no endpoint of the Service{holder}", view.name());
     let (state, detail, remedy) = unless_rolling(builder, service, detail);
