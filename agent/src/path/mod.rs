@@ -158,7 +158,9 @@ fn walk_tables(
 ) -> io::Result<Walked> {
     let network = Network::new(links, scan);
     let mut tracer = Tracer::new(tables, virtual_servers, &network, Routes::read()?, LinkReader::open(namespaces)?);
-    let pod_gateways = links.pod_gateways().into_iter().collect();
+    // A link alone must not change a report. The first pod's sandbox does so anyway.
+    let has_pods = scan.sandboxes.iter().any(|sandbox| !sandbox.addresses.is_empty() && !sandbox.host_network);
+    let pod_gateways = if has_pods { links.pod_gateways().into_iter().collect() } else { Vec::new() };
     let mut paths = Paths { addresses: network.outer.clone(), pod_gateways, ..Paths::default() };
     let mut wanted = PodPorts::new();
     let mut want = |target: SocketAddr, link: Option<u32>, port: Port| {
