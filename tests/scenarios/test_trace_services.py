@@ -153,6 +153,7 @@ def test_another_programs_rule_takes_a_services_traffic(shop, spare):
         assert "-j REDIRECT --to-ports 3128" in str(document["hops"])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("fault", "undo", "verdict", "words"),
     [
