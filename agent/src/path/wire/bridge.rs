@@ -85,6 +85,7 @@ impl Handshake<'_, '_, '_> {
     /// What keeps `bridge` from finding the pod's port.
     pub(super) fn bridge_fault(
         &mut self,
+        way: &Way,
         bridge: &Device,
         pair: Pair<'_>,
         address: IpAddr,
@@ -99,6 +100,8 @@ impl Handshake<'_, '_, '_> {
         }
         let text = format!("bridge link: the port {name} of {bridge_name} is locked, or has flooding off");
         let gets_calls = if address.is_ipv4() { port.gets_broadcast } else { port.gets_multicast };
-        Ok((!port.gets_unicast || !gets_calls).then(|| Fault::doubtful(Cause::Link, text)))
+        // A bridge floods the node's own calls for a MAC address to every port, so only a calling pod needs the flag.
+        let is_called_by_pod = way.packet.bridging == Bridging::Direct && way.packet.phase == Phase::First;
+        Ok((!port.gets_unicast || (is_called_by_pod && !gets_calls)).then(|| Fault::doubtful(Cause::Link, text)))
     }
 }

@@ -178,7 +178,7 @@ impl Handshake<'_, '_, '_> {
         let mut faults = Vec::from_iter(self.cilium());
         faults.extend(self.programs(pair.node, Direction::Out)?);
         faults.extend(if is_from_node { self.neighbour_fault(link, pair, pod.address)? } else { None });
-        faults.extend(self.bridge_fault(link, pair, pod.address)?);
+        faults.extend(self.bridge_fault(way, link, pair, pod.address)?);
         faults.extend(self.crossing_fault(way, link, pair.node));
         faults.extend(visible_programs(pair.pod, Direction::In).map(|what| Fault::Program(what + " in the pod")));
         faults.extend(missing_address(pod));
