@@ -78,6 +78,10 @@ pub enum Kind {
     MirrorPodMissing,
     /// A port is exposed that the baseline does not list.
     UnexpectedListener,
+    /// A node's route, neighbour entry or FDB entry for another node's pods is missing or wrong.
+    RouteStale,
+    /// A setting, link, route or rule of a node stops its pods' connections.
+    PodNetworkBroken,
 }
 
 /// How sure portdrift is.

@@ -117,5 +117,6 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         ],
         Kind::MirrorPodMissing => &[Rule::Scan(mirror_pod_missing::check)],
         Kind::UnexpectedListener => &[Rule::Baseline(unexpected_listener::check)],
+        Kind::RouteStale | Kind::PodNetworkBroken => &[],
     }
 }
