@@ -3,6 +3,7 @@
 //! Everything here is a pure function of a cluster's cache and a time. There is no client and no clock.
 
 pub mod baseline;
+pub mod csv;
 pub mod engine;
 pub mod gate;
 pub mod handshake;
@@ -30,6 +31,7 @@ pub use findings::{
     result::{AuditResult, Cause},
 };
 pub use ignore::IgnoreRules;
+pub use names::{near_namespaces, unknown_namespaces};
 pub use ports::ports;
 pub use scheduler::{probe, sweep};
 pub use trace::reachable::reachable_on_machine;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use portdrift_cluster::{Cluster, WorkloadName};
+use portdrift_cluster::{Cluster, WorkloadName, object::ObjectKind};
 use portdrift_model::PodRef;
 
 const MOST_SUGGESTED: usize = 5;
@@ -41,6 +41,22 @@ pub(crate) fn near_services(cluster: &Cluster, namespace: &str, name: &str) -> V
 /// Up to five nodes, nearest first.
 pub(crate) fn near_nodes<'a>(cluster: &'a Cluster, name: &str) -> Vec<&'a String> {
     nearest(cluster.nodes.keys().filter_map(|it| Some((distance(name, it)?, it))))
+}
+
+/// Up to five namespaces, nearest first.
+pub fn near_namespaces<'a>(cluster: &'a Cluster, name: &str) -> Vec<&'a String> {
+    nearest(cluster.namespaces.keys().filter_map(|it| Some((distance(name, it)?, it))))
+}
+
+/// Those of `names` that the cluster is known not to have. Without a whole list of namespaces, that is none.
+pub fn unknown_namespaces(cluster: &Cluster, names: &[String]) -> Vec<String> {
+    if cluster.namespaces.is_empty() || cluster.unread.contains_key(&ObjectKind::Namespace) {
+        return Vec::new();
+    }
+    // A pod can be in the cache a moment before its namespace.
+    let exists =
+        |name: &String| cluster.namespaces.contains_key(name) || cluster.pods.all().any(|pod| pod.namespace() == name);
+    names.iter().filter(|name| !exists(name)).cloned().collect()
 }
 
 fn nearest<S: Ord, T: Ord>(scored: impl Iterator<Item = (S, T)>) -> Vec<T> {

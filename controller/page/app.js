@@ -2,13 +2,14 @@
 
 import { MOST_GAPS, drawCoverage } from "./coverage.js";
 import { $, PAGE, number, rowOf, search, showAges, turnRows } from "./elements.js";
-import { filledIn, offer, query, showFilters } from "./filters.js";
-import { DRIFT_FILTERS, drawFindings, drawResolved, meanings } from "./findings.js";
-import { HISTORY_FILTERS, drawHistory } from "./history.js";
+import { filledIn, filtersFor, offer, query, showFilters, unfoldFilters, viewName, viewQuery } from "./filters.js";
+import { MOST_RESOLVED, drawFindings, drawResolved, meanings } from "./findings.js";
+import { drawHistory, shownList } from "./history.js";
 import { completeNames } from "./names.js";
 import { arrive, leave, returnTo } from "./places.js";
-import { PORT_FILTERS, drawPorts, isOnePort } from "./ports.js";
-import { TRACE_FIELDS, forThePage, traceRoute, upgradedQuery } from "./question.js";
+import { drawPorts, isOnePort } from "./ports.js";
+import { forThePage, traceRoute, upgradedQuery } from "./question.js";
+import { saveLinks } from "./save.js";
 import { drawTrace } from "./trace.js";
 import { drawWhy } from "./why.js";
 
@@ -18,74 +19,87 @@ const TIMEOUT_MS = 20_000;
 const TRACE_TIMEOUT_MS = 60_000;
 const SEVERITIES = ["critical", "warning", "info"];
 
-const pick = (values, keys) => Object.fromEntries(keys.map((key) => [key, values[key]]));
-
 async function get(path, timeout = TIMEOUT_MS) {
   const response = await fetch(path, { cache: "no-store", signal: AbortSignal.timeout(timeout) }).catch(() => {
     throw new Error("The controller does not answer. Is the port-forward or proxy still running?");
   });
   const body = await response.json().catch(() => null);
   if (response.ok && body) return body;
-  const error = new Error(body?.error ?? `${path} gave status ${response.status} and no document.`);
+  const error = new Error(body?.error ?? `The answer to ${path} has status ${response.status} and no document.`);
   throw Object.assign(error, { status: response.status });
 }
 
-const load = (route, state, keys, limit) => get(`${route}${search({ ...pick(state, keys), limit })}`);
+/** One page of the present view's list. */
+const loadPage = (route, { offset }, values) => get(route + search({ ...filtersFor(viewName()), offset, limit: PAGE, ...values }));
 
 /** Text that names no pod is taken for a part of the names of some. */
 async function loadWhy({ pod, namespace }) {
   const list = () => get(`why${search({ namespace, name: pod })}`);
   const [name, within = namespace ?? "default", more] = (pod ?? "").split("/").reverse();
   if (!/^\w/.test(name) || !/^\w/.test(within) || more) return list();
-  return get(`why/${encodeURIComponent(within)}/${encodeURIComponent(name)}`).catch(async (error) => {
+  return get(podRoute({ namespace: within, name })).catch(async (error) => {
     if (error.status !== 404) throw error;
     return { ...(await list()), missing: error.message };
   });
 }
 
-function loadPorts(state) {
-  return isOnePort(state) ? load("ports", state, PORT_FILTERS) : load("ports", state, [...PORT_FILTERS, "offset"], PAGE);
+const podRoute = ({ namespace, name }) => `why/${encodeURIComponent(namespace)}/${encodeURIComponent(name)}`;
+
+function whyFile(answer, { namespace, pod }) {
+  if (!answer.causes) return { route: podRoute(answer.pod), filters: {}, isPaged: false, hasCsv: false };
+  return { route: "why", filters: { namespace, name: pod }, isPaged: false };
 }
 
 async function loadTrace(state) {
   if (!state.to) return {};
   return get(traceRoute(state), TRACE_TIMEOUT_MS).catch((error) => {
-    // On a phone, the form must be in sight to correct a name.
-    if (error.status < 500) $("#fold").ariaExpanded = "true";
-    throw new Error(forThePage(error.message));
+    throw Object.assign(error, { message: forThePage(error.message) });
   });
 }
 
+/** `file(answer, state)` says how to save the view's list. */
 const VIEWS = {
   findings: {
-    filters: [...DRIFT_FILTERS, "ignored"],
-    load: (state) =>
-      load("drift", { ...state, collapse: !state.group }, [...DRIFT_FILTERS, "ignored", "offset", "collapse"], PAGE),
+    load: (state) => loadPage("drift", state, { collapse: !state.group }),
     draw: drawFindings,
+    file: () => ({ route: "drift" }),
   },
-  ports: { filters: PORT_FILTERS, load: loadPorts, draw: drawPorts },
-  why: { filters: ["namespace", "pod"], load: loadWhy, draw: drawWhy },
-  resolved: { filters: DRIFT_FILTERS, load: (state) => load("drift", state, DRIFT_FILTERS, 500), draw: drawResolved },
+  ports: {
+    load: (state) => loadPage("ports", state, isOnePort(state) && { offset: 0, limit: 0 }),
+    draw: drawPorts,
+    file: () => ({ route: "ports" }),
+  },
+  why: { load: loadWhy, draw: drawWhy, file: whyFile },
+  resolved: {
+    load: () => loadPage("drift", {}, { limit: MOST_RESOLVED }),
+    draw: drawResolved,
+    file: () => ({ route: "drift", list: "resolved" }),
+  },
   coverage: {
-    filters: ["node"],
-    load: (state) => load("drift", state, ["node", "offset"], MOST_GAPS),
+    load: (state) => loadPage("drift", state, { limit: MOST_GAPS }),
     draw: drawCoverage,
+    file: () => ({ route: "drift", list: "gaps" }),
   },
   // A trace makes its node scan and write, so an open tab does not repeat it.
-  trace: {
-    filters: TRACE_FIELDS,
-    asks: ({ to }) => !to,
-    load: loadTrace,
-    draw: drawTrace,
-    loadsOnce: true,
-  },
+  trace: { load: loadTrace, draw: drawTrace, loadsOnce: true },
   history: {
-    filters: HISTORY_FILTERS,
-    load: (state) => load("history", state, [...HISTORY_FILTERS, "offset"], PAGE),
+    load: (state) => loadPage("history", state),
     draw: drawHistory,
+    file: (history, state) => ({ route: "history", list: shownList(history, state) }),
   },
 };
-const viewName = () => (Object.hasOwn(VIEWS, query().view) ? query().view : "findings");
+
+function showSaveLinks(file) {
+  const links = file ? saveLinks({ name: viewName(), filters: filtersFor(viewName()), ...file }) : [];
+  const isSame = links.length === $("#save").children.length && links.every((it, at) => it.isEqualNode($("#save").children[at]));
+  if (!isSame) $("#save").replaceChildren(...links);
+  $("#save").hidden = !file;
+}
+
+/** Whether the reader must correct something that they typed. */
+function needsCorrection({ value, reason }) {
+  return [400, 404].includes(reason?.status) || Boolean(value?.unknownNodes ?? value?.unknownNamespaces);
+}
 
 function showTiles(bySeverity) {
   const show = (id, text, lit) => {
@@ -127,7 +141,7 @@ function showContent(drawn) {
 /** The warning stays in sight, in every view, until the controller answers again. */
 function showError(error, areTilesOld) {
   const isOld = $("#content").children.length > 0 || (areTilesOld && $("#updated").textContent);
-  const message = error ? `${error.message}${isOld ? " What is shown is the last answer, and may be out of date." : ""}` : "";
+  const message = error ? `${error.message}${isOld ? " The page shows the last answer, which may be out of date." : ""}` : "";
   // A screen reader says an alert again each time that it is set.
   if ($("#error").textContent !== message) $("#error").textContent = message;
   $("#error").hidden = !error;
@@ -153,8 +167,10 @@ async function refresh() {
   if (loaded.value) {
     turnRows(true, place?.open);
     showContent(view.draw(loaded.value, state));
+    showSaveLinks(view.file?.(loaded.value, state));
     showAges();
   }
+  if ($("#content").ariaBusy === "true" && needsCorrection(loaded)) unfoldFilters();
   showError(loaded.reason ?? tiles.reason, !tiles.value);
   $("#content").ariaBusy = "false";
   if (loaded.value && place) {
@@ -172,8 +188,12 @@ function showLocation() {
   const name = viewName();
   document.body.dataset.shown = name;
   [place, lastMenu] = [arrive(), null];
-  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = tab.dataset.view === name ? "page" : null;
-  showFilters(name, VIEWS[name]);
+  for (const tab of document.querySelectorAll("nav a")) {
+    tab.ariaCurrent = tab.dataset.view === name ? "page" : null;
+    tab.href = search(viewQuery(tab.dataset.view));
+  }
+  showFilters(name);
+  showSaveLinks(null);
   turnRows(false);
   $("#content").replaceChildren();
   $("#content").ariaBusy = "true";
@@ -194,7 +214,7 @@ function applyFilters(event) {
   go(href, href === (location.search || "?") || (menu && menu === lastMenu));
   lastMenu = menu;
   // A phone's form stays open while its menus are used.
-  if (event.type === "change") $("#fold").ariaExpanded = "true";
+  if (event.type === "change") unfoldFilters();
 }
 
 function onKey(event) {
@@ -203,6 +223,7 @@ function onKey(event) {
   const heads = [...document.querySelectorAll(".row > summary")];
   const at = heads.indexOf(event.target.closest(".row")?.firstChild);
   const moves = { j: heads[at + 1], k: heads[at - 1], "/": $("#filters [name]:enabled") };
+  if (event.key === "/") unfoldFilters();
   if (moves[event.key]) moves[event.key].focus();
   else if (/^[1-7]$/.test(event.key)) $("nav").children[event.key - 1].click();
   else return;

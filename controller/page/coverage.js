@@ -1,11 +1,11 @@
 // The view of coverage: what could not be read, by cause.
 
-import { PAGE, el, empty, groupBy, noSuchNodes, nodeList, pager, plural, row, valuesOf } from "./elements.js";
+import { PAGE, el, empty, groupBy, noSuchNames, nodeList, pager, plural, row, valuesOf } from "./elements.js";
 
 export const MOST_GAPS = 5000;
 
 export const drawCoverage = (drift, state) =>
-  noSuchNodes({ unknownNodes: drift.unknownNodes }, state, () => drawGaps(drift, state));
+  noSuchNames({ unknownNodes: drift.unknownNodes }, state, () => drawGaps(drift, state));
 
 function drawGaps({ coverage, unknownNodes }, state) {
   if (coverage.totalGaps === 0) {
@@ -29,9 +29,9 @@ function drawGaps({ coverage, unknownNodes }, state) {
   });
   const rest = causes.length - drawn.length;
   return [
-    el("p.note", "What could not be read is not judged: drift there goes unreported."),
+    el("p.note", "portdrift could not read these sources, so it cannot report a fault that only they would show."),
     drawn,
-    rest > 0 && el("p.note", `${plural(rest, "rarer cause")} left out. Filter by node to see them.`),
+    rest > 0 && el("p.note", `Not shown: ${plural(rest, "rarer cause")}. Filter by node to see them.`),
     pager(state, coverage.totalGaps, "gap", MOST_GAPS),
   ];
 }

@@ -120,14 +120,15 @@ export function nodesRow(title, tone, nodes) {
   return nodes?.length > 0 && row(title, nodes, { tone, open: tone === "ok", head, body: () => nodeList(nodes) });
 }
 
-/** A node that does not exist has no drift and no gaps, and must not look healthy. `draw` gives the other nodes' view. */
-export function noSuchNodes({ unknownNodes = [], resolved = [] }, state, draw) {
-  const title = `There is no node ${unknownNodes.join(" or ")}`;
-  if (unknownNodes.length === 0) return draw();
-  // A node that was deleted may have findings that ended.
-  const hasMore = valuesOf(state.node).length > unknownNodes.length || resolved.length > 0;
-  if (hasMore) return [el("p.notice.warning", `${title}.`), draw()];
-  return empty(title, "Check its spelling, or whether it was deleted.", "warning");
+/** A node or namespace that does not exist has no findings, and must not look healthy. `draw` gives the rest. */
+export function noSuchNames({ unknownNodes = [], unknownNamespaces = [], resolved = [] }, state, draw) {
+  const unknown = Object.entries({ node: unknownNodes, namespace: unknownNamespaces }).filter(([, names]) => names.length > 0);
+  if (unknown.length === 0) return draw();
+  const title = `There is ${unknown.map(([filter, names]) => `no ${filter} ${names.join(" or ")}`).join(", and ")}`;
+  const hasOtherNames = unknown.every(([filter, names]) => valuesOf(state[filter]).length > names.length);
+  // One that was deleted may have findings that ended.
+  if (hasOtherNames || resolved.length > 0) return [el("p.notice.warning", `${title}.`), draw()];
+  return empty(title, "Check the spelling. It may also have been deleted.", "warning");
 }
 
 export const offsetOf = (state) => Math.max(0, Number.parseInt(state.offset, 10) || 0);

@@ -1,12 +1,15 @@
 // The views of open and of resolved findings.
 
-import { PAGE, badge, clock, el, empty, few, fourViews, groupBy, isFirstDrawing, link, noSuchNodes } from "./elements.js";
+import { PAGE, badge, clock, el, empty, few, fourViews, groupBy, isFirstDrawing, link, noSuchNames } from "./elements.js";
 import { listed, number, offsetOf, pager, plural, podName, portName, remedy, row, time } from "./elements.js";
+import { DRIFT_FILTERS, viewLink } from "./filters.js";
 import { shortPort, traceLink } from "./question.js";
 
-export const DRIFT_FILTERS = ["port", "node", "namespace", "kind", "severity", "group"];
 export const meanings = new Map();
+/** More than the API ever lists. */
+export const MOST_RESOLVED = 500;
 const MOST_VICTIMS = 10;
+const MOST_RESOLVED_BELOW_OPEN = 5;
 
 /** A trace takes the node's first family unless the client has another. A socket on `::` may serve both. */
 function findingTraceLink({ node, port, process }) {
@@ -62,21 +65,21 @@ export function findingRow(finding, index, group) {
       notSeen &&
         el(
           "p.note",
-          `Not seen since ${clock(notSeen.since)}, and not known to be fixed: ${notSeen.gap.reason}. `,
+          `This finding cannot be checked since ${clock(notSeen.since)}, so it may still be there: ${notSeen.gap.reason}. `,
           link("See the gap", { view: "coverage", node: notSeen.gap.node }),
         ),
       resolvedAt &&
         el(
           "p.note",
-          `Lasted from ${moment(finding.lastAbsent, finding.since)} to ${moment(finding.lastSeen, resolvedAt)}. `,
-          "This is what the views held then.",
+          `It lasted from ${moment(finding.lastAbsent, finding.since)} to ${moment(finding.lastSeen, resolvedAt)}. `,
+          "The evidence below is from that time.",
         ),
       resolvedBecause && el("p.note", `It ended because ${resolvedBecause}.`),
       hasOthers &&
         el(
           "p.note",
-          `The evidence is for the first: ${finding.summary}. `,
-          link(`List all ${plural(group.findings, "finding")}`, { group: group.id, ignored: Boolean(ignoredBecause) }),
+          `The evidence below is for the first finding: ${finding.summary}. `,
+          viewLink(`List all ${plural(group.findings, "finding")}`, "findings", { group: group.id }),
         ),
       victims(finding),
       fourViews(
@@ -89,19 +92,20 @@ export function findingRow(finding, index, group) {
         el("span.muted", meanings.get(kind)),
         node && port && findingTraceLink(finding),
         port && link(`Who holds ${port.number}`, { view: "ports", port: port.number }),
-        port && link("Its history", { view: "history", port: portName(port), node }),
-        pod && link(`Where ${podName(pod)} fits`, { view: "why", pod: podName(pod) }),
-        node && link(`All on ${node}`, { node }),
+        port && link("History of this port", { view: "history", port: portName(port), node }),
+        pod && link(`Diagnose ${podName(pod)}`, { view: "why", pod: podName(pod) }),
+        node && link(`All findings on ${node}`, { node }),
       ),
     ],
   });
 }
 
+const olderFindings = () => viewLink("History", "history", { list: "findings" });
 const isFiltered = (state) => DRIFT_FILTERS.some((key) => state[key]);
 
 /** Says which of the nodes in question could hide a finding. */
 function unaudited({ gaps, totalGaps }, state) {
-  const seeAll = link("See the gaps", { view: "coverage", node: state.node });
+  const seeAll = viewLink("See the gaps", "coverage");
   if (totalGaps === 0) return null;
   if (!state.node) return el("p.notice.warning", `${plural(totalGaps, "coverage gap")} may hide a finding. `, seeAll);
   return groupBy(gaps, (gap) => gap.node).map(([node, gaps]) => {
@@ -122,11 +126,11 @@ function noMatch(drift, state) {
   const { resolved, unconfirmed, coverage } = drift;
   if (unconfirmed > 0) return empty("No finding is confirmed yet", "The page refreshes by itself.");
   if (resolved.length > 0) {
-    const notice = el("p.notice", el("b", `Resolved at ${clock(resolved[0].resolvedAt)}`), ". No finding that matches is open now.");
+    const notice = el("p.notice", el("b", `Resolved at ${clock(resolved[0].resolvedAt)}`), ". No matching finding is open now.");
     return [notice, resolved.map((finding, index) => findingRow(finding, index))];
   }
   const title = `No finding matches${coverage.totalGaps > 0 ? " in what could be read" : ""}`;
-  const older = link("History", { view: "history", port: state.port, node: state.node, namespace: state.namespace });
+  const older = olderFindings();
   return empty(title, ["None ended in the last day. ", older, " goes further back."]);
 }
 
@@ -146,10 +150,24 @@ function noFindings(drift, state) {
   }
   if (drift.unconfirmed > 0) return empty("No drift confirmed", `${plural(nodes, "node")} audited in full.`);
   return empty(
-    ignored > 0 ? "No drift but what is ignored" : "No drift",
+    ignored > 0 ? `No findings, apart from ${number(ignored)} ignored` : "No drift",
     `${plural(nodes, "node")} audited in full.`,
     "ok",
   );
+}
+
+/** A finding that was fixed must not just vanish from a link that other findings still match. */
+function resolvedBesideOpen({ total, resolved }, state) {
+  if (total === 0 || resolved.length === 0 || state.ignored === "true") return {};
+  const [{ kind, node, port, resolvedAt }] = resolved;
+  const latest = [kind, port && `for ${portName(port)}`, node && `on ${node}`].filter(Boolean).join(" ");
+  const seeAll = viewLink("See all that were resolved", "resolved");
+  const notice = el("p.notice.resolved", el("b", `Resolved at ${clock(resolvedAt)}`), `: ${latest}. `, seeAll);
+  // The whole cluster's list would always have some.
+  const isSpecific = DRIFT_FILTERS.some((key) => key !== "severity" && state[key]);
+  if (!isSpecific) return { below: notice };
+  const rows = resolved.slice(0, MOST_RESOLVED_BELOW_OPEN).map((finding) => findingRow(finding));
+  return { above: [notice, el("h3", "Still open")], below: [el("h3", "Resolved in the last day"), rows] };
 }
 
 export function drawFindings(drift, state) {
@@ -158,24 +176,27 @@ export function drawFindings(drift, state) {
   const groups = new Map(state.group ? [] : drift.groups.map((group) => [group.id, group]));
   const rows = drift.findings.map((finding, index) => findingRow(finding, index, groups.get(finding.group)));
   const noun = [...groups.values()].some((group) => group.findings > 1) ? "cause" : "finding";
+  const resolved = resolvedBesideOpen(drift, state);
   const draw = () => [
     state.ignored !== "true" && tooNew(drift),
+    resolved.above,
     drift.total > 0 ? [rows, pager(state, drift.total, noun)] : noFindings(drift, state),
     drift.total > 0 && state.node && unaudited(drift.coverage, state),
     drift.ignored > 0 && state.ignored !== "true" && el("p.pager", accepted),
+    resolved.below,
   ];
-  return noSuchNodes(drift, state, draw);
+  return noSuchNames(drift, state, draw);
 }
 
 export function drawResolved(drift, state) {
   const { resolved } = drift;
-  const older = [link("History", { view: "history" }), " goes further back."];
-  return noSuchNodes(drift, state, () => {
+  const older = [olderFindings(), " goes further back."];
+  return noSuchNames(drift, state, () => {
     if (resolved.length > 0) {
       const rows = resolved.slice(offsetOf(state)).slice(0, PAGE);
       return [rows.map((finding, index) => findingRow(finding, index)), pager(state, resolved.length, "resolved finding")];
     }
-    if (isFiltered(state)) return empty("None matches", ["No such finding ended in the last day. ", older]);
-    return empty("Nothing resolved in the last day", ["A finding that ends is kept here with its evidence. ", older]);
+    if (isFiltered(state)) return empty("No resolved finding matches", ["No such finding ended in the last day. ", older]);
+    return empty("No finding was resolved in the last day", ["A finding that ends is kept here with its evidence. ", older]);
   });
 }

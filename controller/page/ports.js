@@ -1,9 +1,9 @@
 // The inventory.
 
-import { PAGE, SOURCES, badge, el, empty, fourViews, groupBy, link, noSuchNodes, nodeList } from "./elements.js";
+import { PAGE, SOURCES, badge, el, empty, fourViews, groupBy, link, noSuchNames, nodeList } from "./elements.js";
 import { nodesRow, offsetOf, pager, plural, portName, row, few, some } from "./elements.js";
+import { viewLink } from "./filters.js";
 
-export const PORT_FILTERS = ["port", "node", "namespace", "exposed"];
 /** In a list of ports, the others are on the port's own page. */
 const MOST_ROWS_OF_A_PORT = 10;
 const EXPOSURES = { yes: ["exposed", "info"], unknown: ["not known", "warning"], no: ["closed", "plain"] };
@@ -59,17 +59,17 @@ function workloadRow({ port, workload, holders }, allFindings, open) {
       some("div.holdings", holders, holding, 10),
       el(
         "p.links",
-        link(`Where ${port.number} is free`, { view: "ports", port: port.number }),
-        link("Its findings", { port: port.number }),
-        link("Its history", { view: "history", port: portName(port) }),
+        viewLink(`Where ${port.number} is free`, "ports", { port: port.number }),
+        viewLink("Findings on this port", "findings", { port: port.number }),
+        viewLink("History of this port", "history", { port: portName(port) }),
       ),
     ],
   });
 }
 
 function noHolder({ unreadNodes, notChecked }) {
-  if (unreadNodes.length > 0 || notChecked) return empty("No holder in what could be read", "The rest is not known.");
-  return empty("No holder", "No view has a holder that matches.");
+  if (unreadNodes.length > 0 || notChecked) return empty("No holder in what could be read", "The rest could not be checked.");
+  return empty("No holder", "Nothing that matches holds a port.");
 }
 
 export function drawPorts(inventory, state) {
@@ -88,10 +88,10 @@ export function drawPorts(inventory, state) {
   };
   const free = ({ port, freeOn }) =>
     freeOn?.length === 0
-      ? el("p.note", `${portName(port)} is free on no node that was read.`)
+      ? el("p.note", `${portName(port)} is not free on any node that was read.`)
       : nodesRow(`${portName(port)} is free`, "ok", freeOn);
-  return noSuchNodes(inventory, state, () => [
-    nodesRow("Not read in full, so more may be held there", "warning", unreadNodes),
+  return noSuchNames(inventory, state, () => [
+    nodesRow("These nodes are not fully read, so they may hold more ports", "warning", unreadNodes),
     notChecked.map((reason) => el("p.notice.warning", `Not read: ${reason}`)),
     uses.length === 0 && noHolder(inventory),
     isOnePort(state) ? uses.slice(offsetOf(state)).slice(0, PAGE).map(draw) : byPort.map(ofPort),

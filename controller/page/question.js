@@ -2,8 +2,6 @@
 
 import { link, search } from "./elements.js";
 
-export const TRACE_FIELDS = ["client", "to", "namespace"];
-
 export const withPort = (host, port) => (host.includes(":") && !host.startsWith("[") ? `[${host}]:${port}` : `${host}:${port}`);
 /** TCP is the default, and is left out. */
 export const protocolSuffix = (protocol) => (protocol === "TCP" ? "" : `/${protocol}`);
@@ -22,5 +20,5 @@ export function upgradedQuery({ view, node, port, to, client }) {
 export const forThePage = (text) =>
   text
     .replaceAll("with --client ADDRESS", "with an address in the Client field")
-    .replaceAll("with --client", "in the Client field")
+    .replace(/\b(with|using) `?--client`?/g, "in the Client field")
     .replaceAll("add --connect", "run `portdrift trace` with --connect");

@@ -1,6 +1,6 @@
 // The pods that wait, and each node's verdict on one pod.
 
-import { PAGE, badge, el, empty, few, link, listed, nodeLink, number, offsetOf, pager } from "./elements.js";
+import { PAGE, badge, el, empty, few, link, listed, noSuchNames, nodeLink, number, offsetOf, pager } from "./elements.js";
 import { plural, podName, remedy, row, some } from "./elements.js";
 import { findingRow } from "./findings.js";
 
@@ -88,9 +88,9 @@ function causeRow(waiting, index) {
 }
 
 function nobodyWaits({ matched, notChecked, missing }) {
-  if (notChecked.length > 0) return empty("No waiting pod in what could be read", "The rest is not known.");
+  if (notChecked.length > 0) return empty("No waiting pod in what could be read", "The rest could not be checked.");
   if (matched === 0) return empty("No pod matches", missing ?? "Give a namespace, or a part of a pod's name.");
-  return empty("No pod waits", `${plural(matched, "pod")} checked: each has a node and is ready.`, "ok");
+  return empty("No pod waits", `Checked ${plural(matched, "pod")}. Each one has a node and is ready.`, "ok");
 }
 
 function drawWaiting(waiting, state) {
@@ -104,4 +104,5 @@ function drawWaiting(waiting, state) {
   ];
 }
 
-export const drawWhy = (answer, state) => (answer.causes ? drawWaiting : drawPod)(answer, state);
+export const drawWhy = (answer, state) =>
+  answer.causes ? noSuchNames(answer, state, () => drawWaiting(answer, state)) : drawPod(answer, state);

@@ -35,6 +35,9 @@ pub struct Drift {
     /// Nodes that were asked for and do not exist.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_nodes: Vec<String>,
+    /// Namespaces that were asked for and do not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_namespaces: Vec<String>,
     /// Findings that ended recently, latest first.
     pub resolved: Vec<Finding>,
 }

@@ -34,6 +34,9 @@ pub struct History {
     /// Nodes that were asked for, and of which nothing is recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_nodes: Vec<String>,
+    /// Namespaces that were asked for, do not exist and have no entry. Only `/history` has this.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_namespaces: Vec<String>,
     /// Nodes whose sockets and rules cannot be seen now.
     pub unread_nodes: Vec<String>,
     /// Nodes whose present holders are left out, as there were too many to save. `/history` has them all.
@@ -106,6 +109,9 @@ pub struct HeldPort {
     pub node: Option<String>,
     /// Who held it.
     pub holder: Holder,
+    /// Set for a pod whose name can be used again, such as a StatefulSet's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_uid: Option<Box<str>>,
     /// The addresses that it was bound to in that time.
     pub addresses: Vec<IpAddr>,
     /// A pod's or Service's spec names the port.

@@ -25,6 +25,9 @@ pub struct PortListing {
     /// Nodes that were asked for and do not exist.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_nodes: Vec<String>,
+    /// Namespaces that were asked for and do not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_namespaces: Vec<String>,
     /// What could not be read of the cluster as a whole, so that holders may be missing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_checked: Vec<String>,

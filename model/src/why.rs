@@ -116,6 +116,9 @@ pub struct Group {
 pub struct WaitingPods {
     /// Always `portdrift.dev/v1`.
     pub api_version: String,
+    /// Namespaces that were asked for and do not exist.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_namespaces: Vec<String>,
     /// How many pods were asked about, without those that have ended or are terminating.
     pub matched: usize,
     /// How many of them wait: for a node, or on their node to become ready.

@@ -54,6 +54,9 @@ def test_the_chart_knows_the_kinds_that_the_binary_has(drifting):
         ("/drift?ignored=perhaps", "ignored"),
         ("/drift?nodes=n1", "nodes"),
         ("/ports?port=http", "port"),
+        ("/ports?format=xlsx", "format"),
+        ("/history?format=csv&list=gaps", "list"),
+        ("/drift?format=csv&limit=5", "limit"),
     ],
 )
 def test_a_bad_parameter_is_a_400_that_names_it(drifting, url, named):

@@ -177,7 +177,7 @@ def test_apply_keeps_a_kind_that_the_menu_lacks(page, kinds):
 def test_resolved_says_when_only_the_filter_matches_none(page):
     page.goto("/?view=resolved&port=1")
 
-    expect(page.locator(".empty h2")).to_have_text("None matches")
+    expect(page.locator(".empty h2")).to_have_text("No resolved finding matches")
 
 
 def test_the_schema_says_what_a_port_looks_like(drifting):

@@ -129,6 +129,14 @@ def test_a_rule_on_the_far_node_is_marked_with_its_fix_beside_it(page, drifting,
         expect(page.locator(".trace h2")).to_contain_text("bank/vault-0")
 
 
+def test_advice_names_the_client_field_and_not_the_flag(page, drifting):
+    with rule(drifting.lab.node("n2"), "INPUT -p tcp --dport 9100 -s 198.51.100.0/24 -j DROP"):
+        assert "--client" in drifting.get("/trace?to=n2:9100").text
+        page.goto("/?view=trace&to=n2:9100")
+        expect(page.locator("#content")).to_contain_text("in the Client field")
+        expect(page.locator("#content")).not_to_contain_text("--client")
+
+
 def test_a_client_stays_the_same_when_a_target_changes_the_namespace(page, bank):
     page.goto("/?view=trace&client=ds/cache&namespace=shop")
     page.get_by_label("Target").fill("vault")

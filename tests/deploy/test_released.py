@@ -22,13 +22,19 @@ def recorded(release, name):
     return yaml.load((release / name).read_text(), yaml.CSafeLoader)
 
 
+def widened(then, now):
+    """A parameter's pattern may change, if it still takes all of its old examples."""
+    examples = then.get("examples") if "pattern" in then and "pattern" in now else None
+    return {"pattern"} if examples and all(re.search(now["pattern"], each) for each in examples) else set()
+
+
 def lost(then, now, path=""):
     """The paths of what `then` has and `now` lacks. Lists may grow and be reordered, and prose may change."""
     if isinstance(then, dict) and isinstance(now, dict):
         is_prose = {key for key in ("description", "summary", "title") if isinstance(then.get(key), str)}
         return [
             each
-            for key in then.keys() - is_prose
+            for key in then.keys() - is_prose - widened(then, now)
             for each in (lost(then[key], now[key], f"{path}/{key}") if key in now else [f"{path}/{key}"])
         ]
     if isinstance(then, list) and isinstance(now, list):

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use portdrift_model::{
-    API_VERSION, Finding, Kind, PortPattern, Severity, VictimFilter,
+    API_VERSION, Finding, Kind, PortSelector, Severity, VictimFilter,
     drift::{Coverage, Drift},
 };
 
@@ -21,7 +21,7 @@ pub struct DriftQuery {
     pub namespaces: Vec<String>,
     pub kinds: Vec<Kind>,
     pub severities: Vec<Severity>,
-    pub ports: Vec<PortPattern>,
+    pub ports: Vec<PortSelector>,
     pub groups: Vec<String>,
     /// List only the first finding of each group, and page by groups.
     pub collapse: bool,
@@ -38,8 +38,7 @@ pub(crate) fn allows<T>(list: &[T], matches: impl Fn(&T) -> bool) -> bool {
 
 impl DriftQuery {
     fn victim_filter(&self) -> VictimFilter {
-        let ports = self.ports.iter().map(|&port| port.into()).collect();
-        VictimFilter { nodes: self.nodes.clone(), namespaces: self.namespaces.clone(), ports }
+        VictimFilter { nodes: self.nodes.clone(), namespaces: self.namespaces.clone(), ports: self.ports.clone() }
     }
 
     fn matches(&self, finding: &Finding, victims: &VictimFilter) -> bool {
@@ -93,6 +92,7 @@ impl AuditResult {
             unconfirmed: unconfirmed.count(),
             resolved: resolved.take(limit).cloned().collect(),
             unknown_nodes: Vec::new(),
+            unknown_namespaces: Vec::new(),
             findings,
         }
     }

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{Finding, history::HeldPort};
 
-use super::record::{EVERY_NODE, Record};
+use super::{
+    pods::is_same_holder,
+    record::{EVERY_NODE, Record, named},
+};
 
 /// Two replicas see one change about this far apart.
 const SKEW: SignedDuration = SignedDuration::from_secs(2);
@@ -45,13 +48,25 @@ pub(super) fn merge(own: &mut Record, mut saved: Record, started: Timestamp) -> 
     // The oldest end that only this replica has seen, for each holder.
     let ends = own.ended.iter().enumerate().map(|(at, it)| ((node_of(it).to_owned(), it.port, it.holder.clone()), at));
     let ends: HashMap<_, _> = ends.collect();
+    let mut replaced = Vec::new();
     for (node, holders) in saved.open {
         let open = own.open.entry(node.clone()).or_default();
         for held in holders {
             let end = ends.get(&(node.clone(), held.port, held.holder.clone())).map(|at| &mut own.ended[*at]);
-            let same = match (end.filter(|end| end.until >= Some(held.since)), find(open, &held)) {
+            let same = match (
+                end.filter(|end| end.until >= Some(held.since) && is_same_holder(end, &held)),
+                find(open, &held),
+            ) {
                 (Some(end), _) => end,
-                (None, Ok(at)) => &mut open[at],
+                (None, Ok(at)) if is_same_holder(&open[at], &held) => &mut open[at],
+                // A new pod has taken its name, at a time when this replica was not looking.
+                (None, Ok(at)) if held.since < open[at].since => {
+                    let until = Some(open[at].since);
+                    let last_seen = held.last_seen.or(Some(saved.saved_at)).min(until);
+                    replaced.push(HeldPort { node: named(&node), until, last_seen, ..held });
+                    continue;
+                }
+                (None, Ok(_)) => continue,
                 // What began later, this replica sees for itself.
                 (None, Err(_)) if held.since > started => continue,
                 (None, Err(at)) => {
@@ -63,7 +78,7 @@ pub(super) fn merge(own: &mut Record, mut saved: Record, started: Timestamp) -> 
             (same.since, same.held_before) = (held.since, held.held_before);
         }
     }
-    own.ended.extend(saved.ended);
+    own.ended.extend(replaced.into_iter().chain(saved.ended));
     unseen
 }
 
@@ -84,12 +99,14 @@ fn merge_blind_times(own: &mut Record, saved: &mut Record, started: Timestamp) -
 }
 
 fn drop_known_ends(own: &mut Record, saved: &[HeldPort]) {
-    let mut periods = HashMap::<_, Vec<Period>>::new();
+    let mut by_holder = HashMap::<_, Vec<&HeldPort>>::new();
     for held in saved {
-        periods.entry((node_of(held), held.port, &held.holder)).or_default().push((held.since, held.until));
+        by_holder.entry((node_of(held), held.port, &held.holder)).or_default().push(held);
     }
     own.ended.retain(|held| {
-        let known = periods.get(&(node_of(held), held.port, &held.holder));
-        !known.into_iter().flatten().any(|period| overlap(*period, (held.since, held.until)))
+        let known = by_holder.get(&(node_of(held), held.port, &held.holder));
+        let is_it =
+            |it: &&HeldPort| is_same_holder(it, held) && overlap((it.since, it.until), (held.since, held.until));
+        !known.into_iter().flatten().any(is_it)
     });
 }

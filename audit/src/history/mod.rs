@@ -7,6 +7,7 @@ mod blind;
 mod diff;
 mod limits;
 mod merge;
+mod pods;
 mod query;
 mod record;
 mod recorder;

@@ -30,7 +30,9 @@ impl FromStr for Since {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let ago = || text.parse::<Span>()?.to_duration(SpanRelativeTo::days_are_24_hours());
-        let in_utc = |_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?);
+        // The page shows times as `2027-01-31 03:00:00 UTC`.
+        let without_zone = text.trim_end_matches("UTC").trim_end_matches("utc").trim_end();
+        let in_utc = |_| Offset::UTC.to_timestamp(without_zone.parse::<DateTime>()?);
         let since = text.parse().or_else(in_utc).map(Self::Time).or_else(|_| ago().map(|ago| Self::Ago(ago.abs())));
         since.map_err(|_| format!("{text:?} is not an age such as 2h or 7d, or a time such as 2027-01-31T03:00:00Z"))
     }
@@ -114,6 +116,7 @@ impl Record {
             trimmed_nodes: trimmed.filter_map(|(node, _)| named(node)).collect(),
             limits: LIMITS,
             unknown_nodes,
+            unknown_namespaces: Vec::new(),
             unread_nodes: self.unread_nodes().into_iter().filter_map(wanted_node).collect(),
             unsaved_nodes: self.unsaved_nodes.iter().filter_map(wanted_node).collect(),
             blind_times: query.page(blind_times).cloned().collect(),
@@ -124,6 +127,13 @@ impl Record {
             total_findings,
             next: query.limit.map(|limit| query.offset.saturating_add(limit)).filter(|end| *end < longest_list),
         }
+    }
+
+    /// Whether some holder or victim was in `namespace`, which may have been deleted since.
+    pub fn mentions_namespace(&self, namespace: &str) -> bool {
+        let holders = self.open.values().flatten().chain(&self.ended).map(|held| held.holder.namespace());
+        let victims = self.findings.iter().flat_map(|finding| finding.affects.iter()).map(|victim| victim.namespace());
+        holders.chain(victims).any(|it| it == Some(namespace))
     }
 
     /// While the cluster is out of sight, so is every node.

@@ -9,6 +9,7 @@ use portdrift_model::{Finding, Port, history::HeldPort, ports::HolderKind};
 
 use super::{
     merge::{self, is_same_finding},
+    pods::{are_different_pods, drop_pods_that_could_not_bind, has_not_bound},
     record::{EVERY_NODE, Record, named},
 };
 use crate::{
@@ -237,13 +238,23 @@ impl Recorder {
         let mut seen: BTreeMap<_, _> = entries.iter().map(|entry| ((entry.port, &entry.holder), entry)).collect();
         let (mut next, mut explained, mut has_changed) = (Vec::with_capacity(entries.len()), HashSet::new(), false);
         let nameless: Vec<_> = entries.iter().filter(|entry| entry.holder.kind == HolderKind::Unknown).collect();
-        let mut hidden = HashSet::new();
+        let (mut hidden, mut hidden_squatters) = (HashSet::new(), HashSet::new());
+        // By port, when a holder that has now gone was last seen.
+        let mut released = HashMap::new();
         for mut held in open.drain(..) {
             let entry = entries.binary_search_by(|it| (it.port, &it.holder).cmp(&(held.port, &held.holder)));
             // A holder that cannot be named now is probably the one that was there.
             let may_be_it =
                 |it: &&&Entry| it.port == held.port && (!it.is_leaving || held.holder.kind == HolderKind::Pod);
-            if let Ok(entry) = entry.map(|at| &entries[at]) {
+            let entry = entry.ok().map(|at| &entries[at]);
+            if let Some(successor) =
+                entry.filter(|it| are_different_pods(it.pod_uid.as_deref(), held.pod_uid.as_deref()))
+            {
+                let until =
+                    successor.since.map_or(now, whole_seconds).min(now).max(held.last_seen.unwrap_or(held.since));
+                self.record.ended.push(HeldPort { node: named(node), until: Some(until), ..held });
+                continue;
+            } else if let Some(entry) = entry {
                 seen.remove(&(entry.port, &entry.holder));
                 has_changed |= renew(&mut held, entry);
             } else if let Some(entry) = nameless.iter().find(may_be_it) {
@@ -251,9 +262,11 @@ impl Recorder {
                 has_changed |= !entry.is_leaving && lose(&mut held, now);
             } else if !is_gone(&held) {
                 hidden.insert(held.port);
+                hidden_squatters.extend((!held.declared).then_some(held.port));
                 has_changed |= lose(&mut held, now);
             } else {
                 has_changed = true;
+                released.insert(held.port, held.last_seen.unwrap_or(now));
                 let is_nobodys = matches!(held.holder.kind, HolderKind::LeakedRule | HolderKind::Unknown);
                 if !is_nobodys || now.duration_since(held.since) >= PASSING_TIME {
                     self.record.ended.push(HeldPort { node: named(node), until: Some(now.max(held.since)), ..held });
@@ -266,11 +279,14 @@ impl Recorder {
             let is_explained = entry.holder.kind == HolderKind::Unknown && explained.contains(&entry.port);
             // Without the runtime, a pod's socket looks like that of a plain process.
             let may_be_hidden_holder = !entry.is_declared && hidden.contains(&entry.port);
-            !entry.is_leaving && !is_explained && !may_be_hidden_holder
+            let may_be_shut_out = has_not_bound(entry) && hidden_squatters.contains(&entry.port);
+            !entry.is_leaving && !is_explained && !may_be_hidden_holder && !may_be_shut_out
         };
         for entry in seen.into_values().filter(is_new) {
             has_changed = true;
-            next.push(begin(entry, is_watched, now));
+            // A hostNetwork pod that had to wait for its port has not held it since it came to the node.
+            let had_to_wait = entry.uses_host_network && released.get(&entry.port).copied() > entry.since;
+            next.push(begin(entry, entry.since.filter(|_| !had_to_wait), is_watched, now));
         }
         next.sort_by(|a, b| (a.port, &a.holder).cmp(&(b.port, &b.holder)));
         next.shrink_to_fit();
@@ -282,6 +298,7 @@ impl Recorder {
 /// Leaves out clients' sockets, and the rules that look leaked only because their sandbox cannot be seen.
 fn certain_entries(claims: &NodeClaims<'_>) -> Vec<Entry> {
     let mut entries = entries_of(claims);
+    drop_pods_that_could_not_bind(&mut entries);
     entries.retain(|entry| {
         let is_guess = entry.holder.kind == HolderKind::LeakedRule && !claims.would_see(entry.holder.kind, entry.port);
         !entry.is_client && !is_guess
@@ -289,15 +306,17 @@ fn certain_entries(claims: &NodeClaims<'_>) -> Vec<Entry> {
     entries
 }
 
-fn begin(entry: &Entry, is_watched: bool, now: Timestamp) -> HeldPort {
+/// `known_since` is the time at which it began, if the API server has recorded that.
+fn begin(entry: &Entry, known_since: Option<Timestamp>, is_watched: bool, now: Timestamp) -> HeldPort {
     HeldPort {
         port: entry.port,
         node: None,
         holder: entry.holder.clone(),
+        pod_uid: entry.pod_uid.clone(),
         addresses: entry.bindings.keys().copied().collect(),
         declared: entry.is_declared,
-        since: entry.since.map_or(now, |since| whole_seconds(since).min(now)),
-        held_before: entry.since.is_none() && !is_watched,
+        since: known_since.map_or(now, |since| whole_seconds(since).min(now)),
+        held_before: known_since.is_none() && !is_watched,
         last_absent: None,
         until: None,
         last_seen: None,
@@ -307,6 +326,7 @@ fn begin(entry: &Entry, is_watched: bool, now: Timestamp) -> HeldPort {
 /// Gives whether that changed it.
 fn renew(held: &mut HeldPort, entry: &Entry) -> bool {
     let added: Vec<_> = entry.bindings.keys().filter(|address| !held.addresses.contains(address)).collect();
+    held.pod_uid.clone_from(&entry.pod_uid);
     let has_changed = held.last_seen.take().is_some() || !added.is_empty();
     held.addresses.extend(added);
     held.declared |= entry.is_declared;

@@ -28,6 +28,11 @@ pub struct Entry {
     pub is_declared: bool,
     /// It has a socket or rule.
     pub is_in_kernel: bool,
+    pub(crate) has_socket: bool,
+    /// It is a pod that must bind the port itself.
+    pub(crate) uses_host_network: bool,
+    /// Set for a pod whose name can be used again.
+    pub(crate) pod_uid: Option<Box<str>>,
     /// When a pod that declares the port came to the node.
     pub(crate) since: Option<Timestamp>,
     /// It is probably a client's socket, which comes and goes.
@@ -78,12 +83,23 @@ pub(crate) fn entries_of(node: &NodeClaims<'_>) -> Vec<Entry> {
             bindings: node.bindings(port, &claims),
             is_declared: claims.iter().any(|claim| claim.is_declared()),
             is_in_kernel: claims.iter().any(|claim| claim.is_in_kernel()),
+            has_socket: claims.iter().any(|claim| matches!(claim, PortClaim::Socket(..))),
+            uses_host_network: matches!(owner, Owner::Pod(pod) if pod.requirements.host_network),
+            pod_uid: uid_if_name_is_reused(owner),
             since: claims.iter().find_map(bound_at),
             is_client: claims.iter().all(|claim| claim.exposure() == Some(Exposure::MaybeClient)),
             is_leaving: matches!(owner, Owner::Leaving),
         }));
     }
     entries
+}
+
+/// Most workloads give each pod a new name, and a static pod's mirror can be replaced while the pod runs on.
+fn uid_if_name_is_reused(owner: Owner<'_>) -> Option<Box<str>> {
+    const NEW_NAMES: [&str; 5] = ["Deployment", "ReplicaSet", "ReplicationController", "DaemonSet", "Job"];
+    let Owner::Pod(pod) = owner else { return None };
+    let is_reused = !NEW_NAMES.contains(&pod.workload.kind.as_str()) && !pod.workload.is_static();
+    is_reused.then(|| pod.uid.clone())
 }
 
 fn bound_at(claim: &PortClaim<'_>) -> Option<Timestamp> {
@@ -100,6 +116,9 @@ pub(crate) fn node_port_entries(cluster: &Cluster) -> Vec<Entry> {
             bindings: [(Family::IPv4.wildcard(), Exposed::Unknown)].into(),
             is_declared: true,
             is_in_kernel: false,
+            has_socket: false,
+            uses_host_network: false,
+            pod_uid: None,
             since: None,
             is_client: false,
             is_leaving: false,

@@ -12,9 +12,11 @@ use portdrift_model::{
 use super::{
     PortQuery,
     claims::{NodeClaims, PortClaim, Wanted},
-    rows::{is_shown, port_uses},
+    rows::{port_uses, shown_claims},
 };
-use crate::{coverage::reports::cluster_gaps, findings::drift::allows, scheduler::probe::Probes};
+use crate::{
+    coverage::reports::cluster_gaps, findings::drift::allows, names::unknown_namespaces, scheduler::probe::Probes,
+};
 
 /// About the memory that one part takes while it is built. Each part is one more pass over the nodes.
 const PART_BYTES: usize = 12 << 20;
@@ -39,8 +41,8 @@ impl Plan {
         for node in query.nodes_of(cluster) {
             let wanted = Wanted { probes: Some(probes), ..Wanted::ports(&is_wanted) };
             let of_node = &NodeClaims::of(cluster, node, wanted, now);
-            for (port, claims) in of_node.by_port().iter().filter(|(port, it)| is_shown(query, of_node, **port, it)) {
-                *sizes.entry(*port).or_default() += claims.iter().map(size).sum::<usize>();
+            for (port, claims) in shown_claims(query, of_node, of_node.by_port()) {
+                *sizes.entry(port).or_default() += claims.iter().map(size).sum::<usize>();
             }
             if !query.single().map_or_else(|| of_node.is_read(), |port| of_node.knows(port)) {
                 unread_nodes.push(node.name.clone());
@@ -52,6 +54,7 @@ impl Plan {
             generated_at: now,
             unread_nodes,
             unknown_nodes: query.unknown_nodes(cluster),
+            unknown_namespaces: unknown_namespaces(cluster, &query.namespaces),
             not_checked: cluster_gaps(cluster).map(|gap| gap.reason).collect(),
             total,
             next: Some(query.offset.saturating_add(limit)).filter(|end| *end < total),

@@ -32,7 +32,8 @@ impl PortQuery {
         if let [only] = self.ports[..] { only.single() } else { None }
     }
 
-    pub(super) fn nodes_of<'a>(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Node> {
+    /// The nodes that are asked for and exist.
+    pub fn nodes_of<'a>(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Node> {
         cluster.nodes.values().filter(|node| allows(&self.nodes, |wanted| *wanted == node.name))
     }
 

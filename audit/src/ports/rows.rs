@@ -55,7 +55,7 @@ pub fn port_uses(
         for port in ports.iter().take_while(|_| is_exact).filter(is_free) {
             free.entry(*port).or_default().push(node.name.clone());
         }
-        for (port, claims) in by_port.iter().filter(|(port, claims)| is_shown(query, of_node, **port, claims)) {
+        for (port, claims) in &shown_claims(query, of_node, by_port) {
             let owners: Vec<_> = claims.iter().map(|claim| claim.owner()).collect();
             let bindings = of_node.bindings(*port, claims);
             let mut row = describe(of_node, *port, claims, &owners, is_exact);
@@ -80,10 +80,34 @@ pub fn port_uses(
     uses.filter(|used| is_exact || !used.holders.is_empty()).collect()
 }
 
-/// A row stays whole, so that a filter never hides who is in a pod's way.
-pub(super) fn is_shown(query: &PortQuery, node: &NodeClaims<'_>, port: Port, claims: &[PortClaim<'_>]) -> bool {
-    (query.namespaces.is_empty() || claims.iter().any(|claim| query.wants_namespace(claim.owner().namespace())))
-        && (!query.exposed || most_open(&node.bindings(port, claims)) != Exposed::No)
+/// The claims that `query` asks for. A namespace picks whole ports, so that it never hides who is in a pod's way.
+pub(super) fn shown_claims<'a>(
+    query: &PortQuery,
+    node: &NodeClaims<'_>,
+    mut by_port: BTreeMap<Port, Vec<PortClaim<'a>>>,
+) -> BTreeMap<Port, Vec<PortClaim<'a>>> {
+    by_port.retain(|port, claims| {
+        if query.exposed {
+            keep_exposed(node, *port, claims);
+        }
+        claims.iter().any(|claim| query.namespaces.is_empty() || query.wants_namespace(claim.owner().namespace()))
+    });
+    by_port
+}
+
+/// Judges each holder and each address by itself, as two holders can share a port's number.
+fn keep_exposed(node: &NodeClaims<'_>, port: Port, claims: &mut Vec<PortClaim<'_>>) {
+    let mut by_holder = BTreeMap::<_, Vec<_>>::new();
+    for claim in claims.iter() {
+        by_holder.entry(claim.owner().holder()).or_default().push(*claim);
+    }
+    let bindings: BTreeMap<_, _> =
+        by_holder.into_iter().map(|(holder, claims)| (holder, node.bindings(port, &claims))).collect();
+    claims.retain(|claim| {
+        let of_holder = &bindings[&claim.owner().holder()];
+        let own = claim.address().filter(|_| claim.is_in_kernel()).and_then(|address| of_holder.get(&address));
+        own.copied().unwrap_or_else(|| most_open(of_holder)) != Exposed::No
+    });
 }
 
 impl Members {

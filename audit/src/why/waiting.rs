@@ -86,6 +86,7 @@ pub fn waiting_pods(cluster: &Cluster, audit: &AuditResult, query: &PodQuery, no
     let unread = unread.map(|it| it.reason()).chain(cluster.outage.as_deref());
     WaitingPods {
         api_version: API_VERSION.to_owned(),
+        unknown_namespaces: crate::names::unknown_namespaces(cluster, query.namespace.as_slice()),
         matched,
         waiting: pods.len(),
         not_checked: unread.map(printable).collect(),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use portdrift_audit::{
     AuditResult,
     engine::Mode,
-    history::{HistoryQuery, Record, Recorder, Side, diff},
+    history::{HistoryQuery, Record, Recorder, Side, Since, diff},
 };
 use portdrift_cluster::{Cluster, Unread, object::ObjectKind};
 use portdrift_model::{
@@ -301,4 +301,70 @@ fn a_node_that_an_old_history_calls_unread_is_blind_since_its_holders_were_last_
     let history = serde_json::from_value::<Record>(old).unwrap().document(&HistoryQuery::default(), at(100));
     assert_eq!(history.unread_nodes, ["n1", "n2"]);
     assert_eq!(history.blind_times.iter().map(|time| time.since).collect::<Vec<_>>(), [at(50), at(90)]);
+}
+
+fn periods(watch: &Watch, port: u16) -> Vec<(String, i64, Option<i64>)> {
+    let second = |time: jiff::Timestamp| time.as_second() - at(NOW).as_second();
+    let holders = watch.history(&[]).holders.into_iter().filter(|held| held.port.number == port);
+    let mut periods: Vec<_> =
+        holders.map(|held| (held.holder.name, second(held.since), held.until.map(second))).collect();
+    periods.sort_by_key(|(_, since, _)| *since);
+    periods
+}
+
+fn database(uid: &str, created: i64) -> Value {
+    let metadata = json!({"metadata": {"uid": uid, "creationTimestamp": at(NOW + created)}});
+    pod("db-0", 5432).with(owned_by("StatefulSet", "db", "a")).with(metadata)
+}
+
+#[test]
+fn a_stateful_sets_pod_that_is_made_again_is_a_new_holder() {
+    let mut watch = Watch::of([database("first", 0)]);
+    watch.cluster.delete(parse(database("first", 0)), at(watch.second));
+    watch.put(database("second", 100));
+    watch.run(10);
+    let expected = [("shop/db-0".to_owned(), 0, Some(100)), ("shop/db-0".to_owned(), 100, None)];
+    assert_eq!(periods(&watch, 5432), expected);
+
+    watch.recorder.adopt(watch.saved(), at(watch.second));
+    watch.run(100);
+    assert_eq!(periods(&watch, 5432), expected, "a replica that merges the saved record has the same two");
+}
+
+#[test]
+fn a_pod_that_is_made_again_while_no_controller_runs_is_a_new_holder() {
+    for looks_first in [false, true] {
+        let mut watch = Watch::of([database("first", 0)]);
+        let saved = watch.saved();
+        watch.second += 70;
+        watch.cluster.delete(parse(database("first", 0)), at(watch.second));
+        watch.put(database("second", 150));
+        watch.recorder = Recorder::new(at(watch.second));
+        watch.run(looks_first.into());
+        watch.recorder.adopt(saved, at(watch.second));
+        watch.run(10);
+        assert_eq!(
+            periods(&watch, 5432),
+            [("shop/db-0".to_owned(), 0, Some(150)), ("shop/db-0".to_owned(), 150, None)]
+        );
+    }
+}
+
+#[test]
+fn a_pod_that_cannot_bind_is_no_holder_until_the_port_is_released() {
+    let with_socket = |socket| report(json!({"listeners": [socket], "sandboxes": [sandbox("metrics")]}), &[]);
+    let mut watch = Watch::of([host_pod("metrics", 9100), with_socket(listener("nginx", 9100))]);
+    assert_eq!(periods(&watch, 9100), [("nginx".to_owned(), 0, None)]);
+
+    watch.put(with_socket(pod_listener("metrics", 9100)));
+    watch.run(10);
+    assert_eq!(periods(&watch, 9100), [("nginx".to_owned(), 0, Some(100)), ("shop/metrics".to_owned(), 100, None)]);
+}
+
+#[test]
+fn since_takes_a_time_as_the_page_shows_it() {
+    for text in ["2027-01-31 03:00:00 UTC", "2027-01-31 03:00 utc", "2027-01-31T03:00:00Z"] {
+        let Ok(Since::Time(time)) = text.parse() else { panic!("{text}") };
+        assert_eq!(time.to_string(), "2027-01-31T03:00:00Z");
+    }
 }

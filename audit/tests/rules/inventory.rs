@@ -1,6 +1,6 @@
 //! Nothing that was not read is called free, exposed, not exposed or audited.
 
-use portdrift_audit::ports::PortQuery;
+use portdrift_audit::{csv, ports::PortQuery, unknown_namespaces};
 use portdrift_cluster::{Unread, object::ObjectKind};
 use portdrift_model::ports::{Exposed, Holding, PortUse, Reachable};
 use serde_json::json;
@@ -99,4 +99,38 @@ fn a_udp_socket_that_looks_like_a_clients_is_not_called_reachable() {
     };
     // The agent does not follow the first, so the lack of a block says nothing.
     assert_eq!([51_820, 4789].map(reachable), [Some(Reachable::Unknown), Some(Reachable::Yes)]);
+}
+
+#[test]
+fn exposed_only_leaves_out_a_loopback_listener_that_shares_its_number() {
+    let bound = |process, address| listener(process, 53).with(json!({"address": address}));
+    let listeners = [bound("resolved", "127.0.0.53"), bound("named", "10.0.0.1"), bound("named", "127.0.0.1")];
+    let world = World::of([report(json!({"listeners": listeners}), &[])]);
+    let holders = |exposed| {
+        let query = PortQuery { exposed, ..PortQuery::default() };
+        let row =
+            portdrift_audit::ports(&world.cluster, &world.probes, &query, at(NOW)).ports.remove(0).holders.remove(0);
+        json!([row.held_by, row.addresses])
+    };
+    assert_eq!(holders(false), json!([["named", "resolved"], ["10.0.0.1", "127.0.0.1", "127.0.0.53"]]));
+    assert_eq!(holders(true), json!([["named"], ["10.0.0.1"]]));
+}
+
+#[test]
+fn a_namespace_is_called_unknown_only_if_all_were_listed() {
+    let asked = ["shop", "shpo"].map(String::from);
+    let mut world = World::of([]);
+    assert!(unknown_namespaces(&world.cluster, &asked).is_empty(), "a file may have no namespaces");
+    world.apply(NOW, json!({"kind": "Namespace", "metadata": {"name": "shop"}}));
+    assert_eq!(unknown_namespaces(&world.cluster, &asked), ["shpo"]);
+    world.cluster.set_unread(ObjectKind::Namespace, Some(Unread::Missing("forbidden".into())));
+    assert!(unknown_namespaces(&world.cluster, &asked).is_empty());
+}
+
+#[test]
+fn a_csv_file_of_findings_names_what_could_not_be_read() {
+    let drift = with_sshd(&["runtime"]).look_at(NOW).document(&Default::default(), at(NOW));
+    let file = String::from_utf8(csv::findings(&drift)).unwrap();
+    let [_header, gap] = file.lines().collect::<Vec<_>>()[..] else { panic!("{file}") };
+    assert!(gap.starts_with(",,,,n1,") && gap.contains("not checked: "), "{gap}");
 }

@@ -28,6 +28,7 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
         _ if !args.gate.filename.is_empty() => super::gate::judge(global, &args, settings).await?,
         Some(path) => {
             let file = dump::load(path, &global.scheduler_names)?;
+            super::namespace::must_exist(&file.cluster, global)?;
             (judge_file(&file, settings), file.at)
         }
         None => (audit(global, args, settings).await?, Timestamp::now()),
@@ -52,6 +53,7 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
 async fn audit(global: &Global, args: Check, mut settings: Settings) -> Result<AuditResult> {
     let Some(api) = connect::configured(global).await? else { return audit_machine(args, None, settings).await };
     let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
+    super::namespace::must_exist(&*live.cluster.read().await, global)?;
     live.add_installed(&mut settings).await;
     let node = args.node.clone();
     let mut result = audit_cluster(args, &live, settings).await?;

@@ -5,6 +5,7 @@ pub mod daemons;
 pub mod diff;
 mod gate;
 pub mod history;
+mod namespace;
 pub mod ports;
 mod question;
 pub mod simple;

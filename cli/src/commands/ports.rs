@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use portdrift_audit::{
-    cluster_gaps,
+    csv,
     ports::{PortQuery, entries, ports, propose_baseline},
     probe::Probes,
     words::some_of,
@@ -45,9 +45,13 @@ fn show(global: &Global, args: &Ports, cluster: &Cluster, now: Timestamp) -> Res
     if let unknown @ [_, ..] = &query.unknown_nodes(cluster)[..] {
         bail!("the cluster has no node {}; its nodes are {}", some_of(unknown), some_of(cluster.nodes.keys()));
     }
+    super::namespace::must_exist(cluster, global)?;
     match global.output {
         _ if args.baseline => write_baseline(global.output, cluster, &query, &args.group_by, now),
-        Output::Csv => print::csv(entries(cluster, &query, now), cluster_gaps(cluster)),
+        Output::Csv => {
+            let rows = entries(cluster, &query, now).map(csv::ports_of_node);
+            print::parts([csv::ports_header()].into_iter().chain(rows).chain([csv::ports_footer(cluster, &query)]))
+        }
         output => print::document(output, &ports(cluster, &Probes::new(), &query, now), print::ports::render),
     }
 }

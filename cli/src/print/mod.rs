@@ -1,7 +1,6 @@
 //! Output for people and for programs. Colour and progress appear only on a terminal.
 
 pub mod baseline;
-mod csv;
 pub mod diff;
 pub mod drift;
 pub mod history;
@@ -17,8 +16,7 @@ pub mod why;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use portdrift_audit::ports::NodeEntries;
-use portdrift_model::{drift::Gap, printable};
+use portdrift_model::printable;
 use serde::Serialize;
 
 use self::page::Page;
@@ -43,8 +41,9 @@ pub fn json(document: &impl Serialize) -> Result<()> {
     text(&(serde_json::to_string_pretty(document)? + "\n"))
 }
 
-pub fn csv<'a>(nodes: impl Iterator<Item = NodeEntries<'a>>, gaps: impl Iterator<Item = Gap>) -> Result<()> {
-    finish(csv::write(nodes, gaps))
+/// Prints each part as soon as it is made.
+pub fn parts(mut parts: impl Iterator<Item = Vec<u8>>) -> Result<()> {
+    finish(parts.try_for_each(|part| io::stdout().write_all(&part)))
 }
 
 /// Says on standard error what the output leaves out.

@@ -1,6 +1,7 @@
 //! The two HTTP servers, with limits on time, size and concurrency.
 
 mod access;
+mod lists;
 mod names;
 mod openapi;
 mod params;

@@ -11,7 +11,10 @@ use portdrift_model::{
 use schemars::{Schema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
-use super::params::{DEFAULT_LIMIT, MOST_LIMIT};
+use super::{
+    lists::{DRIFT_LISTS, HISTORY_LISTS},
+    params::{DEFAULT_LIMIT, MOST_LIMIT},
+};
 
 const NUMBER: &str = "[0-9]{1,5}";
 const PROTOCOL: &str = "(/(TCP|UDP|SCTP|tcp|udp|sctp))?";
@@ -25,7 +28,6 @@ pub(super) fn document() -> Value {
         |name: &str, description: &str, item: Value| query(name, description, json!({"type": "array", "items": item}));
     let in_path = |name: &str| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}});
     let (text, flag) = (json!({"type": "string"}), json!({"type": "boolean"}));
-    let port = json!({"type": "string", "pattern": format!("^{NUMBER}{PROTOCOL}$"), "examples": ["8080", "53/UDP"]});
     let range = format!("{NUMBER}(-{NUMBER})?{PROTOCOL}");
     let ranges = json!({"type": "string", "pattern": format!("^{range}(,{range})*$"), "examples": ["8080", "53/UDP", "8000-8010"]});
     let any_size = json!({"type": "integer", "minimum": 1, "maximum": MOST_LIMIT});
@@ -33,12 +35,19 @@ pub(super) fn document() -> Value {
     size["default"] = json!(DEFAULT_LIMIT);
     let limit = query("limit", "The size of a page.", size);
     let offset = query("offset", "The `next` of the page before.", json!({"type": "integer", "minimum": 0}));
+    let format = query("format", "`csv` gives one whole list.", json!({"enum": ["json", "csv"], "default": "json"}));
+    let list =
+        |names: Vec<&str>| query("list", "The list that a CSV file has.", json!({"default": names[0], "enum": names}));
+    let all = query("all", "Give every page at once.", flag.clone());
     let drift = [
+        all.clone(),
+        format.clone(),
+        list(DRIFT_LISTS.iter().map(|(name, _)| *name).collect()),
         any_of("node", "Findings on one of these nodes.", text.clone()),
         any_of("namespace", "Findings that affect a pod in one of these namespaces.", text.clone()),
         any_of("kind", "Findings of one of these kinds.", schemas.subschema_for::<Kind>().into()),
         any_of("severity", "Findings of one of these severities.", schemas.subschema_for::<Severity>().into()),
-        any_of("port", "Findings about one of these ports.", port),
+        any_of("port", "Findings about one of these ports, or ranges of ports.", ranges.clone()),
         any_of("group", "Findings of one of these groups.", text.clone()),
         query(
             "collapse",
@@ -58,11 +67,24 @@ pub(super) fn document() -> Value {
         query("exposed", "Leave out what is known not to be exposed.", flag),
         query("limit", "How many ports a page has. Without it, all are given.", any_size),
         offset.clone(),
+        format.clone(),
     ];
     let since = json!({"type": "string", "examples": ["2h", "7d", "2027-01-31T03:00:00Z"]});
     let since = query("since", "Leave out what ended earlier.", since);
-    let history = [query("port", "Only these ports.", ranges), nodes, namespaces, since, limit, offset];
+    let history_list = list(HISTORY_LISTS.iter().map(|(name, _)| *name).collect());
+    let history = [
+        query("port", "Only these ports.", ranges),
+        nodes,
+        namespaces,
+        since,
+        limit,
+        offset,
+        all,
+        format.clone(),
+        history_list,
+    ];
     let waiting = [
+        format,
         query("namespace", "Only the pods of this namespace.", text.clone()),
         query("name", "Only the pods whose `namespace/name` has this in it.", text),
     ];
@@ -107,12 +129,15 @@ pub(super) fn document() -> Value {
 fn operation(id: &str, summary: &str, parameters: &[Value], document: Schema) -> Value {
     let response = |description: &str, schema: Value| json!({"description": description, "content": {"application/json": {"schema": schema}}});
     let error = |description: &str| response(description, json!({"$ref": "#/components/schemas/Error"}));
-    let responses = json!({
+    let mut responses = json!({
         "200": response("The document.", document.into()),
         "400": error("A parameter is wrong."),
         "403": error("The chart's `networkPolicy.httpFrom` does not admit the caller."),
         "404": error("There is no such pod or node."),
         "503": error("The controller has not synced, or is too busy."),
     });
+    if parameters.iter().any(|parameter| parameter["name"] == "format") {
+        responses["200"]["content"]["text/csv"] = json!({"schema": {"type": "string"}});
+    }
     json!({"get": {"operationId": id, "summary": summary, "parameters": parameters, "responses": responses}})
 }

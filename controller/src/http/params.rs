@@ -61,8 +61,46 @@ impl Param<'_> {
     }
 }
 
-pub(super) fn drift(params: &[(String, String)]) -> Result<DriftQuery, String> {
-    let mut query = DriftQuery { limit: Some(DEFAULT_LIMIT), ..DriftQuery::default() };
+/// How to answer with a document that has lists.
+#[derive(Clone, Copy)]
+pub(super) struct Form<List> {
+    /// The one list to give as CSV, in place of the JSON document.
+    pub csv: Option<List>,
+    /// All pages are wanted at once. A CSV file is always whole, since it cannot say that it has a next page.
+    is_whole: bool,
+}
+
+impl<List: Copy> Form<List> {
+    /// Takes `format`, `list` and `all` out of `params`. The first of `lists` is the default.
+    pub fn take(params: &mut Vec<(String, String)>, lists: &[(&str, List)]) -> Result<Self, String> {
+        let taken: Vec<_> = params.extract_if(.., |(name, _)| matches!(&**name, "format" | "list" | "all")).collect();
+        let (mut is_csv, mut is_whole, mut chosen) = (false, false, lists.first());
+        for param in each(&taken) {
+            match (param.name, param.value) {
+                ("all", _) => is_whole = param.flag()?,
+                ("format", "json" | "csv") => is_csv = param.value == "csv",
+                ("format", _) => return Err(param.is_not("json or csv")),
+                (_, value) => {
+                    let names: Vec<_> = lists.iter().map(|(name, _)| *name).collect();
+                    let list = lists.iter().find(|(name, _)| *name == value);
+                    chosen = Some(list.ok_or_else(|| param.is_not(&format!("one of {}", names.join(", "))))?);
+                }
+            }
+        }
+        is_whole |= is_csv;
+        match each(params).find(|param| is_whole && matches!(param.name, "limit" | "offset")) {
+            Some(Param { name, .. }) => Err(format!("parameter {name} cannot be used with format=csv or all=true")),
+            None => Ok(Self { csv: chosen.filter(|_| is_csv).map(|(_, list)| *list), is_whole }),
+        }
+    }
+
+    pub fn default_limit(&self) -> Option<usize> {
+        (!self.is_whole).then_some(DEFAULT_LIMIT)
+    }
+}
+
+pub(super) fn drift(params: &[(String, String)], limit: Option<usize>) -> Result<DriftQuery, String> {
+    let mut query = DriftQuery { limit, ..DriftQuery::default() };
     for param in each(params) {
         match param.name {
             "node" => query.nodes.push(param.value.to_owned()),
@@ -76,7 +114,7 @@ pub(super) fn drift(params: &[(String, String)]) -> Result<DriftQuery, String> {
             "offset" => query.offset = param.offset()?,
             "limit" => query.limit = Some(param.limit()?),
             _ => {
-                let known = "node, namespace, kind, severity, port, group, collapse, ignored, limit or offset";
+                let known = "node, namespace, kind, severity, port, group, collapse, ignored, limit, offset, all, format or list";
                 return Err(param.unknown(known));
             }
         }
@@ -94,14 +132,14 @@ pub(super) fn ports(params: &[(String, String)]) -> Result<PortQuery, String> {
             "exposed" => query.exposed = param.flag()?,
             "offset" => query.offset = param.offset()?,
             "limit" => query.limit = Some(param.limit()?),
-            _ => return Err(param.unknown("port, node, namespace, exposed, limit or offset")),
+            _ => return Err(param.unknown("port, node, namespace, exposed, limit, offset or format")),
         }
     }
     Ok(query)
 }
 
-pub(super) fn history(params: &[(String, String)]) -> Result<HistoryQuery, String> {
-    let mut query = HistoryQuery { limit: Some(DEFAULT_LIMIT), ..HistoryQuery::default() };
+pub(super) fn history(params: &[(String, String)], limit: Option<usize>) -> Result<HistoryQuery, String> {
+    let mut query = HistoryQuery { limit, ..HistoryQuery::default() };
     for param in each(params) {
         match param.name {
             "port" => query.ports.push(param.parsed()?),
@@ -110,7 +148,7 @@ pub(super) fn history(params: &[(String, String)]) -> Result<HistoryQuery, Strin
             "since" => query.since = Some(param.parsed()?),
             "offset" => query.offset = param.offset()?,
             "limit" => query.limit = Some(param.limit()?),
-            _ => return Err(param.unknown("port, node, namespace, since, limit or offset")),
+            _ => return Err(param.unknown("port, node, namespace, since, limit, offset, all, format or list")),
         }
     }
     Ok(query)
@@ -122,7 +160,7 @@ pub(super) fn waiting(params: &[(String, String)]) -> Result<PodQuery, String> {
         let field = match param.name {
             "namespace" => &mut query.namespace,
             "name" => &mut query.name,
-            _ => return Err(param.unknown("namespace or name")),
+            _ => return Err(param.unknown("namespace, name or format")),
         };
         if field.replace(param.value.to_owned()).is_some() {
             return Err(format!("parameter {} takes one value", param.name));

@@ -10,12 +10,16 @@ use axum::{
 };
 use futures::{StreamExt, future::ready, stream};
 use jiff::Timestamp;
-use portdrift_audit::ports::{Plan, PortQuery, port_uses};
+use portdrift_audit::{
+    csv,
+    ports::{Plan, PortQuery, entries, port_uses},
+};
 use portdrift_model::Port;
 use tokio::sync::Semaphore;
 
 use super::{
-    params,
+    lists::csv_response,
+    params::{self, Form},
     reading::{Params, Problem, bad_request, internal, read_whole_cluster, take_turn},
 };
 use crate::context::Context;
@@ -26,8 +30,39 @@ static ANSWERS: Semaphore = Semaphore::const_new(4);
 /// `ports` is the document's last field, so this ends it.
 const END: &str = "]}";
 
-pub(super) async fn ports(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
+/// How many nodes make one part of a CSV file.
+const NODES_IN_PART: usize = 50;
+
+pub(super) async fn ports(State(context): State<Context>, Query(mut params): Params) -> Result<Response, Problem> {
+    let form = Form::take(&mut params, &[("ports", ())]).map_err(bad_request)?;
     let query = Arc::new(params::ports(&params).map_err(bad_request)?);
+    match form.csv {
+        None => as_json(context, query).await,
+        Some(()) => as_csv(context, query).await,
+    }
+}
+
+async fn as_csv(context: Context, query: Arc<PortQuery>) -> Result<Response, Problem> {
+    let asked = Arc::clone(&query);
+    let (nodes, footer) = read_whole_cluster(&context, move |cluster, _| {
+        let nodes: Vec<_> = asked.nodes_of(cluster).map(|node| node.name.clone()).collect();
+        (nodes, csv::ports_footer(cluster, &asked))
+    })
+    .await?;
+    let rows = stream::iter(nodes).chunks(NODES_IN_PART).then(move |nodes| {
+        let (context, part) = (context.clone(), PortQuery { nodes, ..PortQuery::clone(&query) });
+        async move {
+            read_whole_cluster(&context, move |cluster, _| {
+                entries(cluster, &part, Timestamp::now()).flat_map(csv::ports_of_node).collect()
+            })
+            .await
+        }
+    });
+    let body = stream::once(ready(Ok(csv::ports_header()))).chain(rows).chain(stream::once(ready(Ok(footer))));
+    Ok(csv_response(Body::from_stream(body)))
+}
+
+async fn as_json(context: Context, query: Arc<PortQuery>) -> Result<Response, Problem> {
     let (turn, asked) = (take_turn(&ANSWERS).await?, Arc::clone(&query));
     let Plan { head, parts } = read_whole_cluster(&context, move |cluster, audit| {
         let mut plan = Plan::new(cluster, &audit.probes, &asked, Timestamp::now());

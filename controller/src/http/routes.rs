@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use portdrift_audit::{
     AuditResult,
     trace::{Plan, Question},
-    why::{near_pods, waiting_pods},
+    why::near_pods,
     words::some_of,
 };
 use portdrift_client::request_traces;
@@ -20,6 +20,7 @@ use portdrift_model::PodRef;
 use tokio::sync::Semaphore;
 
 use super::{
+    lists::{drift, history, waiting},
     openapi, params,
     ports::ports,
     reading::{Params, Problem, bad_request, internal, read_whole_cluster, synced, take_turn},
@@ -36,6 +37,7 @@ const PAGE: &[(&str, &str, &str)] = &[
     ("/filters.js", JAVASCRIPT, include_str!("../../page/filters.js")),
     ("/history.js", JAVASCRIPT, include_str!("../../page/history.js")),
     ("/places.js", JAVASCRIPT, include_str!("../../page/places.js")),
+    ("/save.js", JAVASCRIPT, include_str!("../../page/save.js")),
     ("/ports.js", JAVASCRIPT, include_str!("../../page/ports.js")),
     ("/why.js", JAVASCRIPT, include_str!("../../page/why.js")),
     ("/combobox.js", JAVASCRIPT, include_str!("../../page/combobox.js")),
@@ -84,29 +86,6 @@ pub(super) fn operational(context: Context) -> Router {
         .route("/livez", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .with_state(context)
-}
-
-async fn drift(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
-    let query = params::drift(&params).map_err(bad_request)?;
-    let published = synced(&context).await?;
-    let mut drift = published.result.document(&query, published.audited_at);
-    if !query.nodes.is_empty() {
-        let cluster = context.cluster.read().await;
-        drift.unknown_nodes = query.nodes.into_iter().filter(|node| !cluster.nodes.contains_key(node)).collect();
-    }
-    Ok(Json(drift).into_response())
-}
-
-async fn history(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
-    let (query, history) = (params::history(&params).map_err(bad_request)?, context.history.clone());
-    let answer = move |_: &Cluster, _: &AuditResult| history.lock().record().document(&query, Timestamp::now());
-    Ok(Json(read_whole_cluster(&context, answer).await?).into_response())
-}
-
-async fn waiting(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {
-    let query = params::waiting(&params).map_err(bad_request)?;
-    let answer = move |cluster: &Cluster, audit: &AuditResult| waiting_pods(cluster, audit, &query, Timestamp::now());
-    Ok(Json(read_whole_cluster(&context, answer).await?).into_response())
 }
 
 async fn why(
