@@ -49,12 +49,28 @@ pub struct Frontends {
     by_node: HashMap<Box<str>, BTreeSet<Arc<str>>>,
     /// The Services that take ports and have no frontend, such as those of another proxy.
     unserved: BTreeSet<Arc<str>>,
+    /// Those that several Services claim.
+    contested: BTreeSet<Frontend>,
+    /// The Service of each `healthCheckNodePort`.
+    health_checks: BTreeMap<Port, Arc<str>>,
 }
 
 impl Expected {
     /// The `namespace/name` of its Service.
     pub fn service(&self) -> Option<&str> {
         self.claims.first().map(|claim| &*claim.service)
+    }
+
+    /// Those of all Services that claim it.
+    pub fn services(&self) -> impl Iterator<Item = &str> {
+        self.claims.iter().map(|claim| &*claim.service)
+    }
+
+    /// Its Services all have the same endpoints, so a client cannot tell which of them it gets.
+    pub fn claims_agree(&self) -> bool {
+        self.claims
+            .windows(2)
+            .all(|pair| pair[0].fingerprint == pair[1].fingerprint && pair[0].digest == pair[1].digest)
     }
 
     /// More than one set of endpoints can be right.
@@ -83,6 +99,16 @@ impl Frontends {
         let first = Frontend::node_port(Port { number: *numbers.start(), protocol: Protocol::Tcp }, Family::IPv4);
         let within = self.all.range(first..).take_while(move |(it, _)| numbers.contains(&it.port.number));
         within.filter(|(it, _)| it.is_node_port()).filter_map(|(it, expected)| Some((it.port, expected.service()?)))
+    }
+
+    /// The frontends that several Services claim.
+    pub fn contested(&self) -> impl Iterator<Item = (Frontend, &Expected)> {
+        self.contested.iter().filter_map(|frontend| Some((*frontend, self.all.get(frontend)?)))
+    }
+
+    /// Each `healthCheckNodePort`, with its Service.
+    pub fn health_checks(&self) -> &BTreeMap<Port, Arc<str>> {
+        &self.health_checks
     }
 
     /// The Services with a frontend that have an endpoint on `node`.
@@ -122,7 +148,14 @@ impl Frontends {
             }
             expected.claims.reserve_exact(1);
             expected.claims.extend(claim);
+            if expected.claims.len() > 1 {
+                self.contested.insert(frontend);
+            } else {
+                self.contested.remove(&frontend);
+            }
         }
+        self.health_checks.retain(|_, known| *known != name);
+        self.health_checks.extend(service.and_then(|it| it.health_check_port).map(|port| (port, name.clone())));
         self.unserved.remove(key);
         if frontends.is_empty() {
             self.unserved.extend(service.map(|_| name));

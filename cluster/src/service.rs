@@ -23,6 +23,8 @@ pub struct Service {
     pub annotations: Labels,
     pub selector: Labels,
     pub node_ports: Vec<Port>,
+    /// Where each node tells a load balancer whether it has an endpoint. kube-proxy serves it with a socket.
+    pub health_check_port: Option<Port>,
     /// Its type gives a nodePort to each port that names none.
     pub allocates_node_ports: bool,
     pub is_load_balancer: bool,
@@ -76,6 +78,7 @@ impl Service {
             asks_for_ipv6: spec.ip_family_policy.ends_with("DualStack")
                 || spec.ip_families.iter().any(|it| it == "IPv6"),
             external_addresses: spec.external_ips.iter().chain(balanced).flat_map(|it| it.parse()).collect(),
+            health_check_port: spec.health_check_node_port.filter(|number| *number != 0).map(Port::tcp),
             allocates_node_ports: matches!(spec.r#type.as_str(), "NodePort" | "LoadBalancer"),
             is_load_balancer,
             has_headless_label: metadata.labels.contains_key(HEADLESS),
@@ -122,6 +125,11 @@ impl Service {
 
     pub fn port_of_node_port(&self, node_port: Port) -> Option<&ServicePort> {
         self.ports.iter().find(|it| it.node_port.is_some_and(|number| it.numbered(number) == node_port))
+    }
+
+    /// The ports that the API server has set aside for it on every node.
+    pub fn allocated_ports(&self) -> impl Iterator<Item = Port> {
+        self.node_ports.iter().copied().chain(self.health_check_port)
     }
 
     pub fn takes_node_ports(&self) -> bool {

@@ -84,6 +84,11 @@ impl Cluster {
         by_index.or_else(|| unserved.find(|service| service.node_ports.contains(&port)))
     }
 
+    /// The Service that has `port` as its `healthCheckNodePort`.
+    pub fn service_of_health_check(&self, port: Port) -> Option<&Service> {
+        self.services.get(&**self.frontends.health_checks().get(&port)?)
+    }
+
     /// Whether `pod` may be where `service` delivers to. `None` where its endpoints are not known.
     pub fn is_endpoint(&self, service: &Service, pod: &Pod) -> Option<bool> {
         if !service.selector.is_empty() {

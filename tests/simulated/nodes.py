@@ -78,7 +78,8 @@ class SimulatedNodes:
         self.set_agent(name, pod_status(True, since=LONG_AGO))
         report = {"apiVersion": "portdrift.dev/v1", "kind": "PortReport", "metadata": {"name": name}, "spec": {}}
         self.api.create(report)
-        self.report(name, **HEALTHY_REPORT, sandboxes=[sandbox_of(agent)], writtenAt=now())
+        just_read = HEALTHY_REPORT | {"proxy": {"readAt": now()}}
+        self.report(name, **just_read, sandboxes=[sandbox_of(agent)], writtenAt=now())
 
     def set_agent(self, node: str, status: Object) -> None:
         self.api.patch("pods", f"agent-{node}/status", {"status": status}, NAMESPACE)

@@ -65,7 +65,7 @@ pub(super) fn for_rules(turns: &Turns, tracker: &Tracker, cluster: &Cluster, now
     }
 }
 
-/// Asks the nodes that have waited longest to read kube-proxy's rules. No agent does that because an endpoint changed.
+/// Asks the nodes that have waited longest for a scan. No agent writes because an endpoint or another node has changed.
 pub(super) fn for_turns(turns: &Turns, queue: &Queue, cluster: &Cluster, now: Timestamp, requests: &mut Requests) {
     let due = turns.taking_turns().filter_map(|node| {
         let report = cluster.reports.get(node).filter(|report| report.unanswered_since.is_none())?;

@@ -78,9 +78,9 @@ impl Turns {
         nodes.chain(is_cluster_due.then_some(Scope::Cluster)).collect()
     }
 
-    /// The nodes whose Service rules must be read now and then.
+    /// The nodes that are asked in turn for what their agents do not write unasked: all that have a usable report.
     pub fn taking_turns(&self) -> impl Iterator<Item = &String> {
-        self.last_audits.iter().filter(|(_, last)| last.coverage.needs_polling).filter_map(|(scope, _)| scope.node())
+        self.last_audits.iter().filter(|(_, last)| last.coverage.audited).filter_map(|(scope, _)| scope.node())
     }
 
     /// How long the workloads that are still to be judged in this round have waited.

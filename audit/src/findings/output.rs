@@ -31,8 +31,6 @@ pub(crate) struct Coverage {
     pub ports_in_question: BTreeSet<Port>,
     /// The groups of kube-proxy's frontends that any scan request must have listed.
     pub groups_in_question: Vec<u8>,
-    /// The node has Service rules, which its agent reads only when it is asked.
-    pub needs_polling: bool,
     /// The rules need a new scan to go on.
     pub wants_scan: bool,
     /// Objects that look out of date, though that is no finding.

@@ -81,7 +81,8 @@ pub(super) fn of_host_port(
     let takes_it = |service: &&Service| {
         let is_external = service.external_ports.contains(&port)
             && service.external_addresses.iter().any(|it| node.internal_addresses.contains(it));
-        (service.node_ports.contains(&port) || is_external) && !service.is_served_by(pod)
+        let is_translated = service.node_ports.contains(&port) || is_external;
+        (is_translated && !service.is_served_by(pod)) || service.health_check_port == Some(port)
     };
     if let Some(service) =
         cluster.services.values().find(takes_it).filter(|_| !addresses.iter().all(IpAddr::is_loopback))
@@ -138,6 +139,18 @@ fn squatter(view: &NodeView<'_>, pod: &Pod, port: Port, addresses: &[IpAddr], ou
         .into_iter()
         .find(|it| it.address.is_unspecified() || !binds_own_address(pod))?;
     let harm = format!("fail to bind {port}, which {} holds", holder_name(socket));
+    Some(Clash::with_socket(Kind::PortSquatted, harm, view, socket))
+}
+
+/// A socket that would keep kube-proxy from answering health checks on `port`.
+pub(super) fn health_check_squatter(
+    view: &NodeView<'_>,
+    port: Port,
+    address: IpAddr,
+    out: &mut RuleOutput,
+) -> Option<Clash> {
+    let socket = strangers(view, port, &[address], out).into_iter().find(|it| !view.is_socket_of_proxy(it))?;
+    let harm = format!("get no health checks answered on {port}, which {} holds", holder_name(socket));
     Some(Clash::with_socket(Kind::PortSquatted, harm, view, socket))
 }
 

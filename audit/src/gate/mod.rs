@@ -1,5 +1,6 @@
 //! What applying manifests would break. Their pods and Services replace their namesakes, and are judged together.
 
+mod addresses;
 mod change;
 mod clash;
 mod placing;

@@ -1,4 +1,4 @@
-//! What the NodePorts and external IPs of the manifests would run into.
+//! What the NodePorts, health check ports and external IPs of the manifests would run into.
 
 use std::net::IpAddr;
 
@@ -7,8 +7,9 @@ use portdrift_cluster::{Cluster, HostPort, Pod, Service};
 use portdrift_model::{Family, Kind, Port, ProxyMode, Severity, Socket, View};
 
 use super::{
+    addresses,
     change::Change,
-    clash::{Clash, shadowed, unexpected},
+    clash::{Clash, health_check_squatter, shadowed, unexpected},
 };
 use crate::{
     baseline::Baseline, coverage::reports::read_node, findings::candidate::Candidate, findings::output::RuleOutput,
@@ -20,6 +21,7 @@ pub(super) type NewPort<'a> = (&'a Service, Port, IpAddr);
 
 /// Puts the Services into `cluster`, but for those that the API server would refuse.
 pub(super) fn apply<'a>(cluster: &mut Cluster, change: &'a Change, out: &mut RuleOutput) -> Vec<NewPort<'a>> {
+    addresses::check(cluster, change, out);
     let mut replaced: Vec<_> = change.services.iter().map(|new| (new, cluster.services.remove(&new.key()))).collect();
     for (new, old) in &replaced {
         // It keeps a nodePort that its manifest leaves out, and has those that it keeps before any other asks.
@@ -30,7 +32,10 @@ pub(super) fn apply<'a>(cluster: &mut Cluster, change: &'a Change, out: &mut Rul
             new.node_ports.contains(port) || (is_left_out && new.allocates_node_ports)
         };
         let kept = old.iter().flat_map(|old| &old.node_ports).copied().filter(keeps).collect();
-        cluster.services.insert(new.key(), Service { node_ports: kept, external_ports: Vec::new(), ..(*new).clone() });
+        let health_check_port = old.as_ref().and_then(|old| old.health_check_port);
+        let health_check_port = health_check_port.filter(|_| new.is_load_balancer && new.is_local);
+        let kept = Service { node_ports: kept, health_check_port, external_ports: Vec::new(), ..(*new).clone() };
+        cluster.services.insert(new.key(), kept);
     }
 
     let mut new_ports = Vec::new();
@@ -38,9 +43,9 @@ pub(super) fn apply<'a>(cluster: &mut Cluster, change: &'a Change, out: &mut Rul
         // The API server hands out a number once, whatever the protocol.
         let holder = |port: &Port| {
             let mut others = cluster.services.values().filter(|other| other.key() != new.key());
-            others.find(|other| other.node_ports.iter().any(|it| it.number == port.number))
+            others.find(|other| other.allocated_ports().any(|it| it.number == port.number))
         };
-        if let Some((port, holder)) = new.node_ports.iter().find_map(|port| Some((*port, holder(port)?))) {
+        if let Some((port, holder)) = new.allocated_ports().find_map(|port| Some((port, holder(&port)?))) {
             out.present(refused(new, port, holder));
             continue;
         }
@@ -49,6 +54,7 @@ pub(super) fn apply<'a>(cluster: &mut Cluster, change: &'a Change, out: &mut Rul
         new_ports.extend(added.map(|(port, address)| (new, port, address)));
         cluster.services.entry(new.key()).and_modify(|known| {
             known.node_ports.extend(&new.node_ports);
+            known.health_check_port = new.health_check_port.or(known.health_check_port);
             known.external_ports.clone_from(&new.external_ports);
         });
     }
@@ -60,7 +66,7 @@ fn ports_on_nodes(service: Option<&Service>) -> Vec<(Port, IpAddr)> {
     let external =
         service.external_addresses.iter().flat_map(|at| service.external_ports.iter().map(|port| (*port, *at)));
     let families = [Family::IPv4].into_iter().chain(service.asks_for_ipv6.then_some(Family::IPv6));
-    let on_nodes = families.flat_map(|family| service.node_ports.iter().map(move |port| (*port, family.wildcard())));
+    let on_nodes = families.flat_map(|family| service.allocated_ports().map(move |port| (port, family.wildcard())));
     on_nodes.chain(external).collect()
 }
 
@@ -93,8 +99,9 @@ pub(super) fn check_nodes(
         for &(service, port, address) in new_ports.iter().filter(is_here) {
             let is_open =
                 |it: &HostPort| it.port == port && !it.host_ip.parse().is_ok_and(|at: IpAddr| at.is_loopback());
-            let is_rival =
-                |pod: &&Pod| pod.deadline.is_none() && pod.served_ports().any(is_open) && !service.is_served_by(pod);
+            let is_health_check = service.health_check_port == Some(port);
+            let may_share = |pod: &Pod| !is_health_check && service.is_served_by(pod);
+            let is_rival = |pod: &&Pod| pod.deadline.is_none() && pod.served_ports().any(is_open) && !may_share(pod);
             let clash = match cluster.pods.active_on(&node.name).find(is_rival) {
                 // A pod of the manifests has its own finding.
                 Some(pod)
@@ -105,6 +112,7 @@ pub(super) fn check_nodes(
                     continue;
                 }
                 Some(pod) => Some(Clash::with_pod(pod, port)),
+                None if is_health_check => view.as_ref().and_then(|it| health_check_squatter(it, port, address, out)),
                 None => view.as_ref().and_then(|view| {
                     let on_loopback = view.proxy_mode_seen() == Some(ProxyMode::Iptables);
                     let is_spared = |socket: &Socket| {

@@ -1,7 +1,7 @@
 //! Whether kube-proxy serves a node's Services, and whether its rules can be compared with the API.
 
-use portdrift_cluster::{Pod, object::ObjectKind};
-use portdrift_model::{Family, Port, Proxy, ProxyMode};
+use portdrift_cluster::{Pod, Service, object::ObjectKind};
+use portdrift_model::{Family, Port, Proxy, ProxyMode, Socket};
 
 use super::view::NodeView;
 use crate::{coverage::api_objects::all_current, coverage::unknown::Read};
@@ -9,6 +9,20 @@ use crate::{coverage::api_objects::all_current, coverage::unknown::Read};
 /// The source that gaps in kube-proxy's rules name.
 pub(crate) const KUBE_PROXY: &str = "kube-proxy";
 const METRICS_PORT: u16 = 10_249;
+const HEALTH_PORT: u16 = 10_256;
+/// How the names begin of kube-proxy and of the programs that have it built in or do its work.
+const PROXY_PROGRAMS: [&str; 10] = [
+    "antrea-agent",
+    "calico",
+    "cilium-agent",
+    "hyperkube",
+    "k3s",
+    "kube-proxy",
+    "kube-router",
+    "kubelite",
+    "ovnkube",
+    "rke2",
+];
 
 impl<'a> NodeView<'a> {
     /// `None` on a node whose Services are not kube-proxy's to serve.
@@ -58,6 +72,19 @@ impl<'a> NodeView<'a> {
 
     pub fn proxy_pod(&self) -> Option<&'a Pod> {
         self.pod_of_program(KUBE_PROXY, KUBE_PROXY)
+    }
+
+    /// Whether `socket` belongs to the program that serves the node's Services, as far as its owner is known.
+    pub fn is_socket_of_proxy(&self, socket: &Socket) -> bool {
+        let Some(process) = &socket.process else { return self.may_be_placeholder(socket) };
+        let is_proxys_own = |it: &&Socket| [METRICS_PORT, HEALTH_PORT].map(Port::tcp).contains(&it.port);
+        let mut proxies = self.scan.listeners.iter().filter(is_proxys_own).filter_map(|it| it.process.as_ref());
+        PROXY_PROGRAMS.iter().any(|name| process.name.starts_with(name)) || proxies.any(|it| it.pid == process.pid)
+    }
+
+    /// The Service whose health checks `socket` answers.
+    pub fn health_checked_service(&self, socket: &Socket) -> Option<&'a Service> {
+        self.cluster.service_of_health_check(socket.port).filter(|_| self.is_socket_of_proxy(socket))
     }
 
     /// Whether the node runs a network plugin that can do kube-proxy's work.

@@ -109,7 +109,7 @@ impl<'a> NodeClaims<'a> {
             pod.requirements.ports.iter().for_each(|declared| add(declared.port, PortClaim::Declared(pod, declared)));
         }
         for service in cluster.services.values().take_while(|_| self.wanted.node_ports) {
-            service.node_ports.iter().for_each(|port| add(*port, PortClaim::NodePort(service)));
+            service.allocated_ports().for_each(|port| add(port, PortClaim::NodePort(service)));
         }
         for ghost in self.wanted.probes.into_iter().flat_map(Probes::values).flat_map(|result| &result.ghosts) {
             if let Ghost::Port { node, port } = ghost

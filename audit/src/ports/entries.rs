@@ -110,8 +110,8 @@ fn bound_at(claim: &PortClaim<'_>) -> Option<Timestamp> {
 /// The NodePorts, once for the whole cluster, in the same order.
 pub(crate) fn node_port_entries(cluster: &Cluster) -> Vec<Entry> {
     let of_services = cluster.services.values().flat_map(|service| {
-        service.node_ports.iter().map(move |port| Entry {
-            port: *port,
+        service.allocated_ports().map(move |port| Entry {
+            port,
             holder: Owner::Service(service).holder(),
             bindings: [(Family::IPv4.wildcard(), Exposed::Unknown)].into(),
             is_declared: true,

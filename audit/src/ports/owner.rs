@@ -36,6 +36,9 @@ pub(crate) enum Owner<'a> {
 
 impl<'a> Owner<'a> {
     pub fn of_socket(view: &NodeView<'a>, socket: &'a Socket) -> Self {
+        if let Some(service) = view.health_checked_service(socket) {
+            return Self::Service(service);
+        }
         match (view.owner(socket), &socket.process) {
             (Ok(SocketOwner::Pod(pod)), _) => Self::Pod(pod),
             (Ok(SocketOwner::Leaving), _) => Self::Leaving,

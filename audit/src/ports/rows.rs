@@ -155,6 +155,9 @@ fn describe(
                 let is_counted = !declared.of_sidecar || node.cluster.version().counts_sidecar_ports();
                 add(&mut row.scheduler, if is_counted { "counted" } else { "not counted" });
             }
+            PortClaim::NodePort(service) if service.health_check_port == Some(port) => {
+                add(&mut row.api, &format!("healthCheckNodePort of {}", owner.name()));
+            }
             PortClaim::NodePort(_) => add(&mut row.api, &format!("NodePort of {}", owner.name())),
             PortClaim::Ghost => add(&mut row.scheduler, "held in its cache, as a probe showed"),
             PortClaim::Sandbox(_, sandbox, _) if is_exact => {

@@ -44,7 +44,9 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
 
 fn check_node_ports(view: &NodeView<'_>, pool: &EphemeralPorts, out: &mut RuleOutput) {
     let in_range = view.cluster.frontends.node_ports(pool.range.first..=pool.range.last);
-    let mut ports: Vec<_> = in_range.filter(|(port, _)| pool.hands_out(port.number)).collect();
+    let health_checks = view.cluster.frontends.health_checks().iter().map(|(port, service)| (*port, &**service));
+    let mut ports: Vec<_> = in_range.chain(health_checks).filter(|(port, _)| pool.hands_out(port.number)).collect();
+    ports.sort_unstable();
     ports.dedup();
     let (Some(&(lowest, service)), Some((highest, _))) = (ports.first(), ports.last()) else { return };
     let (first, last) = (pool.range.first, pool.range.last);

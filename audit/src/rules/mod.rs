@@ -8,6 +8,7 @@ mod declared_port;
 mod ephemeral_overlap;
 mod failed_sandbox;
 mod ghost_port;
+mod health_check_port;
 pub(crate) mod knowledge;
 mod kubelet_rejected_pod;
 mod kubelet_silent;
@@ -34,6 +35,7 @@ mod rollout_deadlock;
 mod scheduler_stale_cache;
 mod scheduler_stale_ports;
 pub(crate) mod scope;
+mod shared_address;
 mod sidecar_ports;
 mod stale_scheduler;
 mod stale_udp_flow;
@@ -53,6 +55,7 @@ pub(crate) use self::{
     port_squatted::binds_own_address,
     proxy_stale::{describe_mismatch, restart_proxy},
     rollout::{deadlocked, stop_old_pods_first},
+    shared_address::shared_address,
     stale_scheduler::restart_scheduler,
 };
 use crate::{
@@ -87,9 +90,18 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         }
         Kind::LeakedMapping => &[Rule::Scan(leaked_mapping::check)],
         Kind::MissingMapping => &[Rule::Scan(missing_mapping::check), Rule::Node(failed_sandbox::check)],
-        Kind::PortSquatted => &[Rule::Scan(port_squatted::check), Rule::Scan(undeclared_port_squatted::check)],
+        Kind::PortSquatted => &[
+            Rule::Scan(port_squatted::check),
+            Rule::Scan(undeclared_port_squatted::check),
+            Rule::Scan(health_check_port::check_sockets),
+        ],
         Kind::ListenerShadowed => &[Rule::Scan(listener_shadowed::check)],
-        Kind::PortClaimedTwice => &[Rule::Scan(port_claimed_twice::check), Rule::Node(sidecar_ports::check)],
+        Kind::PortClaimedTwice => &[
+            Rule::Scan(port_claimed_twice::check),
+            Rule::Node(sidecar_ports::check),
+            Rule::Scan(health_check_port::check_mappings),
+            Rule::Cluster(shared_address::check),
+        ],
         Kind::OrphanSandbox => &[Rule::Scan(orphan_sandbox::check)],
         Kind::StaleUdpFlow => &[Rule::Scan(stale_udp_flow::check)],
         Kind::RolloutDeadlock => &[Rule::Workload(rollout_deadlock::check)],

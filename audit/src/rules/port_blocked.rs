@@ -165,7 +165,7 @@ fn mapped<'a>(view: &NodeView<'a>, mappings: &PortMappings<'_>) -> Read<Vec<Serv
     Ok(served)
 }
 
-/// The kubelet's port, and those that hostNetwork pods declare.
+/// The kubelet's port, the Services' health check ports, and those that hostNetwork pods declare.
 fn listening<'a>(
     view: &NodeView<'a>,
     sockets: PortSockets<'_>,
@@ -179,6 +179,11 @@ fn listening<'a>(
         let (name, party, severity) = if port == kubelet {
             let is_needed = view.cluster.nodes.len() > 1 && !view.node.has_tunnel;
             ("the kubelet".to_owned(), None, if is_needed { Severity::Critical } else { Severity::Info })
+        } else if let Some(service) = view.health_checked_service(socket) {
+            // An address that is announced, as by MetalLB, has no load balancer that would ask.
+            let is_asked = view.node.in_cloud || service.external_addresses.is_empty();
+            let name = format!("the health check port of Service {}", service.reference);
+            (name, Some(Party::Service(service)), if is_asked { Severity::Warning } else { Severity::Info })
         } else {
             let owner = out.if_read(view.owner(socket).map_err(Unknown::unlisted)).and_then(SocketOwner::pod);
             let Some(pod) = owner.filter(|pod| pod.is_serving() && pod.declares(port)) else { continue };

@@ -27,7 +27,6 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
         return Ok(());
     }
     let (has_work, proxy) = (cluster.frontends.has_any() || view.shows_frontends(), view.proxy());
-    out.coverage.needs_polling = has_work && proxy != Ok(None);
     let Some((proxy, mode)) = proxy.map_err(|gap| Unknown::listed_if(has_work, gap))? else { return Ok(()) };
     let checked = cluster.reports.get(view.name()).and_then(|report| report.checked).unwrap_or_default();
     let diff = ProxyDiff::of(cluster, view.node, proxy, mode, checked - known.proxy_lag);

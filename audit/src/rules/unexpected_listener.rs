@@ -60,7 +60,11 @@ fn exposing_claim(claims: Vec<PortClaim<'_>>) -> Read<Option<PortClaim<'_>>> {
 }
 
 fn is_node_port(claim: PortClaim<'_>) -> bool {
-    matches!(claim, PortClaim::Mapping(_, Mapping { origin: Origin::NodePort { .. }, .. }))
+    match claim {
+        PortClaim::Mapping(_, Mapping { origin: Origin::NodePort { .. }, .. }) => true,
+        PortClaim::Socket(view, socket) => view.health_checked_service(socket).is_some(),
+        _ => false,
+    }
 }
 
 fn describe(view: &NodeView<'_>, port: Port, claim: PortClaim<'_>) -> Candidate {

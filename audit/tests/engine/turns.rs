@@ -63,3 +63,17 @@ fn a_healthy_node_is_asked_only_when_its_heartbeat_is_overdue() {
     rig.run(600);
     assert_eq!(rig.asked, [(NOW + 421, Task::Scan("n1".into()))]);
 }
+
+#[test]
+fn each_of_100_nodes_has_its_turn_every_minute_though_none_runs_kube_proxy() {
+    let names: Vec<_> = (1..=100).map(|index| format!("n{index}")).collect();
+    let with_report = |name: &String| [node(name), report(json!({}), &[]).with(json!({"metadata": {"name": name}}))];
+    let mut rig = Rig::watching(names.iter().flat_map(with_report));
+    rig.engine.set_leader(true);
+    rig.run(200);
+    let scans = rig.scans();
+    for name in &names {
+        let turns: Vec<_> = scans.iter().filter(|(_, node)| node == name).map(|(second, _)| *second).collect();
+        assert!(turns.len() >= 3 && turns.windows(2).all(|pair| (60..=62).contains(&(pair[1] - pair[0]))), "{turns:?}");
+    }
+}

@@ -13,6 +13,7 @@ mod guards;
 mod handshakes;
 mod inventory;
 mod kubelet;
+mod load_balancers;
 mod mappings;
 #[path = "../objects/mod.rs"]
 mod objects;

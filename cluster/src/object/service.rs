@@ -57,6 +57,8 @@ pub struct ServiceSpec {
     pub session_affinity: String,
     #[serde(rename = "loadBalancerSourceRanges", skip_serializing_if = "Vec::is_empty")]
     pub source_ranges: Vec<String>,
+    #[serde(rename = "healthCheckNodePort", skip_serializing_if = "Option::is_none")]
+    pub health_check_node_port: Option<u16>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
