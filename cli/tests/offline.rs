@@ -143,7 +143,7 @@ fn the_list_of_ignored_findings_says_that_others_are_open() {
     let text = run("check --show-ignored --from snapshot", &[("snapshot", SNAPSHOT)]);
 
     assert_eq!(text.status, 1);
-    assert!(text.last_line().contains("6 findings") && !text.stdout.contains("No drift"), "{}", text.stdout);
+    assert!(text.last_line().contains("5 findings") && !text.stdout.contains("No drift"), "{}", text.stdout);
 }
 
 #[test]

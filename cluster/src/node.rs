@@ -44,6 +44,8 @@ pub struct Node {
     pub ready: Option<bool>,
     /// When `ready` last changed.
     pub ready_changed: Option<Timestamp>,
+    /// The kubelet's own reason why the node is not ready.
+    pub not_ready_message: Option<Box<str>>,
     pub internal_addresses: Vec<IpAddr>,
     pub external_addresses: Vec<IpAddr>,
     pub machine: Machine,
@@ -87,6 +89,10 @@ impl Node {
             allocatable: status.allocatable.iter().map(|(name, amount)| (name.clone(), amount.counted(name))).collect(),
             ready: ready.map_or(Some(false), |ready| (ready.status != "Unknown").then(|| ready.status == "True")),
             ready_changed: ready.and_then(|ready| ready.last_transition_time),
+            not_ready_message: ready
+                .filter(|it| it.status == "False")
+                .and_then(|it| it.message.as_deref())
+                .map(Into::into),
             internal_addresses,
             external_addresses: addresses("ExternalIP"),
             pod_ranges: spec.pod_cidrs.iter().flat_map(|range| range.parse()).collect(),
@@ -113,6 +119,16 @@ impl Node {
             if self.labels.get(key) != before.labels.get(key) {
                 self.label_changes.insert(key.to_owned(), now);
             }
+        }
+    }
+
+    /// `None` for a node that is Ready.
+    pub fn why_not_ready(&self) -> Option<String> {
+        match (self.ready, &self.not_ready_message) {
+            (Some(true), _) => None,
+            (Some(false), Some(message)) => Some(format!("its kubelet says \"{message}\"")),
+            (Some(false), None) => Some("its kubelet gives no reason".to_owned()),
+            (None, _) => Some("its kubelet has stopped posting its status".to_owned()),
         }
     }
 

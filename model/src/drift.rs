@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::Finding;
 pub use crate::gap::Gap;
@@ -30,6 +31,9 @@ pub struct Drift {
     pub not_seen: usize,
     /// How many matching mismatches above `info` have not lasted long enough, or are not confirmed yet.
     pub unconfirmed: usize,
+    /// The worst of those mismatches, up to 20. They may still turn out to be normal work.
+    #[serde(default)]
+    pub unconfirmed_findings: Vec<Finding>,
     /// The groups of this page's findings that count more than one finding, pod or node.
     pub groups: Vec<FindingGroup>,
     /// Nodes that were asked for and do not exist.
@@ -59,14 +63,48 @@ pub struct Coverage {
     /// What portdrift does not judge at all, the most widespread first. It is no gap, and does not alert.
     #[serde(default)]
     pub not_judged: Vec<NotJudged>,
+    /// What was read and compared, besides the nodes' ports.
+    #[serde(default)]
+    pub checked: Vec<CheckedTopic>,
+    /// The nodes whose `Ready` condition is not `True`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_ready_nodes: Vec<String>,
 }
 
-/// Something on the way to nodes' ports that can take a packet and is not read, such as a tc program.
+/// A part of a node or of the cluster that the rules judge.
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[allow(missing_docs)]
+pub enum Topic {
+    #[strum(to_string = "kube-proxy's rules")]
+    ServiceRules,
+    #[strum(to_string = "routes between nodes")]
+    Routes,
+    #[strum(to_string = "pods' typical connections")]
+    PodConnections,
+    #[strum(to_string = "address leases")]
+    AddressLeases,
+    #[strum(to_string = "conntrack tables")]
+    ConntrackTable,
+    #[strum(to_string = "EndpointSlices")]
+    EndpointSlices,
+}
+
+/// A topic whose inputs were all read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CheckedTopic {
+    /// What was checked.
+    pub what: Topic,
+    /// On how many nodes. It is 0 for a topic of the cluster as a whole.
+    pub nodes: usize,
+}
+
+/// Something that the cluster has and that portdrift does not read, such as a tc program.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NotJudged {
     /// What it is, and where on a node.
     pub what: String,
-    /// How many nodes have it.
+    /// How many nodes have it. It is 0 for something of the cluster as a whole.
     pub nodes: usize,
 }
 

@@ -1,5 +1,7 @@
 """A whole machine, with the programs that people run beside the kubelet, raises no alarm and has no gap."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from guest.containers import container, engine
@@ -19,6 +21,7 @@ def is_quiet_and_complete(portdrift):
         "gaps": [],
         "totalGaps": 0,
         "notJudged": [],
+        "checked": ANY,
     }
 
 

@@ -1,5 +1,7 @@
 """What must raise no alarm on default settings. The cluster is this file's own, so all of /drift is checked."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from harness.lab import current_programs, running_lab
@@ -50,6 +52,7 @@ def test_a_healthy_cluster(shop, n1, n2, portdrift):
         "gaps": [],
         "totalGaps": 0,
         "notJudged": [],
+        "checked": ANY,
     }
 
 

@@ -37,5 +37,13 @@ pub(crate) fn kubelet_reports(node: &Node) -> Read<()> {
 }
 
 pub(crate) fn silent_kubelet_gap(node: &Node) -> Gap {
-    gap(Some(&node.name), "api", "the kubelet is silent, so what the API server says of its pods is out of date")
+    let reason =
+        "the node is NotReady and its kubelet is silent, so what the API server says of its pods is out of date";
+    gap(Some(&node.name), "api", reason)
+}
+
+/// Ask this before an agent is blamed for its silence.
+pub(crate) fn node_is_ready(node: &Node) -> Read<()> {
+    let Some(why) = node.why_not_ready() else { return Ok(()) };
+    Err(gap(Some(&node.name), "node", &format!("the node is NotReady, so it cannot be read: {why}")))
 }

@@ -3,4 +3,5 @@
 pub mod agent_health;
 pub mod api_objects;
 pub mod reports;
+pub mod topics;
 pub mod unknown;

@@ -6,7 +6,8 @@ use portdrift_model::drift::Gap;
 
 use crate::{
     coverage::agent_health::{AgentProblem, expected_agent, scan_timed_out},
-    coverage::api_objects::{api_answers, kubelet_reports, silent_kubelet_gap},
+    coverage::api_objects::{api_answers, kubelet_reports, node_is_ready, silent_kubelet_gap},
+    coverage::topics::note_node_topics,
     coverage::unknown::{Read, gap},
     findings::output::RuleOutput,
     node::NodeView,
@@ -36,14 +37,20 @@ pub(crate) fn check_agent(cluster: &Cluster, node: &Node, now: Timestamp) -> Rea
         _ if !has_report && cluster.missing(ObjectKind::PortReport).is_some() => {
             "its sockets and rules were not seen, as there are no PortReports to read"
         }
-        Some(problem) => &format!("{}, so the node's ports are not audited", problem.words()),
+        Some(problem) => {
+            node_is_ready(node)?;
+            &format!("{}, so the node's ports are not audited", problem.words())
+        }
         None if !cluster.agents.is_empty() && expected_agent(cluster, node).is_none() => {
             "the agent's DaemonSet does not cover this node"
         }
         None if !has_report => {
             "no agent reports on this node: install the chart, or run `portdrift check --node NAME` on it"
         }
-        None if scan_timed_out(cluster, &node.name, now) => "its report is out of date: no agent answers scan requests",
+        None if scan_timed_out(cluster, &node.name, now) => {
+            node_is_ready(node)?;
+            "its report is out of date: no agent answers scan requests"
+        }
         None => return Ok(()),
     };
     Err(gap(Some(&node.name), "agent", reason))
@@ -78,7 +85,7 @@ pub(crate) fn note_gaps(
     match view {
         Ok(view) => {
             out.coverage.audited = true;
-            out.coverage.not_judged = view.not_judged();
+            note_node_topics(view, &mut out.coverage);
             note_unread_parts(view, out);
             doubt_pods(view, out);
         }

@@ -9,14 +9,14 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::Cluster;
 use portdrift_model::{
     Confidence, Finding, Severity,
-    drift::{Gap, NotJudged},
+    drift::{CheckedTopic, Gap, NotJudged},
     printable,
 };
 
 use super::{Engine, Focus, Mode, entry::Entry};
 use crate::{
     AuditResult, coverage::api_objects::cache_is_live, coverage::reports::cluster_gaps, coverage::unknown::gap,
-    findings::candidate::Confirmation, findings::result::worst_first, ignore::Acceptance,
+    findings::candidate::Confirmation, findings::output::Coverage, findings::result::worst_first, ignore::Acceptance,
 };
 
 /// Each pod's link can have a program of its own, so the list has an end.
@@ -63,11 +63,19 @@ impl Engine {
         let unconfirmed = candidates.map(|entry| acceptance.apply(entry.finding()));
         let is_alarming = |finding: &Finding| finding.ignored_because.is_none() && finding.severity > Severity::Info;
         let is_open = |finding: &&Finding| self.tracker.entries.get(&finding.id).is_some_and(|it| it.is_published);
+        let mut unconfirmed: Vec<_> = unconfirmed.filter(is_alarming).collect();
+        unconfirmed.sort_by_cached_key(worst_first);
+        let by_scope = || self.turns.last_audits.iter().map(|(scope, last)| (scope.node().is_some(), &last.coverage));
+        let not_judged = count_nodes(by_scope(), |coverage| &coverage.not_judged);
+        let checked = count_nodes(by_scope().filter(|_| is_live), |coverage| &coverage.checked);
+        let not_ready = cluster.nodes.values().filter(|node| node.ready != Some(true));
         AuditResult {
             findings,
-            unconfirmed: unconfirmed.filter(is_alarming).collect(),
+            unconfirmed,
             resolved: self.tracker.resolved.iter().filter(|finding| !is_open(finding)).cloned().collect(),
-            not_judged: most_widespread(coverages().flat_map(|coverage| &coverage.not_judged)),
+            not_judged: most_widespread(not_judged),
+            checked: checked.into_iter().map(|(&what, nodes)| CheckedTopic { what, nodes }).collect(),
+            not_ready_nodes: not_ready.map(|node| node.name.clone()).collect(),
             gaps: gaps.iter().cloned().collect(),
             nodes: if let Focus::Node(_) = self.settings.focus { 1 } else { cluster.nodes.len() },
             audited: audited.clone().count(),
@@ -112,10 +120,19 @@ fn backlog_gap(backlog: SignedDuration) -> Option<Gap> {
     (backlog.as_secs() > 30).then(|| gap(None, "scheduler", reason))
 }
 
-/// `on_nodes` names each thing once for every node that has it.
-fn most_widespread<'a>(on_nodes: impl Iterator<Item = &'a String>) -> Vec<NotJudged> {
+/// How many nodes have each of the `items`. `audits` says of each coverage whether it is that of a node.
+fn count_nodes<'a, List: IntoIterator<Item: Ord>>(
+    audits: impl Iterator<Item = (bool, &'a Coverage)>,
+    items: impl Fn(&'a Coverage) -> List,
+) -> BTreeMap<List::Item, usize> {
     let mut counts = BTreeMap::new();
-    on_nodes.for_each(|what| *counts.entry(what).or_default() += 1);
+    for (is_node, coverage) in audits {
+        items(coverage).into_iter().for_each(|item| *counts.entry(item).or_default() += usize::from(is_node));
+    }
+    counts
+}
+
+fn most_widespread(counts: BTreeMap<&String, usize>) -> Vec<NotJudged> {
     let mut all: Vec<_> = counts.into_iter().collect();
     all.sort_by_key(|(_, nodes)| Reverse(*nodes));
     all.into_iter().take(MOST_NOT_JUDGED).map(|(what, nodes)| NotJudged { what: printable(what), nodes }).collect()

@@ -13,6 +13,8 @@ use crate::{
     findings::group::{by_group, summarise},
 };
 
+const MOST_UNCONFIRMED: usize = 20;
+
 /// Which findings to show. An empty list allows all.
 #[derive(Clone, Debug, Default)]
 #[allow(missing_docs)]
@@ -82,6 +84,8 @@ impl AuditResult {
                 read_in_full: self.read_in_full(),
                 total_gaps,
                 not_judged: self.not_judged.clone(),
+                checked: self.checked.clone(),
+                not_ready_nodes: self.not_ready_nodes.clone(),
                 gaps: gaps.skip(query.offset).take(limit).cloned().collect(),
             },
             groups: groups.filter_map(|members| summarise(members, &victims)).collect(),
@@ -89,7 +93,8 @@ impl AuditResult {
             next: (end < total.max(total_gaps)).then_some(end),
             ignored: matching.filter(|listed| is_ignored(&listed.finding)).count(),
             not_seen: listed.iter().filter(|it| it.finding.not_seen.is_some()).count(),
-            unconfirmed: unconfirmed.count(),
+            unconfirmed: unconfirmed.clone().count(),
+            unconfirmed_findings: unconfirmed.take(MOST_UNCONFIRMED).map(|it| it.clone().shortened(&victims)).collect(),
             resolved: resolved.take(limit).cloned().collect(),
             unknown_nodes: Vec::new(),
             unknown_namespaces: Vec::new(),

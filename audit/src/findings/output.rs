@@ -4,7 +4,10 @@ use std::{collections::BTreeSet, fmt::Display};
 
 use jiff::Timestamp;
 use portdrift_cluster::Query;
-use portdrift_model::{Frontend, Kind, Port, drift::Gap};
+use portdrift_model::{
+    Frontend, Kind, Port,
+    drift::{Gap, Topic},
+};
 
 use crate::{
     coverage::unknown::{Checked, Partial, Subjects, Unknown, UnknownSort},
@@ -27,6 +30,8 @@ pub(crate) struct Coverage {
     pub audited: bool,
     pub gaps: Vec<Gap>,
     pub not_judged: BTreeSet<String>,
+    /// The topics whose inputs were all read.
+    pub checked: Vec<Topic>,
     /// The ports that any scan request for this node must list.
     pub ports_in_question: BTreeSet<Port>,
     /// The groups of kube-proxy's frontends that any scan request must have listed.

@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 use portdrift_cluster::WorkloadName;
 use portdrift_model::{
     Finding, Kind, VictimFilter,
-    drift::{Gap, NotJudged},
+    drift::{CheckedTopic, Gap, NotJudged},
 };
 
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
 pub struct AuditResult {
     /// Worst first, with those that are ignored or not seen now.
     pub findings: Vec<Listed>,
-    /// Mismatches above `info` that are seen, and have not lasted or are not confirmed yet.
+    /// Mismatches above `info` that are seen, and have not lasted or are not confirmed yet. Worst first.
     pub unconfirmed: Vec<Finding>,
     /// Latest first.
     pub resolved: Vec<Finding>,
@@ -25,6 +25,10 @@ pub struct AuditResult {
     pub gaps: Vec<Gap>,
     /// The most widespread first.
     pub not_judged: Vec<NotJudged>,
+    /// What was read and compared, besides the nodes' ports.
+    pub checked: Vec<CheckedTopic>,
+    /// In the order of their names.
+    pub not_ready_nodes: Vec<String>,
     /// The nodes that were to be audited.
     pub nodes: usize,
     /// Those with a usable report.

@@ -110,7 +110,8 @@ fn comparable(claims: &[NodeClaims<'_>; 2], both_list_pods: bool) -> [Vec<Entry>
     for entries in &mut entries {
         entries.retain_mut(|entry| {
             entry.is_in_kernel &= !in_doubt.contains(&entry.port);
-            !entry.is_client && (entry.is_in_kernel || (entry.is_declared && both_list_pods))
+            let comes_and_goes = entry.is_client || entry.is_random_loopback;
+            !comes_and_goes && (entry.is_in_kernel || (entry.is_declared && both_list_pods))
         });
     }
     entries

@@ -280,7 +280,7 @@ impl Recorder {
             // Without the runtime, a pod's socket looks like that of a plain process.
             let may_be_hidden_holder = !entry.is_declared && hidden.contains(&entry.port);
             let may_be_shut_out = has_not_bound(entry) && hidden_squatters.contains(&entry.port);
-            !entry.is_leaving && !is_explained && !may_be_hidden_holder && !may_be_shut_out
+            !entry.is_leaving && !entry.is_random_loopback && !is_explained && !may_be_hidden_holder && !may_be_shut_out
         };
         for entry in seen.into_values().filter(is_new) {
             has_changed = true;

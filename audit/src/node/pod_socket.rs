@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use portdrift_cluster::Pod;
-use portdrift_model::{PodSockets, Port};
+use portdrift_model::{Family, PodSockets, Port};
 
 use crate::{
     remedy::{Remedy, command, say},
@@ -23,6 +23,8 @@ pub(crate) enum PodSocketState {
     Overflowing,
     /// It listens on that port, at an address that traffic cannot reach.
     Elsewhere(IpAddr),
+    /// It listens on that port at this address, and not at all in the traffic's address family.
+    OtherFamily(IpAddr),
     /// It does not listen on that port, but on these.
     Closed(Vec<Port>),
     /// No socket shows, and for this reason none has to.
@@ -43,6 +45,8 @@ impl PodSocket {
             pod.requirements.may_forward || is_k3s_balancer || pod.name.starts_with("svclb-")
         };
         let elsewhere = sockets.listeners.iter().find(|listener| listener.port == port);
+        let is_in_other_family =
+            |address: IpAddr| !address.is_loopback() && Family::of(address) != Family::of(sockets.address);
         let state = match (sockets.listener(port), elsewhere) {
             (Some(listener), _) if listener.overflows => Overflowing,
             (Some(listener), _) => Listening(listener.address),
@@ -51,6 +55,7 @@ impl PodSocket {
             _ if sockets.forwards || pod.is_some_and(may_forward) => {
                 Hidden("it may forward traffic inside its own network")
             }
+            (None, Some(listener)) if is_in_other_family(listener.address) => OtherFamily(listener.address),
             (None, Some(listener)) => Elsewhere(listener.address),
             (None, None) if has_own_stack && sockets.listeners.is_empty() => own_stack,
             (None, None) => {
@@ -66,7 +71,9 @@ impl PodSocket {
     pub fn seen_from_inside(self, loopback: IpAddr) -> Self {
         let state = match self.state {
             PodSocketState::Elsewhere(address) if address == loopback => PodSocketState::Listening(address),
-            PodSocketState::Listening(address) | PodSocketState::Elsewhere(address)
+            PodSocketState::Listening(address)
+            | PodSocketState::Elsewhere(address)
+            | PodSocketState::OtherFamily(address)
                 if !address.is_unspecified() || (address.is_ipv4() && loopback.is_ipv6()) =>
             {
                 PodSocketState::Hidden(
@@ -83,7 +90,12 @@ impl PodSocket {
     }
 
     pub fn is_broken(&self) -> bool {
-        matches!(self.state, PodSocketState::Overflowing | PodSocketState::Elsewhere(_) | PodSocketState::Closed(_))
+        self.is_at_wrong_address() || matches!(self.state, PodSocketState::Overflowing | PodSocketState::Closed(_))
+    }
+
+    /// The pod means to serve the port, and this traffic cannot reach its socket.
+    pub fn is_at_wrong_address(&self) -> bool {
+        matches!(self.state, PodSocketState::Elsewhere(_) | PodSocketState::OtherFamily(_))
     }
 
     /// To follow the pod's name.
@@ -95,6 +107,10 @@ impl PodSocket {
             PodSocketState::Overflowing => format!("listens on {port}, but its accept queue seems to be full"),
             PodSocketState::Elsewhere(address) => {
                 format!("listens only on {}, which this traffic cannot reach", on(address))
+            }
+            PodSocketState::OtherFamily(address) => {
+                let missing = if address.is_ipv4() { Family::IPv6 } else { Family::IPv4 };
+                format!("has no {missing} listener on {port}: it listens only on {}", on(address))
             }
             PodSocketState::Closed(others) if others.is_empty() => format!("does not listen on {port}"),
             PodSocketState::Closed(others) => format!("does not listen on {port}, but on {}", some_of(others)),
@@ -111,8 +127,9 @@ impl PodSocket {
     pub fn remedy(&self, pod: &Pod) -> Remedy {
         let (port, workload) = (self.port, &pod.workload);
         match &self.state {
-            PodSocketState::Elsewhere(address) if address.is_unspecified() => {
-                say(format!("It listens only for IPv4. Have {workload} listen on [::], at port {}.", port.number))
+            PodSocketState::OtherFamily(address) => {
+                let missing = if address.is_ipv4() { "[::]" } else { "0.0.0.0" };
+                say(format!("Have {workload} also listen on {missing}:{}.", port.number))
             }
             PodSocketState::Elsewhere(_) => say(format!("Have {workload} listen on 0.0.0.0 or [::], at port {}.", port.number)),
             PodSocketState::Overflowing => {

@@ -37,6 +37,8 @@ pub struct Entry {
     pub(crate) since: Option<Timestamp>,
     /// It is probably a client's socket, which comes and goes.
     pub(crate) is_client: bool,
+    /// It listens on loopback at a port that the kernel picked, which is new at every start.
+    pub(crate) is_random_loopback: bool,
     pub(crate) is_leaving: bool,
 }
 
@@ -88,6 +90,7 @@ pub(crate) fn entries_of(node: &NodeClaims<'_>) -> Vec<Entry> {
             pod_uid: uid_if_name_is_reused(owner),
             since: claims.iter().find_map(bound_at),
             is_client: claims.iter().all(|claim| claim.exposure() == Some(Exposure::MaybeClient)),
+            is_random_loopback: claims.iter().all(is_random_loopback),
             is_leaving: matches!(owner, Owner::Leaving),
         }));
     }
@@ -100,6 +103,11 @@ fn uid_if_name_is_reused(owner: Owner<'_>) -> Option<Box<str>> {
     let Owner::Pod(pod) = owner else { return None };
     let is_reused = !NEW_NAMES.contains(&pod.workload.kind.as_str()) && !pod.workload.is_static();
     is_reused.then(|| pod.uid.clone())
+}
+
+fn is_random_loopback(claim: &PortClaim<'_>) -> bool {
+    let PortClaim::Socket(view, socket) = claim else { return false };
+    socket.address.is_loopback() && view.is_ephemeral(socket) == Ok(true)
 }
 
 fn bound_at(claim: &PortClaim<'_>) -> Option<Timestamp> {
@@ -121,6 +129,7 @@ pub(crate) fn node_port_entries(cluster: &Cluster) -> Vec<Entry> {
             pod_uid: None,
             since: None,
             is_client: false,
+            is_random_loopback: false,
             is_leaving: false,
         })
     });

@@ -1,4 +1,4 @@
-//! `AgentSilent`: a node that the DaemonSet covers has no ready agent, or one that does not answer.
+//! `AgentSilent`: a Ready node that the DaemonSet covers has no ready agent, or one that does not answer.
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Node, Phase, Pod, Query, object::ObjectKind};
@@ -6,14 +6,14 @@ use portdrift_model::{Kind, Severity, View};
 
 use crate::{
     coverage::agent_health::{AgentProblem, expected_agent},
-    coverage::api_objects::{all_listed, kubelet_reports},
+    coverage::api_objects::{all_listed, kubelet_reports, node_is_ready},
     coverage::unknown::{Checked, Unknown, gap},
     findings::candidate::{Candidate, Confirmation},
     findings::output::RuleOutput,
     remedy::{command, say},
 };
 
-/// How long a node that is not ready may take to boot, to come back, or to be removed by its cloud.
+/// How long a new node may take to boot and to start its first agent.
 const BOOT_TIME: SignedDuration = SignedDuration::from_mins(5);
 
 /// A kubelet pulls one image at a time, so an upgraded agent may queue behind a large one.
@@ -33,6 +33,7 @@ pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Ru
         }
         return kubelet_reports(node).map_err(Unknown::unlisted);
     };
+    node_is_ready(node).map_err(Unknown::unlisted)?;
     let namespace = expected.namespace();
     let remedy = match problem.pod() {
         Some(pod) => say("Find out what is wrong with it:")
@@ -52,17 +53,18 @@ pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Ru
             Query::object(ObjectKind::DaemonSet, namespace, &expected.workload.name),
         ])
         .conflict(View::Api, format!("{} covers {}, but {}{agent}", expected.workload, node.name, problem.words()))
-        .evidence(View::Api, (node.ready != Some(true)).then(|| "the node is not ready".to_owned()))
         .remedy(remedy);
     candidate.timing.is_told_by_gap = matches!(problem, AgentProblem::NoAnswer(_));
-    out.present(match (report, node.ready) {
+    out.present(match report {
         // An agent that has never reported may still be pulling its image.
-        (None, _) => candidate.not_before(Some(node.created.max(expected.since))).min_age(BOOT_TIME),
-        (Some(_), Some(true)) => {
+        None => candidate
+            .not_before(Some(node.created.max(expected.since)))
+            .not_before(node.ready_changed)
+            .min_age(BOOT_TIME),
+        Some(_) => {
             let (since, time) = time_to_start(node, problem);
             candidate.not_before(since).min_age(if since.is_some() { time } else { SignedDuration::ZERO })
         }
-        (Some(_), _) => candidate.not_before(node.ready_changed).min_age(BOOT_TIME),
     });
     Ok(())
 }

@@ -127,8 +127,7 @@ fn check_host_network(view: &NodeView<'_>, pod: &Pod, port: Port, out: &mut Rule
 fn candidate(view: &NodeView<'_>, pod: &Pod, port: Port, socket: &PodSocket, family: Family, what: &str) -> Candidate {
     // An app that listens on 0.0.0.0 in a dual-stack pod serves all the clients that it expects.
     let is_main_family = view.addresses_of(pod).first().is_none_or(|address| Family::of(*address) == family);
-    let is_elsewhere = matches!(socket.state, PodSocketState::Elsewhere(_));
-    let severity = if is_elsewhere && is_main_family { Severity::Warning } else { Severity::Info };
+    let severity = if socket.is_at_wrong_address() && is_main_family { Severity::Warning } else { Severity::Info };
     let over = if is_main_family { String::new() } else { format!(" over {family}") };
     let summary = format!("{port} does not answer{over}: {}", socket.describe_for(pod));
     let is_starting = !pod.ready && !keeps_failing(pod);

@@ -35,7 +35,10 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
         holders.iter().any(|(_, holder)| is_predecessor(holder, pod))
             && (stops_old_pods || is_moving(cluster, pod, &judgement.fits, now))
     };
-    if comes_free || rolls_on() {
+    // A Job's pod ends by itself, and then the next one gets the port.
+    let is_job = |pod: &Pod| pod.workload.kind == "Job" && pod.deadline.is_none();
+    let takes_turns = is_job(pod) && judgement.fits.iter().any(|fit| fit.is_freed_by(is_job));
+    if comes_free || takes_turns || rolls_on() {
         return None;
     }
     let overdue = holders.iter().find(|(_, holder)| holder.deadline.is_some());
@@ -58,7 +61,8 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
         );
         (format!("{holder} holds it, and is Terminating past its deadline"), remedy.run(unblock).run(force))
     } else if holder.workload == pod.workload {
-        let remedy = say("A host port allows one replica on a node. Add nodes, use a Service instead, or scale down:");
+        let remedy =
+            say("A host port allows one replica on a node. Add nodes, use a Service instead, or run fewer replicas.");
         let placed = cluster.nodes.keys().flat_map(|node| cluster.pods.active_on(node));
         let replicas = placed.filter(|other| other.workload == pod.workload && other.deadline.is_none()).count();
         // kubectl refuses if somebody has scaled it since.

@@ -11,6 +11,7 @@ use strum::VariantArray;
 use crate::{
     coverage::api_objects::{all_listed, cache_is_live},
     coverage::reports::{note_gaps, read_node},
+    coverage::topics::note_cluster_topics,
     coverage::unknown::{Checked, Read, Subjects, Unknown, gap},
     findings::candidate::{Candidate, Confirmation},
     findings::output::RuleOutput,
@@ -63,6 +64,7 @@ pub(crate) fn audit(
             }
         }
         Scope::Cluster => {
+            note_cluster_topics(cluster, &mut out.coverage);
             for service in cluster.services.values().chain(cluster.internal_services.values()) {
                 note_misspelt_kinds(service.annotations.get(IGNORE_ANNOTATION), &service.reference, None, &mut out);
             }

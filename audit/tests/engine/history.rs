@@ -368,3 +368,20 @@ fn since_takes_a_time_as_the_page_shows_it() {
         assert_eq!(time.to_string(), "2027-01-31T03:00:00Z");
     }
 }
+
+#[test]
+fn a_random_port_on_loopback_is_left_out_of_the_history_and_of_a_diff() {
+    let on = |address: &str, port| listener("containerd", port).with(json!({"address": address}));
+    let later =
+        report(json!({"listeners": [on("127.0.0.1", 9090), on("0.0.0.0", 40_000), on("127.0.0.1", 41_234)]}), &[]);
+    let (before, mut after) = (Watch::of([]), Watch::of([]));
+    after.put(later);
+    after.run(10);
+    let mut recorded: Vec<_> = after.history(&[]).holders.iter().map(|held| held.port.number).collect();
+    recorded.sort_unstable();
+    let audit = AuditResult::default();
+    let side = |cluster| Side { cluster, audit: &audit, baseline: None, at: at(NOW + 110) };
+    let changes = diff(side(&before.cluster), side(&after.cluster), None).holders;
+    assert_eq!(recorded, [9090, 40_000]);
+    assert_eq!(changes.iter().map(|change| change.port.number).collect::<Vec<_>>(), recorded);
+}

@@ -116,7 +116,9 @@ fn a_silent_kubelet_is_named_only_where_the_agent_answers() {
         rig
     };
     let (alive, dead) = (silent_node(false), silent_node(true));
-    assert_eq!((alive.kinds(), dead.kinds()), (vec![OrphanSandbox, KubeletSilent], vec![AgentSilent]));
+    assert_eq!((alive.kinds(), dead.kinds()), (vec![OrphanSandbox, KubeletSilent], vec![]));
+    assert!(dead.result().gaps.iter().all(|gap| gap.reason.starts_with("the node is NotReady")));
+    assert_eq!((dead.result().audited, dead.result().not_ready_nodes), (0, vec!["n1".to_owned()]));
     assert_eq!(alive.findings()[1].id, "a645aa6d6e2d65bb", "the id that release 0.1.0 gives");
 }
 

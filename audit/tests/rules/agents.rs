@@ -137,3 +137,26 @@ fn a_request_that_is_older_than_the_cache_is_dated_by_the_api_server() {
     watching.apply(NOW, asked(NOW - 25));
     assert_eq!(watching.kinds(), [LeakedMapping], "the API server's clock may be behind");
 }
+
+#[test]
+fn a_node_that_is_not_ready_is_called_that_and_its_agent_is_not_blamed() {
+    let condition = json!({"type": "Ready", "status": "False", "message": "container runtime is down"});
+    let down = node("n1").with(json!({"status": {"conditions": [condition]}}));
+    let world = World::of([down, daemon_set(), agent().with(readiness("False", 0)), leaky_report()]);
+    let look = world.look_at(NOW);
+    assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec!["node".to_owned()]));
+    assert_eq!(look.not_ready_nodes, ["n1"]);
+    for text in [&look.gaps[0].reason, &world.trace(9000).conclusion] {
+        assert!(text.contains("NotReady") && text.contains("runtime is down") && !text.contains("agent"), "{text}");
+    }
+}
+
+#[test]
+fn a_trace_warns_of_a_node_that_is_not_ready_and_can_still_be_read() {
+    let warnings = |status| {
+        let scan = json!({"sandboxes": [sandbox("web")], "mappings": [rule("web", 9000, "10.1.0.5", 0)]});
+        World::of([node("n1").with(readiness(status, 0)), pod("web", 9000), report(scan, &[])]).trace(9000).warnings
+    };
+    assert_eq!(warnings("Unknown"), ["n1 is NotReady: its kubelet has stopped posting its status"]);
+    assert!(warnings("True").is_empty());
+}

@@ -121,3 +121,25 @@ fn no_endpoint_is_one_finding_for_the_service_and_no_local_one_is_none() {
     assert_eq!(on_both("noEndpoint").only(NothingListening).severity, Severity::Info);
     assert_eq!(on_both("noLocalEndpoint").kinds(), []);
 }
+
+#[test]
+fn a_dual_stack_pod_that_listens_only_on_ipv4_is_told_that_ipv6_is_missing() {
+    let world = |address| {
+        let mapping = rule("web", 8001, "[fd78::5]", 0).with(json!({"address": "::"}));
+        let pods = json!([{"address": "fd78::5", "ports": [tcp(80)], "listeners": on(address, 80)}]);
+        let scan = json!({"sandboxes": [sandbox("web")], "mappings": [rule("web", 8001, "10.1.0.5", 0), mapping],
+            "links": [{"name": "eth0", "addresses": ["10.0.0.1", "fd00::1"]}]});
+        let mut report = report(scan, &[]).with(json!({"status": {"paths": {"addresses": ["10.0.0.1", "fd00::1"]}}}));
+        report["status"]["paths"]["pods"][1] = pods[0].clone();
+        World::of([
+            pod("web", 8001).with(json!({"status": {"podIPs": [{"ip": "10.1.0.5"}, {"ip": "fd78::5"}]}})),
+            report,
+        ])
+    };
+    for address in ["0.0.0.0", "10.1.0.5"] {
+        let finding = world(address).only(NothingListening);
+        assert!(finding.summary.contains("has no IPv6 listener on 80/TCP"), "{}", finding.summary);
+        assert!(finding.remedy.contains("also listen on [::]:80") && !finding.remedy.contains("0.0.0.0"));
+    }
+    assert_eq!(world("::").kinds(), []);
+}

@@ -238,3 +238,16 @@ fn a_pod_with_a_host_port_that_is_not_judged_is_a_gap() {
     };
     assert!(has_gap(too_large(101)) && !has_gap(too_large(100)));
 }
+
+#[test]
+fn the_pods_of_jobs_take_turns_on_a_host_port() {
+    let waits_for =
+        |waiting: Value, holder: Value| World::of([pod("old", 9000).with(holder), wants_port(1).with(waiting)]);
+    let (job, set) = (|name| owned_by("Job", name, "1"), || owned_by("ReplicationController", "web", "1"));
+    assert_eq!(waits_for(job("backup"), job("backup")).kinds(), []);
+    assert_eq!(waits_for(job("backup-2"), job("backup-1")).kinds(), []);
+    waits_for(job("backup"), set()).only(PortsExhausted);
+    waits_for(job("backup"), job("backup").with(json!({"metadata": {"deletionTimestamp": at(0)}})))
+        .only(PortsExhausted);
+    assert!(waits_for(set(), set()).only(PortsExhausted).remedy.ends_with("or run fewer replicas."));
+}

@@ -221,6 +221,9 @@ pub struct Check {
     /// Where to create them
     #[arg(long, requires = "probe", default_value = portdrift_client::prober::DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
     pub probe_namespace: String,
+    /// List the info findings too. JSON always has them
+    #[arg(long)]
+    pub show_info: bool,
     /// List the ignored findings instead of the others
     #[arg(long)]
     pub show_ignored: bool,

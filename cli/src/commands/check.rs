@@ -13,12 +13,17 @@ use crate::{
     audit::{Live, judge_file},
     connect,
     files::{self, dump},
-    print,
+    print::{self, drift::Listed},
 };
 
 /// Prints the audit, and says whether it is clean enough for exit status 0.
 pub async fn passes(global: &Global, args: Check) -> Result<bool> {
     let (fail_on, show_ignored, require_coverage) = (args.fail_on, args.show_ignored, args.require_coverage);
+    let shown = match (show_ignored, args.show_info || !args.gate.filename.is_empty()) {
+        (true, _) => Listed::Ignored,
+        (false, true) => Listed::AllOpen,
+        (false, false) => Listed::AboveInfo,
+    };
     // For manifests, -n is their namespace, and hides nothing that they cause.
     let namespaces = Vec::from_iter(global.namespace.clone().filter(|_| args.gate.filename.is_empty()));
     let ignore = files::ignore::load(args.judging.ignore_file.as_deref())?;
@@ -39,7 +44,7 @@ pub async fn passes(global: &Global, args: Check) -> Result<bool> {
     let listed = ignored.as_ref().unwrap_or(&open);
     match global.output {
         Output::Json => print::json(listed)?,
-        Output::Table | Output::Csv => print::page(|page| print::drift::render(listed, &open, show_ignored, page))?,
+        Output::Table | Output::Csv => print::page(|page| print::drift::render(listed, &open, shown, page))?,
     }
 
     let fails = |severity| match fail_on {

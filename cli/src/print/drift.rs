@@ -1,6 +1,6 @@
 //! The result of `check`, for someone who was paged: what is broken, the proof, and what to run.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use anstyle::AnsiColor;
 use portdrift_audit::words::{count, some_of};
@@ -9,14 +9,21 @@ use portdrift_model::{
     drift::{Drift, FindingGroup},
 };
 
-use super::page::{BOLD, DIM, Page};
+pub use super::last_line::Listed;
+use super::{
+    last_line,
+    page::{BOLD, DIM, Page},
+};
 
 /// The others of a group are named up to this many.
 const MOST_MEMBERS: usize = 10;
 
 /// Lists the findings of `drift`, each group once. The last line is about `open`, whichever is listed.
-pub fn render(drift: &Drift, open: &Drift, lists_ignored: bool, page: &mut Page) {
-    render_findings(&drift.findings, &drift.groups, page);
+pub fn render(drift: &Drift, open: &Drift, listed: Listed, page: &mut Page) {
+    let is_listed = |finding: &&Finding| listed != Listed::AboveInfo || finding.severity > Severity::Info;
+    let findings: Vec<_> = drift.findings.iter().filter(is_listed).cloned().collect();
+    render_findings(&findings, &drift.groups, page);
+    render_unconfirmed(open, page);
 
     let mut gaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for gap in &drift.coverage.gaps {
@@ -30,7 +37,7 @@ pub fn render(drift: &Drift, open: &Drift, lists_ignored: bool, page: &mut Page)
         }
         page.line("");
     }
-    render_last_line(open, lists_ignored, page);
+    last_line::render(open, listed, page);
 }
 
 pub(super) fn render_findings(findings: &[Finding], groups: &[FindingGroup], page: &mut Page) {
@@ -45,50 +52,21 @@ pub(super) fn render_findings(findings: &[Finding], groups: &[FindingGroup], pag
     }
 }
 
-/// "No drift found" is a claim that the ports work, so it is made only when nothing is hidden or left out.
-fn render_last_line(open: &Drift, lists_ignored: bool, page: &mut Page) {
-    let coverage = &open.coverage;
-    let tally = [Severity::Critical, Severity::Warning, Severity::Info].map(|severity| {
-        let number = open.findings.iter().filter(|finding| finding.severity == severity).count();
-        (number > 0).then(|| format!("{number} {severity}"))
-    });
-    let causes = open.findings.iter().map(|finding| &finding.group).collect::<HashSet<_>>().len();
-    let found = match open.findings.len() {
-        0 if coverage.total_gaps > 0 || coverage.audited < coverage.nodes => {
-            "No drift in what could be read".to_owned()
-        }
-        0 if open.unconfirmed > 0 => "No drift confirmed".to_owned(),
-        0 if open.ignored > 0 => "No drift but what is ignored".to_owned(),
-        0 => "No drift found".to_owned(),
-        total => {
-            let causes = if causes < total { format!(" with {}", count(causes, "cause")) } else { String::new() };
-            format!("{}{causes}: {}", count(total, "finding"), some_of(tally.iter().flatten()))
-        }
-    };
-    let told = |number: usize, what: &str| if number > 0 { format!(" {number} {what}.") } else { String::new() };
-    let ignored = match lists_ignored {
-        true if open.findings.is_empty() => told(open.ignored, "ignored, listed above"),
-        true => format!(" Leave out --show-ignored to list them.{}", told(open.ignored, "ignored, listed above")),
-        false => told(open.ignored, "ignored (--show-ignored lists them)"),
-    };
-    let (not_seen, unconfirmed) = (told(open.not_seen, "not seen now"), told(open.unconfirmed, "too new to confirm"));
-    let unaudited = match coverage.nodes.saturating_sub(coverage.audited) {
-        0 => String::new(),
-        number => format!("; {number} not audited"),
-    };
-    let in_part = match coverage.audited.saturating_sub(coverage.read_in_full) {
-        0 => String::new(),
-        number => format!("; {number} read only in part"),
-    };
-    let nodes = format!("Ports read on {} of {}{in_part}{unaudited}.", coverage.audited, count(coverage.nodes, "node"));
-    let not_judged = match &coverage.not_judged[..] {
-        [] => String::new(),
-        [first, others @ ..] => {
-            let more = if others.is_empty() { String::new() } else { format!(" -o json lists {} more.", others.len()) };
-            format!(" Not judged on {}: {}.{more}", count(first.nodes, "node"), first.what)
-        }
-    };
-    page.styled(BOLD, format!("{found}.")).line(format!("{not_seen}{ignored}{unconfirmed} {nodes}{not_judged}"));
+/// They get no fix, because they may still turn out to be normal work.
+fn render_unconfirmed(drift: &Drift, page: &mut Page) {
+    if drift.unconfirmed == 0 {
+        return;
+    }
+    page.styled(BOLD, "Too new to confirm").line(" (run the check again in a few minutes)");
+    let shown = drift.unconfirmed_findings.iter().take(MOST_MEMBERS);
+    for finding in shown.clone() {
+        let place = finding.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+        page.line(format!("  {}{place}: {}", finding.kind, finding.summary));
+    }
+    if let more @ 1.. = drift.unconfirmed.saturating_sub(shown.len()) {
+        page.line(format!("  and {more} more"));
+    }
+    page.line("");
 }
 
 /// One finding with its evidence, and the `others` that share its cause.

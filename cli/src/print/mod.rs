@@ -4,6 +4,7 @@ pub mod baseline;
 pub mod diff;
 pub mod drift;
 pub mod history;
+mod last_line;
 mod page;
 pub mod ports;
 mod progress;

@@ -13,7 +13,7 @@ use portdrift_model::{
 use super::{
     advice,
     builder::{End, HopBuilder, Reach},
-    packet_size,
+    node_health, packet_size,
     policy::Policies,
     service, sockets,
     steps::{self, step_of},
@@ -71,7 +71,7 @@ pub(crate) fn follow<'a>(builder: &HopBuilder<'_, 'a>, visits: &[Visit<'a>]) -> 
         policies: if builder.reach == Reach::Cluster { Policies::of(builder, visits) } else { None },
         hops: Vec::new(),
         receiver: pod.map_or_else(|| target.to_string(), ToString::to_string),
-        warnings: Vec::new(),
+        warnings: Vec::from_iter(node_health::not_ready(visits)),
         is_translated: false,
         may_be_bypassed: false,
         arrived_after: None,

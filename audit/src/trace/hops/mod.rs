@@ -3,6 +3,7 @@
 pub(super) mod advice;
 pub(super) mod builder;
 pub(super) mod journey;
+pub(super) mod node_health;
 pub(super) mod packet_size;
 pub(super) mod policy;
 pub(super) mod service;

@@ -11,7 +11,10 @@ use portdrift_cluster::{Cluster, Pod};
 use portdrift_model::{Crossing, Flow, Leg};
 
 use crate::{
-    coverage::{api_objects::cache_is_live, reports::read_node},
+    coverage::{
+        api_objects::{cache_is_live, node_is_ready},
+        reports::read_node,
+    },
     node::NodeView,
     policy::Judge,
 };
@@ -56,7 +59,9 @@ impl<'a> Atlas<'a> {
     pub fn view(&self, name: &str) -> Result<NodeView<'a>, String> {
         let read = || {
             let node = self.cluster.nodes.get(name).ok_or("the node is gone")?;
-            self.answers.failures.get(name).cloned().map_or(Ok(()), Err)?;
+            if let Some(failure) = self.answers.failures.get(name) {
+                return Err(node_is_ready(node).map_or_else(|gap| gap.reason, |()| failure.clone()));
+            }
             cache_is_live(self.cluster).and_then(|()| read_node(self.cluster, node, self.now)).map_err(|gap| gap.reason)
         };
         self.views.borrow_mut().entry(name.to_owned()).or_insert_with(read).clone()
