@@ -14,7 +14,7 @@ pub enum Error {
     WriteAlive { file: PathBuf, cause: io::Error },
     #[error("cannot read {}: {cause}; the agent writes it once it runs with --alive-file", .file.display())]
     ReadAlive { file: PathBuf, cause: io::Error },
-    #[error("the agent's last round was {} s ago", .age.as_secs())]
+    #[error("the agent's last scan was {} s ago", .age.as_secs())]
     Stalled { age: Duration },
     #[error("the agent has not published its report; its log says why")]
     NotPublished,

@@ -23,7 +23,7 @@ pub enum Error {
     Unreachable { action: String, cause: String },
     #[error("cannot {action}: no answer within {} s; the API server is overloaded, or the network drops packets to it", .waited.as_secs())]
     TimedOut { action: String, waited: Duration },
-    #[error("cannot {action}: the answer is not understood: {cause}")]
+    #[error("cannot {action}: portdrift does not understand the API server's answer: {cause}")]
     Garbled { action: String, cause: serde_json::Error },
 }
 

@@ -34,9 +34,9 @@ const GHOSTS_PER_SEARCH: usize = 3;
 pub enum Error {
     #[error(transparent)]
     Api(#[from] crate::error::Error),
-    #[error("the scheduler did not judge a probe pod within {ANSWER_TIME:?}; check that it is running")]
+    #[error("the scheduler gave no answer for a probe pod within {ANSWER_TIME:?}; check that it is running")]
     Unanswered,
-    #[error("the scheduler's answer to a probe counts no nodes: {0}")]
+    #[error("the scheduler's answer to a probe does not say how many nodes it tried: {0}")]
     Unreadable(String),
 }
 

@@ -86,7 +86,7 @@ pub async fn load(api: &Api, cluster: &SharedCluster, mut visit: impl FnMut(&Obj
             Ok(()) => continue,
             Err(error) if matches!(kind, ObjectKind::Node | ObjectKind::Pod) => return Err(error),
             Err(error) if error.code() == Some(404) && kind == ObjectKind::PortReport => {
-                "portdrift is not installed, so no node's sockets and rules were seen: install its chart".to_owned()
+                "portdrift is not installed, so the nodes' sockets and rules were not read. Install its chart to check them".to_owned()
             }
             Err(error @ Error::Forbidden { .. }) => error.to_string(),
             Err(error) => return Err(error),

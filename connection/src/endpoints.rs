@@ -37,7 +37,7 @@ pub async fn follow_endpoints(connection: &Connection, file: Option<&Path>) -> I
                 REFRESH.mul_f64(0.5 + fastrand::f64())
             }
             Err(error) => {
-                tracing::warn!(%error, "cannot note the API server's addresses, which are used if its ClusterIP fails");
+                tracing::warn!(%error, "cannot read or save the API server's addresses, which are used if its ClusterIP fails");
                 backoff.pause(Duration::ZERO)
             }
         };

@@ -67,7 +67,7 @@ pub(crate) async fn share_state(context: Context, adopted: watch::Sender<SavedSt
             _ => Ok(1),
         };
         if let Err(error) = &pause {
-            tracing::warn!(%error, "cannot share state, so findings may start over after a restart");
+            tracing::warn!(%error, "cannot save or read the shared state, so findings may start over after a restart");
         }
         sleep(Duration::from_secs(pause.unwrap_or(15) as u64)).await;
     }

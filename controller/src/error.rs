@@ -12,6 +12,6 @@ pub enum Error {
     Api(#[from] portdrift_client::Error),
     #[error("cannot set up metrics: {0}")]
     Metrics(#[from] prometheus::Error),
-    #[error("a task of the controller ended; please report this with the log")]
+    #[error("a task of the controller ended unexpectedly; please report this with the log")]
     TaskEnded,
 }

@@ -57,7 +57,7 @@ impl SharedHistory {
             let pause = self.sync(api, store, leadership.is_held()).await;
             let error = pause.as_ref().err().map(ToString::to_string);
             if error.is_some() && error != last_error {
-                tracing::warn!(error, "cannot share the history, so a restart may lose it");
+                tracing::warn!(error, "cannot save or read the shared history, so a restart may lose it");
             }
             last_error = error;
             sleep(pause.unwrap_or(RETRY_PAUSE)).await;
@@ -108,7 +108,8 @@ impl SharedHistory {
         let recorder = Some(self.lock()).filter(|recorder| Some(recorder.revision()) != saved_revision)?;
         let (revision, record) = (recorder.revision(), recorder.to_save());
         drop(recorder);
-        let packed = PackedHistory::pack(record).inspect_err(|error| tracing::warn!(%error, "cannot pack the history"));
+        let packed =
+            PackedHistory::pack(record).inspect_err(|error| tracing::warn!(%error, "cannot compress the history"));
         Some((revision, packed.ok()?))
     }
 }

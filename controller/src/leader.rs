@@ -57,7 +57,10 @@ impl Election<'_> {
                 () = self.follow_lease() => continue,
             };
             if error != last_error {
-                tracing::warn!(error, "cannot lead, so this replica writes no Events, probes or state");
+                tracing::warn!(
+                    error,
+                    "cannot take the leader's Lease, so this replica writes no Events, probes or state"
+                );
                 last_error = error;
             }
             sleep(READ_EVERY).await;

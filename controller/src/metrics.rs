@@ -19,8 +19,8 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         Ok(Self {
-            scan_requests: IntCounter::new("portdrift_scan_requests_total", "Scans asked of agents.")?,
-            probes: IntCounter::new("portdrift_probes_total", "Probe pods put before the scheduler.")?,
+            scan_requests: IntCounter::new("portdrift_scan_requests_total", "Scan requests sent to agents.")?,
+            probes: IntCounter::new("portdrift_probes_total", "Probe pods created to question the scheduler.")?,
         })
     }
 
@@ -51,11 +51,14 @@ fn register_findings(registry: &Registry, Published { result, audited_at, .. }: 
     let places = AlertPlaces::of(active.clone());
 
     let by_kind = gauges("portdrift_findings", "Findings that are not ignored.", &["kind", "severity"])?;
-    let not_seen =
-        gauges("portdrift_findings_not_seen", "Those of them that a coverage gap hides now.", &["kind", "severity"])?;
+    let not_seen = gauges(
+        "portdrift_findings_not_seen",
+        "Findings that cannot be checked now, because of a coverage gap.",
+        &["kind", "severity"],
+    )?;
     let not_named = gauges(
         "portdrift_findings_not_named",
-        "Those of them with a node or namespace that portdrift_node_findings has no room for.",
+        "Findings with a node or namespace that portdrift_node_findings has no room for.",
         &["kind", "severity"],
     )?;
     for (kind, severity) in
@@ -94,7 +97,11 @@ fn register_findings(registry: &Registry, Published { result, audited_at, .. }: 
         ),
         ("portdrift_nodes", "Nodes in the cluster.", result.nodes as i64),
         ("portdrift_nodes_audited", "Nodes with a usable report.", result.audited as i64),
-        ("portdrift_nodes_read_in_full", "Those of them with no coverage gap.", result.read_in_full() as i64),
+        (
+            "portdrift_nodes_read_in_full",
+            "Nodes with a usable report and no coverage gap.",
+            result.read_in_full() as i64,
+        ),
         (
             "portdrift_oldest_node_check_age_seconds",
             "How long ago the node that has waited longest was read in full.",
@@ -102,7 +109,7 @@ fn register_findings(registry: &Registry, Published { result, audited_at, .. }: 
         ),
         (
             "portdrift_audit_backlog_seconds",
-            "How long the waiting pods that are next in turn have not been judged.",
+            "How long the next waiting pods in the queue have waited to be checked.",
             result.backlog.as_secs(),
         ),
         ("portdrift_last_audit_timestamp_seconds", "When the rules last ran.", audited_at.as_second()),

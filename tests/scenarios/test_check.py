@@ -192,7 +192,7 @@ def test_a_snapshot_does_not_take_a_pod_that_has_just_gone_for_an_orphan(lab, in
     try:
         shop.delete_pod("brief")
         terminal = lab.hub.spawn("script", "-qfc", f"{binary()} snapshot >{path}", "/dev/null")
-        until(lambda: "looking again" in terminal.log.read_text(), "the first look to end")
+        until(lambda: "Checking again" in terminal.log.read_text(), "the first look to end")
     finally:
         installed.signal(agent, "CONT")
     until(lambda: path.read_text().endswith("\n}\n"), "the snapshot")

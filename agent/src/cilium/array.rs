@@ -46,7 +46,7 @@ impl Splitter {
             self.object.extend_from_slice(&piece[start..]);
         }
         if self.object.len() > MAX_OBJECT {
-            return Err(io::Error::other(format!("one Service in its answer is over {} MiB", MAX_OBJECT >> 20)));
+            return Err(io::Error::other(format!("one Service in its answer is larger than {} MiB", MAX_OBJECT >> 20)));
         }
         Ok(())
     }

@@ -137,7 +137,7 @@ async fn fetch(socket: &Path, links: &[Link]) -> io::Result<Vec<Mapping>> {
             Ok(())
         })?;
         if waited > MAX_WAIT {
-            return Err(io::Error::other(format!("its answer takes over {} s", MAX_WAIT.as_secs())));
+            return Err(io::Error::other(format!("its answer takes longer than {} s", MAX_WAIT.as_secs())));
         }
         if length > MAX_ANSWER || all.len() > MAX_MAPPINGS {
             return Err(io::Error::other("its service table is too large"));

@@ -129,7 +129,10 @@ impl Finder<'_> {
                 return vec![Mapping { skips_loopback: !missed.is_empty(), ..everywhere }];
             }
             if let (Origin::HostPort(_), Some(address)) = (&everywhere.origin, missed.first()) {
-                let detail = format!("{}: other rules keep traffic for {address} from it", everywhere.location);
+                let detail = format!(
+                    "{}: other rules stop the traffic for {address} before it reaches this rule",
+                    everywhere.location
+                );
                 self.undecoded.insert(Undecoded { port: Some(port), datapath: table.datapath, detail });
             }
         }

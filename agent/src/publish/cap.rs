@@ -55,7 +55,9 @@ fn drop_oversized_lists(scan: &mut Scan, limit: usize) {
         dropped.push((SourceName::Sysctl, "reserved ports"));
     }
     for (name, what) in dropped {
-        let reason = format!("the node has more {what} than fit in a report; run `portdrift check --node` on it");
+        let reason = format!(
+            "the node has more {what} than fit in a report; run `portdrift check --node` on that node to see them all"
+        );
         for entry in scan.sources.iter_mut().filter(|entry| entry.name == name) {
             *entry = source_entry::<()>(name, &Err(SourceError::Failed(reason.clone())));
         }
@@ -69,8 +71,7 @@ fn drop_oversized_paths(scan: &mut Scan, limit: usize) {
     paths.pods.retain(|pod| room.checked_sub(size(pod)).map(|left| room = left).is_some());
     let blocks: Vec<_> = paths.blocked.iter().map(|blocked| (&blocked.block, &blocked.addresses)).collect();
     if size(&blocks) > limit {
-        let reason =
-            "the firewall closes ports with more rules than fit in a report; run `portdrift check --node` on it";
+        let reason = "the firewall closes ports with more rules than fit in a report; run `portdrift check --node` on that node to see them all";
         (paths.unread, paths.blocked) = (Some(reason.into()), Vec::new());
     }
 }

@@ -204,8 +204,9 @@ impl Session {
         let Some(UnreadSandbox { sandbox, error, .. }) = self.unread.values().next() else {
             return source_entry(SourceName::Runtime, &Ok(()));
         };
-        let cause =
-            error.as_ref().map_or_else(|| "it is too slow; the next scan continues".into(), io::Error::to_string);
+        let cause = error
+            .as_ref()
+            .map_or_else(|| "the runtime is too slow; the next scan reads the rest".into(), io::Error::to_string);
         let more = if self.unread.len() > 1 { format!(" and {} more", self.unread.len() - 1) } else { String::new() };
         let reason = format!(
             "the runtime does not describe the sandbox of {}/{}{more}: {cause}",

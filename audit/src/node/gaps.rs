@@ -85,13 +85,18 @@ impl NodeView<'_> {
 
     fn unrecognised_gap(&self, port: Option<Port>) -> Gap {
         let ports = port_or_any(port);
-        self.gap("report", &format!("this release does not know a socket or rule on {ports}: upgrade portdrift"))
+        self.gap(
+            "report",
+            &format!(
+                "the report has a socket or rule on {ports} that this release does not understand. Upgrade portdrift"
+            ),
+        )
     }
 
     pub(super) fn truncation_gap(&self) -> Gap {
         self.gap(
             "report",
-            "the node has more ports than a report holds, so only declared ones are audited: run `portdrift scan` on it",
+            "the node has more ports than a report holds, so only declared ones are audited. Run `portdrift scan` on the node to see them all",
         )
     }
 }

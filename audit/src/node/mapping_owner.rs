@@ -122,7 +122,9 @@ impl<'a> NodeView<'a> {
 
     fn unknown_owner_gap(&self, mapping: &Mapping) -> Gap {
         let port = mapping.port;
-        let reason = format!("cannot tell whether the rule for {port} still has its pod: the runtime was not read");
+        let reason = format!(
+            "cannot tell whether the pod of the rule for {port} still exists, because the runtime was not read"
+        );
         self.gap(SourceName::Runtime, &reason)
     }
 

@@ -18,7 +18,7 @@ impl<'a> NodeView<'a> {
         if !lists_sandboxes(self.scan) {
             return Err(self.source_gap(SourceName::Runtime));
         }
-        let reason = "the runtime that answers runs none of this node's pods: set cri.socket to the kubelet's";
+        let reason = "the runtime that answers runs none of this node's pods: set cri.socket to the socket that the kubelet uses";
         if self.knows_sandboxes { Ok(&self.scan.sandboxes) } else { Err(self.gap(SourceName::Runtime, reason)) }
     }
 

@@ -90,7 +90,7 @@ impl<'a> NodeView<'a> {
 
     /// The outgoing connections that have `port` as their source port.
     pub fn connections_from(&self, port: Port) -> Read<&'a [Socket]> {
-        let reason = || format!("the outgoing connections from {port} show only on a scan request");
+        let reason = || format!("the outgoing connections from {port} are read only on a scan request");
         let inspection = self.scan.inspection(port).ok_or_else(|| self.gap(SourceName::Sockets, &reason()))?;
         Ok(&inspection.connections)
     }
@@ -98,8 +98,11 @@ impl<'a> NodeView<'a> {
     /// The tracked UDP flows to `port`.
     pub fn flows_to(&self, port: Port) -> Read<&'a [UdpFlow]> {
         self.source_works(SourceName::Conntrack)?;
-        let reason =
-            || format!("the flows to {port} show only on a scan request, and none has been answered since it changed");
+        let reason = || {
+            format!(
+                "the flows to {port} are read only on a scan request, and the agent has answered none since the port changed"
+            )
+        };
         let inspection = self.scan.inspection(port).ok_or_else(|| self.gap(SourceName::Conntrack, &reason()))?;
         Ok(&inspection.flows)
     }

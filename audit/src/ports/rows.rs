@@ -194,7 +194,7 @@ fn describe(
         });
         let (state, obstacle) = match node.shows_outcome(port, claims) {
             true => reachable_at_all(view, served, port).unwrap_or_else(|| reachable(view, any, port)),
-            false => (Reachable::Unknown, Some("the node's last report may not show it as it is now".to_owned())),
+            false => (Reachable::Unknown, Some("the port may have changed since the node's last report".to_owned())),
         };
         (row.reachable, row.obstacle) = (Some(state), obstacle);
     }

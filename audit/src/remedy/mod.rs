@@ -54,9 +54,9 @@ impl Remedy {
     /// Has `pod` start afresh, in the way that its owner allows.
     pub fn recreate(self, pod: &Pod) -> Self {
         match pod.workload.kind.as_str() {
-            "StaticPod" => {
-                self.say(format!("{pod} is static: move its manifest out of the kubelet's folder, and back."))
-            }
+            "StaticPod" => self.say(format!(
+                "{pod} is a static pod. To recreate it, move its manifest out of the kubelet's folder and then back."
+            )),
             "Pod" => self
                 .say(format!("No controller will replace {pod}. Have its manifest ready to apply again."))
                 .run(delete_pod(pod)),

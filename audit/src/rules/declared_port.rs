@@ -33,10 +33,11 @@ pub(crate) fn host_ip_fault(view: &NodeView<'_>, pod: &Pod, declared: &HostPort)
     } else if view.has_address(address)? {
         let family = Family::of(address);
         let lacks_family = pod.served_addresses(declared).next().is_none();
-        lacks_family.then(|| format!("its hostIP {address} is an {family} address, and the pod has none"))
+        lacks_family
+            .then(|| format!("its hostIP {address} is an {family} address, but the pod has no {family} address"))
     } else if view.node.external_addresses.contains(&address) {
         let node = view.name();
-        Some(format!("its hostIP {address} is not an address of {node}, but a public one that is translated before it"))
+        Some(format!("its hostIP {address} is the public address of {node}, which the node itself does not have"))
     } else {
         Some(format!("its hostIP {address} is not an address of {}", view.name()))
     })
@@ -54,7 +55,7 @@ pub(crate) fn has_usable_host_ip(view: &NodeView<'_>, pod: &Pod, port: Port) -> 
 
 pub(super) fn drop_host_ip(cluster: &Cluster, pod: &Pod, declared: &HostPort) -> Remedy {
     let advice = say(format!(
-        "Take hostIP out of the port {} of {}. It is then served on every address of its node.",
+        "Remove hostIP from the port {} of {}. The port then works on every address of the node.",
         declared.port, pod.workload
     ));
     let port = json!({"containerPort": declared.container_port, "hostIP": null});
@@ -64,8 +65,7 @@ pub(super) fn drop_host_ip(cluster: &Cluster, pod: &Pod, declared: &HostPort) ->
 pub(super) fn move_out_of_sidecar(cluster: &Cluster, pod: &Pod, declared: &HostPort) -> Remedy {
     let main = &pod.requirements.main_container;
     let advice = say(format!(
-        "Move hostPort {} of {} from the sidecar {} to the container {main}. They share one network, so the sidecar \
-         gets the traffic.",
+        "Move hostPort {} of {} from the sidecar {} to the container {main}. The containers share one network, so the sidecar still gets the traffic.",
         declared.port, pod.workload, declared.container
     ));
     let (number, protocol) = (declared.port.number, declared.port.protocol);

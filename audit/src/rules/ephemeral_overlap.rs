@@ -33,7 +33,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
                         ),
                     )
                     .remedy(Remedy::default().on_node(view.node, "Reserve the port", [reserve]).say(format!(
-                        "Keep it in /etc/sysctl.d on every node, or choose a port below {}.",
+                        "Save this setting in /etc/sysctl.d on every node, or choose a port below {}.",
                         pool.range.first
                     ))),
             );
@@ -55,16 +55,15 @@ fn check_node_ports(view: &NodeView<'_>, pool: &EphemeralPorts, out: &mut RuleOu
         "the kernel may give {} to outgoing connections, such as {lowest} of Service {service}",
         count(ports.len(), "NodePort")
     );
-    let mut candidate =
-        Candidate::new(Kind::EphemeralOverlap, Severity::Info, &[&"NodePorts"], summary)
-            .node(view.name())
-            .port(lowest, Family::IPv4.wildcard())
-            .affected_service(view.cluster.services.get(service))
-            .evidence(View::Api, format!("NodePorts from {} to {} are in use", lowest.number, highest.number))
-            .conflict(View::Kernel, format!("the ephemeral range is {first}-{last}, and they are not reserved"))
-            .remedy(Remedy::default().on_node(view.node, "Reserve them", [reserve]).say(
-                "Better reserve all of the API server's --service-node-port-range, in /etc/sysctl.d on every node.",
-            ));
+    let mut candidate = Candidate::new(Kind::EphemeralOverlap, Severity::Info, &[&"NodePorts"], summary)
+        .node(view.name())
+        .port(lowest, Family::IPv4.wildcard())
+        .affected_service(view.cluster.services.get(service))
+        .evidence(View::Api, format!("NodePorts from {} to {} are in use", lowest.number, highest.number))
+        .conflict(View::Kernel, format!("the ephemeral range is {first}-{last}, and they are not reserved"))
+        .remedy(Remedy::default().on_node(view.node, "Reserve them", [reserve]).say(
+            "It is better to reserve the API server's whole --service-node-port-range, in /etc/sysctl.d on every node.",
+        ));
     candidate.finding.more_affected = sum_up(&ports[1..]).map(Box::new);
     out.present(candidate);
 }

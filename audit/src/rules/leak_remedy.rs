@@ -28,7 +28,7 @@ pub(super) fn remove(view: &NodeView<'_>, rules: &[&Mapping]) -> Remedy {
     }
     Remedy::default()
         .on_node_unless(view.node, "Delete the rule", guards, lines)
-        .say("Draining and rebooting the node clears it too.")
+        .say("You can also drain and reboot the node, which removes the rule too.")
 }
 
 /// nft finds a rule by its handle and an element by its port, either of which a later pod may have.
@@ -46,7 +46,7 @@ fn unless_same_sandbox(rule: &Mapping) -> Option<Guard> {
         }
         _ => return None,
     };
-    Some(Guard::unless_printed(&listing, &pattern, "the rule is gone, or is another pod's"))
+    Some(Guard::unless_printed(&listing, &pattern, "the rule is gone, or now belongs to another pod"))
 }
 
 fn restart_cilium(view: &NodeView<'_>) -> Remedy {

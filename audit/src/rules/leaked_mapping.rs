@@ -127,9 +127,9 @@ fn candidate(view: &NodeView<'_>, leak: &Mapping, hint: &SandboxHint, harm: &Har
     let severity = if harm.is_some() { Severity::Critical } else { Severity::Warning };
     let harm = harm.unwrap_or_else(|| match rival {
         Some(pod) => {
-            format!("it may take the traffic of {pod}: the order is ambiguous, as their tables have one priority")
+            format!("it may take the traffic of {pod}. The order of the two rules is ambiguous, because their tables have the same priority")
         }
-        None => "the rule can take the traffic of a later pod on that port".to_owned(),
+        None => "this rule can take the traffic of the next pod that uses the port".to_owned(),
     });
     let victim = victim.or(rival);
     let to = target_name(leak);
@@ -145,7 +145,7 @@ fn candidate(view: &NodeView<'_>, leak: &Mapping, hint: &SandboxHint, harm: &Har
     let is_runtime_read = view.sandboxes().is_ok();
     let runtime = match is_runtime_read {
         true => format!("the pod that made this rule no longer exists (sandbox {})", short_id(owner)),
-        false => "it was not read, so the deleted pod's sandbox may still run".to_owned(),
+        false => "the runtime was not read, so the deleted pod's sandbox may still be running".to_owned(),
     };
     let summary = match severity {
         Severity::Warning if rival.is_some() => format!("a rule sends {port} to {to}, whose pod is gone; {harm}"),

@@ -70,7 +70,7 @@ fn is_endpoint(view: &NodeView<'_>, socket: &Socket, pod: Option<&Pod>, service:
     };
     known.ok_or_else(|| {
         let reason = format!(
-            "a Service takes the traffic of the listener on {}, which may be its own endpoint: its EndpointSlices were not read",
+            "a Service takes the traffic of the listener on {}, but the listener may be the Service's own endpoint. This cannot be checked, because the EndpointSlices were not read",
             socket.port
         );
         view.gap("api", &reason)
@@ -87,41 +87,44 @@ fn check_pair(view: &NodeView<'_>, socket: &Socket, mapping: &Mapping, out: &mut
         Ok(SocketOwner::Leaving) => return Ok(()),
         Ok(SocketOwner::Other) | Err(_) => {
             let reason = format!(
-                "a rule takes the traffic of the listener on {port}, which may be a placeholder: its owner could not be identified"
+                "a rule takes the traffic of the listener on {port}, but that socket may only reserve the port. This cannot be checked, because its owner could not be identified"
             );
             return Err(view.gap(SourceName::Owners, &reason).into());
         }
     };
     let kind = if matches!(mapping.origin, Origin::NodePort { .. }) { "NodePort" } else { "external IP" };
     let owner = view.mapping_owner(mapping)?;
-    let (taker, since, remedy) =
-        match owner {
-            MappingOwner::Pod(pod) if pod.deadline.is_none() => (
-                format!("the hostPort of {pod}"),
-                Some(pod.since),
-                say(format!(
-                    "Give {} another hostPort or a hostIP of its own, or keep it off this node. Then:",
-                    pod.workload
-                ))
-                .recreate(pod),
-            ),
-            MappingOwner::Sandbox(sandbox) if sandbox.is_static => (
-                format!("the hostPort of the static pod {}/{}", sandbox.namespace, sandbox.name),
-                None,
-                say("Change the hostPort in the static pod's manifest on the node."),
-            ),
-            MappingOwner::Service(service) if is_endpoint(view, socket, listening_pod, service)? => return Ok(()),
-            MappingOwner::Service(Some(service)) => (
+    let (taker, since, remedy) = match owner {
+        MappingOwner::Pod(pod) if pod.deadline.is_none() => (
+            format!("the hostPort of {pod}"),
+            Some(pod.since),
+            say(format!(
+                "Give {} another hostPort or a hostIP of its own, or move it to another node. Then recreate the pod:",
+                pod.workload
+            ))
+            .recreate(pod),
+        ),
+        MappingOwner::Sandbox(sandbox) if sandbox.is_static => (
+            format!("the hostPort of the static pod {}/{}", sandbox.namespace, sandbox.name),
+            None,
+            say("Change the hostPort in the static pod's manifest on the node."),
+        ),
+        MappingOwner::Service(service) if is_endpoint(view, socket, listening_pod, service)? => return Ok(()),
+        MappingOwner::Service(Some(service)) => {
+            (
                 format!("the {kind} of Service {}/{}", service.namespace, service.name),
                 None,
                 say(format!("Change the Service's {kind}, so that it no longer takes {port} on the node:"))
                     .run(command(["kubectl", "-n", &service.namespace, "edit", "service", &service.name])),
-            ),
-            _ => return Ok(()),
-        };
+            )
+        }
+        _ => return Ok(()),
+    };
     // Whoever maps port 53 wants it, and the node does well without the resolver's stub.
     let remedy = match turn_off_resolver(socket) {
-        Some(repair) => repair.instead_of(say(format!("Keep {taker} off {}.", socket.address)), view.node),
+        Some(repair) => {
+            repair.instead_of(say(format!("Change {taker}, so that it does not cover {}.", socket.address)), view.node)
+        }
         None => remedy,
     };
     // A k3s load balancer takes the port both as a hostPort and as an external IP. That is one finding.

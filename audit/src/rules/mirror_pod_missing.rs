@@ -1,4 +1,4 @@
-//! `MirrorPodMissing`: a static pod holds a host port and has no mirror pod, so the scheduler thinks the port free.
+//! `MirrorPodMissing`: a static pod holds a host port and has no mirror pod, so the scheduler thinks that the port is free.
 
 use portdrift_cluster::object::ObjectKind;
 use portdrift_model::{Family, Kind, Sandbox, Severity, View};
@@ -36,15 +36,16 @@ fn check_sandbox<'a>(view: &NodeView<'a>, sandbox: &'a Sandbox, name: &str, out:
         let create = command(["kubectl", "create", "namespace", namespace]);
         (
             format!("; the namespace {namespace} does not exist"),
-            say("The kubelet makes the mirror once its namespace exists:").run(create),
+            say("Create the namespace. The kubelet then creates the mirror pod:").run(create),
         )
     } else {
         let log = format!("{} | grep -i 'mirror pod'", command(["journalctl", "-u", "kubelet", "-n", "2000"]));
-        let advice = say("Pod Security or a webhook may refuse the mirror.");
+        let advice = say("Pod Security or a webhook may be refusing the mirror pod.");
         (String::new(), advice.look_on_node(node, "See the kubelet's reason", [log]))
     };
-    let summary =
-        format!("the static pod {name} holds {ports} and has no mirror pod, so the scheduler thinks the port free");
+    let summary = format!(
+        "the static pod {name} holds {ports} and has no mirror pod, so the scheduler thinks that the port is free"
+    );
     out.present(
         Candidate::new(Kind::MirrorPodMissing, Severity::Warning, &[&node, &name], summary)
             .group(format!("static pods in the namespace {namespace} hold host ports, and have no mirror pods"))

@@ -87,8 +87,10 @@ fn check_declaration(
         }
         // A network that reads the pod's spec for itself may map it all the same.
         likely_cause(view, pod, declared, Family::IPv4)?;
-        let cause =
-            format!("the sidecar {} declares it, and the kubelet maps no sidecar's hostPort", declared.container);
+        let cause = format!(
+            "the sidecar {} declares it, and the kubelet ignores the hostPorts of sidecars",
+            declared.container
+        );
         let candidate = report(&cause, move_out_of_sidecar(view.cluster, pod, declared));
         out.present(candidate.conflict(View::Kernel, format!("no rule sends {port} to the pod")));
         return Ok(false);
@@ -128,8 +130,9 @@ fn check_address(
     for taker in &takers {
         is_taken_by_kubernetes |= !matches!(view.mapping_owner(taker)?, MappingOwner::Foreign);
     }
-    let recreate =
-        |remedy: Remedy| remedy.say("Rules are written only when a pod starts, so recreate it:").recreate(pod);
+    let recreate = |remedy: Remedy| {
+        remedy.say("A pod's rules are written only when it starts, so recreate the pod:").recreate(pod)
+    };
     let (cause, kernel, remedy) = match (takers.first(), own) {
         (_, Some(own)) if is_taken_by_kubernetes && own.place(hook).is_some() => return Ok(()),
         (Some(taker), _) if !is_taken_by_kubernetes => (
@@ -145,7 +148,7 @@ fn check_address(
             let cause = format!(
                 "its rule is there, but the jump from {entry} is gone or an earlier rule accepts the packet first"
             );
-            (cause, format!("packets from {entry} do not get to {}", own.location), recreate(Remedy::default()))
+            (cause, format!("packets from {entry} never reach {}", own.location), recreate(Remedy::default()))
         }
         (_, None) => match likely_cause(view, pod, declared, family) {
             Ok((cause, first)) => (cause, format!("no {family} rule translates {port}"), recreate(first)),

@@ -88,7 +88,7 @@ pub(super) fn likely_cause(
         Err(gap) => Err(gap),
         Ok(_) => {
             let reason = format!(
-                "no rule for {} of {pod} was found, but its network may implement hostPorts in a way that cannot be read",
+                "no rule for {} of {pod} was found, but its network plugin may implement hostPorts in a way that portdrift cannot read",
                 declared.port
             );
             Err(view.gap(SourceName::Cni, &reason))

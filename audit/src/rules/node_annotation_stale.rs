@@ -70,12 +70,11 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
         out.on_finding(&[&node.name, key], |out| {
             let Some(truth) = contradiction(view, statement, value)? else { return Ok(()) };
             let remedy = match statement {
-                CriSocket => say("Record the socket in use, or the next kubeadm upgrade will fail:").run(annotate(
-                    node,
-                    key,
-                    &format!("unix://{}", view.runtime()?.socket),
-                )),
-                _ => say(format!("Restart {writer} on {}: it writes this annotation when it starts.", node.name)),
+                CriSocket => say(
+                    "Set the annotation to the socket that is really in use, or the next kubeadm upgrade will fail:",
+                )
+                .run(annotate(node, key, &format!("unix://{}", view.runtime()?.socket))),
+                _ => say(format!("Restart {writer} on {}. It writes this annotation when it starts.", node.name)),
             };
             out.present(stale(key, value, truth, remedy));
             Ok(())

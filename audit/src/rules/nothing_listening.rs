@@ -67,7 +67,7 @@ fn check_host_port(view: &NodeView<'_>, mapping: &Mapping, out: &mut RuleOutput)
         }
     }
     if ends_at_socket || is_behind_block {
-        let candidate = candidate(view, pod, port, &socket, Family::of(target.ip()), "its hostPort");
+        let candidate = candidate(view, pod, port, &socket, Family::of(target.ip()), "hostPort");
         out.present_unless(!ends_at_socket, candidate);
     }
     Ok(())
@@ -101,7 +101,7 @@ fn check_endpoint<'a>(
     let (address, socket) = view.addresses_of(pod).iter().find_map(read_at).ok_or_else(unread)?;
     // Other nodes send it traffic too, so this node's own verdict does not have to be a failure.
     if socket.is_broken() && !is_delivered(view, Family::of(address), port) {
-        let what = format!("the NodePort of Service {}", service.reference);
+        let what = format!("Service {}'s NodePort", service.reference);
         let [itself, _] = service.queries();
         let candidate = candidate(view, pod, port, &socket, Family::of(address), &what);
         out.present(candidate.affected_service(Some(service)).rests_on([itself]));
@@ -119,7 +119,7 @@ fn check_host_network(view: &NodeView<'_>, pod: &Pod, port: Port, out: &mut Rule
     let state = if is_held { PodSocketState::Overflowing } else { PodSocketState::Closed(Vec::new()) };
     let family = pod.addresses.first().map_or(Family::IPv4, |address| Family::of(*address));
     if !is_delivered(view, family, port) {
-        out.present(candidate(view, pod, port, &PodSocket { port, state }, family, "its port on the node"));
+        out.present(candidate(view, pod, port, &PodSocket { port, state }, family, "the node's port"));
     }
     Ok(())
 }
@@ -140,7 +140,7 @@ fn candidate(view: &NodeView<'_>, pod: &Pod, port: Port, socket: &PodSocket, fam
         .min_age(if is_starting { START_TIME } else { SignedDuration::ZERO })
         .evidence(
             View::Api,
-            view.cluster.has_api.then(|| format!("{pod} should receive {port}, {what}, on {}", socket.port)),
+            view.cluster.has_api.then(|| format!("{pod} should receive {what} {port} on its own port {}", socket.port)),
         )
         .conflict(View::Kernel, format!("{pod} {}", socket.describe()))
         .remedy(socket.remedy(pod));

@@ -256,7 +256,7 @@ fn candidate(view: &NodeView<'_>, known: &Knowledge<'_>, block: &Block, mut all:
         .affected_pod(pod)
         .affected_service(service)
         .also_affects(victims)
-        .evidence(View::Api, view.cluster.has_api.then(|| format!("{} is served for {}", worst.port, worst.name)))
+        .evidence(View::Api, view.cluster.has_api.then(|| format!("{} should be open, as {}", worst.port, worst.name)))
         .evidence(View::Api, (worst.severity == Severity::Critical).then(|| harm.to_owned()))
         .conflict(View::Kernel, block.text.clone())
         .remedy(closed_ports.remedy(&VictimFilter::default()));

@@ -98,7 +98,10 @@ impl Holder<'_> {
     fn change(self, purpose: impl Into<String>, lines: impl Into<Vec<String>>) -> Repair {
         match Guard::unless_holding(self.process, self.socket) {
             Some(guard) => Repair { purpose: purpose.into(), lines: lines.into(), guard: Some(guard) },
-            None => Repair::look("look at the holder, and stop it by hand", format!("ps -fp {}", self.process.pid)),
+            None => Repair::look(
+                "look at the process that holds the port, and stop it by hand",
+                format!("ps -fp {}", self.process.pid),
+            ),
         }
     }
 }
@@ -168,10 +171,7 @@ pub(super) fn turn_off_resolver(socket: &Socket) -> Option<Repair> {
         let relink = "ln -sf /run/systemd/resolve/resolv.conf /etc/resolv.conf";
         lines.push(format!("if grep -q '^nameserver 127.0.0.53' /etc/resolv.conf; then {relink}; fi"));
     }
-    Some(
-        Holder { process, socket }
-            .change(format!("have systemd-resolved do without the port, with {setting}=no"), lines),
-    )
+    Some(Holder { process, socket }.change(format!("make systemd-resolved release the port, with {setting}=no"), lines))
 }
 
 fn is_essential(name: &str) -> bool {

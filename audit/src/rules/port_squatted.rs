@@ -61,7 +61,9 @@ fn check_port<'a>(view: &NodeView<'a>, pod: &'a Pod, declared: &HostPort, out: &
     let Some(socket) = blocker(view, pod, declared, out)? else { return Ok(()) };
     let port = declared.port;
     let unsure = |_| {
-        let reason = format!("the socket on {port} may or may not be that of {pod}: its owner could not be identified");
+        let reason = format!(
+            "cannot check whether the socket on {port} belongs to {pod}, because its owner could not be identified"
+        );
         view.gap(SourceName::Owners, &reason)
     };
     let owner = view.owner(socket).map_err(unsure)?;
@@ -109,10 +111,10 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
         let close = command(["ss", "--kill", &protocol, "state", "connected", "sport", "=", &format!(":{number}")]);
         // Once the pod has the port, the same command would close its clients' connections.
         let is_served = format!(r#"[ -n "$(ss -Hln {protocol} sport = :{number})" ]"#);
-        let is_served = Guard::new(is_served, format!("something listens on {} by now", socket.port));
+        let is_served = Guard::new(is_served, format!("a program now listens on {}", socket.port));
         let has_let_go = socket.process.as_ref().and_then(|process| Guard::unless_holding(process, socket));
         return say(format!(
-            "Add {number} to net.ipv4.ip_local_reserved_ports, so that no connection is given it again."
+            "Add {number} to net.ipv4.ip_local_reserved_ports, so that no outgoing connection gets this port again."
         ))
         .on_node_unless(view.node, "Close the connection", [is_served].into_iter().chain(has_let_go), [close]);
     }
@@ -124,7 +126,7 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
     };
     if let Ok(SocketOwner::Pod(other)) = view.owner(socket) {
         return say(format!(
-            "Declare {number} as a port of {other}, so that the scheduler keeps the two apart. Then move it:"
+            "Declare {number} as a port of {other}, so that the scheduler puts the two pods on different nodes. Then move that pod:"
         ))
         .recreate(other);
     }
@@ -133,9 +135,10 @@ fn remedy<'a>(view: &NodeView<'a>, socket: &'a Socket) -> Remedy {
             .look_on_node(view.name(), "Find the unit", [command(["systemctl", "list-sockets"])]);
     }
     match stop_holder(view, socket, process) {
-        Some(repair) => {
-            repair.instead_of(say("Give the pod another port or node, if the holder must stay."), view.node)
-        }
-        None => say("The node needs the holder, so give the pod another port."),
+        Some(repair) => repair.instead_of(
+            say("If the program that holds the port must keep running, give the pod another port or node."),
+            view.node,
+        ),
+        None => say("The node needs the program that holds the port, so give the pod another port."),
     }
 }

@@ -32,8 +32,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
             if services.is_empty() {
                 continue;
             }
-            let own_address =
-                "Under IPVS, Services' addresses count as the node's. Give the hostPort a hostIP, or another number.";
+            let own_address = "IPVS adds every Service's address to the node, so the hostPort matches those too. Give it a hostIP or another number.";
             (format!("the traffic for {} on {port}", capture.service_addresses[0]), services, own_address)
         };
         let victim = victims.first();
@@ -50,7 +49,11 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
                 .ends_with(pod)
                 .evidence(View::Api, victim.map(|victim| format!("{victim} uses {port} too")))
                 .conflict(View::Kernel, capture.text.clone())
-                .remedy(say(first).say("Rules are written only when a pod starts, so then recreate it:").recreate(pod)),
+                .remedy(
+                    say(first)
+                        .say("Then recreate the pod, because its rules are written only when it starts:")
+                        .recreate(pod),
+                ),
         );
     }
     Ok(())

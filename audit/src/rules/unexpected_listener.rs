@@ -20,7 +20,8 @@ use crate::{
 const MOST_ON_A_NODE: usize = 50;
 
 pub(super) fn check(view: &NodeView<'_>, baseline: &Baseline, out: &mut RuleOutput) -> Checked {
-    let no_group = "no group of the baseline selects this node, so its ports are not compared: add one";
+    let no_group =
+        "no group of the baseline selects this node, so its ports are not compared. Add a group for this node";
     let is_expected = baseline.expected_on(view.node).ok_or_else(|| view.gap("baseline", no_group))?;
     let is_unexpected = |port| !is_expected(port);
     let of_node = NodeClaims::of_view(view, Wanted::ports(&is_unexpected));
@@ -36,8 +37,7 @@ pub(super) fn check(view: &NodeView<'_>, baseline: &Baseline, out: &mut RuleOutp
         out.on_port(port, |out| {
             if place >= MOST_ON_A_NODE {
                 let reason = format!(
-                    "over {MOST_ON_A_NODE} exposed ports are not in the baseline, and only that many are findings: \
-                     see `portdrift ports --exposed`"
+                    "over {MOST_ON_A_NODE} exposed ports are not in the baseline, and only the first {MOST_ON_A_NODE} are listed. `portdrift ports --exposed` lists them all"
                 );
                 return Err(view.gap("baseline", &reason).into());
             }
@@ -76,12 +76,12 @@ fn describe(view: &NodeView<'_>, port: Port, claim: PortClaim<'_>) -> Candidate 
     };
     let who = if matches!(owner, Owner::Service(_)) { owner.workload() } else { owner.name() };
     let close = match owner {
-        Owner::Pod(pod) => format!("take the port out of {}, or bind it to 127.0.0.1", pod.workload),
-        Owner::Service(_) | Owner::UnknownService(_) => format!("take the port out of {}", owner.workload()),
+        Owner::Pod(pod) => format!("remove the port from {}, or bind it to 127.0.0.1", pod.workload),
+        Owner::Service(_) | Owner::UnknownService(_) => format!("remove the port from {}", owner.workload()),
         Owner::Foreign(_) => "remove the rule with the program that made it".to_owned(),
         _ => format!("stop {who}, bind it to 127.0.0.1, or close the port in the firewall"),
     };
-    let remedy = say(format!("If it is meant to be open, add {port} to this node's group in the baseline."))
+    let remedy = say(format!("If {port} is meant to be open, add it to this node's group in the baseline."))
         .say(format!("If not, {close}. To see every node that has it:"))
         .run(command(["portdrift", "ports", &port.to_string()]));
     let place = if is_node_port(claim) { "" } else { node };

@@ -32,7 +32,7 @@ fn a_sidecars_host_port_is_missing_unless_a_rule_exists() {
     let finding = world(pod.clone(), json!({})).only(MissingMapping);
     assert_eq!(
         finding.summary,
-        "shop/web gets no traffic on 9000/TCP: the sidecar proxy declares it, and the kubelet maps no sidecar's hostPort"
+        "shop/web gets no traffic on 9000/TCP: the sidecar proxy declares it, and the kubelet ignores the hostPorts of sidecars"
     );
     assert_eq!(finding.id, world(web(json!([port(json!({}))])), json!({})).only(MissingMapping).id);
     assert_eq!(finding.port.unwrap().number, 9000);

@@ -178,7 +178,10 @@ fn a_leak_in_another_table_of_the_same_priority_has_an_ambiguous_order() {
         web_with(json!([rule("dead", 9000, "10.1.0.4", 0), own]), json!({}), &[]).only(LeakedMapping)
     };
     let (level, ahead) = (leak(-100), leak(-99));
-    assert!(level.severity == Warning && level.summary.contains("shop/web: the order is ambiguous"), "{level:?}");
+    assert!(
+        level.severity == Warning && level.summary.contains("shop/web. The order of the two rules is ambiguous"),
+        "{level:?}"
+    );
     assert!(ahead.severity == Critical && ahead.summary.ends_with("gets none of its traffic"));
 }
 

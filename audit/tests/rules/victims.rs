@@ -209,5 +209,5 @@ fn the_fix_of_a_group_is_that_of_the_team_too() {
 #[test]
 fn a_port_whose_fix_was_not_kept_is_sent_to_trace() {
     let remedy = drift(&blocked_node_ports(100), "namespace=team30099").findings.remove(0).remedy;
-    assert_eq!(remedy, "# For 30099/TCP, `portdrift trace n1:PORT` prints the fix of each.");
+    assert_eq!(remedy, "# For 30099/TCP, `portdrift trace n1:PORT` prints the fix for each port.");
 }

@@ -9,8 +9,7 @@ use jiff::Timestamp;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Connect {
-    /// Also make one real TCP handshake from the client's place. For a pod this adds an ephemeral container, which
-    /// cannot be removed, and for a node it runs a short-lived pod
+    /// Also make one real TCP handshake from the client. For a pod, this adds an ephemeral container, which cannot be removed. For a node, it runs a short-lived pod
     #[arg(long)]
     pub connect: bool,
     /// portdrift's image, for that container [default: the image of the node's agent]

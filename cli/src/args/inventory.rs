@@ -16,19 +16,19 @@ Examples:
   portdrift ports --exposed -o csv > ports.csv
   portdrift ports --baseline > baseline.yaml && portdrift check --baseline baseline.yaml")]
 pub struct Ports {
-    /// Such as 8080, 53/UDP or 8000-8010. One port is shown pod by pod, and where it is free
+    /// Such as 8080, 53/UDP or 8000-8010. For a single port, it also names each pod, and the nodes where the port is free
     #[arg(value_delimiter = ',')]
     pub port: Vec<PortSelector>,
     /// Only these nodes; can be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub node: Vec<String>,
-    /// Leave out what is known to be closed to other machines
+    /// Hide the ports that other machines are known not to reach
     #[arg(long)]
     pub exposed: bool,
     /// Write the exposed ports of each group of nodes, as a file for `check --baseline` and the chart
     #[arg(long, conflicts_with = "port")]
     pub baseline: bool,
-    /// The node labels that make those groups [default: roles and node pools]
+    /// The node labels by which the baseline groups nodes [default: roles and node pools]
     #[arg(long, requires = "baseline", value_name = "LABEL", value_delimiter = ',')]
     pub group_by: Vec<String>,
     #[command(flatten)]
@@ -47,10 +47,10 @@ pub struct History {
     /// Leave out what ended earlier: an age such as 2h or 7d, or a time such as 2027-01-31T03:00:00Z
     #[arg(long, value_name = "TIME")]
     pub since: Option<Since>,
-    /// Show at most this many holders and findings [default: all, and in a table 100]
+    /// Show at most this many holders and findings [default: 100 in a table, and all in JSON]
     #[arg(long, value_name = "NUMBER")]
     pub limit: Option<std::num::NonZeroUsize>,
-    /// The controller's namespace and --state-name [default: those of the installed chart]
+    /// The controller's namespace and --state-name [default: as in the installed chart]
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = release)]
     pub release: Option<(String, String)>,
 }
@@ -69,11 +69,11 @@ Exit status: 0 when nothing differs, 1 when something does, 2 when a file cannot
 Example:
   portdrift snapshot > before.json && helm upgrade ... && portdrift snapshot | portdrift diff before.json -")]
 pub struct Diff {
-    /// Anything that --from opens; - is standard input
+    /// The earlier snapshot or dump; - is standard input
     pub before: PathBuf,
-    /// The same, from later
+    /// The later snapshot or dump
     pub after: PathBuf,
-    /// How long a mismatch must have lasted to count as a finding
+    /// How long a problem must have lasted to count as a finding
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "TIME")]
     pub grace: SignedDuration,
 }

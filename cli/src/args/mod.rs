@@ -22,7 +22,7 @@ pub use self::{
     why::Why,
 };
 
-/// Finds where Kubernetes, its scheduler and the kernel disagree about host ports.
+/// Finds out why a connection fails or a pod does not start, by comparing each node with the Kubernetes API.
 #[derive(Debug, Parser)]
 #[command(
     name = "portdrift",
@@ -30,7 +30,7 @@ pub use self::{
     max_term_width = 110,
     after_help = "\
 Examples:
-  portdrift check                  Audit the cluster, or with no kubeconfig this machine
+  portdrift check                  What is wrong with the cluster, or with this machine?
   portdrift why -n shop web-7d9f   Why is this pod Pending, and is the scheduler right?
   portdrift trace n1:8080          Why does this port not answer?
   portdrift ports 8080             Who has 8080, and where is it free?"
@@ -67,19 +67,19 @@ pub struct Global {
     /// How long to wait for each answer of the API server; 0 is no limit [default: 20s, and 90s for a list]
     #[arg(long, global = true, value_parser = request_timeout, value_name = "TIME")]
     pub request_timeout: Option<Duration>,
-    /// The pod's namespace for `why`; for other commands, show only what concerns its pods
+    /// The namespace of the names that you give to `why`, `trace` and `check -f`. Other commands show only this namespace
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
     /// A schedulerName that is a profile of kube-scheduler with the default filters; can be repeated
     #[arg(long = "scheduler-name", global = true, value_name = "NAME", value_delimiter = ',')]
     pub scheduler_names: Vec<String>,
-    /// The output format; csv is for `ports`
+    /// The output format; csv works only with `ports`
     #[arg(short, long, global = true, default_value = "table")]
     pub output: Output,
     /// The format of the daemons' logs
     #[arg(long, global = true, default_value = "text")]
     pub log_format: LogFormat,
-    /// The least level that the daemons log
+    /// The lowest level that the daemons log
     #[arg(long, global = true, default_value = "info", value_name = "LEVEL")]
     pub log_level: tracing::Level,
 }
@@ -100,7 +100,7 @@ pub enum LogFormat {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Audit the cluster once; with no cluster configured, this machine alone
+    /// Audit the cluster once. If no cluster is configured, audit this machine
     #[command(after_help = "\
 Exit status: 0 when nothing is found, 1 on drift, 2 when the audit could not run.
 
@@ -118,7 +118,7 @@ Examples:
     History(History),
     /// Show the holders and findings that changed between two snapshots or dumps
     Diff(Diff),
-    /// Follow any connection in the cluster, hop by hop; with no cluster configured, on this machine
+    /// Follow any connection in the cluster, hop by hop. If no cluster is configured, follow one on this machine
     #[command(after_help = "\
 It sends no packet without --connect. Exit status: 0 when delivered, 1 when blocked, 2 when it could not run or tell.
 
@@ -132,7 +132,7 @@ Examples:
     Trace(Trace),
     /// Give each node's verdict on a pod, and say whether the scheduler is right
     Why(Why),
-    /// Write all of an audit's inputs to standard output, without environments, commands or secrets
+    /// Save the cluster's state for --from, to standard output. It has no environment variables, commands or secrets
     #[command(after_help = "Example:\n  portdrift snapshot > cluster.json && portdrift check --from cluster.json")]
     Snapshot,
     /// Print shell completions
@@ -176,7 +176,7 @@ pub struct Host {
     /// Where the node's root file system is, for its runtime's socket and CNI configuration
     #[arg(long, default_value = "/", value_name = "DIR")]
     host_root: PathBuf,
-    /// The runtime's socket, if it is in none of the usual places
+    /// The container runtime's socket, if it is not in a usual place
     #[arg(long, value_name = "PATH")]
     cri_socket: Option<PathBuf>,
     /// Do not talk to the container runtime
@@ -193,20 +193,20 @@ impl From<Host> for ScanOptions {
 
 #[derive(Debug, clap::Args)]
 pub struct Judging {
-    /// How long a mismatch must last before it counts
+    /// How long a problem must last before it is reported
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "TIME")]
     pub grace: SignedDuration,
-    /// Rules for drift that is accepted. `check` also applies those of the installed chart
+    /// A file of rules for findings that you accept. `check` also applies the installed chart's rules
     #[arg(long, value_name = "FILE")]
     pub ignore_file: Option<PathBuf>,
-    /// The expected ports, as `ports --baseline` writes them. Without it, `check` uses those of the installed chart
+    /// The expected ports, as `ports --baseline` writes them. Without it, `check` uses the installed chart's baseline
     #[arg(long, value_name = "FILE")]
     pub baseline: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Args)]
 pub struct Check {
-    /// Scan this machine as that node of the cluster, with nothing installed
+    /// Audit only this machine, which is the node NAME. Nothing needs to be installed in the cluster
     #[arg(long, conflicts_with = "from", value_name = "NAME")]
     pub node: Option<String>,
     #[command(flatten)]
@@ -215,10 +215,10 @@ pub struct Check {
     pub gate: Gate,
     #[command(flatten)]
     pub judging: Judging,
-    /// Look for ghost ports in the scheduler's cache too, with pods that can never bind
+    /// Also look for free ports that the scheduler thinks are taken. This creates probe pods, which can never run
     #[arg(long, conflicts_with_all = ["from", "node"])]
     pub probe: bool,
-    /// Where to create them
+    /// The namespace for the probe pods
     #[arg(long, requires = "probe", default_value = portdrift_client::prober::DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
     pub probe_namespace: String,
     /// List the info findings too. JSON always has them
@@ -227,10 +227,10 @@ pub struct Check {
     /// List the ignored findings instead of the others
     #[arg(long)]
     pub show_ignored: bool,
-    /// The least severity that gives exit status 1
+    /// The lowest severity that gives exit status 1
     #[arg(long, default_value = "warning", value_name = "SEVERITY")]
     pub fail_on: FailOn,
-    /// Give exit status 1 for a coverage gap too
+    /// Also give exit status 1 if something could not be read
     #[arg(long)]
     pub require_coverage: bool,
     #[command(flatten)]
@@ -246,7 +246,7 @@ pub enum FailOn {
 
 #[derive(Debug, clap::Args)]
 pub struct Trace {
-    /// svc/NAME, pod/NAME, a DNS name, a node or an address, with :PORT unless it has only one. PORT alone is every node
+    /// svc/NAME, pod/NAME, a DNS name, a node or an address, and :PORT if it has several ports. PORT alone means that port on every node
     #[arg(value_name = "TARGET[:PORT[/PROTOCOL]]")]
     pub target: Target,
     /// Who connects: pod/NAME, deploy/NAME, node/NAME or an address [default: a pod of each node; for a node's or a load
@@ -283,22 +283,22 @@ pub struct Controller {
     /// Where to serve /drift and the page [default: port 8080 on every address]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub http_address: Option<SocketAddr>,
-    /// Who may read them apart from localhost, as a list of NetworkPolicy peers. By default, the pods of its namespace
+    /// Who may read the page and the API, as a list of NetworkPolicy peers. Localhost always may. The default is the pods of the controller's namespace
     #[arg(long, env = "PORTDRIFT_HTTP_FROM", default_value = r#"[{"podSelector":{}}]"#, value_name = "JSON")]
     pub http_from: portdrift_controller::Peers,
     /// Where to serve /metrics, /livez and /readyz [default: port 9090 on every address]
     #[arg(long, value_name = "ADDRESS:PORT")]
     pub metrics_address: Option<SocketAddr>,
-    /// Confirm or withdraw findings about the scheduler with pods that can never bind
+    /// Confirm or withdraw findings about the scheduler with probe pods, which can never run
     #[arg(long)]
     pub probe: bool,
-    /// Where to create them
+    /// The namespace for the probe pods
     #[arg(long, default_value = portdrift_client::prober::DEFAULT_NAMESPACE, value_name = "NAMESPACE")]
     pub probe_namespace: String,
-    /// The name of the Lease, and with -state and -history of the ConfigMaps, that the controller keeps in its namespace
+    /// The name of the controller's Lease. Its two ConfigMaps are called NAME-state and NAME-history
     #[arg(long, default_value = "portdrift", value_name = "NAME")]
     pub state_name: String,
-    /// The Deployment that owns them, so that they go when it does
+    /// The Deployment that owns the Lease and the ConfigMaps, so that they are deleted with it
     #[arg(long, value_name = "NAME")]
     pub owner_deployment: Option<String>,
 }

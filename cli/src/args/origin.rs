@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Origin {
-    /// Work offline on a snapshot, kubectl's JSON or YAML, or a support bundle, as a file, folder or archive; - is
-    /// standard input. Repeat it for several files of one cluster
+    /// Read a snapshot, kubectl's JSON or YAML, or a support bundle instead of the live cluster. It can be a file, a folder or an archive, or - for standard input. Repeat it for several files of one cluster
     #[arg(long, value_name = "FILE")]
     pub from: Vec<PathBuf>,
 }

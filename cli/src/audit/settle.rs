@@ -41,7 +41,7 @@ pub async fn settle(
         drop(cache);
         progress.show(match engine.is_scanning() {
             true => "Waiting for fresh scans",
-            false => "Something looks wrong; waiting and looking again, to rule out normal work",
+            false => "Something looks wrong. Checking again, in case it is only a rollout or a restart",
         });
         running.extend(actions.into_iter().map(|action| perform(action)));
         while let Ok(Some(answer)) = timeout_at(next_step, running.next()).await {

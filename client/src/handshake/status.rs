@@ -15,7 +15,7 @@ pub(super) fn result(pod: &Value, name: &str) -> Option<Result<Attempt, String>>
     let (ended, waiting) = (&state["terminated"], &state["waiting"]);
     if !ended.is_null() {
         let attempt = serde_json::from_str(ended["message"].as_str().unwrap_or_default());
-        let advice = "its image must be portdrift's, of a release that has --connect";
+        let advice = "its image must be a portdrift release that has --connect";
         Some(attempt.map_err(|_| format!("the container ended without a result ({}); {advice}", cause(ended))))
     } else if waiting["reason"].as_str().is_some_and(|reason| !STARTING.contains(&reason)) {
         Some(Err(format!("the container cannot start ({})", cause(waiting))))

@@ -34,7 +34,7 @@ pub(super) async fn report(kind: ObjectKind, cluster: &SharedCluster, mut change
                 if let Ok(Ok(())) = timeout_at(expiry, changes.changed()).await {
                     continue;
                 }
-                let cause = "its watch is behind or cut short; check the load of the API server and of this controller";
+                let cause = "its watch is behind or keeps ending early; check the load on the API server and of this controller";
                 tracing::warn!(%kind, cause, "the cache may be out of date");
                 cluster.write().await.set_unread(kind, Some(Unread::Stale(reason(kind, cause))));
             }

@@ -204,7 +204,7 @@ async fn a_refused_watch_is_a_gap_and_waits_as_long_as_it_is_told() {
 async fn watches_that_end_at_once_prove_nothing() {
     let rig = Rig::start().await;
     rig.server().fault = Fault::EndsWatchesAtOnce;
-    rig.has_gap("cut short").await;
+    rig.has_gap("keeps ending early").await;
     rig.server().fault = Fault::None;
     rig.is_live_with("first").await;
 }

@@ -66,7 +66,9 @@ pub(super) fn public(context: Context) -> Router {
         // A port can have a slash: 53/UDP.
         .route("/trace/{node}/{*port}", get(trace_node))
         .route("/openapi.json", get(async || Json(openapi::document())))
-        .fallback(async || Problem(StatusCode::NOT_FOUND, "no such path; /openapi.json lists them".to_owned()))
+        .fallback(async || {
+            Problem(StatusCode::NOT_FOUND, "there is no such path; /openapi.json lists the paths".to_owned())
+        })
         .layer(axum::middleware::map_response(async |mut response: Response| {
             let headers = response.headers_mut();
             headers.insert(
@@ -132,7 +134,8 @@ async fn follow(context: &Context, question: Question) -> Result<Response, Probl
 
 async fn ready(State(context): State<Context>) -> Result<&'static str, Problem> {
     // A replica that served only some of the findings would make the rest look resolved.
-    let restoring = || Problem(StatusCode::SERVICE_UNAVAILABLE, "the saved findings are not all back yet".to_owned());
+    let restoring =
+        || Problem(StatusCode::SERVICE_UNAVAILABLE, "the controller is still restoring its saved findings".to_owned());
     synced(&context).await?.is_restored.then_some("ok\n").ok_or_else(restoring)
 }
 

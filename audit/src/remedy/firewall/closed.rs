@@ -103,5 +103,5 @@ pub(crate) fn remedy_for(finding: &Finding, closed: Option<&ClosedPorts>, filter
     }
     let which = if ports.is_empty() { "other ports".to_owned() } else { some_of(&ports) };
     let node = finding.node.as_deref().unwrap_or("NODE");
-    remedy.say(format!("For {which}, `portdrift trace {node}:PORT` prints the fix of each.")).text()
+    remedy.say(format!("For {which}, `portdrift trace {node}:PORT` prints the fix for each port.")).text()
 }

@@ -70,28 +70,32 @@ fn repair_route(node: &Node, block: &Block) -> Remedy {
         let name = &node.name;
         return say(match block.cause {
             Cause::Link => {
-                format!("Correct that on {name}. If it is in a pod, deleting the pod gives it a new network.")
+                format!(
+                    "Repair the link on {name}. If it is a pod's link, delete the pod. The new pod gets a new link."
+                )
             }
             Cause::Tunnel => {
                 format!("Restart the network plugin's pod on {name}, and then on its peers if that is not enough.")
             }
             Cause::NotLocal => {
-                format!("Have the network manager of {name} apply the address again. If it is a pod's, delete the pod.")
+                format!(
+                    "Make the network manager on {name} add the address again. If it is a pod's address, delete the pod."
+                )
             }
             _ => format!(
-                "Restart the network plugin's pod on {name}, or add the route that is missing. If the route is a pod's own, deleting the pod gives it a new network."
+                "Restart the network plugin's pod on {name}, or add the route that is missing. If the route is inside a pod, delete the pod. The new pod gets new routes."
             ),
         });
     }
     let undo = [command(&block.undo)];
     match block.cause {
-        Cause::ForwardingOff => say("Also correct the file in /etc/sysctl.d that turns it off.").on_node(
+        Cause::ForwardingOff => say("Also correct the file in /etc/sysctl.d that turns forwarding off.").on_node(
             node,
             "Turn forwarding on, for all of the node's traffic",
             undo,
         ),
         Cause::Link | Cause::Tunnel => {
-            Remedy::default().on_node(node, "Repair the link, for all that is behind it", undo)
+            Remedy::default().on_node(node, "Repair the link, for all the traffic that uses it", undo)
         }
         _ => Remedy::default().on_node(node, "Remove what refuses the packets, for every port behind it", undo),
     }
@@ -116,7 +120,7 @@ fn change_firewall(node: &Node, rule: &RulePlace, openings: &[Opening<'_>]) -> R
     }
     if !left_out.is_empty() {
         let more = count(left_out.len(), "more port");
-        remedy = remedy.say(format!("For {more}, `portdrift trace {}:PORT` prints the fix of each.", node.name));
+        remedy = remedy.say(format!("For {more}, `portdrift trace {}:PORT` prints the fix for each port.", node.name));
     }
     if !refused.is_empty() {
         remedy = remedy.then(explain(rule, refused));

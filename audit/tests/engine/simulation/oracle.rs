@@ -44,7 +44,7 @@ impl Oracle {
             let last_true = match finding.kind {
                 Kind::AgentSilent => self.hung.get(finding.node.as_ref().unwrap()),
                 // An orphan's rule outlives its pod too. Only the runtime can tell the two apart, and the finding says so.
-                Kind::LeakedMapping if finding.evidence.iter().any(|it| it.detail.contains("may still run")) => {
+                Kind::LeakedMapping if finding.evidence.iter().any(|it| it.detail.contains("may still be running")) => {
                     let (_, port) = fault_of(finding);
                     self.stood.get(&(Kind::LeakedMapping, port)).max(self.stood.get(&(Kind::OrphanSandbox, port)))
                 }
