@@ -113,7 +113,7 @@ def _measure(name: str, shape: Shape, seconds: int) -> None:
         scan_rate = (cluster.requests.total() - scans) / (time.monotonic() - began)
         print(f"  {rate:.0f} pod changes a second: {busy:.1%} of a core, {scan_rate:.1f} scan requests a second")
         print(f"  /drift p50 {drift[49]:.1f} ms, p99 {drift[98]:.1f} ms; slowest /livez {max(alive.result()):.0f} ms")
-        paths = ("/ports", "/names", "/why", "/why/team-0/waiting-0")
+        paths = ("/ports?limit=50", "/ports", "/names", "/why", "/why/team-0/waiting-0")
         print("  " + "; ".join(f"{path} {_fetch(address + path)}" for path in paths))
         print(f"  gaps: {controller.drift()['coverage']['totalGaps']}", flush=True)
 

@@ -8,6 +8,7 @@ mod index;
 mod machine;
 mod mapping_owner;
 mod mappings;
+mod packed_ports;
 mod paths;
 pub(crate) mod pod_socket;
 mod programs;
@@ -19,6 +20,7 @@ mod view;
 pub(crate) use self::{
     mapping_owner::{MappingOwner, describe_mapping},
     mappings::PortMappings,
+    packed_ports::NodePortSetup,
     paths::{FIREWALL, describe_block, describe_cause},
     proxy::KUBE_PROXY,
     sockets::{PortSockets, SocketOwner},

@@ -68,7 +68,11 @@ pub(crate) struct NodeClaims<'a> {
 
 impl<'a> NodeClaims<'a> {
     pub fn of(cluster: &'a Cluster, node: &'a Node, wanted: Wanted<'a>, now: Timestamp) -> Self {
-        match read_node(cluster, node, now) {
+        Self::of_read(cluster, node, read_node(cluster, node, now), wanted)
+    }
+
+    pub fn of_read(cluster: &'a Cluster, node: &'a Node, view: Read<NodeView<'a>>, wanted: Wanted<'a>) -> Self {
+        match view {
             Ok(view) => Self::of_view(&view, wanted),
             Err(gap) => {
                 let kernel_holes = vec![(Subjects::All, gap.clone())];

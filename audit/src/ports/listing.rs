@@ -11,8 +11,9 @@ use portdrift_model::{
 
 use super::{
     PortQuery,
-    claims::{NodeClaims, PortClaim, Wanted},
-    rows::{port_uses, shown_claims},
+    claims::{NodeClaims, PortClaim},
+    rows::port_uses,
+    survey::{Survey, Tally},
 };
 use crate::{
     coverage::reports::cluster_gaps, findings::drift::allows, names::unknown_namespaces, scheduler::probe::Probes,
@@ -36,18 +37,11 @@ pub struct Plan {
 impl Plan {
     /// Finds the ports that match.
     pub fn new(cluster: &Cluster, probes: &Probes, query: &PortQuery, now: Timestamp) -> Self {
-        let mut sizes: BTreeMap<Port, usize> = query.single().map(|port| (port, 0)).into_iter().collect();
-        let (is_wanted, mut unread_nodes) = (|port| query.wants_port(port), Vec::new());
-        for node in query.nodes_of(cluster) {
-            let wanted = Wanted { probes: Some(probes), ..Wanted::ports(&is_wanted) };
-            let of_node = &NodeClaims::of(cluster, node, wanted, now);
-            for (port, claims) in shown_claims(query, of_node, of_node.by_port()) {
-                *sizes.entry(port).or_default() += claims.iter().map(size).sum::<usize>();
-            }
-            if !query.single().map_or_else(|| of_node.is_read(), |port| of_node.knows(port)) {
-                unread_nodes.push(node.name.clone());
-            }
-        }
+        let only_port = query.single();
+        let sizes = only_port.map(|port| (port, 0)).into_iter().collect();
+        let mut census = Census { only_port, sizes, unread_nodes: Vec::new() };
+        Survey { cluster, probes, query, now }.run(|port| query.wants_port(port), &mut census);
+        let Census { sizes, unread_nodes, .. } = census;
         let (total, limit) = (sizes.len(), query.limit.unwrap_or(usize::MAX));
         let head = PortListing {
             api_version: API_VERSION.to_owned(),
@@ -90,6 +84,33 @@ impl Plan {
         }
         let mark = |((port, kind, severity), nodes)| PortFinding { port, kind, severity, nodes: Vec::from_iter(nodes) };
         self.head.findings = marks.into_iter().map(mark).collect();
+    }
+}
+
+/// Which ports match, and about how much memory the rows of each will take.
+struct Census {
+    only_port: Option<Port>,
+    sizes: BTreeMap<Port, usize>,
+    unread_nodes: Vec<String>,
+}
+
+impl Tally for Census {
+    type Outcome = usize;
+
+    fn add_node(&mut self, node: &NodeClaims<'_>, _: &BTreeMap<Port, Vec<PortClaim<'_>>>) {
+        if !self.only_port.map_or_else(|| node.is_read(), |port| node.knows(port)) {
+            self.unread_nodes.push(node.node.name.clone());
+        }
+    }
+
+    fn add_port(&mut self, node: &NodeClaims<'_>, port: Port, claims: &[PortClaim<'_>]) -> Option<usize> {
+        let bytes = claims.iter().map(size).sum();
+        self.repeat_port(node, port, bytes);
+        Some(bytes)
+    }
+
+    fn repeat_port(&mut self, _: &NodeClaims<'_>, port: Port, bytes: usize) {
+        *self.sizes.entry(port).or_default() += bytes;
     }
 }
 

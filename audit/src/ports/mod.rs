@@ -11,6 +11,7 @@ pub(crate) mod owner;
 mod proposal;
 mod query;
 mod rows;
+mod survey;
 
 pub use self::{
     entries::{Entry, NodeEntries, entries},

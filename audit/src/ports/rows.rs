@@ -9,15 +9,16 @@ use jiff::Timestamp;
 use portdrift_cluster::Cluster;
 use portdrift_model::{
     Family, Port,
-    ports::{Exposed, Holding, PortUse, Reachable},
+    ports::{Holding, PortUse, Reachable},
     printable,
 };
 
 use super::{
     PortQuery,
-    claims::{NodeClaims, PortClaim, Wanted, most_open},
+    claims::{NodeClaims, PortClaim, most_open},
     exposure::is_node_local,
     owner::Owner,
+    survey::{Survey, Tally},
 };
 use crate::{
     node::describe_mapping,
@@ -42,72 +43,94 @@ pub fn port_uses(
     ports: &[Port],
     now: Timestamp,
 ) -> Vec<PortUse> {
-    let is_exact = query.single().is_some();
     let (first, last) = (ports.first(), ports.last());
     let is_wanted = |port| (first..=last).contains(&Some(&port)) && ports.binary_search(&port).is_ok();
-    let mut rows = BTreeMap::<Port, BTreeMap<Holding, Members>>::new();
-    let mut free = BTreeMap::<Port, Vec<String>>::new();
-    for node in query.nodes_of(cluster) {
-        let wanted = Wanted { probes: Some(probes), ..Wanted::ports(&is_wanted) };
-        let of_node = &NodeClaims::of(cluster, node, wanted, now);
-        let by_port = of_node.by_port();
-        let is_free = |port: &&Port| !by_port.contains_key(port) && of_node.unread_views(**port).is_empty();
-        for port in ports.iter().take_while(|_| is_exact).filter(is_free) {
-            free.entry(*port).or_default().push(node.name.clone());
+    let mut table = RowTable { only_port: query.single().and(first.copied()), ..RowTable::default() };
+    Survey { cluster, probes, query, now }.run(is_wanted, &mut table);
+
+    let RowTable { only_port, mut rows, mut members, mut free_on } = table;
+    let uses = ports.iter().map(|port| {
+        let rows = rows.remove(port).into_iter().flatten();
+        PortUse {
+            port: *port,
+            holders: rows.map(|(row, at)| std::mem::take(&mut members[at]).fill(row)).collect(),
+            free_on: only_port.map(|_| std::mem::take(&mut free_on)),
         }
-        for (port, claims) in &shown_claims(query, of_node, by_port) {
-            let owners: Vec<_> = claims.iter().map(|claim| claim.owner()).collect();
-            let bindings = of_node.bindings(*port, claims);
-            let mut row = describe(of_node, *port, claims, &owners, is_exact);
-            row.exposed = most_open(&bindings);
-            row.addresses = bindings.keys().copied().filter(|address| is_on_every_node(*address)).collect();
-            let members = rows.entry(*port).or_default().entry(row).or_default();
-            members.held_by.extend(owners.iter().map(|owner| owner.name()));
-            members.addresses.extend(bindings.into_keys());
-            members.nodes.push(node.name.clone());
-            match members.nodes.len() {
-                1 if is_exact => members.pids = claims.iter().filter_map(pid).collect(),
-                _ => members.pids.clear(),
-            }
-        }
-    }
-    let uses = ports.iter().map(|port| PortUse {
-        port: *port,
-        holders: rows.remove(port).into_iter().flatten().map(|(row, members)| members.fill(row)).collect(),
-        free_on: is_exact.then(|| free.remove(port).unwrap_or_default()),
     });
     // A port that nobody holds is still an answer, if it was asked for.
-    uses.filter(|used| is_exact || !used.holders.is_empty()).collect()
+    uses.filter(|used| only_port.is_some() || !used.holders.is_empty()).collect()
 }
 
-/// The claims that `query` asks for. A namespace picks whole ports, so that it never hides who is in a pod's way.
-pub(super) fn shown_claims<'a>(
-    query: &PortQuery,
-    node: &NodeClaims<'_>,
-    mut by_port: BTreeMap<Port, Vec<PortClaim<'a>>>,
-) -> BTreeMap<Port, Vec<PortClaim<'a>>> {
-    by_port.retain(|port, claims| {
-        if query.exposed {
-            keep_exposed(node, *port, claims);
+#[derive(Default)]
+struct RowTable {
+    /// Set if just one port is asked for. It is shown pod by pod, and with the nodes on which it is free.
+    only_port: Option<Port>,
+    /// Each with the position of its members.
+    rows: BTreeMap<Port, BTreeMap<Holding, usize>>,
+    members: Vec<Members>,
+    free_on: Vec<String>,
+}
+
+/// A row that another node can join.
+#[derive(Clone, Copy)]
+struct SharedRow {
+    members: usize,
+    /// One bit for each of the node's followed addresses, set where the port is bound to that address.
+    own_addresses: u64,
+}
+
+fn followed_addresses<'a>(node: &NodeClaims<'a>) -> &'a [IpAddr] {
+    node.view.as_ref().ok().and_then(|view| view.followed_addresses().ok()).unwrap_or_default()
+}
+
+impl Tally for RowTable {
+    type Outcome = SharedRow;
+
+    fn add_node(&mut self, node: &NodeClaims<'_>, held: &BTreeMap<Port, Vec<PortClaim<'_>>>) {
+        if self.only_port.is_some_and(|port| !held.contains_key(&port) && node.unread_views(port).is_empty()) {
+            self.free_on.push(node.node.name.clone());
         }
-        claims.iter().any(|claim| query.namespaces.is_empty() || query.wants_namespace(claim.owner().namespace()))
-    });
-    by_port
+    }
+
+    fn add_port(&mut self, node: &NodeClaims<'_>, port: Port, claims: &[PortClaim<'_>]) -> Option<SharedRow> {
+        let is_exact = self.only_port.is_some();
+        let owners: Vec<_> = claims.iter().map(|claim| claim.owner()).collect();
+        let bindings = node.bindings(port, claims);
+        let mut row = describe(node, port, claims, &owners, is_exact);
+        row.exposed = most_open(&bindings);
+        row.addresses = bindings.keys().copied().filter(|address| is_on_every_node(*address)).collect();
+        let names_node = row.obstacle.as_ref().is_some_and(|text| mentions_node(text, node));
+
+        let at = *self.rows.entry(port).or_default().entry(row).or_insert_with(|| {
+            self.members.push(Members::default());
+            self.members.len() - 1
+        });
+        let members = &mut self.members[at];
+        members.held_by.extend(owners.iter().map(|owner| owner.name()));
+        members.addresses.extend(bindings.keys());
+        members.nodes.push(node.node.name.clone());
+        match members.nodes.len() {
+            1 if is_exact => members.pids = claims.iter().filter_map(pid).collect(),
+            _ => members.pids.clear(),
+        }
+
+        let mut own_addresses = 0;
+        for (position, _) in (0..).zip(followed_addresses(node)).filter(|(_, it)| bindings.contains_key(it)) {
+            own_addresses |= 1_u64.checked_shl(position)?;
+        }
+        (!names_node).then_some(SharedRow { members: at, own_addresses })
+    }
+
+    fn repeat_port(&mut self, node: &NodeClaims<'_>, _: Port, row: SharedRow) {
+        let members = &mut self.members[row.members];
+        members.nodes.push(node.node.name.clone());
+        let own = (0..u64::BITS).zip(followed_addresses(node)).filter(|(bit, _)| row.own_addresses >> bit & 1 == 1);
+        members.addresses.extend(own.map(|(_, address)| address));
+    }
 }
 
-/// Judges each holder and each address by itself, as two holders can share a port's number.
-fn keep_exposed(node: &NodeClaims<'_>, port: Port, claims: &mut Vec<PortClaim<'_>>) {
-    let mut by_holder = BTreeMap::<_, Vec<_>>::new();
-    for claim in claims.iter() {
-        by_holder.entry(claim.owner().holder()).or_default().push(*claim);
-    }
-    let bindings: BTreeMap<_, _> =
-        by_holder.into_iter().map(|(holder, claims)| (holder, node.bindings(port, &claims))).collect();
-    claims.retain(|claim| {
-        let of_holder = &bindings[&claim.owner().holder()];
-        let own = claim.address().filter(|_| claim.is_in_kernel()).and_then(|address| of_holder.get(&address));
-        own.copied().unwrap_or_else(|| most_open(of_holder)) != Exposed::No
-    });
+fn mentions_node(text: &str, node: &NodeClaims<'_>) -> bool {
+    text.contains(&node.node.name) || followed_addresses(node).iter().any(|it| text.contains(&it.to_string()))
 }
 
 impl Members {

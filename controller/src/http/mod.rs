@@ -8,6 +8,7 @@ mod params;
 mod ports;
 mod reading;
 mod routes;
+mod sending;
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},

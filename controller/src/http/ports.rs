@@ -15,17 +15,17 @@ use portdrift_audit::{
     ports::{Plan, PortQuery, entries, port_uses},
 };
 use portdrift_model::Port;
-use tokio::sync::Semaphore;
 
 use super::{
     lists::csv_response,
     params::{self, Form},
-    reading::{Params, Problem, bad_request, internal, read_whole_cluster, take_turn},
+    reading::{Params, Problem, bad_request, internal, read_whole_cluster},
+    sending::Outbox,
 };
 use crate::context::Context;
 
-/// Each holds a part for as long as its client takes to read it.
-static ANSWERS: Semaphore = Semaphore::const_new(4);
+/// Each answer holds a part for as long as its client takes to read it.
+static ANSWERS: Outbox = Outbox::new(8);
 
 /// `ports` is the document's last field, so this ends it.
 const END: &str = "]}";
@@ -43,7 +43,7 @@ pub(super) async fn ports(State(context): State<Context>, Query(mut params): Par
 }
 
 async fn as_csv(context: Context, query: Arc<PortQuery>) -> Result<Response, Problem> {
-    let asked = Arc::clone(&query);
+    let (place, asked) = (ANSWERS.take_place().await?, Arc::clone(&query));
     let (nodes, footer) = read_whole_cluster(&context, move |cluster, _| {
         let nodes: Vec<_> = asked.nodes_of(cluster).map(|node| node.name.clone()).collect();
         (nodes, csv::ports_footer(cluster, &asked))
@@ -59,11 +59,11 @@ async fn as_csv(context: Context, query: Arc<PortQuery>) -> Result<Response, Pro
         }
     });
     let body = stream::once(ready(Ok(csv::ports_header()))).chain(rows).chain(stream::once(ready(Ok(footer))));
-    Ok(csv_response(Body::from_stream(body)))
+    Ok(csv_response(Body::from_stream(place.send(body))))
 }
 
 async fn as_json(context: Context, query: Arc<PortQuery>) -> Result<Response, Problem> {
-    let (turn, asked) = (take_turn(&ANSWERS).await?, Arc::clone(&query));
+    let (place, asked) = (ANSWERS.take_place().await?, Arc::clone(&query));
     let Plan { head, parts } = read_whole_cluster(&context, move |cluster, audit| {
         let mut plan = Plan::new(cluster, &audit.probes, &asked, Timestamp::now());
         plan.mark(&asked, audit.active());
@@ -82,12 +82,8 @@ async fn as_json(context: Context, query: Arc<PortQuery>) -> Result<Response, Pr
             }
             Ok::<_, Problem>(text)
         });
-    let end = async move {
-        drop(turn);
-        Ok(Vec::from(END))
-    };
-    let body = stream::once(ready(Ok(start))).chain(parts).chain(stream::once(end));
-    Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(body)).into_response())
+    let body = stream::once(ready(Ok(start))).chain(parts).chain(stream::once(ready(Ok(Vec::from(END)))));
+    Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(place.send(body))).into_response())
 }
 
 /// Each port's entry, after a comma.
