@@ -11,9 +11,9 @@ use std::{
 use futures::AsyncBufRead;
 use http::{Method, Request};
 use jiff::Timestamp;
-use kube::api::{ListParams, WatchParams};
+use kube::api::{ListParams, LogParams, WatchParams};
 use portdrift_cluster::{
-    Cluster,
+    Cluster, LogQuery,
     object::{Object, ObjectKind},
 };
 use portdrift_connection::Connection;
@@ -127,6 +127,22 @@ impl Api {
         }
     }
 
+    /// The last `lines` of a container's log.
+    pub(crate) async fn log_tail(&self, query: &LogQuery, lines: i64, limit: Duration) -> Result<String, Error> {
+        const MOST_BYTES: i64 = 256 * 1024;
+        let params = LogParams {
+            container: Some(query.container.clone()),
+            previous: query.is_previous,
+            tail_lines: Some(lines),
+            limit_bytes: Some(MOST_BYTES),
+            ..LogParams::default()
+        };
+        let pods = Collection::of(ObjectKind::Pod).within(&query.pod.namespace);
+        let request = kube::core::Request::new(pods.path()).logs(&query.pod.name, &params);
+        let action = Collection::new("v1", "pods/log").within(&query.pod.namespace).action("get");
+        self.call(&action, limit, request.map_err(kube::Error::BuildRequest)).await
+    }
+
     /// Gives the object as it was stored.
     pub async fn create(&self, into: &Collection, object: &Value) -> Result<Value, Error> {
         self.json(&into.action("create"), Method::POST, &into.path(), Some(object)).await
@@ -153,7 +169,7 @@ impl Api {
     /// The version that the store of `kind` has reached. Each kind may have an etcd of its own.
     pub(crate) async fn store_version(&self, kind: ObjectKind) -> Result<Option<u64>, Error> {
         // A list by name reads one key, however many objects there are. It has a version even when it is empty.
-        let from = Collection::of(kind).within(if is_namespaced(kind) { "default" } else { "" });
+        let from = Collection::of(kind).within(if kind.is_namespaced() { "default" } else { "" });
         let path = format!("{}?fieldSelector=metadata.name%3Dportdrift-version-check", from.path());
         let list: Value = self.json(&from.action("list"), Method::GET, &path, None).await?;
         Ok(list["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse().ok()))
@@ -239,8 +255,4 @@ impl Api {
         }
         result
     }
-}
-
-fn is_namespaced(kind: ObjectKind) -> bool {
-    !matches!(kind, ObjectKind::Node | ObjectKind::Namespace | ObjectKind::PersistentVolume | ObjectKind::PortReport)
 }

@@ -33,6 +33,20 @@ impl Collection {
         }
     }
 
+    /// The objects of a kind that creates pods.
+    pub(crate) fn of_workload(kind: &str) -> Option<Self> {
+        Some(match kind {
+            "Deployment" => Self::of(ObjectKind::Deployment),
+            "DaemonSet" => Self::of(ObjectKind::DaemonSet),
+            "StatefulSet" => Self::new("apps/v1", "statefulsets"),
+            "ReplicaSet" => Self::new("apps/v1", "replicasets"),
+            "ReplicationController" => Self::new("v1", "replicationcontrollers"),
+            "Job" => Self::new("batch/v1", "jobs"),
+            "CronJob" => Self::new("batch/v1", "cronjobs"),
+            _ => return None,
+        })
+    }
+
     /// The Leases of a namespace.
     pub fn leases(namespace: &str) -> Self {
         Self::new("coordination.k8s.io/v1", "leases").within(namespace)

@@ -5,11 +5,13 @@ use std::time::Duration;
 use kube::client::AuthError;
 use portdrift_connection::retry_after;
 
+use crate::roles::how_to_get;
+
 /// A failed call.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
-    #[error("permission to {action} is missing ({message}); grant it with RBAC, or use another identity")]
+    #[error("permission to {action} is missing ({message}); {}", how_to_get(.action))]
     Forbidden { action: String, message: String },
     #[error("the API server does not accept the credentials; log in again, or check the kubeconfig")]
     Unauthorized,

@@ -77,14 +77,24 @@ async fn read_version_and_lease(api: &Api, cluster: &SharedCluster) -> Result<Cl
 
 /// Lists every kind, and shows each object to `visit`. Nodes and pods must be readable; any other kind that is not
 /// becomes a gap.
-pub async fn load(api: &Api, cluster: &SharedCluster, mut visit: impl FnMut(&Object)) -> Result<ClusterInfo, Error> {
+pub async fn load(api: &Api, cluster: &SharedCluster, visit: impl FnMut(&Object)) -> Result<ClusterInfo, Error> {
+    load_kinds(api, cluster, &[ObjectKind::Node, ObjectKind::Pod], visit).await
+}
+
+/// Fails if one of the `required` kinds may not be listed.
+pub(crate) async fn load_kinds(
+    api: &Api,
+    cluster: &SharedCluster,
+    required: &[ObjectKind],
+    mut visit: impl FnMut(&Object),
+) -> Result<ClusterInfo, Error> {
     // This fails sooner than a list does, if the server is away.
     api.version().await?;
     let mut unread = BTreeMap::new();
     for &kind in ObjectKind::VARIANTS {
         let reason = match list(api, cluster, Query::All(kind), &mut visit).await {
             Ok(()) => continue,
-            Err(error) if matches!(kind, ObjectKind::Node | ObjectKind::Pod) => return Err(error),
+            Err(error) if required.contains(&kind) => return Err(error),
             Err(error) if error.code() == Some(404) && kind == ObjectKind::PortReport => {
                 "portdrift is not installed, so the nodes' sockets and rules were not read. Install its chart to check them".to_owned()
             }

@@ -67,6 +67,8 @@ pub struct Cluster {
     /// False for one machine seen alone, whose pods are made up from its sandboxes.
     pub has_api: bool,
     pub unread: BTreeMap<ObjectKind, Unread>,
+    /// For a kind that may not be listed in the whole cluster, the namespaces in which it was listed.
+    pub listed_in: BTreeMap<ObjectKind, BTreeSet<String>>,
     /// Why the API server answers no reads, while it does not.
     pub outage: Option<String>,
     /// When it last failed a read, or came back.
@@ -174,6 +176,17 @@ impl Cluster {
     /// Why objects of `kind` may be missing, if they may.
     pub fn missing(&self, kind: ObjectKind) -> Option<&str> {
         if let Some(Unread::Missing(reason)) = self.unread.get(&kind) { Some(reason) } else { None }
+    }
+
+    /// Why the objects of `kind` in `namespace` cannot be trusted, if they cannot.
+    pub fn unread_in(&self, kind: ObjectKind, namespace: &str) -> Option<&str> {
+        let is_listed = self.listed_in.get(&kind).is_some_and(|namespaces| namespaces.contains(namespace));
+        self.unread.get(&kind).filter(|_| !is_listed).map(Unread::reason)
+    }
+
+    /// Why no node is known, if the reader may not list them.
+    pub fn hidden_nodes(&self) -> Option<&str> {
+        self.missing(ObjectKind::Node).filter(|_| self.nodes.is_empty())
     }
 
     /// A dump does not say, but no kubelet is newer than its control plane.

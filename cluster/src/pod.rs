@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use portdrift_model::{Family, PodRef, Port, Sandbox};
 
 use crate::{
-    CrashLoop, HostPort, Requirements, WorkloadName,
+    CrashLoop, HostPort, PodTrouble, Requirements, WorkloadName,
     object::{CONFIG_HASH, ContainerStatus, Labels, NodeTerm, PodObject},
 };
 
@@ -85,6 +85,7 @@ struct PodExtras {
     crash_loops: Box<[CrashLoop]>,
     stalls: Box<[Stall]>,
     claims: Box<[String]>,
+    trouble: Option<Box<PodTrouble>>,
 }
 
 impl Pod {
@@ -92,6 +93,7 @@ impl Pod {
         let requirements = Arc::new(Requirements::of(&object));
         let workload = Arc::new(WorkloadName::of(&object.metadata));
         let crash_loops = CrashLoop::all_of(&object).into();
+        let trouble = PodTrouble::of(&object);
         let PodObject { mut metadata, spec, status } = object;
         let condition = |name: &str| status.conditions.iter().find(|condition| condition.r#type == name);
         let created = metadata.creation_timestamp.unwrap_or_default();
@@ -114,6 +116,7 @@ impl Pod {
                 .collect(),
             claims: spec.volumes.into_iter().filter_map(|it| it.persistent_volume_claim?.claim_name).collect(),
             crash_loops,
+            trouble,
         };
         let is_plain = extras == PodExtras::default();
         let mut addresses: Vec<IpAddr> = status
@@ -223,6 +226,11 @@ impl Pod {
     pub fn crash_loops(&self, now: Timestamp) -> impl Iterator<Item = &CrashLoop> {
         let all = self.extras.iter().flat_map(|extras| &extras.crash_loops);
         all.filter(move |crash| crash.over_at.is_none_or(|over_at| now < over_at))
+    }
+
+    /// `None` if its status says nothing about why it is not ready.
+    pub fn trouble(&self) -> Option<&PodTrouble> {
+        self.extras.as_ref()?.trouble.as_deref()
     }
 
     pub fn stalls(&self) -> &[Stall] {

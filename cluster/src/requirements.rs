@@ -21,6 +21,8 @@ pub struct Requirements {
     pub may_forward: bool,
     /// Its runtime may give it a network stack of its own, as gVisor and Kata do.
     pub has_runtime_class: bool,
+    /// A container has a readiness or startup probe.
+    pub has_readiness_probe: bool,
     pub requests: BTreeMap<String, u64>,
     pub priority: i32,
     pub node_selector: Labels,
@@ -107,6 +109,7 @@ impl Requirements {
         let main_container = spec.containers.first().filter(|_| ports.iter().any(|it| it.of_sidecar));
         Self {
             main_container: main_container.map(|it| it.name.as_str().into()).unwrap_or_default(),
+            has_readiness_probe: containers().any(|it| it.readiness_probe.is_some() || it.startup_probe.is_some()),
             container_ports: declared
                 .map(|it| (Port { number: it.container_port, protocol: it.protocol }, it.name.clone()))
                 .collect(),

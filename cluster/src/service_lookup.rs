@@ -107,4 +107,10 @@ impl Cluster {
     pub fn knows_endpoints(&self) -> bool {
         self.endpoints.has_any() && self.missing(ObjectKind::EndpointSlice).is_none()
     }
+
+    /// The same for one namespace, which may be all that the reader may list.
+    pub fn knows_endpoints_in(&self, namespace: &str) -> bool {
+        let listed = self.listed_in.get(&ObjectKind::EndpointSlice);
+        self.knows_endpoints() || listed.is_some_and(|namespaces| namespaces.contains(namespace))
+    }
 }

@@ -35,6 +35,18 @@ impl WorkloadName {
         }
     }
 
+    /// For a ReplicaSet, the Deployment that would have given it this name.
+    pub fn deployment_of_revision(&self) -> Option<Self> {
+        let (name, _) = self.name.rsplit_once('-').filter(|_| self.kind == "ReplicaSet")?;
+        Some(Self::new("Deployment", &self.namespace, name))
+    }
+
+    /// For a Job, the CronJob that would have given it this name, which ends in the time of its run.
+    pub fn cron_job_of_run(&self) -> Option<Self> {
+        let (name, time) = self.name.rsplit_once('-').filter(|_| self.kind == "Job")?;
+        time.parse::<u64>().is_ok().then(|| Self::new("CronJob", &self.namespace, name))
+    }
+
     pub fn is_static(&self) -> bool {
         self.kind == "StaticPod"
     }

@@ -4,7 +4,14 @@ import { PAGE, badge, el, empty, few, link, listed, noSuchNames, nodeLink, numbe
 import { plural, podName, remedy, row, some } from "./elements.js";
 import { findingRow } from "./findings.js";
 
-const VERDICT_TONES = { SchedulerWrong: "critical", SchedulerRight: "warning", FitsNowhere: "warning", Fits: "ok" };
+const VERDICT_TONES = {
+  SchedulerWrong: "critical",
+  SchedulerDown: "critical",
+  SchedulerError: "warning",
+  SchedulerRight: "warning",
+  FitsNowhere: "warning",
+  Fits: "ok",
+};
 
 const whyLink = (pod, text = podName(pod)) => link(text, { view: "why", pod: podName(pod) });
 
@@ -17,6 +24,7 @@ function advice(line) {
 function explanation(why) {
   return [
     listed("The kubelet says", why.kubelet ?? []),
+    listed("Its Events say", why.events ?? []),
     listed("What to do", why.advice.map(advice)),
     why.schedulerMessage && [el("h3", "The scheduler said"), el("pre", why.schedulerMessage)],
     listed("Probes of its cache", why.probe),
@@ -69,7 +77,7 @@ function drawPod(why, state) {
 
 function causeRow(waiting, index) {
   const { cause, verdict, count, pods, workloads, example } = waiting;
-  const tone = verdict === "SchedulerWrong" ? "critical" : "warning";
+  const tone = VERDICT_TONES[verdict] === "critical" ? "critical" : "warning";
   return row(`${verdict} ${cause}`, waiting, {
     tone,
     open: index === 0,
@@ -87,6 +95,9 @@ function causeRow(waiting, index) {
   });
 }
 
+const shortfallCard = (shortfall) =>
+  el("div.card.warning", el("h2", shortfall.conclusion), listed("What to do", shortfall.advice.map(advice)));
+
 function nobodyWaits({ matched, notChecked, missing }) {
   if (notChecked.length > 0) return empty("No waiting pod in what could be read", "The rest could not be checked.");
   if (matched === 0) return empty("No pod matches", missing ?? "Give a namespace, or a part of a pod's name.");
@@ -94,10 +105,11 @@ function nobodyWaits({ matched, notChecked, missing }) {
 }
 
 function drawWaiting(waiting, state) {
-  const { causes, notChecked } = waiting;
+  const { causes, notChecked, shortfalls = [] } = waiting;
   return [
     notChecked.map((reason) => el("p.notice.warning", `Not read: ${reason}`)),
-    causes.length === 0 && nobodyWaits(waiting),
+    shortfalls.map(shortfallCard),
+    causes.length + shortfalls.length === 0 && nobodyWaits(waiting),
     causes.length > 0 && el("p.note", `Waiting: ${number(waiting.waiting)} of ${plural(waiting.matched, "pod")}.`),
     causes.slice(offsetOf(state)).slice(0, PAGE).map(causeRow),
     causes.length > 0 && pager(state, causes.length, "cause"),

@@ -3035,6 +3035,16 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets, deployments]
     verbs: [get, list, watch]
+  # For `/why`, which reads a workload when it seems to lack pods.
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
   # A scan request is a patch of the spec. The status is out of reach.
   - apiGroups: [portdrift.dev]
     resources: [portreports]
@@ -3045,6 +3055,81 @@ rules:
     verbs: [create, patch, list]
   - nonResourceURLs: [/version]
     verbs: [get]
+---
+# For people who run the commands. The chart binds it to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: portdrift-reader
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, services, namespaces, persistentvolumes, persistentvolumeclaims, events, replicationcontrollers]
+    verbs: [get, list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get, list]
+  # Leases show whether the scheduler and the kubelets are alive.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [portdrift-ignore, portdrift-state, portdrift-history]
+    verbs: [get]
+  - apiGroups: [portdrift.dev]
+    resources: [portreports]
+    verbs: [get, list]
+---
+# For people who run the commands. The chart binds it to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: portdrift-scanner
+  labels:
+    app.kubernetes.io/name: portdrift
+    app.kubernetes.io/instance: "portdrift"
+    app.kubernetes.io/version: "0.2.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, services, namespaces, persistentvolumes, persistentvolumeclaims, events, replicationcontrollers]
+    verbs: [get, list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [get, list]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get, list]
+  # Leases show whether the scheduler and the kubelets are alive.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [portdrift-ignore, portdrift-state, portdrift-history]
+    verbs: [get]
+  - apiGroups: [portdrift.dev]
+    resources: [portreports]
+    # A scan request is a patch of the spec. The status is out of reach.
+    verbs: [get, list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -54,3 +54,8 @@ pub use victim::{MoreVictims, PodRef, ServiceRef, Victim, VictimFilter};
 
 /// The `apiVersion` of every document that portdrift writes.
 pub const API_VERSION: &str = "portdrift.dev/v1";
+
+/// The chart's ClusterRole for people who run the commands.
+pub const READER_ROLE: &str = "portdrift-reader";
+/// The same, with the right to ask agents for scans and live traces.
+pub const SCANNER_ROLE: &str = "portdrift-scanner";

@@ -24,6 +24,9 @@ pub struct Why {
     pub findings: Vec<crate::Finding>,
     /// The kubelet's reasons why a bound pod does not run.
     pub kubelet: Vec<String>,
+    /// The pod's recent warning Events that the conclusion does not quote, newest first.
+    #[serde(default)]
+    pub events: Vec<String>,
     /// The scheduler's last refusal.
     pub scheduler_message: Option<String>,
     /// Scheduling gates. They hold the pod back, and do not change `fits`.
@@ -45,6 +48,10 @@ pub enum Verdict {
     SchedulerRight,
     /// The scheduler refuses what the cluster allows.
     SchedulerWrong,
+    /// The scheduler's lease has expired, so nothing places the pod.
+    SchedulerDown,
+    /// The scheduler's last attempt ended with an error, such as a failed bind.
+    SchedulerError,
     /// The refusal does not match the cluster, and may only be old.
     MessageOld,
     /// The refusal rests on something that is not modelled.
@@ -119,7 +126,7 @@ pub struct WaitingPods {
     /// Namespaces that were asked for and do not exist.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_namespaces: Vec<String>,
-    /// How many pods were asked about, without those that have ended or are terminating.
+    /// How many pods were asked about. Pods that have ended or are terminating count only if they are rejected or stuck.
     pub matched: usize,
     /// How many of them wait: for a node, or on their node to become ready.
     pub waiting: usize,
@@ -127,6 +134,24 @@ pub struct WaitingPods {
     pub not_checked: Vec<String>,
     /// A wrong scheduler first, then the pods without a node, then the largest.
     pub causes: Vec<WaitingCause>,
+    /// The workloads that have fewer pods than they should, or that were named and have none.
+    #[serde(default)]
+    pub shortfalls: Vec<Shortfall>,
+}
+
+/// A workload that lacks pods.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Shortfall {
+    /// Such as `Deployment shop/web`.
+    pub workload: String,
+    /// How many pods it should have.
+    pub wanted: u64,
+    /// How many it has, in any state.
+    pub existing: u64,
+    /// The cause, for people.
+    pub conclusion: String,
+    /// What to change.
+    pub advice: Vec<String>,
 }
 
 /// Pods that wait for the same reason.

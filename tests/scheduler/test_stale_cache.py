@@ -123,7 +123,7 @@ class TestFromRefusals:
         shop.create(pod("web", "unknown"))
 
         finding = portdrift.finds("SchedulerStaleCache", namespace=shop.name)
-        assert "misses a node" in finding["summary"]
+        assert "does not know one of the nodes" in finding["summary"]
 
         lab.restart_scheduler()
         assert node_of(shop, "web") == "unknown"

@@ -132,7 +132,7 @@ def test_a_bound_pod_is_not_in_its_own_way(lab, shop, why):
     shop.create(requesting(pod("web", host_port=8080, affinity=away_from("web", HOSTNAME)), cpu="1"))
     assert node_of(shop, "web") == "only"
     assert filters(why("web")) == {"only": []}
-    assert "it has not started" in why.text("web")
+    assert "the kubelet has not reported on it" in why.text("web")
     mark_running(shop, "web")
 
     lab.api.patch("nodes", "only", {"spec": {"unschedulable": True}})

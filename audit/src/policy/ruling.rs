@@ -60,7 +60,7 @@ impl<'a> Judge<'a> {
             return Ruling::NotIsolated;
         }
         let is_from_own_node = direction == Direction::Ingress && connection.is_with_own_node();
-        if let Some(reason) = why_not_read(cluster) {
+        if let Some(reason) = why_not_read(cluster, subject.namespace()) {
             return if is_from_own_node { Ruling::OwnNode } else { Ruling::Unknown(reason) };
         }
 
@@ -90,6 +90,10 @@ impl<'a> Judge<'a> {
         if let Some(doubt) = doubt {
             return Ruling::Unknown(doubt);
         }
+        let unknown_peer = peer.address.filter(|_| peer.pod.is_none() && peer.node.is_none());
+        if let Some((address, reason)) = unknown_peer.zip(cluster.missing(ObjectKind::Pod)) {
+            return Ruling::Unknown(format!("a policy may allow the pod that has {address}, but {reason}"));
+        }
         let isolated_by: Vec<_> = isolating.iter().map(|(name, _)| (*name).to_owned()).collect();
         // Kubernetes says both that a pod can always reach its node, and that only its rules allow egress.
         if connection.is_with_own_node() {
@@ -103,10 +107,10 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn why_not_read(cluster: &Cluster) -> Option<String> {
+fn why_not_read(cluster: &Cluster, namespace: &str) -> Option<String> {
     if !cluster.has_api {
         return Some("NetworkPolicies were not read, because no cluster is configured".to_owned());
     }
-    let unread = cluster.unread.get(&ObjectKind::NetworkPolicy)?;
-    Some(format!("NetworkPolicies were not read: {}", unread.reason()))
+    let reason = cluster.unread_in(ObjectKind::NetworkPolicy, namespace)?;
+    Some(format!("NetworkPolicies were not read: {reason}"))
 }

@@ -30,11 +30,11 @@ pub(super) fn check(
         }
         out.on_port(port, |out| {
             if now.duration_since(ghost.last_seen) > PROOF_LIFETIME {
-                let reason = "the scheduler's cache has not been swept lately: run `portdrift check --probe`";
+                let reason = "the scheduler's cache has not been checked recently. Run `portdrift check --probe`";
                 return Err(Unknown::unlisted(gap(None, "scheduler", reason)));
             }
             let summary =
-                format!("the scheduler's cache holds {port} on {name}, where no pod has it; no pod waits for it yet");
+                format!("the scheduler's cache holds {port} on {name}, but no pod there uses that port. No pod is waiting for it yet");
             out.present(
                 Candidate::new(Kind::SchedulerStalePorts, Severity::Warning, &[name, &port], summary)
                     .group("the scheduler's cache holds ports that no pod has".to_owned())
@@ -42,7 +42,7 @@ pub(super) fn check(
                     .port(port, Family::IPv4.wildcard())
                     .confirmed_by(Confirmation::Reread)
                     .evidence(View::Api, format!("no pod on {name} declares {port}"))
-                    .conflict(View::Scheduler, format!("it refuses a probe that asks for {port} on {name}"))
+                    .conflict(View::Scheduler, format!("the scheduler refuses a probe pod that asks for {port} on {name}"))
                     .remedy(restart_scheduler(cluster, Some(name))),
             );
             Ok(())

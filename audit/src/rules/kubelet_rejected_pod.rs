@@ -32,8 +32,8 @@ pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Ru
                 (format!("{holder} holds {wanted}"), "Leave nodeName out, so that the scheduler finds a free node.")
             }
             None => (
-                "no pod of the API server holds its ports now".to_owned(),
-                "The holder was a pod that has gone since, or is a static pod without a mirror.",
+                "no pod that the API server knows holds those ports now".to_owned(),
+                "The ports were held by a pod that no longer exists, or are held by a static pod that has no mirror pod.",
             ),
         };
         let summary = format!("the kubelet refused {pod} because of its host ports; {cause}");

@@ -57,12 +57,13 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
         let unblock = on_holder("patch", &["--type=merge", "-p", r#"{"metadata":{"finalizers":null}}"#]);
         let force = on_holder("delete", &["--force", "--grace-period=0", "--ignore-not-found"]);
         let remedy = say(
-            "Find out why it is not gone: a finalizer, or a kubelet that is down. Once its containers are surely gone:",
+            "Find out why the pod still exists. It may have a finalizer, or its kubelet may be down. When you are sure that its containers have stopped, run:",
         );
         (format!("{holder} holds it, and is Terminating past its deadline"), remedy.run(unblock).run(force))
     } else if holder.workload == pod.workload {
-        let remedy =
-            say("A host port allows one replica on a node. Add nodes, use a Service instead, or run fewer replicas.");
+        let remedy = say(
+            "With a host port, each node can run only one replica. Add nodes, use a Service instead, or run fewer replicas.",
+        );
         let placed = cluster.nodes.keys().flat_map(|node| cluster.pods.active_on(node));
         let replicas = placed.filter(|other| other.workload == pod.workload && other.deadline.is_none()).count();
         // kubectl refuses if somebody has scaled it since.
@@ -78,7 +79,7 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
         )
     } else {
         let advice = format!(
-            "Give {} or {} another host port, keep them on different nodes, or remove one.",
+            "Give {} or {} another host port, keep them on different nodes, or remove one of them.",
             pod.workload, holder.workload
         );
         (format!("{} holds it", holder.workload), say(advice))
@@ -86,7 +87,7 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
     // After a drain, the node that was drained is the one that is missing.
     let drained = judgement.fits.iter().find(|fit| fit.is_only_cordoned()).filter(|_| overdue.is_none());
     let remedy = drained.map_or(remedy, |fit| {
-        say(format!("The port is free on {}, which is cordoned. Once the work on it is done:", fit.node.name))
+        say(format!("The port is free on {}, which is cordoned. When its maintenance is done, run:", fit.node.name))
             .run(command(["kubectl", "uncordon", &fit.node.name]))
     });
     let summary = format!("{pod} is Pending because {wanted} is taken: {cause}");

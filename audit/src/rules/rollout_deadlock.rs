@@ -25,7 +25,7 @@ fn deadlock(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidat
     let waits_for = deadlocked(cluster, pod, &judgement.fits);
     let &(wanted, holder) = waits_for.first().filter(|_| !is_moving(cluster, pod, &judgement.fits, now))?;
     let summary = format!(
-        "the rollout of {} cannot go on: {pod} needs {wanted}, which its old pod {holder} keeps until a new one is ready",
+        "the rollout of {} cannot continue: {pod} needs {wanted}, which its old pod {holder} keeps until a new one is ready",
         pod.workload
     );
     let holders = some_of(
@@ -36,7 +36,7 @@ fn deadlock(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidat
     let mut candidate = waiting_for_port(candidate, waiting, judgement, &waits_for)
         .evidence(View::Api, format!("old pods hold {wanted}: {holders}"))
         .remedy(
-            say("Let the rollout stop an old pod first. The port is then down on each node in turn:")
+            say("Let the rollout stop an old pod first. The port will be down for a moment on each node, one node at a time:")
                 .run(stop_old_pods_first(&pod.workload)),
         );
     if let Some(rollout) = rollout {
@@ -45,7 +45,7 @@ fn deadlock(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidat
             .rests_on(
                 workload.kind.parse().map(|kind: ObjectKind| Query::object(kind, &workload.namespace, &workload.name)),
             )
-            .conflict(View::Api, "its maxUnavailable comes to 0, so no old pod stops first".to_owned());
+            .conflict(View::Api, "its maxUnavailable is 0 or rounds down to 0, so no old pod stops first".to_owned());
         // A new pod that is ready does not count as available yet.
         if rollout.min_ready_seconds > 0
             && let Some(progress) = last_progress(cluster, pod, &judgement.fits)

@@ -28,7 +28,10 @@ fn shows_node_count(waiting: &Waiting<'_>) -> Checked {
             && judgement.message.total != waiting.cluster.nodes.len()
     };
     let Some(judgement) = waiting.judgements.iter().find(is_miscounted) else { return Ok(()) };
-    let reason = format!("the scheduler's message about {} is untrue in more than its count of nodes", judgement.pod);
+    let reason = format!(
+        "the scheduler's message about {} is wrong in other ways too, so its count of nodes cannot be checked",
+        judgement.pod
+    );
     Err(Unknown::unlisted(gap(None, "scheduler", &reason)))
 }
 
@@ -42,11 +45,14 @@ fn wrong_refusal(case: &Case<'_>) -> Option<Candidate> {
         }
         Some((Dispute::Refuses { cause, said, true_of }, _)) if *cause != Cause::Ports => {
             let (words, true_of) = (cause.words(), count(*true_of, "node"));
-            (*cause > Cause::Ports, Some(format!("\"{words}\" is true of {true_of}, not of {said}")))
+            (
+                *cause > Cause::Ports,
+                Some(format!("\"{words}\" is true for {true_of}, but the scheduler reports it for {said}")),
+            )
         }
         _ => proven.map(|_| (true, None))?,
     };
-    let ghost = if counts_a_pod { "counts a pod that is gone" } else { "holds an old state of a node" };
+    let ghost = if counts_a_pod { "counts a pod that is gone" } else { "has an outdated copy of a node" };
     let summary = format!("{pod} is Pending, and it fits on {}: the scheduler {ghost}", some_of(&open));
     let candidate = Candidate::new(Kind::SchedulerStaleCache, Severity::Critical, &[&pod.workload], summary)
         .group(format!("the scheduler's cache is stale: it {ghost}"));
@@ -65,10 +71,10 @@ fn wrong_nodes(case: &Case<'_>) -> Option<Candidate> {
         }
         (_, ghost) => (matches!(ghost?, Ghost::Nodes { .. }), String::new()),
     };
-    let ghost = if has_too_many { "still counts a node that is gone" } else { "misses a node" };
+    let ghost = if has_too_many { "still counts a node that is gone" } else { "does not know one of the nodes" };
     let summary = format!("{pod} is Pending, and the scheduler {ghost}{counts}");
     let removed = (has_too_many && !cluster.removed_nodes.is_empty())
-        .then(|| format!("; removed lately: {}", some_of(&cluster.removed_nodes)));
+        .then(|| format!("; recently removed: {}", some_of(&cluster.removed_nodes)));
     let api = format!("the cluster has {}{}", count(cluster.nodes.len(), "node"), removed.unwrap_or_default());
     let candidate = Candidate::new(Kind::SchedulerStaleCache, Severity::Critical, &[&"nodes"], summary)
         .rests_on([Query::All(ObjectKind::Node)]);

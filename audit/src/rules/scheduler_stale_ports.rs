@@ -53,7 +53,9 @@ fn stale_ports(case: &Case<'_>) -> Option<Candidate> {
         Ok(true)
     };
     let clear = some_of(open.iter().take(5).filter(|node| is_unused(node) == Ok(true)).map(|node| &node.name));
-    let counts = counts.map(|(said, true_of)| format!("; it is taken on {}, not on {said}", count(true_of, "node")));
+    let counts = counts.map(|(said, true_of)| {
+        format!("; the port is taken on {}, but the scheduler reports {said}", count(true_of, "node"))
+    });
     let api = format!("no pod holds {ports} on {nodes}, and the pod fits there{}", counts.unwrap_or_default());
     let held_it = |other: &Pod| stale.iter().any(|declared| other.declares(declared.port));
     Some(

@@ -38,7 +38,7 @@ pub(super) fn check_refusals(
     // A scheduler that is down has not tried again, whatever has happened.
     if waiting.cluster.scheduler_is_down(waiting.now) {
         let reason =
-            "the scheduler's lease has expired, so its refusals are out of date: find out why it is not running";
+            "the scheduler's lease has expired, so its refusals are out of date. Find out why it is not running";
         let is_disputed = waiting.judgements.iter().any(|judgement| judgement.dispute.is_some());
         return if is_disputed { Err(gap(None, "scheduler", reason).into()) } else { Ok(()) };
     }
@@ -103,7 +103,7 @@ fn shows_cache(judgement: &Judgement<'_>, hidden_nodes: &BTreeSet<String>) -> Ch
         return Ok(());
     }
     let reason = format!(
-        "{} still waits, but its node is cordoned or tainted, or the scheduler's message is out of date: \
+        "{} still waits, but its node is cordoned or tainted, or the scheduler's message is out of date. \
          `portdrift why --probe` reads the scheduler's cache",
         judgement.pod
     );
@@ -148,9 +148,10 @@ impl Case<'_> {
 }
 
 pub(crate) fn restart_scheduler(cluster: &Cluster, stale_node: Option<&str>) -> Remedy {
-    let meanwhile = stale_node.map(|node| format!(" Until then add a node, or replace {node} with one of a new name."));
+    let meanwhile =
+        stale_node.map(|node| format!(" Until then, add a node, or replace {node} with a node that has a new name."));
     let namespace = format!("io.kubernetes.pod.namespace={}", cluster.scheduler_namespace());
-    say("Restart the active kube-scheduler, which rebuilds its cache. Its lease names the machine:")
+    say("Restart the active kube-scheduler, so that it rebuilds its cache. Its lease names the machine that it runs on:")
         .run(command([
             "kubectl",
             "-n",
@@ -161,7 +162,7 @@ pub(crate) fn restart_scheduler(cluster: &Cluster, stale_node: Option<&str>) -> 
             "-o",
             "jsonpath={.spec.holderIdentity}",
         ]))
-        .say("Deleting a static pod's mirror restarts nothing. On that machine, run:")
+        .say("If it is a static pod, `kubectl delete pod` does not restart it. On that machine, run:")
         // crictl's --name is a pattern, which any container's name may match.
         .say(format!(
             "crictl stop $({})",

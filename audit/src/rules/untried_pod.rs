@@ -33,21 +33,25 @@ fn check_oldest(waiting: &Waiting<'_>, pod: &Pod, out: &mut RuleOutput) -> Check
     let newest = cluster.scheduler_trail.newest_tried(pod.requirements.priority);
     let is_overtaken = newest.is_some_and(|newest| newest.duration_since(pod.since) >= CLEARLY_NEWER);
     if !is_overtaken || cluster.scheduler_is_down(waiting.now) {
-        let reason = format!("the scheduler has not tried {pod}, and is not seen to try newer pods");
+        let reason = format!("the scheduler has not tried {pod}, and it has not been seen to try any newer pod");
         return Err(Unknown::passing(gap(None, "scheduler", &reason)));
     }
-    let summary = format!("{pod} is Pending, and the scheduler has never tried it: it has missed the pod's creation");
-    let remedy = say("A new pod is a new event, which the scheduler will see:").recreate(pod);
+    let summary =
+        format!("{pod} is Pending, and the scheduler has never tried it, because it missed the pod's creation");
+    let remedy = say("Replace the pod, so that the scheduler is told about a new one:").recreate(pod);
     let mut candidate =
         Candidate::new(Kind::SchedulerStaleCache, Severity::Critical, &[&pod.workload, &"untried"], summary)
-            .group("the scheduler's cache is stale: it lacks pods that wait".to_owned())
+            .group("the scheduler's cache is stale: it is missing pods that are waiting".to_owned())
             .affected_pod(Some(pod))
             .min_age(if waiting.all_untried > BUSY.0 { BUSY.1 } else { MIN_AGE })
             .confirmed_by(Confirmation::Reread)
             .inferred()
             .rests_on([pod_query(pod)])
             .evidence(View::Api, format!("{pod} has no node, no scheduling gate and no PodScheduled condition"))
-            .conflict(View::Scheduler, "it has since tried newer pods of the same or a lower priority".to_owned())
+            .conflict(
+                View::Scheduler,
+                "the scheduler has already tried newer pods of the same or a lower priority".to_owned(),
+            )
             .remedy(remedy.say("If more pods are missed:").then(restart_scheduler(cluster, None)));
     candidate.reach = Reach { pods: waiting.untried.len(), nodes: 0 };
     out.present(with_waiting_pods(candidate, waiting.untried.iter().copied(), []));

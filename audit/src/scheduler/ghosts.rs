@@ -43,7 +43,8 @@ impl<'a> ProbeReading<'a> {
                     let is_steady = cluster.last_removal <= result.at
                         && cluster.nodes.values().all(|node| result.at.duration_since(node.created).as_secs() >= 1);
                     (!is_steady).then(|| {
-                        "it counted more nodes than there are, but nodes may have come or gone since".to_owned()
+                        "it counted more nodes than there are, but nodes may have been added or removed since then"
+                            .to_owned()
                     })
                 }
                 // A real pod has arrived since, or the node has gone.

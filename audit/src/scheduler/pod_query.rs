@@ -1,7 +1,5 @@
 //! Which pods are asked about.
 
-use std::collections::BTreeSet;
-
 use portdrift_cluster::{Cluster, Pod, WorkloadName, object::LabelSelector};
 
 use crate::scheduler::probe::PROBE_LABEL;
@@ -53,10 +51,20 @@ impl PodQuery {
         })
     }
 
-    /// The workloads of the matching pods that have no node.
-    pub fn unbound_workloads(&self, cluster: &Cluster) -> Vec<WorkloadName> {
-        let unbound = self.pods(cluster).filter(|pod| pod.node.is_none());
-        unbound.map(|pod| &*pod.workload).collect::<BTreeSet<_>>().into_iter().cloned().collect()
+    /// `None` if it spans all namespaces.
+    pub fn only_namespace(&self) -> Option<&str> {
+        self.workload.as_ref().map(|workload| &*workload.namespace).or(self.namespace.as_deref())
+    }
+
+    /// Whether pods of `workload` would match, apart from their labels.
+    pub fn may_include(&self, workload: &WorkloadName) -> bool {
+        let is_wanted =
+            |wanted: &WorkloadName| wanted == workload || workload.cron_job_of_run().as_ref() == Some(wanted);
+        let has_part =
+            |part: &String| format!("{}/{}", workload.namespace, workload.name).contains(&part.trim().to_lowercase());
+        self.only_namespace().is_none_or(|namespace| namespace == workload.namespace)
+            && self.workload.as_ref().is_none_or(is_wanted)
+            && self.name.as_ref().is_none_or(has_part)
     }
 }
 
@@ -70,8 +78,7 @@ fn is_made_by(pod: &Pod, wanted: &WorkloadName) -> bool {
             ("ReplicaSet", "Deployment") => {
                 after(&wanted.name, &own.name).is_some_and(|hash| pod.revision().is_some_and(|it| it == hash))
             }
-            // A CronJob names each Job after its time.
-            ("CronJob", "Job") => after(&own.name, &wanted.name).is_some_and(|time| time.parse::<u64>().is_ok()),
+            ("CronJob", "Job") => own.cron_job_of_run().as_ref() == Some(wanted),
             _ => own == wanted,
         }
 }

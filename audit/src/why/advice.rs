@@ -35,6 +35,9 @@ fn node_requirements(pod: &Pod) -> impl Iterator<Item = &Requirement> {
 
 /// For a pod that fits nowhere: every change that the nearest node needs.
 pub(super) fn changes(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String> {
+    if cluster.hidden_nodes().is_some() {
+        return Vec::new();
+    }
     if let Some((wanted, holder)) = deadlocked(cluster, pod, fits).first() {
         let fix = stop_old_pods_first(&pod.workload);
         return vec![format!(
@@ -53,10 +56,10 @@ pub(super) fn changes(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<Str
             _ => false,
         })
     };
-    obstacles(nearest)
-        .filter(|it| !rests_on_dead_label(it))
-        .map(|failure| change(cluster, pod, failure, nearest.node))
-        .collect()
+    let needed = obstacles(nearest).filter(|it| !rests_on_dead_label(it));
+    let mut changes: Vec<_> = needed.map(|failure| change(cluster, pod, failure, nearest.node)).collect();
+    changes.dedup();
+    changes
 }
 
 fn change(cluster: &Cluster, pod: &Pod, failure: &FilterFailure<'_>, node: &Node) -> String {
@@ -66,11 +69,13 @@ fn change(cluster: &Cluster, pod: &Pod, failure: &FilterFailure<'_>, node: &Node
             "The pod names a node that does not exist. Correct the name, or remove it.".to_owned()
         }
         FilterFailure::Cordoned => format!(
-            "{name} is cordoned. Once the work on it is done, uncordon it: {}",
+            "{name} is cordoned. When its maintenance is done, uncordon it: {}",
             command(["kubectl", "uncordon", name])
         ),
         FilterFailure::Taint(taint) if taint.key.starts_with("node.kubernetes.io/") => {
-            format!("Fix {name}, which Kubernetes has tainted {taint}.")
+            format!(
+                "Kubernetes has put the taint {taint} on {name}. Fix the problem of that node, and the taint goes away."
+            )
         }
         FilterFailure::Taint(taint) => {
             let patch = tolerate(pod, taint).map_or_else(|| ".".to_owned(), |patch| format!(": {patch}"));
@@ -78,23 +83,26 @@ fn change(cluster: &Cluster, pod: &Pod, failure: &FilterFailure<'_>, node: &Node
         }
         FilterFailure::Claim { claim, problem } => change_claim(pod, claim, *problem),
         FilterFailure::Volume { claim, failed, .. } => format!(
-            "The volume of the claim {claim} needs a node with {}. Add or free one there, or restore its data to a new claim.",
+            "The volume of the claim {claim} needs a node with {}. Add such a node, make room on one, or restore the data to a new claim.",
             some_of(failed)
         ),
         FilterFailure::Selector(failed) => change_selector(cluster, failed, node),
         FilterFailure::Port { wanted, holder } if holder.deadline.is_some() => {
-            format!("Wait for {} to go, or find out why it is still there: it holds {wanted}.", placed(holder))
+            format!(
+                "{} still holds {wanted}. Wait until it has stopped, or find out why it does not stop.",
+                placed(holder)
+            )
         }
         FilterFailure::Port { wanted, holder } if is_sibling(holder, pod) => {
             format!(
-                "{wanted} allows one pod of {} on a node. Add a node, ask for fewer replicas, or use a Service.",
+                "Each node can run only one pod of {}, because of its host port {wanted}. Add a node, lower the number of replicas, or use a Service instead.",
                 pod.workload
             )
         }
         // Its pod would come back, and would be on a new node too.
         FilterFailure::Port { wanted, holder } if holder.workload.kind == "DaemonSet" => {
             format!(
-                "{} holds {wanted}. Give one of the two another host port, or keep it off some nodes.",
+                "{} holds {wanted}. Give one of the two workloads another host port, or run them on different nodes.",
                 holder.workload
             )
         }
@@ -105,7 +113,9 @@ fn change(cluster: &Cluster, pod: &Pod, failure: &FilterFailure<'_>, node: &Node
             format!("Free a pod slot on {name}, raise its kubelet's maxPods, or add a node.")
         }
         FilterFailure::Resource { name: resource, allocatable: 0, .. } => {
-            format!("{name} has no {resource}. Add a node that has, or check its device plugin.")
+            format!(
+                "{name} has no {resource}. Add a node that has this resource, or check the device plugin on {name}."
+            )
         }
         FilterFailure::Resource { name: resource, wanted, used, allocatable, .. } if wanted > allocatable => {
             let [wanted, all, free] =
@@ -116,14 +126,16 @@ fn change(cluster: &Cluster, pod: &Pod, failure: &FilterFailure<'_>, node: &Node
         }
         FilterFailure::Resource { name: resource, used, allocatable, .. } => {
             let free = Quantity::text(resource, allocatable.saturating_sub(*used));
-            format!("Request at most {free} of {resource}, free some on {name}, or add a node.")
+            format!(
+                "Only {free} of {resource} is free on {name}. Request at most that much, move other pods away, or add a node."
+            )
         }
         FilterFailure::SpreadLabel(constraint) => {
             format!("Give the nodes the label {}, or spread over a key that they have.", constraint.topology_key)
         }
         FilterFailure::Skew { constraint, .. } => {
             format!(
-                "Free resources in the emptiest {}, raise maxSkew, or set whenUnsatisfiable: ScheduleAnyway.",
+                "Make room in the {} that has the fewest of these pods, raise maxSkew, or set whenUnsatisfiable: ScheduleAnyway.",
                 constraint.topology_key
             )
         }
@@ -131,7 +143,7 @@ fn change(cluster: &Cluster, pod: &Pod, failure: &FilterFailure<'_>, node: &Node
             format!("Give the nodes the label {}, or use a topologyKey that they have.", term.topology_key)
         }
         FilterFailure::NoPartner { elsewhere: Some((other, _)), .. } => {
-            format!("Free resources beside {}, or make the affinity preferred.", placed(other))
+            format!("Make room near {}, or change the affinity from required to preferred.", placed(other))
         }
         FilterFailure::NoPartner { term, .. } => format!(
             "Start a pod with {}, or correct the affinity's selector and namespaces.",
@@ -141,11 +153,11 @@ fn change(cluster: &Cluster, pod: &Pod, failure: &FilterFailure<'_>, node: &Node
             let key = &term.topology_key;
             let place = if key == "kubernetes.io/hostname" { String::new() } else { format!(" in another {key}") };
             let other = if is_sibling(other, pod) {
-                "ask for fewer replicas".to_owned()
+                "lower the number of replicas".to_owned()
             } else {
                 format!("move {other} elsewhere")
             };
-            format!("Add a node{place}, {other}, or make the anti-affinity preferred.")
+            format!("Add a node{place}, {other}, or change the anti-affinity from required to preferred.")
         }
     }
 }
@@ -178,7 +190,7 @@ fn change_selector(cluster: &Cluster, failed: &[Requirement], node: &Node) -> St
             let label = command(["kubectl", "label", "node", &node.name, &format!("{}={value}", wanted.key)]);
             format!("{who} {wanted}. Change the pod's requirement, or label a node: {label}")
         }
-        None => format!("{who} {wanted}. Change the pod's requirement, or add a node that does."),
+        None => format!("{who} {wanted}. Change the pod's requirement, or add a node that meets it."),
     }
 }
 
@@ -189,6 +201,9 @@ pub(super) fn deprecated_labels(cluster: &Cluster, pod: &Pod) -> Vec<String> {
 
 /// Keys that the pod uses, that no node has, and that have a successor.
 fn dead_labels(cluster: &Cluster, pod: &Pod) -> Vec<(&'static str, &'static str)> {
+    if cluster.nodes.is_empty() {
+        return Vec::new();
+    }
     let requirements = &pod.requirements;
     let topology = requirements.affinity.iter().chain(&requirements.anti_affinity).map(|term| &term.topology_key);
     let keys: BTreeSet<_> = node_requirements(pod)

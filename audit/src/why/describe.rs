@@ -48,7 +48,7 @@ pub(super) fn placed(pod: &Pod) -> String {
 fn detail(failure: &FilterFailure<'_>, node: &Node) -> String {
     let labels = |term: &PodTerm| selector(term.label_selector.as_ref());
     match failure {
-        FilterFailure::NotPinned => "the pod's affinity pins it to other nodes by name".to_owned(),
+        FilterFailure::NotPinned => "the pod's affinity names other nodes".to_owned(),
         FilterFailure::Cordoned => "the node is cordoned".to_owned(),
         FilterFailure::OtherNodeNamed(name) => format!("the pod's nodeName is {name}"),
         FilterFailure::Taint(taint) => format!("the pod does not tolerate {taint}"),
@@ -88,7 +88,7 @@ fn detail(failure: &FilterFailure<'_>, node: &Node) -> String {
             format!("the pod spreads over {}, and the node has no such label", constraint.topology_key)
         }
         FilterFailure::Skew { constraint, here, least } => format!(
-            "{} has {} with {} where the emptiest domain counts as {least}, and maxSkew is {}",
+            "{} already has {} with {}; the lowest count elsewhere is {least}, and maxSkew is {}",
             domain(&constraint.topology_key, node),
             count(*here as usize, "pod"),
             selector(constraint.label_selector.as_ref()),
@@ -99,10 +99,10 @@ fn detail(failure: &FilterFailure<'_>, node: &Node) -> String {
         }
         FilterFailure::NoPartner { term, elsewhere } => {
             let nearest = elsewhere.map_or_else(
-                || "no pod anywhere meets all its affinity terms".to_owned(),
+                || "no pod in the cluster matches all its affinity terms".to_owned(),
                 |(other, value)| format!("{other} attracts it to {}={value}", term.topology_key),
             );
-            format!("the pod needs one with {} in {}; {nearest}", labels(term), domain(&term.topology_key, node))
+            format!("the pod needs a pod with {} in {}; {nearest}", labels(term), domain(&term.topology_key, node))
         }
         FilterFailure::Avoids { term, other } => {
             format!(
@@ -113,7 +113,12 @@ fn detail(failure: &FilterFailure<'_>, node: &Node) -> String {
             )
         }
         FilterFailure::Repelled { term, other } => {
-            format!("{} repels pods with {} from {}", placed(other), labels(term), domain(&term.topology_key, node))
+            format!(
+                "the anti-affinity of {} keeps pods with {} out of {}",
+                placed(other),
+                labels(term),
+                domain(&term.topology_key, node)
+            )
         }
     }
 }
@@ -131,7 +136,7 @@ fn claim_state(problem: ClaimProblem<'_>) -> &'static str {
 pub(super) fn headline(failure: &FilterFailure<'_>, node: &Node) -> String {
     match failure {
         FilterFailure::NotPinned | FilterFailure::OtherNodeNamed(_) => "the pod's node does not exist".to_owned(),
-        FilterFailure::Cordoned => "a node that would do is cordoned".to_owned(),
+        FilterFailure::Cordoned => "a suitable node is cordoned".to_owned(),
         FilterFailure::Claim { problem, .. } => format!("a claim {}", claim_state(*problem)),
         FilterFailure::Volume { .. } => "no usable node can reach its volume".to_owned(),
         FilterFailure::Taint(taint) => format!("the taint {} is not tolerated", taint.key),
@@ -146,7 +151,9 @@ pub(super) fn headline(failure: &FilterFailure<'_>, node: &Node) -> String {
         FilterFailure::Skew { constraint, .. } => {
             format!("the spread over {} is at its limit", constraint.topology_key)
         }
-        FilterFailure::NoPartner { .. } => "the pod's affinity finds no partner".to_owned(),
-        FilterFailure::Avoids { .. } | FilterFailure::Repelled { .. } => "anti-affinity leaves no node".to_owned(),
+        FilterFailure::NoPartner { .. } => "no suitable node has a pod that the affinity requires".to_owned(),
+        FilterFailure::Avoids { .. } | FilterFailure::Repelled { .. } => {
+            "anti-affinity excludes every suitable node".to_owned()
+        }
     }
 }

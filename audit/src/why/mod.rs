@@ -1,28 +1,39 @@
-//! Explains where a pod fits, and whether the scheduler is right about it.
+//! Explains why a pod does not run or a workload lacks pods, and whether the scheduler is right about it.
 
 mod advice;
 mod bound;
 mod conclusion;
 mod describe;
 mod document;
+mod inputs;
+mod judge;
 mod nearest;
 mod patches;
+mod reads;
+mod refused;
+mod shortfall;
+mod untried;
 mod waiting;
+mod without_nodes;
 
-pub use self::waiting::waiting_pods;
+pub use self::{
+    inputs::Inputs,
+    reads::{pod_symptom_query, pods_that_wait, symptom_query},
+    waiting::waiting_pods,
+};
 pub use crate::names::{near_pods, near_workloads};
 
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use portdrift_cluster::{Cluster, Template};
+use portdrift_cluster::{Cluster, Symptoms, Template};
 use portdrift_model::{
     Finding, PodRef,
     why::{Verdict, Why},
 };
 use portdrift_scheduling::{Placement, Placements, Placer};
 
-use self::document::document;
+use self::{document::document, judge::judge};
 pub use crate::scheduler::pod_query::{PodQuery, workload_kind};
 use crate::{
     AuditResult,
@@ -32,11 +43,12 @@ use crate::{
 };
 
 /// For a pod of the cluster. `None` when there is no such pod.
-pub fn why(cluster: &Cluster, audit: &AuditResult, pod: &PodRef, now: Timestamp) -> Option<Why> {
+pub fn why(inputs: Inputs<'_>, pod: &PodRef) -> Option<Why> {
+    let cluster = inputs.cluster;
     let pod = cluster.pod(pod, None)?;
     let fits = Placement::new(cluster, Placer::new(cluster, pod).all_nodes());
-    let conclusion = conclusion::of(&Placements::new(cluster), audit, pod, &fits, now);
-    Some(document(cluster, audit, pod, &fits, conclusion, now))
+    let conclusion = judge(inputs, &Placements::new(cluster), pod, &fits);
+    Some(document(inputs, pod, &fits, conclusion))
 }
 
 /// For each workload of manifests that have not been applied. `cluster` is left as it would be afterwards.
@@ -63,14 +75,15 @@ fn why_template(
 ) -> Why {
     let pod = &template.pod;
     let fits = Placement::new(cluster, Placer::new(cluster, pod).obeying_node_name().all_nodes());
-    let mut conclusion = conclusion::of_untried(cluster, pod, &fits);
+    let mut conclusion = untried::of_placement(cluster, pod, &fits);
     if let (Verdict::Fits, Some(worst)) =
         (conclusion.verdict, findings.iter().min_by_key(|it| std::cmp::Reverse(it.severity)))
     {
         let open = some_of(fits.open.iter().map(|node| &node.name));
         conclusion.text = format!("The scheduler would place {pod} on {open}, but {}.", worst.summary);
     }
-    let mut why = Why { findings, ..document(cluster, audit, pod, &fits, conclusion, now) };
+    let inputs = Inputs { cluster, audit, symptoms: &Symptoms::default(), now };
+    let mut why = Why { findings, ..document(inputs, pod, &fits, conclusion) };
     why.not_checked.extend(template.unresolved.iter().cloned());
     why
 }

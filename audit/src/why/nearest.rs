@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet};
 use portdrift_cluster::Pod;
 use portdrift_scheduling::{FilterFailure, Fit};
 
-use super::describe::gist;
+use super::describe::{gist, headline};
 
 /// `None` in a cluster without nodes.
 pub(super) fn nearest<'f, 'a>(pod: &Pod, fits: &'f [Fit<'a>]) -> Option<&'f Fit<'a>> {
@@ -19,10 +19,27 @@ pub(super) fn nearest<'f, 'a>(pod: &Pod, fits: &'f [Fit<'a>]) -> Option<&'f Fit<
     })
 }
 
+/// What keeps the pod from the nearest node, in words that other pods share.
+pub(super) fn present_cause(pod: &Pod, fits: &[Fit<'_>]) -> String {
+    let Some(fit) = nearest(pod, fits) else { return "the cluster has no nodes".to_owned() };
+    let mut headlines: Vec<_> = obstacles(fit).map(|failure| headline(failure, fit.node)).collect();
+    headlines.dedup();
+    headlines.join(", and ")
+}
+
+/// Whether another failure of the node says the same: a cordon has its taint, and anti-affinity is often mutual.
+pub(super) fn is_repeat(fit: &Fit<'_>, failure: &FilterFailure<'_>) -> bool {
+    let FilterFailure::Repelled { term: theirs, other: repeller } = failure else { return fit.follows_cordon(failure) };
+    fit.failures.iter().any(|earlier| {
+        matches!(earlier, FilterFailure::Avoids { term, other }
+            if term.topology_key == theirs.topology_key && other.workload == repeller.workload)
+    })
+}
+
 /// One failure for each change that the node needs.
 pub(super) fn obstacles<'f, 'a>(fit: &'f Fit<'a>) -> impl Iterator<Item = &'f FilterFailure<'a>> {
     let mut seen = BTreeSet::new();
-    fit.failures.iter().filter(move |it| !fit.follows_cordon(it) && seen.insert(gist(it, fit.node)))
+    fit.failures.iter().filter(move |it| !is_repeat(fit, it) && seen.insert(gist(it, fit.node)))
 }
 
 pub(super) fn is_sibling(other: &Pod, pod: &Pod) -> bool {

@@ -236,6 +236,8 @@ impl Rig {
 
     pub fn why(&self, name: &str) -> Why {
         let pod = PodRef { namespace: "shop".into(), name: name.into() };
-        portdrift_audit::why(&self.cluster, &self.result(), &pod, at(self.second)).unwrap()
+        let (audit, symptoms) = (&self.result(), &Default::default());
+        let inputs = portdrift_audit::why::Inputs { cluster: &self.cluster, audit, symptoms, now: at(self.second) };
+        portdrift_audit::why(inputs, &pod).unwrap()
     }
 }

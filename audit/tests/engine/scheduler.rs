@@ -67,6 +67,20 @@ fn an_accusation_ends_when_its_evidence_goes() {
 }
 
 #[test]
+fn a_cordon_comes_once_and_before_the_ghost_port_behind_it() {
+    let mut rig = Rig::watching([told(NO_PORTS)]);
+    rig.finds(SchedulerStalePorts);
+    let taint = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
+    rig.put(node("n1").with(json!({"spec": {"unschedulable": true, "taints": [taint]}})));
+    rig.put(told("node(s) were unschedulable"));
+    rig.run(GRACE);
+    let why = rig.why("new");
+    assert!(why.conclusion.starts_with("shop/new fits on no node now: a suitable node is cordoned."), "{why:?}");
+    assert!(why.advice[0].ends_with("kubectl uncordon n1") && why.advice.concat().contains("Restart"), "{why:?}");
+    assert_eq!(why.groups[0].reasons.len(), 1);
+}
+
+#[test]
 fn a_scheduler_that_is_down_hides_the_accusation() {
     let mut rig = Rig::watching([told(NO_PORTS)]);
     let finding = rig.finds(SchedulerStalePorts);

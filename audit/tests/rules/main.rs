@@ -30,4 +30,6 @@ mod sockets;
 mod trace;
 mod victims;
 mod why;
+mod why_bound;
+mod why_workloads;
 mod world;

@@ -56,7 +56,7 @@ fn both_teams_behind_one_rule_are_told() {
     is_found_by(&world, &found, &["namespace=docs", "port=8003", "node=n2", "namespace=pay port=8001"]);
 
     let billing = PodRef { namespace: "pay".into(), name: "billing".into() };
-    let why = portdrift_audit::why(&world.cluster, &world.look_at(NOW), &billing, at(NOW)).unwrap();
+    let why = world.why_of(&billing);
     assert!(why.conclusion.contains("dropped by a firewall rule") && why.findings.len() == 1, "{why:?}");
 }
 
@@ -189,7 +189,7 @@ fn a_team_is_given_the_fix_of_its_own_ports_alone() {
         assert_eq!(opened(&drift(&world, filters).findings[0].remedy), ports, "{filters}");
     }
     let billing = PodRef { namespace: "pay".into(), name: "billing".into() };
-    let why = portdrift_audit::why(&world.cluster, &world.look_at(NOW), &billing, at(NOW)).unwrap();
+    let why = world.why_of(&billing);
     assert_eq!(opened(&why.findings[0].remedy), ["8002"]);
 }
 

@@ -81,3 +81,59 @@ fn no_command_overwrites_a_label_or_forges_one_that_kubernetes_owns() {
         [true, false, false, false]
     );
 }
+
+fn untried(name: &str) -> Value {
+    starting(name, 0).with(json!({"spec": {"nodeName": ""}, "status": {"startTime": null}}))
+}
+
+#[test]
+fn a_dead_scheduler_is_the_cause_for_its_own_pods() {
+    let verdict = |pods: Vec<Value>, lease_ends| {
+        let mut world = World::of(pods);
+        world.cluster.scheduler_lease_expiry = Some(at(lease_ends));
+        world.why("web").verdict
+    };
+    assert_eq!(verdict(vec![untried("web")], NOW - 60), Verdict::SchedulerDown);
+    assert_eq!(
+        verdict(vec![refused("web", 80, "0/1 nodes are available: 1 Too many pods.")], NOW - 60),
+        Verdict::SchedulerDown
+    );
+    assert_eq!(verdict(vec![untried("web")], NOW + 10), Verdict::Fits);
+    assert_eq!(
+        verdict(vec![untried("web").with(json!({"spec": {"schedulerName": "batch"}}))], NOW - 60),
+        Verdict::Fits
+    );
+
+    let just_made = || json!({"metadata": {"creationTimestamp": at(NOW - 1)}});
+    let tried_since = refused("new", 0, "0/1 nodes are available: 1 Too many pods.").with(just_made());
+    assert_eq!(verdict(vec![untried("web").with(just_made()), tried_since], NOW - 60), Verdict::Fits);
+}
+
+#[test]
+fn without_a_lease_a_long_silence_of_the_scheduler_is_named() {
+    assert!(World::of([untried("web")]).why("web").conclusion.starts_with("No scheduler has placed or refused"));
+    let new = untried("web").with(json!({"metadata": {"creationTimestamp": at(NOW - 1)}}));
+    assert_eq!(World::of([new]).why("web").conclusion, "shop/web fits on n1.");
+}
+
+#[test]
+fn a_failed_bind_is_quoted_with_a_way_out() {
+    let error = "running Bind plugin \"DefaultBinder\": etcdserver: request timed out";
+    let condition = json!({"type": "PodScheduled", "status": "False", "reason": "SchedulerError", "message": error});
+    let why = World::of([untried("web").with(json!({"status": {"conditions": [condition]}}))]).why("web");
+    assert_eq!((why.verdict, why.conclusion.contains(error)), (Verdict::SchedulerError, true));
+    assert!(why.advice.join("\n").contains("delete pod web"));
+}
+
+#[test]
+fn mutual_anti_affinity_is_one_cause() {
+    let terms = json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}}}]);
+    let apart = json!({"metadata": {"labels": {"app": "web"}},
+        "spec": {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}}});
+    let second = refused("second", 0, "0/1 nodes are available: 1 node(s) didn't match pod anti-affinity rules.");
+    let world = World::of([pod("first", 0).with(apart.clone()), second.with(apart)]);
+    let why = world.why("second");
+    assert_eq!((why.advice.len(), why.groups[0].reasons.len()), (1, 1), "{why:?}");
+    let waiting = portdrift_audit::why::waiting_pods(world.inputs(&world.look_at(NOW)), &Default::default());
+    assert_eq!(waiting.causes[0].cause.matches("anti-affinity").count(), 1);
+}

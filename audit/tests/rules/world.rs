@@ -8,8 +8,9 @@ use portdrift_audit::{
     engine::{Engine, Mode, Settings},
     probe::Probes,
     trace::{Answers, Connection, trace},
+    why::Inputs,
 };
-use portdrift_cluster::Cluster;
+use portdrift_cluster::{Cluster, Symptoms};
 use portdrift_model::{Finding, Kind, PodRef, Port, trace::Trace, why::Why};
 use serde_json::Value;
 
@@ -19,6 +20,7 @@ pub struct World {
     pub cluster: Cluster,
     pub probes: Probes,
     pub ignore: IgnoreRules,
+    pub symptoms: Symptoms,
 }
 
 impl World {
@@ -28,8 +30,12 @@ impl World {
     }
 
     pub fn watched_since(second: i64, objects: impl IntoIterator<Item = Value>) -> Self {
-        let mut world =
-            Self { cluster: Cluster::new(at(second)), probes: Probes::new(), ignore: IgnoreRules::default() };
+        let mut world = Self {
+            cluster: Cluster::new(at(second)),
+            probes: Probes::new(),
+            ignore: IgnoreRules::default(),
+            symptoms: Symptoms::default(),
+        };
         let objects: Vec<_> = objects.into_iter().collect();
         let has_n1 = objects.iter().any(|object| object["kind"] == "Node" && object["metadata"]["name"] == "n1");
         (!has_n1).then(|| node("n1")).into_iter().chain(objects).for_each(|object| world.apply(second, object));
@@ -80,7 +86,14 @@ impl World {
     }
 
     pub fn why(&self, name: &str) -> Why {
-        let pod = PodRef { namespace: "shop".into(), name: name.into() };
-        portdrift_audit::why(&self.cluster, &self.look_at(NOW), &pod, at(NOW)).unwrap()
+        self.why_of(&PodRef { namespace: "shop".into(), name: name.into() })
+    }
+
+    pub fn why_of(&self, pod: &PodRef) -> Why {
+        portdrift_audit::why(self.inputs(&self.look_at(NOW)), pod).unwrap()
+    }
+
+    pub fn inputs<'a>(&'a self, audit: &'a AuditResult) -> Inputs<'a> {
+        Inputs { cluster: &self.cluster, audit, symptoms: &self.symptoms, now: at(NOW) }
     }
 }

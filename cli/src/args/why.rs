@@ -8,7 +8,7 @@ use super::origin::Origin;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-With no pod named, it explains every pod that waits in the namespace.
+With no pod named, it explains every pod that does not run and every workload that lacks pods in the namespace.
 
 Examples:
   portdrift why shop/web-7d9f

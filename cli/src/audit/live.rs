@@ -40,7 +40,30 @@ impl Live {
     pub async fn load(api: Api, scheduler_names: &[String], visit: impl FnMut(&Object)) -> Result<Self> {
         let _progress = Progress::start("Reading the cluster");
         let cluster = Arc::new(RwLock::new(Cluster::new(Timestamp::now())));
-        let mut info = portdrift_client::load(&api, &cluster, visit).await?;
+        let info = portdrift_client::load(&api, &cluster, visit).await?;
+        Ok(Self::with_installation(api, cluster, info, scheduler_names).await)
+    }
+
+    /// Reads what the user may read: the whole cluster, or else `namespaces`.
+    pub async fn load_permitted(api: Api, scheduler_names: &[String], namespaces: &[String]) -> Result<Self> {
+        let _progress = Progress::start("Reading the cluster");
+        let cluster = Arc::new(RwLock::new(Cluster::new(Timestamp::now())));
+        let info = portdrift_client::load_permitted(&api, &cluster, namespaces).await?;
+        Ok(Self::with_installation(api, cluster, info, scheduler_names).await)
+    }
+
+    /// Why the nodes or the pods are not all known, if the user may not list them.
+    pub fn limit(&self) -> Option<&str> {
+        let unread = |kind: ObjectKind| self.info.unread.get(&kind.to_string());
+        unread(ObjectKind::Node).or(unread(ObjectKind::Pod)).map(String::as_str)
+    }
+
+    async fn with_installation(
+        api: Api,
+        cluster: SharedCluster,
+        mut info: ClusterInfo,
+        scheduler_names: &[String],
+    ) -> Self {
         let installation = Installation::find(&*cluster.read().await);
         info.scheduler_names.extend(scheduler_names.iter().cloned());
         if let Some(installation) = &installation
@@ -51,7 +74,7 @@ impl Live {
             info.scheduler_names.extend(names.unwrap_or_else(|error| note(consequence, error.into())));
         }
         info.apply_to(&mut *cluster.write().await);
-        Ok(Self { api, cluster, info, installation })
+        Self { api, cluster, info, installation }
     }
 
     /// The text of the chart's ignore file, and its rules. Without them the audit is still true, so a failure is a note.

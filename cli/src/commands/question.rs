@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use jiff::Timestamp;
 use portdrift_audit::{
     engine::Focus,
     gate::Change,
     probe::ProbePlan,
-    why::{PodQuery, near_pods, near_workloads, workload_kind},
+    why::{PodQuery, near_pods, near_workloads, pod_symptom_query, pods_that_wait, symptom_query, workload_kind},
     words::some_of,
 };
-use portdrift_cluster::{Cluster, Pod, WorkloadName};
+use portdrift_cluster::{Cluster, Pod, SymptomQuery, Symptoms, WorkloadName, object::ObjectKind};
 use portdrift_model::PodRef;
 
 use crate::args::Why;
@@ -25,6 +26,13 @@ pub enum Question {
 }
 
 impl Question {
+    /// The namespaces that the arguments may mean, for a user who may not read all.
+    pub fn namespaces(args: &Why, namespace: &str) -> Vec<String> {
+        let typed = args.pod.as_deref().and_then(|typed| typed.split_once('/')).map(|(first, _)| first);
+        let own = typed.is_none_or(|first| workload_kind(first).is_some()).then_some(namespace);
+        own.into_iter().chain(typed).map(str::to_owned).collect()
+    }
+
     /// For arguments that name no manifest. A pod NAMESPACE/NAME that exists wins over TYPE/NAME.
     pub fn of(args: &Why, namespace: &str, cluster: &Cluster) -> Result<Self> {
         let typed = match (&args.pod, &args.name) {
@@ -43,7 +51,10 @@ impl Question {
         {
             None => Self::of_pod(cluster, in_namespace(first)),
             Some("Pod") => Self::of_pod(cluster, in_namespace(namespace)),
-            Some(kind) => Self::of_workload(cluster, WorkloadName::new(kind, namespace, name)),
+            Some(kind) => Ok(Self::Pods(PodQuery {
+                workload: Some(WorkloadName::new(kind, namespace, name)),
+                ..PodQuery::default()
+            })),
         }
     }
 
@@ -54,20 +65,19 @@ impl Question {
         Ok(Self::Pod(pod))
     }
 
-    fn of_workload(cluster: &Cluster, workload: WorkloadName) -> Result<Self> {
-        let query = PodQuery { workload: Some(workload.clone()), ..PodQuery::default() };
-        if query.pods(cluster).next().is_none() && !cluster.rollouts.contains_key(&workload) {
-            let typed = |it: WorkloadName| format!("-n {} {}/{}", it.namespace, it.kind.to_lowercase(), it.name);
-            let near = near_workloads(cluster, &workload).into_iter().map(typed).collect();
-            bail!("there is no {workload}, or it has no pods; {}", suggest(near));
+    /// What to read about it beside the cache.
+    pub fn symptom_query(&self, cluster: &Cluster, now: Timestamp) -> SymptomQuery {
+        match self {
+            Self::Pod(pod) => pod_symptom_query(cluster, pod, now),
+            Self::Pods(query) => symptom_query(cluster, query, now),
+            Self::Manifests(_) => SymptomQuery::default(),
         }
-        Ok(Self::Pods(query))
     }
 
     fn pods<'a>(&'a self, cluster: &'a Cluster) -> Vec<&'a Pod> {
         match self {
             Self::Pod(pod) => Vec::from_iter(cluster.pod(pod, None)),
-            Self::Pods(query) => query.pods(cluster).filter(|pod| pod.is_active() && !pod.ready).collect(),
+            Self::Pods(query) => pods_that_wait(cluster, query, Timestamp::now()).0,
             Self::Manifests(_) => Vec::new(),
         }
     }
@@ -94,11 +104,28 @@ impl Question {
     }
 }
 
+/// A misspelt workload must not pass for one that has no pods.
+pub fn check_workload(cluster: &Cluster, symptoms: &Symptoms, query: &PodQuery) -> Result<()> {
+    let Some(workload) = &query.workload else { return Ok(()) };
+    if query.pods(cluster).next().is_some()
+        || cluster.rollouts.contains_key(workload)
+        || symptoms.workload(workload).is_some()
+    {
+        return Ok(());
+    }
+    if let Some(reason) = &symptoms.unread_workloads {
+        bail!("{workload} has no pods, and it could not be read: {reason}");
+    }
+    let typed = |it: WorkloadName| format!("-n {} {}/{}", it.namespace, it.kind.to_lowercase(), it.name);
+    bail!("{workload} was not found; {}", suggest(near_workloads(cluster, workload).into_iter().map(typed).collect()));
+}
+
 /// A misspelt namespace must not pass for one in which nothing waits.
 fn check_namespace(cluster: &Cluster, namespace: &str) -> Result<()> {
     let known: BTreeSet<_> =
         cluster.namespaces.keys().map(String::as_str).chain(cluster.pods.all().map(Pod::namespace)).collect();
-    if !known.contains(namespace) {
+    let is_permitted = cluster.listed_in.get(&ObjectKind::Pod).is_some_and(|listed| listed.contains(namespace));
+    if !known.contains(namespace) && !is_permitted {
         bail!("there is no namespace {namespace}; pass -A for all, or -n with one of {}", some_of(known));
     }
     Ok(())

@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use portdrift_audit::{
     engine::{Engine, Mode, Settings},
     scan_timed_out,
+    why::{PodQuery, symptom_query},
 };
 
 use crate::{
@@ -25,6 +26,9 @@ pub async fn run(global: &Global) -> Result<()> {
     let api = connect::api(global).await?;
     let live = Live::load(api, &global.scheduler_names, |object| items.push(snapshot::item(object))).await?;
     let (taken_at, established) = (Timestamp::now(), live.established().await);
+    let query = symptom_query(&*live.cluster.read().await, &PodQuery::default(), taken_at);
+    let mut symptoms = portdrift_client::read_symptoms(&live.api, &query).await;
+    symptoms.events.redact();
     let (ignore_file, _) = live.installed_ignore_rules().await;
     let (baseline_file, _) = live.installed_baseline().await;
 
@@ -49,6 +53,7 @@ pub async fn run(global: &Global) -> Result<()> {
         baseline_file,
         established,
         sandbox_attempts: cluster.sandbox_attempts.to_record(),
+        symptoms: Some(symptoms),
     };
     print::json(&Snapshot::new(header, items.into_iter().collect::<Result<_, _>>()?))
 }

@@ -1,10 +1,12 @@
 //! `portdrift trace`: follows a connection from its client to its socket.
 
-use anyhow::{Context, Result};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
 use portdrift_audit::{
     engine::Action,
-    trace::{self, Answers, Plan, Question},
+    trace::{self, Answers, Plan, Question, TraceError},
 };
 use portdrift_cluster::Cluster;
 use portdrift_model::trace::{Trace, TraceVerdict};
@@ -31,8 +33,9 @@ pub async fn run(global: &Global, args: args::Trace) -> Result<TraceVerdict> {
             answer(&file.cluster, &Plan::of(&file.cluster, &question("default"))?, &Answers::default(), file.at)?;
         handshake::check(trace, &args.connect, TraceOrigin::File).await?
     } else if let Some(api) = connect::configured(global).await? {
-        let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
-        let trace = in_cluster(&live, &question(live.api.default_namespace())).await?;
+        let question = question(api.default_namespace());
+        let live = Live::load_permitted(api, &global.scheduler_names, &namespaces(&question)).await?;
+        let trace = in_cluster(&live, &question).await?;
         let typed = if let Some(trace::Name::Address(address)) = args.target.name { Some(address) } else { None };
         handshake::check(trace, &args.connect, TraceOrigin::Cluster(&live, typed)).await?
     } else {
@@ -43,8 +46,27 @@ pub async fn run(global: &Global, args: args::Trace) -> Result<TraceVerdict> {
     Ok(trace.verdict)
 }
 
+/// The namespaces that the question names, for a user who may not read all.
+fn namespaces(question: &Question) -> Vec<String> {
+    let named = [&question.target.name, &question.client].into_iter().flatten().filter_map(|name| match name {
+        trace::Name::Object { namespace, .. } => namespace.as_deref(),
+        trace::Name::Host(host) => host.split('.').nth(1),
+        trace::Name::Address(_) | trace::Name::Node(_) => None,
+    });
+    Vec::from_iter(named.chain([&*question.namespace]).map(str::to_owned).collect::<BTreeSet<_>>())
+}
+
 async fn in_cluster(live: &Live, question: &Question) -> Result<Trace> {
-    let plan = Plan::of(&*live.cluster.read().await, question)?;
+    let plan = Plan::of(&*live.cluster.read().await, question).map_err(|error| match (live.limit(), error) {
+        (Some(limit), TraceError::NoSuchNode { host, .. }) => {
+            anyhow!("{host} was not found in what you may read: {limit}")
+        }
+        (Some(limit), TraceError::NotFound { what, hint }) => {
+            anyhow!("the {what} was not found in what you may read{hint}\nNot everything was read: {limit}")
+        }
+        (Some(limit), TraceError::NoNodes) => anyhow!("this trace would start on a node, but {limit}"),
+        (_, error) => error.into(),
+    })?;
     let answers = if live.can_scan().await? {
         let _progress = Progress::start("Waiting for the nodes' agents");
         portdrift_client::request_traces(&live.api, &live.cluster, &plan).await

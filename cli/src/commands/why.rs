@@ -1,17 +1,19 @@
 //! `portdrift why`: each node's verdict on a pod or a manifest, or the causes for which many pods wait.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use portdrift_audit::{
     AuditResult,
     engine::{Engine, Focus, Mode, Settings},
     probe::{ProbePlan, ProbeResult},
-    why::waiting_pods,
+    why::{Inputs, waiting_pods},
 };
 use portdrift_client::{Api, prober};
-use portdrift_cluster::Cluster;
+use portdrift_cluster::{Cluster, Symptoms};
 
-use super::question::Question;
+use super::question::{Question, check_workload};
 use crate::{
     args::{Global, Why},
     audit::{Live, judge_file},
@@ -25,6 +27,9 @@ const FILE_GRACE: SignedDuration = SignedDuration::from_secs(30);
 
 /// Two of an agent's scans, at its default interval.
 const NODE_GRACE: SignedDuration = SignedDuration::from_secs(10);
+
+/// A scheduler renews its lease every 2 seconds.
+const LEASE_RENEWAL: Duration = Duration::from_secs(3);
 
 pub async fn run(global: &Global, args: Why) -> Result<()> {
     let api = if args.origin.files().is_none() { Some(connect::api(global).await?) } else { None };
@@ -52,11 +57,36 @@ pub async fn run(global: &Global, args: Why) -> Result<()> {
             ..Settings::new(Mode::File, FILE_GRACE)
         };
         let audit = judge_file(&file, settings.clone());
-        return answer(global, &question, &mut file.cluster, &audit, &settings, file.at);
+        return answer(global, &question, &mut file.cluster, &audit, &file.symptoms, &settings, file.at);
     };
 
-    let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
+    let live = Live::load_permitted(api, &global.scheduler_names, &Question::namespaces(&args, &namespace)).await?;
     let question = ask(&*live.cluster.read().await)?;
+    let (audit, settings) = match live.limit() {
+        Some(limit) if args.probe => bail!("--probe compares the scheduler with all nodes and pods, but {limit}"),
+        // No finding can rest on a part of the cluster.
+        Some(_) => (AuditResult::default(), Settings::new(Mode::Command, SignedDuration::ZERO)),
+        None => audit(&live, &args, &question).await?,
+    };
+    let query = question.symptom_query(&*live.cluster.read().await, Timestamp::now());
+    let symptoms = portdrift_client::read_symptoms(&live.api, &query).await;
+    recheck_scheduler_lease(&live).await?;
+    answer(global, &question, &mut *live.cluster.write().await, &audit, &symptoms, &settings, Timestamp::now())
+}
+
+/// A lease also looks expired if this machine's clock is ahead, or if it was read a while ago. Then it still moves.
+async fn recheck_scheduler_lease(live: &Live) -> Result<()> {
+    if live.cluster.read().await.scheduler_is_down(Timestamp::now()) {
+        tokio::time::sleep(LEASE_RENEWAL).await;
+        let expiry = portdrift_client::read_control_plane(&live.api, &live.cluster).await?.scheduler_lease_expiry;
+        let mut cluster = live.cluster.write().await;
+        cluster.scheduler_lease_expiry = expiry.filter(|_| expiry == cluster.scheduler_lease_expiry);
+    }
+    Ok(())
+}
+
+/// Looks for the findings that concern `question`.
+async fn audit(live: &Live, args: &Why, question: &Question) -> Result<(AuditResult, Settings)> {
     let focus = question.focus(&*live.cluster.read().await);
     // The scheduler is given time to retry whatever the grace period is.
     let has_nodes = matches!(&focus, Focus::Part { nodes, .. } if !nodes.is_empty());
@@ -78,7 +108,7 @@ pub async fn run(global: &Global, args: Why) -> Result<()> {
     }
     engine.adopt(live.established().await, Timestamp::now());
     let audit = live.settle(&mut engine, async |action| live.perform(action).await).await?;
-    answer(global, &question, &mut *live.cluster.write().await, &audit, &settings, Timestamp::now())
+    Ok((audit, settings))
 }
 
 fn answer(
@@ -86,17 +116,19 @@ fn answer(
     question: &Question,
     cluster: &mut Cluster,
     audit: &AuditResult,
+    symptoms: &Symptoms,
     settings: &Settings,
     now: Timestamp,
 ) -> Result<()> {
+    let inputs = Inputs { cluster, audit, symptoms, now };
     let answers = match question {
         Question::Pods(query) => {
-            return print::document(global.output, &waiting_pods(cluster, audit, query, now), print::waiting::render);
+            check_workload(cluster, symptoms, query)?;
+            return print::document(global.output, &waiting_pods(inputs, query), print::waiting::render);
         }
-        Question::Pod(pod) => vec![
-            portdrift_audit::why(cluster, audit, pod, now)
-                .with_context(|| format!("the pod {pod} has just been deleted"))?,
-        ],
+        Question::Pod(pod) => {
+            vec![portdrift_audit::why(inputs, pod).with_context(|| format!("the pod {pod} has just been deleted"))?]
+        }
         Question::Manifests(change) => portdrift_audit::why_manifests(cluster, audit, change, settings, now),
     };
     answers.iter().try_for_each(|why| print::document(global.output, why, print::why::render))

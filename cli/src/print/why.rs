@@ -1,6 +1,6 @@
 //! The conclusion about a pod, then the nodes in groups, so that a thousand fit on a screen.
 
-use anstyle::AnsiColor;
+use anstyle::{AnsiColor, Style};
 use portdrift_audit::words::count;
 use portdrift_model::why::{Group, Verdict, Why};
 
@@ -14,10 +14,11 @@ const MOST_REASONS: usize = 8;
 const MOST_KERNEL_LINES: usize = 6;
 
 pub fn render(why: &Why, page: &mut Page) {
-    let style = if why.verdict == Verdict::SchedulerWrong { AnsiColor::Red.on_default().bold() } else { BOLD };
+    let style = style_of(why.verdict);
     page.styled(style, &why.conclusion).line("");
     why.advice.iter().for_each(|advice| page.line(format!("  {advice}")));
     section(page, "The kubelet says", why.kubelet.iter().cloned());
+    section(page, "Its Events say", why.events.iter().cloned());
     if !why.findings.is_empty() {
         page.line("");
         drift::render_findings(&why.findings, &[], page);
@@ -36,7 +37,7 @@ pub fn render(why: &Why, page: &mut Page) {
     let rest: usize = refused.iter().skip(MOST_GROUPS).map(|group| group.count).sum();
     if rest > 0 {
         page.line("");
-        page.line(format!("For other mixes of reasons, on {}, see -o json.", count(rest, "more node")));
+        page.line(format!("-o json has the reasons for {}.", count(rest, "more node")));
     }
 
     // What the scheduler cannot see matters most where it would place the pod.
@@ -46,6 +47,11 @@ pub fn render(why: &Why, page: &mut Page) {
     section(page, "On the pod's ports, in the kernel", kernel.take(MOST_KERNEL_LINES));
     section(page, "Not checked", why.not_checked.iter().cloned());
     page.line("");
+}
+
+pub(super) fn style_of(verdict: Verdict) -> Style {
+    let blames_scheduler = matches!(verdict, Verdict::SchedulerWrong | Verdict::SchedulerDown);
+    if blames_scheduler { AnsiColor::Red.on_default().bold() } else { BOLD }
 }
 
 fn section(page: &mut Page, title: &str, lines: impl Iterator<Item = String>) {
@@ -64,8 +70,8 @@ fn render_group(group: &Group, page: &mut Page) {
     let example = group.nodes.first().filter(|_| group.count > 1 && !group.reasons.is_empty());
     page.line("");
     page.styled(BOLD, format!("{verdict} {}:", count(group.count, "node")))
-        .styled(anstyle::Style::new(), format!(" {}{more}", group.nodes.join(", ")))
-        .styled(DIM, example.map(|node| format!(" (details are those of {node})")).unwrap_or_default())
+        .styled(Style::new(), format!(" {}{more}", group.nodes.join(", ")))
+        .styled(DIM, example.map(|node| format!(" (the details are from {node})")).unwrap_or_default())
         .line("");
     for reason in group.reasons.iter().take(MOST_REASONS) {
         page.styled(DIM, format!("  {:<19}", reason.filter.to_string())).line(&reason.detail);

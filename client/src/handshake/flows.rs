@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use portdrift_audit::handshake::{Evidence, Lookup};
 use portdrift_cluster::object::ObjectKind;
-use portdrift_model::handshake::{FlowAnswer, FlowRequest};
+use portdrift_model::{
+    SCANNER_ROLE,
+    handshake::{FlowAnswer, FlowRequest},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -51,7 +54,9 @@ async fn ask(api: &Api, Lookup { node, client, server }: Lookup) -> Result<FlowA
 
 fn describe(error: Error) -> String {
     match error.code() {
-        Some(403) => "reading it needs permission to get and patch portreports".into(),
+        Some(403) => {
+            format!("reading it needs permission to get and patch portreports; ask for the ClusterRole {SCANNER_ROLE}")
+        }
         Some(404) => "the node has no agent".into(),
         _ => error.to_string(),
     }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 pub struct EventObject {
     #[serde(alias = "regarding")]
     pub involved_object: ObjectReference,
+    pub r#type: String,
     pub reason: String,
     #[serde(alias = "note")]
     pub message: String,
@@ -34,6 +35,10 @@ pub struct EventSeries {
 }
 
 impl EventObject {
+    pub fn is_warning(&self) -> bool {
+        self.r#type != "Normal"
+    }
+
     /// When it last happened.
     pub fn time(&self) -> Timestamp {
         let repeated = self.series.as_ref().and_then(|series| series.last_observed_time);

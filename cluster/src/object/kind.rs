@@ -32,6 +32,10 @@ impl ObjectKind {
         matches!(self, Self::PersistentVolume | Self::PersistentVolumeClaim | Self::NetworkPolicy)
     }
 
+    pub fn is_namespaced(self) -> bool {
+        !matches!(self, Self::Node | Self::Namespace | Self::PersistentVolume | Self::PortReport)
+    }
+
     /// Such as `Services`. In lower case, it is the name of the resource.
     pub fn plural(self) -> String {
         if self == Self::NetworkPolicy { "NetworkPolicies".to_owned() } else { format!("{self}s") }

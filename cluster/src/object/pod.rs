@@ -155,6 +155,8 @@ pub struct SpreadConstraint {
 pub struct PodStatus {
     pub phase: String,
     pub reason: Option<String>,
+    /// Why the kubelet rejected or evicted the pod.
+    pub message: Option<String>,
     pub nominated_node_name: Option<String>,
     /// The kubelet sets it when it first sees the pod.
     pub start_time: Option<Timestamp>,
@@ -193,6 +195,8 @@ pub struct ContainerStatus {
     pub resources: Option<Resources>,
     #[serde(rename = "allocatedResources", skip_serializing_if = "BTreeMap::is_empty")]
     pub allocated_resources: BTreeMap<String, Quantity>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ready: bool,
     pub state: Option<ContainerState>,
     #[serde(rename = "lastState")]
     pub last_state: Option<ContainerState>,

@@ -12,6 +12,7 @@ const MOST_PORTS: usize = 8;
 #[serde(rename_all = "camelCase", default)]
 pub struct Terminated {
     pub reason: Option<String>,
+    pub exit_code: Option<i32>,
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "TakenPorts::is_empty")]

@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use jiff::Timestamp;
-use portdrift_audit::{AuditResult, csv, unknown_namespaces, why::waiting_pods};
+use portdrift_audit::{AuditResult, csv, unknown_namespaces};
 use portdrift_cluster::Cluster;
 use portdrift_model::{drift::Drift, history::History, why::WaitingPods};
 use serde::Serialize;
@@ -59,8 +59,7 @@ pub(super) async fn history(State(context): State<Context>, Query(mut params): P
 pub(super) async fn waiting(State(context): State<Context>, Query(mut params): Params) -> Result<Response, Problem> {
     let form = Form::take(&mut params, WAITING_LISTS).map_err(bad_request)?;
     let query = params::waiting(&params).map_err(bad_request)?;
-    let answer = move |cluster: &Cluster, audit: &AuditResult| waiting_pods(cluster, audit, &query, Timestamp::now());
-    Ok(respond(&read_whole_cluster(&context, answer).await?, form))
+    Ok(respond(&super::why::waiting(&context, query).await?, form))
 }
 
 fn respond<T: Serialize>(document: &T, form: Form<WriteCsv<T>>) -> Response {

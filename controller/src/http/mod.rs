@@ -9,6 +9,7 @@ mod ports;
 mod reading;
 mod routes;
 mod sending;
+mod why;
 
 use std::{
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},

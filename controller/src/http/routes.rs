@@ -11,12 +11,9 @@ use jiff::Timestamp;
 use portdrift_audit::{
     AuditResult,
     trace::{Plan, Question},
-    why::near_pods,
-    words::some_of,
 };
 use portdrift_client::request_traces;
 use portdrift_cluster::Cluster;
-use portdrift_model::PodRef;
 use tokio::sync::Semaphore;
 
 use super::{
@@ -61,7 +58,7 @@ pub(super) fn public(context: Context) -> Router {
         .route("/names", get(super::names::names))
         .route("/history", get(history))
         .route("/why", get(waiting))
-        .route("/why/{namespace}/{pod}", get(why))
+        .route("/why/{namespace}/{pod}", get(super::why::pod))
         .route("/trace", get(trace))
         // A port can have a slash: 53/UDP.
         .route("/trace/{node}/{*port}", get(trace_node))
@@ -88,22 +85,6 @@ pub(super) fn operational(context: Context) -> Router {
         .route("/livez", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .with_state(context)
-}
-
-async fn why(
-    State(context): State<Context>,
-    Path((namespace, name)): Path<(String, String)>,
-) -> Result<Response, Problem> {
-    let pod = PodRef { namespace, name };
-    let explain = move |cluster: &Cluster, audit: &AuditResult| {
-        let Some(why) = portdrift_audit::why(cluster, audit, &pod, Timestamp::now()) else {
-            let near = Some(near_pods(cluster, &pod)).filter(|near| !near.is_empty());
-            let hint = near.map(|near| format!("; did you mean {}?", some_of(near))).unwrap_or_default();
-            return Problem(StatusCode::NOT_FOUND, format!("there is no pod {pod}{hint}")).into_response();
-        };
-        Json(why).into_response()
-    };
-    read_whole_cluster(&context, explain).await
 }
 
 async fn trace(State(context): State<Context>, Query(params): Params) -> Result<Response, Problem> {

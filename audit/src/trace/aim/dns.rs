@@ -201,6 +201,12 @@ impl Search<'_, '_> {
             );
             return self.dead_end(HopState::Unknown, detail, Remedy::default());
         }
+        if let Some(reason) =
+            cluster.missing(ObjectKind::Service).and(cluster.unread_in(ObjectKind::Service, &namespace))
+        {
+            let detail = format!("the Service {service} in the namespace {namespace} was not seen: {reason}");
+            return self.dead_end(HopState::Unknown, detail, Remedy::default());
+        }
         let is_sure = is_only_in_cluster && all_current(cluster, &[ObjectKind::Service]).is_ok();
         let problem = format!("there is no Service {service} in the namespace {namespace}");
         let advice = name_advice(cluster, &namespace, &service);

@@ -146,7 +146,7 @@ impl Start<'_> {
             return self.to_pods(format!("Service {key}"), &addresses, port);
         }
         let (state, detail, remedy) = match hostname {
-            _ if !cluster.knows_endpoints() => {
+            _ if !cluster.knows_endpoints_in(&service.namespace) => {
                 (HopState::Unknown, format!("the endpoints of Service {key} are not known"), Remedy::default())
             }
             Some(hostname) => (

@@ -18,6 +18,8 @@ pub enum TraceError {
     OtherFamily { node: String, family: Family, client: IpAddr },
     #[error("no address of {0} is known")]
     NoAddress(String),
+    #[error("the cluster has no node")]
+    NoNodes,
     /// The question is incomplete, or its parts do not fit together.
     #[error("{0}")]
     Unclear(String),

@@ -162,7 +162,7 @@ impl Plan {
 
     fn whole(tries: Vec<Try>) -> Result<Self, TraceError> {
         if tries.is_empty() {
-            return Err(TraceError::Unclear("the cluster has no node".to_owned()));
+            return Err(TraceError::NoNodes);
         }
         Ok(Self { is_grouped: tries.len() > 1, tries, left_out: None })
     }

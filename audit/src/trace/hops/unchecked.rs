@@ -32,7 +32,7 @@ pub(crate) fn of(builder: &HopBuilder<'_, '_>) -> Vec<String> {
         has_pod.then_some("a pod's own firewall, policy rules and settings"),
         (!path.is_fresh).then_some(
             "changes since the node's last report, which also lacks a Service's real endpoints, the way between \
-             nodes and the answer for one client. A live trace has those, and needs agents of this release and permission to patch portreports",
+             nodes and the answer for one client. A live trace has those, and needs agents of this release and the ClusterRole portdrift-scanner",
         ),
         path.has_more_targets.then_some("the Service's further endpoints"),
         (depends_on_client && client.address.is_none()).then_some("which clients pass: name one with --client"),

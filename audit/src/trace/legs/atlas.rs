@@ -58,7 +58,7 @@ impl<'a> Atlas<'a> {
     /// The node's report, or why it cannot be used.
     pub fn view(&self, name: &str) -> Result<NodeView<'a>, String> {
         let read = || {
-            let node = self.cluster.nodes.get(name).ok_or("the node is gone")?;
+            let node = self.cluster.nodes.get(name).ok_or(self.cluster.hidden_nodes().unwrap_or("the node is gone"))?;
             if let Some(failure) = self.answers.failures.get(name) {
                 return Err(node_is_ready(node).map_or_else(|gap| gap.reason, |()| failure.clone()));
             }

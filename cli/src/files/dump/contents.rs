@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use jiff::{SignedDuration, Timestamp};
 use portdrift_audit::{IgnoreRules, baseline::Baseline, engine::SavedState};
 use portdrift_cluster::{
-    Cluster, SandboxAttempt, SandboxAttempts, Unread,
+    Cluster, SandboxAttempt, SandboxAttempts, Symptoms, Unread, WorkloadStatus,
     object::{EventObject, Object, ObjectKind},
     other_policy_kind,
 };
@@ -18,10 +18,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use strum::VariantArray;
 
-use super::{
-    extent::{Batch, Extent},
-    pod_counts::PodCounts,
-};
+use super::extent::{Batch, Extent};
 use crate::files::{
     baseline, documents, ignore,
     limits::Meter,
@@ -33,7 +30,7 @@ const NO_EVENTS: &str =
 
 /// Other API groups have kinds of the same names, such as Longhorn's Node and Knative's Service.
 const GROUPS: &[&str] =
-    &["", "apps", "extensions", "discovery.k8s.io", "events.k8s.io", "networking.k8s.io", "portdrift.dev"];
+    &["", "apps", "extensions", "batch", "discovery.k8s.io", "events.k8s.io", "networking.k8s.io", "portdrift.dev"];
 
 pub struct Recording {
     pub cluster: Cluster,
@@ -45,6 +42,7 @@ pub struct Recording {
     pub ignore: IgnoreRules,
     pub baseline: Option<Baseline>,
     pub established: SavedState,
+    pub symptoms: Symptoms,
 }
 
 pub(super) struct Contents {
@@ -55,6 +53,8 @@ pub(super) struct Contents {
     latest: Option<Timestamp>,
     header: Option<Header>,
     attempts: BTreeMap<String, SandboxAttempt>,
+    symptoms: Symptoms,
+    has_events: bool,
     /// A hash for each bound pod. Another file may have a copy from when it still waited.
     bound: HashSet<u64>,
 }
@@ -62,12 +62,22 @@ pub(super) struct Contents {
 impl Contents {
     pub fn new() -> Self {
         let (opened, (extent, latest, header, attempts, bound)) = (Timestamp::now(), Default::default());
-        Self { extent, cluster: Cluster::new(opened), opened, latest, header, attempts, bound }
+        Self {
+            extent,
+            cluster: Cluster::new(opened),
+            opened,
+            latest,
+            header,
+            attempts,
+            bound,
+            symptoms: Symptoms::default(),
+            has_events: false,
+        }
     }
 
     pub fn is_read(kind: &str, api_version: Option<&str>) -> bool {
         GROUPS.contains(&group_of(api_version))
-            && (kind == "Event" || PodCounts::reads(kind) || kind.parse::<ObjectKind>().is_ok())
+            && (kind == "Event" || WorkloadStatus::reads(kind) || kind.parse::<ObjectKind>().is_ok())
     }
 
     /// `batch` is the list or file that it came in.
@@ -80,12 +90,18 @@ impl Contents {
             return Ok(());
         }
         self.extent.pod_counts.note(kind, &value);
+        if let Some(status) = WorkloadStatus::of(kind, &value) {
+            meter.count_object(0)?;
+            self.symptoms.workloads.push(status);
+        }
         let Ok(known) = kind.parse::<ObjectKind>() else {
             documents::prune(&mut value);
             if kind == "Event"
                 && let Ok(event) = EventObject::deserialize(&value)
             {
                 SandboxAttempts::record(&mut self.attempts, &event);
+                self.symptoms.events.add(&event);
+                self.has_events = true;
             }
             return Ok(());
         };
@@ -130,7 +146,7 @@ impl Contents {
     }
 
     pub fn finish(self) -> Result<Recording> {
-        let Self { extent, mut cluster, opened, latest, header, mut attempts, .. } = self;
+        let Self { extent, mut cluster, opened, latest, header, mut attempts, mut symptoms, has_events, .. } = self;
         let at = header.as_ref().map_or_else(|| time_of_dump(latest), |header| header.taken_at);
         redate(&mut cluster, opened, at);
         date_scan_requests(&mut cluster, header.as_ref(), at);
@@ -148,13 +164,18 @@ impl Contents {
         }
         extent.note_failures(&mut cluster);
         cluster.sandbox_attempts = SandboxAttempts::recorded(attempts, NO_EVENTS, at);
+        symptoms.unread_events = (!has_events).then(|| NO_EVENTS.to_owned());
+        symptoms.unread_logs = Some("portdrift does not read the logs in a dump".to_owned());
+        if let Some(recorded) = header.as_ref().and_then(|header| header.symptoms.clone()) {
+            symptoms = recorded;
+        }
         let baseline =
             header.as_ref().and_then(|it| it.baseline_file.as_ref()).map(|it| baseline::parse(it.as_bytes()));
         let baseline = baseline.transpose().context("the snapshot's baselineFile")?;
         let (fleeting, ignore_file, established) =
             header.map(|it| (it.fleeting, it.ignore_file, it.established)).unwrap_or_default();
         let ignore = ignore::parse(ignore_file.unwrap_or_default().as_bytes()).context("the snapshot's ignoreFile")?;
-        Ok(Recording { cluster, at, fleeting, ignore, baseline, established })
+        Ok(Recording { cluster, at, fleeting, ignore, baseline, established, symptoms })
     }
 }
 

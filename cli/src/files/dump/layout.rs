@@ -15,6 +15,8 @@ const KINDS: &[(&str, &str)] = &[
     ("endpointslices", "EndpointSlice"),
     ("deployments", "Deployment"),
     ("daemonsets", "DaemonSet"),
+    ("statefulsets", "StatefulSet"),
+    ("jobs", "Job"),
     ("events", "Event"),
     ("persistentvolumes", "PersistentVolume"),
     ("pvs", "PersistentVolume"),
@@ -27,7 +29,7 @@ const KINDS: &[(&str, &str)] = &[
 ];
 
 /// must-gather's folders for their API groups.
-const GROUPS: &[&str] = &["core", "apps", "discovery.k8s.io", "networking.k8s.io", "portdrift.dev"];
+const GROUPS: &[&str] = &["core", "apps", "batch", "discovery.k8s.io", "networking.k8s.io", "portdrift.dev"];
 
 /// Below these, a tool chose every name.
 const TOOLS_FOLDERS: &[&str] = &["cluster-resources", "cluster-scoped-resources", "namespaces"];

@@ -18,10 +18,6 @@ const COUNTS: [(&str, &str); 5] = [
 pub(super) struct PodCounts(BTreeMap<WorkloadName, u64>);
 
 impl PodCounts {
-    pub fn reads(kind: &str) -> bool {
-        COUNTS.iter().any(|(counting, _)| *counting == kind)
-    }
-
     /// Takes an object of any kind.
     pub fn note(&mut self, kind: &str, object: &Value) {
         let field = COUNTS.iter().find(|(counting, _)| *counting == kind).map(|(_, field)| *field);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use portdrift_audit::engine::SavedState;
 use portdrift_client::ClusterInfo;
 use portdrift_cluster::{
-    SandboxAttempt,
+    SandboxAttempt, Symptoms,
     object::{Object, ObjectKind},
 };
 use serde::{Deserialize, Serialize};
@@ -51,6 +51,9 @@ pub struct Header {
     /// What Events say of the pods that have hostPorts and no sandbox.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sandbox_attempts: BTreeMap<String, SandboxAttempt>,
+    /// What `why` needs to know of the pods that do not run and the workloads that lack pods.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub symptoms: Option<Symptoms>,
 }
 
 /// For [`Header::kinds`].

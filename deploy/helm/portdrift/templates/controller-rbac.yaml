@@ -26,6 +26,16 @@ rules:
   - apiGroups: [apps]
     resources: [daemonsets, deployments]
     verbs: [get, list, watch]
+  # For `/why`, which reads a workload when it seems to lack pods.
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs, cronjobs]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
   # A scan request is a patch of the spec. The status is out of reach.
   - apiGroups: [portdrift.dev]
     resources: [portreports]

@@ -1,0 +1,129 @@
+//! `why` for a workload that lacks pods.
+
+use portdrift_audit::why::{PodQuery, waiting_pods};
+use portdrift_cluster::{WorkloadName, WorkloadStatus};
+use serde_json::{Value, json};
+
+use crate::world::*;
+
+const QUOTA: &str =
+    "pods \"web-x\" is forbidden: exceeded quota: small, requested: pods=1, used: pods=1, limited: pods=1";
+const WEBHOOK: &str = "admission webhook \"images.example.com\" denied the request: no latest tag";
+
+fn workload(kind: &str, spec: Value, status: Value) -> Value {
+    let template = json!({"template": {"metadata": {"labels": {"app": "web"}}}});
+    json!({"kind": kind, "metadata": {"namespace": "shop", "name": "web", "uid": "web"}, "spec": template.with(spec), "status": status})
+}
+
+fn refusal(kind: &str, name: &str, message: &str, second: i64) -> Value {
+    event(name, "FailedCreate", &format!("Error creating: {message}"), second)
+        .with(json!({"involvedObject": {"kind": kind}}))
+}
+
+fn failing(replicas: u32) -> Value {
+    let condition = json!({"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": QUOTA, "lastTransitionTime": at(5)});
+    workload("Deployment", json!({"replicas": 3}), json!({"replicas": replicas, "conditions": [condition]}))
+}
+
+/// The conclusions about the workloads among `objects`.
+fn ask(query: &PodQuery, objects: &[Value]) -> Vec<String> {
+    let mut world = World::of(objects.iter().filter(|object| object["kind"] == "Pod").cloned());
+    for object in objects {
+        world.symptoms.workloads.extend(WorkloadStatus::of(object["kind"].as_str().unwrap(), object));
+        if object["kind"] == "Event" {
+            world.symptoms.events.add(&serde_json::from_value(object.clone()).unwrap());
+        }
+    }
+    waiting_pods(world.inputs(&world.look_at(NOW)), query).shortfalls.into_iter().map(|it| it.conclusion).collect()
+}
+
+fn unasked(objects: &[Value]) -> Vec<String> {
+    ask(&PodQuery::default(), objects)
+}
+
+fn named(workload: Value) -> String {
+    let name = WorkloadName::new(workload["kind"].as_str().unwrap(), "shop", "web");
+    ask(&PodQuery { workload: Some(name), ..PodQuery::default() }, &[workload]).join("\n")
+}
+
+#[test]
+fn a_deployment_has_its_latest_refusal_once() {
+    let said = unasked(&[failing(1)]);
+    assert!(said[0].starts_with("Deployment shop/web has 1 of 3 pods") && said[0].contains(QUOTA), "{said:?}");
+
+    let owner = json!({"metadata": {"name": "web-abc", "ownerReferences": [{"kind": "Deployment"}]}});
+    let revision = failing(1).with(json!({"kind": "ReplicaSet"})).with(owner);
+    let said = unasked(&[failing(1), revision, refusal("ReplicaSet", "web-abc", WEBHOOK, NOW - 9)]);
+    assert!(said.len() == 1 && said[0].contains(WEBHOOK) && !said[0].contains("quota"), "{said:?}");
+}
+
+#[test]
+fn a_rollout_whose_new_pods_are_refused_is_named_though_the_old_ones_are_all_there() {
+    assert!(unasked(&[failing(3)])[0].starts_with("Deployment shop/web cannot create new pods"));
+}
+
+#[test]
+fn a_refusal_that_is_over_is_not_quoted() {
+    let deployment = |replicas: u32| workload("Deployment", json!({"replicas": 3}), json!({"replicas": replicas}));
+    let event = || refusal("ReplicaSet", "web-abc", QUOTA, NOW - 9);
+    assert_eq!(unasked(&[deployment(3), event()]), [""; 0]);
+    assert_eq!(
+        unasked(&[deployment(2), event()]),
+        ["Deployment shop/web has 2 of 3 pods. No Event or condition says why."]
+    );
+}
+
+#[test]
+fn other_kinds_have_their_refusal_only_in_events() {
+    let kinds = [
+        ("StatefulSet", json!({"replicas": 2}), "replicas"),
+        ("DaemonSet", json!({}), "currentNumberScheduled"),
+        ("Job", json!({"parallelism": 2, "completions": 5}), "active"),
+    ];
+    for (kind, spec, existing) in kinds {
+        let quotes = |pods: u32, event: Value| {
+            let object = workload(kind, spec.clone(), json!({"desiredNumberScheduled": 2, existing: pods}));
+            unasked(&[object, event]).concat().contains(WEBHOOK)
+        };
+        let recent = || refusal(kind, "web", WEBHOOK, NOW - 9);
+        let of_namesake = recent().with(json!({"involvedObject": {"uid": "earlier"}}));
+        let cases = [
+            quotes(1, recent()),
+            quotes(2, recent()),
+            quotes(1, refusal(kind, "web", WEBHOOK, 5)),
+            quotes(1, of_namesake),
+        ];
+        assert_eq!(cases, [true, false, false, false], "{kind}");
+    }
+}
+
+#[test]
+fn a_stateful_set_that_waits_for_its_first_pod_has_one_cause() {
+    let first = starting("web-0", 0).with(owned_by("StatefulSet", "web", "a"));
+    assert_eq!(unasked(&[workload("StatefulSet", json!({"replicas": 3}), json!({"replicas": 1})), first]), [""; 0]);
+}
+
+#[test]
+fn a_selector_or_a_namespace_leaves_other_workloads_out() {
+    let selecting = |text: &str| PodQuery { selector: Some(text.parse().unwrap()), ..PodQuery::default() };
+    let elsewhere = PodQuery { namespace: Some("pay".into()), ..PodQuery::default() };
+    assert_eq!(
+        [selecting("app=web"), selecting("app=db"), elsewhere].map(|query| ask(&query, &[failing(1)]).len()),
+        [1, 0, 0]
+    );
+}
+
+#[test]
+fn a_workload_that_wants_no_pods_says_so_only_when_it_is_named() {
+    let failed = json!({"type": "Failed", "status": "True", "reason": "BackoffLimitExceeded", "message": "Job has reached the limit"});
+    let cases = [
+        (workload("Deployment", json!({"replicas": 0}), json!({})), "scaled to 0"),
+        (workload("DaemonSet", json!({}), json!({})), "selects no node"),
+        (workload("Job", json!({"suspend": true}), json!({})), "suspend: true"),
+        (workload("Job", json!({}), json!({"conditions": [failed]})), "BackoffLimitExceeded"),
+    ];
+    for (object, words) in cases {
+        assert_eq!(unasked(std::slice::from_ref(&object)), [""; 0]);
+        assert!(named(object).contains(words), "{words}");
+    }
+}

@@ -1,0 +1,106 @@
+//! How many pods a workload should have and has, as its own controller counts them.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{WorkloadName, object::Labels};
+
+const KINDS: &[&str] =
+    &["Deployment", "DaemonSet", "StatefulSet", "ReplicaSet", "ReplicationController", "Job", "CronJob"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkloadStatus {
+    pub name: WorkloadName,
+    pub uid: String,
+    /// Those of its pod template.
+    pub labels: Labels,
+    pub wanted: u64,
+    pub existing: u64,
+    /// Its controller has not written a status for its latest spec.
+    pub is_unobserved: bool,
+    /// It is suspended or paused.
+    pub is_paused: bool,
+    /// It is a ReplicaSet of a Deployment.
+    pub is_revision: bool,
+    pub failure: Option<WorkloadFailure>,
+}
+
+/// A condition which says that the workload cannot create pods, or has given up.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkloadFailure {
+    pub reason: String,
+    pub message: String,
+    pub at: Timestamp,
+}
+
+impl WorkloadStatus {
+    pub fn reads(kind: &str) -> bool {
+        KINDS.contains(&kind)
+    }
+
+    /// `None` for any other kind, and for an object that has no status, such as an item of a snapshot.
+    pub fn of(kind: &str, object: &Value) -> Option<Self> {
+        let (metadata, spec, status) = (&object["metadata"], &object["spec"], object.get("status")?);
+        let number = |value: &Value| value.as_u64().unwrap_or(0);
+        let (wanted, existing) = match kind {
+            _ if !Self::reads(kind) => return None,
+            "DaemonSet" => (number(&status["desiredNumberScheduled"]), number(&status["currentNumberScheduled"])),
+            "Job" => (wanted_by_job(spec, status), number(&status["active"])),
+            "CronJob" => (0, 0),
+            _ => (spec["replicas"].as_u64().unwrap_or(1), number(&status["replicas"])),
+        };
+        let template = if kind == "CronJob" { &spec["jobTemplate"]["spec"]["template"] } else { &spec["template"] };
+        let has_generations = !matches!(kind, "Job" | "CronJob");
+        Some(Self {
+            name: WorkloadName::new(kind, text(&metadata["namespace"]), text(&metadata["name"])),
+            uid: text(&metadata["uid"]).to_owned(),
+            labels: Labels::deserialize(&template["metadata"]["labels"]).unwrap_or_default(),
+            wanted,
+            existing,
+            is_unobserved: has_generations && number(&status["observedGeneration"]) < number(&metadata["generation"]),
+            is_paused: spec["paused"] == true || spec["suspend"] == true,
+            is_revision: kind == "ReplicaSet" && metadata["ownerReferences"][0]["kind"] == "Deployment",
+            failure: failure(status),
+        })
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn conditions(status: &Value) -> impl Iterator<Item = &Value> {
+    status["conditions"].as_array().into_iter().flatten()
+}
+
+fn wanted_by_job(spec: &Value, status: &Value) -> u64 {
+    let ends_it = |condition: &Value| {
+        condition["status"] == "True"
+            && matches!(text(&condition["type"]), "Complete" | "SuccessCriteriaMet" | "Failed")
+    };
+    let (parallelism, succeeded) =
+        (spec["parallelism"].as_u64().unwrap_or(1), status["succeeded"].as_u64().unwrap_or(0));
+    match spec["completions"].as_u64() {
+        _ if conditions(status).any(ends_it) => 0,
+        Some(completions) => parallelism.min(completions.saturating_sub(succeeded)),
+        // Without `completions`, the first success ends the creation of pods.
+        None if succeeded > 0 => 0,
+        None => parallelism,
+    }
+}
+
+fn failure(status: &Value) -> Option<WorkloadFailure> {
+    let is_failure = |condition: &&Value| match text(&condition["type"]) {
+        "ReplicaFailure" | "Failed" => condition["status"] == "True",
+        _ => condition["reason"] == "ReplicaSetCreateError",
+    };
+    let condition = conditions(status).find(is_failure)?;
+    Some(WorkloadFailure {
+        reason: text(&condition["reason"]).to_owned(),
+        message: text(&condition["message"]).chars().take(1024).collect(),
+        at: text(&condition["lastTransitionTime"]).parse().unwrap_or_default(),
+    })
+}
