@@ -18,6 +18,9 @@ pub fn waiting_pods(waiting: &WaitingPods) -> Vec<u8> {
             optional((listed < cause.count).then(|| format!("only the {listed} that have waited longest are named"))),
         ]);
     }
+    for shortfall in &waiting.shortfalls {
+        table.add_note(None, shortfall.conclusion.clone());
+    }
     for reason in &waiting.not_checked {
         table.add_note(None, format!("not checked: {reason}"));
     }
