@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_cluster::{Cluster, Pod, SymptomQuery, WorkloadName};
+use portdrift_cluster::{Cluster, Pod, SymptomQuery, WorkloadName, object::ObjectKind};
 use portdrift_model::PodRef;
 
 use super::{
@@ -45,9 +45,10 @@ pub fn pods_that_wait<'a>(cluster: &'a Cluster, query: &PodQuery, now: Timestamp
 pub fn symptom_query(cluster: &Cluster, query: &PodQuery, now: Timestamp) -> SymptomQuery {
     let (pods, _) = pods_that_wait(cluster, query, now);
     let short = short_in_cache(cluster, query).into_keys().cloned();
+    let only_permitted = || Some(cluster.listed_in.get(&ObjectKind::Pod)?.first()?.as_str());
     SymptomQuery {
         workloads: query.workload.iter().cloned().chain(short).collect(),
-        search_in: Some(query.only_namespace().unwrap_or_default().to_owned()),
+        search_in: Some(query.only_namespace().or_else(only_permitted).unwrap_or_default().to_owned()),
         ..of_pods(&pods, now)
     }
 }

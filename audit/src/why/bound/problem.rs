@@ -37,7 +37,7 @@ impl Problem {
 
     /// Adds an error of Kubernetes. Pods whose errors differ only in names, ids and addresses share a headline.
     pub fn quote(self, error: &str, pod: &Pod) -> Self {
-        let error = error.trim().trim_end_matches('.');
+        let error = error.trim().trim_end_matches(['.', ':']);
         if error.is_empty() {
             return self;
         }

@@ -28,7 +28,9 @@ pub(super) fn problem(inputs: Inputs<'_>, pod: &Pod) -> Problem {
             .quote(&event.message, pod)
             .detail(format!(" ({} ago)", inputs.since(event.at)))
             .shown_by(event)
-            .advise("Check that the probe's port and path are those that the container serves, and read its log.");
+            .advise(
+                "Check that the probe asks for something that the container serves, and read the container's log.",
+            );
     }
     let problem = Problem::state("it is not ready");
     let problem =
