@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::{
     host::Host,
+    ipam::HostLocal,
     source::{Access, SourceError, SourceResult},
 };
 
@@ -17,6 +18,14 @@ const USUAL_DIRECTORIES: [&str; 4] = [
     "/etc/kubernetes/cni/net.d",
     "/etc/cni/net.d",
 ];
+
+/// What the CNI configuration says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cni {
+    pub network: CniNetwork,
+    /// `None` if another IPAM plugin gives out the addresses.
+    pub host_local: Option<HostLocal>,
+}
 
 /// A list of plugins, or a single one.
 #[derive(Deserialize)]
@@ -32,6 +41,7 @@ struct Configuration {
 struct Plugin {
     r#type: String,
     capabilities: Option<Capabilities>,
+    ipam: serde_json::Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -41,7 +51,7 @@ struct Capabilities {
 }
 
 /// `loaded` is the `cniconfig` entry of containerd's verbose status.
-pub fn read(host: &Host, loaded: Option<&str>) -> SourceResult<CniNetwork> {
+pub fn read(host: &Host, loaded: Option<&str>) -> SourceResult<Cni> {
     match loaded.and_then(from_containerd) {
         Some(network) => Ok(network),
         None => from_files(host)
@@ -50,14 +60,14 @@ pub fn read(host: &Host, loaded: Option<&str>) -> SourceResult<CniNetwork> {
     }
 }
 
-fn from_containerd(loaded: &str) -> Option<CniNetwork> {
+fn from_containerd(loaded: &str) -> Option<Cni> {
     let loaded: serde_json::Value = serde_json::from_str(loaded).ok()?;
     let network = loaded["Networks"].as_array()?.iter().find(|network| network["IFName"] != "lo")?;
     parse(network["Config"]["Source"].as_str()?.as_bytes()).ok()
 }
 
 /// Runtimes take the first file by name. Podman and nerdctl keep networks of their own beside it.
-fn from_files(host: &Host) -> io::Result<Option<CniNetwork>> {
+fn from_files(host: &Host) -> io::Result<Option<Cni>> {
     for directory in USUAL_DIRECTORIES {
         let entries = match fs::read_dir(host.path(directory)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
@@ -75,11 +85,13 @@ fn from_files(host: &Host) -> io::Result<Option<CniNetwork>> {
     Ok(None)
 }
 
-fn parse(json: &[u8]) -> serde_json::Result<CniNetwork> {
+fn parse(json: &[u8]) -> serde_json::Result<Cni> {
     let Configuration { name, plugins, only } = serde_json::from_slice(json)?;
     let plugins = plugins.unwrap_or_else(|| vec![only]);
     let port_mappings = plugins.iter().any(|plugin| plugin.capabilities.as_ref().is_some_and(|can| can.port_mappings));
-    Ok(CniNetwork { name, plugins: plugins.into_iter().map(|plugin| plugin.r#type).collect(), port_mappings })
+    let host_local = plugins.iter().find_map(|plugin| HostLocal::of(&name, &plugin.r#type, &plugin.ipam));
+    let plugins = plugins.into_iter().map(|plugin| plugin.r#type).collect();
+    Ok(Cni { network: CniNetwork { name, plugins, port_mappings }, host_local })
 }
 
 #[cfg(test)]
@@ -106,9 +118,9 @@ mod tests {
         let single = r#"{"name": "flat", "type": "bridge"}"#;
         let (_root, host) = host_with(&[("05-podman.conf", CHAIN), ("10-a.conf", single), ("20-b.conflist", CHAIN)]);
         let flat = CniNetwork { name: "flat".into(), plugins: vec!["bridge".into()], port_mappings: false };
-        assert_eq!(read(&host, None), Ok(flat));
+        assert_eq!(read(&host, None).unwrap().network, flat);
         let loaded = json!({"Networks": [{"IFName": "lo"}, {"IFName": "eth0", "Config": {"Source": CHAIN}}]});
-        assert!(read(&host, Some(&loaded.to_string())).unwrap().port_mappings);
+        assert!(read(&host, Some(&loaded.to_string())).unwrap().network.port_mappings);
     }
 
     #[test]

@@ -7,10 +7,12 @@ mod bytes;
 mod cilium;
 mod cni;
 mod conntrack;
+mod conntrack_table;
 mod error;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod host;
+mod ipam;
 mod ipsets;
 mod ipvs;
 mod links;

@@ -8,14 +8,17 @@ use std::{
 
 use jiff::Timestamp;
 use portdrift_model::{
-    CniNetwork, Frontend, Inspection, Paths, Port, Proxy, ProxyRequest, Scan, SourceName, TraceRequest,
+    Frontend, Inspection, Paths, Port, Proxy, ProxyRequest, Scan, SourceName, TraceRequest,
     handshake::{FlowAnswer, FlowRequest},
 };
 
 use crate::{
     cilium::{self, Cilium},
-    cni, conntrack,
+    cni::{self, Cni},
+    conntrack,
+    conntrack_table::ConntrackTable,
     host::Host,
+    ipam::Ipam,
     ipvs::Ipvs,
     links::Links,
     nat::{Firewall, Legacy, Nftables, Node},
@@ -49,7 +52,9 @@ impl Default for ScanOptions {
 pub struct Scanner {
     host: Host,
     cri: Cri,
-    cni: Option<(Instant, SourceResult<CniNetwork>)>,
+    cni: Option<(Instant, SourceResult<Cni>)>,
+    ipam: Ipam,
+    conntrack_table: ConntrackTable,
     nftables: Nftables,
     legacy: Legacy,
     ipvs: Ipvs,
@@ -78,6 +83,8 @@ impl Scanner {
             host: Host::new(options.host_root),
             cri: Cri::new(options.cri),
             cni: None,
+            ipam: Ipam::default(),
+            conntrack_table: ConntrackTable::default(),
             nftables: Nftables::default(),
             legacy: Legacy::default(),
             ipvs: Ipvs::default(),
@@ -116,6 +123,7 @@ impl Scanner {
         self.listeners.begin(plan.freshness);
         // The runtime may keep the scan waiting, so it goes first and the kernel's state is the newest.
         self.read_runtime(&mut scan, plan.freshness).await;
+        scan.conntrack_pressure = record(&mut scan, SourceName::ConntrackTable, self.conntrack_table.read()).flatten();
         scan.ephemeral = record(&mut scan, SourceName::Sysctl, sysctl::ephemeral_ports());
         let links = record(&mut scan, SourceName::Links, Links::read()).unwrap_or_default();
         scan.links = links.sorted();
@@ -153,8 +161,17 @@ impl Scanner {
                 (Instant::now(), cni::read(&self.host, loaded.as_deref()))
             }
         };
-        scan.cni = record(scan, SourceName::Cni, network.clone());
+        let cni = record(scan, SourceName::Cni, network.clone());
         self.cni = Some((read, network));
+        let leaks = match cni.as_ref().and_then(|cni| cni.host_local.as_ref()) {
+            Some(config) if scan.runtime.is_some() => {
+                self.ipam.read(&self.host, config, &mut self.cri, &scan.sandboxes, freshness).await
+            }
+            Some(_) => Err(SourceError::Absent("leases cannot be judged without the runtime".into())),
+            None => Err(SourceError::Absent("no plugin is known to use host-local".into())),
+        };
+        scan.leaked_leases = record(scan, SourceName::Ipam, leaks).flatten();
+        scan.cni = cni.map(|cni| cni.network);
     }
 
     /// Gives all rules of nftables and of legacy iptables.

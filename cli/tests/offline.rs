@@ -147,6 +147,27 @@ fn the_list_of_ignored_findings_says_that_others_are_open() {
 }
 
 #[test]
+fn info_findings_are_counted_and_are_listed_only_on_request() {
+    let files = [("snapshot", SNAPSHOT)];
+    let (plain, all) = (run("check --from snapshot", &files), run("check --show-info --from snapshot", &files));
+
+    assert!(!plain.stdout.contains("INFO ") && plain.last_line().contains("(--show-info lists them)"), "{plain:?}");
+    assert!(all.stdout.contains("INFO ") && !all.last_line().contains("--show-info"), "{all:?}");
+}
+
+#[test]
+fn a_mismatch_that_is_too_new_to_confirm_is_named() {
+    let files = [("snapshot", SNAPSHOT)];
+    let text = run("check --grace 24h --from snapshot", &files);
+    let drift = run("check --grace 24h --from snapshot -o json", &files).json();
+
+    let named = drift["unconfirmedFindings"].as_array().unwrap();
+    assert!(!named.is_empty() && drift["unconfirmed"] == named.len(), "{drift}");
+    let (_, section) = text.stdout.split_once("Too new to confirm").unwrap();
+    assert!(named.iter().all(|finding| section.contains(finding["summary"].as_str().unwrap())), "{section}");
+}
+
+#[test]
 fn fail_on_and_an_ignore_file_decide_the_exit_status() {
     let rules = "ignore:\n- {ports: 8443-9100, reason: being migrated}\n- {kind: SchedulerStalePorts, reason: known}\n";
     let check =

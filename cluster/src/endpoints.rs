@@ -15,6 +15,8 @@ pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 /// for this one only on slices, and for the next only on Services.
 pub(crate) const HEADLESS: &str = "service.kubernetes.io/headless";
 pub(crate) const PROXY_NAME: &str = "service.kubernetes.io/service-proxy-name";
+const MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
+const SLICE_CONTROLLER: &str = "endpointslice-controller.k8s.io";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
@@ -47,6 +49,8 @@ pub struct EndpointSlice {
     pub endpoints: Box<[Endpoint]>,
     /// It is labelled for another proxy, so most releases of kube-proxy leave it out.
     pub has_other_proxy: bool,
+    /// kube-controller-manager writes it from the Service's selector.
+    pub follows_selector: bool,
 }
 
 /// A slice that only DNS reads.
@@ -79,6 +83,11 @@ impl Endpoints {
         self.headless.values().filter(|it| *it.service == *service).map(|it| &it.slice).collect()
     }
 
+    /// The slices of all headless Services, each with its Service's `namespace/name`.
+    pub fn all_headless(&self) -> impl Iterator<Item = (&str, &EndpointSlice)> {
+        self.headless.values().map(|it| (&*it.service, &it.slice))
+    }
+
     /// The addresses of its endpoints that have `hostname`.
     pub fn with_hostname(&self, service: &str, hostname: &str) -> Vec<IpAddr> {
         let named = self.headless.values().filter(|it| *it.service == *service).flat_map(|it| &it.hostnames);
@@ -109,6 +118,7 @@ impl Endpoints {
         let hostnames = endpoints.iter().flatten().filter(|_| is_headless).filter_map(hostname).collect();
         let slice = EndpointSlice {
             has_other_proxy: metadata.labels.contains_key(PROXY_NAME),
+            follows_selector: metadata.labels.get(MANAGED_BY) == Some(SLICE_CONTROLLER),
             name: metadata.name.into(),
             ports: ports.unwrap_or_default().into(),
             endpoints: endpoints.into_iter().flatten().filter_map(Endpoint::of).collect(),

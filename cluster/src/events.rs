@@ -16,6 +16,15 @@ const MEMORY: SignedDuration = SignedDuration::from_mins(15);
 const AFTER_SANDBOX: &[&str] = &["Pulling", "Pulled", "Created", "Started", "ErrImageNeverPull", "InspectFailed"];
 /// How portmap's errors begin, for runtimes that do not name the plugin.
 const PORTMAP_ERRORS: &[&str] = &["unable to setup DNAT", "unable to create chain CNI-HOSTPORT"];
+/// How containerd, CRI-O and cri-dockerd begin the error of a network plugin.
+const NETWORK_ERRORS: &[&str] = &[
+    "failed to setup network for sandbox",
+    "failed to create pod network sandbox",
+    "networkPlugin cni failed to set up",
+];
+/// Some plugins append their whole configuration to an error, and it may hold a token.
+const CONFIGURATION_STARTS: &[&str] = &["StdinData", "{\""];
+const LONGEST_ERROR: usize = 512;
 
 /// A bound pod, as its kubelet names it in Events.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,7 +60,11 @@ pub enum SandboxOutcome {
     NotTried,
     /// With the error of portmap, or of CRI-O's own code.
     HostPortsFailed(String),
-    /// The message is dropped: some network plugins quote their whole configuration.
+    /// With the error of a network plugin.
+    NetworkFailed(String),
+    /// With any other error of the runtime.
+    RuntimeFailed(String),
+    /// With an error that is not known, as the Event has no message.
     FailedOtherwise,
     Created,
     /// With the reason why the Events could not be read.
@@ -69,8 +82,7 @@ impl SandboxAttempt {
     pub fn last_of<'a>(events: impl IntoIterator<Item = &'a EventObject>) -> Self {
         let attempt = |event: &EventObject| {
             let outcome = match event.reason.as_str() {
-                "FailedCreatePodSandBox" => host_port_error(&event.message)
-                    .map_or(SandboxOutcome::FailedOtherwise, SandboxOutcome::HostPortsFailed),
+                "FailedCreatePodSandBox" => failure(&event.message),
                 reason if AFTER_SANDBOX.contains(&reason) => SandboxOutcome::Created,
                 _ => return None,
             };
@@ -78,6 +90,30 @@ impl SandboxAttempt {
         };
         events.into_iter().filter_map(attempt).max().unwrap_or_default()
     }
+}
+
+fn failure(message: &str) -> SandboxOutcome {
+    if let Some(error) = host_port_error(message) {
+        return SandboxOutcome::HostPortsFailed(error);
+    }
+    let mut message = message.replace("\\\"", "\"");
+    message.truncate(CONFIGURATION_STARTS.iter().filter_map(|start| message.find(start)).min().unwrap_or(usize::MAX));
+    let Some(start) = NETWORK_ERRORS.iter().find_map(|start| message.find(start)) else {
+        let error = tidy(message.split_once("desc = ").map_or(&message, |(_, error)| error));
+        return if error.is_empty() { SandboxOutcome::FailedOtherwise } else { SandboxOutcome::RuntimeFailed(error) };
+    };
+    // The words before the plugin's own name the pod and the sandbox.
+    let rest = &message[start..];
+    let of_plugin = rest.find("plugin type=").or_else(|| rest.find(": ").map(|colon| colon + 2));
+    SandboxOutcome::NetworkFailed(tidy(&rest[of_plugin.unwrap_or(0)..]))
+}
+
+/// One line, without the sandbox's id, which is new at each attempt.
+fn tidy(error: &str) -> String {
+    let is_id = |word: &&str| word.len() == 64;
+    let ids = error.split(|it: char| !it.is_ascii_hexdigit()).filter(is_id);
+    let error = ids.fold(error.to_owned(), |error, id| error.replace(id, "..."));
+    error.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(LONGEST_ERROR).collect()
 }
 
 fn host_port_error(message: &str) -> Option<String> {

@@ -129,7 +129,7 @@ impl Listing {
             Query::All(_) | Query::PodsOn(_) => stamps.iter().collect(),
             Query::SlicesOf(service) => {
                 let (namespace, _) = service.split_once('/').unwrap_or_default();
-                let slices = cluster.endpoints.of(service).iter();
+                let slices = cluster.endpoints.of(service).iter().chain(cluster.endpoints.of_headless(service));
                 slices.filter_map(|slice| stamps.get_key_value(&*key(namespace, &slice.name))).collect()
             }
             Query::EventsOf(_) | Query::LeaseOf(_) => Vec::new(),

@@ -59,6 +59,8 @@ pub struct Pod {
     pub ready: bool,
     /// When `ready` last changed. For a finished pod that is when it ended, if it was ever ready.
     pub ready_changed: Timestamp,
+    /// Its containers are ready and no readiness gate holds it back, yet it is not Ready.
+    pub is_unready_without_reason: bool,
     /// A container waits because something failed, such as an image pull or its last run.
     pub is_failing: bool,
     /// A container has been restarted.
@@ -147,6 +149,9 @@ impl Pod {
             },
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             ready_changed: condition("Ready").and_then(|ready| ready.last_transition_time).unwrap_or_default(),
+            is_unready_without_reason: condition("ContainersReady").is_some_and(|it| it.status == "True")
+                && condition("Ready")
+                    .is_some_and(|it| it.status == "False" && it.reason.as_deref() != Some("ReadinessGatesNotReady")),
             is_failing: status.container_statuses.iter().any(ContainerStatus::is_failing),
             has_restarted: status.container_statuses.iter().any(|container| container.restart_count > 0),
             is_acknowledged: status.start_time.is_some()

@@ -51,6 +51,8 @@ pub struct Service {
     pub has_affinity: bool,
     /// Its name gives the addresses of its endpoints.
     pub is_headless: bool,
+    /// Its pods count as ready endpoints even while they are not ready.
+    pub publishes_unready_pods: bool,
     /// The name that it is an alias for.
     pub external_name: Option<Box<str>>,
     /// The addresses of load balancers that connect to its NodePorts themselves.
@@ -70,6 +72,7 @@ impl Service {
             is_local_inside: spec.internal_traffic_policy == "Local",
             has_affinity: spec.session_affinity == "ClientIP",
             is_headless: spec.cluster_ips.iter().any(|it| it == "None"),
+            publishes_unready_pods: spec.publish_not_ready_addresses,
             external_name: (spec.r#type == "ExternalName").then(|| spec.external_name.as_str().into()),
             proxy_addresses: proxies.flat_map(|it| it.ip.parse()).collect(),
             source_ranges: spec.source_ranges.iter().flat_map(|it| it.trim().parse()).collect(),

@@ -523,6 +523,23 @@ spec:
                   - protocol
                   type: object
                 type: array
+              conntrackPressure:
+                description: Missing if the source `conntrack-table` found enough
+                  room, or was not read.
+                nullable: true
+                properties:
+                  level:
+                    description: How short of room it is.
+                    type: string
+                  limit:
+                    description: '`net.netfilter.nf_conntrack_max`.'
+                    format: uint32
+                    minimum: 0
+                    type: integer
+                required:
+                - level
+                - limit
+                type: object
               deflated:
                 description: A scan of more than 128 KiB, or with a long trace, stands
                   here, as JSON, deflated and in base64, and not in the fields below.
@@ -783,6 +800,51 @@ spec:
                   - port
                   type: object
                 type: array
+              leakedLeases:
+                description: Missing if the source `ipam` found none, or was not read.
+                nullable: true
+                properties:
+                  directory:
+                    description: The folder on the node that has a file for each lease.
+                    type: string
+                  newest:
+                    description: When the latest of these leases was written, by the
+                      node's clock.
+                    format: date-time
+                    type: string
+                  pools:
+                    description: The pools that have such leases.
+                    items:
+                      description: The ranges from which each pod gets one address.
+                      properties:
+                        examples:
+                          description: The lowest few of them.
+                          items:
+                            format: ip
+                            type: string
+                          type: array
+                        leaked:
+                          description: How many of its leases have leaked.
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                        size:
+                          description: How many addresses it can give out. Missing
+                            for leases in no range that the CNI configuration names.
+                          format: uint32
+                          minimum: 0
+                          nullable: true
+                          type: integer
+                      required:
+                      - examples
+                      - leaked
+                      type: object
+                    type: array
+                required:
+                - directory
+                - newest
+                - pools
+                type: object
               links:
                 default: []
                 description: The node's own links, without those of pods.

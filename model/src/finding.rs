@@ -82,6 +82,12 @@ pub enum Kind {
     RouteStale,
     /// A setting, link, route or rule of a node stops its pods' connections.
     PodNetworkBroken,
+    /// A node's IPAM holds addresses for sandboxes that are gone.
+    LeakedAddress,
+    /// A Service's EndpointSlices differ from its pods.
+    EndpointsStale,
+    /// A node's conntrack table drops connections, or is nearly full.
+    ConntrackFull,
 }
 
 /// How sure portdrift is.

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockedPorts, CniNetwork, Mapping, NodePorts, Paths, Port, PortRange, Proxy, Runtime, Sandbox, Socket, Source,
-    SourceName, SourceState, Undecoded, UnreadPart,
+    BlockedPorts, CniNetwork, ConntrackPressure, LeakedLeases, Mapping, NodePorts, Paths, Port, PortRange, Proxy,
+    Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded, UnreadPart,
 };
 
 /// One node's ports. Lists are sorted, so an unchanged node gives an equal scan.
@@ -38,6 +38,12 @@ pub struct Scan {
     /// The CNI network.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cni: Option<CniNetwork>,
+    /// Missing if the source `ipam` found none, or was not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leaked_leases: Option<Box<LeakedLeases>>,
+    /// Missing if the source `conntrack-table` found enough room, or was not read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conntrack_pressure: Option<ConntrackPressure>,
     /// The ports that outgoing connections are given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ephemeral: Option<EphemeralPorts>,

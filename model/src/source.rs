@@ -33,6 +33,10 @@ pub enum SourceName {
     Conntrack,
     /// The ephemeral port range.
     Sysctl,
+    /// The address leases of the `host-local` IPAM plugin.
+    Ipam,
+    /// How full the conntrack table is.
+    ConntrackTable,
 }
 
 impl SourceName {

@@ -6,6 +6,8 @@ import pytest
 
 from harness.manifests import CALICO_ADDRESS, pod
 from harness.planted import HEALTHY_PORT
+from harness.portdrift import cli
+from harness.trace import trace
 from harness.wait import until
 
 # Replaces the NAT table again and again. Each version is healthy, but half of one and half of another is not.
@@ -121,6 +123,10 @@ def test_the_node_is_cut_off(lab, n2, planted):
         # The last report still lists this pod, and proves nothing.
         planted.shop.delete_pod("stranded", force=True)
         planted.stays_alone(75, "AgentSilent")
+
+        checked, traced = cli(lab.hub, "check").stdout, trace(lab.hub, f"n2:{HEALTHY_PORT}")["conclusion"]
+        assert "node on n2: the node is NotReady" in checked and "NotReady: n2." in checked.splitlines()[-1]
+        assert "the node is NotReady" in traced and "agent" not in traced
     finally:
         lab.hub.run("ip", "link", "set", "vn2", "master", "br0")
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness.manifests import pod, service
 from harness.namespace import Namespace
-from harness.portdrift import apply_remedy, cli_json, text_of
+from harness.portdrift import apply_remedy, cli, cli_json, text_of
 from harness.stale_proxy import check_frozen_proxy
 from harness.trace import assert_delivered, broken_hop, trace
 from harness.wait import until
@@ -82,6 +82,29 @@ def test_the_kubelet_misses_a_pod(lab, shop, n2, portdrift):
         assert portdrift.alarms() == [finding], "a mount that takes long is no staleness"
 
     until(lambda: n2.who_answers(8080) == "web", "the new kubelet to start the pod")
+    portdrift.clears(finding)
+
+
+@pytest.mark.full
+def test_the_kubelet_misses_that_its_pod_was_marked_not_ready(lab, shop, n2, portdrift):
+    """kubernetes/kubernetes#92378"""
+    with behind_lossy_watch(lab, "n2/kubelet", "n2"):
+        shop.start(pod("web", "n2"))
+        shop.create(pod("gated", "n2", readinessGates=[{"conditionType": "lab/never"}]))
+        shop.create(service("web", "web", 80, 30082))
+        until(lambda: n2.who_answers(30082) == "web", "the Service to work")
+
+        # This is the write that the control plane makes for each pod of a silent node.
+        lab.api.patch("pods", "web", {"metadata": {"labels": LOSE_ADD}}, shop.name)
+        not_ready = json.dumps({"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+        lab.kubectl("-n", shop.name, "patch", "pod", "web", "--subresource=status", "-p", not_ready)
+        until(lambda: n2.who_answers(30082) is None, "the Service to drop the pod")
+
+        finding = portdrift.finds("KubeletStale", IN_TIME)
+        assert (finding["pod"]["name"], portdrift.alarms()) == ("web", [finding]), "a readiness gate is a reason"
+        assert "probe" not in cli(lab.hub, "why", f"{shop.name}/web").stdout
+
+    until(lambda: n2.who_answers(30082) == "web", "the new kubelet to correct the status")
     portdrift.clears(finding)
 
 

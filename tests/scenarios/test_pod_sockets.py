@@ -42,6 +42,16 @@ def test_the_app_does_not_listen_where_its_traffic_arrives(lab, shop, n2, port, 
 
 
 @full
+def test_a_dual_stack_pod_listens_only_on_ipv4(lab, shop, n2, port, portdrift):
+    shop.start(running(pod("web", "n2", port), "answer", "web", "tcp/0.0.0.0/80"))
+    assert (n2.who_answers(port), lab.hub.network.who_answers(n2.address6, port)) == ("web", None)
+
+    finding = portdrift.finds("NothingListening", port=port)
+    assert "has no IPv6 listener" in finding["summary"] and "[::]:80" in finding["remedy"]
+    assert "has no IPv6 listener" in broken_hop(trace(lab.hub, f"[{n2.address6}]:{port}"))["detail"]
+
+
+@full
 def test_the_accept_queue_is_full(lab, shop, n2, port, portdrift):
     web = shop.start(pod("web", "n2", port))
     portdrift.signal(web, "STOP")

@@ -7,7 +7,7 @@ import pytest
 from harness.lab import current_programs, running_lab
 from harness.manifests import host_network_pod, pod, service, workload
 from harness.namespace import is_ready
-from harness.portdrift import DEFAULT_GRACE, Portdrift
+from harness.portdrift import DEFAULT_GRACE, Portdrift, cli
 from harness.wait import throughout, until
 
 LONGER_THAN_GRACE = DEFAULT_GRACE + 15
@@ -54,6 +54,34 @@ def test_a_healthy_cluster(shop, n1, n2, portdrift):
         "notJudged": [],
         "checked": ANY,
     }
+
+
+def test_a_healthy_cluster_gives_one_line(lab, shop, portdrift):
+    shop.start(workload("DaemonSet", host_network_pod("logs", None, 2020, declared=False)))
+    shop.create(service("idle", "nothing", 80, node_port=30081))
+    portdrift.finds("UndeclaredPort", port=2020)
+
+    def only_line():
+        lines = cli(lab.hub, "check").stdout.splitlines()
+        assert len(lines) == 1, lines
+        return lines[0]
+
+    line = until(only_line, "the earlier scenario's pods to go")
+    assert line.startswith("No drift found.") and "info findings (--show-info lists them)" in line
+    assert all(topic in line for topic in ("kube-proxy's rules", "address leases", "conntrack", "EndpointSlices")), line
+    assert "containerd" in cli(lab.hub, "ports").stdout and "containerd" not in cli(lab.hub, "history").stdout
+
+
+@pytest.mark.full
+def test_the_pods_of_a_job_take_turns_on_a_host_port(shop, portdrift):
+    spec = pod("batch", "n1", 8083, restartPolicy="Never")["spec"]
+    spec["containers"][0]["command"] = ["sleep", "600"]
+    template = {"metadata": {"labels": {"app": "batch"}}, "spec": spec}
+    job = {"completions": 2, "parallelism": 2, "template": template}
+    shop.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "batch"}, "spec": job})
+    assert "didn't have free ports" in shop.refusal("batch")
+
+    portdrift.stays_quiet()
 
 
 def test_rollouts(shop, n1, portdrift):

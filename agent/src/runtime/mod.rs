@@ -6,7 +6,7 @@ mod messages;
 mod sandbox;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     io,
     path::{Path, PathBuf},
     time::{Duration, Instant},
@@ -103,6 +103,13 @@ impl Cri {
     pub async fn loaded_cni(&mut self) -> Option<String> {
         let channel = &mut self.session.as_mut()?.channel;
         channel.call::<StatusResponse>("Status", &StatusRequest { verbose: true }).await.ok()?.info.remove("cniconfig")
+    }
+
+    /// The ids of all sandboxes, stopped ones too.
+    pub async fn all_sandbox_ids(&mut self) -> io::Result<HashSet<String>> {
+        let channel = &mut self.session.as_mut().ok_or(io::ErrorKind::NotConnected)?.channel;
+        let all: ListPodSandboxResponse = channel.call("ListPodSandbox", &Empty {}).await?;
+        Ok(all.items.into_iter().map(|sandbox| sandbox.id).collect())
     }
 
     /// The first runtime that has sandboxes. An idle one counts only if no other failed to answer.

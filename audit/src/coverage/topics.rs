@@ -1,7 +1,7 @@
 //! What an audit may claim to have checked, and what it must admit that it has not judged.
 
 use portdrift_cluster::Cluster;
-use portdrift_model::drift::Topic;
+use portdrift_model::{SourceName, drift::Topic};
 
 use crate::{findings::output::Coverage, node::NodeView};
 
@@ -14,6 +14,17 @@ pub(crate) fn note_node_topics(view: &NodeView<'_>, coverage: &mut Coverage) {
             coverage.not_judged.insert("the Service rules of the proxy that replaces kube-proxy".to_owned());
         }
         Ok(None) | Err(_) => {}
+    }
+    coverage.checked.extend(view.has_read_leases().then_some(Topic::AddressLeases));
+    coverage.checked.extend(view.conntrack_pressure().is_ok().then_some(Topic::ConntrackTable));
+    if !view.mentions(SourceName::ConntrackTable) {
+        coverage
+            .not_judged
+            .insert("address leases and conntrack tables, which an older agent does not read".to_owned());
+    }
+    let has_other_ipam = view.leaked_leases().is_ok() && !view.has_read_leases();
+    if let Some(plugin) = view.cni().ok().flatten().filter(|_| has_other_ipam).and_then(|cni| cni.plugins.first()) {
+        coverage.not_judged.insert(format!("the address leases of the network plugin {plugin}"));
     }
 }
 

@@ -86,6 +86,9 @@ impl Entry {
         {
             self.grace_ends = after(now, grace);
         }
+        if !self.is_published && candidate.timing.progress != self.candidate.timing.progress {
+            (self.visibility, self.grace_ends) = (Visibility::Present(now), after(now, grace));
+        }
         // A probe's result goes when the refusal changes. The node that it named labels the alert, and stays.
         if self.is_published
             && candidate.confirmation == Confirmation::Probe

@@ -87,6 +87,8 @@ pub(crate) struct Timing {
     pub keeps_clock: bool,
     /// Its port stands for what has been wrong for longest, so with another port its grace period starts over.
     pub restarts_with_port: bool,
+    /// A digest of what its culprit has written. While that changes the culprit is at work, so every wait starts over.
+    pub progress: u64,
     /// A gap says as much already, so a command does not wait for it, and it is not counted as unconfirmed.
     pub is_told_by_gap: bool,
 }
@@ -227,6 +229,17 @@ impl Candidate {
     pub fn also_hurts<'a>(self, parties: impl IntoIterator<Item = Party<'a>>) -> Self {
         let first = self.finding.first_victim();
         self.also_affects(parties.into_iter().map(|party| party.in_place_of(first.clone())))
+    }
+
+    /// Names pods that are hurt as a whole, each on its own node.
+    pub fn hurts_pods<'a>(self, pods: impl IntoIterator<Item = &'a Pod>) -> Self {
+        let common = Victim { service: self.service.clone(), ..Victim::new(self.finding.severity) };
+        let victim = |pod: &Pod| Victim {
+            node: pod.node.as_deref().map(Arc::from),
+            pod: Some(Arc::new(pod.reference())),
+            ..common.clone()
+        };
+        self.also_affects(pods.into_iter().map(victim))
     }
 
     /// Names other ports on which its first victim is hurt.

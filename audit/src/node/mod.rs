@@ -5,6 +5,7 @@
 
 mod gaps;
 mod index;
+mod limits;
 mod machine;
 mod mapping_owner;
 mod mappings;

@@ -1,5 +1,6 @@
 //! Builds remedies that are safe to paste into a shell, whatever a node or user named things.
 
+pub(crate) mod conntrack;
 pub(crate) mod firewall;
 pub(crate) mod shell;
 

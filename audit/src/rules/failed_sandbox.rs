@@ -2,11 +2,14 @@
 //!
 //! Such a pod looks like any other that is slow to start. Only its Events tell the two apart.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use portdrift_cluster::{Cluster, EventSubject, HostPort, Node, Phase, Pod, Query, SandboxOutcome};
 use portdrift_model::{Kind, Severity, View};
 
-use super::declared_port::{drop_host_ip, has_invalid_host_ip};
+use super::{
+    declared_port::{drop_host_ip, has_invalid_host_ip},
+    stuck_pods::{RECENT, USUAL_START},
+};
 use crate::{
     coverage::api_objects::kubelet_reports,
     coverage::reports::read_node,
@@ -15,11 +18,6 @@ use crate::{
     findings::output::RuleOutput,
     remedy::{Remedy, command, say},
 };
-
-/// Most pods have their sandbox by then.
-const USUAL_START: SignedDuration = SignedDuration::from_secs(10);
-/// The kubelet repeats the Event of a lasting failure at least every 5 minutes.
-const RECENT: SignedDuration = SignedDuration::from_mins(15);
 
 pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) -> Checked {
     let is_starting = |pod: &&Pod| pod.phase == Phase::Pending && pod.deadline.is_none();
@@ -76,7 +74,7 @@ fn host_port_error<'a>(
             let gap = unsure(&format!("only its Events can show whether the ports are the cause, and {reason}"));
             Err(Unknown::listed_if(now >= late_at(pod), gap))
         }
-        Some(SandboxOutcome::FailedOtherwise) => {
+        Some(SandboxOutcome::NetworkFailed(_) | SandboxOutcome::RuntimeFailed(_) | SandboxOutcome::FailedOtherwise) => {
             Err(Unknown::unlisted(unsure("its sandbox now fails for another reason")))
         }
         Some(_) => Err(Unknown::unlisted(unsure("it has no recent Event about its sandbox"))),

@@ -24,6 +24,8 @@ use crate::{
 const START_TIME: SignedDuration = SignedDuration::from_secs(90);
 /// A kubelet sees a change in its runtime within seconds.
 const STATUS_TIME: SignedDuration = SignedDuration::from_secs(20);
+/// A kubelet compares its pods' status with the API every 10 seconds, and writes a few of them a second.
+const READINESS_TIME: SignedDuration = SignedDuration::from_secs(60);
 
 /// A bound pod that the kubelet never started.
 pub(super) fn check_unstarted(
@@ -51,6 +53,34 @@ pub(super) fn check_unstarted(
         if from <= now {
             out.on_finding(&[&pod.uid, &"unstarted"], |out| accuse(cluster, node, candidate, known, out));
         }
+    }
+    Ok(())
+}
+
+/// A pod that stays not Ready though its containers are ready. The control plane marks all pods of a silent node as
+/// not Ready, and the kubelet must undo that when it is back.
+pub(super) fn check_readiness(
+    cluster: &Cluster,
+    node: &Node,
+    known: &Knowledge<'_>,
+    _: Timestamp,
+    out: &mut RuleOutput,
+) -> Checked {
+    let is_stuck = |pod: &&Pod| pod.is_serving() && pod.is_unready_without_reason && !node.is_virtual();
+    for pod in cluster.pods.active_on(&node.name).filter(is_stuck) {
+        let summary = format!(
+            "{pod} is not Ready though all its containers are, so Services send it no traffic: the kubelet of {} has \
+             not corrected its status",
+            node.name
+        );
+        let conditions = "ContainersReady is True and Ready is False, and no readiness gate holds the pod back";
+        let candidate = candidate(node, pod, "unready", summary)
+            .confirmed_by(Confirmation::Reread)
+            .not_before(Some(pod.ready_changed))
+            .not_before(node.ready_changed)
+            .min_age(READINESS_TIME)
+            .conflict(View::Api, conditions.to_owned());
+        out.on_finding(&[&pod.uid, &"unready"], |out| accuse(cluster, node, candidate, known, out));
     }
     Ok(())
 }

@@ -4,7 +4,9 @@
 //! subjects unknown. All else is absent.
 
 mod agent_silent;
+mod conntrack_full;
 mod declared_port;
+mod endpoints_stale;
 mod ephemeral_overlap;
 mod failed_sandbox;
 mod ghost_port;
@@ -14,12 +16,15 @@ mod kubelet_rejected_pod;
 mod kubelet_silent;
 mod kubelet_stale;
 mod leak_remedy;
+mod leaked_address;
 mod leaked_mapping;
+mod lease_remedy;
 mod listener_shadowed;
 mod mirror_pod_missing;
 mod missing_mapping;
 mod missing_rule;
 mod no_endpoint;
+mod no_sandbox_starts;
 mod node_annotation_stale;
 mod nothing_listening;
 mod orphan_sandbox;
@@ -39,6 +44,7 @@ mod shared_address;
 mod sidecar_ports;
 mod stale_scheduler;
 mod stale_udp_flow;
+mod stuck_pods;
 mod traffic_captured;
 mod undeclared_port;
 mod undeclared_port_squatted;
@@ -124,11 +130,16 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         Kind::ProxyStale => &[Rule::ScanWith(proxy_stale::check)],
         Kind::KubeletStale => &[
             Rule::NodeWith(kubelet_stale::check_unstarted),
+            Rule::NodeWith(kubelet_stale::check_readiness),
             Rule::ScanWith(kubelet_stale::check_sandboxes),
             Rule::Cluster(kubelet_stale::check_addresses),
         ],
         Kind::MirrorPodMissing => &[Rule::Scan(mirror_pod_missing::check)],
         Kind::UnexpectedListener => &[Rule::Baseline(unexpected_listener::check)],
-        Kind::RouteStale | Kind::PodNetworkBroken => &[],
+        Kind::RouteStale => &[],
+        Kind::PodNetworkBroken => &[Rule::Node(no_sandbox_starts::check)],
+        Kind::LeakedAddress => &[Rule::Scan(leaked_address::check)],
+        Kind::EndpointsStale => &[Rule::Cluster(endpoints_stale::check)],
+        Kind::ConntrackFull => &[Rule::Scan(conntrack_full::check)],
     }
 }

@@ -56,6 +56,10 @@ pub(crate) fn explain<'a>(
                 &service.name,
             ])),
         ),
+        _ if selected.iter().any(|pod| pod.ready && pod.is_serving()) => (
+            "has ready pods, but its EndpointSlices do not list them for this port".to_owned(),
+            say("If this lasts, kube-controller-manager does not update the slices. See `portdrift check`."),
+        ),
         _ => (
             format!("selects {}, and none is ready", some_of(&selected)),
             say("Find out why they are not ready:").run(command([

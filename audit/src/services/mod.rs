@@ -2,3 +2,5 @@
 
 pub mod endpoints;
 pub mod proxy_diff;
+pub mod selection;
+pub mod slice_diff;

@@ -20,7 +20,8 @@ fn failing(mode: Mode) -> Rig {
 #[test]
 fn the_events_of_a_pod_that_starts_in_time_are_never_read() {
     let young = starting("web", 9000).with(json!({"metadata": {"creationTimestamp": at(NOW)}}));
-    let mut rig = Rig::watching([young, starting("no-host-port", 0), report(json!({}), &[])]);
+    let on_host = starting("on-host", 0).with(json!({"spec": {"hostNetwork": true}}));
+    let mut rig = Rig::watching([young, on_host, report(json!({}), &[])]);
     rig.run(5);
     rig.put(web_report(json!({}), &[]));
     rig.stays_quiet(120);

@@ -5,6 +5,7 @@
 mod caches;
 mod causes;
 mod commands;
+mod endpoint_slices;
 mod handover;
 mod history;
 mod lagging;

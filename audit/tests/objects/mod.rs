@@ -106,6 +106,8 @@ pub fn report(scan: Value, failed: &[&str]) -> Value {
         "cni",
         "conntrack",
         "sysctl",
+        "ipam",
+        "conntrack-table",
     ];
     let state = |name| if failed.contains(&name) { "failed" } else { "ok" };
     let mut sources: Vec<_> = names.iter().map(|name| json!({"name": name, "state": state(*name)})).collect();
@@ -218,4 +220,15 @@ pub fn proxy_sending(mode: &str, hosts: Option<&[u8]>) -> Value {
         json!({"frontend": frontend, "digest": frontend.digest(&endpoints), "endpointCount": hosts.len(), "endpoints": endpoints})
     };
     json!({"proxy": {"mode": mode, "families": [portdrift_model::Family::IPv4], "entries": Vec::from_iter(hosts.map(entry))}})
+}
+
+/// The slice that kube-controller-manager writes for the Service web, with these pods' addresses.
+pub fn controllers_slice(endpoints: Value) -> Value {
+    let labels = json!({"endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io"});
+    slice_of(endpoints).with(json!({"metadata": {"labels": labels}}))
+}
+
+/// Has no NodePort, and selects the pod web.
+pub fn cluster_ip_service() -> Value {
+    node_port_service().with(json!({"spec": {"type": "ClusterIP", "ports": [{"port": 80}]}}))
 }

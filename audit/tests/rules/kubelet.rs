@@ -121,3 +121,18 @@ fn a_pod_is_missed_by_the_scheduler_only_if_a_newer_one_of_no_higher_priority_wa
         assert_eq!(kinds(json!({"spec": spec}), json!({})), [], "{spec}");
     }
 }
+
+#[test]
+fn a_pod_whose_containers_are_ready_must_be_ready_unless_a_gate_holds_it_back() {
+    let kinds = |containers: &str, reason: Option<&str>, since: i64, node_status: &str| {
+        let ready = json!({"type": "Ready", "status": "False", "reason": reason, "lastTransitionTime": at(since)});
+        let conditions = json!([{"type": "ContainersReady", "status": containers}, ready]);
+        let web = pod("web", 0).with(json!({"status": {"conditions": conditions}}));
+        World::of([node("n1").with(readiness(node_status, 0)), web]).kinds()
+    };
+    assert_eq!(kinds("True", None, 100, "True"), [KubeletStale]);
+    assert_eq!(kinds("True", Some("ReadinessGatesNotReady"), 100, "True"), []);
+    assert_eq!(kinds("False", Some("ContainersNotReady"), 100, "True"), []);
+    assert_eq!(kinds("True", None, NOW - 45, "True"), []);
+    assert_eq!(kinds("True", None, 100, "Unknown"), []);
+}

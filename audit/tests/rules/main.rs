@@ -7,12 +7,14 @@ mod agreement;
 mod crash_loops;
 mod crossings;
 mod declared_ports;
+mod endpoint_slices;
 mod firewalls;
 mod groups;
 mod guards;
 mod handshakes;
 mod inventory;
 mod kubelet;
+mod limits;
 mod load_balancers;
 mod mappings;
 #[path = "../objects/mod.rs"]

@@ -61,14 +61,14 @@ fn cri_o_fails_a_sandbox_in_its_own_words() {
 }
 
 #[test]
-fn a_slow_start_and_another_failure_are_quiet() {
+fn a_slow_start_and_another_failure_are_no_fault_of_the_host_port() {
     let of_portmap = sandbox_failure("web", "portmap", NO_IPTABLES, NOW - 60);
-    let no_address = sandbox_failure("web", "bridge", "no IP addresses available in range set", NOW - 5);
+    let other = sandbox_failure("web", "calico", "error parsing the annotation ipAddrs", NOW - 5);
     for events in [
         vec![],
         vec![event("web", "FailedMount", "configmap \"portmap\" not found", NOW)],
-        vec![no_address.clone()],
-        vec![no_address, of_portmap.clone()],
+        vec![other.clone()],
+        vec![other, of_portmap.clone()],
         vec![event("web", "Pulling", "Pulling image", NOW - 60), of_portmap],
     ] {
         let world = with_events(&events);
@@ -94,4 +94,11 @@ fn unread_events_are_a_gap_only_for_a_pod_that_is_late() {
     assert_eq!(gaps(starting("web", 9000)), ["events"]);
     assert!(gaps(starting("web", 0)).is_empty());
     assert!(gaps(starting("web", 9000).with(json!({"metadata": {"creationTimestamp": at(NOW - 2)}}))).is_empty());
+}
+
+#[test]
+fn a_late_pod_whose_events_cannot_be_read_is_named_as_not_judged() {
+    let forbidden = SandboxAttempt { at: at(NOW), outcome: SandboxOutcome::Unread("forbidden".into()) };
+    let look = with_attempt([starting("web", 0), report(json!({}), &[])], forbidden).look_at(NOW);
+    assert!(look.not_judged[0].what.starts_with("why pods wait for a sandbox"));
 }

@@ -53,6 +53,8 @@ pub struct ServiceSpec {
     pub internal_traffic_policy: String,
     #[serde(rename = "externalName", skip_serializing_if = "String::is_empty")]
     pub external_name: String,
+    #[serde(rename = "publishNotReadyAddresses", skip_serializing_if = "std::ops::Not::not")]
+    pub publish_not_ready_addresses: bool,
     #[serde(rename = "sessionAffinity", skip_serializing_if = "String::is_empty")]
     pub session_affinity: String,
     #[serde(rename = "loadBalancerSourceRanges", skip_serializing_if = "Vec::is_empty")]

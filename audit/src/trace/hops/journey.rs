@@ -99,9 +99,18 @@ impl<'a> Journey<'_, 'a> {
             Some(end) if end.state == HopState::Broken => return end,
             stop => self.main_doubt.take().or(stop).or(doubt).unwrap_or_else(|| End::delivered(&self.receiver)),
         };
+        let end = self.unless_table_is_full(end);
         let Some((text, remedy)) = flaw else { return end };
         self.warnings.push(text.clone());
         if end.state == HopState::Ok { End { detail: text, remedy: remedy.text(), ..end } } else { end }
+    }
+
+    /// A full conntrack table is told only where nothing else stops the connection, since it lets some pass.
+    fn unless_table_is_full(&mut self, end: End) -> End {
+        let Some((hop, full)) = node_health::full_table(self.visits) else { return end };
+        let first_on_node = self.hops.iter().position(|other| other.node == hop.node);
+        self.hops.insert(first_on_node.unwrap_or(self.hops.len()), hop);
+        if full.state > end.state { full } else { end }
     }
 
     fn there_and_back(&mut self) -> ControlFlow<End> {
