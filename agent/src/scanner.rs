@@ -6,9 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use portdrift_model::{
-    Frontend, Inspection, Paths, Port, Proxy, ProxyRequest, Scan, SourceName, TraceRequest,
+    Frontend, Inspection, Paths, PeerRoutes, Port, Proxy, ProxyRequest, Scan, SourceName, TraceRequest,
     handshake::{FlowAnswer, FlowRequest},
 };
 
@@ -111,6 +112,11 @@ impl Scanner {
     /// Reads kube-proxy's rules, for [`Scan::proxy`].
     pub fn read_proxy(&mut self, request: &ProxyRequest) -> Box<Proxy> {
         Box::new(proxy::read(&mut self.host, request, Timestamp::now()))
+    }
+
+    /// Reads the routes to other nodes' pods, for [`Scan::peer_routes`], and follows a packet to each of `ranges`.
+    pub fn read_peer_routes(&mut self, scan: &Scan, ranges: &[IpNet]) -> Box<PeerRoutes> {
+        Box::new(self.paths.peer_routes(scan, ranges))
     }
 
     /// Looks one TCP connection up in the conntrack table.

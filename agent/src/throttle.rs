@@ -49,6 +49,11 @@ impl Throttle {
         self.record_cost(started.elapsed());
     }
 
+    /// The same, for a read that has to show a fault within seconds. It may take 0.5% of a core.
+    pub fn record_short_read(&mut self, started: CpuTime) {
+        self.record_cost(started.elapsed() / 5);
+    }
+
     /// Notes that a call to another program has just ended. Only the wait tells what it cost there.
     pub fn record_call(&mut self, started: Instant) {
         self.record_cost(started.elapsed());

@@ -20,6 +20,7 @@ mod ignore;
 mod names;
 mod node;
 mod remedy;
+mod routes;
 mod rules;
 mod scheduler;
 mod services;

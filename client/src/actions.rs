@@ -21,9 +21,9 @@ use crate::{Api, Collection, Error, SharedCluster, prober, reread};
 pub async fn perform(api: &Api, cluster: &SharedCluster, probe_namespace: &str, action: Action) -> Answer {
     let task = action.task();
     let reply = match action {
-        Action::Scan { node, ports, proxy } => {
+        Action::Scan { node, ports, proxy, ranges } => {
             let request =
-                ScanRequest { nonce: nonce(), ports: ports.into_iter().collect(), proxy, ..Default::default() };
+                ScanRequest { nonce: nonce(), ports: ports.into_iter().collect(), proxy, ranges, ..Default::default() };
             request_scan(api, cluster, &node, request).await.map_err(|it| it.to_string())
         }
         Action::Sweep(plan) => {

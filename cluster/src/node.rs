@@ -60,6 +60,8 @@ pub struct Node {
     pub created: Timestamp,
     /// When its taints, cordon or resources are last known to have changed.
     pub changed: Timestamp,
+    /// When its addresses, pod ranges or network annotations are last known to have changed.
+    pub network_changed: Timestamp,
     /// When each label that changed lately did so. A label matters only to the pods that name it.
     pub label_changes: BTreeMap<String, Timestamp>,
 }
@@ -104,6 +106,7 @@ impl Node {
             has_tunnel: ["+k3s", "+rke2"].iter().any(|name| status.node_info.kubelet_version.contains(name)),
             created,
             changed: created,
+            network_changed: created,
             label_changes: BTreeMap::new(),
         }
     }
@@ -113,6 +116,9 @@ impl Node {
         let is_same = (&self.uid, self.cordoned, &self.taints, &self.allocatable)
             == (&before.uid, before.cordoned, &before.taints, &before.allocatable);
         self.changed = if is_same { before.changed } else { now };
+        let is_same_network = (&self.uid, &self.internal_addresses, &self.pod_ranges, &self.annotations)
+            == (&before.uid, &before.internal_addresses, &before.pod_ranges, &before.annotations);
+        self.network_changed = if is_same_network { before.network_changed } else { now };
         self.label_changes = before.label_changes;
         self.label_changes.retain(|_, at| now.duration_since(*at) < LABEL_CHANGE_MEMORY);
         for key in self.labels.keys().chain(before.labels.keys()) {

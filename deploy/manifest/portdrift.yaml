@@ -223,6 +223,13 @@ spec:
                           type: integer
                         type: array
                     type: object
+                  ranges:
+                    default: []
+                    description: The ranges of other nodes' pods to follow a packet
+                      to.
+                    items:
+                      type: string
+                    type: array
                   trace:
                     description: Connections to follow, once for each value.
                     nullable: true
@@ -1830,6 +1837,454 @@ spec:
                       format: ip
                       type: string
                     type: array
+                  podNetwork:
+                    description: What became of the pods' typical connections. An
+                      agent of an earlier release does not follow them.
+                    nullable: true
+                    properties:
+                      blocks:
+                        description: The ranges that a routing daemon keeps a blackhole
+                          route for. Calico marks a node's own blocks in this way.
+                        items:
+                          type: string
+                        type: array
+                      egress:
+                        description: How pods' connections leave the cluster, for
+                          each family in which the node has a pod.
+                        items:
+                          description: How pods' connections of one family leave the
+                            cluster.
+                          properties:
+                            block:
+                              description: What stops them, if the way is `stopped`.
+                              nullable: true
+                              properties:
+                                cause:
+                                  description: How it stops them.
+                                  type: string
+                                dependsOn:
+                                  description: What decides, unless it stops everyone.
+                                  nullable: true
+                                  type: string
+                                extent:
+                                  description: Whom it stops.
+                                  type: string
+                                fix:
+                                  description: 'For a firewall rule that stops everyone:
+                                    how to let only one port''s connections through.'
+                                  nullable: true
+                                  properties:
+                                    obstacle:
+                                      description: Why no command would open only
+                                        this port.
+                                      nullable: true
+                                      type: string
+                                    steps:
+                                      description: One for each rule or policy that
+                                        stops every client.
+                                      items:
+                                        description: One change to one chain.
+                                        properties:
+                                          action:
+                                            description: What to do there.
+                                            type: string
+                                          chain:
+                                            description: Such as `FORWARD`. For firewalld,
+                                              the zone's chain.
+                                            type: string
+                                          datapath:
+                                            description: The back end that holds the
+                                              chain.
+                                            type: string
+                                          family:
+                                            description: 'As nft names it: `ip`, `ip6`,
+                                              `inet` or `netdev`.'
+                                            type: string
+                                          rule:
+                                            description: The rule to delete, or to
+                                              put a new one before. With none, the
+                                              new rule goes last, before the policy.
+                                            nullable: true
+                                            properties:
+                                              number:
+                                                description: Its position from 1 in
+                                                  iptables, and its handle in native
+                                                  nftables.
+                                                format: uint64
+                                                minimum: 0
+                                                type: integer
+                                              pattern:
+                                                description: A basic regular expression
+                                                  for the rule as its tool lists it.
+                                                type: string
+                                            required:
+                                            - number
+                                            - pattern
+                                            type: object
+                                          selector:
+                                            description: How a new rule knows the
+                                              port's packets.
+                                            type: string
+                                          table:
+                                            description: Such as `filter`.
+                                            type: string
+                                          tableHandle:
+                                            description: In native nftables, the table's
+                                              handle. A table that is loaded again
+                                              has another.
+                                            format: uint64
+                                            minimum: 0
+                                            nullable: true
+                                            type: integer
+                                        required:
+                                        - action
+                                        - chain
+                                        - datapath
+                                        - family
+                                        - selector
+                                        - table
+                                        type: object
+                                      type: array
+                                  type: object
+                                notJudged:
+                                  description: It depends on something that portdrift
+                                    does not judge at all, such as a tc program. That
+                                    is no gap.
+                                  type: boolean
+                                rule:
+                                  description: Its place in netfilter.
+                                  nullable: true
+                                  properties:
+                                    afterNat:
+                                      description: The packet had been translated
+                                        when the rule saw it.
+                                      type: boolean
+                                    chain:
+                                      description: Such as `FORWARD`.
+                                      type: string
+                                    datapath:
+                                      description: The back end that holds it.
+                                      type: string
+                                    family:
+                                      description: 'As nft names it: `ip`, `ip6`,
+                                        `inet` or `netdev`.'
+                                      type: string
+                                    forwarded:
+                                      description: The packet was being forwarded.
+                                      type: boolean
+                                    isPolicy:
+                                      description: It is the chain's policy, and no
+                                        rule.
+                                      type: boolean
+                                    owner:
+                                      description: The program that keeps it.
+                                      type: string
+                                    reply:
+                                      description: The packet was the server's reply.
+                                      type: boolean
+                                    table:
+                                      description: Such as `filter`.
+                                      type: string
+                                    tunnelPort:
+                                      description: The packet was the outer one of
+                                        a tunnel, and had this UDP port.
+                                      format: uint16
+                                      maximum: 65535
+                                      minimum: 0
+                                      nullable: true
+                                      type: integer
+                                  required:
+                                  - chain
+                                  - datapath
+                                  - family
+                                  - owner
+                                  - table
+                                  type: object
+                                text:
+                                  description: Where it stands and what it says, as
+                                    its own tool prints it.
+                                  type: string
+                                undo:
+                                  description: The command that undoes a route or
+                                    a setting.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - cause
+                              - extent
+                              - text
+                              type: object
+                            family:
+                              description: An address family.
+                              type: string
+                            way:
+                              description: What becomes of a connection to a host
+                                outside the cluster, from the best outcome to the
+                                worst.
+                              type: string
+                          required:
+                          - family
+                          - way
+                          type: object
+                        type: array
+                      faults:
+                        description: What stops the typical connections.
+                        items:
+                          description: One thing that stops pods' connections.
+                          properties:
+                            block:
+                              description: If it does not stop everyone, the connections
+                                work only while a neighbour remembers a MAC address.
+                              properties:
+                                cause:
+                                  description: How it stops them.
+                                  type: string
+                                dependsOn:
+                                  description: What decides, unless it stops everyone.
+                                  nullable: true
+                                  type: string
+                                extent:
+                                  description: Whom it stops.
+                                  type: string
+                                fix:
+                                  description: 'For a firewall rule that stops everyone:
+                                    how to let only one port''s connections through.'
+                                  nullable: true
+                                  properties:
+                                    obstacle:
+                                      description: Why no command would open only
+                                        this port.
+                                      nullable: true
+                                      type: string
+                                    steps:
+                                      description: One for each rule or policy that
+                                        stops every client.
+                                      items:
+                                        description: One change to one chain.
+                                        properties:
+                                          action:
+                                            description: What to do there.
+                                            type: string
+                                          chain:
+                                            description: Such as `FORWARD`. For firewalld,
+                                              the zone's chain.
+                                            type: string
+                                          datapath:
+                                            description: The back end that holds the
+                                              chain.
+                                            type: string
+                                          family:
+                                            description: 'As nft names it: `ip`, `ip6`,
+                                              `inet` or `netdev`.'
+                                            type: string
+                                          rule:
+                                            description: The rule to delete, or to
+                                              put a new one before. With none, the
+                                              new rule goes last, before the policy.
+                                            nullable: true
+                                            properties:
+                                              number:
+                                                description: Its position from 1 in
+                                                  iptables, and its handle in native
+                                                  nftables.
+                                                format: uint64
+                                                minimum: 0
+                                                type: integer
+                                              pattern:
+                                                description: A basic regular expression
+                                                  for the rule as its tool lists it.
+                                                type: string
+                                            required:
+                                            - number
+                                            - pattern
+                                            type: object
+                                          selector:
+                                            description: How a new rule knows the
+                                              port's packets.
+                                            type: string
+                                          table:
+                                            description: Such as `filter`.
+                                            type: string
+                                          tableHandle:
+                                            description: In native nftables, the table's
+                                              handle. A table that is loaded again
+                                              has another.
+                                            format: uint64
+                                            minimum: 0
+                                            nullable: true
+                                            type: integer
+                                        required:
+                                        - action
+                                        - chain
+                                        - datapath
+                                        - family
+                                        - selector
+                                        - table
+                                        type: object
+                                      type: array
+                                  type: object
+                                notJudged:
+                                  description: It depends on something that portdrift
+                                    does not judge at all, such as a tc program. That
+                                    is no gap.
+                                  type: boolean
+                                rule:
+                                  description: Its place in netfilter.
+                                  nullable: true
+                                  properties:
+                                    afterNat:
+                                      description: The packet had been translated
+                                        when the rule saw it.
+                                      type: boolean
+                                    chain:
+                                      description: Such as `FORWARD`.
+                                      type: string
+                                    datapath:
+                                      description: The back end that holds it.
+                                      type: string
+                                    family:
+                                      description: 'As nft names it: `ip`, `ip6`,
+                                        `inet` or `netdev`.'
+                                      type: string
+                                    forwarded:
+                                      description: The packet was being forwarded.
+                                      type: boolean
+                                    isPolicy:
+                                      description: It is the chain's policy, and no
+                                        rule.
+                                      type: boolean
+                                    owner:
+                                      description: The program that keeps it.
+                                      type: string
+                                    reply:
+                                      description: The packet was the server's reply.
+                                      type: boolean
+                                    table:
+                                      description: Such as `filter`.
+                                      type: string
+                                    tunnelPort:
+                                      description: The packet was the outer one of
+                                        a tunnel, and had this UDP port.
+                                      format: uint16
+                                      maximum: 65535
+                                      minimum: 0
+                                      nullable: true
+                                      type: integer
+                                  required:
+                                  - chain
+                                  - datapath
+                                  - family
+                                  - owner
+                                  - table
+                                  type: object
+                                text:
+                                  description: Where it stands and what it says, as
+                                    its own tool prints it.
+                                  type: string
+                                undo:
+                                  description: The command that undoes a route or
+                                    a setting.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - cause
+                              - extent
+                              - text
+                              type: object
+                            flows:
+                              description: The connections that it stops.
+                              items:
+                                description: A typical connection of a pod.
+                                type: string
+                              type: array
+                            peer:
+                              description: The address that stood for a pod of another
+                                node. The agent cannot know that it is one.
+                              format: ip
+                              nullable: true
+                              type: string
+                            pods:
+                              description: The addresses of the pods that it hurts.
+                              items:
+                                format: ip
+                                type: string
+                              type: array
+                            port:
+                              description: Set if it is a firewall rule that stops
+                                only this one of the ports that were tried.
+                              nullable: true
+                              properties:
+                                number:
+                                  format: uint16
+                                  maximum: 65535
+                                  minimum: 0
+                                  type: integer
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                              required:
+                              - number
+                              - protocol
+                              type: object
+                          required:
+                          - block
+                          - flows
+                          - pods
+                          type: object
+                        type: array
+                      notJudged:
+                        description: Something on the way of those connections that
+                          is not read, such as a tc program.
+                        nullable: true
+                        type: string
+                      tunnels:
+                        description: The node's VXLAN devices.
+                        items:
+                          description: A VXLAN device, as its peers must address it.
+                          properties:
+                            address:
+                              description: Its own address, which peers use as a next
+                                hop.
+                              format: ip
+                              nullable: true
+                              type: string
+                            isUp:
+                              type: boolean
+                            link:
+                              type: string
+                            local:
+                              description: The source of its outer packets, if it
+                                has a fixed one.
+                              format: ip
+                              nullable: true
+                              type: string
+                            mac:
+                              type: string
+                            port:
+                              format: uint16
+                              maximum: 65535
+                              minimum: 0
+                              type: integer
+                            vni:
+                              format: uint32
+                              minimum: 0
+                              type: integer
+                          required:
+                          - isUp
+                          - link
+                          - mac
+                          - port
+                          - vni
+                          type: object
+                        type: array
+                      unread:
+                        description: Why some of them could not be followed.
+                        nullable: true
+                        type: string
+                    type: object
                   pods:
                     description: The sockets of the pods that mappings lead to.
                     items:
@@ -2692,6 +3147,301 @@ spec:
                   unread:
                     description: Why no connection could be followed, and the fix.
                       The lists below then prove nothing.
+                    nullable: true
+                    type: string
+                type: object
+              peerRoutes:
+                description: The routes to other nodes' pods. They are read together
+                  with `proxy`.
+                nullable: true
+                properties:
+                  followed:
+                    description: The ranges that the request named, and those of routes
+                      that hide a part of another.
+                    items:
+                      description: What the routes and links do with a pod's packet
+                        for a range. The firewall is left out.
+                      properties:
+                        block:
+                          description: What stops it, or may.
+                          nullable: true
+                          properties:
+                            cause:
+                              description: How it stops them.
+                              type: string
+                            dependsOn:
+                              description: What decides, unless it stops everyone.
+                              nullable: true
+                              type: string
+                            extent:
+                              description: Whom it stops.
+                              type: string
+                            fix:
+                              description: 'For a firewall rule that stops everyone:
+                                how to let only one port''s connections through.'
+                              nullable: true
+                              properties:
+                                obstacle:
+                                  description: Why no command would open only this
+                                    port.
+                                  nullable: true
+                                  type: string
+                                steps:
+                                  description: One for each rule or policy that stops
+                                    every client.
+                                  items:
+                                    description: One change to one chain.
+                                    properties:
+                                      action:
+                                        description: What to do there.
+                                        type: string
+                                      chain:
+                                        description: Such as `FORWARD`. For firewalld,
+                                          the zone's chain.
+                                        type: string
+                                      datapath:
+                                        description: The back end that holds the chain.
+                                        type: string
+                                      family:
+                                        description: 'As nft names it: `ip`, `ip6`,
+                                          `inet` or `netdev`.'
+                                        type: string
+                                      rule:
+                                        description: The rule to delete, or to put
+                                          a new one before. With none, the new rule
+                                          goes last, before the policy.
+                                        nullable: true
+                                        properties:
+                                          number:
+                                            description: Its position from 1 in iptables,
+                                              and its handle in native nftables.
+                                            format: uint64
+                                            minimum: 0
+                                            type: integer
+                                          pattern:
+                                            description: A basic regular expression
+                                              for the rule as its tool lists it.
+                                            type: string
+                                        required:
+                                        - number
+                                        - pattern
+                                        type: object
+                                      selector:
+                                        description: How a new rule knows the port's
+                                          packets.
+                                        type: string
+                                      table:
+                                        description: Such as `filter`.
+                                        type: string
+                                      tableHandle:
+                                        description: In native nftables, the table's
+                                          handle. A table that is loaded again has
+                                          another.
+                                        format: uint64
+                                        minimum: 0
+                                        nullable: true
+                                        type: integer
+                                    required:
+                                    - action
+                                    - chain
+                                    - datapath
+                                    - family
+                                    - selector
+                                    - table
+                                    type: object
+                                  type: array
+                              type: object
+                            notJudged:
+                              description: It depends on something that portdrift
+                                does not judge at all, such as a tc program. That
+                                is no gap.
+                              type: boolean
+                            rule:
+                              description: Its place in netfilter.
+                              nullable: true
+                              properties:
+                                afterNat:
+                                  description: The packet had been translated when
+                                    the rule saw it.
+                                  type: boolean
+                                chain:
+                                  description: Such as `FORWARD`.
+                                  type: string
+                                datapath:
+                                  description: The back end that holds it.
+                                  type: string
+                                family:
+                                  description: 'As nft names it: `ip`, `ip6`, `inet`
+                                    or `netdev`.'
+                                  type: string
+                                forwarded:
+                                  description: The packet was being forwarded.
+                                  type: boolean
+                                isPolicy:
+                                  description: It is the chain's policy, and no rule.
+                                  type: boolean
+                                owner:
+                                  description: The program that keeps it.
+                                  type: string
+                                reply:
+                                  description: The packet was the server's reply.
+                                  type: boolean
+                                table:
+                                  description: Such as `filter`.
+                                  type: string
+                                tunnelPort:
+                                  description: The packet was the outer one of a tunnel,
+                                    and had this UDP port.
+                                  format: uint16
+                                  maximum: 65535
+                                  minimum: 0
+                                  nullable: true
+                                  type: integer
+                              required:
+                              - chain
+                              - datapath
+                              - family
+                              - owner
+                              - table
+                              type: object
+                            text:
+                              description: Where it stands and what it says, as its
+                                own tool prints it.
+                              type: string
+                            undo:
+                              description: The command that undoes a route or a setting.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cause
+                          - extent
+                          - text
+                          type: object
+                        crossing:
+                          description: How it leaves the node, if it does.
+                          nullable: true
+                          properties:
+                            flow:
+                              description: A connection's two ends, as the packets
+                                between two hosts have them.
+                              properties:
+                                client:
+                                  description: With none, any client from outside
+                                    the cluster. In a request, a wildcard address
+                                    stands for the node itself.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                                server:
+                                  type: string
+                              required:
+                              - protocol
+                              - server
+                              type: object
+                            frame:
+                              description: How it leaves its node, inside the outer
+                                packet if it has one.
+                              properties:
+                                exit:
+                                  description: What lies behind the link.
+                                  type: string
+                                fixedMac:
+                                  description: The next hop's MAC address, if a permanent
+                                    neighbour entry gives it.
+                                  nullable: true
+                                  type: string
+                                gateway:
+                                  description: With none, it goes straight to its
+                                    destination.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                                isUnanswered:
+                                  description: The next hop has not answered the node's
+                                    last call for its MAC address.
+                                  type: boolean
+                                learntMac:
+                                  description: The same, if the node has learnt it.
+                                  nullable: true
+                                  type: string
+                                link:
+                                  description: The link that it leaves by.
+                                  type: string
+                                sender:
+                                  description: The sender's address on that link.
+                                  format: ip
+                                  nullable: true
+                                  type: string
+                              required:
+                              - exit
+                              - link
+                              type: object
+                            tunnel:
+                              description: The tunnel that carries it.
+                              nullable: true
+                              properties:
+                                destination:
+                                  type: string
+                                destinationMac:
+                                  type: string
+                                link:
+                                  description: The sender's device.
+                                  type: string
+                                source:
+                                  format: ip
+                                  type: string
+                                sourceMac:
+                                  description: Those of the frame inside.
+                                  type: string
+                                vni:
+                                  format: uint32
+                                  minimum: 0
+                                  type: integer
+                              required:
+                              - destination
+                              - destinationMac
+                              - link
+                              - source
+                              - sourceMac
+                              - vni
+                              type: object
+                          required:
+                          - flow
+                          - frame
+                          type: object
+                        range:
+                          type: string
+                      required:
+                      - range
+                      type: object
+                    type: array
+                  hasOtherTunnel:
+                    description: Some of the routes use a tunnel that is not VXLAN,
+                      such as IPIP or WireGuard.
+                    type: boolean
+                  macs:
+                    description: The range of each route into a VXLAN tunnel, with
+                      the MAC address that its frames are for.
+                    nullable: true
+                    type: string
+                  receivers:
+                    description: 'Each route''s range, with the host that gets its
+                      packets: the gateway, or the far end of the tunnel.'
+                    nullable: true
+                    type: string
+                  subnets:
+                    description: The node's addresses, with their prefixes, on the
+                      links that packets for other nodes leave by.
+                    items:
+                      type: string
+                    type: array
+                  unread:
+                    description: Why they could not be read, and the fix.
                     nullable: true
                     type: string
                 type: object

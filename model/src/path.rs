@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Block, PodSockets, Port, TracedPath};
+use crate::{Block, PodNetwork, PodSockets, Port, TracedPath};
 
 /// What happens to connections besides their translation. A port with no block is open as far as its socket.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +31,9 @@ pub struct Paths {
     /// The ports of the node's own listeners whose accept queue is full.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub full_queues: Vec<Port>,
+    /// What became of the pods' typical connections. An agent of an earlier release does not follow them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_network: Option<Box<PodNetwork>>,
     /// The answer to the last request for a trace. It stays for about a minute.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traced: Option<Box<TracedPath>>,

@@ -1,5 +1,6 @@
 //! The `PortReport` resource, through which an agent and the controller talk.
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -51,6 +52,10 @@ pub struct ScanRequest {
     /// What is wanted of kube-proxy's rules.
     #[serde(default)]
     pub proxy: ProxyRequest,
+    /// The ranges of other nodes' pods to follow a packet to.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub ranges: Vec<IpNet>,
 }
 
 /// What the agent last read.

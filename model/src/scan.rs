@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BlockedPorts, CniNetwork, ConntrackPressure, LeakedLeases, Mapping, NodePorts, Paths, Port, PortRange, Proxy,
-    Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded, UnreadPart,
+    BlockedPorts, CniNetwork, ConntrackPressure, LeakedLeases, Mapping, NodePorts, Paths, PeerRoutes, Port, PortRange,
+    Proxy, Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded, UnreadPart,
 };
 
 /// One node's ports. Lists are sorted, so an unchanged node gives an equal scan.
@@ -56,6 +56,9 @@ pub struct Scan {
     /// Where kube-proxy sends the Services' traffic. Missing in a plain scan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxy: Option<Box<Proxy>>,
+    /// The routes to other nodes' pods. They are read together with `proxy`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub peer_routes: Option<Box<PeerRoutes>>,
     /// Entries were left out to fit the size cap. Only the ports in `complete` are then told in full.
     pub truncated: bool,
     /// In a truncated scan, the ports whose listeners, mappings and sandboxes are all here.

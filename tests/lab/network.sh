@@ -47,15 +47,33 @@ join_network() {
   on hub ip link add "m$name" up master br1 type veth peer name mgmt0 netns "$(netns "$name")"
   ip -n "$(netns "$name")" link set mgmt0 up
   ip -n "$(netns "$name")" addr add "10.76.0.$((10 + index))/24" dev mgmt0
+  [ "$NETWORK" != vxlan ] || for version in $(ip_versions); do make_tunnel "$version" "$index"; done
+  for peer in $(peers_of "$index"); do learn_peer "$index" "$peer"; done
+}
+
+# learn_peer INDEX PEER: what a network's daemon does when it sees another node. BIRD does that by itself.
+learn_peer() {
+  local version
   case $NETWORK in
-    direct) for peer in $(peers_of "$index"); do route_pods "$name" "$peer"; done ;;
-    vxlan) for version in $(ip_versions); do make_tunnel "$version" "$index"; done ;;
+    direct) route_pods "n$1" "$2" ;;
+    vxlan) for version in $(ip_versions); do tunnel_entries add "$version" "$1" "$2"; done ;;
   esac
+}
+
+# forget_peer INDEX PEER
+forget_peer() {
+  local version
+  for version in $(ip_versions); do
+    case $NETWORK in
+      direct) ip -n "$(netns "n$1")" route del "$(pod_range "$version" "$2")" ;;
+      vxlan) tunnel_entries del "$version" "$1" "$2" ;;
+    esac
+  done
 }
 
 # make_tunnel VERSION INDEX
 make_tunnel() {
-  local version=$1 index=$2 ns link peer gateway mac
+  local version=$1 index=$2 ns link
   ns=$(netns "n$index")
   link=$(tunnel_name "$version")
   ip -n "$ns" link add "$link" address "$(tunnel_mac "$version" "$index")" txqueuelen 0 \
@@ -63,13 +81,18 @@ make_tunnel() {
   ip netns exec "$ns" sysctl -qew "net/ipv6/conf/$link/accept_ra=0"
   ip -n "$ns" addr add "$(tunnel_address "$version" "$index")" dev "$link"
   ip -n "$ns" link set "$link" up
-  for peer in $(peers_of "$index"); do
-    gateway=$(tunnel_address "$version" "$peer")
-    mac=$(tunnel_mac "$version" "$peer")
-    ip -n "$ns" neigh add "$gateway" lladdr "$mac" dev "$link" nud permanent
-    bridge -n "$ns" fdb add "$mac" dev "$link" dst "$(node_address "$version" "$peer")" self permanent
-    ip -n "$ns" route add "$(pod_range "$version" "$peer")" via "$gateway" dev "$link" onlink
-  done
+}
+
+# tunnel_entries add|del VERSION INDEX PEER
+tunnel_entries() {
+  local verb=$1 version=$2 peer=$4 ns link gateway mac
+  ns=$(netns "n$3")
+  link=$(tunnel_name "$version")
+  gateway=$(tunnel_address "$version" "$peer")
+  mac=$(tunnel_mac "$version" "$peer")
+  ip -n "$ns" neigh "$verb" "$gateway" lladdr "$mac" dev "$link" nud permanent
+  bridge -n "$ns" fdb "$verb" "$mac" dev "$link" dst "$(node_address "$version" "$peer")" self permanent
+  ip -n "$ns" route "$verb" "$(pod_range "$version" "$peer")" via "$gateway" dev "$link" onlink
 }
 
 # The fields of the CNI plugin that gives a pod its link.

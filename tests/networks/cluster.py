@@ -17,18 +17,21 @@ from harness.wait import until
 from networks.connections import (
     HOST_PORT,
     LOCAL_NODE_PORT,
+    OUTSIDE,
     OUTSIDE_ADDRESSES,
     REMOTE_NODE_PORT,
     Connection,
     all_connections,
     connect,
+    further_connections,
 )
 from networks.state import MANAGEMENT_LINK, MANAGEMENT_TABLE, Entry, Stack
 
 NETWORKS = ["direct", "vxlan", "bgp"]
 NODES = ["n1", "n2"]
-# `beside` is only a client, and `idle` has no connection. Their links are the wrong ones to send a packet to.
+# `beside` is only a client, and `idle` has no traced connection. Their links are the wrong ones to send a packet to.
 PODS = {"near": "n1", "far": "n2", "beside": "n1", "idle": "n2"}
+SETTLING_SECONDS = 60
 NEEDED_BY_THE_AGENT = ("init", "containerd", "kubelet")
 MANAGEMENT_ADDRESS, MANAGEMENT_RANGE = "10.76.0.1", "10.76.0.0/24"
 
@@ -65,12 +68,15 @@ class Cluster:
         self._clients = {"hub": self.hub, **self.nodes, **{name: pod.stack for name, pod in self.pods.items()}}
         services = {it["metadata"]["name"]: it["spec"]["clusterIPs"] for it in lab.api.items("services", "default")}
         of_pods = {name: pod.addresses for name, pod in self.pods.items()}
-        self.connections = all_connections({"service": services, "pod": of_pods})
+        addresses = {"service": services, "pod": of_pods}
+        self.connections = all_connections(addresses)
+        self._further_connections = further_connections(addresses, PODS)
         self.healthy = self._healthy_state()
 
     def _prepare(self) -> None:
         for address in OUTSIDE_ADDRESSES.values():
             self.hub.output("ip", "address", "replace", address, "dev", "lo")
+        self.lab.hub.serve(OUTSIDE.pod, OUTSIDE.port, address="::")
         for node in self.nodes.values():
             self._protect_management_link(node)
         for target in (LOCAL_NODE_PORT, REMOTE_NODE_PORT):
@@ -138,6 +144,10 @@ class Cluster:
         # A younger difference from the API would count as a rollout.
         time.sleep(max(0, self._prepared.stat().st_mtime + DEFAULT_GRACE - time.time()))
 
+    def await_settled_nodes(self) -> None:
+        """A network plugin gets some time to write its routes to a node that is new."""
+        time.sleep(max(0, self._prepared.stat().st_mtime + SETTLING_SECONDS - time.time()))
+
     def _runs_agents_of(self, digest: str) -> bool:
         agents = self.lab.api.items("pods", "portdrift", "app.kubernetes.io/component=agent")
         digests = [agent["metadata"]["annotations"]["binary"] for agent in agents]
@@ -158,10 +168,17 @@ class Cluster:
 
     def connect(self, seconds: float) -> dict[Connection, bool]:
         """Whether each connection works, once the kernels have forgotten what they had learnt."""
-        for name, stack in self._clients.items():
-            if name != "idle":
-                stack.forget()
-        return connect(self._clients, self.connections, seconds)
+        return self._connect(self.connections, seconds)
+
+    def dead_connections(self, seconds: float, of_pods: bool = False) -> list[str]:
+        """Those that fail, of all that any client may make, or only a pod."""
+        chosen = [each for each in self.connections + self._further_connections if not of_pods or each.client in PODS]
+        return sorted(str(each) for each, works in self._connect(chosen, seconds).items() if not works)
+
+    def _connect(self, connections: list[Connection], seconds: float) -> dict[Connection, bool]:
+        for stack in self._clients.values():
+            stack.forget()
+        return connect(self._clients, connections, seconds)
 
     def is_working(self) -> bool:
         dead = [str(each) for each, works in self.connect(0.5).items() if not works]

@@ -7,7 +7,7 @@ import select
 import socket
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from harness.network import ANSWER_SECONDS
@@ -15,6 +15,7 @@ from networks.state import Stack
 
 ENTRY_NODE = "n1"
 ENTRY_ADDRESSES = {4: "10.77.0.11", 6: "fd77::11"}
+SECOND_ADDRESSES = {4: "10.77.0.12", 6: "fd77::12"}
 # The hub has two addresses in each family. A node reaches the second by its default route, as it does most clients.
 HUB_ADDRESSES = {4: "10.77.0.1", 6: "fd77::1"}
 OUTSIDE_ADDRESSES = {4: "172.30.0.1", 6: "fd75::1"}
@@ -24,7 +25,7 @@ _source_ports = itertools.islice(itertools.cycle(range(32768, 61000)), random.ra
 @dataclass(frozen=True)
 class Target:
     name: str
-    # `node`, `service` or `pod`: whose address the client connects to.
+    # `node`, `service`, `pod` or `host`: whose address the client connects to.
     kind: str
     port: int
     pod: str
@@ -38,6 +39,8 @@ NODE_TARGETS = [HOST_PORT, LOCAL_NODE_PORT, REMOTE_NODE_PORT]
 LOCAL_POD, REMOTE_POD = Target("pod near", "pod", 80, "near", "n1"), Target("pod far", "pod", 80, "far", "n2")
 LOCAL_SERVICE = Target("Service near", "service", 80, "near", "n1")
 REMOTE_SERVICE = Target("Service far", "service", 80, "far", "n2")
+# A daemon on the hub.
+OUTSIDE = Target("a host outside", "host", 8000, "outside", "hub")
 # By client. `near` also calls itself, through its Service.
 INSIDE = {
     "beside": [LOCAL_POD, LOCAL_SERVICE],
@@ -84,6 +87,22 @@ def all_connections(addresses: dict[str, dict[str, list[str]]]) -> list[Connecti
             connections.append(Connection(target, version, ENTRY_ADDRESSES[version], names_client=names_client))
         for client, targets in INSIDE.items():
             connections += (Connection(to, version, addresses[to.kind][to.pod][index], client) for to in targets)
+    return connections
+
+
+def further_connections(addresses: dict[str, dict[str, list[str]]], pods: dict[str, str]) -> list[Connection]:
+    """From every pod and node to all others, and to the NodePorts of n2. A change that spares these harms nobody."""
+    connections = []
+    for index, version in enumerate((4, 6)):
+        clients = [*pods, *set(pods.values())]
+        for client, (name, node) in itertools.product(clients, pods.items()):
+            for kind in (kind for kind in ("pod", "service") if name in addresses[kind]):
+                target = Target(f"{kind} {name}", kind, 80, name, node)
+                connections.append(Connection(target, version, addresses[kind][name][index], client))
+        connections += (Connection(OUTSIDE, version, OUTSIDE_ADDRESSES[version], client) for client in pods)
+        for target in (LOCAL_NODE_PORT, REMOTE_NODE_PORT):
+            at_n2 = replace(target, name=f"NodePort {target.port} of n2")
+            connections.append(Connection(at_n2, version, SECOND_ADDRESSES[version]))
     return connections
 
 

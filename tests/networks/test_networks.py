@@ -37,13 +37,8 @@ REPORTED_FAULTS = {
 
 
 @pytest.fixture
-def chosen(request, cluster):
-    option = request.config.option
-    matching = [mutation for mutation in mutations(cluster) if option.mutation in mutation.name]
-    if not matching:
-        pytest.skip(f"no mutation of this network has {option.mutation!r} in its name")
-    size = option.sample or (len(matching) if option.full else DEFAULT_SAMPLE)
-    return shuffled(matching, option.seed)[:size]
+def chosen(choose):
+    return choose(default=DEFAULT_SAMPLE)
 
 
 @pytest.fixture

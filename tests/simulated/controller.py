@@ -4,7 +4,7 @@ import itertools
 
 from harness.lab import Lab, Request
 from harness.network import Reply
-from harness.portdrift import HTTP_PORT, METRICS_PORT, NAMESPACE, Portdrift, binary
+from harness.portdrift import HTTP_PORT, METRICS_PORT, NAMESPACE, SHORT_GRACE, Portdrift, binary
 from harness.wait import until
 
 LOOPBACK = "127.0.0.1"
@@ -14,8 +14,8 @@ _serials = itertools.count()
 class HubController(Portdrift):
     """Calls the API server through lossy-watch, unless it is `direct`."""
 
-    def __init__(self, lab: Lab, direct: bool = False) -> None:
-        super().__init__(lab, nodes=[])
+    def __init__(self, lab: Lab, direct: bool = False, grace: int = SHORT_GRACE) -> None:
+        super().__init__(lab, grace, nodes=[])
         serial = next(_serials)
         self._ports = {HTTP_PORT: 18000 + serial, METRICS_PORT: 19000 + serial}
         self.process = lab.hub.spawn(

@@ -80,7 +80,7 @@ pub struct Vxlan {
 }
 
 /// A link's place in its bridge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BridgePort {
     pub is_forwarding: bool,
     /// The bridge learns what is behind the port, or sends it the frames that it has no entry for.

@@ -6,13 +6,13 @@ use std::{
     rc::Rc,
 };
 
-use portdrift_model::{Family, Frontend};
+use portdrift_model::{Family, Frontend, Protocol};
 
 use super::{
     dialect::{self, Table},
     packet::Node,
     ports::PortRanges,
-    rule::{Action, BaseChain, ChainHook, Chains, Field, Match, Rule, address_number},
+    rule::{Action, BaseChain, ChainHook, Chains, Field, Match, Rule, address_number, number_address},
 };
 
 /// The most rules that are kept of one back end: about 40 MiB.
@@ -38,6 +38,8 @@ pub struct TableRules {
     pub sampled: HashSet<Rc<str>>,
     /// The rules for these are kept, though they may be cluster IPs.
     traced_addresses: Vec<u128>,
+    /// The rule of one cluster IP, with its chain. That Service stands for all in the pods' typical connections.
+    typical: Option<(Rc<str>, Rc<Rule>)>,
 }
 
 /// What [`TableRules::complete`] reads.
@@ -56,8 +58,14 @@ impl<'a> Wanted<'a> {
 
 impl TableRules {
     pub fn new(table: Table, family_name: &'static str, bases: Vec<BaseChain>) -> Self {
-        let (chains, sampled, traced_addresses) = Default::default();
-        Self { table, family_name, handle: None, bases, chains, sampled, traced_addresses }
+        let (chains, sampled, traced_addresses, typical) = Default::default();
+        Self { table, family_name, handle: None, bases, chains, sampled, traced_addresses, typical }
+    }
+
+    /// A TCP port of some Service's cluster IP, whose rules were read.
+    pub fn typical_service(&self) -> Option<Frontend> {
+        let (_, rule) = self.typical.as_ref()?;
+        cluster_ip_of(rule, self.table.family)
     }
 
     /// The chain `name`, which is read from `source` only once.
@@ -66,7 +74,7 @@ impl TableRules {
             return Ok(chain.clone());
         }
         let (table, traced, mut rules) = (&self.table, &self.traced_addresses, Vec::new());
-        let (mut position, mut last_handle) = (0, None);
+        let (mut position, mut last_handle, typical) = (0, None, &mut self.typical);
         source.read(name, &mut |mut rule| {
             // The elements of one lookup share its handle, and its place.
             position += u32::from(rule.handle.is_none() || rule.handle != last_handle);
@@ -77,10 +85,11 @@ impl TableRules {
             // Under IPVS there are only a few such rules, and they decide whether a hostPort takes a cluster IP.
             let has_ipset = rule.matches.iter().any(|test| matches!(test, Match::IpSet { .. }));
             let is_traced = rule.exact_values(Field::Destination).any(|address| traced.contains(&address));
-            if (rule.action != Action::Continue || !rule.changes.is_empty())
-                && (has_ipset || is_traced || !dialect::is_for_cluster_ip(table, name, &rule))
-                && rules.len() <= MAX_RULES
-            {
+            if !has_ipset && !is_traced && dialect::is_for_cluster_ip(table, name, &rule) {
+                if is_more_typical(table, &rule, typical.is_some()) {
+                    *typical = Some((name.into(), Rc::new(rule)));
+                }
+            } else if (rule.action != Action::Continue || !rule.changes.is_empty()) && rules.len() <= MAX_RULES {
                 rule.matches.shrink_to_fit();
                 rules.push(Rc::new(rule));
             }
@@ -100,6 +109,7 @@ impl TableRules {
         if !self.traced_addresses.is_empty() {
             // What was read for the mappings lacks the rules for cluster IPs.
             self.chains.clear();
+            self.typical = None;
             own.extend(&self.traced_addresses);
         }
         let bases = self.bases.iter().filter(|base| !base.is_nat || base.hook != ChainHook::Input);
@@ -110,6 +120,7 @@ impl TableRules {
                 continue;
             }
             self.load(&name, source)?;
+            own.extend(self.restore_typical_rule(&name, &own));
             let chain = self.sample(&name, if is_traced { TRACED_ENDPOINTS } else { SAMPLED_ENDPOINTS });
             wanted.rules += chain.len();
             if wanted.rules > MAX_RULES {
@@ -133,6 +144,20 @@ impl TableRules {
         Ok(())
     }
 
+    /// Puts the typical Service's rule back, if it belongs to the chain `name`, and gives its address.
+    fn restore_typical_rule(&mut self, name: &str, own: &[u128]) -> Option<u128> {
+        let (name, rule) = self.typical.clone().filter(|(chain, _)| **chain == *name)?;
+        // node-local-dns makes a cluster IP local, and serves it itself.
+        let Some(address) = rule.exact_values(Field::Destination).find(|address| !own.contains(address)) else {
+            self.typical = None;
+            return None;
+        };
+        let mut rules = self.chains.get(&name)?.to_vec();
+        rules.insert(rules.partition_point(|other| other.position < rule.position), rule);
+        self.chains.insert(name, rules.into());
+        Some(address)
+    }
+
     /// Cuts a chain down to its last endpoints. The very last takes what the others leave, so the chain stays whole.
     fn sample(&mut self, name: &str, most: usize) -> Chain {
         let chain = self.chains.get(name).cloned().unwrap_or_default();
@@ -148,6 +173,20 @@ impl TableRules {
         self.chains.insert(name.into(), sample.clone());
         sample
     }
+}
+
+/// Whether `rule`, which is for a cluster IP, should stand for all. The API server's Service changes least often.
+fn is_more_typical(table: &Table, rule: &Rule, has_one: bool) -> bool {
+    let Some(target) = rule.target_chain().filter(|target| dialect::is_service_chain(table, target)) else {
+        return false;
+    };
+    let is_of_api_server = || dialect::service_name(table, rule, target).is_some_and(|it| it == "default/kubernetes");
+    (!has_one || is_of_api_server()) && cluster_ip_of(rule, table.family).is_some()
+}
+
+fn cluster_ip_of(rule: &Rule, family: Family) -> Option<Frontend> {
+    let port = PortRanges::passing(&rule.matches).only().filter(|port| port.protocol == Protocol::Tcp)?;
+    Some(Frontend { port, address: number_address(rule.exact_values(Field::Destination).next()?, family) })
 }
 
 /// Whether `rule` names `address` as its destination, or names none.

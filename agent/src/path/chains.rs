@@ -180,7 +180,11 @@ impl<'a> ChainWalker<'a> {
                 let packet = &mut way.packet;
                 let address =
                     address.unwrap_or_else(|| self.matcher.network.redirected(packet.server.ip(), packet.in_link));
-                packet.server = SocketAddr::new(address, port.unwrap_or(packet.server.port()));
+                let is_kube_proxys = || dialect::is_kube_proxys(&self.tables[here.table].table, &here.chain);
+                packet.server = match self.trial.endpoint {
+                    Some(endpoint) if is_kube_proxys() => endpoint,
+                    _ => SocketAddr::new(address, port.unwrap_or(packet.server.port())),
+                };
                 packet.translation = Some((packet.server, here));
                 self.changes += 1;
                 return Ok(vec![(way, Exit::Accept)]);

@@ -55,6 +55,7 @@ pub struct Handshake<'a, 'w, 'n> {
     pub is_traced: bool,
     /// The client is a pod of this node.
     pub is_from_pod: bool,
+    pub looks_for_mesh: bool,
 }
 
 impl Handshake<'_, '_, '_> {

@@ -3,7 +3,8 @@
 //! [`tracer`] drives one connection: [`exchange`] takes its packets through the [`hooks`] and their [`chains`], by
 //! [`routing`], and over the [`wire`]. [`outcomes`] judges the ways that it can end, and [`legs`] gives their steps.
 //! [`pods`] reads the sockets there.
-//! [`fix`] works out how to open a port that is blocked.
+//! [`fix`] works out how to open a port that is blocked. [`survey`] follows the pods' typical connections, and [`peers`]
+//! sums up the routes to other nodes.
 
 mod blocks;
 mod chains;
@@ -18,13 +19,16 @@ mod namespaces;
 mod network;
 mod outcomes;
 mod packet;
+mod peers;
 mod pod_listeners;
 mod pods;
 mod policy_rules;
 mod port_index;
 mod question;
+pub mod route_table;
 mod routes;
 mod routing;
+mod survey;
 mod tracer;
 mod trial;
 mod wire;
@@ -35,9 +39,10 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+use ipnet::IpNet;
 use portdrift_model::{
-    Block, BlockedPorts, Cause, Datapath, Family, Frontend, Mapping, Origin, Paths, PodSockets, Port, Scan,
-    SocketState, Step, TraceRequest, TracedPath,
+    Block, BlockedPorts, Cause, Datapath, Family, Frontend, Mapping, Origin, Paths, PeerRoutes, PodNetwork, PodSockets,
+    Port, Scan, SocketState, Step, TraceRequest, TracedPath,
 };
 
 use self::{
@@ -46,6 +51,7 @@ use self::{
     pods::Pods,
     question::Question,
     routes::Routes,
+    survey::{Inputs, Survey},
     tracer::{Followed, Tracer},
     wire::LinkReader,
 };
@@ -86,6 +92,7 @@ pub struct PathReader {
     throttle: Throttle,
     namespaces: Namespaces,
     pods: Pods,
+    survey: Survey,
 }
 
 impl PathReader {
@@ -110,9 +117,7 @@ impl PathReader {
                 self.throttle.record_read(started);
                 match walked {
                     Ok(walked) => walked,
-                    Err(SourceError::Failed(reason) | SourceError::Absent(reason)) => {
-                        return Paths { unread: Some(reason), ..Paths::default() };
-                    }
+                    Err(error) => return Paths { unread: Some(reason(error)), ..Paths::default() },
                 }
             }
         };
@@ -127,10 +132,48 @@ impl PathReader {
             let is_target = |pod: &&PodSockets| legs.iter().any(|leg| leg.target.ip() == pod.address);
             of_trace.extend(pods.iter().filter(is_target).cloned());
         }
-        let paths = Paths { traced, pods, ..walked.paths.clone() };
+        // A trace has its own question, and waits for the answer.
+        let pod_network =
+            self.survey(scan, links, rules, if request.is_some() { Freshness::Routine } else { freshness });
+        let paths = Paths { traced, pods, pod_network: Some(Box::new(pod_network)), ..walked.paths.clone() };
         self.last = Some((mapped, walked));
         paths
     }
+
+    fn survey(&mut self, scan: &Scan, links: &Links, rules: Rules, freshness: Freshness) -> PodNetwork {
+        let surveyed = rules.tables().and_then(|tables| {
+            let network = &Network::new(links, scan);
+            let inputs = Inputs { network, tables: &tables, virtual_servers: rules.virtual_servers };
+            self.survey.read(&inputs, &mut self.namespaces, freshness).map_err(unread_routes)
+        });
+        surveyed.unwrap_or_else(|error| PodNetwork { unread: Some(reason(error)), ..PodNetwork::default() })
+    }
+
+    /// `scan` has the node's sandboxes. A packet is followed to each of the `ranges`.
+    pub fn peer_routes(&mut self, scan: &Scan, ranges: &[IpNet]) -> PeerRoutes {
+        let read = Links::read()
+            .and_then(|links| peers::read(scan, &links, &mut self.namespaces, ranges).map_err(unread_routes));
+        read.unwrap_or_else(|error| PeerRoutes { unread: Some(reason(error)), ..PeerRoutes::default() })
+    }
+}
+
+impl<'a> Rules<'a> {
+    fn tables(self) -> Result<Vec<&'a TableRules>, SourceError> {
+        let mut tables = Vec::new();
+        for firewall in self.firewalls {
+            tables.extend(firewall.as_ref().map_err(Clone::clone)?.iter());
+        }
+        Ok(tables)
+    }
+}
+
+fn unread_routes(error: io::Error) -> SourceError {
+    SourceError::failed("routes", &error, Access::Netlink)
+}
+
+fn reason(error: SourceError) -> String {
+    let (SourceError::Failed(reason) | SourceError::Absent(reason)) = error;
+    reason
 }
 
 fn walk(
@@ -140,12 +183,7 @@ fn walk(
     namespaces: &mut Namespaces,
     request: Option<&TraceRequest>,
 ) -> Result<Walked, SourceError> {
-    let mut tables = Vec::new();
-    for firewall in rules.firewalls {
-        tables.extend(firewall.as_ref().map_err(Clone::clone)?.iter());
-    }
-    walk_tables(scan, links, &tables, rules.virtual_servers, namespaces, request)
-        .map_err(|error| SourceError::failed("routes", &error, Access::Netlink))
+    walk_tables(scan, links, &rules.tables()?, rules.virtual_servers, namespaces, request).map_err(unread_routes)
 }
 
 fn walk_tables(

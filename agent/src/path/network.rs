@@ -1,7 +1,7 @@
 //! The node's links and addresses as a traced packet meets them, and who counts as a client from outside.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
@@ -35,7 +35,7 @@ pub struct Network<'a> {
     inner: Vec<IpAddr>,
     /// The subnets of those links, and of other containers' bridges.
     inner_networks: Vec<IpNet>,
-    pods: HashSet<IpAddr>,
+    pods: BTreeSet<IpAddr>,
     /// The addresses that clients from outside connect to.
     pub outer: Vec<IpAddr>,
     pub has_cilium: bool,
@@ -44,7 +44,7 @@ pub struct Network<'a> {
 
 impl<'a> Network<'a> {
     pub fn new(links: &'a Links, scan: &'a Scan) -> Self {
-        let pods: HashSet<_> = scan.sandboxes.iter().flat_map(|sandbox| sandbox.addresses.iter().copied()).collect();
+        let pods: BTreeSet<_> = scan.sandboxes.iter().flat_map(|sandbox| sandbox.addresses.iter().copied()).collect();
         let local = links.addresses().iter().map(|(_, net)| net.addr()).chain(links.pod_gateways()).collect();
         let (inner, inner_networks, outer) = (pods.iter().copied().collect(), Vec::new(), Vec::new());
         let (has_cilium, listeners) = (scan.read(SourceName::Cilium), &scan.listeners);
@@ -97,6 +97,11 @@ impl<'a> Network<'a> {
 
     pub fn is_pod(&self, address: IpAddr) -> bool {
         self.pods.contains(&address)
+    }
+
+    /// In order. A sandbox in the node's own network may list the node's address.
+    pub fn pods_in(&self, family: Family) -> impl Iterator<Item = IpAddr> + '_ {
+        self.pods.iter().copied().filter(move |pod| Family::of(*pod) == family && !self.outer.contains(pod))
     }
 
     /// Without the runtime, only the link that `address` is routed to tells a pod of this node from another's.

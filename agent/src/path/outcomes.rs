@@ -37,6 +37,8 @@ pub struct Unread {
     pub text: String,
     /// It may take the packet past a later rule or route.
     pub may_bypass: bool,
+    /// It is a fault, though connections work while a neighbour remembers a MAC address.
+    pub is_latent: bool,
     /// How many steps came before it.
     pub position: usize,
 }
@@ -76,6 +78,11 @@ impl Way {
 
     pub fn steps(&self) -> &[Step] {
         self.trail.as_deref().map_or(&[], Vec::as_slice)
+    }
+
+    /// For a traced way: whether its first packet has got out of its pod and into the node.
+    pub fn has_come_to_routes(&self) -> bool {
+        self.steps().iter().any(|step| matches!(step, Step::Enter { .. } | Step::Send { .. }))
     }
 
     pub fn target(&self) -> SocketAddr {

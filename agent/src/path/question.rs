@@ -19,12 +19,20 @@ pub struct Question<'q> {
     pub is_traced: bool,
     /// A datagram is delivered whether or not an answer gets back.
     pub has_reply: bool,
+    /// Whether a mesh's proxy takes a pod's connection is worth a read of the pod's sockets.
+    pub looks_for_mesh: bool,
 }
 
 impl<'q> Question<'q> {
     pub fn from_outside(address: IpAddr, port: Port) -> Self {
         let has_reply = port.protocol != Protocol::Udp && !address.is_loopback();
-        Self { address, port, client: None, link: None, arrival: None, replies: &[], is_traced: false, has_reply }
+        let (client, link, arrival, replies, is_traced) = Default::default();
+        Self { address, port, client, link, arrival, replies, is_traced, has_reply, looks_for_mesh: true }
+    }
+
+    /// For a connection that stands for many. A mesh's proxy would send it on from the same pod, by the same way.
+    pub fn surveyed(client: IpAddr, address: IpAddr, port: Port) -> Self {
+        Self { client: Some(client), is_traced: true, looks_for_mesh: false, ..Self::from_outside(address, port) }
     }
 
     pub fn traced(flow: Flow, arrival: Option<&'q Crossing>, replies: &'q [Crossing]) -> Self {

@@ -217,7 +217,8 @@ impl Handshake<'_, '_, '_> {
         let is_reply = way.packet.phase == Phase::Reply;
         if has_stand_in && is_reply && errno == Errno::ENETUNREACH {
             let text = "a route to particular clients may take the reply, and was not looked for".to_owned();
-            way.unread = Some(Rc::new(Unread { cause: Cause::NoRoute, text, may_bypass: true, position: 0 }));
+            way.unread =
+                Some(Rc::new(Unread { cause: Cause::NoRoute, text, may_bypass: true, is_latent: false, position: 0 }));
         }
         let ending = match errno {
             // The reverse path filter refused the stand-in, which says nothing of real clients.

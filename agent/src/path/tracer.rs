@@ -16,7 +16,7 @@ use super::{
     legs,
     matching::Matcher,
     network::{LinkId, Network},
-    outcomes::{Outcomes, Way},
+    outcomes::{Outcomes, Verdict, Way},
     packet::{Packet, RuleRef},
     port_index::PortIndex,
     question::Question,
@@ -106,6 +106,10 @@ impl<'a> Tracer<'a> {
         Matcher { network: self.network, ipsets: &mut self.ipsets, has_named_client }
     }
 
+    pub fn describe(&mut self, verdict: Verdict<'_>) -> Block {
+        Describer { tables: self.tables, links: self.network.links, ipsets: &mut self.ipsets }.block(verdict)
+    }
+
     fn most_endpoints(&self, port: Port) -> usize {
         if self.traced.contains(&port) { TRACED_ENDPOINTS } else { SAMPLED_ENDPOINTS }
     }
@@ -141,6 +145,7 @@ impl<'a> Tracer<'a> {
             replies,
             is_traced,
             is_from_pod,
+            looks_for_mesh: question.looks_for_mesh,
         };
         let result = handshake.follow(Way::new(first, is_traced), question.has_reply);
         let ChainWalker { outcomes, budget: left, trial, .. } = chains;

@@ -1,6 +1,6 @@
 //! Supposed changes to the firewall, under which a walk is repeated to see what a fix would do.
 
-use std::rc::Rc;
+use std::{net::SocketAddr, rc::Rc};
 
 use portdrift_model::fix::Selector;
 
@@ -53,11 +53,17 @@ pub struct Trial {
     jumps: Vec<RuleRef>,
     entered: Vec<Rc<str>>,
     pub last_hit: Option<Hit>,
+    /// Where kube-proxy is supposed to send the connection, in place of its Service's real endpoints.
+    pub endpoint: Option<SocketAddr>,
 }
 
 impl Trial {
     pub fn new(exceptions: &[Exception], suspect: Option<Suspect>) -> Self {
         Self { exceptions: exceptions.to_vec(), suspect, ..Self::default() }
+    }
+
+    pub fn with_endpoint(endpoint: SocketAddr) -> Self {
+        Self { endpoint: Some(endpoint), ..Self::default() }
     }
 
     /// What happens to `packet` in place of the rule at `position`. A walk may leave out the rules before it.

@@ -14,7 +14,7 @@ use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 use futures::StreamExt;
 use jiff::Timestamp;
 use portdrift_connection::{Backoff, Connection, retry_after};
-use portdrift_model::{Family, Frontend, Proxy, ProxyRequest, Scan, Source, SourceState, TraceRequest};
+use portdrift_model::{Family, Frontend, PeerRoutes, Proxy, ProxyRequest, Scan, Source, SourceState, TraceRequest};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 pub use self::{alive::check_alive, status::status};
@@ -120,6 +120,7 @@ struct Publisher {
     flow: LastFlow,
     /// kube-proxy's rules, and when they are to be read and written again though nobody asks.
     heartbeat: Option<(Box<Proxy>, Instant)>,
+    peer_routes: Option<Box<PeerRoutes>>,
     written: Option<Written>,
     /// When the report was written, until the watch has shown any sign of life.
     unechoed_write: Option<Instant>,
@@ -142,6 +143,7 @@ impl Publisher {
             trace: LastTrace::default(),
             flow: LastFlow::default(),
             heartbeat: None,
+            peer_routes: None,
             written: None,
             unechoed_write: None,
             sources: Vec::new(),
@@ -194,6 +196,10 @@ impl Publisher {
             return Ok(());
         }
         scan.proxy = self.heartbeat.as_ref().map(|(proxy, _)| proxy.clone());
+        if self.must_read_peer_routes(&significant) {
+            self.peer_routes = Some(self.scanner.read_peer_routes(&scan, &stored.requested_ranges()));
+        }
+        scan.peer_routes = self.peer_routes.clone();
         let mut requested = requested;
         requested.extend(stored.requested_trace().iter().flat_map(traced_frontends).map(|frontend| frontend.port));
         let mut status = status::status(scan, &requested, request.generation, Timestamp::now());
@@ -212,6 +218,13 @@ impl Publisher {
         self.written = Some(Written { significant, resource_version: stored.metadata.resource_version.clone() });
         self.stored = Some(stored);
         Ok(())
+    }
+
+    /// Other nodes change these routes, so they never cause a write. They are read for a request or a heartbeat, and
+    /// when the node's own links or tunnels have changed, as that can take routes away.
+    fn must_read_peer_routes(&self, scan: &Scan) -> bool {
+        let Some(Written { significant: before, .. }) = &self.written else { return true };
+        before.links != scan.links || before.paths.pod_network != scan.paths.pod_network
     }
 
     /// Returns at `next_round`, or sooner if there is a request to answer or the report is gone.

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::Node;
 use kube::{
     Api, Resource,
@@ -61,6 +62,10 @@ impl Stored {
         let (udp, others): (Vec<_>, Vec<_>) =
             ports.filter_map(|port| Port::deserialize(port).ok()).partition(|port| port.protocol == Protocol::Udp);
         others.into_iter().take(MAX_REQUESTED_PORTS).chain(udp.into_iter().take(MAX_UDP_PORTS)).collect()
+    }
+
+    pub fn requested_ranges(&self) -> Vec<IpNet> {
+        Vec::deserialize(&self.spec["scanRequest"]["ranges"]).unwrap_or_default()
     }
 
     pub fn requested_of_proxy(&self) -> ProxyRequest {

@@ -76,6 +76,7 @@ fn a_pods_link_that_is_cut_off_is_named_and_its_fix_mends_it() {
         ("ip link set veth0 down", "veth0 is down"),
         ("ip link set veth0 nomaster", "is not a port of cni0"),
         ("bridge link set dev veth0 state 0", "not in the state forwarding"),
+        ("tc qdisc add dev veth0 root pfifo limit 0", "has a limit of 0"),
     ] {
         let mut site = Site::new();
         site.expect(Delivered);
@@ -86,6 +87,16 @@ fn a_pods_link_that_is_cut_off_is_named_and_its_fix_mends_it() {
         sh("timeout 20 sh -c 'until ip link show cni0 | grep -q \"state UP\"; do sleep 0.02; done'");
         site.expect(Delivered);
     }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_queue_with_room_is_no_doubt_and_one_without_is_at_any_depth() {
+    let mut site = Site::new();
+    sh("tc qdisc add dev veth0 root handle 1: tbf rate 1gbit burst 1m limit 1m");
+    site.expect(Delivered);
+    sh("tc qdisc add dev veth0 parent 1:1 pfifo limit 0");
+    assert!(cause(&site.expect(Unknown)).1.contains("a pfifo queue on veth0"));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ipnet::IpNet;
 use portdrift_cluster::{Query, WorkloadName};
 use portdrift_model::{Port, ProxyRequest};
 
@@ -15,7 +16,7 @@ use crate::{
 pub enum Action {
     /// Ask a node for a fresh scan that covers these ports in full.
     #[allow(missing_docs)]
-    Scan { node: String, ports: BTreeSet<Port>, proxy: ProxyRequest },
+    Scan { node: String, ports: BTreeSet<Port>, proxy: ProxyRequest, ranges: Vec<IpNet> },
     /// Read these objects from the API server into the cache.
     Reread(Query),
     /// Read the scheduler's cache.

@@ -70,7 +70,14 @@ impl Engine {
             }
         }
         let left_out = left_out(cluster, now - self.settings.proxy_lag());
-        Action::Scan { node, ports, proxy: ProxyRequest { listed_groups, left_out } }
+        let ranges =
+            self.turns.ranges_in_question().find(|(asked, _)| **asked == node).map(|(_, ranges)| ranges.clone());
+        Action::Scan {
+            node,
+            ports,
+            proxy: ProxyRequest { listed_groups, left_out },
+            ranges: ranges.unwrap_or_default(),
+        }
     }
 
     fn action(&mut self, cluster: &Cluster, task: Task, now: Timestamp) -> Option<Action> {

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Query, object::ObjectKind};
-use portdrift_model::Severity;
+use portdrift_model::{Kind, Severity};
 
 use super::{
     Mode, Task,
@@ -86,6 +86,11 @@ pub(super) fn for_entries(tracker: &Tracker, mode: Mode, now: Timestamp, request
             Mode::Command if entry.is_candidate() && now > entry.since => POLL,
             _ => continue,
         };
+        // Routes are read only when a node is asked, so only a scan shows their repair.
+        if mode == Mode::Watch && entry.candidate.finding.kind == Kind::RouteStale {
+            let scans = entry.candidate.related_nodes.iter().cloned().map(Task::Scan);
+            scans.for_each(|task| requests.routine(task, RESCAN_FOR_FINDING, digest(entry.since)));
+        }
         rereads(entry, mode == Mode::Command).for_each(|task| requests.routine(task, pace, digest(entry.since)));
     }
 }

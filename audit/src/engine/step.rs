@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Query};
-use portdrift_model::{Severity, drift::Gap};
+use portdrift_model::{Kind, Severity, drift::Gap};
 
 use super::{
     Action, Answer, Engine, Mode, Reply, Settings, Task, confirmation::NextStep, turns::WORKLOAD_COST_A_SECOND,
@@ -12,7 +12,7 @@ use super::{
 use crate::{
     coverage::api_objects::api_answers,
     coverage::unknown::{Subjects, gap},
-    findings::candidate::Confirmation,
+    findings::candidate::{Confirmation, id},
     findings::output::{Coverage, RuleOutput},
     rules::knowledge::Knowledge,
     rules::scope::{Scope, audit},
@@ -49,6 +49,10 @@ impl Engine {
             return Vec::new();
         }
         let scanned = self.queue.collect_scans(cluster, now);
+        // A command waits only for what its first scans show, and the routes between nodes rest on all of them.
+        if self.settings.mode == Mode::Command && !self.first_look.has_ended() && !scanned.is_empty() {
+            self.dirty.insert(Scope::Cluster);
+        }
         self.dirty.extend(changed_nodes.into_iter().chain(scanned).map(Scope::Node));
 
         let is_first = self.second.is_none();
@@ -124,6 +128,7 @@ impl Engine {
             probes: &self.probes,
             ghosts: &self.ghosts,
             accused_ports: &if has_ghosts { self.tracker.accused_ports() } else { BTreeSet::new() },
+            has_stale_routes: scope.node().is_some_and(|node| self.tracker.is_present(&id(Kind::RouteStale, &[node]))),
             baseline: self.settings.baseline.as_ref(),
             ignore: Some(&self.settings.ignore),
         };

@@ -164,6 +164,10 @@ impl Tracker {
         self.resolved.retain(|it| it.resolved_at.is_some_and(|at| now.duration_since(at) < RESOLVED_KEPT_FOR));
     }
 
+    pub fn is_present(&self, id: &str) -> bool {
+        self.entries.get(id).is_some_and(Entry::is_present)
+    }
+
     pub fn published(&self) -> impl Iterator<Item = &Entry> {
         self.entries.values().filter(|entry| entry.is_published)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
+use ipnet::IpNet;
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, Pod};
 
@@ -81,6 +82,11 @@ impl Turns {
     /// The nodes that are asked in turn for what their agents do not write unasked: all that have a usable report.
     pub fn taking_turns(&self) -> impl Iterator<Item = &String> {
         self.last_audits.iter().filter(|(_, last)| last.coverage.audited).filter_map(|(scope, _)| scope.node())
+    }
+
+    /// The nodes whose routes to other nodes are in doubt, each with the ranges to follow.
+    pub fn ranges_in_question(&self) -> impl Iterator<Item = (&String, &Vec<IpNet>)> {
+        self.last_audits.get(&Scope::Cluster).into_iter().flat_map(|last| &last.coverage.ranges_in_question)
     }
 
     /// How long the workloads that are still to be judged in this round have waited.

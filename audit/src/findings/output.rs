@@ -1,11 +1,15 @@
 //! What the rules say of one node or workload. A subject is present, unknown, or else absent.
 
-use std::{collections::BTreeSet, fmt::Display};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use portdrift_cluster::Query;
 use portdrift_model::{
-    Frontend, Kind, Port,
+    Frontend, Kind, Port, Severity, Victim,
     drift::{Gap, Topic},
 };
 
@@ -36,6 +40,8 @@ pub(crate) struct Coverage {
     pub ports_in_question: BTreeSet<Port>,
     /// The groups of kube-proxy's frontends that any scan request must have listed.
     pub groups_in_question: Vec<u8>,
+    /// By node, the ranges of other nodes' pods that any scan request must have followed.
+    pub ranges_in_question: BTreeMap<String, Vec<IpNet>>,
     /// The rules need a new scan to go on.
     pub wants_scan: bool,
     /// Objects that look out of date, though that is no finding.
@@ -124,6 +130,19 @@ impl RuleOutput {
         if is_told { self.duplicates.push(candidate.with_victims_listed()) } else { self.present(candidate) }
     }
 
+    /// Turns the candidates of `kind` whose cause is `text` into duplicates, and gives their victims.
+    pub fn supersede(&mut self, kind: Kind, text: &str) -> Vec<Victim> {
+        let superseded: Vec<_> = self.candidates.extract_if(.., |it| has_cause(it, kind, text)).collect();
+        let victims = superseded.iter().flat_map(|it| it.finding.affects.iter().cloned()).collect();
+        self.duplicates.extend(superseded);
+        victims
+    }
+
+    /// Whether a candidate of `kind` that is above `info` has the cause `text`.
+    pub fn has_alarm_about(&self, kind: Kind, text: &str) -> bool {
+        self.candidates.iter().any(|it| has_cause(it, kind, text) && it.finding.severity > Severity::Info)
+    }
+
     pub fn gap(&mut self, gap: Gap) {
         if !self.coverage.gaps.contains(&gap) {
             self.coverage.gaps.push(gap);
@@ -170,4 +189,8 @@ fn is_among(candidate: &Candidate, subjects: &Subjects) -> bool {
             finding.affects.iter().filter_map(|victim| victim.port).any(|port| subjects.cover(port))
         }
     }
+}
+
+fn has_cause(Candidate { finding, .. }: &Candidate, kind: Kind, text: &str) -> bool {
+    finding.kind == kind && finding.evidence.iter().any(|proof| proof.disagrees && proof.detail == text)
 }

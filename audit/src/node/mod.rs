@@ -11,6 +11,7 @@ mod mapping_owner;
 mod mappings;
 mod packed_ports;
 mod paths;
+mod pod_network;
 pub(crate) mod pod_socket;
 mod programs;
 mod proxy;
@@ -23,6 +24,7 @@ pub(crate) use self::{
     mappings::PortMappings,
     packed_ports::NodePortSetup,
     paths::{FIREWALL, describe_block, describe_cause},
+    pod_network::NetworkReport,
     proxy::KUBE_PROXY,
     sockets::{PortSockets, SocketOwner},
     view::NodeView,

@@ -2,6 +2,8 @@
 
 pub(crate) mod conntrack;
 pub(crate) mod firewall;
+pub(crate) mod pod_network;
+pub(crate) mod routes;
 pub(crate) mod shell;
 
 use portdrift_cluster::{Node, Pod, WorkloadName};

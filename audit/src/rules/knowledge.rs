@@ -28,6 +28,8 @@ pub(crate) struct Knowledge<'a> {
     pub ghosts: &'a Ghosts,
     /// The ports that a pod is known to wait for in vain.
     pub accused_ports: &'a BTreeSet<Port>,
+    /// The node that is audited has a `RouteStale`, published or not.
+    pub has_stale_routes: bool,
     pub baseline: Option<&'a Baseline>,
     /// A remedy leaves alone the victims that are accepted.
     pub ignore: Option<&'a IgnoreRules>,
@@ -50,6 +52,7 @@ impl Knowledge<'_> {
             probes: &NO_PROBES,
             ghosts: &NO_GHOSTS,
             accused_ports: &NO_PORTS,
+            has_stale_routes: false,
             baseline: None,
             ignore: None,
         }

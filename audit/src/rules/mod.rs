@@ -28,6 +28,7 @@ mod no_sandbox_starts;
 mod node_annotation_stale;
 mod nothing_listening;
 mod orphan_sandbox;
+mod pod_network_broken;
 mod port_blocked;
 mod port_claimed_twice;
 mod port_holder;
@@ -37,6 +38,7 @@ mod ports_exhausted;
 mod proxy_stale;
 mod rollout;
 mod rollout_deadlock;
+mod route_stale;
 mod scheduler_stale_cache;
 mod scheduler_stale_ports;
 pub(crate) mod scope;
@@ -136,8 +138,8 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         ],
         Kind::MirrorPodMissing => &[Rule::Scan(mirror_pod_missing::check)],
         Kind::UnexpectedListener => &[Rule::Baseline(unexpected_listener::check)],
-        Kind::RouteStale => &[],
-        Kind::PodNetworkBroken => &[Rule::Node(no_sandbox_starts::check)],
+        Kind::RouteStale => &[Rule::Cluster(route_stale::check)],
+        Kind::PodNetworkBroken => &[Rule::Scan(pod_network_broken::check), Rule::Node(no_sandbox_starts::check)],
         Kind::LeakedAddress => &[Rule::Scan(leaked_address::check)],
         Kind::EndpointsStale => &[Rule::Cluster(endpoints_stale::check)],
         Kind::ConntrackFull => &[Rule::Scan(conntrack_full::check)],

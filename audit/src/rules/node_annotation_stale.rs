@@ -11,7 +11,7 @@ use self::Statement::{CriSocket, LinkAddress, LocalAddress, VtepMac};
 use crate::{
     coverage::api_objects::all_listed,
     coverage::unknown::{Checked, Read},
-    findings::candidate::{Candidate, Confirmation},
+    findings::candidate::{Candidate, Confirmation, id},
     findings::output::RuleOutput,
     node::NodeView,
     remedy::shell::{Guard, guarded},
@@ -21,7 +21,9 @@ use crate::{
 
 const TTL: &str = "node.alpha.kubernetes.io/ttl";
 const PUBLIC_IP: &str = "flannel.alpha.coreos.com/public-ip";
-const PUBLIC_IP_OVERWRITE: &str = "flannel.alpha.coreos.com/public-ip-overwrite";
+const PUBLIC_IPV6: &str = "flannel.alpha.coreos.com/public-ipv6";
+/// An annotation with this ending says that the address is not the machine's own.
+const OVERWRITE: &str = "-overwrite";
 
 /// What an annotation says of the machine.
 enum Statement {
@@ -29,7 +31,8 @@ enum Statement {
     LocalAddress,
     /// Its address is on this link, where the link exists.
     LinkAddress(&'static str),
-    VtepMac,
+    /// Its MAC address is that of the link whose name is this and the VNI.
+    VtepMac(&'static str),
     CriSocket,
 }
 
@@ -39,8 +42,10 @@ const ANNOTATIONS: &[(&str, Statement, &str)] = &[
     ("projectcalico.org/IPv6Address", LocalAddress, "calico-node"),
     ("projectcalico.org/IPv4IPIPTunnelAddr", LinkAddress("tunl0"), "calico-node"),
     ("projectcalico.org/IPv4VXLANTunnelAddr", LinkAddress("vxlan.calico"), "calico-node"),
-    ("flannel.alpha.coreos.com/backend-data", VtepMac, "flannel"),
+    ("flannel.alpha.coreos.com/backend-data", VtepMac("flannel"), "flannel"),
+    ("flannel.alpha.coreos.com/backend-v6-data", VtepMac("flannel-v6"), "flannel"),
     (PUBLIC_IP, LocalAddress, "flannel"),
+    (PUBLIC_IPV6, LocalAddress, "flannel"),
     ("kubeadm.alpha.kubernetes.io/cri-socket", CriSocket, "kubeadm"),
     ("alpha.kubernetes.io/provided-node-ip", LocalAddress, "the kubelet, after correcting its --node-ip,"),
     ("k3s.io/internal-ip", LocalAddress, "k3s, after correcting its node-ip,"),
@@ -65,7 +70,8 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
             .remedy(remedy)
     };
     for (key, statement, writer) in ANNOTATIONS {
-        let is_overridden = *key == PUBLIC_IP && node.annotations.contains_key(PUBLIC_IP_OVERWRITE);
+        let is_overridden =
+            [PUBLIC_IP, PUBLIC_IPV6].contains(key) && node.annotations.contains_key(&format!("{key}{OVERWRITE}"));
         let Some(value) = node.annotations.get(key).filter(|_| !is_overridden) else { continue };
         out.on_finding(&[&node.name, key], |out| {
             let Some(truth) = contradiction(view, statement, value)? else { return Ok(()) };
@@ -81,7 +87,8 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
         });
     }
     // A cloud provider also lists addresses that no link has, so one of each family is enough.
-    for (family, subject) in [(Family::IPv4, "the IPv4 InternalIP"), (Family::IPv6, "the IPv6 InternalIP")] {
+    for family in [Family::IPv4, Family::IPv6] {
+        let subject = internal_address(family);
         let listed: Vec<_> = node.internal_addresses.iter().filter(|address| Family::of(**address) == family).collect();
         if listed.is_empty() {
             continue;
@@ -96,6 +103,19 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
         });
     }
     Ok(())
+}
+
+/// The subject of the finding about the Node's own address.
+pub(super) fn internal_address(family: Family) -> &'static str {
+    if family == Family::IPv4 { "the IPv4 InternalIP" } else { "the IPv6 InternalIP" }
+}
+
+/// The finding about one annotation or address, if the machine contradicts it.
+pub(super) fn candidate_about(view: &NodeView<'_>, subject: &str) -> Option<Candidate> {
+    let mut out = RuleOutput::default();
+    check(view, &mut out).ok()?;
+    let wanted = id(Kind::NodeAnnotationStale, &[&view.name(), &subject]);
+    out.candidates.into_iter().find(|candidate| candidate.finding.id == wanted)
 }
 
 fn local_addresses(view: &NodeView<'_>) -> Read<(View, String)> {
@@ -118,7 +138,7 @@ fn contradiction(view: &NodeView<'_>, statement: &Statement, value: &str) -> Rea
             let differing = link.zip(addresses.next()).filter(|(link, address)| !link.addresses.contains(address));
             differing.map(|(link, _)| (View::Kernel, format!("{name} has {}", some_of(&link.addresses))))
         }
-        VtepMac => other_mac(view.links()?, value).map(|truth| (View::Kernel, truth)),
+        VtepMac(prefix) => other_mac(view.links()?, prefix, value).map(|truth| (View::Kernel, truth)),
         CriSocket => {
             let runtime = view.runtime()?;
             let path = |socket: &str| socket.trim_start_matches("unix://").replacen("/var/run/", "/run/", 1);
@@ -129,9 +149,9 @@ fn contradiction(view: &NodeView<'_>, statement: &Statement, value: &str) -> Rea
 }
 
 /// The MAC of flannel's link, if it differs from that in the annotation `backend_data`.
-fn other_mac(links: &[Link], backend_data: &str) -> Option<String> {
+fn other_mac(links: &[Link], prefix: &str, backend_data: &str) -> Option<String> {
     let data: Value = serde_json::from_str(backend_data).ok()?;
-    let name = format!("flannel.{}", data["VNI"].as_u64().unwrap_or(1));
+    let name = format!("{prefix}.{}", data["VNI"].as_u64().unwrap_or(1));
     let mac = links.iter().find(|link| link.name == name)?.mac.as_ref()?;
     (!mac.eq_ignore_ascii_case(data["VtepMAC"].as_str()?)).then(|| format!("{name} has the MAC {mac}"))
 }
@@ -186,7 +206,8 @@ mod tests {
 
     #[test]
     fn the_parser_keeps_every_annotation_that_is_read_here() {
-        for key in ANNOTATIONS.iter().map(|(key, ..)| *key).chain([TTL, PUBLIC_IP_OVERWRITE]) {
+        let overwrites = [PUBLIC_IP, PUBLIC_IPV6].map(|key| format!("{key}{OVERWRITE}"));
+        for key in ANNOTATIONS.iter().map(|(key, ..)| *key).chain([TTL, &overwrites[0], &overwrites[1]]) {
             assert!(KEPT_ANNOTATIONS.contains(&key), "{key}");
         }
     }

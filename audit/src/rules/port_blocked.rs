@@ -12,7 +12,7 @@ use std::{
 
 use portdrift_cluster::Service;
 use portdrift_model::{
-    Block, Family, Kind, Origin, Port, Severity, SocketState, Victim, VictimFilter, View, ports::Reachable,
+    Block, Cause, Family, Kind, Origin, Port, Severity, SocketState, Victim, VictimFilter, View, ports::Reachable,
 };
 
 use crate::{
@@ -72,7 +72,8 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
     }
     for (block, closed) in by_rule.into_values() {
         if let Some(candidate) = candidate(view, known, block, closed) {
-            out.present(candidate);
+            let is_on_way_to_peer = block.rule.is_none() && matches!(block.cause, Cause::NoRoute | Cause::Tunnel);
+            out.present_unless(known.has_stale_routes && is_on_way_to_peer, candidate);
         }
     }
     Ok(())

@@ -25,12 +25,12 @@ use crate::{
 /// The part of a cluster that is audited in one go. Its cost does not depend on other nodes' reports.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum Scope {
+    /// Services, and what different nodes have in common. It is first, so its account of a finding is the one shown.
+    Cluster,
     /// A node, with its pods and its report.
     Node(String),
     /// A workload's waiting pods.
     Workload(WorkloadName),
-    /// Services, and what pods of different nodes have in common.
-    Cluster,
 }
 
 impl Scope {

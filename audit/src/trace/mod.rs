@@ -9,7 +9,7 @@ mod connection;
 mod document;
 mod groups;
 mod hops;
-mod legs;
+pub(crate) mod legs;
 pub(crate) mod reachable;
 mod records;
 mod requests;

@@ -13,6 +13,7 @@ mod lagging;
 mod objects;
 mod publishing;
 mod rig;
+mod routes;
 mod scheduler;
 mod server;
 mod sight;

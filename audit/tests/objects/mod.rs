@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses some of them")]
 
+pub mod network;
+
 use jiff::Timestamp;
 use portdrift_cluster::{SandboxAttempt, object::Object};
 use serde_json::{Value, json};

@@ -19,6 +19,7 @@ mod load_balancers;
 mod mappings;
 #[path = "../objects/mod.rs"]
 mod objects;
+mod pod_network;
 mod pod_sockets;
 mod policies;
 mod policy_oracle;
@@ -26,6 +27,7 @@ mod policy_remedies;
 mod proxy;
 mod questions;
 mod remedies;
+mod routes;
 mod sandboxes;
 mod scheduler;
 mod sockets;

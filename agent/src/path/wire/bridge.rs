@@ -102,6 +102,6 @@ impl Handshake<'_, '_, '_> {
         let gets_calls = if address.is_ipv4() { port.gets_broadcast } else { port.gets_multicast };
         // A bridge floods the node's own calls for a MAC address to every port, so only a calling pod needs the flag.
         let is_called_by_pod = way.packet.bridging == Bridging::Direct && way.packet.phase == Phase::First;
-        Ok((!port.gets_unicast || (is_called_by_pod && !gets_calls)).then(|| Fault::doubtful(Cause::Link, text)))
+        Ok((!port.gets_unicast || (is_called_by_pod && !gets_calls)).then_some(Fault::Latent(Cause::Link, text)))
     }
 }

@@ -8,7 +8,11 @@ use std::{
 
 use portdrift_model::{Cause, Family};
 
-use super::{direction::Direction, neighbour::Neighbour};
+use super::{
+    direction::Direction,
+    neighbour::Neighbour,
+    queues::{LOSSY_KINDS, LossyQueue},
+};
 use crate::{
     links::device::{Device, Kind, is_link_local},
     nat::{rule::ChainHook, ruleset::TableRules},
@@ -21,8 +25,6 @@ use crate::{
 };
 
 pub const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
-/// The queues that can lose or hold back every packet.
-const LOSSY_QUEUES: [&str; 3] = ["netem", "blackhole", "plug"];
 
 pub enum Fault {
     Broken(Cause, Obstacle),
@@ -30,6 +32,8 @@ pub enum Fault {
     Down(Cause, Obstacle),
     /// The packet may not get past. Whatever stops it later still does so.
     Doubtful(Cause, String),
+    /// Neighbours cannot find each other, so it gets past only while they remember each other's MAC addresses.
+    Latent(Cause, String),
     /// A program may drop the packet, or take it past the steps that follow.
     Program(String),
 }
@@ -45,7 +49,11 @@ impl Fault {
 
     /// For a doubt about finding a neighbour, once the kernel has tried and failed.
     pub fn confirmed(self) -> Self {
-        if let Self::Doubtful(cause, text) = self { Self::broken(cause, text) } else { self }
+        if let Self::Doubtful(cause, text) | Self::Latent(cause, text) = self {
+            Self::broken(cause, text)
+        } else {
+            self
+        }
     }
 }
 
@@ -79,7 +87,7 @@ pub fn visible_programs(link: &Device, direction: Direction) -> Option<String> {
         _ if link.kind == Kind::OpenVSwitch => Some(format!("Open vSwitch on {name}")),
         _ if link.filters_vlans => Some(format!("the VLAN filter of {name}")),
         Direction::In if link.has_xdp => Some(format!("an XDP program on {name}")),
-        Direction::Out if LOSSY_QUEUES.contains(&link.qdisc.as_str()) => {
+        Direction::Out if LOSSY_KINDS.contains(&link.qdisc.as_str()) => {
             Some(format!("a {} queue on {name}", link.qdisc))
         }
         _ => None,
@@ -96,20 +104,21 @@ impl Handshake<'_, '_, '_> {
     /// Ends the way at the first fault that is sure, and notes the doubts before it.
     pub fn meet(&mut self, mut way: Way, faults: impl IntoIterator<Item = Fault>) -> Option<Way> {
         for fault in faults {
+            let (is_latent, position) = (matches!(fault, Fault::Latent(..)), way.steps().len());
             let (cause, obstacle) = match fault {
                 Fault::Broken(cause, obstacle) => (cause, obstacle),
                 Fault::Down(cause, obstacle) => {
                     way.unread = None;
                     (cause, obstacle)
                 }
-                Fault::Doubtful(cause, text) => {
-                    let unread = Unread { cause, text, may_bypass: false, position: way.steps().len() };
+                Fault::Doubtful(cause, text) | Fault::Latent(cause, text) => {
+                    let unread = Unread { cause, text, may_bypass: false, is_latent, position };
                     way.unread.get_or_insert(Rc::new(unread));
                     continue;
                 }
                 Fault::Program(what) => {
                     let text = format!("{what} may take the packet, and is not read");
-                    let unread = Unread { cause: Cause::Link, text, may_bypass: true, position: way.steps().len() };
+                    let unread = Unread { cause: Cause::Link, text, may_bypass: true, is_latent, position };
                     way.unread.take_if(|earlier| !earlier.may_bypass);
                     way.unread.get_or_insert(Rc::new(unread));
                     continue;
@@ -165,14 +174,29 @@ impl Handshake<'_, '_, '_> {
             }
             what => what,
         };
-        Ok(what.map(Fault::Program))
+        match what {
+            None if direction == Direction::Out => self.queue_fault(link),
+            what => Ok(what.map(Fault::Program)),
+        }
+    }
+
+    /// Not every packet of a bridge or a bond leaves by each of its ports, so a port's queue is only a doubt.
+    fn queue_fault(&mut self, link: &Device) -> io::Result<Option<Fault>> {
+        let Some(LossyQueue { kind, drops_all }) = self.link_reader.lossy_queue(link.index)? else { return Ok(None) };
+        let name = &link.name;
+        if !drops_all || (link.master.is_some() && !self.network.links.is_pod_link(link.index)) {
+            return Ok(Some(Fault::doubtful(Cause::Link, format!("a {kind} queue on {name} may drop the packet"))));
+        }
+        let undo = ["tc", "qdisc", "del", "dev", name, "root"].map(str::to_owned);
+        let text = format!("tc qdisc: the {kind} queue on {name} has a limit of 0, so it drops every packet");
+        Ok(Some(Fault::Broken(Cause::Link, (text, undo.into()))))
     }
 
     /// IPv6 hears its neighbours' calls by multicast. Those that know the link's MAC address already get through.
     pub(super) fn hearing_fault(&mut self, link: &Device, family: Family) -> io::Result<Option<Fault>> {
         let is_deaf = self.discovers(link, family) && !self.takes(link, ALL_NODES.into())?;
         let text = || format!("ip route: {} has no multicast route, so neighbour discovery fails on it", link.name);
-        Ok(is_deaf.then(|| Fault::doubtful(Cause::NoRoute, text())))
+        Ok(is_deaf.then(|| Fault::Latent(Cause::NoRoute, text())))
     }
 
     /// IPv6 calls for a neighbour from a link-local address.
@@ -190,7 +214,7 @@ impl Handshake<'_, '_, '_> {
         let link_local = link.addresses.iter().map(|held| held.addr()).find(|address| is_link_local(*address));
         let can_call = link_local.map_or(Ok(false), |address| self.takes(link, address))?;
         let text = || format!("{} has no usable link-local address, so it cannot find {next_hop}", link.name);
-        Ok((!can_call).then(|| Fault::doubtful(Cause::NotLocal, text())))
+        Ok((!can_call).then(|| Fault::Latent(Cause::NotLocal, text())))
     }
 
     fn discovers(&self, link: &Device, family: Family) -> bool {
@@ -221,7 +245,7 @@ impl Handshake<'_, '_, '_> {
         let is_on_link = link.has_in_subnet(address) || self.network.links.is_pod_link(link.index);
         (is_ignored && is_on_link).then(|| {
             let text = format!("arp_ignore is {level} on {}, so it does not answer ARP for {address}", link.name);
-            Fault::doubtful(Cause::Link, text)
+            Fault::Latent(Cause::Link, text)
         })
     }
 }

@@ -89,7 +89,8 @@ impl Handshake<'_, '_, '_> {
         faults.extend(missing_address(pod));
         let (next_hop, route_fault) = self.route_in_pod(way, sender)?;
         faults.extend(route_fault);
-        let may_be_proxied = way.packet.phase == Phase::First && way.packet.protocol == Protocol::Tcp;
+        let may_be_proxied =
+            self.looks_for_mesh && way.packet.phase == Phase::First && way.packet.protocol == Protocol::Tcp;
         faults.extend((may_be_proxied && pod.has_mesh()).then(|| Fault::Program("a mesh's proxy in the pod".into())));
         faults.extend(self.cilium());
         faults.extend(visible_programs(pair.pod, Direction::Out).map(|what| Fault::Program(what + " in the pod")));

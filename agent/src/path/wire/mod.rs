@@ -9,6 +9,7 @@ mod ipsec;
 mod neighbour;
 mod pod;
 mod pod_network;
+pub mod queues;
 mod reader;
 mod tunnel;
 

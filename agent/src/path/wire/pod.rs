@@ -2,6 +2,7 @@
 
 use std::{io, net::IpAddr, rc::Rc};
 
+use ipnet::IpNet;
 use portdrift_model::{Cause, Step};
 
 use super::{
@@ -82,7 +83,10 @@ pub fn misroute_fault(pod: &PodNetwork, pair: Pair<'_>, link: &Device, links: &L
         true => format!("ip route: the node's own pods are routed to the gateway on {}", link.name),
         false => format!("ip route: {address} is routed to {}, but its pod is behind {own}", link.name),
     };
-    Fault::broken(Cause::NoRoute, text)
+    let bridge = pair.node.master.and_then(|master| links.device(master));
+    let subnet = bridge.and_then(|bridge| bridge.addresses.iter().find(|held| held.contains(&address)));
+    let restore = |held: &IpNet| ["ip", "route", "replace", &held.trunc().to_string(), "dev", &own].map(str::to_owned);
+    Fault::Broken(Cause::NoRoute, (text, subnet.map(restore).map(Vec::from).unwrap_or_default()))
 }
 
 pub fn missing_address(pod: &PodNetwork) -> Option<Fault> {
@@ -94,7 +98,7 @@ pub fn missing_address(pod: &PodNetwork) -> Option<Fault> {
 pub fn deafness(pod: &PodNetwork) -> Option<Fault> {
     let hears = pod.address.is_ipv4() || pod.route_to(ALL_NODES.into()).is_some_and(|route| route.net.prefix_len() > 0);
     let text = || format!("ip route: the pod at {} has no multicast route, so neighbour discovery fails", pod.address);
-    (!hears).then(|| Fault::doubtful(Cause::NoRoute, text()))
+    (!hears).then(|| Fault::Latent(Cause::NoRoute, text()))
 }
 
 impl Handshake<'_, '_, '_> {

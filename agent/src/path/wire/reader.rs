@@ -12,7 +12,13 @@ use nix::{
 };
 use portdrift_model::Family;
 
-use super::{direction::Direction, ipsec, neighbour::Neighbour, pod_network::PodNetwork};
+use super::{
+    direction::Direction,
+    ipsec,
+    neighbour::Neighbour,
+    pod_network::PodNetwork,
+    queues::{self, LossyQueue},
+};
 use crate::{
     bytes::{self, Fields},
     links::{Links, device::Mac},
@@ -43,14 +49,16 @@ pub struct LinkReader<'a> {
     /// Linux before 5.0 gives no single entry.
     reads_entries: bool,
     filters: HashMap<(u32, Direction), bool>,
+    queues: Option<HashMap<u32, LossyQueue>>,
     pods: HashMap<IpAddr, Option<Rc<PodNetwork>>>,
     pub(super) ipsec: Vec<ipsec::Policy>,
 }
 
 impl<'a> LinkReader<'a> {
     pub fn open(namespaces: &'a mut Namespaces) -> io::Result<Self> {
-        let (netlink, (entries, filters, pods)) = (Netlink::open(SockProtocol::NetlinkRoute)?, Default::default());
-        Ok(Self { netlink, namespaces, entries, reads_entries: true, filters, pods, ipsec: ipsec::read()? })
+        let (netlink, (entries, filters, queues, pods)) =
+            (Netlink::open(SockProtocol::NetlinkRoute)?, Default::default());
+        Ok(Self { netlink, namespaces, entries, reads_entries: true, filters, queues, pods, ipsec: ipsec::read()? })
     }
 
     /// Whether an entry that was not found is known to be missing.
@@ -67,6 +75,19 @@ impl<'a> LinkReader<'a> {
     pub(super) fn forwarding(&mut self, tunnel: u32, mac: Mac) -> io::Result<Option<Forwarding>> {
         let entry = self.entry([header(AF_BRIDGE as u8, tunnel, NTF_SELF), attribute(NDA_LLADDR, &mac.0)].concat())?;
         Ok(entry.and_then(|entry| decode_forwarding(&entry)))
+    }
+
+    /// The MAC address that `tunnel` has for `next_hop`, and the host that it sends those frames to.
+    pub fn tunnel_peer(&mut self, tunnel: u32, next_hop: IpAddr) -> io::Result<Option<(Mac, IpAddr)>> {
+        let (Neighbour::Fixed(mac) | Neighbour::Learnt(mac)) = self.neighbour(tunnel, next_hop)? else {
+            return Ok(None);
+        };
+        Ok(self.forwarding(tunnel, mac)?.map(|remote| (mac, remote.address)))
+    }
+
+    /// Whether a permanent entry gives the MAC address of `address`.
+    pub fn is_fixed(&mut self, link: u32, address: IpAddr) -> io::Result<bool> {
+        Ok(self.neighbour(link, address)?.fixed_mac().is_some())
     }
 
     /// The port that a static entry of `bridge` gives for `mac`. Learnt entries correct themselves.
@@ -115,6 +136,13 @@ impl<'a> LinkReader<'a> {
         }
         self.filters.insert((link, direction), has_filter);
         Ok(has_filter)
+    }
+
+    pub(super) fn lossy_queue(&mut self, link: u32) -> io::Result<Option<LossyQueue>> {
+        if self.queues.is_none() {
+            self.queues = Some(queues::read(&mut self.netlink)?);
+        }
+        Ok(self.queues.as_ref().and_then(|queues| queues.get(&link).cloned()))
     }
 
     /// `None` if no process with `address` was found.

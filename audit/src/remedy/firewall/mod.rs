@@ -3,7 +3,7 @@
 //! The node's agent has the rules, so it works out where an exception is safe. This only puts its steps into words.
 
 pub(crate) mod closed;
-mod steps;
+pub(super) mod steps;
 
 use std::{cmp::Reverse, collections::BTreeSet, net::IpAddr};
 
@@ -97,7 +97,7 @@ fn repair_route(node: &Node, block: &Block) -> Remedy {
         Cause::Link | Cause::Tunnel => {
             Remedy::default().on_node(node, "Repair the link, for all the traffic that uses it", undo)
         }
-        _ => Remedy::default().on_node(node, "Remove what refuses the packets, for every port behind it", undo),
+        _ => Remedy::default().on_node(node, "Correct the routes, for every port behind them", undo),
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) fn commands(step: &FixStep, address: IpAddr, port: Port) -> Option<Ve
 }
 
 /// nft joins its arguments and parses them again, so the shell's quotes do not protect a name.
-fn is_plain(name: &str) -> bool {
+pub(crate) fn is_plain(name: &str) -> bool {
     name.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
         && name.chars().all(|it| it.is_ascii_alphanumeric() || "_-./".contains(it))
 }
@@ -41,14 +41,18 @@ fn zone(chain: &str) -> Option<&str> {
     Some(chain.trim_start_matches("filter_").strip_prefix("IN_")?.trim_end_matches("_to_HOST"))
 }
 
-fn iptables_program(step: &FixStep) -> String {
-    let program = if step.family == "ip6" { "ip6tables" } else { "iptables" };
-    let back_end = if step.datapath == Datapath::IptablesLegacy { "legacy -w" } else { "nft" };
-    format!("{program}-{back_end} -t {}", step.table)
+pub(crate) fn iptables_program(datapath: Datapath, family: &str, table: &str) -> String {
+    let program = if family == "ip6" { "ip6tables" } else { "iptables" };
+    let back_end = if datapath == Datapath::IptablesLegacy { "legacy -w" } else { "nft" };
+    format!("{program}-{back_end} -t {table}")
+}
+
+fn program_of(step: &FixStep) -> String {
+    iptables_program(step.datapath, &step.family, &step.table)
 }
 
 fn iptables(step: &FixStep, address: IpAddr, protocol: &str, port: u16) -> Option<String> {
-    let (program, chain) = (iptables_program(step), &step.chain);
+    let (program, chain) = (program_of(step), &step.chain);
     let target = match step.action {
         FixAction::Delete => return Some(format!("{program} -D {chain} {}", step.rule.as_ref()?.number)),
         FixAction::Accept => "ACCEPT",
@@ -118,9 +122,9 @@ pub(super) fn guards(step: &FixStep) -> Vec<Guard> {
         (_, _, Some(rule)) => {
             // A comment can hold any byte, and grep reads lines of text.
             let printable = if rule.pattern.contains(r#"--comment ""#) { " | tr -cd ' -~'" } else { "" };
-            let listing = format!("{} -S {chain} {}{printable}", iptables_program(step), rule.number);
+            let listing = format!("{} -S {chain} {}{printable}", program_of(step), rule.number);
             vec![guard(listing, format!("^-A {chain} {}$", rule.pattern))]
         }
-        (_, _, None) => vec![guard(format!("{} -S {chain}", iptables_program(step)), format!("^-P {chain} DROP"))],
+        (_, _, None) => vec![guard(format!("{} -S {chain}", program_of(step)), format!("^-P {chain} DROP"))],
     }
 }

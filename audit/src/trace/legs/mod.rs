@@ -1,6 +1,6 @@
 //! The agents' answers, joined into the ways of a connection.
 
 pub(super) mod atlas;
-pub(super) mod between;
+pub(crate) mod between;
 pub(super) mod itinerary;
 pub(super) mod path;

@@ -1,0 +1,149 @@
+//! Sums up the node's routes to other nodes' pods, and follows a packet to each range that is in question.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    net::{IpAddr, SocketAddr},
+};
+
+use ipnet::IpNet;
+use portdrift_model::{
+    Family, FollowedRange, MOST_FOLLOWED_RANGES, PeerRoutes, Port, Scan, SketchKey, typical_address,
+};
+
+use super::{
+    namespaces::Namespaces,
+    network::Network,
+    question::Question,
+    route_table::{self, ListedRoute, Purpose},
+    routes::{Lookup, Route, Routes},
+    tracer::{Tracer, Unfollowed},
+    trial::Trial,
+    wire::LinkReader,
+};
+use crate::{
+    ipvs::Servers,
+    links::{Links, default_route::far_away, device::Kind},
+};
+
+/// The kernel's answers are kept while they are in use, so thousands of routes are looked up in batches.
+const BATCH: usize = 256;
+const MOST_SUBNETS: usize = 4;
+const ANY_PORT: Port = Port::udp(9);
+
+pub fn read(scan: &Scan, links: &Links, namespaces: &mut Namespaces, asked: &[IpNet]) -> io::Result<PeerRoutes> {
+    let (network, table) = (Network::new(links, scan), route_table::read(links)?);
+    let (mut summary, mut subnets) = (PeerRoutes::default(), BTreeSet::new());
+    let onward = table.iter().filter(|route| route.purpose == Purpose::Onward);
+    let ranges: Vec<_> = onward.map(|route| route.range).collect();
+    for batch in ranges.chunks(BATCH) {
+        let mut reader = HopReader::open(&network, namespaces)?;
+        for &range in batch {
+            let Some(hop) = reader.next_hop(typical_address(range))? else { continue };
+            summary.receivers.toggle(SketchKey::of(range, hop.receiver));
+            hop.mac.into_iter().for_each(|mac| summary.macs.toggle(SketchKey::of(range, mac)));
+            subnets.extend(hop.subnet);
+            summary.has_other_tunnel |= hop.is_other_tunnel;
+        }
+    }
+    let of_default_routes = links.addresses().iter().filter(|(link, _)| links.default_links().contains(link));
+    let more: Vec<_> = of_default_routes.map(|(_, held)| *held).filter(|held| !subnets.contains(held)).collect();
+    summary.subnets = subnets.into_iter().chain(more).take(MOST_SUBNETS).collect();
+
+    let no_servers = Servers::default();
+    let mut tracer = Tracer::new(&[], &no_servers, &network, Routes::read()?, LinkReader::open(namespaces)?);
+    let asked = asked.iter().copied().take(MOST_FOLLOWED_RANGES);
+    let in_question: BTreeSet<_> = asked.chain(hiding_routes(&table).take(MOST_FOLLOWED_RANGES)).collect();
+    for range in in_question {
+        summary.followed.push(follow(&mut tracer, &network, range)?);
+    }
+    Ok(summary)
+}
+
+/// The ranges of routes that refuse a part of what another route sends on.
+fn hiding_routes(table: &[ListedRoute]) -> impl Iterator<Item = IpNet> {
+    let is_hidden =
+        |range: &IpNet| table.iter().any(|wider| wider.purpose == Purpose::Onward && wider.range.contains(range));
+    let refusals = table.iter().filter(|route| route.purpose == Purpose::Refusal);
+    refusals.take(BATCH).map(|route| route.range).filter(is_hidden)
+}
+
+/// A pod with a fault of its own would hide the route, so the first pod whose packet comes to a route counts.
+fn follow(tracer: &mut Tracer<'_>, network: &Network<'_>, range: IpNet) -> io::Result<FollowedRange> {
+    let address = typical_address(range);
+    let family = Family::of(address);
+    for client in network.pods_in(family).take(3).chain([family.wildcard()]) {
+        let outcomes = match tracer.walk(Question::surveyed(client, address, ANY_PORT), Trial::default()) {
+            Ok((outcomes, _)) => outcomes,
+            Err(Unfollowed::Because(_)) => continue,
+            Err(Unfollowed::Routes(error)) => return Err(error),
+        };
+        if outcomes.ends.iter().any(|(way, _)| way.has_come_to_routes()) {
+            let crossing = outcomes.ends.iter().find_map(|(way, _)| way.onward.as_deref().cloned());
+            let block = outcomes.verdict().map(|verdict| tracer.describe(verdict));
+            return Ok(FollowedRange { range, crossing, block });
+        }
+    }
+    Ok(FollowedRange { range, crossing: None, block: None })
+}
+
+/// Where the packets for a range go.
+struct NextHop {
+    receiver: IpAddr,
+    mac: Option<String>,
+    /// The node's own address on the link that leads there.
+    subnet: Option<IpNet>,
+    is_other_tunnel: bool,
+}
+
+struct HopReader<'a> {
+    network: &'a Network<'a>,
+    routes: Routes,
+    link_reader: LinkReader<'a>,
+}
+
+impl<'a> HopReader<'a> {
+    fn open(network: &'a Network<'a>, namespaces: &'a mut Namespaces) -> io::Result<Self> {
+        Ok(Self { network, routes: Routes::read()?, link_reader: LinkReader::open(namespaces)? })
+    }
+
+    /// `None` if the packets do not get to another host.
+    fn next_hop(&mut self, address: IpAddr) -> io::Result<Option<NextHop>> {
+        let Route::Forward { link, gateway } = self.route_from_pod(address)? else { return Ok(None) };
+        let (Some(link), next_hop) = (self.network.links.device(link), gateway.unwrap_or(address)) else {
+            return Ok(None);
+        };
+        if !matches!(link.kind, Kind::Vxlan(_)) {
+            let subnet = link.routable_addresses().find(|held| held.contains(&next_hop));
+            let is_other_tunnel = matches!(link.kind, Kind::OtherTunnel(_) | Kind::Tun);
+            let hop = NextHop { receiver: next_hop, mac: None, subnet, is_other_tunnel };
+            return Ok(self.is_plain_neighbour(next_hop)?.then_some(hop));
+        }
+        let Some((mac, receiver)) = self.link_reader.tunnel_peer(link.index, next_hop)? else { return Ok(None) };
+        let hop = NextHop { receiver, mac: Some(mac.to_string()), subnet: None, is_other_tunnel: false };
+        Ok(self.is_plain_neighbour(receiver)?.then_some(hop))
+    }
+
+    /// A policy rule may route a pod's packets in another way than the node's own.
+    fn route_from_pod(&mut self, address: IpAddr) -> io::Result<Route> {
+        let own = Lookup::toward(SocketAddr::new(address, 0));
+        let Some(pod) = self.network.pods_in(Family::of(address)).next() else { return self.routes.route(own) };
+        let Some(link) = self.routes.link_toward(pod)? else { return self.routes.route(own) };
+        let forwarded = Lookup { source: Some(SocketAddr::new(pod, 0)), in_link: Some(link), ..own };
+        let anywhere = Lookup { destination: SocketAddr::new(far_away(Family::of(address)), 0), ..forwarded };
+        match (self.routes.route(forwarded)?, self.routes.route(anywhere)?) {
+            // That the node forwards nothing at all is no fault of this route.
+            (Route::Refused(_), Route::Refused(_)) => self.routes.route(own),
+            (route, _) => Ok(route),
+        }
+    }
+
+    /// False if a route refuses `host`, or an entry fixes its MAC address. Such a way is left out of the summary, so
+    /// that the controller asks about it.
+    fn is_plain_neighbour(&mut self, host: IpAddr) -> io::Result<bool> {
+        match self.routes.route(Lookup::toward(SocketAddr::new(host, 0)))? {
+            Route::Forward { link, gateway } => Ok(!self.link_reader.is_fixed(link, gateway.unwrap_or(host))?),
+            Route::Local | Route::Refused(_) => Ok(false),
+        }
+    }
+}

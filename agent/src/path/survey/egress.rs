@@ -1,0 +1,47 @@
+//! Says how a pod's connection leaves the cluster. Only a comparison with other nodes shows whether that is meant.
+
+use portdrift_model::{Block, Cause, Crossing, Egress, EgressWay, Exit, Extent, Family};
+
+use crate::path::outcomes::Outcomes;
+
+/// `block` is the verdict of `outcomes`. `None` if the packet does not even leave its pod.
+pub fn of(outcomes: &Outcomes, block: Option<Block>, family: Family) -> Option<Egress> {
+    let (way, _) = outcomes.ends.iter().find(|(way, _)| way.has_come_to_routes())?;
+    let block = block.or_else(|| dead_end(way.onward.as_deref()?));
+    let is_masqueraded = outcomes.ends.iter().any(|(way, _)| way.packet.innermost().masquerade.is_some());
+    let way = match &block {
+        None if is_masqueraded => EgressWay::Masqueraded,
+        None => EgressWay::Unchanged,
+        // An egress firewall stops the request, and not only its reply.
+        Some(block) if stops_only_reply(block) => EgressWay::Stopped,
+        Some(block) if block.rule.is_some() => EgressWay::Filtered,
+        Some(block) if block.not_judged || block.depends_on.is_some() => EgressWay::Unknown,
+        Some(_) => EgressWay::Stopped,
+    };
+    Some(Egress { family, way, block: block.filter(|_| way == EgressWay::Stopped) })
+}
+
+fn stops_only_reply(block: &Block) -> bool {
+    block.extent == Extent::Everyone && !block.is_intended() && block.rule.as_ref().is_some_and(|rule| rule.reply)
+}
+
+/// What is wrong with the default route, though the kernel takes it.
+fn dead_end(Crossing { frame, .. }: &Crossing) -> Option<Block> {
+    let link = &frame.link;
+    let (extent, text) = match frame.gateway {
+        _ if frame.exit == Exit::Containers => {
+            (Extent::Everyone, format!("the default route uses {link}, which leads only to this node's containers"))
+        }
+        Some(gateway) if frame.is_unanswered => {
+            (Extent::Everyone, format!("the default gateway {gateway} does not answer on {link}"))
+        }
+        Some(gateway) if let Some(mac) = &frame.fixed_mac => {
+            (Extent::Unknown, format!("a permanent neighbour entry gives {mac} for the default gateway {gateway}"))
+        }
+        None if frame.exit == Exit::OffSubnet => {
+            (Extent::Unknown, format!("the default route uses {link}, and has no gateway"))
+        }
+        _ => return None,
+    };
+    Some(Block::new(extent, Cause::NoRoute, format!("ip route: {text}")))
+}

@@ -1,0 +1,273 @@
+//! Follows each typical connection of each pod, and tells a fault from a firewall that does what it says.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
+
+use portdrift_model::{
+    Block, Cause, Crossing, Egress, Extent, Family, Flow, Frame, Frontend, PodFault, PodFlow, PodNetwork, Port,
+    Protocol, Tunnel,
+};
+
+use super::egress;
+use crate::{
+    links::default_route::far_away,
+    nat::rule::{Field, Match, Rule},
+    path::{
+        network::Network,
+        outcomes::{Outcomes, Stop, Verdict},
+        packet::Phase,
+        question::Question,
+        tracer::{Tracer, Unfollowed},
+        trial::Trial,
+    },
+};
+
+/// The ports of HTTP, HTTPS and DNS. A rule that stops only some of them chooses by port.
+const PORTS: [Port; 3] = [Port::tcp(80), Port::tcp(443), Port::udp(53)];
+const USUAL_PORT: Port = PORTS[0];
+const MOST_FAULTS: usize = 16;
+
+/// One typical connection.
+#[derive(Clone, Copy)]
+struct Typical<'c> {
+    flow: PodFlow,
+    /// The pod of this node that it is followed for.
+    pod: IpAddr,
+    /// The other end. For a Service, it is the endpoint.
+    other: IpAddr,
+    service: Option<Frontend>,
+    /// For a connection from another node: how one to that node has left.
+    mirrors: Option<&'c Crossing>,
+}
+
+pub struct Surveyor<'a> {
+    tracer: Tracer<'a>,
+    network: &'a Network<'a>,
+    first_pod: Option<IpAddr>,
+    pub found: PodNetwork,
+}
+
+impl<'a> Surveyor<'a> {
+    pub fn new(tracer: Tracer<'a>, network: &'a Network<'a>) -> Self {
+        Self { tracer, network, first_pod: None, found: PodNetwork::default() }
+    }
+
+    /// `pods` are of one family, and `peer` stands for the pods of other nodes.
+    pub fn follow(&mut self, pods: &[IpAddr], peer: Option<IpAddr>) -> io::Result<()> {
+        self.first_pod = pods.first().copied();
+        // A pod that even its node cannot reach would make every connection with it look like a fault of its own.
+        let mut attached = Vec::new();
+        for &pod in pods {
+            let node = Family::of(pod).wildcard();
+            let fault = self.check(Typical::new(PodFlow::FromNode, pod, node))?.fault;
+            if fault.is_none_or(|block| block.rule.is_some() || block.extent != Extent::Everyone) {
+                attached.push(pod);
+            }
+        }
+        let mut ways_out = Vec::new();
+        for (position, &pod) in attached.iter().enumerate() {
+            self.follow_here(pod, attached[(position + 1) % attached.len()])?;
+            if let Some(peer) = peer {
+                self.follow_elsewhere(pod, peer)?;
+            }
+            ways_out.extend(self.follow_outside(pod)?);
+        }
+        self.found.egress.extend(ways_out.into_iter().min_by_key(|egress| egress.way));
+        Ok(())
+    }
+
+    fn follow_here(&mut self, pod: IpAddr, neighbour: IpAddr) -> io::Result<()> {
+        let mut tables = self.tracer.tables.iter().filter(|rules| rules.table.family == Family::of(pod));
+        let service = tables.find_map(|rules| rules.typical_service());
+        if neighbour != pod {
+            self.check(Typical::new(PodFlow::ToPodHere, pod, neighbour))?;
+        }
+        if neighbour != pod && service.is_some() {
+            self.check(Typical { service, ..Typical::new(PodFlow::ToService, pod, neighbour) })?;
+        }
+        if service.is_some() {
+            self.check(Typical { service, ..Typical::new(PodFlow::ToItself, pod, pod) })?;
+        }
+        Ok(())
+    }
+
+    fn follow_elsewhere(&mut self, pod: IpAddr, peer: IpAddr) -> io::Result<()> {
+        if let Some(crossing) = self.check(Typical::new(PodFlow::ToPodElsewhere, pod, peer))?.crossing {
+            self.check(Typical { mirrors: Some(&crossing), ..Typical::new(PodFlow::FromPodElsewhere, pod, peer) })?;
+        }
+        Ok(())
+    }
+
+    /// Many clusters close the way out on purpose. It counts as broken only by what stops other connections too.
+    fn follow_outside(&mut self, pod: IpAddr) -> io::Result<Option<Egress>> {
+        let typical = Typical::new(PodFlow::ToOutside, pod, far_away(Family::of(pod)));
+        let Some(outcomes) = self.walk(typical, USUAL_PORT)? else { return Ok(None) };
+        let block = outcomes.verdict().map(|verdict| self.tracer.describe(verdict));
+        let is_known =
+            |block: &&Block| self.found.faults.iter().any(|it| it.block.text == block.text && it.port.is_none());
+        if let Some(block) = block.as_ref().filter(is_known) {
+            self.record(typical, block.clone(), None);
+            return Ok(None);
+        }
+        Ok(egress::of(&outcomes, block, Family::of(pod)))
+    }
+
+    /// The other ports can differ only in the firewall. They are tried for one pod, and wherever a rule stops the first.
+    fn check(&mut self, typical: Typical<'_>) -> io::Result<Checked> {
+        let Some(outcomes) = self.walk(typical, USUAL_PORT)? else { return Ok(Checked::default()) };
+        let crossing = outcomes.ends.iter().find_map(|(way, _)| way.onward.as_deref().cloned());
+        let fault = outcomes.verdict().and_then(|verdict| self.fault(typical, verdict));
+        let tries_all_ports = fault.as_ref().map_or(Some(typical.pod) == self.first_pod, |block| block.rule.is_some());
+        if !tries_all_ports {
+            fault.iter().for_each(|block| self.record(typical, block.clone(), None));
+            return Ok(Checked { fault, crossing });
+        }
+        let mut stopped = Vec::from_iter(fault.clone().map(|block| (USUAL_PORT, block)));
+        for port in PORTS.into_iter().skip(1) {
+            let Some(outcomes) = self.walk(typical, port)? else { continue };
+            let block = outcomes.verdict().and_then(|verdict| self.fault(typical, verdict));
+            stopped.extend(block.filter(|block| block.rule.is_some()).map(|block| (port, block)));
+        }
+        match &fault {
+            Some(block) if stopped.len() == PORTS.len() => self.record(typical, block.clone(), None),
+            _ => stopped.into_iter().for_each(|(port, block)| self.record(typical, block, Some(port))),
+        }
+        Ok(Checked { fault, crossing })
+    }
+
+    /// `None` for what somebody means, what cannot be judged, and what belongs to another finding.
+    fn fault(&mut self, typical: Typical<'_>, verdict: Verdict<'_>) -> Option<Block> {
+        let is_latent = verdict.stop.is_none() && verdict.way.unread.as_ref().is_some_and(|unread| unread.is_latent);
+        let is_meant = matches!(verdict.stop, Some(Stop::Rule(at)) if at.rule.as_deref().is_some_and(names_hosts));
+        let is_told_elsewhere = typical.is_fault_of_another_finding(&verdict);
+        let block = self.tracer.describe(verdict);
+        if is_latent {
+            return Some(block);
+        }
+        if block.extent == Extent::Unknown {
+            self.note_not_judged(&block);
+        }
+        let is_fault = block.extent == Extent::Everyone && !block.is_intended() && !is_meant && !is_told_elsewhere;
+        is_fault.then_some(block)
+    }
+
+    /// `None` if the connection could not be followed, which is then noted.
+    fn walk(&mut self, typical: Typical<'_>, port: Port) -> io::Result<Option<Outcomes>> {
+        let Typical { flow, pod, other, service, mirrors } = typical;
+        let arrival =
+            mirrors.map(|crossing| mirrored(crossing, other, SocketAddr::new(pod, port.number), port.protocol));
+        let (question, trial) = match (flow, service) {
+            (_, Some(service)) => {
+                let endpoint = SocketAddr::new(other, port.number);
+                (Question::surveyed(pod, service.address, service.port), Trial::with_endpoint(endpoint))
+            }
+            (PodFlow::FromNode | PodFlow::FromPodElsewhere, _) => {
+                (Question { arrival: arrival.as_ref(), ..Question::surveyed(other, pod, port) }, Trial::default())
+            }
+            _ => (Question::surveyed(pod, other, port), Trial::default()),
+        };
+        match self.tracer.walk(question, trial) {
+            Ok((outcomes, _)) => Ok(Some(outcomes)),
+            Err(Unfollowed::Because(why)) => {
+                self.found.unread.get_or_insert_with(|| why.to_owned());
+                Ok(None)
+            }
+            Err(Unfollowed::Routes(error)) => Err(error),
+        }
+    }
+
+    fn record(&mut self, Typical { flow, pod, other, .. }: Typical<'_>, block: Block, port: Option<Port>) {
+        let faults = &mut self.found.faults;
+        let is_same = |fault: &PodFault| {
+            (&fault.block.text, fault.port) == (&block.text, port)
+                && fault.pods.iter().all(|known| Family::of(*known) == Family::of(pod))
+        };
+        let position = faults.iter().position(is_same).unwrap_or(faults.len().min(MOST_FAULTS - 1));
+        if position == faults.len() {
+            faults.push(PodFault { block, port, flows: Vec::new(), pods: Vec::new(), peer: None });
+        }
+        // The last entry takes the pods of all that have no room.
+        let fault = &mut faults[position];
+        add_sorted(&mut fault.flows, flow);
+        add_sorted(&mut fault.pods, pod);
+        if matches!(flow, PodFlow::ToPodElsewhere | PodFlow::FromPodElsewhere) {
+            fault.peer = Some(other);
+        }
+    }
+
+    /// A pod's own name and address are left out, so that pods come and go without changing the report.
+    fn note_not_judged(&mut self, block: &Block) {
+        if self.found.not_judged.is_some() {
+            return;
+        }
+        let links = self.network.links;
+        let what = if block.not_judged { block.depends_on.as_ref().unwrap_or(&block.text) } else { &block.text };
+        let general = |word: &str| {
+            let name = word.trim_end_matches(',');
+            let is_pod_link = links.devices().any(|link| link.name == name && links.is_pod_link(link.index));
+            let is_pod = name.parse().is_ok_and(|address| self.network.is_pod(address));
+            match (is_pod_link, is_pod) {
+                (true, _) => word.replace(name, "a pod's link"),
+                (_, true) => word.replace(name, "some address"),
+                _ => word.to_owned(),
+            }
+        };
+        self.found.not_judged = Some(what.split(' ').map(general).collect::<Vec<_>>().join(" "));
+    }
+}
+
+/// How one typical connection went.
+#[derive(Default)]
+struct Checked {
+    fault: Option<Block>,
+    /// How its first packet left the node.
+    crossing: Option<Crossing>,
+}
+
+impl Typical<'_> {
+    fn new(flow: PodFlow, pod: IpAddr, other: IpAddr) -> Self {
+        Self { flow, pod, other, service: None, mirrors: None }
+    }
+
+    fn is_fault_of_another_finding(&self, verdict: &Verdict<'_>) -> bool {
+        let (way, packet) = (verdict.way, verdict.way.packet.innermost());
+        match self.flow {
+            // The way to one peer is compared with the API. Another node's change must not cause a write here.
+            PodFlow::ToPodElsewhere => {
+                packet.phase == Phase::First
+                    && way.has_come_to_routes()
+                    && matches!(verdict.cause, Cause::NoRoute | Cause::Tunnel)
+            }
+            // kube-proxy's rules translate the address, and masquerade a pod that is the real endpoint.
+            PodFlow::ToService | PodFlow::ToItself => {
+                let is_untranslated = packet.translation.is_none() && way.has_come_to_routes();
+                verdict.cause == Cause::NotMasqueraded || (is_untranslated && verdict.cause != Cause::Untracked)
+            }
+            _ => false,
+        }
+    }
+}
+
+/// The packet that `client`, on the node that `outgoing` went to, would send to `server`.
+fn mirrored(outgoing: &Crossing, client: IpAddr, server: SocketAddr, protocol: Protocol) -> Crossing {
+    Crossing {
+        flow: Flow { client: Some(client), server, protocol },
+        tunnel: outgoing.tunnel.as_ref().map(Tunnel::reversed),
+        frame: Frame { gateway: outgoing.frame.sender, sender: outgoing.frame.gateway, ..outgoing.frame.clone() },
+    }
+}
+
+/// Whether the rule was written for particular hosts, as one that isolates a pod is.
+fn names_hosts(rule: &Rule) -> bool {
+    let names_one = |field| rule.exact_values(field).next().is_some();
+    let has_set = !rule.sets.is_empty() || rule.matches.iter().any(|test| matches!(test, Match::IpSet { .. }));
+    names_one(Field::Source) || names_one(Field::Destination) || has_set
+}
+
+fn add_sorted<T: Ord>(list: &mut Vec<T>, item: T) {
+    if let Err(position) = list.binary_search(&item) {
+        list.insert(position, item);
+    }
+}

@@ -1,0 +1,106 @@
+//! How to repair what stops a node's pods.
+
+use portdrift_cluster::{Cluster, Node, Pod};
+use portdrift_model::{Block, Cause, Datapath, Family, PodFlow, RuleOwner, RulePlace};
+
+use super::{
+    Remedy, command,
+    firewall::steps::{iptables_program, is_plain},
+    say,
+    shell::Guard,
+};
+use crate::routes::ranges::{cluster_range, networked_pods};
+
+/// What stops some connections of some pods.
+pub(crate) struct Obstacle<'a> {
+    pub block: &'a Block,
+    pub family: Family,
+    /// It stops some ports, and lets others through.
+    pub chooses_by_port: bool,
+    pub flows: &'a [PodFlow],
+    pub pods: &'a [&'a Pod],
+}
+
+pub(crate) fn repair(cluster: &Cluster, node: &Node, obstacle: &Obstacle<'_>) -> Remedy {
+    let (block, name) = (obstacle.block, &node.name);
+    match &block.rule {
+        Some(RulePlace { tunnel_port: Some(port), .. }) => say(format!(
+            "On {name}, let {port}/UDP pass between the nodes' addresses. The pod network's tunnel uses it."
+        )),
+        Some(rule) => accept_before_policy(cluster, node, rule, obstacle).unwrap_or_else(|| change_by_hand(node, rule)),
+        None if !block.undo.is_empty() => undo(node, block),
+        // Where the node's other pods work, the fault is this pod's own.
+        None if let ([pod], Some(_)) = (obstacle.pods, networked_pods(cluster, node).nth(1)) => {
+            say("A pod that is made again gets a new link, with new addresses and routes.").recreate(pod)
+        }
+        None => say(format!("Restart the network plugin's pod on {name}, or correct that by hand."))
+            .say("If the fault is inside a pod, make that pod again.")
+            .say("If nothing else helps, drain the node and reboot it. That makes its links and routes again."),
+    }
+}
+
+fn undo(node: &Node, block: &Block) -> Remedy {
+    let line = [command(&block.undo)];
+    match block.undo.first().map(String::as_str) {
+        Some("sysctl") => say("Also correct the setting in /etc/sysctl.d, or the next boot undoes this.").on_node(
+            node,
+            "Turn the setting on, for all of the node's traffic",
+            line,
+        ),
+        _ if block.cause == Cause::NoRoute => Remedy::default().on_node(node, "Correct the routes", line),
+        _ => Remedy::default().on_node(node, "Repair the link", line),
+    }
+}
+
+/// New rules at the very end of the chain skip no rule that is there, such as one of a NetworkPolicy.
+fn accept_before_policy(cluster: &Cluster, node: &Node, rule: &RulePlace, obstacle: &Obstacle<'_>) -> Option<Remedy> {
+    let is_iptables = matches!(rule.datapath, Datapath::IptablesNft | Datapath::IptablesLegacy);
+    let is_unmanaged = matches!(rule.owner, RuleOwner::Docker | RuleOwner::Administrator);
+    if obstacle.chooses_by_port
+        || !(is_iptables && is_unmanaged && rule.is_policy && rule.chain == "FORWARD" && is_plain(&rule.table))
+    {
+        return None;
+    }
+    let own = node.pod_ranges.iter().find(|range| Family::of(range.addr()) == obstacle.family)?;
+    let has_all_pods = obstacle.pods.iter().all(|pod| pod.addresses.iter().any(|address| own.contains(address)));
+    let all = cluster_range(cluster, obstacle.family).filter(|_| has_all_pods)?;
+    let program = iptables_program(rule.datapath, &rule.family, &rule.table);
+    let (outgoing, purpose) = match obstacle.flows.contains(&PodFlow::ToOutside) {
+        true => (format!("-s {own}"), format!("Let the pods in {own} connect to any host, and be reached from {all}")),
+        false => (format!("-s {own} -d {all}"), format!("Let the pods in {own} talk with those in {all}")),
+    };
+    let replies = format!("-d {own} -m conntrack --ctstate RELATED,ESTABLISHED");
+    let append =
+        |test| format!("{program} -C FORWARD {test} -j ACCEPT 2>/dev/null || {program} -A FORWARD {test} -j ACCEPT");
+    let lines = [outgoing, format!("-s {all} -d {own}"), replies].map(append);
+    let guard = Guard::unless_printed(&format!("{program} -S FORWARD"), "^-P FORWARD DROP", "the policy has changed");
+    let advice = match rule.owner {
+        RuleOwner::Docker => say(
+            "Docker sets this policy when it starts. To stop that, set \"ip-forward-no-drop\": true in its daemon.json.",
+        ),
+        _ => say("Make the same change where the node's rules are saved, with the cluster's whole pod range."),
+    };
+    Some(advice.on_node_unless(node, &purpose, [guard], lines))
+}
+
+fn change_by_hand(node: &Node, rule: &RulePlace) -> Remedy {
+    let name = &node.name;
+    say(match rule.owner {
+        RuleOwner::Ufw => format!("On {name}, allow the cluster's pod range with `ufw route allow from RANGE`."),
+        RuleOwner::Firewalld => {
+            format!("On {name}, add the cluster's pod range as a source of firewalld's zone `trusted`.")
+        }
+        _ if rule.is_policy => {
+            format!("On {name}, add rules to {} that accept the pods' connections and their replies.", rule.chain)
+        }
+        _ => format!("On {name}, delete that rule, or narrow it so that it no longer matches the pods' connections."),
+    })
+}
+
+/// For a node whose pods' packets leave with their own addresses.
+pub(crate) fn masquerade(node: &Node) -> Remedy {
+    let name = &node.name;
+    say(format!("Restart the pod on {name} that writes the masquerade rules: the network plugin, or ip-masq-agent."))
+        .say("If the CNI configuration has \"ipMasq\": true, each pod has a rule of its own, so restart the pods.")
+        .say(format!("If your network routes the addresses of the pods on {name}, ignore this finding."))
+}

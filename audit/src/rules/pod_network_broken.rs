@@ -1,0 +1,233 @@
+//! `PodNetworkBroken`: a setting, link, route or rule of a node stops its pods' typical connections.
+//!
+//! The agent follows those connections, and leaves out what a firewall stops on purpose. This rule adds what only the
+//! cluster knows: which pods are meant to work, which are isolated by a NetworkPolicy, and what other nodes do.
+
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+
+use portdrift_cluster::{Endpoint, Pod};
+use portdrift_model::{
+    Egress, EgressWay, Extent, Family, Kind, PodFault, PodFlow, Port, Severity, Victim, View, drift::Topic,
+};
+
+use crate::{
+    coverage::unknown::Checked,
+    findings::{candidate::Candidate, output::RuleOutput},
+    node::{NetworkReport, NodeView},
+    remedy::{
+        Remedy,
+        pod_network::{self, Obstacle},
+    },
+    routes::ranges::{is_in_pod_network, networked_pods},
+    words::{count, some_of},
+};
+
+/// So many other nodes show how pods' connections usually leave this cluster.
+const COMPARED_NODES: usize = 9;
+const MOST_CAUSES: usize = 4;
+
+/// One thing that stops some pods.
+struct Harm<'a> {
+    text: String,
+    flows: Vec<PodFlow>,
+    pods: Vec<&'a Pod>,
+    severity: Severity,
+    /// It is shown to stop them, and not only likely to.
+    is_sure: bool,
+    /// The only port that it stops, of those that were tried.
+    port: Option<Port>,
+    /// It is a firewall rule that sees the connection's own packets.
+    is_rule: bool,
+    remedy: Remedy,
+}
+
+pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
+    let network = view.pod_network()?;
+    if out.if_read(view.pods_followed()).is_some() && network.not_judged.is_none() {
+        out.coverage.checked.push(Topic::PodConnections);
+    }
+    out.coverage.not_judged.extend(network.not_judged.clone());
+    let faults = network.faults.iter().filter_map(|fault| harm_of_fault(view, fault));
+    let mut harms: Vec<_> = faults.collect();
+    // A fault that cuts pods off inside the cluster is most likely what keeps them from leaving it too.
+    if !harms.iter().any(|harm| harm.severity == Severity::Critical) {
+        let is_new = |egress: &&Egress| {
+            egress.block.as_ref().is_none_or(|own| network.faults.iter().all(|it| it.block.text != own.text))
+        };
+        harms.extend(network.egress.iter().filter(is_new).filter_map(|egress| harm_of_egress(view, egress)));
+    }
+    // A rule that closes one port has been named already, if that is a hostPort or a NodePort.
+    harms.retain(|harm| harm.port.is_none() || !out.has_alarm_about(Kind::PortBlocked, &harm.text));
+    harms.sort_by_key(|harm| std::cmp::Reverse((harm.severity, harm.is_sure, harm.pods.len())));
+    let Some(mut candidate) = candidate(view, &harms) else { return Ok(()) };
+    // A rule needs one exception for pods and another for a port. Any other cause has one fix, and so one finding.
+    for harm in harms.iter().filter(|harm| harm.is_sure && !harm.is_rule) {
+        candidate = candidate.also_affects(out.supersede(Kind::PortBlocked, &harm.text));
+    }
+    out.present(candidate);
+    Ok(())
+}
+
+fn harm_of_fault<'a>(view: &NodeView<'a>, fault: &'a PodFault) -> Option<Harm<'a>> {
+    let (block, mut flows) = (&fault.block, fault.flows.clone());
+    if fault.peer.is_some_and(|peer| !is_in_pod_network(view.cluster, view.node, peer)) {
+        flows.retain(|flow| !matches!(flow, PodFlow::ToPodElsewhere | PodFlow::FromPodElsewhere));
+    }
+    // What only stops the way out is an egress firewall.
+    if flows.iter().all(|flow| *flow == PodFlow::ToOutside) {
+        return None;
+    }
+    let family = Family::of(*fault.pods.first()?);
+    let mut pods = pods_at(view, |address| fault.pods.contains(address));
+    // A program that enforces NetworkPolicies may have rules whose names portdrift does not know.
+    if block.rule.as_ref().is_some_and(|rule| !rule.is_policy && rule.tunnel_port.is_none()) {
+        pods.retain(|pod| !is_isolated(view, pod));
+    }
+    if flows == [PodFlow::ToItself] {
+        pods.retain(|pod| view.cluster.all_services().any(|service| service.selects(pod)));
+    }
+    if pods.is_empty() || fault.port.is_some_and(|port| !is_port_of_a_service(view, port, &flows)) {
+        return None;
+    }
+    let is_sure = block.extent == Extent::Everyone;
+    let is_slight =
+        fault.port.is_some() || flows == [PodFlow::ToItself] || (flows == [PodFlow::FromNode] && block.rule.is_some());
+    let obstacle = Obstacle { block, family, chooses_by_port: fault.port.is_some(), flows: &flows, pods: &pods };
+    Some(Harm {
+        text: block.text.clone(),
+        severity: if is_sure && !is_slight { Severity::Critical } else { Severity::Warning },
+        is_sure,
+        port: fault.port,
+        is_rule: block.rule.as_ref().is_some_and(|rule| rule.tunnel_port.is_none()),
+        remedy: pod_network::repair(view.cluster, view.node, &obstacle),
+        pods,
+        flows,
+    })
+}
+
+/// Some clusters route their pods' addresses, and some have no way out. It is a fault only where other nodes differ.
+fn harm_of_egress<'a>(view: &NodeView<'a>, egress: &'a Egress) -> Option<Harm<'a>> {
+    let is_better = |way: EgressWay| match egress.way {
+        EgressWay::Unchanged => way == EgressWay::Masqueraded,
+        _ => way <= EgressWay::Unchanged,
+    };
+    if !matches!(egress.way, EgressWay::Unchanged | EgressWay::Stopped) {
+        return None;
+    }
+    let others = ways_of_other_nodes(view, egress.family);
+    let pods = pods_at(view, |address| Family::of(*address) == egress.family);
+    if 2 * others.iter().filter(|way| is_better(**way)).count() <= others.len() || pods.is_empty() {
+        return None;
+    }
+    let flows = vec![PodFlow::ToOutside];
+    let Some(block) = &egress.block else {
+        let text = format!(
+            "no rule masquerades their {} packets, though other nodes have such a rule, so replies do not find them",
+            egress.family
+        );
+        let remedy = pod_network::masquerade(view.node);
+        return Some(Harm {
+            text,
+            flows,
+            pods,
+            severity: Severity::Critical,
+            is_sure: false,
+            port: None,
+            is_rule: false,
+            remedy,
+        });
+    };
+    let is_sure = block.extent == Extent::Everyone;
+    let obstacle = Obstacle { block, family: egress.family, chooses_by_port: false, flows: &flows, pods: &pods };
+    let remedy = pod_network::repair(view.cluster, view.node, &obstacle);
+    let severity = if is_sure { Severity::Critical } else { Severity::Warning };
+    Some(Harm {
+        text: block.text.clone(),
+        pods,
+        flows,
+        severity,
+        is_sure,
+        port: None,
+        is_rule: block.rule.is_some(),
+        remedy,
+    })
+}
+
+/// The nodes whose names come next are most likely of the same pool.
+fn ways_of_other_nodes(view: &NodeView<'_>, family: Family) -> Vec<EgressWay> {
+    let (nodes, name) = (&view.cluster.nodes, view.name().to_owned());
+    let others = nodes.range(name.clone()..).skip(1).chain(nodes.range(..name)).take(10 * COMPARED_NODES);
+    let reports = others.filter_map(|(_, node)| NetworkReport::of(view.cluster, node).ok());
+    let ways = reports.filter_map(|report| report.network.egress.iter().find(|egress| egress.family == family));
+    ways.map(|egress| egress.way).filter(|way| *way != EgressWay::Unknown).take(COMPARED_NODES).collect()
+}
+
+fn pods_at<'a>(view: &NodeView<'a>, is_meant: impl Fn(&IpAddr) -> bool) -> Vec<&'a Pod> {
+    networked_pods(view.cluster, view.node).filter(|pod| pod.addresses.iter().any(&is_meant)).collect()
+}
+
+/// A rule that closes one port is taken to be meant, unless a Service sends its clients to pods on that port.
+fn is_port_of_a_service(view: &NodeView<'_>, port: Port, flows: &[PodFlow]) -> bool {
+    let is_in_reach = |endpoint: &Endpoint| match endpoint.node.as_deref() {
+        Some(node) => node == view.name() || flows.contains(&PodFlow::ToPodElsewhere),
+        None => false,
+    };
+    let mut slices = view.cluster.all_services().flat_map(|service| view.cluster.endpoints.of(&service.key()));
+    slices.any(|slice| {
+        let has_port = slice.ports.iter().any(|it| it.port == Some(port.number) && it.protocol == port.protocol);
+        has_port && slice.endpoints.iter().any(is_in_reach)
+    })
+}
+
+fn is_isolated(view: &NodeView<'_>, pod: &Pod) -> bool {
+    let mut policies = view.cluster.policies.in_namespace(pod.namespace());
+    policies.any(|(_, policy)| policy.pod_selector.matches(&pod.labels))
+}
+
+fn candidate(view: &NodeView<'_>, harms: &[Harm<'_>]) -> Option<Candidate> {
+    let (worst, name) = (harms.first()?, view.name());
+    let whom = match &worst.pods[..] {
+        [pod] => format!("{pod} on {name}"),
+        pods if pods.len() == networked_pods(view.cluster, view.node).count() => format!("the pods on {name}"),
+        pods => format!("{} on {name}", count(pods.len(), "pod")),
+    };
+    let verb = if worst.is_sure { "fail" } else { "may fail" };
+    let port = worst.port.map(|port| format!(" to {port}")).unwrap_or_default();
+    let summary = format!("connections of {whom}{port} {verb}: {}", worst.text);
+    let node = Some(Arc::from(name));
+    let victims = harms.iter().flat_map(|harm| {
+        let victim = Victim { node: node.clone(), ..Victim::new(harm.severity) };
+        harm.pods.iter().map(move |pod| Victim { pod: Some(Arc::new(pod.reference())), ..victim.clone() })
+    });
+    let oldest = worst.pods.iter().copied().min_by_key(|pod| pod.since);
+    let mut candidate = Candidate::new(Kind::PodNetworkBroken, worst.severity, &[&name, &"connections"], summary)
+        .group(format!("pods' connections fail: {}", worst.text))
+        .node(name)
+        .affected_pod(oldest)
+        .also_affects(victims);
+    let (mut remedy, mut told) = (Remedy::default(), BTreeSet::new());
+    for harm in harms.iter().take(MOST_CAUSES) {
+        if told.insert(harm.text.clone()) {
+            let flows: Vec<_> = harm.flows.iter().map(|flow| describe(*flow)).collect();
+            let stopped = format!("for {}, that stops connections {}", some_of(&harm.pods), flows.join(", "));
+            candidate = candidate.conflict(View::Kernel, harm.text.clone()).evidence(View::Kernel, stopped);
+        }
+        if told.insert(harm.remedy.clone().text()) {
+            remedy = remedy.then(harm.remedy.clone());
+        }
+    }
+    Some(Candidate { is_inferred: !worst.is_sure, ..candidate.remedy(remedy) })
+}
+
+fn describe(flow: PodFlow) -> &'static str {
+    match flow {
+        PodFlow::FromNode => "from the node and its kubelet",
+        PodFlow::ToPodHere => "to other pods on the node",
+        PodFlow::ToPodElsewhere => "to pods on other nodes",
+        PodFlow::FromPodElsewhere => "from pods on other nodes",
+        PodFlow::ToService => "to Services with an endpoint on the node",
+        PodFlow::ToItself => "from a pod to itself through its Service",
+        PodFlow::ToOutside => "out of the cluster",
+        PodFlow::Other => "of a sort that this release does not know",
+    }
+}

@@ -1,0 +1,100 @@
+"""On each of the lab's networks, a change that kills a connection is found though nobody traces that connection."""
+
+import pytest
+
+from harness.portdrift import apply_remedy, text_of
+from harness.wait import until
+from networks import alarms
+from networks.alarms import FALSE_ALARM, MISSED, RAISED, Check, Controller
+from networks.judge import SECOND_LOOK_SECONDS
+from simulated.controller import HubController
+
+# For each network: the node, the fault, the kind, and words of the finding.
+BRIDGE_SKIPS_NAT = ("n1", "sysctl -w net.bridge.bridge-nf-call-iptables=0", "PodNetworkBroken", "bridge-nf-call")
+REPORTED_FAULTS = {
+    "direct": [
+        BRIDGE_SKIPS_NAT,
+        ("n2", "iptables -P FORWARD DROP", "PodNetworkBroken", "-P FORWARD DROP"),
+        ("n1", "ip route del 10.78.2.0/24", "RouteStale", "10.78.2.0/24"),
+        ("n1", "ip route del 10.78.1.0/24", "PodNetworkBroken", "own pods are routed to the gateway"),
+        ("n2", "ip link set VETH_OF_FAR nomaster", "PodNetworkBroken", "is not a port of cni0"),
+    ],
+    "vxlan": [
+        ("n1", "bridge fdb replace 02:78:00:00:04:02 dev flannel.1 dst 10.77.0.99", "RouteStale", "10.77.0.99"),
+        ("n2", "ip -6 neighbour del fd78:1:: dev flannel-v6.1", "RouteStale", "has no entry for fd78:1::"),
+    ],
+    "bgp": [
+        ("n2", "sysctl -w net.ipv4.ip_forward=0", "PodNetworkBroken", "net.ipv4.ip_forward = 0"),
+        ("n2", "ip route replace blackhole 10.78.1.0/24", "RouteStale", "blackhole 10.78.1.0/24"),
+    ],
+}
+# Firewalls that do what they say.
+INTENDED_RULES = [
+    "iptables -I FORWARD -s 10.78.0.0/16 ! -d 10.78.0.0/16 -m conntrack --ctstate NEW -j REJECT",
+    "iptables -I FORWARD -s 10.78.1.3 -j DROP",
+    "iptables -I FORWARD -p tcp --dport 443 -j DROP",
+]
+
+
+@pytest.fixture(scope="module")
+def check(cluster, agents):
+    cluster.await_settled_nodes()
+    return Check(cluster)
+
+
+@pytest.fixture
+def restored(cluster):
+    yield cluster
+    cluster.restore(cluster.stacks)
+
+
+def judge(request, cluster, observer, chosen, log_of):
+    title = type(observer).__name__.lower()
+    with log_of(title) as log:
+        score = alarms.score(cluster, observer, chosen, log)
+    request.node.user_properties.append(("score", f"{cluster.network}, {title}: {score}\n  cases: {log.name}"))
+
+    assert not score.count(FALSE_ALARM), score.listing(FALSE_ALARM)
+    # A small sample may hold one of the few that are missed.
+    assert score.count(MISSED) <= max(1, score.count(RAISED) / 19), score.listing(MISSED)
+    assert score.count(RAISED) or len(chosen) < 8, "no change did any harm, so the sample proves little"
+
+
+def test_a_healthy_network_and_its_intended_firewalls_raise_nothing(check, restored):
+    assert not restored.dead_connections(SECOND_LOOK_SECONDS)
+    assert check.alarms([]) == []
+
+    restored.nodes["n1"].output("sh", "-ec", "; ".join(INTENDED_RULES))
+
+    assert restored.dead_connections(SECOND_LOOK_SECONDS)
+    assert check.alarms([]) == []
+
+
+def test_each_reported_fault_is_one_finding_and_its_fix_repairs_it(check, restored):
+    for node, fault, kind, words in REPORTED_FAULTS[restored.network]:
+        restored.nodes[node].output("sh", "-ec", fault.replace("VETH_OF_FAR", restored.pods["far"].link))
+        assert restored.dead_connections(SECOND_LOOK_SECONDS), f"{fault} did no harm"
+
+        # A firewall needs another exception for the clients of a NodePort, so that is a finding of its own.
+        [finding] = [each for each in check.alarms([node]) if "DROP" not in fault or each["kind"] != "PortBlocked"]
+        assert (finding["kind"], finding["node"]) == (kind, node), finding
+        assert finding["severity"] == "critical" or "may not reach" in finding["summary"], finding
+        assert words in text_of(finding), finding
+        assert any(victim.get("pod", {}).get("name") in ("near", "far") for victim in finding["affects"])
+
+        apply_remedy(restored.lab.node(node), finding)
+        until(lambda: not restored.dead_connections(SECOND_LOOK_SECONDS, of_pods=True), f"the fix of {fault} to work")
+        assert kind not in [each["kind"] for each in check.alarms([node])]
+        restored.restore(restored.stacks)
+
+
+def test_check_finds_the_changes_that_kill_a_connection(request, check, cluster, choose, log_of):
+    judge(request, cluster, check, choose(default=8), log_of)
+
+
+@pytest.mark.full
+def test_the_controller_finds_them_unasked(request, check, cluster, choose, log_of):
+    controller = HubController(cluster.lab, direct=True)
+    with controller.process:
+        controller.await_ready()
+        judge(request, cluster, Controller(controller), choose(default=32, in_full=32), log_of)
