@@ -152,8 +152,8 @@ fn text_in_a_file_cannot_drive_the_terminal() {
 
 /// Recorded in the lab. Every later release must open it whole.
 #[test]
-fn the_example_snapshot_of_format_1_gives_its_findings() {
-    let (status, output) = run("check -o json --from {}", &[&file(include_str!("../../examples/lab-snapshot.json"))]);
+fn a_snapshot_of_the_first_release_gives_its_findings() {
+    let (status, output) = run("check -o json --from {}", &[&file(include_str!("old-snapshot.json"))]);
     let drift: Value = serde_json::from_str(&output).unwrap();
     let kinds: Vec<_> = drift["findings"].as_array().unwrap().iter().map(|finding| &finding["kind"]).collect();
     let expected = [

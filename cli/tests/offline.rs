@@ -6,7 +6,7 @@ use std::{fs, net::TcpListener, process::Command};
 
 use serde_json::{Value, json};
 
-const SNAPSHOT: &str = include_str!("../../examples/lab-snapshot.json");
+const SNAPSHOT: &str = include_str!("old-snapshot.json");
 
 #[derive(Debug)]
 struct Run {

@@ -1,7 +1,7 @@
 // Loads the view that the URL's query names, and keeps it fresh. The query is the page's only state.
 
 import { MOST_GAPS, drawCoverage } from "./coverage.js";
-import { $, PAGE, number, rowOf, search, showAges, turnRows } from "./elements.js";
+import { $, PAGE, clock, el, number, rowOf, search, showAges, turnRows } from "./elements.js";
 import { filledIn, filtersFor, offer, query, showFilters, unfoldFilters, viewName, viewQuery } from "./filters.js";
 import { MOST_RESOLVED, drawFindings, drawResolved, meanings } from "./findings.js";
 import { drawHistory, shownList } from "./history.js";
@@ -117,7 +117,7 @@ function showTiles(bySeverity) {
   const alerting = bySeverity[0].total + bySeverity[1].total;
   document.title = alerting > 0 ? `(${number(alerting)}) portdrift` : "portdrift";
   showAges(Date.parse(generatedAt));
-  $("#updated").textContent = `Audited ${new Date(generatedAt).toLocaleTimeString()}`;
+  $("#updated").replaceChildren(el("span", "Audited "), clock(generatedAt).split(" ").slice(1).join(" "));
 }
 
 /** Leaves in place the elements that are already there, since moving one would drop its focus. */

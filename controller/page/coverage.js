@@ -4,8 +4,31 @@ import { PAGE, el, empty, groupBy, noSuchNames, nodeList, pager, plural, row, va
 
 export const MOST_GAPS = 5000;
 
-export const drawCoverage = (drift, state) =>
-  noSuchNames({ unknownNodes: drift.unknownNodes }, state, () => drawGaps(drift, state));
+const TOPICS = {
+  serviceRules: "kube-proxy's rules",
+  routes: "the routes between nodes",
+  podConnections: "the pods' typical connections",
+  addressLeases: "address leases",
+  conntrackTable: "conntrack tables",
+  endpointSlices: "EndpointSlices",
+};
+
+const onNodes = (what, nodes) => (nodes > 0 ? `${what} on ${plural(nodes, "node")}` : what);
+
+/** What "no drift" stands for: what was checked, and what this cluster has that portdrift never reads. */
+export function describeScope({ audited, checked = [], notJudged = [] }) {
+  const topics = checked.map(({ what, nodes }) => onNodes(TOPICS[what] ?? what, nodes === audited ? 0 : nodes));
+  const unread = notJudged.map(({ what, nodes }) => onNodes(what, nodes));
+  return [
+    `Checked on ${plural(audited, "node")}: ${["ports", ...topics].join(", ")}.`,
+    unread.length > 0 && ` portdrift does not read: ${unread.join("; ")}.`,
+  ];
+}
+
+export function drawCoverage(drift, state) {
+  const scope = !state.node && el("p.note", describeScope(drift.coverage));
+  return noSuchNames({ unknownNodes: drift.unknownNodes }, state, () => [drawGaps(drift, state), scope]);
+}
 
 function drawGaps({ coverage, unknownNodes }, state) {
   if (coverage.totalGaps === 0) {

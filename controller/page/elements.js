@@ -176,7 +176,7 @@ export function copyButton(label, text, shown) {
   return copy;
 }
 
-export function remedy(text, title = "Remedy") {
+export function remedy(text, title = "Fix") {
   const lines = text.split("\n").map((line) => el(line.startsWith("#") ? "span.advice" : "span", line));
   const code = el(
     "pre",

@@ -2,6 +2,7 @@
 
 import { PAGE, badge, clock, el, empty, few, fourViews, groupBy, isFirstDrawing, link, noSuchNames } from "./elements.js";
 import { listed, number, offsetOf, pager, plural, podName, portName, remedy, row, time } from "./elements.js";
+import { describeScope } from "./coverage.js";
 import { DRIFT_FILTERS, viewLink } from "./filters.js";
 import { shortPort, traceLink } from "./question.js";
 
@@ -9,6 +10,7 @@ export const meanings = new Map();
 /** More than the API ever lists. */
 export const MOST_RESOLVED = 500;
 const MOST_VICTIMS = 10;
+const MOST_UNCONFIRMED = 5;
 const MOST_RESOLVED_BELOW_OPEN = 5;
 
 /** A trace takes the node's first family unless the client has another. A socket on `::` may serve both. */
@@ -116,9 +118,16 @@ function unaudited({ gaps, totalGaps }, state) {
 }
 
 /** A mismatch is a finding only after the grace period. Until then the list must not look healthy. */
-function tooNew({ unconfirmed }) {
+function tooNew({ unconfirmed, unconfirmedFindings }) {
+  if (unconfirmed === 0) return null;
   const title = el("b", `${plural(unconfirmed, "possible finding")} too new to confirm`);
-  return unconfirmed > 0 && el("p.notice.warning", title, ". A fault is listed once it has lasted for the grace period.");
+  const named = unconfirmedFindings.slice(0, MOST_UNCONFIRMED);
+  const line = ({ kind, node, summary }) => el("li", el("b", kind), node && ` on ${node}`, `: ${summary}`);
+  return el(
+    "div.notice.warning.too-new",
+    el("p", title, ". portdrift confirms a problem only once it has lasted for the grace period."),
+    el("ul", named.map(line), unconfirmed > named.length && el("li", `and ${number(unconfirmed - named.length)} more`)),
+  );
 }
 
 /** An alert's link leads here once its finding is gone, and must tell whether it was fixed. */
@@ -151,7 +160,7 @@ function noFindings(drift, state) {
   if (drift.unconfirmed > 0) return empty("No drift confirmed", `${plural(nodes, "node")} audited in full.`);
   return empty(
     ignored > 0 ? `No findings, apart from ${number(ignored)} ignored` : "No drift",
-    `${plural(nodes, "node")} audited in full.`,
+    describeScope(coverage),
     "ok",
   );
 }

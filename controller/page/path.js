@@ -84,7 +84,7 @@ function visitBox({ node, phase, hops }, cause) {
 /** Only advice is reworded. A command must stay as it is. */
 export function fixBox(text) {
   const lines = text.split("\n").map((line) => (line.startsWith("#") ? forThePage(line) : line));
-  return remedy(lines.join("\n"), "Fix");
+  return remedy(lines.join("\n"));
 }
 
 function causeBox({ node, phase }, cause, fix) {

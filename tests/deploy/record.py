@@ -1,12 +1,9 @@
-"""Records examples/lab-snapshot.json and docs/images/page.png from a lab with planted faults. As root:
-
-PORTDRIFT_BIN=... PYTHONPATH=tests python -m deploy.record
-"""
+"""Records the README's example snapshot and picture from a lab with planted faults. tests/record runs this."""
 
 from deploy.browser import chromium, page_url
 from deploy.drifting import await_planted, plant
 from harness.lab import REPOSITORY, Lab, running_lab
-from harness.manifests import pod, workload
+from harness.manifests import pod, service, workload
 from harness.namespace import Namespace
 from harness.portdrift import DEFAULT_GRACE, Portdrift, cli
 
@@ -19,8 +16,15 @@ def leave_a_ghost_port(lab: Lab, shop: Namespace) -> None:
     shop.refusal("ingress")
 
 
+def mistype_a_selector(shop: Namespace) -> None:
+    shop.start(workload("Deployment", pod("api", "n2")))
+    shop.start(workload("Deployment", pod("web", "n1")))
+    shop.create(service("api", "apii", 80))
+
+
 def record(lab: Lab) -> None:
     portdrift, shop = Portdrift(lab, DEFAULT_GRACE).install(), Namespace(lab, "shop")
+    mistype_a_selector(shop)
     plant(lab, shop, shadowed="nginx")
     leave_a_ghost_port(lab, shop)
     await_planted(portdrift)

@@ -101,7 +101,7 @@ def test_a_refresh_keeps_the_readers_place_and_owns_up_to_a_silent_controller(pa
     expect(last.locator("summary")).to_be_focused()
     expect(last.locator(".views")).to_be_visible()
 
-    page.get_by_role("link", name="Resolved").click()
+    page.get_by_role("link", name="Resolved", exact=True).click()
     expect(page.locator(".views")).to_contain_text(ended["evidence"][0]["detail"])
 
     page.route("**/drift?*", lambda request: request.abort())

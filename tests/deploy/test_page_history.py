@@ -43,8 +43,7 @@ def test_a_stateful_sets_pod_that_is_made_again_has_two_rows(page, drifting):
 def test_a_pod_that_could_not_bind_is_no_holder(page):
     page.goto("/?view=history&port=9100")
 
-    expect(page.locator("tr", has_text="still held")).to_have_count(1)
-    expect(page.locator("tr", has_text="still held")).to_contain_text("node_exporter")
+    expect(page.locator("tbody b")).to_have_text(["node_exporter"])
 
 
 @pytest.mark.parametrize("width", [375, 1280])
@@ -71,7 +70,7 @@ def test_ended_findings_are_on_the_first_screen_beside_many_holders(page, drifti
     expect(tab).to_be_in_viewport()
     tab.click()
     expect(page.locator(".row", has_text="LeakedMapping")).to_be_in_viewport()
-    expect(page.get_by_label("Node")).to_have_value("n1")
+    expect(page.locator("[name=node]")).to_have_value("n1")
 
 
 def test_since_takes_a_time_that_was_copied_from_the_page(page):

@@ -32,13 +32,29 @@ def test_an_alerts_link_tells_a_fault_that_ended_from_a_node_that_is_not_read(pa
 def test_a_fault_that_is_too_new_to_confirm_is_neither_health_nor_a_repair(page, drifting, path):
     drift = drifting.drift(kind="LeakedMapping")
     earlier = drift["findings"].pop() | {"resolvedAt": drift["generatedAt"]}
-    drift |= {"total": 0, "ignored": 0, "unconfirmed": 1, "resolved": [earlier]}
+    new = earlier | {"summary": "it has just come back", "resolvedAt": None}
+    drift |= {"total": 0, "ignored": 0, "unconfirmed": 1, "unconfirmedFindings": [new], "resolved": [earlier]}
     replay(page, "/drift", lambda _: drift)
     page.goto(path)
 
     expect(page.locator("#content")).to_contain_text("1 possible finding too new to confirm")
+    expect(page.locator(".too-new li")).to_have_text(["LeakedMapping on n1: it has just come back"])
     expect(page.locator("#content")).not_to_contain_text("Resolved at")
     expect(page.locator("#content .ok")).to_have_count(0)
+
+
+def test_no_drift_says_what_was_checked_and_what_is_never_read(page, drifting):
+    drift = drifting.drift(port=1)
+    drift["coverage"] |= {
+        "checked": [{"what": "routes", "nodes": 2}],
+        "notJudged": [{"what": "a tc filter", "nodes": 1}],
+    }
+    replay(page, "/drift", lambda _: drift)
+    page.goto("/")
+
+    expect(page.locator(".empty.ok p")).to_have_text(
+        "Checked on 2 nodes: ports, the routes between nodes. portdrift does not read: a tc filter on 1 node."
+    )
 
 
 def test_a_node_that_is_read_in_part_is_not_green(page, drifting):

@@ -156,13 +156,13 @@ def test_a_fixed_finding_stays_in_sight_while_another_matches_the_link(page, dri
 def test_on_a_phone_the_slash_opens_the_form_and_an_error_keeps_it_open(page):
     page.set_viewport_size(PHONE)
     page.goto("/")
-    expect(page.get_by_label("Port")).to_be_hidden()
+    expect(page.get_by_label("Port", exact=True)).to_be_hidden()
 
     page.keyboard.type("/http\n")
     expect(page.get_by_role("alert")).to_contain_text("port")
-    expect(page.get_by_label("Port")).to_be_visible()
+    expect(page.get_by_label("Port", exact=True)).to_be_visible()
 
-    page.get_by_label("Port").fill("9000")
+    page.get_by_label("Port", exact=True).fill("9000")
     page.get_by_role("button", name="Apply").click()
     expect(page.locator(".row .what b")).to_have_text(["LeakedMapping"])
-    expect(page.get_by_label("Port")).to_be_hidden()
+    expect(page.get_by_label("Port", exact=True)).to_be_hidden()

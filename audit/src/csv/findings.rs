@@ -3,7 +3,6 @@
 use portdrift_model::{Finding, drift::Drift};
 
 use super::table::{Cell, Table, joined, number, optional, text, time};
-use crate::words::count;
 
 pub(super) const COLUMNS: [&str; 13] = [
     "id",
@@ -24,9 +23,12 @@ pub(super) const COLUMNS: [&str; 13] = [
 /// The open findings, and the gaps that could hide others.
 pub fn findings(drift: &Drift) -> Vec<u8> {
     let mut table = list(drift, &drift.findings);
-    if drift.unconfirmed > 0 {
-        table
-            .add_note(None, format!("not listed: {} too new to confirm", count(drift.unconfirmed, "possible finding")));
+    for finding in &drift.unconfirmed_findings {
+        table.add_note(finding.node.as_deref(), format!("too new to confirm: {}: {}", finding.kind, finding.summary));
+    }
+    if drift.unconfirmed > drift.unconfirmed_findings.len() {
+        let rest = drift.unconfirmed - drift.unconfirmed_findings.len();
+        table.add_note(None, format!("too new to confirm: {rest} more"));
     }
     for gap in &drift.coverage.gaps {
         table.add_note(gap.node.as_deref(), format!("not checked: {}", gap.reason));

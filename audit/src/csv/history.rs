@@ -47,7 +47,7 @@ pub fn blind_times(history: &History) -> Vec<u8> {
     for blind in &history.blind_times {
         table.add([optional(blind.node.as_ref()), time(Some(blind.since)), time(blind.until), text(&blind.reason)]);
     }
-    table.add_unknown_names(&history.unknown_nodes, &[]);
+    table.add_unknown_names(&history.unknown_nodes, &history.unknown_namespaces);
     table.finish()
 }
 

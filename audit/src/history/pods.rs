@@ -1,8 +1,12 @@
 //! Two cases in which a pod's name and spec do not say whether it holds a port.
 
+use jiff::{SignedDuration, Timestamp};
 use portdrift_model::{history::HeldPort, ports::HolderKind};
 
 use crate::ports::Entry;
+
+/// A new pod, and any socket in its way, can take this long to show in the node's report.
+const START_TIME: SignedDuration = SignedDuration::from_secs(60);
 
 /// Whether two pods have had one name, as when a StatefulSet makes a pod again. An entry of an earlier release has no
 /// UID, and counts as the same pod.
@@ -18,6 +22,11 @@ pub(super) fn is_same_holder(held: &HeldPort, other: &HeldPort) -> bool {
 /// Whether `entry` is a hostNetwork pod that only declares its port.
 pub(super) fn has_not_bound(entry: &Entry) -> bool {
     entry.uses_host_network && !entry.has_socket
+}
+
+/// Whether it is too early to tell that nothing keeps the pod from its port.
+pub(super) fn is_starting(entry: &Entry, now: Timestamp) -> bool {
+    entry.since.is_some_and(|since| now.duration_since(since) < START_TIME)
 }
 
 /// Leaves out each hostNetwork pod that has no socket on its port while someone else has one.

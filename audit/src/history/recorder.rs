@@ -9,7 +9,7 @@ use portdrift_model::{Finding, Port, history::HeldPort, ports::HolderKind};
 
 use super::{
     merge::{self, is_same_finding},
-    pods::{are_different_pods, drop_pods_that_could_not_bind, has_not_bound},
+    pods::{are_different_pods, drop_pods_that_could_not_bind, has_not_bound, is_starting},
     record::{EVERY_NODE, Record, named},
 };
 use crate::{
@@ -279,7 +279,8 @@ impl Recorder {
             let is_explained = entry.holder.kind == HolderKind::Unknown && explained.contains(&entry.port);
             // Without the runtime, a pod's socket looks like that of a plain process.
             let may_be_hidden_holder = !entry.is_declared && hidden.contains(&entry.port);
-            let may_be_shut_out = has_not_bound(entry) && hidden_squatters.contains(&entry.port);
+            let may_be_shut_out =
+                has_not_bound(entry) && (is_starting(entry, now) || hidden_squatters.contains(&entry.port));
             !entry.is_leaving && !entry.is_random_loopback && !is_explained && !may_be_hidden_holder && !may_be_shut_out
         };
         for entry in seen.into_values().filter(is_new) {

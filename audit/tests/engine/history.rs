@@ -362,6 +362,16 @@ fn a_pod_that_cannot_bind_is_no_holder_until_the_port_is_released() {
 }
 
 #[test]
+fn a_pod_that_cannot_bind_is_no_holder_though_the_report_shows_the_other_socket_late() {
+    let mut watch = Watch::of([]);
+    watch.put(host_pod("metrics", 9100).with(json!({"metadata": {"creationTimestamp": at(NOW + 100)}})));
+    watch.run(5);
+    watch.put(report(json!({"listeners": [listener("nginx", 9100)], "sandboxes": [sandbox("metrics")]}), &[]));
+    watch.run(200);
+    assert_eq!(periods(&watch, 9100), [("nginx".to_owned(), 105, None)]);
+}
+
+#[test]
 fn since_takes_a_time_as_the_page_shows_it() {
     for text in ["2027-01-31 03:00:00 UTC", "2027-01-31 03:00 utc", "2027-01-31T03:00:00Z"] {
         let Ok(Since::Time(time)) = text.parse() else { panic!("{text}") };

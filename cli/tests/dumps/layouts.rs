@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::run::{Files, file};
 
-pub const SNAPSHOT: &str = include_str!("../../../examples/lab-snapshot.json");
+pub const SNAPSHOT: &str = include_str!("../old-snapshot.json");
 pub const NAMESPACES: [&str; 6] = ["default", "kube-node-lease", "kube-public", "kube-system", "portdrift", "shop"];
 
 /// What the example's nodes and pods alone show.
