@@ -33,8 +33,10 @@ def test_a_stateful_sets_pod_that_is_made_again_has_two_rows(page, drifting):
         until(lambda: store.ready_pod("db")["metadata"]["uid"] != first["metadata"]["uid"], "the second pod")
 
         page.goto(f"/?view=history&port=5433&namespace={store.name}")
-        expect(page.locator("tbody b")).to_have_text([f"{store.name}/db-0"] * 2)
-        expect(page.get_by_text("still held")).to_have_count(1)
+        # On a slow machine, the first pod's sandbox may outlive it for long enough to get a row too.
+        rows = page.locator("tr", has_text="StatefulSet")
+        expect(rows.locator("b")).to_have_text([f"{store.name}/db-0"] * 2)
+        expect(rows.get_by_text("still held")).to_have_count(1)
 
         store.api.delete("statefulsets", "db", store.name)
         until(lambda: not store.pods("db"), "the pod to go")

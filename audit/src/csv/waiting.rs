@@ -2,9 +2,9 @@
 
 use portdrift_model::why::WaitingPods;
 
-use super::table::{Table, joined, number, optional, text};
+use super::table::{Cell, Table, joined, number, optional, text};
 
-/// One row for each cause.
+/// One row for each cause, and one for each workload that lacks pods.
 pub fn waiting_pods(waiting: &WaitingPods) -> Vec<u8> {
     let mut table = Table::new(["cause", "verdict", "count", "workloads", "pods", "note"]);
     for cause in &waiting.causes {
@@ -20,6 +20,16 @@ pub fn waiting_pods(waiting: &WaitingPods) -> Vec<u8> {
     }
     for shortfall in &waiting.shortfalls {
         table.add_note(None, shortfall.conclusion.clone());
+    }
+    for shortfall in &waiting.shortfalls {
+        table.add([
+            text(&shortfall.conclusion),
+            Cell::default(),
+            number(usize::try_from(shortfall.wanted.saturating_sub(shortfall.existing)).ok()),
+            text(&shortfall.workload),
+            Cell::default(),
+            text("these pods do not exist"),
+        ]);
     }
     for reason in &waiting.not_checked {
         table.add_note(None, format!("not checked: {reason}"));

@@ -16,12 +16,13 @@ use crate::{
     coverage::api_objects::cache_is_live,
     ports::claims::{NodeClaims, Wanted},
     ports::entries::{Entry, entries_of, node_port_entries},
+    ports::owner::is_bare_sandbox,
 };
 
 /// Time alone can end a stopping pod's grace period, or show that an agent is silent.
 const EVERY_NODE_TIME: SignedDuration = SignedDuration::from_secs(60);
 const SERVICES_TIME: SignedDuration = SignedDuration::from_secs(3);
-/// While a pod starts or stops, its rule or socket can briefly look like nobody's.
+/// While a pod starts or stops, its rule, socket or sandbox can briefly look like nobody's.
 const PASSING_TIME: SignedDuration = SignedDuration::from_secs(15);
 /// A controller that has not looked for this long was paused.
 const LONGEST_STEP: SignedDuration = SignedDuration::from_secs(15);
@@ -267,7 +268,8 @@ impl Recorder {
             } else {
                 has_changed = true;
                 released.insert(held.port, held.last_seen.unwrap_or(now));
-                let is_nobodys = matches!(held.holder.kind, HolderKind::LeakedRule | HolderKind::Unknown);
+                let is_nobodys = matches!(held.holder.kind, HolderKind::LeakedRule | HolderKind::Unknown)
+                    || is_bare_sandbox(&held.holder);
                 if !is_nobodys || now.duration_since(held.since) >= PASSING_TIME {
                     self.record.ended.push(HeldPort { node: named(node), until: Some(now.max(held.since)), ..held });
                 }

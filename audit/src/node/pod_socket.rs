@@ -129,19 +129,19 @@ impl PodSocket {
         match &self.state {
             PodSocketState::OtherFamily(address) => {
                 let missing = if address.is_ipv4() { "[::]" } else { "0.0.0.0" };
-                say(format!("Have {workload} also listen on {missing}:{}.", port.number))
+                say(format!("Change {workload} to also listen on {missing}:{}.", port.number))
             }
-            PodSocketState::Elsewhere(_) => say(format!("Have {workload} listen on 0.0.0.0 or [::], at port {}.", port.number)),
+            PodSocketState::Elsewhere(_) => say(format!("Change {workload} to listen on 0.0.0.0 or [::], at port {}.", port.number)),
             PodSocketState::Overflowing => {
                 say("The app does not accept its connections. If it hangs, restart it. If it is busy, give it more replicas.")
                     .recreate(pod)
             }
             _ if keeps_failing(pod) => say("Find out why it fails:").run(logs_of_last_run(pod)),
             PodSocketState::Closed(others) if !others.is_empty() => say(format!(
-                "Have {workload} listen on {port}, or change the containerPort or targetPort to one of {}.",
+                "Change {workload} to listen on {port}, or change the containerPort or targetPort to one of {}.",
                 some_of(others)
             )),
-            _ => say(format!("Have {workload} listen on {port}. If it should not, take the port out of whatever leads there.")),
+            _ => say(format!("Change {workload} to listen on {port}. If it does not need that port, remove the hostPort or Service port that points to it.")),
         }
     }
 }

@@ -12,6 +12,13 @@ use crate::{
     words::short_id,
 };
 
+const SANDBOX_OF: &str = "sandbox of ";
+
+/// Whether `holder` is a sandbox whose pod the API server does not know.
+pub(crate) fn is_bare_sandbox(holder: &Holder) -> bool {
+    holder.kind == HolderKind::Pod && holder.workload.starts_with(SANDBOX_OF)
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Owner<'a> {
     Pod(&'a Pod),
@@ -117,7 +124,7 @@ impl<'a> Owner<'a> {
     pub fn workload(self) -> String {
         match self {
             Self::Pod(pod) => printable(&pod.workload.to_string()),
-            Self::Sandbox(_) => format!("sandbox of {}", self.name()),
+            Self::Sandbox(_) => format!("{SANDBOX_OF}{}", self.name()),
             Self::Service(_) | Self::UnknownService(Some(_)) => format!("Service {}", self.name()),
             Self::Process(process) => format!("host: {}", printable(&process.name)),
             Self::Cgroup(_) | Self::UnknownProcess => "host: an unknown process".to_owned(),

@@ -332,6 +332,21 @@ fn a_stateful_sets_pod_that_is_made_again_is_a_new_holder() {
 }
 
 #[test]
+fn a_sandbox_that_outlives_its_pod_for_a_moment_gets_no_entry_of_its_own() {
+    let asking = sandbox("db-0").with(json!({"uid": "first", "ports": [{"port": tcp(5432), "containerPort": 80}]}));
+    let sudden = database("first", 0).with(json!({"spec": {"terminationGracePeriodSeconds": 0}}));
+    for (seconds, entries) in [(5, 1), (120, 2)] {
+        let mut watch = Watch::of([sudden.clone(), report(json!({"sandboxes": [asking]}), &[])]);
+        let deadline = json!({"metadata": {"deletionTimestamp": at(watch.second - 1)}});
+        watch.cluster.delete(parse(sudden.clone().with(deadline)), at(watch.second));
+        watch.run(seconds);
+        watch.put(report(json!({}), &[]));
+        watch.run(1);
+        assert_eq!(periods(&watch, 5432).len(), entries, "after {seconds} s");
+    }
+}
+
+#[test]
 fn a_pod_that_is_made_again_while_no_controller_runs_is_a_new_holder() {
     for looks_first in [false, true] {
         let mut watch = Watch::of([database("first", 0)]);
