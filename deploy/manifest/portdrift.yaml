@@ -28,25 +28,6 @@ spec:
       from:
         - podSelector: {}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: portdrift-controller
-  namespace: "portdrift"
-  labels:
-    app.kubernetes.io/name: portdrift
-    app.kubernetes.io/instance: "portdrift"
-    app.kubernetes.io/version: "0.2.0"
-spec:
-  maxUnavailable: 1
-  # A broken auditor must not block a drain.
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: portdrift
-      app.kubernetes.io/instance: "portdrift"
-      app.kubernetes.io/component: controller
----
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -4295,11 +4276,13 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    # `scope` repeats its default. Without it, every `kubectl apply` would replace this list.
     resourceRules:
       - apiGroups: [portdrift.dev]
         apiVersions: ["*"]
         resources: [portreports, portreports/status]
         operations: [CREATE, UPDATE]
+        scope: "*"
   matchConditions:
     - name: is-agent
       expression: request.userInfo.username == "system:serviceaccount:portdrift:portdrift-agent"

@@ -113,6 +113,7 @@ controller:
   extraEnv: []
   extraContainers: []
   extraVolumes: []
+  # With one replica and maxUnavailable 1, a budget would have no effect, so none is created.
   podDisruptionBudget:
     enabled: true
     maxUnavailable: 1

@@ -11,11 +11,13 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
+    # `scope` repeats its default. Without it, every `kubectl apply` would replace this list.
     resourceRules:
       - apiGroups: [portdrift.dev]
         apiVersions: ["*"]
         resources: [portreports, portreports/status]
         operations: [CREATE, UPDATE]
+        scope: "*"
   matchConditions:
     - name: is-agent
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"

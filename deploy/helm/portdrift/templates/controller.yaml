@@ -125,7 +125,9 @@ spec:
         - name: ignore
           configMap: {name: {{ include "portdrift.fullname" . }}-ignore}
         {{- with $controller.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
-{{- if $controller.podDisruptionBudget.enabled }}
+{{- /* A budget that lets the only replica go protects nothing, and kubectl calls every budget "configured". */}}
+{{- $isIdle := and (eq (int $controller.replicas) 1) (eq (toString $controller.podDisruptionBudget.maxUnavailable) "1") }}
+{{- if and $controller.podDisruptionBudget.enabled (not $isIdle) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -19,5 +19,9 @@ spec:
     - ports: [{port: 8080, protocol: TCP}]
       from: {{- toYaml . | nindent 8 }}
     {{- end }}
+    {{- /* Without its default protocol, a port would differ from the stored one at every `kubectl apply`. */}}
+    {{- range .Values.networkPolicy.extraIngress }}
+    {{- range .ports }}{{ $_ := set . "protocol" (.protocol | default "TCP") }}{{ end }}
+    {{- end }}
     {{- with .Values.networkPolicy.extraIngress }}{{ toYaml . | nindent 4 }}{{ end }}
 {{- end }}

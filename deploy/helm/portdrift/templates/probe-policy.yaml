@@ -12,15 +12,18 @@ spec:
     namespaceSelector:
       matchLabels:
         kubernetes.io/metadata.name: {{ .Values.probe.namespace | quote }}
+    # `scope` repeats its default. Without it, every `kubectl apply` would replace this list.
     resourceRules:
       - apiGroups: [""]
         apiVersions: ["*"]
         resources: [pods, pods/binding, bindings]
         operations: [CREATE]
+        scope: "*"
       - apiGroups: [batch]
         apiVersions: ["*"]
         resources: [jobs]
         operations: [CREATE, UPDATE]
+        scope: "*"
   variables:
     - {name: isPod, expression: request.kind.kind == "Pod"}
     - {name: isJob, expression: request.kind.kind == "Job"}
