@@ -9,7 +9,8 @@ use portdrift_cluster::{
 use portdrift_model::{Port, Protocol, ports::PortSelector};
 use rangemap::RangeInclusiveSet;
 use serde::{Deserialize, Deserializer, de::Error};
-use serde_json::Value;
+
+use crate::port_list::PortList;
 
 /// The content of a baseline file, which is also a values file of the chart.
 #[derive(Clone, Debug, Deserialize)]
@@ -32,27 +33,15 @@ struct Group {
     ports: ExpectedPorts,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "Value")]
-struct ListedPorts(PortSelector);
-
-impl TryFrom<Value> for ListedPorts {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        value.as_str().map_or_else(|| value.to_string(), str::to_owned).parse().map(Self)
-    }
-}
-
 /// As ranges, since every port of every node is looked up at each audit.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(from = "Vec<ListedPorts>")]
+#[serde(from = "PortList")]
 struct ExpectedPorts(BTreeMap<Option<Protocol>, RangeInclusiveSet<u16>>);
 
-impl From<Vec<ListedPorts>> for ExpectedPorts {
-    fn from(listed: Vec<ListedPorts>) -> Self {
+impl From<PortList> for ExpectedPorts {
+    fn from(PortList(listed): PortList) -> Self {
         let mut by_protocol = BTreeMap::<_, RangeInclusiveSet<_>>::new();
-        for ListedPorts(PortSelector { range, protocol }) in listed {
+        for PortSelector { range, protocol } in listed {
             by_protocol.entry(protocol).or_default().insert(range.first..=range.last);
         }
         Self(by_protocol)
@@ -67,7 +56,7 @@ impl ExpectedPorts {
 
 fn some_groups<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Group>, D::Error> {
     let groups = Option::<Vec<Group>>::deserialize(from)?.filter(|groups| !groups.is_empty());
-    groups.ok_or_else(|| D::Error::custom("it has no group; write one with `portdrift ports --baseline`"))
+    groups.ok_or_else(|| D::Error::custom("it has no group. `portdrift ports --baseline` writes a baseline for you"))
 }
 
 /// A selector that is left without its labels is an indentation mistake. Taken as empty, it would select every node.

@@ -19,6 +19,7 @@ mod findings;
 mod ignore;
 mod names;
 mod node;
+mod port_list;
 mod remedy;
 mod routes;
 mod rules;

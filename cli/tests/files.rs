@@ -94,21 +94,21 @@ fn a_file_over_the_limit_is_refused_by_its_size() {
 
 #[test]
 fn a_bad_manifest_gets_the_place_and_the_cause() {
-    let pod = |spec: &str| format!("kind: Pod\nmetadata: {{name: a}}\nspec: {spec}\n");
+    let pod = |spec: &str| format!("apiVersion: v1\nkind: Pod\nmetadata: {{name: a}}\nspec: {spec}\n");
     for (manifest, cause) in [
         (
             pod("{containers: [{name: a, resources: {requests: {cpu: 1GB}}}]}"),
             "spec.containers[0].resources.requests.cpu",
         ),
-        (pod("{containers: [{name: a}], nodeSelecter: {a: b}}"), "spec.nodeSelecter: a pod has no such field"),
+        (pod("{containers: [{name: a}], nodeSelecter: {a: b}}"), "spec.nodeSelecter: there is no such field"),
         (pod("{containers: [{name: a, resources: {requests: {cpu: 0.5}}}], toleratons: [{}]}"), "spec.toleratons"),
-        (pod("{containers: [}"), "line 3"),
+        (pod("{containers: [}"), "line 4"),
         (
-            "kind: Deployment\nmetadata: {name: a}\nspec: {replicas: 1}\n".to_owned(),
-            "document 1 (Deployment a): spec.template.spec is missing",
+            "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec: {replicas: 1}\n".to_owned(),
+            "document 1 (Deployment a): spec.template.spec: this field is missing",
         ),
-        (pod("{containers: [{name: a}]}").replace("metadata: {name: a}", ""), "metadata.name is missing"),
-        ("kind: Service\nmetadata: {name: a}\n".to_owned(), "nothing that makes pods"),
+        (pod("{containers: [{name: a}]}").replace("metadata: {name: a}", ""), "metadata.name: this field is required"),
+        ("apiVersion: v1\nkind: Secret\nmetadata: {name: a}\n".to_owned(), "nothing that makes pods"),
     ] {
         assert_refused("why -f {} --from {}", &[&file(manifest), &file(DUMP)], cause);
     }
@@ -117,7 +117,7 @@ fn a_bad_manifest_gets_the_place_and_the_cause() {
 #[test]
 fn a_manifests_limit_is_its_request() {
     let manifest = file(
-        "kind: Service\nmetadata: {name: a}\n---\nkind: CronJob\nmetadata: {name: a}\nspec: {jobTemplate: {spec: {template: {spec: {containers: [{name: a, resources: {limits: {cpu: 2.5}}}]}}}}}\n",
+        "apiVersion: batch/v1\nkind: CronJob\nmetadata: {name: a}\nspec: {schedule: '@daily', jobTemplate: {spec: {template: {spec: {restartPolicy: Never, containers: [{name: a, image: a, resources: {limits: {cpu: 2.5}}}]}}}}}\n",
     );
     let (status, output) = run("why -f {} --from {}", &[&manifest, &file(DUMP)]);
     assert!(status == 0 && output.contains("requests 2500m cpu; the node has 2, of which 2 is free"), "{output}");

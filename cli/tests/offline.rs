@@ -196,12 +196,12 @@ fn a_bad_manifest_gets_the_file_the_place_and_the_cause() {
         (pod("  containers: [\n"), "line "),
         (pod("  hostNetwork: true\n"), "at least one container"),
         (container("  nodeSelecter: {disk: ssd}\n"), "spec.nodeSelecter"),
-        (container("      hostPort: 80\n"), ".hostPort: a pod has no such field"),
+        (container("      hostPort: 80\n"), ".hostPort: there is no such field"),
         (container("      ports: [{hostPort: http}]\n"), "containers[0].ports[0].hostPort"),
         (container("      ports: [{hostPort: 70000}]\n"), "70000"),
         (container("      resources: {requests: {memory: 1GB}}\n"), "requests.memory"),
-        (container("---\nmetadata: {name: db}\n"), "document 2 has no kind"),
-        (String::new(), "nothing that makes pods"),
+        (container("---\nmetadata: {name: db}\n"), "document 2: it has no kind"),
+        (String::new(), "no Kubernetes object"),
     ] {
         run("why -f web.yaml --from snapshot", &[("snapshot", SNAPSHOT), ("web.yaml", &manifest)])
             .assert_refused(&["web.yaml", cause]);

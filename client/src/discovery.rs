@@ -1,4 +1,4 @@
-//! Finds the kinds of policy that the cluster serves and that portdrift does not read. Every account may use discovery.
+//! Finds the kinds that the cluster serves. Every account may use discovery.
 
 use std::collections::BTreeSet;
 
@@ -31,6 +31,7 @@ struct GroupName {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct GroupVersion {
+    version: String,
     resources: Vec<Resource>,
 }
 
@@ -46,14 +47,32 @@ struct ResponseKind {
     kind: String,
 }
 
+/// A kind of object, as a manifest names it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KindName {
+    /// Such as `apps/v1`.
+    pub api_version: String,
+    /// Such as `Deployment`.
+    pub kind: String,
+}
+
+/// The kinds of every API group but the core group.
+pub async fn served_kinds(api: &Api) -> Result<BTreeSet<KindName>, Error> {
+    let groups: Groups = api.discover().await?;
+    let mut served = BTreeSet::new();
+    for group in groups.items {
+        for GroupVersion { version, resources } in group.versions {
+            let api_version = format!("{}/{version}", group.metadata.name);
+            let kinds = resources.into_iter().filter_map(|resource| resource.response_kind);
+            served.extend(kinds.map(|ResponseKind { kind }| KindName { api_version: api_version.clone(), kind }));
+        }
+    }
+    Ok(served)
+}
+
 /// For `Cluster::other_policies`. Discovery does not say whether any object of these kinds exists.
 pub async fn other_policy_kinds(api: &Api) -> Result<Vec<String>, Error> {
-    let groups: Groups = api.discover().await?;
-    let mut found = BTreeSet::new();
-    for group in &groups.items {
-        let resources = group.versions.iter().flat_map(|version| &version.resources);
-        let kinds = resources.filter_map(|resource| resource.response_kind.as_ref());
-        found.extend(kinds.filter_map(|response| other_policy_kind(&group.metadata.name, &response.kind)));
-    }
+    let policy = |name: &KindName| other_policy_kind(name.api_version.split_once('/')?.0, &name.kind);
+    let found: BTreeSet<_> = served_kinds(api).await?.iter().filter_map(policy).collect();
     Ok(found.into_iter().collect())
 }

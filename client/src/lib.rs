@@ -25,7 +25,7 @@ mod watch;
 pub use actions::{may_request_scans, perform};
 pub use api::Api;
 pub use collection::Collection;
-pub use discovery::{UNKNOWN_POLICY_KINDS, other_policy_kinds};
+pub use discovery::{KindName, UNKNOWN_POLICY_KINDS, other_policy_kinds, served_kinds};
 pub use error::Error;
 pub use history::PackedHistory;
 pub use installation::{Installation, STATE_KEY, read_saved_state};

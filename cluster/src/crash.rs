@@ -52,14 +52,18 @@ impl CrashLoop {
         if run > LONGEST_RUN || matches!(reason, Some("OOMKilled" | "StartError" | "ContainerCannotRun")) {
             return None;
         }
-        let probes = [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
         Some(Self {
             container: container.name.clone(),
-            probed: probes.into_iter().flatten().filter_map(|probe| probed(probe.target()?)).collect(),
+            probed: probed_ports(container).collect(),
             taken: end.map(|end| end.message.0.clone()).unwrap_or_default(),
             over_at,
         })
     }
+}
+
+pub(crate) fn probed_ports(container: &Container) -> impl Iterator<Item = (Port, Option<IpAddr>)> {
+    let probes = [&container.startup_probe, &container.liveness_probe, &container.readiness_probe];
+    probes.into_iter().flatten().filter_map(|probe| probed(probe.target()?))
 }
 
 /// `None` for a named port, which is declared, and for another machine's name.

@@ -53,5 +53,5 @@ pub use template::Template;
 pub use topology::ProxyFeatures;
 pub use version::Version;
 pub use volume::{Volume, VolumeClaim, ZONE_LABELS};
-pub use workload::Rollout;
+pub use workload::{Rollout, TemplateOutline};
 pub use workload_name::WorkloadName;

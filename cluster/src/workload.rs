@@ -1,8 +1,14 @@
 //! A workload, reduced to what the rules read.
 
+use std::net::IpAddr;
+
+use portdrift_model::Port;
 use serde_json::Value;
 
-use crate::object::{RollingUpdate, Strategy, WorkloadSpec};
+use crate::{
+    crash::probed_ports,
+    object::{Labels, PodObject, RollingUpdate, Strategy, WorkloadSpec},
+};
 
 /// How a Deployment or DaemonSet replaces its pods.
 #[derive(Clone, Debug)]
@@ -13,7 +19,33 @@ pub struct Rollout {
     pub replicas: Option<u32>,
     /// That of its pod template.
     pub checksum: Option<u16>,
+    pub template: TemplateOutline,
     strategy: Strategy,
+}
+
+/// What a pod template says itself. Its pods may have more, from a webhook or an operator.
+#[derive(Clone, Debug)]
+pub struct TemplateOutline {
+    pub labels: Labels,
+    /// Those that its containers declare.
+    pub ports: Box<[Port]>,
+    /// On the host's network, the ports that its probes connect to, each with the address if they name one.
+    pub probed_ports: Box<[(Port, Option<IpAddr>)]>,
+}
+
+impl TemplateOutline {
+    fn of(PodObject { metadata, spec, .. }: &PodObject) -> Self {
+        let containers = || spec.containers.iter().chain(&spec.init_containers);
+        let declared = containers().flat_map(|container| &container.ports);
+        let mut probed: Vec<_> = containers().filter(|_| spec.host_network).flat_map(probed_ports).collect();
+        probed.sort();
+        probed.dedup_by_key(|(port, _)| *port);
+        Self {
+            labels: metadata.labels.clone(),
+            ports: declared.map(|port| Port { number: port.container_port, protocol: port.protocol }).collect(),
+            probed_ports: probed.into(),
+        }
+    }
 }
 
 impl Rollout {
@@ -23,6 +55,7 @@ impl Rollout {
             min_ready_seconds: spec.min_ready_seconds.unwrap_or(0),
             replicas: spec.replicas,
             checksum: spec.template.checksum,
+            template: TemplateOutline::of(&spec.template.pod),
             strategy: spec.strategy.clone(),
         }
     }
@@ -44,7 +77,7 @@ impl Rollout {
             RollingUpdate { max_unavailable: limit(|it| &it.max_unavailable), max_surge: limit(|it| &it.max_surge) };
         let strategy = Strategy { r#type, rolling_update: rolls.then_some(update) };
         let replicas = self.replicas.or(live.and_then(|it| it.replicas));
-        Self { surges_first: surges_first(&strategy, replicas), replicas, strategy, ..*self }
+        Self { surges_first: surges_first(&strategy, replicas), replicas, strategy, ..self.clone() }
     }
 }
 

@@ -83,7 +83,7 @@ def next_version(manifest):
 
 def test_a_host_port_over_a_daemon(n1, port, comes_true):
     with daemon(n1, port):
-        comes_true("ListenerShadowed", port, workload("Deployment", pod("web", "n1", port)))
+        comes_true("ListenerShadowed", port, workload("Deployment", pod("web", "n1", port), strategy=RECREATE))
 
 
 @full
@@ -103,6 +103,8 @@ def test_more_replicas_than_nodes(port, comes_true):
 
 def test_an_unchanged_upgrade_passes_and_a_rollout_that_must_surge_stalls(shop, port, apply, predict, comes_true):
     web = workload("Deployment", pod("web", "n2", port))
+    [first_install] = predict(web)
+    assert first_install["kind"] == "RolloutDeadlock" and "every later upgrade" in first_install["summary"]
     apply(web)
     shop.ready_pod("web")
     assert predict(web) == []
@@ -152,6 +154,40 @@ def test_a_node_port_over_a_host_port(shop, node_port, comes_true):
 @full
 def test_a_host_ip_that_is_not_the_nodes(port, comes_true):
     comes_true("MissingMapping", port, pod("web", "n2", port, host_ip="10.77.0.250"))
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"selector": {"app": "wbe"}}, pytest.param("htpp", marks=full), pytest.param(81, marks=full)]
+)
+def test_a_service_that_would_lose_its_endpoints(shop, n1, node_port, predict, apply, mistake):
+    shop.start(pod("web", "n1"))
+    live, changed = (service("web", "web", 80, node_port) for _ in range(2))
+    if isinstance(mistake, dict):
+        changed["spec"] |= mistake
+    else:
+        changed["spec"]["ports"][0]["targetPort"] = mistake
+    apply(live)
+    until(lambda: n1.who_answers(node_port) == "web", "the Service to answer")
+    assert predict(live) == []
+
+    assert [(each["kind"], each["port"]["number"]) for each in predict(changed)] == [("NothingListening", node_port)]
+
+    apply(changed)
+    until(lambda: n1.who_answers(node_port) is None, "the Service to stop answering")
+
+
+def test_a_port_that_only_a_probe_names(shop, n2, port, predict, apply):
+    agent = workload("DaemonSet", host_network_pod("agent", "n2", port, declared=False))
+    agent["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": port}}
+
+    with daemon(n2, port):
+        assert [(each["kind"], each["process"]) for each in predict(agent)] == [("PortSquatted", "nginx")]
+        apply(agent)
+        shop.ready_pod("agent")
+        assert n2.who_answers(port) == "nginx", "the pod looks ready, because the daemon answers its probe"
+
+    until(lambda: n2.who_answers(port) not in (None, "nginx"), "the pod to get its port")
+    assert predict(next_version(agent)) == []
 
 
 def test_a_node_port_in_use_is_refused(node_port, predict, apply):

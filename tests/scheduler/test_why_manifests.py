@@ -57,9 +57,10 @@ def test_a_node_name_rules_out_the_other_nodes(lab, why, saved):
 
 def test_standard_input_with_several_documents(lab):
     add_nodes(lab.api, node("open"))
-    job = {"spec": {"template": {"spec": pod("report", "elsewhere")["spec"]}}}
-    cron_job = {"kind": "CronJob", "metadata": {"name": "report"}, "spec": {"jobTemplate": job}}
-    documents = ["kind: Service\nmetadata: {name: web}", POD + CONTAINER, json.dumps(cron_job)]
+    job = {"spec": {"template": {"spec": pod("report", "elsewhere", restartPolicy="Never")["spec"]}}}
+    spec = {"schedule": "@daily", "jobTemplate": job}
+    cron_job = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "report"}, "spec": spec}
+    documents = ["apiVersion: v1\nkind: ConfigMap\nmetadata: {name: web}", POD + CONTAINER, json.dumps(cron_job)]
 
     text = lab.hub.run(binary(), "why", "-f", "-", stdin="\n---\n".join(documents)).stdout
     assert "default/web fits on open" in text and "default/report fits on no node" in text

@@ -1,7 +1,10 @@
 //! Manifests that are to be applied, and what each workload among them replaces.
 
+use std::{collections::HashMap, sync::Arc};
+
 use jiff::Timestamp;
-use portdrift_cluster::{Cluster, HostPort, Node, Phase, Pod, Rollout, Service, Template};
+use portdrift_cluster::{Cluster, HostPort, Node, Phase, Pod, Rollout, Service, Template, WorkloadName};
+use portdrift_model::Port;
 use portdrift_scheduling::node_filters;
 
 use crate::scheduler::pod_query::PodQuery;
@@ -14,9 +17,42 @@ pub struct Change {
     pub services: Vec<Service>,
 }
 
+/// The active pods, by their namespace and the name of their workload.
+struct PodsByOwner<'a>(HashMap<(&'a str, &'a str), Vec<&'a Pod>>);
+
+/// A ReplicaSet is named after its Deployment, and a Job after its CronJob.
+fn parent_name(name: &str) -> &str {
+    name.rsplit_once('-').map_or(name, |(parent, _)| parent)
+}
+
+impl<'a> PodsByOwner<'a> {
+    fn of(cluster: &'a Cluster) -> Self {
+        let mut index = HashMap::<_, Vec<_>>::new();
+        for pod in cluster.pods.all().filter(|pod| pod.is_active()) {
+            let name = pod.workload.name.as_str();
+            let cron_job = Some(parent_name(name)).filter(|parent| pod.workload.kind == "Job" && *parent != name);
+            for owner in cron_job.into_iter().chain([name]) {
+                index.entry((pod.namespace(), owner)).or_default().push(pod);
+            }
+        }
+        Self(index)
+    }
+
+    fn made_by(&self, workload: &'a WorkloadName) -> Vec<Pod> {
+        let name = workload.name.as_str();
+        let deployment = Some(parent_name(name)).filter(|parent| workload.kind == "ReplicaSet" && *parent != name);
+        let lists =
+            deployment.into_iter().chain([name]).filter_map(|it| self.0.get(&(workload.namespace.as_str(), it)));
+        let query = PodQuery { workload: Some(workload.clone()), ..PodQuery::default() };
+        query.among(lists.flatten().copied()).cloned().collect()
+    }
+}
+
 pub(super) struct Workload<'a> {
     pub template: &'a Template,
     pub rollout: Rollout,
+    /// That of the workload which it replaces, where the cluster shows it.
+    pub live: Option<Rollout>,
     pub replicas: usize,
     /// The pods that it has now, with or without a node.
     pub old: Vec<Pod>,
@@ -27,7 +63,9 @@ pub(super) struct Workload<'a> {
 impl<'a> Workload<'a> {
     /// Ends the pods that the manifests replace. Those that have a place come first, as they keep it.
     pub fn retire_namesakes(cluster: &mut Cluster, change: &'a Change, now: Timestamp) -> Vec<Self> {
-        let mut workloads: Vec<_> = change.templates.iter().map(|template| Self::of(cluster, template)).collect();
+        let owned = PodsByOwner::of(cluster);
+        let workload = |template: &'a Template| Self::of(cluster, template, owned.made_by(&template.pod.workload));
+        let mut workloads: Vec<_> = change.templates.iter().map(workload).collect();
         for pod in workloads.iter().flat_map(|workload| &workload.old) {
             let mut ended = pod.clone();
             ended.phase = Phase::Finished;
@@ -37,10 +75,8 @@ impl<'a> Workload<'a> {
         workloads
     }
 
-    fn of(cluster: &Cluster, template: &'a Template) -> Self {
+    fn of(cluster: &Cluster, template: &'a Template, old: Vec<Pod>) -> Self {
         let (pod, name) = (&template.pod, &*template.pod.workload);
-        let query = PodQuery { workload: Some(name.clone()), ..PodQuery::default() };
-        let old: Vec<_> = query.pods(cluster).filter(|old| old.is_active()).cloned().collect();
         let (live, staying) = (cluster.rollouts.get(name), || old.iter().filter(|old| old.deadline.is_none()));
         let rollout = template.rollout.applied_over(&name.kind, live);
         // Admission may add requests and sidecars, so only what the manifest sets is compared.
@@ -55,7 +91,7 @@ impl<'a> Workload<'a> {
         let checksums = rollout.checksum.zip(live.and_then(|live| live.checksum));
         let rolls = if staying().any(is_like) { checksums.map(|(new, old)| new != old) } else { Some(true) };
         let replicas = rollout.replicas.map_or(staying().count().max(1), |replicas| replicas as usize);
-        Self { template, rollout, replicas, old, rolls }
+        Self { template, rollout, live: live.cloned(), replicas, old, rolls }
     }
 
     pub fn pod(&self) -> &'a Pod {
@@ -69,6 +105,34 @@ impl<'a> Workload<'a> {
     /// Its old pods that have a node, and stay until the rollout stops them.
     pub fn holders(&self) -> impl Iterator<Item = &Pod> {
         self.old.iter().filter(|old| old.node.is_some() && old.deadline.is_none())
+    }
+
+    /// The pods that it would have. Each keeps the labels and ports that something other than its template gave it.
+    pub fn future_pods(&self) -> Vec<Pod> {
+        match self.replicas {
+            0 => Vec::new(),
+            _ if self.old.is_empty() => vec![self.pod().clone()],
+            _ => self.old.iter().map(|old| self.successor(old)).collect(),
+        }
+    }
+
+    fn successor(&self, old: &Pod) -> Pod {
+        // Without the live template, whatever the manifest does not set may have been added.
+        let template = &self.live.as_ref().unwrap_or(&self.rollout).template;
+        let added_labels = old.labels.iter().filter(|(key, _)| !template.labels.contains_key(key));
+        let added_ports = old.requirements.container_ports.iter().filter(|(port, _)| !template.ports.contains(port));
+        let mut pod = self.pod().clone();
+        pod.labels = Arc::new(added_labels.chain(self.pod().labels.iter()).collect());
+        Arc::make_mut(&mut pod.requirements).container_ports.extend(added_ports.cloned());
+        pod
+    }
+
+    /// Whether its probes connect to `port` already. Without the live template, an unchanged one is assumed.
+    pub fn probed_before(&self, port: Port) -> bool {
+        match &self.live {
+            Some(live) => live.template.probed_ports.iter().any(|(probed, _)| *probed == port),
+            None => self.rolls != Some(true),
+        }
     }
 
     pub fn has_ports_of(&self, old: &Pod) -> bool {

@@ -25,20 +25,20 @@ pub(super) struct Clash {
 }
 
 const OTHER_PORT: &str =
-    "Choose another port, or keep it off this node. `portdrift ports PORT` shows where one is free.";
+    "Choose another port, or run on other nodes. `portdrift ports PORT` shows the nodes where a port is free.";
 
 impl Clash {
     fn new(kind: Kind, harm: String, proof: (View, String), fix: &'static str) -> Self {
         Self { kind, harm, proof, fix, process: None }
     }
 
-    fn with_socket<'a>(kind: Kind, harm: String, view: &NodeView<'a>, socket: &'a Socket) -> Self {
+    pub fn with_socket<'a>(kind: Kind, harm: String, view: &NodeView<'a>, socket: &'a Socket) -> Self {
         let process = socket.process.as_ref().map(|process| process.name.clone());
         Self { process, ..Self::new(kind, harm, (View::Kernel, view.describe_socket(socket)), OTHER_PORT) }
     }
 
     pub fn with_pod(pod: &Pod, port: Port) -> Self {
-        let harm = format!("share {port} with {}, and only one gets the traffic", pod.workload);
+        let harm = format!("share {port} with {}, and only one of them would get the traffic", pod.workload);
         Self::new(Kind::PortClaimedTwice, harm, (View::Api, format!("{pod} declares {port}")), OTHER_PORT)
     }
 
@@ -87,7 +87,7 @@ pub(super) fn of_host_port(
     if let Some(service) =
         cluster.services.values().find(takes_it).filter(|_| !addresses.iter().all(IpAddr::is_loopback))
     {
-        let harm = format!("share {port} with Service {}, and only one gets the traffic", service.key());
+        let harm = format!("share {port} with Service {}, and only one of them would get the traffic", service.key());
         let proof = (View::Api, format!("Service {} takes {port} on this node", service.key()));
         return Some(Clash::new(Kind::PortClaimedTwice, harm, proof, "Give the pod or the Service another port."));
     }
@@ -96,13 +96,13 @@ pub(super) fn of_host_port(
             View::Api,
             format!("the sidecar {} declares it, and the kubelet maps no sidecar's hostPort", declared.container),
         );
-        let fix = "Move the hostPort to a main container. They share one network, so the sidecar gets the traffic.";
+        let fix = "Move the hostPort to a main container. The containers share one network, so the sidecar still gets the traffic.";
         return Some(Clash::new(Kind::MissingMapping, format!("get no traffic on {port}"), proof, fix));
     }
 
     let view = out.if_read(view.as_ref().map_err(Gap::clone))?;
     if !on_host && let Some(fault) = out.if_read(foreign_host_ip(view, pod, declared)).flatten() {
-        let fix = "Take hostIP out of the port. It is then served on every address of its node.";
+        let fix = "Remove hostIP from the port. The port is then served on every address of the node.";
         return Some(Clash::new(Kind::MissingMapping, format!("get no traffic on {port}"), (View::Kernel, fault), fix));
     }
     let of_socket = match on_host {
@@ -130,7 +130,7 @@ fn strangers<'a>(view: &NodeView<'a>, port: Port, addresses: &[IpAddr], out: &mu
     sockets.filter(|socket| addresses.iter().any(|address| socket.holds(*address))).filter(stays).collect()
 }
 
-fn holder_name(socket: &Socket) -> &str {
+pub(super) fn holder_name(socket: &Socket) -> &str {
     socket.process.as_ref().map_or("a host process", |process| &process.name)
 }
 
@@ -201,10 +201,10 @@ fn other_rule(
 
 pub(super) fn unexpected(baseline: &Baseline, node: &Node, port: Port, address: Option<IpAddr>) -> Option<Clash> {
     let is_exposed = !baseline.expected_on(node)?(port) && address.is_none_or(|it| !it.is_loopback());
-    let proof = (View::Api, format!("no group of the baseline that has {} lists {port}", node.name));
+    let proof = (View::Api, format!("the baseline does not list {port} for {}", node.name));
     let (harm, fix) = (
         format!("expose {port}, which the baseline does not list"),
-        "If it is meant to be open, add it to the baseline.",
+        "If the port should be open, add it to the baseline.",
     );
     is_exposed.then(|| Clash::new(Kind::UnexpectedListener, harm, proof, fix))
 }

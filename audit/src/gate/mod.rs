@@ -3,8 +3,11 @@
 mod addresses;
 mod change;
 mod clash;
+mod endpoints;
 mod placing;
 mod pods;
+mod probes;
+mod rollout;
 mod services;
 
 use std::collections::BTreeSet;
@@ -47,6 +50,7 @@ pub(crate) fn apply(
     }
 
     let workloads = Workload::retire_namesakes(cluster, change, now);
+    endpoints::check(cluster, change, &workloads, &mut out);
     let new_ports = services::apply(cluster, change, &mut out);
     for workload in &workloads {
         let (placing, told) = (Placing::of(cluster, workload), out.candidates.len());

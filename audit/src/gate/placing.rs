@@ -22,7 +22,7 @@ pub(super) struct Placing {
 impl Placing {
     pub fn of(cluster: &Cluster, workload: &Workload<'_>) -> Self {
         let pod = workload.pod();
-        if pod.requirements.ports.is_empty() {
+        if pod.requirements.ports.is_empty() && workload.rollout.template.probed_ports.is_empty() {
             return Self::default();
         }
         let had: BTreeSet<_> = workload.holders().filter_map(|old| old.node.as_deref()).collect();

@@ -72,14 +72,16 @@ fn ports_on_nodes(service: Option<&Service>) -> Vec<(Port, IpAddr)> {
 
 fn refused(new: &Service, port: Port, holder: &Service) -> Candidate {
     let (name, other) = (new.key(), holder.key());
-    let summary =
-        format!("the API server would refuse Service {name}: Service {other} has its nodePort {}", port.number);
+    let summary = format!(
+        "the API server would refuse Service {name}, because Service {other} already has the nodePort {}",
+        port.number
+    );
     Candidate::new(Kind::PortClaimedTwice, Severity::Critical, &[&"Service", &name, &port], summary)
         .port(port, Family::IPv4.wildcard())
         .affected_service(Some(new))
         .conflict(View::Api, format!("Service {other} has the nodePort {}", port.number))
         .evidence(View::Api, format!("the manifest of Service {name} asks for {port}"))
-        .remedy(say("Leave nodePort out, so that the API server picks a free one, or choose another."))
+        .remedy(say("Leave nodePort out, so that the API server picks a free port, or choose another number."))
 }
 
 pub(super) fn check_nodes(

@@ -58,6 +58,7 @@ impl<'a> Acceptance<'a> {
     pub fn reason(&self, kind: Kind, process: Option<&str>, victim: &Victim) -> Option<Arc<str>> {
         let ports = victim.port.map(|port| PortRange { first: port.number, last: port.number });
         let question = self.question(kind, process, victim.node.as_deref(), victim.namespace(), ports);
+        let question = Question { protocol: victim.port.map(|port| port.protocol), ..question };
         self.rules.reason(&question).or_else(|| self.pod_annotation(kind, victim)).or_else(|| {
             let named = victim.service.as_ref()?;
             let service = self.cluster.any_service(&named.to_string())?;
@@ -88,7 +89,7 @@ impl<'a> Acceptance<'a> {
         ports: Option<PortRange>,
     ) -> Question<'q> {
         let node = node.and_then(|name| self.cluster.nodes.get(name));
-        Question { today: self.today, kind, process, node, namespace, ports }
+        Question { today: self.today, kind, process, node, namespace, ports, protocol: None }
     }
 }
 

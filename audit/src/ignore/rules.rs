@@ -7,9 +7,11 @@ use portdrift_cluster::{
     Node,
     object::{Labels, has_all},
 };
-use portdrift_model::{Kind, PortRange, PortSelector};
+use portdrift_model::{Kind, PortRange, PortSelector, Protocol};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
+
+use crate::port_list::PortList;
 
 /// The content of an ignore file.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -30,7 +32,7 @@ struct Rule {
     #[serde(default, deserialize_with = "given")]
     node_selector: Option<Labels>,
     #[serde(default, deserialize_with = "given")]
-    ports: Option<AcceptedPorts>,
+    ports: Option<PortList>,
     #[serde(default, deserialize_with = "given")]
     process: Option<String>,
     reason: Arc<str>,
@@ -47,6 +49,8 @@ pub(super) struct Question<'a> {
     pub node: Option<&'a Node>,
     pub namespace: Option<&'a str>,
     pub ports: Option<PortRange>,
+    /// `None` where the victims may have different ones.
+    pub protocol: Option<Protocol>,
 }
 
 /// A rule with no condition would mute everything, and is usually an indentation mistake.
@@ -74,21 +78,6 @@ fn day<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Date>, D::Error> {
     date.map(Some).ok_or_else(|| D::Error::custom(format!("{value} is not a date such as 2027-01-31")))
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(try_from = "Value")]
-struct AcceptedPorts(PortRange);
-
-impl TryFrom<Value> for AcceptedPorts {
-    type Error = String;
-
-    fn try_from(value: Value) -> Result<Self, String> {
-        match value.as_str().map_or_else(|| value.to_string(), str::to_owned).parse() {
-            Ok(PortSelector { range, protocol: None }) => Ok(Self(range)),
-            _ => Err(format!("{value} is not a port such as 9000 or a range such as 9000-9100")),
-        }
-    }
-}
-
 impl IgnoreRules {
     /// Adds the rules of another file.
     pub fn extend(&mut self, other: Self) {
@@ -102,16 +91,18 @@ impl IgnoreRules {
 }
 
 impl Rule {
-    fn accepts(&self, &Question { today, kind, process, node, namespace, ports }: &Question<'_>) -> bool {
+    fn accepts(&self, &Question { today, kind, process, node, namespace, ports, protocol }: &Question<'_>) -> bool {
         let selects_node = |wanted: &Labels| node.is_some_and(|node| has_all(&node.labels, wanted));
-        let covers_ports =
-            |AcceptedPorts(range)| ports.is_some_and(|it| range.contains(it.first) && range.contains(it.last));
+        let covers_ports = |accepted: &PortSelector| {
+            ports.is_some_and(|it| accepted.range.contains(it.first) && accepted.range.contains(it.last))
+                && accepted.protocol.is_none_or(|accepted| protocol == Some(accepted))
+        };
         let names_process = |wanted: &str| process.is_some_and(|name| is_named(name, wanted));
         self.expires.is_none_or(|last_day| today <= last_day)
             && self.kind.is_none_or(|wanted| wanted == kind)
             && self.namespace.as_deref().is_none_or(|wanted| namespace == Some(wanted))
             && self.node_selector.as_ref().is_none_or(selects_node)
-            && self.ports.is_none_or(covers_ports)
+            && self.ports.as_ref().is_none_or(|PortList(list)| list.iter().any(covers_ports))
             && self.process.as_deref().is_none_or(names_process)
     }
 }

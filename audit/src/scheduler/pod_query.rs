@@ -41,8 +41,13 @@ pub struct PodQuery {
 impl PodQuery {
     /// The pods that match, in any phase.
     pub fn pods<'a>(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Pod> {
+        self.among(cluster.pods.all())
+    }
+
+    /// Those of `pods` that match.
+    pub fn among<'a>(&self, pods: impl Iterator<Item = &'a Pod>) -> impl Iterator<Item = &'a Pod> {
         let part = self.name.as_ref().map(|part| part.trim().to_lowercase());
-        cluster.pods.all().filter(move |pod| {
+        pods.filter(move |pod| {
             self.namespace.as_ref().is_none_or(|namespace| namespace == pod.namespace())
                 && self.workload.as_ref().is_none_or(|workload| is_made_by(pod, workload))
                 && self.selector.as_ref().is_none_or(|selector| selector.matches(&pod.labels))

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use portdrift_audit::{AuditResult, engine::Settings, gate};
+use portdrift_client::{Error, served_kinds};
 
 use crate::{
     args::{Check, Global},
@@ -13,22 +14,29 @@ use crate::{
 
 /// The findings that the change causes, and the time at which they were judged.
 pub async fn judge(global: &Global, args: &Check, mut settings: Settings) -> Result<(AuditResult, Timestamp)> {
-    let manifests = &args.gate.filename;
-    if manifests.iter().chain(&args.origin.from).filter(|path| path.as_os_str() == "-").count() > 1 {
+    let files = &args.gate.filename;
+    if files.iter().chain(&args.origin.from).filter(|path| path.as_os_str() == "-").count() > 1 {
         bail!("only one file can be standard input");
     }
     if let Some(paths) = args.origin.files() {
-        let change = manifest::load(manifests, global.namespace.as_deref().unwrap_or("default"))?;
+        let change = manifest::load(files, global.namespace.as_deref().unwrap_or("default"))?.change;
         let mut file = dump::load(paths, &global.scheduler_names)?;
         settings.ignore.extend(file.ignore);
         settings.baseline = settings.baseline.or(file.baseline);
         return Ok((gate::judge(&mut file.cluster, &change, &settings, file.at), file.at));
     }
     let api = connect::api(global).await?;
-    let change = manifest::load(manifests, global.namespace.as_deref().unwrap_or(api.default_namespace()))?;
+    let manifests = manifest::load(files, global.namespace.as_deref().unwrap_or(api.default_namespace()))?;
+    if manifests.has_custom_kinds() {
+        match served_kinds(&api).await {
+            // Before 1.30, the API server does not list its kinds in this form.
+            Err(Error::Garbled { .. }) => {}
+            served => manifests.check_kinds(&served?)?,
+        }
+    }
     let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
     live.add_installed(&mut settings).await;
     live.await_open_scans().await;
     let now = Timestamp::now();
-    Ok((gate::judge(&mut *live.cluster.write().await, &change, &settings, now), now))
+    Ok((gate::judge(&mut *live.cluster.write().await, &manifests.change, &settings, now), now))
 }

@@ -37,6 +37,7 @@ pub async fn run(global: &Global, args: Why) -> Result<()> {
         global.namespace.as_deref().or(api.as_ref().map(Api::default_namespace)).unwrap_or("default").to_owned();
     // A bad manifest should not have to wait for a large cluster.
     let change = (!args.filename.is_empty()).then(|| manifest::load(&args.filename, &namespace)).transpose()?;
+    let change = change.map(|manifests| manifests.change);
     if change.as_ref().is_some_and(|change| change.templates.is_empty()) {
         let files = args.filename.iter().map(|path| path.display());
         bail!(

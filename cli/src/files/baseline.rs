@@ -18,9 +18,11 @@ pub fn load(path: Option<&Path>) -> Result<Option<Baseline>> {
 }
 
 pub fn parse(text: impl BufRead) -> Result<Baseline> {
-    match &documents::read::<serde_json::Value>(text)?[..] {
+    match &documents::read(text)?[..] {
         [baseline] => Ok(serde_path_to_error::deserialize(baseline)?),
-        [] => bail!("it is empty; write one with `portdrift ports --baseline`"),
-        several => bail!("it has {} documents; put every group in one list under `baseline:`", several.len()),
+        [] => bail!("the file is empty. `portdrift ports --baseline` writes a baseline for you"),
+        several => {
+            bail!("the file has {} YAML documents. Put every group in one list under `baseline:`", several.len())
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Result, anyhow, bail};
-use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer};
+use serde::de::{DeserializeSeed, Deserializer};
 use serde_json::Value;
 use serde_saphyr::{Error as YamlError, MessageFormatter, UserMessageFormatter, budget::BudgetBreach};
 
@@ -22,8 +22,8 @@ pub(super) trait Sink {
     fn take<'de, D: Deserializer<'de>>(&mut self, document: D) -> Result<(), D::Error>;
 }
 
-/// All the documents of a file that a person wrote. Empty ones are left out.
-pub fn read<T: DeserializeOwned>(text: impl BufRead) -> Result<Vec<T>> {
+/// All the documents of an ignore file or a baseline. Empty ones are left out.
+pub fn read(mut file: impl Read) -> Result<Vec<Value>> {
     struct All<'a>(BoundedValue<'a>, Vec<Value>);
 
     impl Sink for All<'_> {
@@ -32,10 +32,13 @@ pub fn read<T: DeserializeOwned>(text: impl BufRead) -> Result<Vec<T>> {
         }
     }
 
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     let meter = Meter::default();
     let mut all = All(BoundedValue::new(&meter), Vec::new());
-    stream(text, Author::Person, &meter, &mut all).map_err(|error| meter.cause_of(error))?;
-    all.1.into_iter().filter(|value| !value.is_null()).map(|value| Ok(serde_json::from_value(value)?)).collect()
+    stream(text.as_bytes(), Author::Person, &meter, &mut all).map_err(|error| meter.cause_of(error))?;
+    Ok(all.1.into_iter().filter(|value| !value.is_null()).collect())
 }
 
 /// Gives `sink` each document. Returns whether the command that wrote them came to its end.
@@ -56,14 +59,14 @@ pub(super) fn stream(text: impl BufRead, author: Author, meter: &Meter, sink: &m
 }
 
 /// These would get a parser's error far from the cause, or none.
-fn refuse_text_for_people(start: &str) -> Result<()> {
+pub(super) fn refuse_text_for_people(start: &str) -> Result<()> {
     let is_described = |line: &str| line.split_whitespace().next() == Some("Name:");
     if start.lines().find(|line| is_described(line) || starts_document(line.as_bytes())).is_some_and(is_described) {
-        bail!("it is the text of `kubectl describe`, which leaves out too much; use `kubectl get -o yaml` instead");
+        bail!("this is the text of `kubectl describe`, which leaves out too much. Use `kubectl get -o yaml` instead");
     }
     let is_flat = start.lines().all(|line| !line.starts_with([' ', '\t']) || line.trim().is_empty());
     if is_flat && start.lines().any(|line| line.trim_end() == "metadata:") {
-        bail!("it is YAML that has lost its indentation, as happens in a paste; get the file itself");
+        bail!("this YAML has lost its indentation, which can happen when it is pasted. Get the original file");
     }
     Ok(())
 }
@@ -84,13 +87,13 @@ fn json(section: impl Read, lines_before: u64, sink: &mut impl Sink) -> Result<(
         let Err(error) = outcome else { continue };
         let line = lines_before + error.line() as u64;
         if error.is_eof() {
-            bail!("it is cut off at line {line}");
+            bail!("the file is cut off at line {line}");
         } else if error.is_io() {
             return Err(std::io::Error::from(error).into());
         }
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-        let what = if error.is_syntax() { "it is not valid JSON: " } else { "" };
+        let what = if error.is_syntax() { "this is not valid JSON: " } else { "" };
         bail!("{what}{} at line {line}, column {}", shorten(cause), error.column());
     }
 }
@@ -129,20 +132,20 @@ fn explain(error: &YamlError, lines_before: u64, meter: &Meter) -> anyhow::Error
         YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. } => meter.refuse_depth().into(),
         YamlError::ExternalMessage { msg, .. } if msg.contains("recursion limit") => meter.refuse_depth().into(),
         YamlError::Budget { breach: BudgetBreach::RecordedAnchorBytes { .. }, .. } => {
-            meter.refuse("its YAML anchors and aliases hold more than the limit of 64 MiB".to_owned()).into()
+            meter.refuse("the YAML anchors and aliases hold more than the limit of 64 MiB".to_owned()).into()
         }
         YamlError::Budget { .. }
         | YamlError::AliasReplayLimitExceeded { .. }
         | YamlError::AliasReplayStackDepthExceeded { .. } => {
-            meter.refuse(format!("its YAML aliases expand past the limit of {ALIASED_VALUES} values")).into()
+            meter.refuse(format!("the YAML aliases expand past the limit of {ALIASED_VALUES} values")).into()
         }
         YamlError::DuplicateMappingKey { key, .. } => anyhow!(
-            "the key `{}` comes a second time{place}; check the indentation, and that `---` is between documents",
+            "the key `{}` appears a second time{place}. Check the indentation, and put `---` between documents",
             shorten(key.as_deref().unwrap_or_default())
         ),
         YamlError::IOError { cause } => anyhow!("{cause}"),
         YamlError::Message { .. } => anyhow!("{cause}{place}"),
-        _ => anyhow!("it is not valid YAML: {cause}{place}"),
+        _ => anyhow!("this is not valid YAML: {cause}{place}"),
     }
 }
 

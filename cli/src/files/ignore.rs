@@ -16,9 +16,9 @@ pub fn load(path: Option<&Path>) -> Result<IgnoreRules> {
 }
 
 pub fn parse(text: impl BufRead) -> Result<IgnoreRules> {
-    let mut documents = documents::read::<serde_json::Value>(text)?;
+    let mut documents = documents::read(text)?;
     if documents.len() > 1 {
-        bail!("it has {} documents; put every rule in one list under `ignore:`", documents.len());
+        bail!("the file has {} YAML documents. Put every rule in one list under `ignore:`", documents.len());
     }
     documents.pop().map_or_else(|| Ok(IgnoreRules::default()), |rules| Ok(serde_path_to_error::deserialize(rules)?))
 }

@@ -65,7 +65,7 @@ impl Meter {
     }
 
     pub fn refuse_depth(&self) -> io::Error {
-        self.refuse(format!("it is nested deeper than the limit of {DEPTH} levels"))
+        self.refuse(format!("the document is nested deeper than the limit of {DEPTH} levels"))
     }
 
     /// Counts bytes as they are on disk or come from a pipe.
@@ -78,7 +78,7 @@ impl Meter {
     /// Fails if this many more bytes would be too many.
     pub fn check_input(&self, bytes: u64) -> io::Result<()> {
         if self.packed.get().saturating_add(bytes) > DUMP_SIZE {
-            return Err(self.refuse(format!("it is over the limit of {} MiB", DUMP_SIZE / MIB)));
+            return Err(self.refuse(format!("the input is over the limit of {} MiB", DUMP_SIZE / MIB)));
         }
         Ok(())
     }
@@ -93,7 +93,7 @@ impl Meter {
     pub fn check_unpacked(&self, bytes: u64) -> io::Result<()> {
         let total = self.unpacked.get().saturating_add(bytes);
         if total > DUMP_SIZE {
-            return Err(self.refuse(format!("unpacked, it is over the limit of {} MiB", DUMP_SIZE / MIB)));
+            return Err(self.refuse(format!("the unpacked input is over the limit of {} MiB", DUMP_SIZE / MIB)));
         }
         self.check_compression(total, ALWAYS_UNPACKED)
     }
@@ -101,7 +101,7 @@ impl Meter {
     fn check_compression(&self, unpacked: u64, allowance: u64) -> io::Result<()> {
         if unpacked > allowance + COMPRESSION * self.packed.get() {
             return Err(self.refuse(format!(
-                "it unpacks to more than the limit of {COMPRESSION} times its size; if you trust it, unpack it first"
+                "the file unpacks to more than the limit of {COMPRESSION} times its size. If you trust it, unpack it first"
             )));
         }
         Ok(())
@@ -111,7 +111,7 @@ impl Meter {
         let text = add(&self.text, bytes as u64);
         self.check_compression(text.min(self.unpacked.get()), ALWAYS_PARSED)?;
         if add(&self.object_text, bytes as u64) > OBJECT_TEXT {
-            return Err(self.refuse(format!("one object in it is over the limit of {} MiB", OBJECT_TEXT / MIB)));
+            return Err(self.refuse(format!("one object is over the limit of {} MiB", OBJECT_TEXT / MIB)));
         }
         Ok(())
     }
@@ -122,7 +122,7 @@ impl Meter {
         let of_all = add(&self.memory, bytes as u64);
         if of_object > OBJECT_MEMORY || of_all > OBJECT_MEMORY + MEMORY_PER_BYTE * self.text.get() {
             let limit = OBJECT_MEMORY / MIB;
-            return Err(self.refuse(format!("its values and YAML aliases expand past the limit of {limit} MiB")));
+            return Err(self.refuse(format!("the values and YAML aliases expand past the limit of {limit} MiB")));
         }
         Ok(())
     }
@@ -130,9 +130,9 @@ impl Meter {
     /// Counts an object that goes into the cache, beside this many pods on its node.
     pub fn count_object(&self, neighbours: usize) -> io::Result<()> {
         if add(&self.objects, 1) > OBJECTS {
-            Err(self.refuse(format!("it has more than the limit of {OBJECTS} objects")))
+            Err(self.refuse(format!("the input has more than the limit of {OBJECTS} objects")))
         } else if neighbours > PODS_ON_A_NODE {
-            Err(self.refuse(format!("a node in it has more than the limit of {PODS_ON_A_NODE} pods")))
+            Err(self.refuse(format!("one node has more than the limit of {PODS_ON_A_NODE} pods")))
         } else {
             Ok(())
         }

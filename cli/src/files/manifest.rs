@@ -1,49 +1,60 @@
-//! Reads the pods and Services that manifests would make.
+//! Reads the pods and Services that manifests would make. `portdrift_manifest` decides which manifests are valid.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use portdrift_audit::gate::Change;
+use portdrift_client::KindName;
 use portdrift_cluster::{
-    Service, Template,
+    Service, Template, WorkloadName,
     object::{PodObject, ServiceObject},
 };
+use portdrift_manifest::Object;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::{
-    documents,
+    documents::{prune, refuse_text_for_people},
     text::{HAND_WRITTEN_LIMIT, open},
 };
 
-/// Each kind that makes pods, and where its pod spec stands.
-const POD_SPECS: &[(&str, &str)] = &[
-    ("Pod", "/spec"),
-    ("Deployment", "/spec/template/spec"),
-    ("DaemonSet", "/spec/template/spec"),
-    ("StatefulSet", "/spec/template/spec"),
-    ("ReplicaSet", "/spec/template/spec"),
-    ("ReplicationController", "/spec/template/spec"),
-    ("Job", "/spec/template/spec"),
-    ("CronJob", "/spec/jobTemplate/spec/template/spec"),
-];
+/// What some files would apply.
+#[derive(Default)]
+pub struct Manifests {
+    pub change: Change,
+    /// The kinds that not every cluster has, each with the place of its first object.
+    custom_kinds: BTreeMap<KindName, String>,
+    /// The kinds that the manifests define themselves.
+    defined_kinds: BTreeSet<KindName>,
+    workload_positions: HashMap<WorkloadName, usize>,
+    service_positions: HashMap<String, usize>,
+    generated_names: usize,
+}
 
-/// Reads files and folders. `namespace` is for objects that name none. Other kinds of object are passed over.
-pub fn load(paths: &[PathBuf], namespace: &str) -> Result<Change> {
-    let mut change = Change::default();
+/// Reads files and folders. `namespace` is for objects that name none.
+pub fn load(paths: &[PathBuf], namespace: &str) -> Result<Manifests> {
+    let mut manifests = Manifests::default();
     for path in paths {
         let mut objects = 0;
-        for file in files_of(path).with_context(|| path.display().to_string())? {
-            objects +=
-                read(&file, file != *path, namespace, &mut change).with_context(|| file.display().to_string())?;
+        for file in files_of(path).with_context(|| label(path))? {
+            objects += manifests.read(&file, namespace).with_context(|| label(&file))?;
         }
         // A `helm template` that fails writes nothing, and that must not pass for a safe change.
         if objects == 0 {
-            bail!("{}: it has no Kubernetes object, so nothing that makes pods or Services", path.display());
+            bail!("{} has no Kubernetes object, so there is nothing to check", label(path));
         }
     }
-    Ok(change)
+    Ok(manifests)
+}
+
+fn label(path: &Path) -> String {
+    if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
 }
 
 fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
@@ -52,128 +63,145 @@ fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
     }
     for (marker, command) in [("Chart.yaml", "helm template"), ("kustomization.yaml", "kubectl kustomize")] {
         if path.join(marker).exists() {
-            bail!(
-                "it has a {marker}, so its files are not what gets applied; run `{command} DIR | portdrift check -f -`"
-            );
+            bail!("this folder has a {marker}, so render it first: `{command} DIR | portdrift check -f -`");
         }
     }
-    let is_shown =
-        |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
+    let is_hidden_folder = |entry: &DirEntry| {
+        entry.depth() > 0 && entry.file_type().is_dir() && entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
     let is_manifest = |file: &PathBuf| {
         file.extension().is_some_and(|it| ["yaml", "yml", "json"].iter().any(|known| it.eq_ignore_ascii_case(known)))
     };
-    let entries = WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(is_shown);
+    let entries = WalkDir::new(path).sort_by_file_name().into_iter().filter_entry(|entry| !is_hidden_folder(entry));
     let files: Vec<_> = entries.map(|entry| Ok(entry?.into_path())).collect::<Result<_>>()?;
-    Ok(files.into_iter().filter(|file| is_manifest(file) && file.is_file()).collect())
+    Ok(files.into_iter().filter(|file| is_manifest(file) && !file.is_dir()).collect())
 }
 
-/// Gives the number of objects. As with kubectl, a later one replaces an earlier one of its name.
-fn read(path: &Path, is_in_folder: bool, namespace: &str, change: &mut Change) -> Result<usize> {
-    let mut objects = 0;
-    for (index, mut document) in documents::read::<Value>(open(path, HAND_WRITTEN_LIMIT)?)?.into_iter().enumerate() {
-        documents::prune(&mut document);
-        // A folder may hold other things too, such as a file of values.
-        if is_in_folder && ["kind", "apiVersion", "metadata"].iter().all(|key| document.get(key).is_none()) {
-            continue;
+impl Manifests {
+    /// Whether only the cluster can say if it has all their kinds.
+    pub fn has_custom_kinds(&self) -> bool {
+        self.custom_kinds.keys().any(|kind| !self.defined_kinds.contains(kind))
+    }
+
+    /// Fails if they use a kind that is neither `served` nor defined by themselves.
+    pub fn check_kinds(&self, served: &BTreeSet<KindName>) -> Result<()> {
+        for (name, place) in &self.custom_kinds {
+            if !served.contains(name) && !self.defined_kinds.contains(name) {
+                bail!(
+                    "{place}: the cluster has no kind {} in {}. Check the spelling of both. If a chart brings this \
+                     kind, run `helm template` with --include-crds",
+                    name.kind,
+                    name.api_version
+                );
+            }
         }
-        for object in document["items"].as_array().cloned().unwrap_or_else(|| vec![document]) {
-            let kind =
-                object["kind"].as_str().with_context(|| format!("document {} has no kind", index + 1))?.to_owned();
-            let place = format!("document {} ({})", index + 1, documents::title(&kind, &object));
+        Ok(())
+    }
+
+    /// Gives the number of objects in the file.
+    fn read(&mut self, path: &Path, namespace: &str) -> Result<usize> {
+        let mut bytes = Vec::new();
+        open(path, HAND_WRITTEN_LIMIT)?.read_to_end(&mut bytes)?;
+        let (text, mut objects) = (String::from_utf8_lossy(&bytes), 0);
+        let outcome = portdrift_manifest::read(&text, |object| {
             objects += 1;
-            check_kind(&kind, &object).with_context(|| place.clone())?;
-            if kind == "Service" && object["apiVersion"].as_str().is_none_or(|version| version == "v1") {
-                let service = service(object, namespace).context(place)?;
-                change.services.retain(|earlier| earlier.key() != service.key());
-                change.services.push(service);
-            } else if let Some(template) = template(&kind, object, namespace).context(place)? {
-                change.templates.retain(|earlier| earlier.pod.workload != template.pod.workload);
-                change.templates.push(template);
+            self.note_kinds(&object, path);
+            let place = object.place.clone();
+            self.add(object, namespace).context(place)
+        });
+        if outcome.is_err() {
+            refuse_text_for_people(&text)?;
+        }
+        outcome.map(|()| objects)
+    }
+
+    fn note_kinds(&mut self, object: &Object, path: &Path) {
+        if !object.is_built_in {
+            let name = KindName { api_version: object.api_version.clone(), kind: object.kind.clone() };
+            self.custom_kinds.entry(name).or_insert_with(|| format!("{}: {}", label(path), object.place));
+        }
+        if object.kind == "CustomResourceDefinition" {
+            let (spec, text) = (&object.value["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+            for version in spec["versions"].as_array().into_iter().flatten() {
+                let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+                self.defined_kinds.insert(KindName { api_version, kind: text(&spec["names"]["kind"]) });
             }
         }
     }
-    Ok(objects)
-}
 
-/// A misspelt kind would be passed over as somebody's custom resource, and the change would look safe.
-fn check_kind(kind: &str, object: &Value) -> Result<()> {
-    let known = || POD_SPECS.iter().map(|(known, _)| *known).chain(["Service"]);
-    let is_misspelt = match object["apiVersion"].as_str() {
-        Some("apps/v1" | "batch/v1") => kind != "ControllerRevision",
-        Some("v1") | None => {
-            known().any(|it| it.eq_ignore_ascii_case(kind)) || !kind.bytes().all(|it| it.is_ascii_alphanumeric())
+    /// As with kubectl, a later object replaces an earlier one of its name.
+    fn add(&mut self, mut object: Object, namespace: &str) -> Result<()> {
+        if object.has_generated_name() {
+            // No real name has brackets, so this one replaces nothing.
+            self.generated_names += 1;
+            let prefix = object.value["metadata"]["generateName"].as_str().unwrap_or_default();
+            object.value["metadata"]["name"] = format!("{prefix}({})", self.generated_names).into();
         }
-        Some(_) => false,
-    };
-    if is_misspelt && known().all(|it| it != kind) {
-        bail!("Kubernetes has no kind {kind:?}; check its spelling and its capitals");
+        // The API server ignores the status of a manifest.
+        object.value["status"].take();
+        prune(&mut object.value);
+        drop_unset_port_fields(&mut object.value["spec"]);
+        if object.is_built_in && object.kind == "Service" {
+            let service = service(object.value, namespace)?;
+            upsert(&mut self.change.services, &mut self.service_positions, service.key(), service);
+        } else if let Some(template) = template(object, namespace)? {
+            let name = (*template.pod.workload).clone();
+            upsert(&mut self.change.templates, &mut self.workload_positions, name, template);
+        }
+        Ok(())
     }
-    Ok(())
 }
 
-fn service(mut object: Value, namespace: &str) -> Result<Service> {
-    if let Some(field) = unknown_field::<k8s_openapi::api::core::v1::ServiceSpec>(&object["spec"]) {
-        bail!("spec.{field}: a Service has no such field; check its spelling and indentation");
+fn upsert<K: Eq + Hash, T>(list: &mut Vec<T>, positions: &mut HashMap<K, usize>, key: K, item: T) {
+    let position = *positions.entry(key).or_insert(list.len());
+    match list.get_mut(position) {
+        Some(earlier) => *earlier = item,
+        None => list.push(item),
     }
-    // Charts write 0 for a nodePort that is to be picked.
-    for port in object.pointer_mut("/spec/ports").and_then(Value::as_array_mut).into_iter().flatten() {
-        port.as_object_mut().into_iter().for_each(|fields| fields.retain(|key, value| key != "nodePort" || value != 0));
+}
+
+/// Charts write `protocol: ""` or `nodePort: 0` for a field that is to get its default.
+fn drop_unset_port_fields(value: &mut Value) {
+    for (key, field) in value.as_object_mut().into_iter().flatten() {
+        match field {
+            Value::Array(ports) if key == "ports" => {
+                let ports = ports.iter_mut().filter_map(Value::as_object_mut);
+                ports.for_each(|port| port.retain(|_, value| *value != "" && *value != 0));
+            }
+            Value::Array(items) => items.iter_mut().for_each(drop_unset_port_fields),
+            _ => drop_unset_port_fields(field),
+        }
     }
-    let mut service: ServiceObject = parse("", object)?;
-    if service.metadata.name.is_empty() {
-        bail!("metadata.name is missing");
-    }
+}
+
+fn service(object: Value, namespace: &str) -> Result<Service> {
+    let mut service: ServiceObject = parse("", &object)?;
     if service.metadata.namespace.is_empty() {
         service.metadata.namespace = namespace.to_owned();
     }
     Ok(Service::of(service))
 }
 
+/// `None` for a kind that makes no pod.
+fn template(Object { kind, is_built_in, mut value, .. }: Object, namespace: &str) -> Result<Option<Template>> {
+    match kind.as_str() {
+        "Pod" if is_built_in => return Ok(Some(Template::of_pod(parse("", &value)?, namespace))),
+        "CronJob" if is_built_in => value["spec"] = value["spec"]["jobTemplate"]["spec"].take(),
+        _ => {}
+    }
+    // Custom workloads, such as Argo's Rollout, keep their template where a Deployment does.
+    if value.pointer("/spec/template/spec/containers").is_none() {
+        return Ok(None);
+    }
+    if !is_built_in {
+        // A workload reads its template in one piece, and could not name the place of a mistake in it.
+        parse::<PodObject>("spec.template.", &value["spec"]["template"])?;
+    }
+    Ok(Some(Template::of_workload(&kind, parse("", &value)?, namespace)))
+}
+
 /// `place` is where `object` stands in its document.
-fn parse<T: DeserializeOwned>(place: &str, object: Value) -> Result<T> {
+fn parse<T: DeserializeOwned>(place: &str, object: &Value) -> Result<T> {
     serde_path_to_error::deserialize(object)
         .map_err(|error| anyhow!("{place}{}", error.to_string().replace("expected u16", "expected a port number")))
-}
-
-fn template(kind: &str, mut object: Value, namespace: &str) -> Result<Option<Template>> {
-    let known = POD_SPECS.iter().find(|(known, _)| *known == kind).map(|(_, pointer)| *pointer);
-    // Custom workloads, such as Argo's Rollout, keep their template where a Deployment does.
-    let custom = object.pointer("/spec/template/spec/containers").map(|_| "/spec/template/spec");
-    let Some(pointer) = known.or(custom) else { return Ok(None) };
-    let place = pointer[1..].replace('/', ".");
-    let spec =
-        object.pointer(pointer).with_context(|| format!("{place} is missing; check its spelling and indentation"))?;
-    if let Some(field) = unknown_field::<k8s_openapi::api::core::v1::PodSpec>(spec) {
-        bail!("{place}.{field}: a pod has no such field; check its spelling and indentation");
-    }
-    if spec.get("containers").is_none() {
-        bail!("{place}.containers: a pod needs at least one container");
-    }
-    if let Some(prefix) =
-        object.pointer("/metadata/generateName").cloned().filter(|_| object["metadata"]["name"].is_null())
-    {
-        object["metadata"]["name"] = prefix;
-    }
-    if object["metadata"]["name"].as_str().is_none_or(str::is_empty) {
-        bail!("metadata.name is missing");
-    }
-    let hidden = if kind == "CronJob" { "spec.jobTemplate." } else { "" };
-    if kind == "CronJob" {
-        object["spec"] = object["spec"]["jobTemplate"]["spec"].take();
-    }
-    if kind == "Pod" {
-        return Ok(Some(Template::of_pod(parse("", object)?, namespace)));
-    }
-    // A workload reads its template in one piece, and could not name the place of a fault in it.
-    parse::<PodObject>(&format!("{hidden}spec.template."), object["spec"]["template"].clone())?;
-    Ok(Some(Template::of_workload(kind, parse(hidden, object)?, namespace)))
-}
-
-/// A misspelt or misplaced key would be a requirement that silently drops out of the answer.
-fn unknown_field<Spec: DeserializeOwned>(spec: &Value) -> Option<String> {
-    let mut first = None;
-    // A wrong type is reported by the audit's own reading, which knows the place and takes numbers for quantities.
-    let _: Result<Spec, _> =
-        serde_ignored::deserialize(spec, |path| _ = first.get_or_insert_with(|| path.to_string().replace("?.", "")));
-    first
 }

@@ -17,7 +17,7 @@ const REMARKS: &[&str] = &["Warning: ", "WARNING: ", "No resources found", "Clus
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Author {
-    /// A manifest or an ignore file, in which every line counts.
+    /// An ignore file or a baseline, in which every line counts.
     Person,
     /// The output of commands, perhaps with their warnings and logs.
     Tool,

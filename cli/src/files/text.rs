@@ -22,7 +22,7 @@ pub(super) fn open(path: &Path, limit: u64) -> Result<impl BufRead + use<>> {
         let file = File::open(path)?;
         let size = file.metadata()?.len();
         if size > limit {
-            bail!("it has {} MiB, over the limit of {} MiB", size.div_ceil(MIB), limit / MIB);
+            bail!("the file has {} MiB, which is over the limit of {} MiB", size.div_ceil(MIB), limit / MIB);
         }
         Box::new(file)
     };
@@ -31,7 +31,7 @@ pub(super) fn open(path: &Path, limit: u64) -> Result<impl BufRead + use<>> {
     Ok(decode(Counted(source, move |count| {
         read += count;
         if read > limit {
-            Err(io::Error::other(format!("it is over the limit of {} MiB", limit / MIB)))
+            Err(io::Error::other(format!("the input is over the limit of {} MiB", limit / MIB)))
         } else {
             Ok(())
         }

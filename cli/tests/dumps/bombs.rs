@@ -26,7 +26,7 @@ fn assert_refused_everywhere(text: &str, limit: &str) {
 fn one_anchor_can_be_used_120_times() {
     let container = |index| format!("  - {{<<: *app, name: c{index}}}\n");
     let manifest = format!(
-        "kind: Pod\nmetadata: {{name: a}}\nspec:\n  containers:\n  - &app {{name: c, resources: {{requests: {{cpu: 1}}}}}}\n{}",
+        "apiVersion: v1\nkind: Pod\nmetadata: {{name: a}}\nspec:\n  containers:\n  - &app {{name: c, image: c, resources: {{requests: {{cpu: 1}}}}}}\n{}",
         (0..120).map(container).collect::<String>()
     );
     let answer = why(&manifest).json().to_string();

@@ -126,9 +126,9 @@ fn the_text_of_describe_gets_the_command_to_run() {
     let of_old_kubectl = "Name:\t\tn1\nRoles:\t\t<none>\nCapacity:\n cpu:\t2\n";
     for text in [pod, &pod.repeat(2), of_old_kubectl, &format!("$ kubectl describe pod web\n{pod}")] {
         let files = [file("text", text), file("snapshot", SNAPSHOT)];
-        check("text", &files).assert_refused("it is the text of `kubectl describe`");
+        check("text", &files).assert_refused("this is the text of `kubectl describe`");
         check("text", &files).assert_refused("`kubectl get nodes,pods -A -o json`");
-        run("why -f text --from snapshot", &files).assert_refused("use `kubectl get -o yaml`");
+        run("why -f text --from snapshot", &files).assert_refused("Use `kubectl get -o yaml`");
     }
 }
 
@@ -140,7 +140,7 @@ fn a_paste_that_lost_its_indentation_is_told_so() {
     assert_whole(&check_one(flat(json(&dump))));
 
     let in_part = check_one("kind: Node\nmetadata:\n  name: n1\n  labels:\n  name: web\n");
-    in_part.assert_refused("the key `name` comes a second time at line 5");
+    in_part.assert_refused("the key `name` appears a second time at line 5");
     assert!(!in_part.stderr.contains("DuplicateKeyPolicy"));
 }
 
@@ -156,8 +156,8 @@ fn an_archive_that_cannot_be_opened_gets_its_cause() {
     for archive in [gzip(tar(&files)), zip(&files), gzip(SNAPSHOT), tar(&files)] {
         check_one(&archive[..archive.len() / 2 - 1]).assert_refused("cut off");
     }
-    check_one(b"\xfd7zXZ\0").assert_refused("packed with xz; unpack it first");
-    check_one(zip(&[file("notes.txt", "hello")])).assert_refused("it holds no nodes");
+    check_one(b"\xfd7zXZ\0").assert_refused("packed with xz. Please unpack it first");
+    check_one(zip(&[file("notes.txt", "hello")])).assert_refused("has no nodes");
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn leaving_out_any_kind_or_namespace_or_node_adds_no_finding() {
 fn nodes_alone_open() {
     let run = check_list(&objects("Node"));
     assert_eq!((run.findings("kind").len(), &run.json()["coverage"]["nodes"]), (0, &json!(2)));
-    run.assert_gap("the file has no pods; `kubectl get pods -A -o json`");
+    run.assert_gap("the file has no pods. To get them all, run `kubectl get pods -A -o json`");
 }
 
 #[test]
@@ -77,7 +77,10 @@ fn a_namespace_that_a_bundle_lost_is_named() {
     let mut files = support_bundle(false);
     let at = files.iter().position(|(path, _)| path.ends_with("pods/portdrift.json")).unwrap();
     files[at].1.truncate(900);
-    assert_scheduler_is_not_accused(&check("dump", &files), "pods/portdrift.json could not be read: it is cut off");
+    assert_scheduler_is_not_accused(
+        &check("dump", &files),
+        "pods/portdrift.json could not be read: the file is cut off",
+    );
     files.remove(at);
     assert_scheduler_is_not_accused(&check("dump", &files), "lacks the pods of the namespace portdrift");
 }
@@ -155,7 +158,10 @@ fn a_dump_whose_workloads_count_more_pods_than_it_has_was_filtered() {
     for workload in workloads(1) {
         let kind = workload["kind"].as_str().unwrap();
         let in_one_list = check_list(&[objects("Node,Pod"), vec![workload.clone()]].concat());
-        assert_scheduler_is_not_accused(&in_one_list, "counts, so it may be filtered; `kubectl get pods -A -o json`");
+        assert_scheduler_is_not_accused(
+            &in_one_list,
+            "counts, so it may be filtered. To get them all, run `kubectl get pods -A -o json`",
+        );
         let in_its_own = json(&list(&objects("Node,Pod"))) + &json(&typed_list(kind, vec![workload.clone()]));
         assert_scheduler_is_not_accused(&check_one(in_its_own), "may be filtered");
     }

@@ -4,15 +4,44 @@ use serde_json::{Value, json};
 
 use crate::run::{Files, Run, file, run};
 
-fn daemon_set(name: &str, port: u16) -> String {
-    format!(
-        "kind: DaemonSet\nmetadata: {{name: {name}}}\nspec:\n  template:\n    spec:\n      containers:\n        - name: app\n          ports: [{{containerPort: 80, hostPort: {port}}}]\n"
-    )
+pub fn workload(kind: &str, name: &str, container: Value) -> Value {
+    let mut spec = json!({"containers": [container]});
+    (spec["containers"][0]["name"], spec["containers"][0]["image"]) = ("app".into(), "app".into());
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": {
+        "selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": spec}}})
 }
 
-fn service(name: &str, port: u16) -> Value {
-    json!({"kind": "Service", "metadata": {"name": name, "namespace": "default"},
+pub fn host_port(port: u16) -> Value {
+    json!({"ports": [{"containerPort": 80, "hostPort": port}]})
+}
+
+fn daemon_set(name: &str, port: u16) -> String {
+    serde_saphyr::to_string(&workload("DaemonSet", name, host_port(port))).unwrap()
+}
+
+pub fn service(name: &str, port: u16) -> Value {
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name, "namespace": "default"},
         "spec": {"type": "NodePort", "selector": {"app": name}, "ports": [{"port": 80, "nodePort": port}]}})
+}
+
+/// The node n1, and its report of one listener.
+pub fn node_with_listener(process: &str, address: &str, port: u16) -> Vec<Value> {
+    let addresses = ["10.0.0.1", "fd00::1"];
+    let node = json!({"kind": "Node", "metadata": {"name": "n1"}, "status": {"allocatable": {"pods": "110"},
+        "addresses": addresses.map(|address| json!({"type": "InternalIP", "address": address})),
+        "conditions": [{"type": "Ready", "status": "True"}]}});
+    let sources = "sockets owners links iptables-nft iptables-legacy nftables cilium runtime cni conntrack sysctl";
+    let sources: Vec<_> = sources.split(' ').map(|name| json!({"name": name, "state": "ok"})).collect();
+    let listener = json!({"port": {"number": port, "protocol": "TCP"}, "address": address, "state": "listening",
+        "process": {"pid": 7, "name": process}});
+    let report = json!({"kind": "PortReport", "metadata": {"name": "n1"}, "status": {"format": 2, "sources": sources,
+        "links": [{"name": "eth0", "addresses": addresses}], "listeners": [listener]}});
+    vec![node, report]
+}
+
+pub fn judge(cluster: &[Value], manifests: impl ToString) -> Run {
+    let dump = json!({"kind": "List", "items": cluster}).to_string();
+    run("check -o json --from dump -f m", &[file("dump", dump), file("m", manifests.to_string())])
 }
 
 /// Two nodes, an ingress pod with the hostPort 80 on n1, and a Service with the nodePort 30080.
@@ -56,43 +85,134 @@ fn nodes_that_were_not_read_are_gaps_and_no_proof_of_safety() {
 #[test]
 fn the_output_of_helm_a_folder_and_a_file_from_windows_give_one_answer() {
     let manifest = daemon_set("a", 80);
-    let helm =
-        format!("---\n# Source: a/templates/empty.yaml\n---\nkind: ConfigMap\nmetadata: {{name: a}}\n---\n{manifest}");
+    let helm = format!(
+        "---\n# Source: a/templates/empty.yaml\n---\napiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\n---\n{manifest}"
+    );
     assert_eq!(kinds(&helm), ["PortsExhausted"]);
     assert_eq!(kinds(format!("\u{feff}{}", helm.replace('\n', "\r\n"))), ["PortsExhausted"]);
-    let folder = vec![file("app/sub/a.yml", manifest), file("app/values.yaml", "replicas: 1"), file("app/README", "{")];
+    let folder =
+        vec![file("app/sub/a.yml", manifest), file("app/.github/ci.yaml", "on: push"), file("app/README", "{")];
     assert_eq!(gate("-f app", folder).findings("kind"), ["PortsExhausted"]);
 }
 
 #[test]
 fn what_is_no_manifest_never_passes_for_a_safe_change() {
     gate("-f -", vec![]).assert_refused("no Kubernetes object");
-    for kind in ["daemonset", "service", "Pod.", "DeamonSet\napiVersion: apps/v1"] {
+    for kind in ["daemonset", "service", "Pod.", "DeamonSet"] {
         gate("-f m", vec![file("m", daemon_set("a", 80).replace("DaemonSet", kind))]).assert_refused("has no kind");
     }
+    let folder = vec![file("app/a.yaml", daemon_set("a", 81)), file("app/b.yaml", "Kind: Pod")];
+    gate("-f app", folder).assert_refused("app/b.yaml: document 1: it has no kind");
     gate("-f chart", vec![file("chart/Chart.yaml", "name: a")]).assert_refused("helm template");
     gate("-f m", vec![file("m", daemon_set("a", 80).replace("hostPort", "hostport"))]).assert_refused("hostport");
 }
 
 #[test]
 fn only_a_dual_stack_node_port_takes_the_traffic_of_an_ipv6_listener() {
-    let addresses = ["10.0.0.1", "fd00::1"];
-    let node = json!({"kind": "Node", "metadata": {"name": "n1"}, "status": {
-        "addresses": addresses.map(|address| json!({"type": "InternalIP", "address": address})),
-        "conditions": [{"type": "Ready", "status": "True"}]}});
-    let sources = "sockets owners links iptables-nft iptables-legacy nftables cilium runtime cni conntrack sysctl";
-    let sources: Vec<_> = sources.split(' ').map(|name| json!({"name": name, "state": "ok"})).collect();
-    let listener = json!({"port": {"number": 30080, "protocol": "TCP"}, "address": "::", "state": "listening",
-        "process": {"pid": 7, "name": "nginx"}});
-    let report = json!({"kind": "PortReport", "metadata": {"name": "n1"}, "status": {"format": 2, "sources": sources,
-        "links": [{"name": "eth0", "addresses": addresses}], "listeners": [listener]}});
     let predicted = |policy: &str| {
         let mut manifest = service("web", 30080);
         manifest["spec"]["ipFamilyPolicy"] = policy.into();
-        let dump = json!({"kind": "List", "items": [node, report]});
-        let files = vec![file("dump", dump.to_string()), file("m", manifest.to_string())];
-        run("check -o json --from dump -f m", &files).findings("kind")
+        judge(&node_with_listener("nginx", "::", 30080), manifest).findings("kind")
     };
     assert_eq!(predicted("PreferDualStack"), ["ListenerShadowed"]);
     assert_eq!(predicted("SingleStack"), [""; 0]);
+}
+
+fn over_the_kubelet(manifests: impl ToString) -> Run {
+    judge(&node_with_listener("kubelet", "0.0.0.0", 10250), manifests)
+}
+
+#[test]
+fn an_empty_list_is_no_safe_change() {
+    for empty in ["apiVersion: v1\nkind: List\nitems: []", "apiVersion: v1\nkind: PodList\nitems:", "# nothing\n---\n"]
+    {
+        over_the_kubelet(empty).assert_refused("no Kubernetes object");
+    }
+    over_the_kubelet("items: []").assert_refused("it has no kind");
+}
+
+#[test]
+fn jobs_with_one_generate_name_do_not_replace_each_other() {
+    let job = |port| {
+        let mut spec = workload("Job", "a", host_port(port))["spec"]["template"]["spec"].take();
+        spec["restartPolicy"] = "Never".into();
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"generateName": "migrate-"},
+            "spec": {"template": {"spec": spec}}})
+    };
+    assert_eq!(over_the_kubelet(format!("{}{}", job(10250), job(81))).findings("kind"), ["ListenerShadowed"]);
+    assert_eq!(over_the_kubelet(format!("{}{}", job(81), job(81))).findings("kind"), ["PortsExhausted"]);
+}
+
+const POD: &str = "apiVersion: v1
+kind: Pod
+metadata:
+  name: web
+spec:
+  containers:
+  - name: app
+    image: app
+    ports: [{containerPort: 80, hostPort: 10250}]
+";
+
+#[test]
+fn one_mistake_does_not_hide_another() {
+    let pod = POD.replace("    ports:", "    env: [{name: A, value: 80}]\n    ports:").replace("hostPort", "hostport");
+    over_the_kubelet(&pod).assert_refused("env[0].value");
+    over_the_kubelet(pod.replace("value: 80", "value: '80'")).assert_refused("Did you mean hostPort?");
+}
+
+#[test]
+fn a_manifest_is_read_as_kubectl_reads_it() {
+    for (plain, typed) in [
+        ("name: web", "name: web\n  labels: {app: a, app: b}"),
+        ("spec:", "spec:\n  hostNetwork: no"),
+        ("80,", "80, protocol: \"\","),
+        ("10250", "10250.0"),
+        ("10250", "81, hostPort: 0x280a"),
+        ("spec:", "status: {phase: Failed}\nspec:"),
+    ] {
+        assert_eq!(over_the_kubelet(POD.replace(plain, typed)).findings("kind"), ["ListenerShadowed"], "{typed}");
+    }
+}
+
+#[test]
+fn a_port_that_only_a_probe_names_is_compared_with_the_nodes_listeners() {
+    let predicted = |host_network: bool, target: Value| {
+        let mut agent = workload("DaemonSet", "agent", json!({"livenessProbe": {"httpGet": target}}));
+        agent["spec"]["template"]["spec"]["hostNetwork"] = host_network.into();
+        judge(&node_with_listener("node_exporter", "0.0.0.0", 9100), agent).findings("summary")
+    };
+    let squatted = ["DaemonSet default/agent would fail to bind 9100/TCP, which node_exporter holds"];
+    assert_eq!(predicted(true, json!({"port": 9100})), squatted);
+    assert_eq!(predicted(true, json!({"port": 9100, "host": "localhost"})), squatted);
+    assert_eq!(predicted(true, json!({"port": 9101})), [""; 0]);
+    assert_eq!(predicted(true, json!({"port": 9100, "host": "db.example.com"})), [""; 0]);
+    assert_eq!(predicted(false, json!({"port": 9100})), [""; 0]);
+}
+
+#[test]
+fn a_first_install_is_told_that_every_upgrade_would_hang() {
+    let mut agent = workload("DaemonSet", "agent", host_port(81));
+    agent["spec"]["updateStrategy"] = json!({"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});
+    let summaries = gate("-f -", vec![file("stdin", agent.to_string())]).findings("summary");
+    assert!(summaries[0].starts_with("every later upgrade of DaemonSet default/agent would hang"), "{summaries:?}");
+
+    let mut web = workload("Deployment", "web", host_port(81));
+    assert_eq!(kinds(web.to_string()), [""; 0], "the second node has room for a new pod");
+    web["spec"]["replicas"] = 2.into();
+    assert_eq!(kinds(web.to_string()), ["RolloutDeadlock"]);
+    web["spec"]["strategy"] = json!({"type": "Recreate"});
+    assert_eq!(kinds(web.to_string()), [""; 0]);
+}
+
+/// Autoscalers add nodes for such pods. The README and docs/gate.md say that only ports fail the check.
+#[test]
+fn a_pod_that_fits_nowhere_for_another_reason_passes_and_why_names_that_reason() {
+    let pod = POD.replace("spec:", "spec:\n  nodeSelector: {pool: gpu}");
+    assert_eq!(over_the_kubelet(&pod).findings("kind"), [""; 0]);
+    let dump = json!({"kind": "List", "items": node_with_listener("kubelet", "0.0.0.0", 10250)}).to_string();
+    assert_eq!(
+        run("why -o json --from dump -f m", &[file("dump", dump), file("m", pod)]).json()["verdict"],
+        "FitsNowhere"
+    );
 }

@@ -7,6 +7,8 @@ mod events;
 mod forms;
 mod gaps;
 mod gate;
+mod gate_endpoints;
+mod hand_written;
 mod layouts;
 mod pack;
 mod policies;

@@ -98,7 +98,7 @@ impl Unpacker<'_> {
     fn stream(&mut self, bytes: &mut dyn Read, member: Option<&Member>, layers: usize) -> Result<()> {
         let meter = self.meter;
         if layers > LAYERS {
-            bail!(meter.refuse(format!("it has archives in archives, past the limit of {LAYERS} layers")));
+            bail!(meter.refuse(format!("archives are packed inside each other beyond the limit of {LAYERS} layers")));
         }
         let (start, mut bytes) = peek(bytes, 512)?;
         if start.starts_with(b"\x1f\x8b") {
@@ -110,11 +110,13 @@ impl Unpacker<'_> {
             let mut whole = Vec::new();
             if bytes.take(ZIP_IN_MEMORY + 1).read_to_end(&mut whole)? as u64 > ZIP_IN_MEMORY {
                 let limit = ZIP_IN_MEMORY / MIB;
-                bail!(meter.refuse(format!("a zip in a pipe or an archive has a limit of {limit} MiB; save it first")));
+                bail!(meter.refuse(format!(
+                    "a zip inside a pipe or an archive has a limit of {limit} MiB. Save it as a file"
+                )));
             }
             self.zip(Cursor::new(whole), layers + 1)
         } else if let Some((_, format)) = UNSUPPORTED.iter().find(|(magic, _)| start.starts_with(magic)) {
-            bail!("it is packed with {format}; unpack it first, or use gzip or zip")
+            bail!("the file is packed with {format}. Please unpack it first, or use gzip or zip")
         } else {
             objects::read(&mut bytes, member, meter, self.contents)
         }
@@ -150,10 +152,10 @@ impl Unpacker<'_> {
             self.member(&member, |this| {
                 let entry = archive.get_entry(header.wayfinder()).context(DAMAGED)?;
                 let unpacked: Box<dyn Read> = match header.compression_method() {
-                    _ if header.flags().is_encrypted() => bail!("it has a password; unpack it first"),
+                    _ if header.flags().is_encrypted() => bail!("the zip has a password. Please unpack it first"),
                     CompressionMethod::STORE => Box::new(entry.reader()),
                     CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(entry.reader())),
-                    method => bail!("it is packed with the method {method}; unpack it first"),
+                    method => bail!("the zip uses the compression method {method}. Please unpack it first"),
                 };
                 let verified = Explained(entry.verifying_reader(unpacked));
                 this.stream(&mut Counted(verified, |count| meter.count_unpacked(count)), Some(&member), layers)

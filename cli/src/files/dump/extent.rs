@@ -121,8 +121,10 @@ impl Extent {
         if cluster.nodes.is_empty() {
             let first = self.first_failure.as_ref().filter(|_| self.objects.is_empty());
             match self.failures.get(&ObjectKind::Node).or(first) {
-                Some(failure) => bail!("it holds no nodes: {failure}"),
-                None => bail!("it holds no nodes; add the output of `kubectl get nodes -o json` with another --from"),
+                Some(failure) => bail!("the input has no nodes, because {failure}"),
+                None => {
+                    bail!("the input has no nodes. Add the output of `kubectl get nodes -o json` with another --from")
+                }
             }
         }
         for &kind in ObjectKind::VARIANTS {
@@ -154,7 +156,7 @@ impl Extent {
         };
         let is_global = matches!(kind, ObjectKind::Node | ObjectKind::Namespace | ObjectKind::PersistentVolume);
         let everywhere = if is_global { "" } else { " -A" };
-        lack.map(|lack| format!("the file {lack}; `kubectl get {resource}{everywhere} -o json` gives them all"))
+        lack.map(|lack| format!("the file {lack}. To get them all, run `kubectl get {resource}{everywhere} -o json`"))
     }
 
     /// With none at all, only a pod that selects namespaces is not checked.

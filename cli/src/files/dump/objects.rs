@@ -20,14 +20,15 @@ use crate::files::{
 /// For the items that must wait for their list's kind.
 const HELD_LIMIT: u64 = 64 * MIB;
 
-const NO_OBJECT: &str = "it holds no Kubernetes object; the text of `kubectl describe` or of a table will not do";
+const NO_OBJECT: &str =
+    "the file has no Kubernetes object. portdrift cannot read a table, or the text of `kubectl describe`";
 
 /// `member` is its place in a folder or archive.
 pub(super) fn read(bytes: &mut dyn Read, member: Option<&Member>, meter: &Meter, into: &mut Contents) -> Result<()> {
     let (start, text) = peek(decode(bytes), 16 * 1024)?;
     let start = String::from_utf8_lossy(&start);
     if start.trim().is_empty() {
-        bail!("it is empty: it holds no nodes and no pods");
+        bail!("the file is empty, so it has no nodes and no pods");
     }
     // A bundle is full of logs, which can be of any size.
     let may_have_objects = ["apiVersion", "\"kind\"", "kind:"].iter().any(|key| start.contains(key))
@@ -87,7 +88,7 @@ impl Reader<'_> {
         if list.held_bytes > HELD_LIMIT {
             let limit = HELD_LIMIT / MIB;
             bail!(
-                self.meter.refuse(format!("its items without a kind are over the limit of {limit} MiB; use -o json"))
+                self.meter.refuse(format!("the items without a kind are over the limit of {limit} MiB. Use -o json"))
             );
         }
         list.held.push(text);
@@ -96,7 +97,7 @@ impl Reader<'_> {
 
     fn finish_list(&mut self, mut list: List, api_version: Option<&str>) -> Result<()> {
         if list.has_kindless_item && list.item_kind.is_none() {
-            bail!("an item of its list has no kind");
+            bail!("an item of the list has no kind");
         }
         let kind = list.item_kind.filter(|kind| Contents::is_read(kind, api_version));
         for text in list.held {
@@ -112,7 +113,7 @@ impl Reader<'_> {
         let document = Value::Object(fields);
         let Some(kind) = document["kind"].as_str().map(str::to_owned) else {
             // kubectl writes a list's kind after its items.
-            bail!(if list.is_some() { "its list has no kind, so it is probably cut off" } else { NO_OBJECT });
+            bail!(if list.is_some() { "the list has no kind, so the file is probably cut off" } else { NO_OBJECT });
         };
         self.has_document = true;
         match list {
@@ -205,7 +206,7 @@ impl<'de> Visitor<'de> for Items<'_, '_> {
         let Self(reader, list) = self;
         while let Some(item) = from.next_element_seed(BoundedValue::new(reader.meter))? {
             if !item.is_object() {
-                return Err(A::Error::custom("an item of its list is no Kubernetes object"));
+                return Err(A::Error::custom("an item of the list is not a Kubernetes object"));
             }
             reader.add_item(list, item).map_err(failed)?;
             reader.meter.next_object();

@@ -83,7 +83,9 @@ pub fn is_snapshot(document: &Value) -> Result<bool> {
     let is_ours = document["apiVersion"].as_str().is_none_or(|version| version.starts_with("portdrift.dev/"));
     let is_snapshot = is_ours && document["kind"] == KIND;
     if let Some(format) = document["format"].as_u64().filter(|format| is_snapshot && *format > u64::from(FORMAT)) {
-        bail!("it is a snapshot of format {format}, and this release reads up to {FORMAT}; upgrade portdrift");
+        bail!(
+            "the snapshot has format {format}, and this release reads formats up to {FORMAT}. Please upgrade portdrift"
+        );
     }
     Ok(is_snapshot)
 }

@@ -1,0 +1,93 @@
+//! `check -f` finds a change that leaves a live Service without endpoints.
+
+use serde_json::{Value, json};
+
+use crate::gate::{judge, node_with_listener, service, workload};
+
+fn web() -> Value {
+    let mut web = workload("Deployment", "web", json!({"ports": [{"name": "http", "containerPort": 8080}]}));
+    web["spec"]["template"]["metadata"]["labels"]["tier"] = "front".into();
+    web
+}
+
+fn web_service(selector: Value, target: Value) -> Value {
+    let mut service = service("web", 30080);
+    service["spec"] = json!({"selector": selector, "ports": [{"port": 80, "targetPort": target}]});
+    service
+}
+
+/// Each finding's severity and summary. A webhook gave the live pod the label `mesh` and the port `proxy`.
+fn predict(live_service: &Value, manifests: &[&Value]) -> Vec<String> {
+    let mut pod = web()["spec"]["template"].take();
+    pod["kind"] = "Pod".into();
+    pod["metadata"] = json!({"name": "web-5d-x", "namespace": "default", "uid": "a",
+        "labels": {"app": "web", "tier": "front", "mesh": "on", "pod-template-hash": "5d"},
+        "ownerReferences": [{"kind": "ReplicaSet", "name": "web-5d", "controller": true}]});
+    pod["spec"]["nodeName"] = "n1".into();
+    let proxy = json!({"name": "proxy", "ports": [{"name": "proxy", "containerPort": 4180}]});
+    pod["spec"]["containers"].as_array_mut().unwrap().push(proxy);
+    let other = json!({"kind": "Pod", "metadata": {"name": "dns", "namespace": "kube-system", "uid": "b"}});
+    let cluster = [node_with_listener("sshd", "0.0.0.0", 22), vec![pod, other, web(), live_service.clone()]].concat();
+    let judged = judge(&cluster, manifests.iter().map(ToString::to_string).collect::<String>());
+    let findings = judged.findings("severity").into_iter().zip(judged.findings("summary"));
+    findings.map(|(severity, summary)| format!("{severity}: {summary}")).collect()
+}
+
+fn changed(mut object: Value, pointer: &str, value: Value) -> Value {
+    *object.pointer_mut(pointer).unwrap() = value;
+    object
+}
+
+const PORT: &str = "/spec/template/spec/containers/0/ports/0";
+const NONE: [&str; 0] = [];
+
+#[test]
+fn a_typo_in_the_selector() {
+    let live = web_service(json!({"app": "web"}), "http".into());
+    let typo = web_service(json!({"app": "wbe"}), "http".into());
+    assert_eq!(
+        predict(&live, &[&typo]),
+        ["critical: Service default/web would have no endpoints, because its selector app=wbe would match no pod"]
+    );
+    assert_eq!(predict(&live, &[&live, &web()]), NONE);
+    assert_eq!(predict(&typo, &[&typo]), NONE, "it has no endpoints now either");
+    let successor = workload("Deployment", "wbe", json!({"ports": [{"name": "http", "containerPort": 80}]}));
+    assert_eq!(predict(&live, &[&typo, &successor]), NONE);
+}
+
+#[test]
+fn a_wrong_target_port() {
+    let to = |target: Value| web_service(json!({"app": "web"}), target);
+    let live = to("http".into());
+    assert!(
+        predict(&live, &[&to("htpp".into())])[0]
+            .starts_with("critical: Service default/web would have no endpoints for 80/TCP")
+    );
+    assert!(
+        predict(&live, &[&to(8081.into())])[0].starts_with("warning: Service default/web may stop answering on 80/TCP")
+    );
+    assert_eq!(predict(&live, &[&to(8080.into())]), NONE);
+    assert_eq!(predict(&to(9090.into()), &[&to(9090.into()), &web()]), NONE, "a pod need not declare its port");
+}
+
+#[test]
+fn the_pods_change_under_a_service_that_is_not_in_the_manifests() {
+    let live = web_service(json!({"tier": "front"}), "http".into());
+    let unlabelled = changed(web(), "/spec/template/metadata/labels", json!({"app": "web"}));
+    assert!(predict(&live, &[&unlabelled])[0].ends_with("its selector tier=front would match no pod"));
+    let renamed = changed(web(), PORT, json!({"name": "web", "containerPort": 8080}));
+    assert!(predict(&live, &[&renamed])[0].ends_with("would have a TCP port named \"http\""));
+    let mut stopped = web();
+    stopped["spec"]["replicas"] = 0.into();
+    assert!(predict(&live, &[&stopped])[0].ends_with("Deployment default/web would have 0 replicas"));
+
+    let moved = changed(web(), PORT, json!({"name": "http", "containerPort": 9000}));
+    assert_eq!(predict(&live, &[&moved]), NONE);
+    assert!(predict(&web_service(json!({"app": "web"}), 8080.into()), &[&moved])[0].starts_with("warning"));
+}
+
+#[test]
+fn a_label_and_a_port_that_a_webhook_adds_are_expected_again() {
+    let upgraded = changed(web(), "/spec/template/spec/containers/0/image", "app:2".into());
+    assert_eq!(predict(&web_service(json!({"mesh": "on"}), "proxy".into()), &[&upgraded]), NONE);
+}
