@@ -15,3 +15,4 @@ mod yaml;
 
 pub use error::{Error, Fault, SyntaxError};
 pub use object::{Object, read};
+pub use yaml::likely_cause;

@@ -10,6 +10,7 @@ use portdrift_cluster::{
 use portdrift_model::{Kind, PortRange, PortSelector, Protocol};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
+use strum::VariantArray;
 
 use crate::port_list::PortList;
 
@@ -25,7 +26,7 @@ pub struct IgnoreRules {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Rule {
-    #[serde(default, deserialize_with = "given")]
+    #[serde(default, deserialize_with = "kind")]
     kind: Option<Kind>,
     #[serde(default, deserialize_with = "given")]
     namespace: Option<String>,
@@ -70,6 +71,13 @@ fn narrow_rules<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Rule>, D::Erro
 /// A key left without its value is a mistake. Taken as absent, it would widen the rule.
 fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
     Option::deserialize(from)?.map(Some).ok_or_else(|| D::Error::custom("give it a value, or leave the key out"))
+}
+
+fn kind<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Kind>, D::Error> {
+    let Some(name) = given::<_, String>(from)? else { return Ok(None) };
+    let known = Kind::VARIANTS.iter().copied().find(|kind| kind.to_string().eq_ignore_ascii_case(&name));
+    let unknown = || D::Error::custom(format!("there is no kind of finding `{name}`. docs/findings.md lists them all"));
+    known.map(Some).ok_or_else(unknown)
 }
 
 fn day<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Date>, D::Error> {

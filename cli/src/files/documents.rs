@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{Result, anyhow, bail};
+use portdrift_manifest::likely_cause;
 use serde::de::{DeserializeSeed, Deserializer};
 use serde_json::Value;
 use serde_saphyr::{Error as YamlError, MessageFormatter, UserMessageFormatter, budget::BudgetBreach};
@@ -16,6 +17,13 @@ use super::{
 
 /// How many values the aliases of one YAML document may stand for.
 const ALIASED_VALUES: usize = 1_000_000;
+
+#[derive(Debug, thiserror::Error)]
+#[error("this is not valid YAML: {message}")]
+struct InvalidYaml {
+    message: String,
+    line: usize,
+}
 
 /// Takes each document from its parser, so that none need be held whole.
 pub(super) trait Sink {
@@ -37,7 +45,13 @@ pub fn read(mut file: impl Read) -> Result<Vec<Value>> {
     let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n");
     let meter = Meter::default();
     let mut all = All(BoundedValue::new(&meter), Vec::new());
-    stream(text.as_bytes(), Author::Person, &meter, &mut all).map_err(|error| meter.cause_of(error))?;
+    if let Err(error) = stream(text.as_bytes(), Author::Person, &meter, &mut all) {
+        let line = error.downcast_ref::<InvalidYaml>().map(|invalid| invalid.line);
+        return Err(match line.and_then(|line| Some((line, likely_cause(&text, line)?))) {
+            Some((line, cause)) => anyhow!("line {line}: {cause}"),
+            None => meter.cause_of(error),
+        });
+    }
     Ok(all.1.into_iter().filter(|value| !value.is_null()).collect())
 }
 
@@ -145,7 +159,10 @@ fn explain(error: &YamlError, lines_before: u64, meter: &Meter) -> anyhow::Error
         ),
         YamlError::IOError { cause } => anyhow!("{cause}"),
         YamlError::Message { .. } => anyhow!("{cause}{place}"),
-        _ => anyhow!("this is not valid YAML: {cause}{place}"),
+        _ => {
+            let line = error.location().map_or(0, |at| lines_before + at.line()) as usize;
+            InvalidYaml { message: format!("{cause}{place}"), line }.into()
+        }
     }
 }
 

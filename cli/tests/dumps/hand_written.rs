@@ -43,3 +43,16 @@ fn every_kind_of_line_end_gives_the_same_result() {
         assert_eq!(judge(53, "--ignore-file", &rules).json()["ignored"], 1, "{line_end:?}");
     }
 }
+
+#[test]
+fn a_mistake_from_pasting_is_named_in_every_kind_of_file() {
+    for (text, cause) in [
+        ("```yaml\nignore: []\n```\n", "line 1: the file has a Markdown fence"),
+        ("a:\u{a0}b\nc: d\n", "no-break space"),
+        ("a:\n\tb: c\n", "indented with a tab"),
+    ] {
+        for flag in ["--ignore-file", "--baseline", "-f"] {
+            judge(53, flag, text).assert_refused(cause);
+        }
+    }
+}

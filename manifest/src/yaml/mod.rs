@@ -1,6 +1,7 @@
 //! Parses one document as kubectl's YAML library, go-yaml, does. That library follows YAML 1.1, and not to the letter.
 
 mod dialect;
+mod hints;
 mod scalar;
 mod tree;
 
@@ -9,6 +10,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 use serde_saphyr::granit_parser::{ErrorKind, Parser, ScanError, options};
 
+pub use self::hints::likely_cause;
 use self::tree::Tree;
 pub(crate) use self::tree::{AliasBudget, too_deep};
 use crate::error::SyntaxError;
@@ -51,11 +53,10 @@ fn parse_once(text: &str, budget: &mut AliasBudget) -> Result<Value, Failure> {
 
 fn explain(text: &str, error: &ScanError) -> SyntaxError {
     let line = error.marker().line();
-    let is_template = text.lines().nth(line.saturating_sub(1)).is_some_and(|line| line.contains("{{"));
-    let cause = match error.kind() {
-        ErrorKind::RecursionLimitExceeded => too_deep(),
-        _ if is_template => tree::UNRENDERED.to_owned(),
-        _ => format!("this is not valid YAML: {}", error.info()),
+    let cause = match (error.kind(), likely_cause(text, line)) {
+        (ErrorKind::RecursionLimitExceeded, _) => too_deep(),
+        (_, Some(cause)) => cause.to_owned(),
+        (_, None) => format!("this is not valid YAML: {}. Check the indentation and the quotes", error.info()),
     };
     SyntaxError { line, cause }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, ScalarStyle};
 
-use super::scalar;
+use super::{hints::UNRENDERED, scalar};
 
 const DEPTH: usize = 64;
 /// For each document.
@@ -13,8 +13,6 @@ const ALIASED_VALUES: usize = 1_000_000;
 /// For the whole file.
 const ALIASED_MIB: usize = 128;
 
-pub(super) const UNRENDERED: &str =
-    "`{{ ... }}` looks like a template that was not rendered. Render it first, for example with `helm template`";
 const SKIPPED: &str = "kubectl would skip the rest of this document without a word. \
     Put `---` on a line of its own between documents, and end lines with LF or CRLF";
 
