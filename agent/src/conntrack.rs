@@ -76,10 +76,30 @@ pub fn flows(host: &mut Host, ports: &[Port], local: &[IpAddr]) -> SourceResult<
     if ports.iter().all(|port| port.protocol != Protocol::Udp) {
         return Ok(Vec::new());
     }
+    let is_wanted = |entry: &Entry| {
+        let (port, destination) = (Port::udp(entry.destination.port()), entry.destination.ip());
+        ports.contains(&port) && (destination.is_loopback() || local.contains(&destination))
+    };
+    grouped_flows(host, &timeouts, is_wanted)
+}
+
+/// The UDP flows that are `wanted`, each with its destination port. A kernel that tracks nothing has none.
+pub fn flows_where(host: &mut Host, wanted: impl Fn(&Entry) -> bool) -> SourceResult<Vec<(Port, UdpFlow)>> {
+    match Timeouts::read() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        timeouts => grouped_flows(host, &timeouts.map_err(source_error)?, wanted),
+    }
+}
+
+fn grouped_flows(
+    host: &mut Host,
+    timeouts: &Timeouts,
+    wanted: impl Fn(&Entry) -> bool,
+) -> SourceResult<Vec<(Port, UdpFlow)>> {
     let mut groups = BTreeMap::new();
     dump(host, Protocol::Udp, |entry| {
-        let (port, destination) = (Port::udp(entry.destination.port()), entry.destination.ip());
-        if ports.contains(&port) && (destination.is_loopback() || local.contains(&destination)) {
+        if wanted(&entry) {
+            let (port, destination) = (Port::udp(entry.destination.port()), entry.destination.ip());
             let (receiver, sender, idle_seconds) = (entry.receiver, entry.sender, timeouts.idle_seconds(&entry));
             let first = UdpFlow { destination, receiver, sender, senders: 0, idle_seconds };
             let flow = groups.entry((port, destination, receiver)).or_insert(first);

@@ -93,36 +93,70 @@ fn mapping((frontend, server): (&Frontend, &Server)) -> Mapping {
 }
 
 pub fn read(links: &Links, traced: &[Frontend]) -> io::Result<Servers> {
+    let (mut servers, mut kept) = (Servers::new(), 0);
+    visit(links, &EXTERNAL_SETS, &mut |frontend, server| {
+        if server.is_on_node || server.is_external || traced.contains(&frontend) {
+            kept += 1 + server.endpoints.len();
+            servers.insert(frontend, server);
+        }
+        if kept > MAX_LINES_KEPT {
+            return Err(io::Error::other(format!("there are more than {MAX_LINES_KEPT} servers")));
+        }
+        Ok(())
+    })?;
+    Ok(servers)
+}
+
+/// Hands each of kube-proxy's frontends to `each` once, with its real servers.
+pub fn visit_frontends(links: &Links, mut each: impl FnMut(Frontend, &BTreeSet<SocketAddr>)) -> io::Result<()> {
+    let mut node_ports = BTreeSet::new();
+    visit(links, &[&EXTERNAL_SETS[..], &["CLUSTER-IP"]].concat(), &mut |frontend, server| {
+        // A NodePort has a virtual server on each address of the node, and they are all alike.
+        let node_port = Frontend::node_port(frontend.port, Family::of(frontend.address));
+        if server.is_node_port && node_ports.insert(node_port) {
+            each(node_port, &server.endpoints);
+        }
+        if server.is_external {
+            each(frontend, &server.endpoints);
+        }
+        Ok(())
+    })
+}
+
+type Visitor<'a> = &'a mut dyn FnMut(Frontend, Server) -> io::Result<()>;
+
+/// A server counts as external if it is in one of kube-proxy's `address_sets`.
+fn visit(links: &Links, address_sets: &[&str], each: Visitor) -> io::Result<()> {
     let file = match File::open("/proc/thread-self/net/ip_vs") {
         // The module is not loaded.
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Servers::new()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         file => file?,
     };
     let mut lines = BufReader::new(file).lines().skip(3).peekable();
     // Asking for an ipset would load their module, so only a node with kube-proxy's link is asked.
-    let listed = if lines.peek().is_some() && links.has_ipvs_link() { listed_frontends()? } else { BTreeSet::new() };
-    let classify = |frontend: Frontend| {
+    let is_kube_proxys = lines.peek().is_some() && links.has_ipvs_link();
+    let listed = if is_kube_proxys { listed_frontends(address_sets)? } else { BTreeSet::new() };
+    parse(lines, |frontend, endpoints| {
         let is_on_node = links.addresses().iter().any(|(_, own)| own.addr() == frontend.address);
         let as_node_port = Frontend::node_port(frontend.port, Family::of(frontend.address));
         let (is_node_port, is_external) = (is_on_node && listed.contains(&as_node_port), listed.contains(&frontend));
-        let server = Server { is_on_node, is_node_port, is_external, endpoints: BTreeSet::new() };
-        (is_on_node || is_external || traced.contains(&frontend)).then_some(server)
-    };
-    parse(lines, classify)
+        each(frontend, Server { is_on_node, is_node_port, is_external, endpoints })
+    })
 }
 
 /// The frontends in kube-proxy's ipsets.
-fn listed_frontends() -> io::Result<BTreeSet<Frontend>> {
+fn listed_frontends(address_sets: &[&str]) -> io::Result<BTreeSet<Frontend>> {
     let mut listed = BTreeSet::new();
     for family in FAMILIES {
-        let read = |name| ipsets::read_named(&format!("KUBE-{}{name}", if family == Family::IPv6 { "6-" } else { "" }));
+        let read =
+            |name: &str| ipsets::read_named(&format!("KUBE-{}{name}", if family == Family::IPv6 { "6-" } else { "" }));
         for (name, protocol) in NODE_PORT_SETS {
             // Only the set for SCTP has an address before the port.
             let at = usize::from(protocol == Protocol::Sctp);
             let ports = read(name)?.into_iter().map(|it| Port { number: it.parts[at].0 as u16, protocol });
             listed.extend(ports.map(|port| Frontend::node_port(port, family)));
         }
-        for name in EXTERNAL_SETS {
+        for name in address_sets {
             listed.extend(read(name)?.into_iter().filter_map(|element| {
                 let mut protocols = NODE_PORT_SETS.into_iter().map(|(_, protocol)| protocol);
                 let protocol = protocols.find(|it| element.protocol == Some(protocol_number(*it)))?;
@@ -137,35 +171,31 @@ fn listed_frontends() -> io::Result<BTreeSet<Frontend>> {
 /// Each virtual server has a line `TCP ADDRESS scheduler`, and then one `-> ADDRESS method weight` for each real one.
 fn parse(
     lines: impl Iterator<Item = io::Result<String>>,
-    classify: impl Fn(Frontend) -> Option<Server>,
-) -> io::Result<Servers> {
-    let (mut servers, mut current, mut kept) = (Vec::<(Frontend, Server)>::new(), false, 0);
+    mut each: impl FnMut(Frontend, BTreeSet<SocketAddr>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut current = None::<(Frontend, BTreeSet<SocketAddr>)>;
+    let mut finish = |server: Option<_>| server.map_or(Ok(()), |(frontend, endpoints)| each(frontend, endpoints));
     for line in lines {
         let line = line?;
         let parsed = |text| socket_address(text).ok_or_else(|| malformed("virtual server"));
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             // One with the weight 0 only finishes its connections.
-            ["->", _, _, weight, ..] if !current || weight == "0" => continue,
+            ["->", _, _, "0", ..] => {}
             ["->", address, ..] => {
-                let endpoint = parsed(address)?;
-                servers.last_mut().map(|(_, server)| server.endpoints.insert(endpoint));
+                if let Some((_, endpoints)) = &mut current {
+                    endpoints.insert(parsed(address)?);
+                }
             }
             [protocol @ ("TCP" | "UDP" | "SCTP"), address, ..] => {
                 let (address, protocol) = (parsed(address)?, protocol.parse().map_err(io::Error::other)?);
                 let frontend = Frontend { port: Port { number: address.port(), protocol }, address: address.ip() };
-                let server = classify(frontend).map(|server| (frontend, server));
-                current = server.is_some();
-                servers.extend(server);
+                finish(current.replace((frontend, BTreeSet::new())))?;
             }
             // It goes by a firewall mark, which kube-proxy never uses.
-            _ => current = false,
-        }
-        kept += usize::from(current);
-        if kept > MAX_LINES_KEPT {
-            return Err(io::Error::other(format!("there are more than {MAX_LINES_KEPT} servers")));
+            _ => finish(current.take())?,
         }
     }
-    Ok(servers.into_iter().collect())
+    finish(current)
 }
 
 /// `0A4D0013:7531`, or `[fd00:…]:7531`.
@@ -195,9 +225,17 @@ SCTP  [fd77:0000:0000:0000:0000:0000:0000:0019]:7582 rr persistent 2700000 00000
 
     #[test]
     fn real_servers_that_take_new_connections_go_to_their_own_virtual_server() {
-        let is_kept = |frontend: Frontend| (frontend.port.number != 443).then(Server::default);
-        let servers = parse(TABLE.lines().map(|line| Ok(line.to_owned())), is_kept).unwrap();
-        let lines: Vec<_> = servers.iter().map(|(frontend, it)| format!("{frontend} {:?}", it.endpoints)).collect();
-        assert_eq!(lines, ["10.77.0.19:30081/TCP {10.78.9.2:80}", "[fd77::19]:30082/SCTP {[fd78:9::2]:3868}"]);
+        let mut lines = Vec::new();
+        let note = |frontend, endpoints| {
+            lines.push(format!("{frontend} {endpoints:?}"));
+            Ok(())
+        };
+        parse(TABLE.lines().map(|line| Ok(line.to_owned())), note).unwrap();
+        let expected = [
+            "10.77.0.19:30081/TCP {10.78.9.2:80}",
+            "10.96.0.1:443/TCP {10.77.0.1:6443}",
+            "[fd77::19]:30082/SCTP {[fd78:9::2]:3868}",
+        ];
+        assert_eq!(lines, expected);
     }
 }

@@ -109,9 +109,9 @@ impl Scanner {
         self.scan_with_plan(ScanPlan { freshness: Freshness::Exact, inspect: &[], clients_only_on: None, trace }).await
     }
 
-    /// Reads kube-proxy's rules, for [`Scan::proxy`].
-    pub fn read_proxy(&mut self, request: &ProxyRequest) -> Box<Proxy> {
-        Box::new(proxy::read(&mut self.host, request, Timestamp::now()))
+    /// Reads kube-proxy's rules, for [`Scan::proxy`]. `scan` tells the node's pods and processes.
+    pub fn read_proxy(&mut self, scan: &Scan, request: &ProxyRequest) -> Box<Proxy> {
+        Box::new(proxy::read(&mut self.host, scan, request, Timestamp::now()))
     }
 
     /// Reads the routes to other nodes' pods, for [`Scan::peer_routes`], and follows a packet to each of `ranges`.

@@ -8,13 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from bench.controller import fleet, policies
-from bench.controller.services import Services
+from bench.controller.services import Rules, Services
 from bench.controller.shapes import Shape
 
 from harness.api import Object
 
 DRIFTING_EVERY = 10
-HEARTBEAT_SECONDS, NODE_STATUS_SECONDS = 270, 300
+HEARTBEAT_SECONDS, NODE_STATUS_SECONDS = (240, 300), 300
 CHANGES_PER_REPLACEMENT = 5
 
 
@@ -45,8 +45,9 @@ class Cluster:
         self.findings = len(range(0, nodes, DRIFTING_EVERY)) + shape.port_waiters
         self.services = Services(nodes, shape.services, shape.node_ports)
         self.waiting = [shape.waiting_pod(number, nodes) for number in range(shape.waiting)]
-        self.proxy_requests: dict[int, Object] = {}
-        self.proxy_read_at: dict[int, str] = {}
+        self.first_reading = self.services.rules.reported({})
+        self.readings: dict[int, Object] = {}
+        self.frozen_proxies: dict[int, Rules] = {}
         self.read_bytes = 0
         self.version = 1
         self.expiries = 0
@@ -57,6 +58,7 @@ class Cluster:
         self.requests: Counter[int] = Counter()
         self.own_objects: dict[str, Object] = {}
         self.random = random.Random(0)
+        self.next_heartbeats = [time.monotonic() + self.random.uniform(0, HEARTBEAT_SECONDS[0]) for _ in range(nodes)]
         self.deployments = [] if shape.layout.has_game_servers else list(fleet.deployments(nodes))
         self.bound = nodes * self.layout.pods
         self.collections: dict[str, tuple[int, Callable[[int], Object]]] = {
@@ -84,12 +86,26 @@ class Cluster:
     def report(self, index: int) -> Object:
         pods = [fleet.identity(index, slot, self.serials[index, slot]) for slot in range(self.layout.pods)]
         report = fleet.report(index, pods, index % DRIFTING_EVERY == 0, self.layout)
-        report["status"]["proxy"]["readAt"] = self.proxy_read_at.get(index, fleet.LONG_AGO)
+        report["status"]["proxy"] |= self.readings.get(index, self.first_reading)
         if self.services.node_ports:
-            report["status"]["proxy"] |= self.services.reported(self.proxy_requests.pop(index, {}))
             report["status"] |= {"format": 2, "nodePorts": self.services.packed_node_ports()}
         report["metadata"]["generation"] = report["status"]["observedGeneration"] = 1 + self.requests[index]
         return report
+
+    def read_proxy(self, index: int, request: Object) -> None:
+        """As an agent does for a scan request and for its heartbeat."""
+        rules = self.frozen_proxies.get(index, self.services.rules)
+        self.readings[index] = rules.reported(request) | {"readAt": now()}
+        self.next_heartbeats[index] = time.monotonic() + self.random.uniform(*HEARTBEAT_SECONDS)
+
+    def send_heartbeats(self) -> None:
+        time_now = time.monotonic()
+        for index in [index for index, due in enumerate(self.next_heartbeats) if due <= time_now]:
+            self.read_proxy(index, {})
+            self.emit("portreports", "MODIFIED", self.report(index))
+
+    def change_endpoints(self, number: int) -> None:
+        self.emit("endpointslices", "MODIFIED", self.services.change(number))
 
     def find(self, collection: str, name: str) -> Object | None:
         if collection == "pods" and name.startswith("app-"):

@@ -171,7 +171,7 @@ def report(index: int, pods: list[Object], is_drifting: bool = False, layout: La
         "sandboxes": sandboxes,
         "paths": {"addresses": [node_address(index)], "pods": served},
         "inspections": [{"port": each["port"]} for each in mappings if layout.has_game_servers],
-        "proxy": {"readAt": LONG_AGO, "mode": "iptables", "families": ["IPv4"]},
+        "proxy": {"readAt": LONG_AGO, "mode": "iptables", "datapath": "iptables-nft", "families": ["IPv4"]},
         "links": [{"name": "eth0", "addresses": [node_address(index)]}, {"name": "lo", "addresses": ["127.0.0.1"]}],
         "runtime": {"name": "containerd", "version": "2.0.0", "socket": "/run/containerd/containerd.sock"},
         "cni": {"name": "lab", "plugins": ["bridge", "portmap"], "portMappings": True},

@@ -24,7 +24,7 @@ CHANGES_PER_SECOND, REQUESTS_PER_SECOND = 100, 20
 
 
 @contextmanager
-def _controller(server: Server, address: str, metrics_address: str) -> Iterator[Controller]:
+def running_controller(server: Server, address: str, metrics_address: str) -> Iterator[Controller]:
     kubeconfig = {
         "current-context": "replay",
         "clusters": [{"name": "replay", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
@@ -49,7 +49,7 @@ def _curl(*args: str) -> str:
     return run("curl", "--silent", "--show-error", "--noproxy", "*", *args).stdout
 
 
-def _free_address() -> str:
+def free_address() -> str:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return f"127.0.0.1:{listener.getsockname()[1]}"
 
@@ -90,10 +90,10 @@ def _plant_stale_port(cluster: Cluster, controller: Controller) -> None:
 
 
 def _measure(name: str, shape: Shape, seconds: int) -> None:
-    cluster, address, metrics_address = Cluster(shape), _free_address(), _free_address()
+    cluster, address, metrics_address = Cluster(shape), free_address(), free_address()
     report_bytes = len(json.dumps(cluster.report(1), separators=(",", ":")))
     print(f"{name}: {shape.nodes:,} nodes, {cluster.bound:,} pods, reports of {report_bytes:,} bytes", flush=True)
-    with Server(cluster) as server, _controller(server, address, metrics_address) as controller:
+    with Server(cluster) as server, running_controller(server, address, metrics_address) as controller:
         pid = controller.pid
         if name == "port-waiters":
             _first_minute(cluster, controller)
@@ -102,7 +102,7 @@ def _measure(name: str, shape: Shape, seconds: int) -> None:
         if name == "many-jobs":
             _plant_stale_port(cluster, controller)
         if name == "endpoint-churn":
-            server.repeat(1, lambda: cluster.emit("endpointslices", "MODIFIED", cluster.services.change(0)))
+            server.repeat(1, lambda: cluster.change_endpoints(0))
 
         server.repeat(CHANGES_PER_SECOND / CHANGES_PER_REPLACEMENT, cluster.replace_a_pod)
         scans, began = cluster.requests.total(), time.monotonic()

@@ -5,7 +5,9 @@ A Service has half the replicas of a Deployment as its endpoints. The first ones
 
 import base64
 import hashlib
+import itertools
 from collections import Counter
+from dataclasses import dataclass
 from ipaddress import ip_address
 
 from bench.controller import fleet
@@ -20,12 +22,72 @@ def _packed(address: str, port: int) -> bytes:
     return port.to_bytes(2, "big") + ip_address(address).packed
 
 
+@dataclass(frozen=True)
+class Rule:
+    """One frontend, with its group and digest as in model/src/proxy.rs."""
+
+    address: str
+    port: int
+    endpoints: tuple[str, ...]
+    group: int
+    digest: int
+
+    @classmethod
+    def of(cls, address: str, port: int, endpoints: list[str]) -> "Rule":
+        frontend = b"\0" + _packed(address, port)
+        digest = hashlib.sha256(frontend + b"".join(sorted(_packed(each, TARGET_PORT) for each in endpoints))).digest()
+        group = hashlib.sha256(frontend).digest()[0] % GROUPS
+        return cls(address, port, tuple(endpoints), group, int.from_bytes(digest[1:5], "big") % 2**31)
+
+    def entry(self) -> Object:
+        return {
+            "frontend": {"port": {"number": self.port, "protocol": "TCP"}, "address": self.address},
+            "digest": self.digest,
+            "endpointCount": len(self.endpoints),
+            "endpoints": [f"{each}:{TARGET_PORT}" for each in self.endpoints],
+        }
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a kube-proxy has at one time. Each Service has a list."""
+
+    by_service: list[list[Rule]]
+    sums: list[int]
+
+    def replacing(self, number: int, new: list[Rule]) -> "Rules":
+        by_service, sums = list(self.by_service), list(self.sums)
+        for sign, rules in ((-1, by_service[number]), (1, new)):
+            for rule in rules:
+                sums[rule.group] = (sums[rule.group] + sign * rule.digest) % 2**31
+        by_service[number] = new
+        return Rules(by_service, sums)
+
+    def reported(self, request: Object) -> Object:
+        """The fields of `status.proxy` in the answer to `request`."""
+        groups, expected = request.get("listedGroups", []), set(request.get("expected", []))
+        listed = [rule for rules in self.by_service for rule in rules if rule.group in groups] if groups else []
+        return {
+            "digests": self.sums if self.by_service else [],
+            "listedGroups": groups,
+            "entries": [rule.entry() for rule in listed if rule.digest not in expected],
+            "matching": [rule.digest for rule in listed if rule.digest in expected],
+        }
+
+
+def _cluster_ip(number: int) -> str:
+    return f"10.96.{number >> 8}.{number & 255}"
+
+
 class Services:
     def __init__(self, nodes: int, count: int, node_ports: int) -> None:
         self.nodes, self.count, self.node_ports = nodes, count, node_ports
         # How often the endpoints of each have changed. Every other time, one is missing.
         self.changes: Counter[int] = Counter()
-        self.digests = [self._digest(number) for number in range(node_ports)]
+        by_service, sums = [self._rules_of(number) for number in range(count)], [0] * GROUPS
+        for rule in itertools.chain(*by_service):
+            sums[rule.group] = (sums[rule.group] + rule.digest) % 2**31
+        self.rules = Rules(by_service, sums)
 
     def _places(self, number: int) -> list[tuple[int, int]]:
         run, slot = divmod(number, fleet.PODS_PER_NODE - fleet.HOST_PORTS)
@@ -38,7 +100,7 @@ class Services:
         return {"name": f"service-{number}", "namespace": fleet.app_of(*self._places(number)[0])[0]}
 
     def service(self, number: int) -> Object:
-        port, address = {"port": 80, "targetPort": TARGET_PORT}, f"10.96.{number >> 8}.{number & 255}"
+        port, address = {"port": 80, "targetPort": TARGET_PORT}, _cluster_ip(number)
         spec = {"selector": {"app": fleet.app_of(*self._places(number)[0])[1]}, "ports": [port]}
         if number < self.node_ports:
             spec |= {"type": "NodePort", "ports": [port | {"nodePort": FIRST_NODE_PORT + number}]}
@@ -59,23 +121,13 @@ class Services:
 
     def change(self, number: int) -> Object:
         self.changes[number] += 1
-        self.digests[number] = self._digest(number)
+        self.rules = self.rules.replacing(number, self._rules_of(number))
         return self.endpoint_slice(number)
 
-    def _digest(self, number: int) -> tuple[int, int]:
-        """The NodePort's group and digest, as in model/src/proxy.rs."""
-        frontend = b"\0" + _packed(WILDCARD, FIRST_NODE_PORT + number)
-        endpoints = sorted(_packed(fleet.pod_address(*place), TARGET_PORT) for place in self._places(number))
-        digest = hashlib.sha256(frontend + b"".join(endpoints)).digest()
-        return hashlib.sha256(frontend).digest()[0] % GROUPS, int.from_bytes(digest[1:5], "big") % 2**31
-
-    def reported(self, request: Object) -> Object:
-        """The fields of `status.proxy` in the answer to `request`."""
-        left_out, sums = request.get("leftOut", []), [0] * GROUPS
-        skipped = {each["port"]["number"] - FIRST_NODE_PORT for each in left_out}
-        for number, (group, digest) in enumerate(self.digests):
-            sums[group] = (sums[group] + digest * (number not in skipped)) % 2**31
-        return {"digests": sums, "leftOut": left_out}
+    def _rules_of(self, number: int) -> list[Rule]:
+        endpoints = [fleet.pod_address(*place) for place in self._places(number)]
+        node_ports = [(WILDCARD, FIRST_NODE_PORT + number)] * (number < self.node_ports)
+        return [Rule.of(address, port, endpoints) for address, port in [(_cluster_ip(number), 80), *node_ports]]
 
     def packed_node_ports(self) -> list[Object]:
         bits = (2**self.node_ports - 1).to_bytes(self.node_ports // 8 + 1, "little")

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from bench.controller import fleet
-from bench.controller.cluster import HEARTBEAT_SECONDS, NODE_STATUS_SECONDS, Cluster, now, number_in
+from bench.controller.cluster import NODE_STATUS_SECONDS, Cluster, number_in
 
 from harness.api import Object
 
@@ -22,7 +22,7 @@ class Server(ThreadingHTTPServer):
         self.cluster = cluster
         self.stopped = threading.Event()
         threading.Thread(target=self.serve_forever, daemon=True).start()
-        self.repeat(cluster.nodes / HEARTBEAT_SECONDS, lambda: cluster.beat("portreports"))
+        self.repeat(5, cluster.send_heartbeats)
         self.repeat(cluster.nodes / NODE_STATUS_SECONDS, lambda: cluster.beat("nodes"))
 
     def repeat(self, per_second: float, action: Callable[[], None]) -> None:
@@ -76,8 +76,7 @@ class Handler(BaseHTTPRequestHandler):
         if "/portreports/" in self.path:
             index = number_in(urlsplit(self.path).path)
             cluster.requests[index] += 1
-            cluster.proxy_read_at[index] = now()
-            cluster.proxy_requests[index] = body["spec"]["scanRequest"]["proxy"]
+            cluster.read_proxy(index, body["spec"]["scanRequest"]["proxy"])
             body = cluster.stamped(cluster.report(index))
             cluster.emit("portreports", "MODIFIED", body)
         elif "/leases" in self.path:

@@ -78,6 +78,8 @@ pub struct Cluster {
     /// More values of `schedulerName` that are profiles of kube-scheduler with its default filters.
     pub scheduler_names: BTreeSet<String>,
     pub server: Option<Version>,
+    /// What was made earlier has a past that this cache has not seen.
+    pub(crate) began: Timestamp,
     /// By kind and `namespace/name`.
     pub(crate) stamps: BTreeMap<ObjectKind, HashMap<Box<str>, Stamp>>,
     /// By kind, the highest resource version that was seen since its last relist.
@@ -90,7 +92,7 @@ pub struct Cluster {
 impl Cluster {
     /// An empty cache that begins at `now`.
     pub fn new(now: Timestamp) -> Self {
-        Self { last_removal: now, has_api: true, ..Self::default() }
+        Self { began: now, last_removal: now, has_api: true, ..Self::default() }
     }
 
     /// One machine, with no API server behind it.
@@ -155,6 +157,7 @@ impl Cluster {
         self.pods.tidy(now);
         self.sandbox_attempts.tidy(now);
         self.frontends.tidy(now);
+        self.endpoints.tidy();
         self.scheduler_trail.tidy(now);
         self.leases.retain(|_, (_, read)| is_recent(*read, LEASE_MEMORY));
         for stamps in self.stamps.values_mut() {

@@ -1,8 +1,9 @@
 //! The endpoints of each Service, as its EndpointSlices list them.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     net::{IpAddr, SocketAddr},
+    sync::Arc,
 };
 
 use portdrift_model::Family;
@@ -24,7 +25,7 @@ pub struct Endpoint {
     pub ready: bool,
     pub serving: bool,
     pub terminating: bool,
-    pub node: Option<Box<str>>,
+    pub node: Option<Arc<str>>,
     pub hints: Option<Box<EndpointHints>>,
 }
 
@@ -70,6 +71,8 @@ pub struct Endpoints {
     services: HashMap<Box<str>, Box<str>>,
     /// By the slice's `namespace/name`.
     headless: HashMap<Box<str>, HeadlessSlice>,
+    /// The nodes' names, which their endpoints share.
+    node_names: HashSet<Arc<str>>,
 }
 
 impl Endpoints {
@@ -116,13 +119,19 @@ impl Endpoints {
         let is_headless = metadata.labels.contains_key(HEADLESS);
         let hostname = |it: &EndpointEntry| Some((it.hostname.as_deref()?.into(), it.addresses.first()?.parse().ok()?));
         let hostnames = endpoints.iter().flatten().filter(|_| is_headless).filter_map(hostname).collect();
-        let slice = EndpointSlice {
+        let mut slice = EndpointSlice {
             has_other_proxy: metadata.labels.contains_key(PROXY_NAME),
             follows_selector: metadata.labels.get(MANAGED_BY) == Some(SLICE_CONTROLLER),
             name: metadata.name.into(),
             ports: ports.unwrap_or_default().into(),
             endpoints: endpoints.into_iter().flatten().filter_map(Endpoint::of).collect(),
         };
+        for name in slice.endpoints.iter_mut().filter_map(|endpoint| endpoint.node.as_mut()) {
+            match self.node_names.get(name) {
+                Some(shared) => *name = shared.clone(),
+                None => _ = self.node_names.insert(name.clone()),
+            }
+        }
         if is_headless {
             let before = self.remove(&slice_key);
             self.headless.insert(slice_key.into(), HeadlessSlice { service, slice, hostnames });
@@ -137,6 +146,10 @@ impl Endpoints {
         slices.push(slice);
         self.services.insert(slice_key.into(), service.clone());
         before.into_iter().chain([service]).collect()
+    }
+
+    pub(crate) fn tidy(&mut self) {
+        self.node_names.retain(|name| Arc::strong_count(name) > 1);
     }
 
     /// Gives the Service that had the slice `namespace/name`.

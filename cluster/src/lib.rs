@@ -37,7 +37,7 @@ pub use cache::{Cluster, Unread};
 pub use crash::CrashLoop;
 pub use endpoints::{Endpoint, EndpointSlice, Endpoints, SERVICE_NAME};
 pub use events::{EventSubject, SandboxAttempt, SandboxAttempts, SandboxOutcome};
-pub use frontends::{Expected, Frontends};
+pub use frontends::{Expected, FrontendChange, Frontends, ProxyView, Sums};
 pub use lease::Lease;
 pub use listing::{Listing, Query};
 pub use node::{Machine, Node};

@@ -10,6 +10,7 @@ use crate::{
     Pod,
     endpoints::{HEADLESS, PROXY_NAME},
     object::{Labels, ServiceObject, ServicePort, TargetPort, has_all, key},
+    topology::TrafficPolicy,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,7 +64,8 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn of(ServiceObject { metadata, spec, status }: ServiceObject) -> Self {
+    pub fn of(ServiceObject { metadata, mut spec, status }: ServiceObject) -> Self {
+        spec.ports.shrink_to_fit();
         let balanced = status.load_balancer.ingress.iter().filter(|it| it.ip_mode != "Proxy").map(|it| &it.ip);
         let is_load_balancer = spec.r#type == "LoadBalancer";
         let is_external = is_load_balancer || !spec.external_ips.is_empty();
@@ -105,16 +107,27 @@ impl Service {
         key(&self.namespace, &self.name)
     }
 
-    /// Where kube-proxy takes its traffic from outside, each with the port that it stands for.
+    /// Where kube-proxy takes its traffic, each with the port that it stands for.
     pub fn frontends(&self) -> impl Iterator<Item = (Frontend, &ServicePort)> {
         self.ports.iter().filter(|_| !self.has_other_proxy).flat_map(move |port| {
             let node_port = port.node_port.map(|number| port.numbered(number));
             let on_nodes =
                 self.families.iter().filter_map(move |family| Some(Frontend::node_port(node_port?, *family)));
-            let addresses = self.external_addresses.iter().filter(|it| self.families.contains(&Family::of(**it)));
-            let external = addresses.map(|&address| Frontend { port: port.numbered(port.port), address });
-            on_nodes.chain(external).map(move |frontend| (frontend, port))
+            let external = self.external_addresses.iter().filter(|it| self.families.contains(&Family::of(**it)));
+            let addresses = self.cluster_addresses().iter().chain(external);
+            let at_addresses = addresses.map(|&address| Frontend { port: port.numbered(port.port), address });
+            on_nodes.chain(at_addresses).map(move |frontend| (frontend, port))
         })
+    }
+
+    /// That of the cluster IPs, or else that for traffic from outside.
+    pub(crate) fn policy_at(&self, frontend: Frontend, port: &ServicePort) -> TrafficPolicy {
+        let is_inside = self.cluster_addresses().contains(&frontend.address);
+        let is_exposed = port.node_port.is_some() || !self.external_addresses.is_empty();
+        match if is_inside { self.is_local_inside } else { self.is_local } {
+            true => TrafficPolicy::Local { is_exposed },
+            false => TrafficPolicy::Cluster,
+        }
     }
 
     pub fn cluster_addresses(&self) -> &[IpAddr] {

@@ -8,8 +8,9 @@ use std::{
 use portdrift_model::{Family, Frontend, Port, ProxyMode};
 
 use crate::{
-    Cluster, Expected, Node, Pod, ProxyFeatures, Query, Service,
+    Cluster, Node, Pod, ProxyFeatures, Query, Service,
     object::{ObjectKind, ServicePort},
+    topology::{TrafficPolicy, choose},
 };
 
 impl Service {
@@ -34,23 +35,15 @@ impl Cluster {
         features: ProxyFeatures,
     ) -> Option<BTreeSet<SocketAddr>> {
         let key = self.frontends.get(frontend)?.service()?;
-        let service = self.services.get(key)?;
+        let service = self.any_service(key)?;
         let (_, port) = service.frontends().find(|(it, _)| *it == frontend)?;
         let all = self.endpoints.of_port(key, port, Family::of(frontend.address));
-        Some(features.choose(&all, service.is_local, Some(node)))
+        Some(choose(&all, service.policy_at(frontend, port), node, features))
     }
 
-    /// The digest of the same, which for most Services takes no work.
-    pub fn expected_digest(
-        &self,
-        frontend: Frontend,
-        expected: &Expected,
-        node: &Node,
-        features: ProxyFeatures,
-    ) -> u32 {
-        let own =
-            || self.expected_endpoints(frontend, node, features).map_or(0, |endpoints| frontend.digest(&endpoints));
-        self.frontends.common_digest(expected, &node.name, features).unwrap_or_else(own)
+    /// The Service that has `frontend`.
+    pub fn service_of_frontend(&self, frontend: Frontend) -> Option<&Service> {
+        self.any_service(self.frontends.get(frontend)?.service()?)
     }
 
     /// The Service `namespace/name`, of any type.
@@ -73,7 +66,8 @@ impl Cluster {
         let all = self.endpoints.of_port(&service.key(), port, family);
         let features =
             ProxyFeatures::possible(node, ProxyMode::Iptables).first().copied().unwrap_or(ProxyFeatures::PLAIN);
-        features.choose(&all, is_local, Some(node))
+        let policy = if is_local { TrafficPolicy::Local { is_exposed: false } } else { TrafficPolicy::Cluster };
+        choose(&all, policy, node, features)
     }
 
     /// The Service that has the NodePort `port`.

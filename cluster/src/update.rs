@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use crate::{
     Cluster, Node, Pod, Policy, Report, Rollout, Service, Template, Volume, VolumeClaim, WorkloadName,
     cache::Stamp,
+    frontends::Changed,
     object::{Object, ObjectKind, WorkloadObject, key},
 };
 
@@ -52,7 +53,10 @@ impl Cluster {
         let created = meta.creation_timestamp.unwrap_or_default();
         // What is seen for the first time has been so since it was last written, and else may have been since it was made.
         let is_known = self.stamps.get(&kind).is_some_and(|stamps| stamps.contains_key(key.as_str()));
-        let changed = if is_known { now } else { meta.written.unwrap_or(created).min(now) };
+        let changed = match is_known || created >= self.began {
+            true => Changed::Seen(now),
+            false => Changed::Earlier(meta.written.unwrap_or(created).min(now)),
+        };
         // A pod carries its own version.
         if kind != ObjectKind::Pod {
             if self.is_newer_known(kind, &key, version, outdated) {
@@ -110,7 +114,7 @@ impl Cluster {
         }
     }
 
-    fn insert_service(&mut self, key: String, service: Service, changed: Timestamp) {
+    fn insert_service(&mut self, key: String, service: Service, changed: Changed) {
         if service.takes_node_ports() {
             self.internal_services.remove(&key);
             self.services.insert(key.clone(), service);
@@ -121,9 +125,10 @@ impl Cluster {
         self.index_services([key.into()], changed);
     }
 
-    fn index_services(&mut self, keys: impl IntoIterator<Item = Box<str>>, changed: Timestamp) {
+    fn index_services(&mut self, keys: impl IntoIterator<Item = Box<str>>, changed: Changed) {
         for key in keys {
-            self.frontends.update(&key, self.services.get(&*key), &self.endpoints, changed);
+            let service = self.services.get(&*key).or_else(|| self.internal_services.get(&*key));
+            self.frontends.update(&key, service, &self.endpoints, changed);
         }
     }
 
@@ -145,11 +150,11 @@ impl Cluster {
             ObjectKind::Service => {
                 self.services.remove(key);
                 self.internal_services.remove(key);
-                self.index_services([key.into()], now);
+                self.index_services([key.into()], Changed::Seen(now));
             }
             ObjectKind::EndpointSlice => {
                 let service = self.endpoints.remove(key);
-                self.index_services(service, now);
+                self.index_services(service, Changed::Seen(now));
             }
             ObjectKind::PersistentVolume => _ = self.volumes.remove(name),
             ObjectKind::PersistentVolumeClaim => _ = self.claims.remove(key),

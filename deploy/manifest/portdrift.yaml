@@ -156,24 +156,67 @@ spec:
                     type: array
                   proxy:
                     default:
+                      expected: []
                       leftOut: []
+                      listed: []
                       listedGroups: []
                     description: What is wanted of kube-proxy's rules.
                     properties:
+                      expected:
+                        default: []
+                        description: The digests that the frontends of those groups
+                          should have. One that has such a digest needs no entry.
+                        items:
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                        type: array
                       leftOut:
                         default: []
-                        description: Frontends that changed a moment ago. They would
-                          make their groups' sums differ for no fault.
+                        description: Frontends for which several rules are right.
+                          They would make their groups' sums differ for no fault.
                         items:
-                          description: Where a Service takes traffic from outside.
+                          description: 'Where a Service takes traffic: a NodePort,
+                            or a port of a cluster IP or an external address.'
                           properties:
                             address:
                               description: For a NodePort, the wildcard of its family.
                               format: ip
                               type: string
                             port:
-                              description: A NodePort, or the port of an external
-                                address.
+                              description: A NodePort, or the Service's own port.
+                              properties:
+                                number:
+                                  format: uint16
+                                  maximum: 65535
+                                  minimum: 0
+                                  type: integer
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                              required:
+                              - number
+                              - protocol
+                              type: object
+                          required:
+                          - address
+                          - port
+                          type: object
+                        type: array
+                      listed:
+                        default: []
+                        description: Further frontends to list.
+                        items:
+                          description: 'Where a Service takes traffic: a NodePort,
+                            or a port of a cluster IP or an external address.'
+                          properties:
+                            address:
+                              description: For a NodePort, the wildcard of its family.
+                              format: ip
+                              type: string
+                            port:
+                              description: A NodePort, or the Service's own port.
                               properties:
                                 number:
                                   format: uint16
@@ -739,8 +782,7 @@ spec:
                           a receiver.
                         properties:
                           destination:
-                            description: The node's address that the senders write
-                              to.
+                            description: The address that the senders write to.
                             format: ip
                             type: string
                           idleSeconds:
@@ -3431,6 +3473,10 @@ spec:
                   in a plain scan.
                 nullable: true
                 properties:
+                  datapath:
+                    description: The back end that holds them.
+                    nullable: true
+                    type: string
                   digests:
                     description: For each group of frontends, the sum of their digests.
                       With none, `entries` has every frontend.
@@ -3442,8 +3488,8 @@ spec:
                   entries:
                     description: In order of frontend.
                     items:
-                      description: Where a node sends one frontend's traffic from
-                        outside.
+                      description: Where a node sends one frontend's traffic. Behind
+                        a NodePort or an external address, that of outside clients.
                       properties:
                         digest:
                           description: Of the frontend and all its endpoints.
@@ -3468,8 +3514,7 @@ spec:
                               format: ip
                               type: string
                             port:
-                              description: A NodePort, or the port of an external
-                                address.
+                              description: A NodePort, or the Service's own port.
                               properties:
                                 number:
                                   format: uint16
@@ -3504,18 +3549,114 @@ spec:
                       description: An address family.
                       type: string
                     type: array
+                  faults:
+                    description: What is wrong with the rules, whatever the API says.
+                    items:
+                      description: One thing that goes wrong on the way through kube-proxy's
+                        rules.
+                      properties:
+                        count:
+                          description: How many frontends it hurts.
+                          format: uint32
+                          minimum: 0
+                          type: integer
+                        detail:
+                          description: The table, and what its rules do.
+                          type: string
+                        effect:
+                          description: What it does to connections.
+                          type: string
+                        frontends:
+                          default: []
+                          description: The first of them.
+                          items:
+                            description: 'Where a Service takes traffic: a NodePort,
+                              or a port of a cluster IP or an external address.'
+                            properties:
+                              address:
+                                description: For a NodePort, the wildcard of its family.
+                                format: ip
+                                type: string
+                              port:
+                                description: A NodePort, or the Service's own port.
+                                properties:
+                                  number:
+                                    format: uint16
+                                    maximum: 65535
+                                    minimum: 0
+                                    type: integer
+                                  protocol:
+                                    description: A transport protocol, spelt as in
+                                      a pod spec.
+                                    type: string
+                                required:
+                                - number
+                                - protocol
+                                type: object
+                            required:
+                            - address
+                            - port
+                            type: object
+                          type: array
+                        isForeign:
+                          description: The cause is a rule that kube-proxy did not
+                            write, so a restart does not help.
+                          type: boolean
+                      required:
+                      - count
+                      - detail
+                      - effect
+                      type: object
+                    type: array
+                  flowsUnread:
+                    description: Why those could not be listed.
+                    nullable: true
+                    type: string
                   leftOut:
                     description: The frontends that are in no sum, as the request
                       asked.
                     items:
-                      description: Where a Service takes traffic from outside.
+                      description: 'Where a Service takes traffic: a NodePort, or
+                        a port of a cluster IP or an external address.'
                       properties:
                         address:
                           description: For a NodePort, the wildcard of its family.
                           format: ip
                           type: string
                         port:
-                          description: A NodePort, or the port of an external address.
+                          description: A NodePort, or the Service's own port.
+                          properties:
+                            number:
+                              format: uint16
+                              maximum: 65535
+                              minimum: 0
+                              type: integer
+                            protocol:
+                              description: A transport protocol, spelt as in a pod
+                                spec.
+                              type: string
+                          required:
+                          - number
+                          - protocol
+                          type: object
+                      required:
+                      - address
+                      - port
+                      type: object
+                    type: array
+                  listed:
+                    description: Further frontends that are in `entries` if they have
+                      a rule.
+                    items:
+                      description: 'Where a Service takes traffic: a NodePort, or
+                        a port of a cluster IP or an external address.'
+                      properties:
+                        address:
+                          description: For a NodePort, the wildcard of its family.
+                          format: ip
+                          type: string
+                        port:
+                          description: A NodePort, or the Service's own port.
                           properties:
                             number:
                               format: uint16
@@ -3536,10 +3677,19 @@ spec:
                       type: object
                     type: array
                   listedGroups:
-                    description: The groups whose frontends are all in `entries`.
+                    description: The groups whose frontends are all in `entries` or
+                      `matching`.
                     items:
                       format: uint8
                       maximum: 255
+                      minimum: 0
+                      type: integer
+                    type: array
+                  matching:
+                    description: The digests of the listed frontends that are as the
+                      request expected, in order. They have no entry.
+                    items:
+                      format: uint32
                       minimum: 0
                       type: integer
                     type: array
@@ -3547,12 +3697,325 @@ spec:
                     description: How kube-proxy implements Services.
                     nullable: true
                     type: string
+                  nodeName:
+                    description: The name that the running kube-proxy takes its node
+                      to have, where that could be read.
+                    nullable: true
+                    type: string
+                  otherRules:
+                    description: Those that take packets in further back ends. Only
+                      the API can tell which set is in use.
+                    items:
+                      description: kube-proxy's rules in one back end. An address
+                        that leads to no endpoint counts as having no rule.
+                      properties:
+                        datapath:
+                          description: The back end that holds them.
+                          nullable: true
+                          type: string
+                        digests:
+                          description: For each group of frontends, the sum of their
+                            digests. With none, `entries` has every frontend.
+                          items:
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                          type: array
+                        entries:
+                          description: In order of frontend.
+                          items:
+                            description: Where a node sends one frontend's traffic.
+                              Behind a NodePort or an external address, that of outside
+                              clients.
+                            properties:
+                              digest:
+                                description: Of the frontend and all its endpoints.
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                              endpointCount:
+                                description: How many endpoints it has.
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                              endpoints:
+                                description: The first of them.
+                                items:
+                                  type: string
+                                type: array
+                              frontend:
+                                description: What clients connect to.
+                                properties:
+                                  address:
+                                    description: For a NodePort, the wildcard of its
+                                      family.
+                                    format: ip
+                                    type: string
+                                  port:
+                                    description: A NodePort, or the Service's own
+                                      port.
+                                    properties:
+                                      number:
+                                        format: uint16
+                                        maximum: 65535
+                                        minimum: 0
+                                        type: integer
+                                      protocol:
+                                        description: A transport protocol, spelt as
+                                          in a pod spec.
+                                        type: string
+                                    required:
+                                    - number
+                                    - protocol
+                                    type: object
+                                required:
+                                - address
+                                - port
+                                type: object
+                              service:
+                                description: '`namespace/name`, where the rule names
+                                  it.'
+                                nullable: true
+                                type: string
+                            required:
+                            - digest
+                            - endpointCount
+                            - frontend
+                            type: object
+                          type: array
+                        families:
+                          description: The families that it has rules for.
+                          items:
+                            description: An address family.
+                            type: string
+                          type: array
+                        faults:
+                          description: What is wrong with the rules, whatever the
+                            API says.
+                          items:
+                            description: One thing that goes wrong on the way through
+                              kube-proxy's rules.
+                            properties:
+                              count:
+                                description: How many frontends it hurts.
+                                format: uint32
+                                minimum: 0
+                                type: integer
+                              detail:
+                                description: The table, and what its rules do.
+                                type: string
+                              effect:
+                                description: What it does to connections.
+                                type: string
+                              frontends:
+                                default: []
+                                description: The first of them.
+                                items:
+                                  description: 'Where a Service takes traffic: a NodePort,
+                                    or a port of a cluster IP or an external address.'
+                                  properties:
+                                    address:
+                                      description: For a NodePort, the wildcard of
+                                        its family.
+                                      format: ip
+                                      type: string
+                                    port:
+                                      description: A NodePort, or the Service's own
+                                        port.
+                                      properties:
+                                        number:
+                                          format: uint16
+                                          maximum: 65535
+                                          minimum: 0
+                                          type: integer
+                                        protocol:
+                                          description: A transport protocol, spelt
+                                            as in a pod spec.
+                                          type: string
+                                      required:
+                                      - number
+                                      - protocol
+                                      type: object
+                                  required:
+                                  - address
+                                  - port
+                                  type: object
+                                type: array
+                              isForeign:
+                                description: The cause is a rule that kube-proxy did
+                                  not write, so a restart does not help.
+                                type: boolean
+                            required:
+                            - count
+                            - detail
+                            - effect
+                            type: object
+                          type: array
+                        leftOut:
+                          description: The frontends that are in no sum, as the request
+                            asked.
+                          items:
+                            description: 'Where a Service takes traffic: a NodePort,
+                              or a port of a cluster IP or an external address.'
+                            properties:
+                              address:
+                                description: For a NodePort, the wildcard of its family.
+                                format: ip
+                                type: string
+                              port:
+                                description: A NodePort, or the Service's own port.
+                                properties:
+                                  number:
+                                    format: uint16
+                                    maximum: 65535
+                                    minimum: 0
+                                    type: integer
+                                  protocol:
+                                    description: A transport protocol, spelt as in
+                                      a pod spec.
+                                    type: string
+                                required:
+                                - number
+                                - protocol
+                                type: object
+                            required:
+                            - address
+                            - port
+                            type: object
+                          type: array
+                        listed:
+                          description: Further frontends that are in `entries` if
+                            they have a rule.
+                          items:
+                            description: 'Where a Service takes traffic: a NodePort,
+                              or a port of a cluster IP or an external address.'
+                            properties:
+                              address:
+                                description: For a NodePort, the wildcard of its family.
+                                format: ip
+                                type: string
+                              port:
+                                description: A NodePort, or the Service's own port.
+                                properties:
+                                  number:
+                                    format: uint16
+                                    maximum: 65535
+                                    minimum: 0
+                                    type: integer
+                                  protocol:
+                                    description: A transport protocol, spelt as in
+                                      a pod spec.
+                                    type: string
+                                required:
+                                - number
+                                - protocol
+                                type: object
+                            required:
+                            - address
+                            - port
+                            type: object
+                          type: array
+                        listedGroups:
+                          description: The groups whose frontends are all in `entries`
+                            or `matching`.
+                          items:
+                            format: uint8
+                            maximum: 255
+                            minimum: 0
+                            type: integer
+                          type: array
+                        matching:
+                          description: The digests of the listed frontends that are
+                            as the request expected, in order. They have no entry.
+                          items:
+                            format: uint32
+                            minimum: 0
+                            type: integer
+                          type: array
+                        mode:
+                          description: How kube-proxy implements Services.
+                          nullable: true
+                          type: string
+                      type: object
+                    type: array
                   readAt:
                     default: "1970-01-01T00:00:00Z"
                     description: By the node's clock. The rules are read for each
                       scan request and each heartbeat.
                     format: date-time
                     type: string
+                  strayFlows:
+                    description: The first active UDP flows that go elsewhere than
+                      the rules would send a new one.
+                    items:
+                      description: Tracked UDP flows to a Service.
+                      properties:
+                        flow:
+                          description: Tracked UDP flows that share a destination
+                            and a receiver.
+                          properties:
+                            destination:
+                              description: The address that the senders write to.
+                              format: ip
+                              type: string
+                            idleSeconds:
+                              description: Seconds since `sender`'s last packet. A
+                                flow that nobody uses hurts nobody.
+                              format: uint32
+                              minimum: 0
+                              type: integer
+                            receiver:
+                              description: 'Where their packets really go: `destination`
+                                itself when they are not translated.'
+                              type: string
+                            sender:
+                              description: The sender that was heard last.
+                              type: string
+                            senders:
+                              description: How many senders there are.
+                              format: uint32
+                              minimum: 0
+                              type: integer
+                          required:
+                          - destination
+                          - idleSeconds
+                          - receiver
+                          - sender
+                          - senders
+                          type: object
+                        frontend:
+                          description: 'Where a Service takes traffic: a NodePort,
+                            or a port of a cluster IP or an external address.'
+                          properties:
+                            address:
+                              description: For a NodePort, the wildcard of its family.
+                              format: ip
+                              type: string
+                            port:
+                              description: A NodePort, or the Service's own port.
+                              properties:
+                                number:
+                                  format: uint16
+                                  maximum: 65535
+                                  minimum: 0
+                                  type: integer
+                                protocol:
+                                  description: A transport protocol, spelt as in a
+                                    pod spec.
+                                  type: string
+                              required:
+                              - number
+                              - protocol
+                              type: object
+                          required:
+                          - address
+                          - port
+                          type: object
+                      required:
+                      - flow
+                      - frontend
+                      type: object
+                    type: array
                   unread:
                     description: Why they could not be read, and the fix. The fields
                       below then prove nothing.

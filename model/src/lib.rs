@@ -49,7 +49,9 @@ pub use peer_routes::{FollowedRange, MOST_FOLLOWED_RANGES, PeerRoutes, typical_a
 pub use pod_network::{Egress, EgressWay, PodFault, PodFlow, PodNetwork, TunnelEnd};
 pub use pod_sockets::{PodListener, PodSockets};
 pub use port::{Family, Port, PortPattern, PortRange, PortSelector, Protocol};
-pub use proxy::{Frontend, Proxy, ProxyEntry, ProxyMode, ProxyRequest};
+pub use proxy::{
+    Frontend, Proxy, ProxyEntry, ProxyFault, ProxyFaultEffect, ProxyMode, ProxyRequest, ProxyRules, ServiceFlow,
+};
 pub use report::{MAX_INFLATED_BYTES, PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};
 pub use sandbox::{CniNetwork, PortMapping, Runtime, Sandbox};
 pub use scan::{EphemeralPorts, Inspection, Link, Scan, UdpFlow};

@@ -56,7 +56,7 @@ pub struct Mapping {
 }
 
 /// A way of implementing mappings.
-#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 #[allow(missing_docs)]
@@ -160,7 +160,14 @@ impl Mapping {
 
     /// The program that edits its datapath.
     pub fn program(&self) -> &'static str {
-        match (self.datapath, self.family()) {
+        self.datapath.program(self.family())
+    }
+}
+
+impl Datapath {
+    /// The program that shows and changes its rules for `family`.
+    pub fn program(self, family: Family) -> &'static str {
+        match (self, family) {
             (Datapath::IptablesNft, Family::IPv4) => "iptables-nft",
             (Datapath::IptablesNft, Family::IPv6) => "ip6tables-nft",
             (Datapath::IptablesLegacy, Family::IPv4) => "iptables-legacy",

@@ -1,4 +1,4 @@
-//! kube-proxy's rules for NodePorts and external addresses, summed up so that they fit in any report.
+//! kube-proxy's rules for every Service, summed up so that they fit in any report.
 
 use std::{
     collections::BTreeSet,
@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use strum::Display;
 
-use crate::{Family, Port};
+use crate::{Datapath, Family, Port, UdpFlow};
 
-/// Where a Service takes traffic from outside.
+/// Where a Service takes traffic: a NodePort, or a port of a cluster IP or an external address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Frontend {
-    /// A NodePort, or the port of an external address.
+    /// A NodePort, or the Service's own port.
     pub port: Port,
     /// For a NodePort, the wildcard of its family.
     pub address: IpAddr,
@@ -37,7 +37,7 @@ pub enum ProxyMode {
     Other,
 }
 
-/// One reading of kube-proxy's rules. An external address that leads to no endpoint counts as having no rule.
+/// One reading of kube-proxy's rules.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Proxy {
@@ -46,9 +46,36 @@ pub struct Proxy {
     /// Why they could not be read, and the fix. The fields below then prove nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unread: Option<String>,
+    /// Why the rules for cluster IPs are in no sum and no list.
+    #[serde(skip)]
+    pub cluster_ips_unread: Option<String>,
+    /// Those of the first back end that has any.
+    #[serde(flatten)]
+    pub rules: ProxyRules,
+    /// Those that take packets in further back ends. Only the API can tell which set is in use.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_rules: Vec<ProxyRules>,
+    /// The name that the running kube-proxy takes its node to have, where that could be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<String>,
+    /// The first active UDP flows that go elsewhere than the rules would send a new one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stray_flows: Vec<ServiceFlow>,
+    /// Why those could not be listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flows_unread: Option<String>,
+}
+
+/// kube-proxy's rules in one back end. An address that leads to no endpoint counts as having no rule.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProxyRules {
     /// Missing on a node that has no rules of kube-proxy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mode: Option<ProxyMode>,
+    /// The back end that holds them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub datapath: Option<Datapath>,
     /// The families that it has rules for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub families: Vec<Family>,
@@ -58,15 +85,69 @@ pub struct Proxy {
     /// The frontends that are in no sum, as the request asked.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<Frontend>,
-    /// The groups whose frontends are all in `entries`.
+    /// The groups whose frontends are all in `entries` or `matching`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub listed_groups: Vec<u8>,
+    /// Further frontends that are in `entries` if they have a rule.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub listed: Vec<Frontend>,
     /// In order of frontend.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub entries: Vec<ProxyEntry>,
+    /// The digests of the listed frontends that are as the request expected, in order. They have no entry.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub matching: Vec<u32>,
+    /// What is wrong with the rules, whatever the API says.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<ProxyFault>,
 }
 
-/// Where a node sends one frontend's traffic from outside.
+/// One thing that goes wrong on the way through kube-proxy's rules.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxyFault {
+    /// What it does to connections.
+    pub effect: ProxyFaultEffect,
+    /// The table, and what its rules do.
+    pub detail: String,
+    /// The cause is a rule that kube-proxy did not write, so a restart does not help.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_foreign: bool,
+    /// How many frontends it hurts.
+    pub count: u32,
+    /// The first of them.
+    #[serde(default)]
+    pub frontends: Vec<Frontend>,
+}
+
+/// What a fault in kube-proxy's rules does to connections, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum ProxyFaultEffect {
+    /// Those of pods and outside clients are sent to no endpoint.
+    Untranslated,
+    /// The same for the node's own.
+    UntranslatedFromNode,
+    /// Those of outside clients go to another node with their own source, so the replies take another way.
+    Unmasqueraded,
+    /// The node's own go to another node with a source that may have no way back.
+    UnmasqueradedFromNode,
+    /// A pod that is sent to itself sees its own address as the source, and drops the packet.
+    NoHairpin,
+    /// One that a later release knows.
+    #[serde(other)]
+    Other,
+}
+
+/// Tracked UDP flows to a Service.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs)]
+pub struct ServiceFlow {
+    pub frontend: Frontend,
+    pub flow: UdpFlow,
+}
+
+/// Where a node sends one frontend's traffic. Behind a NodePort or an external address, that of outside clients.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxyEntry {
@@ -90,7 +171,11 @@ pub struct ProxyEntry {
 pub struct ProxyRequest {
     /// The groups whose frontends are to be listed one by one.
     pub listed_groups: Vec<u8>,
-    /// Frontends that changed a moment ago. They would make their groups' sums differ for no fault.
+    /// Further frontends to list.
+    pub listed: Vec<Frontend>,
+    /// The digests that the frontends of those groups should have. One that has such a digest needs no entry.
+    pub expected: Vec<u32>,
+    /// Frontends for which several rules are right. They would make their groups' sums differ for no fault.
     pub left_out: Vec<Frontend>,
 }
 
@@ -103,7 +188,7 @@ impl Frontend {
         Self { port, address: family.wildcard() }
     }
 
-    /// Whether it is a NodePort, and no external address.
+    /// Whether it is a NodePort, and has no address of its own.
     pub fn is_node_port(self) -> bool {
         self.address.is_unspecified()
     }
@@ -126,6 +211,11 @@ impl Frontend {
     /// A sum stays below 2³¹, as some clients of the API read no larger number.
     pub fn add_digests(sum: u32, digest: u32) -> u32 {
         sum.wrapping_add(digest) & (u32::MAX >> 1)
+    }
+
+    /// Takes `digest` out of `sum` again.
+    pub fn subtract_digest(sum: u32, digest: u32) -> u32 {
+        Self::add_digests(sum, digest.wrapping_neg())
     }
 
     fn hasher(self) -> Sha256 {
@@ -151,10 +241,15 @@ impl fmt::Display for Frontend {
     }
 }
 
-impl Proxy {
-    /// Whether `entries` has every frontend of `group`.
+impl ProxyRules {
+    /// Whether each frontend of `group` that has a rule is in `entries` or `matching`.
     pub fn lists(&self, group: u8) -> bool {
         self.digests.is_empty() || self.listed_groups.contains(&group)
+    }
+
+    /// Whether no Service has a rule.
+    pub fn is_empty(&self) -> bool {
+        self.digests.is_empty() && self.entries.is_empty()
     }
 }
 

@@ -111,7 +111,7 @@ pub struct Inspection {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UdpFlow {
-    /// The node's address that the senders write to.
+    /// The address that the senders write to.
     pub destination: IpAddr,
     /// Where their packets really go: `destination` itself when they are not translated.
     pub receiver: SocketAddr,
@@ -121,6 +121,13 @@ pub struct UdpFlow {
     pub senders: u32,
     /// Seconds since `sender`'s last packet. A flow that nobody uses hurts nobody.
     pub idle_seconds: u32,
+}
+
+impl UdpFlow {
+    /// A flow that has been quiet for longer is about to expire, and hurts nobody.
+    pub fn is_active(&self) -> bool {
+        self.idle_seconds <= 20
+    }
 }
 
 impl EphemeralPorts {

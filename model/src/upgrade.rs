@@ -9,6 +9,7 @@
 //! | Both | Snapshot | The empty lists of its reports |
 //! | 4b38fd9 | Saved state, snapshot, history | The victims of a finding |
 //! | 4b38fd9 | Report | Whether a block is a chain's policy |
+//! | 4b38fd9, 56f2de8 | Report | kube-proxy's rules for cluster IPs, and the UDP flows to Services |
 //! | 4b38fd9 | History | Blind times, and whose entries were dropped |
 //!
 //! Ignore files and baselines have not changed. Each function leaves today's format as it is.
@@ -39,9 +40,13 @@ pub fn scan(scan: &mut Scan, text: &str, written_at: Timestamp) {
         let is_policy = block.text.ends_with(" policy drop") || block.text.contains(": -P ");
         block.rule.iter_mut().for_each(|rule| rule.is_policy |= is_policy);
     }
-    scan.proxy.get_or_insert_with(|| {
+    let proxy = scan.proxy.get_or_insert_with(|| {
         Box::new(Proxy { read_at: written_at, unread: unread("does not read kube-proxy's rules"), ..Proxy::default() })
     });
+    if proxy.rules.mode.is_some() && proxy.rules.datapath.is_none() {
+        proxy.cluster_ips_unread = unread("does not read kube-proxy's rules for cluster IPs");
+        proxy.flows_unread = unread("does not read the UDP flows to Services");
+    }
 }
 
 /// Puts back the empty lists that a snapshot left out of a report's `status`, where a reader needs them.

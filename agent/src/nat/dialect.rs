@@ -38,9 +38,79 @@ pub fn holds_host_ports(table: &Table, chain: &str) -> bool {
 /// a table, and change with every endpoint.
 pub fn is_service_chain(table: &Table, chain: &str) -> bool {
     match table.name.as_str() {
-        KUBE_PROXY_TABLE => starts_with_any(chain, &["external-", "service-"]) && chain.contains('/'),
+        KUBE_PROXY_TABLE => starts_with_any(chain, &["external-", "service-", "local-"]) && chain.contains('/'),
         _ => starts_with_any(chain, &["KUBE-EXT-", "KUBE-SVC-", "KUBE-SVL-", "KUBE-FW-", "KUBE-XLB-"]),
     }
+}
+
+/// Whether the Service's `chain` takes the traffic of its NodePort or its external addresses.
+pub fn is_external_chain(chain: &str) -> bool {
+    starts_with_any(chain, &["external-", "KUBE-EXT-", "KUBE-FW-", "KUBE-XLB-"])
+}
+
+/// Whether the Service's `chain` chooses among the endpoints of all nodes.
+pub fn is_cluster_policy_chain(chain: &str) -> bool {
+    starts_with_any(chain, &["service-", "KUBE-SVC-"])
+}
+
+/// Whether the Service's `chain` holds a load balancer's allow-list.
+pub fn is_allow_list_chain(chain: &str) -> bool {
+    chain.starts_with("KUBE-FW-")
+}
+
+/// The chains that kube-proxy has once in a table, whatever the Services are.
+pub struct ProxyChains {
+    pub prerouting: &'static str,
+    pub output: &'static str,
+    pub postrouting: &'static str,
+    /// Has a rule for each address of a Service.
+    pub services: &'static str,
+    /// Has one for each NodePort.
+    pub node_ports: &'static str,
+    pub mark_for_masquerade: &'static str,
+    pub masquerade: &'static str,
+    /// Refuses the NodePorts that have no endpoint. In iptables it is in the `filter` table.
+    pub refusals: &'static str,
+}
+
+pub fn proxy_chains(table: &Table) -> &'static ProxyChains {
+    if table.name == KUBE_PROXY_TABLE {
+        return &ProxyChains {
+            prerouting: "nat-prerouting",
+            output: "nat-output",
+            postrouting: "nat-postrouting",
+            services: "services",
+            node_ports: "services",
+            mark_for_masquerade: "mark-for-masquerade",
+            masquerade: "masquerading",
+            refusals: "nodeport-endpoints-check",
+        };
+    }
+    &ProxyChains {
+        prerouting: "PREROUTING",
+        output: "OUTPUT",
+        postrouting: "POSTROUTING",
+        services: "KUBE-SERVICES",
+        node_ports: "KUBE-NODEPORTS",
+        mark_for_masquerade: "KUBE-MARK-MASQ",
+        masquerade: "KUBE-POSTROUTING",
+        refusals: "KUBE-EXTERNAL-SERVICES",
+    }
+}
+
+/// Whether a restart of kube-proxy replaces all rules of `chain`.
+pub fn is_rewritten_by_kube_proxy(table: &Table, chain: &str) -> bool {
+    is_kube_proxys(table, chain) || ["KUBE-POSTROUTING", "KUBE-MARK-MASQ"].contains(&chain)
+}
+
+/// Whether `rule` of `chain` is the entry of a NodePort.
+pub fn is_node_port_rule(chain: &str, rule: &Rule) -> bool {
+    chain == "KUBE-NODEPORTS" || rule.map.as_deref() == Some("service-nodeports")
+}
+
+/// Whether kube-proxy writes `rule` only in IPVS mode.
+pub fn is_of_ipvs_mode(rule: &Rule) -> bool {
+    rule.target_chain() == Some("KUBE-NODE-PORT")
 }
 
 /// Whether `chain` translates to one of a Service's endpoints.
@@ -58,8 +128,7 @@ pub fn is_kube_proxys(table: &Table, chain: &str) -> bool {
 
 /// Whether the source addresses that the rules of `chain` name are the cluster's own, and so no outside client's.
 pub fn names_only_pods(table: &Table, chain: &str) -> bool {
-    // This one holds a load balancer's allow-list.
-    !chain.starts_with("KUBE-FW-")
+    !is_allow_list_chain(chain)
         && (is_service_chain(table, chain)
             || is_endpoint_chain(table, chain)
             || starts_with_any(chain, &["CNI-DN-", "CNI-FORWARD", "KUBE-HP-", "KUBE-SERVICES", "FLANNEL-"]))
@@ -71,7 +140,7 @@ pub fn is_for_cluster_ip(table: &Table, chain: &str, rule: &Rule) -> bool {
     let target = rule.target_chain().unwrap_or_default();
     match table.name.as_str() {
         KUBE_PROXY_TABLE => {
-            target.starts_with("service-") && is_service_chain(table, target) && !is_service_chain(table, chain)
+            !is_external_chain(target) && is_service_chain(table, target) && !is_service_chain(table, chain)
         }
         _ if rule.matches.iter().any(|test| matches!(test, Match::IpSet { .. })) => {
             starts_with_any(chain, &["KUBE-", "ANTREA-"])
@@ -106,7 +175,7 @@ pub fn origin<'a>(table: &Table, trail: &'a [Step], last: &'a Step) -> (Origin, 
     let origin = match (&*last.chain, last.rule.target_chain()) {
         (chain, Some(target)) => {
             let service = service_name(table, &last.rule, target);
-            let is_node_port = chain == "KUBE-NODEPORTS" || last.rule.map.as_deref() == Some("service-nodeports");
+            let is_node_port = is_node_port_rule(chain, &last.rule);
             if is_node_port { Origin::NodePort { service } } else { Origin::ExternalIp { service } }
         }
         _ if table.name == OVN_TABLE => match last.rule.map.as_deref() {

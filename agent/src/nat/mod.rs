@@ -15,7 +15,7 @@ pub mod quote;
 mod removal;
 pub mod rule;
 pub mod ruleset;
-mod walk;
+pub mod walk;
 mod xt_matches;
 pub mod xtables;
 

@@ -219,19 +219,10 @@ pub trait Chains {
     /// Hands the rules of `chain` to `each` in order. A chain that does not exist has none.
     fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()>;
 
-    /// The rules of `chain` that are `wanted`, as they all stood at one moment.
-    fn read_whole(&mut self, chain: &str, wanted: &dyn Fn(&Rule) -> bool) -> io::Result<Vec<Rule>> {
-        collect(self, chain, wanted)
+    /// A number that changes when the rules do, where they can change between two reads.
+    fn generation(&self) -> io::Result<Option<u32>> {
+        Ok(None)
     }
-}
-
-pub fn collect<C>(chains: &mut C, chain: &str, wanted: &dyn Fn(&Rule) -> bool) -> io::Result<Vec<Rule>>
-where
-    C: Chains + ?Sized,
-{
-    let mut rules = Vec::new();
-    chains.read(chain, &mut |rule| rules.extend(Some(rule).filter(wanted)))?;
-    Ok(rules)
 }
 
 impl Rule {

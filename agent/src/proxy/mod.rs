@@ -1,94 +1,151 @@
-//! Reads where kube-proxy sends the traffic of NodePorts and external addresses, in any of its modes.
+//! Reads where kube-proxy sends each Service's traffic, in any of its modes.
+//!
+//! [`dispatch`] lists the frontends of a table, [`walk`] takes one packet through the rules, and [`routes`] sends the
+//! packets of each frontend and judges how they end. [`summary`] sums the result up, one frontend at a time.
 //!
 //! It takes a dump of every endpoint's chain, so it is no part of a routine scan.
 
-mod chains;
+mod dispatch;
+mod faults;
+mod flows;
+mod node_name;
+mod routes;
 mod summary;
+mod walk;
 
 use std::io;
 
 use jiff::Timestamp;
-use portdrift_model::{Datapath, Family, Frontend, Proxy, ProxyMode, ProxyRequest};
+use portdrift_model::{Datapath, Family, Proxy, ProxyMode, ProxyRequest, ProxyRules, Scan};
 
-use self::chains::{Route, Routes};
+use self::{
+    dispatch::{Dispatch, Presence},
+    faults::Faults,
+    flows::UdpRoutes,
+    routes::{Addresses, Route},
+    summary::Summary,
+};
 use crate::{
     bytes::FAMILIES,
     host::Host,
     ipvs,
     links::Links,
     nat::{dialect::Table, legacy, nftables, rule::Chains},
-    netlink,
     source::{Access, SourceError, SourceResult},
 };
 
 /// Where kube-proxy may have its rules: the back end, and the tables that translate and that refuse.
-const PLACES: [(Datapath, &str, &str); 3] = [
+const BACK_ENDS: [(Datapath, &str, &str); 3] = [
     (Datapath::IptablesNft, "nat", "filter"),
     (Datapath::IptablesLegacy, "nat", "filter"),
     (Datapath::Nftables, "kube-proxy", "kube-proxy"),
 ];
 
-pub fn read(host: &mut Host, request: &ProxyRequest, now: Timestamp) -> Proxy {
-    let mut proxy = Proxy { read_at: now, ..Proxy::default() };
-    match read_routes(host, &mut proxy) {
-        Ok(routes) => summary::fill_in(&mut proxy, routes, request),
-        Err(SourceError::Failed(reason) | SourceError::Absent(reason)) => proxy.unread = Some(reason),
-    }
-    proxy
+/// What one back end holds.
+struct Found {
+    presence: Presence,
+    rules: ProxyRules,
+    udp_routes: UdpRoutes,
 }
 
-/// Notes the mode and the families in `proxy`.
-fn read_routes(host: &mut Host, proxy: &mut Proxy) -> SourceResult<Routes> {
+pub fn read(host: &mut Host, scan: &Scan, request: &ProxyRequest, now: Timestamp) -> Proxy {
+    let proxy = Proxy { read_at: now, node_name: node_name::read(scan), ..Proxy::default() };
+    let (addresses, found) = match read_back_ends(host, scan, request) {
+        Ok(read) => read,
+        Err(SourceError::Failed(reason) | SourceError::Absent(reason)) => {
+            return Proxy { unread: Some(reason), ..proxy };
+        }
+    };
+    let udp_routes: Vec<_> = found.iter().map(|it| &it.udp_routes).collect();
+    let (stray_flows, flows_unread) = match flows::strays(host, &udp_routes, &addresses) {
+        Ok(flows) => (flows, None),
+        Err(SourceError::Failed(reason) | SourceError::Absent(reason)) => (Vec::new(), Some(reason)),
+    };
+    let mut sets = found.into_iter().map(|it| it.rules);
+    Proxy { rules: sets.next().unwrap_or_default(), other_rules: sets.collect(), stray_flows, flows_unread, ..proxy }
+}
+
+/// The back ends whose rules take packets. With none, the one that has most of what kube-proxy writes.
+fn read_back_ends(host: &mut Host, scan: &Scan, request: &ProxyRequest) -> SourceResult<(Addresses, Vec<Found>)> {
     let failed = |error| SourceError::failed("kube-proxy's rules", &error, Access::NetAdmin);
     let has_nftables = !host.would_load("nf_tables") && nftables::dumps::generation().map_err(failed)?.is_some();
-    let places = PLACES.into_iter().filter(|(datapath, ..)| has_nftables || *datapath == Datapath::IptablesLegacy);
-    let (mut routes, mut found) = (Routes::new(), None);
-    for (datapath, nat, filter) in places {
-        for family in FAMILIES {
-            let Some((mode, own)) = visit(datapath, family, nat, chains::read).map_err(failed)? else { continue };
-            if let Some((other, _)) = found.replace((datapath, mode)).filter(|it| *it != (datapath, mode)) {
-                return Err(SourceError::Failed(format!(
-                    "kube-proxy has rules in both {other} and {datapath}, so it is not known which are in use: \
-                     remove the old ones with `kube-proxy --cleanup`, or reboot the node"
-                )));
-            }
-            if mode != ProxyMode::Ipvs {
-                routes.extend(visit(datapath, family, filter, chains::read_refused).map_err(failed)?);
-            }
-            routes.extend(own);
-            proxy.families.push(family);
-        }
+    let links = Links::read()?;
+    let addresses = Addresses::new(&links, scan);
+    let mut found = Vec::new();
+    for back_end in BACK_ENDS.into_iter().filter(|(it, ..)| has_nftables || *it == Datapath::IptablesLegacy) {
+        found.push(read_back_end(back_end, &links, &addresses, request).map_err(failed)?);
     }
-    proxy.mode = found.map(|(_, mode)| mode);
-    if proxy.mode == Some(ProxyMode::Ipvs) {
-        routes = of_virtual_servers(ipvs::read(&Links::read()?, &[]).map_err(failed)?);
+    let most = found.iter().map(|it| it.presence).max().unwrap_or_default();
+    if most <= Presence::Remains && has_virtual_servers(&links).map_err(failed)? {
+        let reason = "kube-proxy has IPVS servers, and none of the iptables rules that go with them: see its log";
+        return Err(SourceError::Failed(reason.into()));
     }
-    Ok(routes)
+    found.retain(|it| it.presence == most && most != Presence::Nothing);
+    if most != Presence::InUse {
+        found.truncate(1);
+    }
+    Ok((addresses, found))
 }
 
-/// A table that does not exist gives the default.
+fn read_back_end(
+    (datapath, nat, filter): (Datapath, &str, &str),
+    links: &Links,
+    addresses: &Addresses,
+    request: &ProxyRequest,
+) -> io::Result<Found> {
+    let (mut summary, mut faults, mut udp_routes) = (Summary::new(request), Faults::default(), UdpRoutes::default());
+    let (mut presence, mut families, mut is_ipvs) = (Presence::Nothing, Vec::new(), false);
+    let mut add = |route: Route| {
+        udp_routes.add(&route);
+        summary.add(route);
+    };
+    for family in FAMILIES {
+        let mut refused = visit(datapath, family, filter, dispatch::refused_node_ports)?;
+        let of_family = visit(datapath, family, nat, |table, chains| {
+            let dispatch = Dispatch::read(table, chains, request)?;
+            is_ipvs |= dispatch.is_of_ipvs;
+            routes::follow(table, &dispatch, chains, addresses, &mut faults, &mut |route| {
+                refused.remove(&route.frontend);
+                add(route);
+            })?;
+            Ok(dispatch.presence)
+        })?;
+        if of_family != Presence::Nothing {
+            families.push(family);
+            refused.into_iter().filter(|_| !is_ipvs).for_each(|(frontend, service)| add(Route::new(frontend, service)));
+        }
+        presence = presence.max(of_family);
+    }
+    if is_ipvs {
+        ipvs::visit_frontends(links, |frontend, endpoints| {
+            add(Route { endpoints: endpoints.clone(), ..Route::new(frontend, None) });
+        })?;
+    }
+    let mode = match datapath {
+        _ if is_ipvs => ProxyMode::Ipvs,
+        Datapath::Nftables => ProxyMode::Nftables,
+        _ => ProxyMode::Iptables,
+    };
+    let (mode, datapath, faults) = (Some(mode), Some(datapath), faults.into_list());
+    Ok(Found { presence, rules: ProxyRules { mode, datapath, families, faults, ..summary.finish() }, udp_routes })
+}
+
+fn has_virtual_servers(links: &Links) -> io::Result<bool> {
+    let mut has_any = false;
+    ipvs::visit_frontends(links, |_, _| has_any = true)?;
+    Ok(has_any)
+}
+
+/// A table that does not exist has no rules, or gives the default.
 fn visit<T: Default>(
     datapath: Datapath,
     family: Family,
     name: &str,
-    read: fn(&Table, &mut dyn Chains) -> io::Result<T>,
+    read: impl FnOnce(&Table, &mut dyn Chains) -> io::Result<T>,
 ) -> io::Result<T> {
     let table = Table { datapath, family, name: name.into() };
     match datapath {
-        Datapath::IptablesLegacy => netlink::consistently(|| legacy::visit(&table, read)),
-        _ => nftables::visit(&table, read),
+        Datapath::IptablesLegacy => legacy::visit(&table, |chains| read(&table, chains)),
+        _ => nftables::visit(&table, |chains| read(&table, chains)),
     }
-}
-
-/// A NodePort has a virtual server on each address of the node, and they are all alike.
-fn of_virtual_servers(servers: ipvs::Servers) -> Routes {
-    let mut routes = Routes::new();
-    for (frontend, server) in servers {
-        let as_node_port =
-            server.is_node_port.then(|| Frontend::node_port(frontend.port, Family::of(frontend.address)));
-        for frontend in as_node_port.into_iter().chain(server.is_external.then_some(frontend)) {
-            routes.entry(frontend).or_insert_with(|| Route { service: None, endpoints: server.endpoints.clone() });
-        }
-    }
-    routes
 }

@@ -92,13 +92,11 @@ pub async fn run(connection: Connection, settings: Settings) -> Result<(), Error
     }
 }
 
-/// What a request leaves out was changing when it was made, so that holds for its own answer alone.
+/// What a request lists and leaves out was in question when it was made, so that holds for its own answer alone.
 fn proxy_request(stored: &Stored, is_new: bool, trace: Option<&TraceRequest>) -> ProxyRequest {
-    let mut request = stored.requested_of_proxy();
-    request.left_out.retain(|_| is_new && trace.is_none());
+    let mut request = if is_new { stored.requested_of_proxy() } else { ProxyRequest::default() };
     for Frontend { port, address } in trace.into_iter().flat_map(traced_frontends) {
-        let traced = [Frontend::node_port(port, Family::of(address)), Frontend { port, address }];
-        request.listed_groups.splice(..0, traced.map(Frontend::group));
+        request.listed.extend([Frontend::node_port(port, Family::of(address)), Frontend { port, address }]);
     }
     request
 }
@@ -181,7 +179,7 @@ impl Publisher {
             self.answer.carry_into(&mut scan);
         }
         if is_new_request || self.heartbeat.as_ref().is_none_or(|(_, due)| *due <= Instant::now()) {
-            let proxy = self.scanner.read_proxy(&proxy_request(&stored, is_new_request, trace.as_ref()));
+            let proxy = self.scanner.read_proxy(&scan, &proxy_request(&stored, is_new_request, trace.as_ref()));
             let due = Instant::now() + HEARTBEAT.mul_f64(0.8 + 0.2 * fastrand::f64());
             (self.heartbeat, self.written) = (Some((proxy, due)), None);
         }

@@ -20,6 +20,7 @@ mod neighbours;
 mod nftables;
 mod node;
 mod pod;
+mod proxy;
 mod random_blocks;
 mod random_firewall;
 mod runtime;

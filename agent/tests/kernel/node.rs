@@ -19,7 +19,7 @@ use portdrift_agent::{CriSocket, ScanOptions, Scanner};
 use portdrift_audit::trace::{Answers, Connection, trace};
 use portdrift_cluster::Cluster;
 use portdrift_model::{
-    Mapping, Origin, Port, Protocol, Scan, Source, SourceName, TraceRequest,
+    Mapping, Origin, Port, Protocol, Proxy, ProxyRequest, Scan, Source, SourceName, TraceRequest,
     handshake::{FlowAnswer, FlowRequest},
     trace::Trace,
 };
@@ -77,6 +77,11 @@ impl Node {
 
     pub fn inspect(&mut self, ports: &[Port]) -> Scan {
         self.runtime.block_on(self.scanner.scan(ports))
+    }
+
+    /// `scan` stands for what is known of the node's pods.
+    pub fn read_proxy(&mut self, scan: &Scan) -> Proxy {
+        *self.scanner.read_proxy(scan, &ProxyRequest::default())
     }
 
     pub fn look_up_flow(&mut self, client: SocketAddr, server: SocketAddr) -> FlowAnswer {

@@ -61,6 +61,8 @@ pub(crate) enum Subjects {
     Id(String),
     OnPort(Port),
     OnProtocol(Protocol),
+    /// Those whose first victim is a Service's port of this protocol.
+    ServicesOn(Protocol),
     OnPortsOtherThan(Vec<Port>),
     /// Those that rest on one of these nodes.
     OnNodes(Arc<BTreeSet<String>>),
@@ -79,7 +81,9 @@ impl Subjects {
             Self::OnPort(hidden) => port == *hidden,
             Self::OnProtocol(hidden) => port.protocol == *hidden,
             Self::OnPortsOtherThan(seen) => !seen.contains(&port),
-            Self::Scanned { .. } | Self::Id(_) | Self::OnNodes(_) | Self::Frontends { .. } => false,
+            Self::Scanned { .. } | Self::ServicesOn(_) | Self::Id(_) | Self::OnNodes(_) | Self::Frontends { .. } => {
+                false
+            }
         }
     }
 }

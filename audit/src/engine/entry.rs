@@ -80,11 +80,11 @@ impl Entry {
 
     /// Takes a newer description.
     pub fn describe(&mut self, mut candidate: Candidate, grace: SignedDuration, now: Timestamp) {
-        if candidate.timing.restarts_with_port
-            && !self.is_published
-            && candidate.finding.port != self.candidate.finding.port
-        {
-            self.grace_ends = after(now, grace);
+        if !self.is_published && !self.candidate.faults.is_empty() {
+            match &candidate.faults & &self.candidate.faults {
+                lasting if lasting.is_empty() => self.grace_ends = after(now, grace),
+                lasting => candidate.faults = lasting,
+            }
         }
         if !self.is_published && candidate.timing.progress != self.candidate.timing.progress {
             (self.visibility, self.grace_ends) = (Visibility::Present(now), after(now, grace));

@@ -2,12 +2,11 @@
 
 use jiff::Timestamp;
 use portdrift_cluster::Cluster;
-use portdrift_model::ProxyRequest;
 
 use super::{Action, Answer, Engine, Mode, Reply, Task, confirmation::NextStep, requests::Requests, routine};
 use crate::{
     coverage::unknown::gap, rules::scope::Scope, scheduler::probe::ProbePlan, scheduler::sweep::Sweeper,
-    services::proxy_diff::left_out,
+    services::proxy_diff,
 };
 
 impl Engine {
@@ -69,15 +68,10 @@ impl Engine {
                 listed_groups.insert(0, group);
             }
         }
-        let left_out = left_out(cluster, now - self.settings.proxy_lag());
+        let proxy = proxy_diff::request(cluster, &node, listed_groups, now);
         let ranges =
             self.turns.ranges_in_question().find(|(asked, _)| **asked == node).map(|(_, ranges)| ranges.clone());
-        Action::Scan {
-            node,
-            ports,
-            proxy: ProxyRequest { listed_groups, left_out },
-            ranges: ranges.unwrap_or_default(),
-        }
+        Action::Scan { node, ports, proxy, ranges: ranges.unwrap_or_default() }
     }
 
     fn action(&mut self, cluster: &Cluster, task: Task, now: Timestamp) -> Option<Action> {

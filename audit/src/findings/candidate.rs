@@ -1,6 +1,12 @@
 //! What a rule hands back for a fault that it sees: a finding, and what must happen before that may be published.
 
-use std::{fmt::Display, net::IpAddr, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    fmt::Display,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{HostPort, Pod, Query, Service};
@@ -39,6 +45,9 @@ pub(crate) struct Candidate {
     pub objects: Vec<Query>,
     #[serde(skip)]
     pub timing: Timing,
+    /// For a finding that stands for many faults, a number for each. One and the same must last the grace period.
+    #[serde(skip)]
+    pub faults: BTreeSet<u64>,
     /// The Service of its first victim, and its other victims, until `with_victims_listed` puts them into the finding.
     #[serde(skip)]
     pub service: Option<Arc<ServiceRef>>,
@@ -85,8 +94,6 @@ pub(crate) struct Timing {
     pub min_watch: SignedDuration,
     /// A later look may shorten its wait, and never lengthens it.
     pub keeps_clock: bool,
-    /// Its port stands for what has been wrong for longest, so with another port its grace period starts over.
-    pub restarts_with_port: bool,
     /// A digest of what its culprit has written. While that changes the culprit is at work, so every wait starts over.
     pub progress: u64,
     /// A gap says as much already, so a command does not wait for it, and it is not counted as unconfirmed.
@@ -179,6 +186,7 @@ impl Candidate {
             reach: Reach::default(),
             objects: Vec::new(),
             timing: Timing::default(),
+            faults: BTreeSet::new(),
             service: None,
             other_victims: Vec::new(),
             closed_ports: None,
@@ -295,6 +303,12 @@ impl Candidate {
     /// Names objects that must be read again before it is published.
     pub fn rests_on(mut self, objects: impl IntoIterator<Item = Query>) -> Self {
         self.objects.extend(objects);
+        self
+    }
+
+    /// Names the single faults that it stands for.
+    pub fn made_of(mut self, faults: impl IntoIterator<Item = impl Hash>) -> Self {
+        self.faults.extend(faults.into_iter().map(|it| BuildHasherDefault::<DefaultHasher>::default().hash_one(it)));
         self
     }
 

@@ -179,6 +179,9 @@ fn is_among(candidate: &Candidate, subjects: &Subjects) -> bool {
             candidate.confirmation.rests_on_scan()
                 && candidate.subject_pod.as_ref().is_none_or(|uid| pods.contains(uid))
         }
+        Subjects::ServicesOn(protocol) => finding.affects.first().is_some_and(|victim| {
+            victim.service.is_some() && victim.port.is_some_and(|port| port.protocol == *protocol)
+        }),
         Subjects::OnNodes(nodes) => candidate.related_nodes.iter().any(|node| nodes.contains(node)),
         Subjects::Frontends { each, groups } => {
             let port = finding.port.as_ref();

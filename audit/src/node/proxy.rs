@@ -1,5 +1,6 @@
 //! Whether kube-proxy serves a node's Services, and whether its rules can be compared with the API.
 
+use jiff::Timestamp;
 use portdrift_cluster::{Pod, Service, object::ObjectKind};
 use portdrift_model::{Family, Port, Proxy, ProxyMode, Socket};
 
@@ -10,6 +11,7 @@ use crate::{coverage::api_objects::all_current, coverage::unknown::Read};
 pub(crate) const KUBE_PROXY: &str = "kube-proxy";
 const METRICS_PORT: u16 = 10_249;
 const HEALTH_PORT: u16 = 10_256;
+const PEERS_ASKED: usize = 16;
 /// How the names begin of kube-proxy and of the programs that have it built in or do its work.
 const PROXY_PROGRAMS: [&str; 10] = [
     "antrea-agent",
@@ -25,27 +27,37 @@ const PROXY_PROGRAMS: [&str; 10] = [
 ];
 
 impl<'a> NodeView<'a> {
-    /// `None` on a node whose Services are not kube-proxy's to serve.
-    pub fn proxy(&self) -> Read<Option<(&'a Proxy, ProxyMode)>> {
+    /// `None` on a node whose Services are not kube-proxy's to serve. Where they are, it may have no rules at all.
+    pub fn proxy(&self) -> Read<Option<&'a Proxy>> {
         let proxy =
             self.scan.proxy.as_deref().ok_or_else(|| self.gap(KUBE_PROXY, "the scan did not read its rules"))?;
         if let Some(reason) = &proxy.unread {
             return Err(self.gap(KUBE_PROXY, reason));
         }
-        let runs = self.runs_kube_proxy();
-        let mode = match proxy.mode {
-            Some(ProxyMode::Other) => {
-                return Err(self.gap(KUBE_PROXY, "this release does not know its mode: upgrade portdrift"));
-            }
-            None if runs && !self.has_replacement() => {
-                return Err(self.gap(KUBE_PROXY, "it runs on the node, and none of its rules were found: see its log"));
-            }
+        if proxy.rules.mode == Some(ProxyMode::Other) {
+            return Err(self.gap(KUBE_PROXY, "this release does not know its mode: upgrade portdrift"));
+        }
+        let is_kube_proxys = match proxy.rules.is_empty() {
             // Rules stay behind when another proxy takes over.
-            Some(mode) if runs || !self.has_replacement() => mode,
-            _ => return Ok(None),
+            false => self.runs_kube_proxy() || !self.has_replacement(),
+            true => !self.has_replacement() && (self.runs_kube_proxy() || self.needs_proxy_like_its_peers()),
         };
+        if !is_kube_proxys {
+            return Ok(None);
+        }
         all_current(self.cluster, &[ObjectKind::Service, ObjectKind::EndpointSlice])?;
-        Ok(Some((proxy, mode)))
+        Ok(Some(proxy))
+    }
+
+    /// A kube-proxy that is a service of the machine leaves no sign when it is dead. So a node with pods is taken to
+    /// need one if most other nodes have its rules, and no program that is not read may serve the Services.
+    fn needs_proxy_like_its_peers(&self) -> bool {
+        let peers = self.cluster.nodes.keys().filter(|name| *name != self.name()).take(PEERS_ASKED);
+        let readings = peers.filter_map(|name| self.cluster.scan(name)?.proxy.as_deref());
+        let (with_rules, without): (Vec<_>, Vec<_>) = readings.partition(|proxy| !proxy.rules.is_empty());
+        with_rules.len() > without.len()
+            && self.serving_pods().any(|pod| !pod.requirements.host_network)
+            && self.not_judged().is_empty()
     }
 
     pub fn runs_kube_proxy(&self) -> bool {
@@ -57,17 +69,17 @@ impl<'a> NodeView<'a> {
         let proxy = self.scan.proxy.as_deref().filter(|proxy| proxy.unread.is_none());
         self.runs_kube_proxy()
             && !self.has_replacement()
-            && proxy.is_some_and(|proxy| !proxy.families.contains(&family))
+            && proxy.is_some_and(|proxy| !proxy.rules.families.contains(&family))
     }
 
-    /// Whether the last reading found rules for NodePorts or external addresses.
-    pub fn shows_frontends(&self) -> bool {
-        self.scan.proxy.as_ref().is_some_and(|proxy| !proxy.entries.is_empty() || !proxy.digests.is_empty())
+    /// When kube-proxy's rules were read, by this machine's clock.
+    pub fn proxy_read_at(&self) -> Timestamp {
+        self.cluster.reports.get(self.name()).and_then(|report| report.checked).unwrap_or_default()
     }
 
     /// The mode of the rules that the last reading found, whether or not they can be compared with the API.
     pub fn proxy_mode_seen(&self) -> Option<ProxyMode> {
-        self.scan.proxy.as_ref()?.mode
+        self.scan.proxy.as_ref()?.rules.mode
     }
 
     pub fn proxy_pod(&self) -> Option<&'a Pod> {

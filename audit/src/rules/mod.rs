@@ -45,6 +45,7 @@ pub(crate) mod scope;
 mod shared_address;
 mod sidecar_ports;
 mod stale_scheduler;
+mod stale_service_flow;
 mod stale_udp_flow;
 mod stuck_pods;
 mod traffic_captured;
@@ -111,7 +112,7 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
             Rule::Cluster(shared_address::check),
         ],
         Kind::OrphanSandbox => &[Rule::Scan(orphan_sandbox::check)],
-        Kind::StaleUdpFlow => &[Rule::Scan(stale_udp_flow::check)],
+        Kind::StaleUdpFlow => &[Rule::Scan(stale_udp_flow::check), Rule::ScanWith(stale_service_flow::check)],
         Kind::RolloutDeadlock => &[Rule::Workload(rollout_deadlock::check)],
         Kind::PortsExhausted => &[Rule::Workload(ports_exhausted::check)],
         Kind::KubeletRejectedPod => &[Rule::Node(kubelet_rejected_pod::check)],

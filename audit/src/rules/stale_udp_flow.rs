@@ -16,9 +16,6 @@ use crate::{
     words::count,
 };
 
-/// A flow that has been quiet for longer is about to expire, and hurts nobody.
-const ACTIVE_SECONDS: u32 = 20;
-
 pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
     for pod in view.serving_pods() {
         for declared in pod.served_ports().filter(|declared| declared.port.protocol == Protocol::Udp) {
@@ -36,7 +33,7 @@ fn check_port(view: &NodeView<'_>, pod: &Pod, declared: &HostPort, out: &mut Rul
         let expected = expected_receiver(view, pod, port, flow, &mappings)?;
         let Some(expected) = expected.filter(|expected| *expected != flow.receiver) else { continue };
         out.coverage.wants_scan = true;
-        if flow.idle_seconds <= ACTIVE_SECONDS {
+        if flow.is_active() {
             out.present(candidate(view, pod, declared, flow, expected));
         }
     }

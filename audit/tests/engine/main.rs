@@ -11,6 +11,8 @@ mod history;
 mod lagging;
 #[path = "../objects/mod.rs"]
 mod objects;
+mod proxy;
+mod proxy_at_scale;
 mod publishing;
 mod rig;
 mod routes;

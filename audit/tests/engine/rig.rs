@@ -8,7 +8,7 @@ use portdrift_audit::{
     sweep::SweepResult,
 };
 use portdrift_cluster::{Cluster, Lease, Listing, Query, SandboxOutcome, object::ObjectKind};
-use portdrift_model::{Finding, Kind, PodRef, Port, why::Why};
+use portdrift_model::{Finding, Kind, PodRef, Port, ProxyRequest, why::Why};
 use serde_json::{Value, json};
 use strum::VariantArray;
 
@@ -39,6 +39,8 @@ pub struct Rig {
     pub scan_error: Option<String>,
     /// Each task that was asked for, with its second.
     pub asked: Vec<(i64, Task)>,
+    /// What each scan request wanted of kube-proxy's rules, for a test to take.
+    pub proxy_requests: Vec<(String, ProxyRequest)>,
     answers: Vec<Answer>,
 }
 
@@ -78,6 +80,7 @@ impl Rig {
             ghosts,
             scan_error,
             asked,
+            proxy_requests: Vec::new(),
             answers,
         };
         [node("n1")].into_iter().chain(objects).for_each(|object| rig.put(object));
@@ -151,7 +154,8 @@ impl Rig {
                 Reply::Done
             }
             Action::Scan { .. } if self.scan_error.is_some() => Reply::Failed(self.scan_error.clone().unwrap()),
-            Action::Scan { node, .. } => {
+            Action::Scan { node, proxy, .. } => {
+                self.proxy_requests.push((node.clone(), proxy));
                 let report = self.server.request_scan(&node).unwrap();
                 let generation = report["metadata"]["generation"].as_i64().unwrap();
                 self.cluster.apply(parse(report), at(self.second));

@@ -60,7 +60,15 @@ impl Server {
             return Vec::from_iter(self.objects.get(&(*kind, namespace.clone(), name.clone())).cloned());
         }
         let of_kind = self.objects.iter().filter(|((kind, ..), _)| *kind == query.kind()).map(|(_, object)| object);
-        let is_asked = |object: &&Value| !matches!(query, Query::PodsOn(node) if object["spec"]["nodeName"] != **node);
+        let is_asked = |object: &&Value| match query {
+            Query::PodsOn(node) => object["spec"]["nodeName"] == **node,
+            Query::SlicesOf(key) => {
+                let metadata = &object["metadata"];
+                let service = metadata["labels"]["kubernetes.io/service-name"].as_str();
+                metadata["namespace"].as_str().zip(service) == key.split_once('/')
+            }
+            _ => true,
+        };
         of_kind.filter(is_asked).cloned().collect()
     }
 

@@ -213,15 +213,23 @@ pub fn endpoint(host: u8) -> Value {
     json!({"addresses": [format!("10.1.0.{host}")], "nodeName": "n2"})
 }
 
-/// The part of a scan in which kube-proxy sends the NodePort 30080 to these hosts, or has no rule for it.
+/// The part of a scan in which kube-proxy sends the NodePort 30080 and its cluster IP to these hosts, or has no rule.
 pub fn proxy_sending(mode: &str, hosts: Option<&[u8]>) -> Value {
-    let frontend =
-        portdrift_model::Frontend::node_port(portdrift_model::Port::tcp(30080), portdrift_model::Family::IPv4);
-    let entry = |hosts: &[u8]| {
+    proxy_with(mode, hosts, hosts.unwrap_or_default())
+}
+
+/// The same, where the cluster IP has hosts of its own.
+pub fn proxy_with(mode: &str, of_node_port: Option<&[u8]>, of_cluster_ip: &[u8]) -> Value {
+    use portdrift_model::{Family, Frontend, Port};
+
+    let entry = |frontend: Frontend, hosts: &[u8]| {
         let endpoints = hosts.iter().map(|&host| ([10, 1, 0, host], 80).into()).collect();
         json!({"frontend": frontend, "digest": frontend.digest(&endpoints), "endpointCount": hosts.len(), "endpoints": endpoints})
     };
-    json!({"proxy": {"mode": mode, "families": [portdrift_model::Family::IPv4], "entries": Vec::from_iter(hosts.map(entry))}})
+    let cluster_ip = Frontend { port: Port::tcp(80), address: [10, 96, 0, 9].into() };
+    let mut entries = Vec::from_iter((!of_cluster_ip.is_empty()).then(|| entry(cluster_ip, of_cluster_ip)));
+    entries.extend(of_node_port.map(|hosts| entry(Frontend::node_port(Port::tcp(30080), Family::IPv4), hosts)));
+    json!({"proxy": {"mode": mode, "datapath": "iptables-nft", "families": [Family::IPv4], "entries": entries}})
 }
 
 /// The slice that kube-controller-manager writes for the Service web, with these pods' addresses.

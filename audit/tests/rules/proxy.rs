@@ -31,7 +31,9 @@ fn settled(objects: impl IntoIterator<Item = Value>, scan: Value) -> World {
 fn right_choice(mode: &str, service: Value, first: Value, second: Value) -> &'static [u8] {
     let endpoints = json!([endpoint(5).with(first), endpoint(6).with(second)]);
     let is_quiet = |hosts: &&[u8]| {
-        !world(service.clone(), endpoints.clone(), proxy_sending(mode, Some(hosts)))
+        // The external policy does not bind the cluster IP.
+        let of_cluster_ip = if service["spec"]["externalTrafficPolicy"] == "Local" { &[5, 6] } else { *hosts };
+        !world(service.clone(), endpoints.clone(), proxy_with(mode, Some(hosts), of_cluster_ip))
             .gap_sources()
             .contains(&"kube-proxy".to_owned())
     };

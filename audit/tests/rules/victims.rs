@@ -93,7 +93,8 @@ fn the_severity_is_that_of_the_worst_victim_that_is_left() {
 fn blocked_node_ports(count: u16) -> World {
     let numbers: Vec<_> = (30_000..30_000 + count).collect();
     let service = |number: &u16| {
-        let spec = json!({"ports": [{"port": 80, "nodePort": number}]});
+        let cluster_ip = format!("10.96.{}.{}", number >> 8, number & 255);
+        let spec = json!({"clusterIPs": [cluster_ip], "ports": [{"port": 80, "nodePort": number}]});
         node_port_service().with(json!({"metadata": {"namespace": format!("team{number}")}, "spec": spec}))
     };
     let mapping = rule("", 0, "10.0.0.0", 0).with(json!({"target": null, "origin": null}));

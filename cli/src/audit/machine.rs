@@ -34,7 +34,7 @@ impl Machine {
 
     async fn scan_with_proxy(&self, ports: impl IntoIterator<Item = Port>, request: &ProxyRequest) -> Scan {
         let scan = self.scan(ports).await;
-        Scan { proxy: Some(self.scanner.lock().await.read_proxy(request)), ..scan }
+        Scan { proxy: Some(self.scanner.lock().await.read_proxy(&scan, request)), ..scan }
     }
 
     /// Compares it with its own runtime.

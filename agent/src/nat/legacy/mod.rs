@@ -108,12 +108,13 @@ impl Legacy {
 }
 
 /// Hands the chains of `table` to `read`. A table that does not exist gives the default.
-pub fn visit<T: Default>(table: &Table, read: fn(&Table, &mut dyn Chains) -> io::Result<T>) -> io::Result<T> {
-    let Some(listed) = list_tables()?.into_iter().find(|it| (it.family, it.name) == (table.family, &table.name)) else {
-        return Ok(T::default());
+pub fn visit<T: Default>(table: &Table, read: impl FnOnce(&mut dyn Chains) -> io::Result<T>) -> io::Result<T> {
+    let fetch = || {
+        let listed = list_tables()?.into_iter().find(|it| (it.family, it.name) == (table.family, &table.name));
+        listed.as_ref().map(read_table).transpose()
     };
-    let (block, builtin) = read_table(&listed)?;
-    read(table, &mut open_block(listed.family, listed.name, &block[ENTRIES_HEADER..], &builtin)?.1)
+    let Some((block, builtin)) = netlink::consistently(fetch)? else { return Ok(T::default()) };
+    read(&mut open_block(table.family, &table.name, &block[ENTRIES_HEADER..], &builtin)?.1)
 }
 
 fn failure(error: &io::Error) -> SourceError {

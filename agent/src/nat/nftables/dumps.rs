@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     bytes::{self, Fields},
-    nat::rule::{self, BaseChain, ChainHook, Chains, Rule},
+    nat::rule::{BaseChain, ChainHook, Chains, Rule},
     netlink::{self, Attributes, Netlink, malformed},
 };
 
@@ -190,11 +190,8 @@ impl Chains for TableChains<'_> {
         rules.dump_unchecked(GET_RULE, &request(self.id, chain), decode).map(drop)
     }
 
-    fn read_whole(&mut self, chain: &str, wanted: &dyn Fn(&Rule) -> bool) -> io::Result<Vec<Rule>> {
-        netlink::consistently(|| {
-            let (before, rules) = (generation()?, rule::collect(self, chain, wanted)?);
-            if generation()? == before { Ok(rules) } else { Err(netlink::changed()) }
-        })
+    fn generation(&self) -> io::Result<Option<u32>> {
+        generation()
     }
 }
 

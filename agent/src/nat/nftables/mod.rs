@@ -2,7 +2,7 @@
 //!
 //! The NAT chains are read first and on their own, so that no change or size of the others can cost the mappings.
 
-mod consistent;
+pub mod consistent;
 pub mod dumps;
 mod effects;
 pub mod expressions;
@@ -134,9 +134,9 @@ impl Nftables {
 }
 
 /// Hands the chains of `table` to `read`. In a table that does not exist, they are all empty.
-pub fn visit<T>(table: &Table, read: fn(&Table, &mut dyn Chains) -> io::Result<T>) -> io::Result<T> {
+pub fn visit<T>(table: &Table, read: impl FnOnce(&mut dyn Chains) -> io::Result<T>) -> io::Result<T> {
     let id = (bytes::family_number(table.family), table.name.clone());
-    read(table, &mut Reader::open()?.chains(&id, table.family))
+    read(&mut Reader::open()?.chains(&id, table.family))
 }
 
 /// A burst of commits can fail every attempt. A routine scan then repeats the last read, and reports no gap that

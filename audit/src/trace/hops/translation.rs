@@ -7,7 +7,7 @@ use std::{
 
 use portdrift_cluster::{Service, object::ObjectKind};
 use portdrift_model::{
-    Cause, Datapath, Extent, Family, Frontend, Kind, Origin, ProxyMode,
+    Cause, Datapath, Extent, Family, Frontend, Kind, Origin, Proxy, ProxyMode,
     trace::{Hop, HopState, HopStep},
 };
 
@@ -136,14 +136,22 @@ impl Translation<'_, '_> {
         self.path.is_fresh && self.path.targets == [self.connection.server()]
     }
 
+    /// kube-proxy's rules, where it has one set of them.
+    fn proxy(&self) -> Option<&Proxy> {
+        self.view.proxy().ok().flatten().filter(|proxy| proxy.rules.mode.is_some() && proxy.other_rules.is_empty())
+    }
+
     fn stale_rule(&self) -> Option<(String, Remedy)> {
         let (view, connection) = (self.view, self.connection);
-        let (proxy, mode) = view.proxy().ok().flatten().filter(|_| self.path.is_fresh && view.cluster.has_api)?;
-        let diff = ProxyDiff::of(view.cluster, view.node, proxy, mode, self.builder.atlas.now - ROLLOUT_TIME);
+        let proxy = self.proxy().filter(|_| self.path.is_fresh && view.cluster.has_api)?;
+        let now = self.builder.atlas.now;
+        let diff = ProxyDiff::of(view.cluster, view.node, (proxy, &proxy.rules), now, ROLLOUT_TIME);
         let (port, address) = (connection.port, connection.address);
         let traced = [Frontend::node_port(port, Family::of(address)), Frontend { port, address }];
+        // One look cannot tell that a Service which keeps changing has passed the node by.
+        let mut settled = diff.wrong.iter().filter(|it| it.changed.is_none_or(|at| at <= now - ROLLOUT_TIME));
         let (expected, found) =
-            describe_mismatch(view, mode, diff.wrong.iter().find(|it| traced.contains(&it.frontend))?);
+            describe_mismatch(view, &proxy.rules, settled.find(|it| traced.contains(&it.frontend))?);
         Some((format!("kube-proxy has not followed the API: {expected}, and {found}"), restart_proxy(view)))
     }
 
@@ -182,8 +190,8 @@ impl Translation<'_, '_> {
     /// No packet gets to kube-proxy's rules for this NodePort, and no program may serve it instead.
     fn has_rules_out_of_reach(&self) -> bool {
         let frontend = Frontend::node_port(self.connection.port, Family::of(self.connection.address));
-        let proxy = self.view.proxy().ok().flatten();
-        let has_rules = proxy.is_some_and(|(proxy, _)| proxy.entries.iter().any(|entry| entry.frontend == frontend));
+        let has_rules =
+            self.proxy().is_some_and(|proxy| proxy.rules.entries.iter().any(|entry| entry.frontend == frontend));
         let is_cut_off = has_rules || self.view.lacks_proxy_rules(Family::of(self.connection.address));
         is_cut_off && self.is_untranslated() && !self.path.block.as_ref().is_some_and(|block| block.not_judged)
     }
@@ -196,7 +204,7 @@ impl Translation<'_, '_> {
         let mappings = on_port.iter().filter(|it| matches!(it.origin, Origin::NodePort { .. }));
         let served: Vec<_> =
             mappings.filter(|it| it.family() == family && it.prerouting.is_some()).map(|it| it.address).collect();
-        let mode = view.proxy().ok().flatten().map(|(_, mode)| mode);
+        let mode = self.proxy().and_then(|proxy| proxy.rules.mode);
         let (detail, remedy) = match mode {
             _ if !service.families.is_empty() && !service.families.contains(&family) => (
                 format!("Service {name} has no {family} cluster IP, so its NodePort is not served over {family}"),

@@ -1,0 +1,114 @@
+//! What the agent makes of kube-proxy's rules, whole and with each single thing wrong.
+
+use std::collections::BTreeSet;
+
+use portdrift_model::{Datapath, Proxy, ProxyFaultEffect::*, ProxyRules, Scan};
+use serde_json::json;
+
+use crate::node::{BACK_ENDS, Node, load_nat, sh};
+
+/// The Service web has the pod 10.1.0.5 on this node, and another elsewhere.
+const RULES: &str = include_str!("rules/services.iptables");
+
+fn read(node: &mut Node) -> Proxy {
+    let near = json!({"id": "a", "namespace": "shop", "name": "near", "uid": "a", "addresses": ["10.1.0.5"]});
+    let proxy = node.read_proxy(&Scan { sandboxes: vec![serde_json::from_value(near).unwrap()], ..Scan::default() });
+    assert_eq!(proxy.unread, None);
+    proxy
+}
+
+fn with_rules(node: &mut Node, iptables: &str, rules: &str) -> ProxyRules {
+    load_nat(iptables, rules);
+    read(node).rules
+}
+
+fn without(text: &str) -> String {
+    RULES.lines().filter(|line| !line.contains(text)).map(|line| format!("{line}\n")).collect()
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn every_single_change_that_can_stop_a_connection_changes_the_reading() {
+    for iptables in BACK_ENDS.map(|back_end| format!("iptables-{back_end}")) {
+        let mut node = Node::new();
+        let healthy = with_rules(&mut node, &iptables, RULES);
+        let routes = healthy.entries.iter().map(|it| format!("{} {:?}", it.frontend, it.endpoints));
+        let expected = [
+            "10.96.0.7:80/TCP [10.1.0.5:80, 10.1.1.5:80]",
+            "10.96.0.1:443/TCP [10.9.0.9:6443]",
+            "NodePort 30080/TCP [10.1.0.5:80, 10.1.1.5:80]",
+        ];
+        assert_eq!((Vec::from_iter(routes), &healthy.faults[..]), (expected.map(String::from).into(), &[][..]));
+
+        let mut changes: Vec<_> = RULES.lines().map(|rule| (rule.to_owned(), without(rule))).collect();
+        for chain in BTreeSet::from_iter(RULES.lines().filter_map(|rule| rule.split(' ').nth(1))) {
+            changes.push((format!("flush {chain}"), without(&format!("-A {chain} "))));
+            changes.push((format!("bypass {chain}"), format!("-A {chain} -j ACCEPT\n{RULES}")));
+        }
+        changes.push(("another port".into(), RULES.replace("10.1.1.5:80", "10.1.1.5:81")));
+        changes.retain(|(_, rules)| with_rules(&mut node, &iptables, rules) == healthy);
+        let harmless = [
+            // Without the first, all is masqueraded. The second matters only to a tunnel's outer packet.
+            "-A KUBE-POSTROUTING -m mark ! --mark 0x4000/0x4000 -j RETURN",
+            "-A KUBE-POSTROUTING -j MARK --set-xmark 0x4000/0x0",
+            "-A KUBE-NODEPORTS -d 127.0.0.0/8 -p tcp -m comment --comment \"shop/web\" -m tcp --dport 30080 -j KUBE-EXT-WEB",
+            // These endpoints send no packet through this node.
+            "-A KUBE-SEP-API -s 10.9.0.9/32 -j KUBE-MARK-MASQ",
+            "-A KUBE-SEP-FAR -s 10.1.1.5/32 -j KUBE-MARK-MASQ",
+        ];
+        assert_eq!(Vec::from_iter(changes.iter().map(|(name, _)| name)), harmless, "{iptables}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_fault_names_its_effect_and_blames_another_program_only_for_a_rule_that_stands_first() {
+    let mut node = Node::new();
+    let mut worst = |rules: String| {
+        let faults = with_rules(&mut node, "iptables-nft", &rules).faults;
+        faults.first().map(|fault| (fault.effect, fault.is_foreign))
+    };
+    assert_eq!(worst(without("-A PREROUTING")), Some((Untranslated, false)));
+    assert_eq!(worst(without("-A OUTPUT")), Some((UntranslatedFromNode, false)));
+    assert_eq!(worst(without("-A KUBE-EXT-WEB -j KUBE-MARK-MASQ")), Some((Unmasqueraded, false)));
+    assert_eq!(worst(without("-A KUBE-SVC-WEB ! -s")), Some((UnmasqueradedFromNode, false)));
+    assert_eq!(worst(without("-A KUBE-SEP-NEAR -s")), Some((NoHairpin, false)));
+
+    let accept = "-A POSTROUTING -d 10.1.0.0/16 -j ACCEPT\n";
+    assert_eq!(worst(format!("{accept}{RULES}")), Some((Unmasqueraded, true)));
+    assert_eq!(worst(without("-j MASQUERADE") + accept), Some((Unmasqueraded, false)));
+    assert_eq!(worst(without("-A POSTROUTING") + accept), Some((Unmasqueraded, false)));
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn other_settings_of_kube_proxy_and_other_programs_rules_are_no_fault() {
+    let mut node = Node::new();
+    let healthy = with_rules(&mut node, "iptables-nft", RULES);
+    let on_one_address = RULES.replace("-m addrtype --dst-type LOCAL", "-d 10.9.0.2/32");
+    let masquerades_for_it =
+        without("-A KUBE-EXT-WEB -j KUBE-MARK-MASQ") + "-A POSTROUTING ! -s 10.1.0.0/16 -d 10.1.0.0/16 -j MASQUERADE\n";
+    let spares_some_clients = format!("-A PREROUTING ! -i eth0 -j ACCEPT\n{RULES}");
+    let has_no_cluster_range = without("! -s 10.1.0.0/16");
+    for rules in [on_one_address, masquerades_for_it, spares_some_clients, has_no_cluster_range] {
+        assert_eq!(with_rules(&mut node, "iptables-nft", &rules), healthy, "{rules}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn rules_in_a_second_back_end_count_while_packets_get_to_them() {
+    use Datapath::{IptablesLegacy, IptablesNft};
+    for (old, in_use) in [(IptablesNft, IptablesLegacy), (IptablesLegacy, IptablesNft)] {
+        let mut node = Node::new();
+        load_nat("iptables-nft", RULES);
+        load_nat("iptables-legacy", RULES);
+        let mut back_ends = || {
+            let proxy = read(&mut node);
+            Vec::from_iter([proxy.rules].iter().chain(&proxy.other_rules).filter_map(|rules| rules.datapath))
+        };
+        assert_eq!(back_ends(), [IptablesNft, IptablesLegacy]);
+        sh(&format!("{old} -w -t nat -F KUBE-SERVICES"));
+        assert_eq!(back_ends(), [in_use]);
+    }
+}

@@ -1,0 +1,83 @@
+//! How to give a node the right Service rules again.
+
+use portdrift_model::{Datapath, Family, ProxyFault, ProxyRules};
+
+use crate::{
+    node::NodeView,
+    remedy::{Remedy, command, say},
+};
+
+pub(crate) fn restart_proxy(view: &NodeView<'_>) -> Remedy {
+    let advice = "Restart kube-proxy, which then writes all its rules again. Open connections stay.";
+    match view.proxy_pod() {
+        Some(pod) => say("See first whether it says why:")
+            .run(command(["kubectl", "-n", pod.namespace(), "logs", &pod.name, "--tail=20"]))
+            .say(advice)
+            .recreate(pod),
+        None => say(advice).say(format!(
+            "No pod on {} is known to run it. Restart its service there, or that of k3s or MicroK8s, which have it built in.",
+            view.name()
+        )),
+    }
+}
+
+pub(super) fn start_proxy(view: &NodeView<'_>) -> Remedy {
+    say(format!("Start kube-proxy on {}. If a DaemonSet runs it, see why that has no pod there:", view.name()))
+        .run(command([
+            "kubectl",
+            "get",
+            "daemonsets",
+            "--all-namespaces",
+            "--field-selector",
+            "metadata.name=kube-proxy",
+        ]))
+        .say("If it is a service of the machine, read its log there.")
+}
+
+pub(super) fn correct_name(view: &NodeView<'_>) -> Remedy {
+    let advice = say(format!(
+        "Start kube-proxy with --hostname-override={}. A restart with the same settings does not help.",
+        view.name()
+    ));
+    match view.proxy_pod().filter(|pod| pod.workload.kind == "DaemonSet") {
+        Some(pod) => advice
+            .say("In its DaemonSet, pass --hostname-override=$(NODE_NAME), and set NODE_NAME from spec.nodeName:")
+            .run(command(["kubectl", "-n", pod.namespace(), "edit", "daemonset", &pod.workload.name])),
+        None => advice,
+    }
+}
+
+pub(super) fn remove_foreign_rule(view: &NodeView<'_>, fault: &ProxyFault) -> Remedy {
+    say(format!("Another program's rule on {} comes before kube-proxy's, so a restart does not help.", view.name()))
+        .say(format!("It is in {}", fault.detail))
+        .say("Find out what added it. Then remove it, or move it below kube-proxy's rule.")
+}
+
+/// `old` are the rules that were shown not to be in use, if any were.
+pub(super) fn remove_rules(view: &NodeView<'_>, old: Option<&ProxyRules>) -> Remedy {
+    let Some((old, datapath)) = old.and_then(|rules| Some((rules, rules.datapath?))) else {
+        return say(format!(
+            "Drain and reboot {}. Then only the rules that kube-proxy writes now are left.",
+            view.name()
+        ))
+        .say("Or wait until a Service changes. This finding then tells which rules are old, and how to remove them.");
+    };
+    let lines = old.families.iter().flat_map(|&family| {
+        let program = datapath.program(family);
+        if datapath == Datapath::Nftables {
+            return vec![command([
+                program,
+                "delete",
+                "table",
+                if family == Family::IPv4 { "ip" } else { "ip6" },
+                "kube-proxy",
+            ])];
+        }
+        // The chains of `filter` refuse the Services that had no endpoint. A back end need not have them.
+        let empty_if_there = |chain| format!("{program} -w -t filter -F {chain} 2>/dev/null || true");
+        let empty = |chain| format!("{program} -w -t nat -F {chain}");
+        vec![empty("KUBE-SERVICES"), empty_if_there("KUBE-SERVICES"), empty_if_there("KUBE-EXTERNAL-SERVICES")]
+    });
+    let purpose = format!("Take kube-proxy's old rules in {datapath} out of use");
+    say("A restart of kube-proxy does not remove them. Open connections stay.").on_node(view.node, &purpose, lines)
+}
