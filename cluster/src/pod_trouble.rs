@@ -78,7 +78,10 @@ fn has_succeeded(status: &ContainerStatus) -> bool {
 
 impl ContainerExit {
     fn of(status: &ContainerStatus) -> Option<Self> {
-        if status.ready || (has_succeeded(status) && status.restart_count == 0) {
+        // With any other reason to wait, the container's last run is not what holds it back.
+        let waiting = status.state.as_ref().and_then(|state| state.waiting.as_ref());
+        let waits_for_more = waiting.is_some_and(|waiting| waiting.reason != "CrashLoopBackOff");
+        if status.ready || waits_for_more || (has_succeeded(status) && status.restart_count == 0) {
             return None;
         }
         let end =

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.manifests import pod
+from harness.manifests import pod, workload
 from harness.portdrift import cli, cli_json
-from scheduler.asking import details, filters, node_of
+from scheduler.asking import details, filters, node_of, refused_pod
 from scheduler.paper import HOSTNAME, ZONE, add_nodes, node
 from scheduler.requirements import away_from, near, node_affinity, requesting
 from scheduler.stale import settle
@@ -94,6 +94,15 @@ def test_the_pod_that_repels_is_named(lab, shop, why, owner, key, domain):
     text = why.text("web")
     assert text.startswith("The scheduler is right")
     assert f"{shop.name}/db on east-1" in text and f"{key}={domain}" in text
+
+
+def test_replicas_that_repel_each_other_have_one_cause(lab, shop, why):
+    add_nodes(lab.api, node("only"))
+    shop.create(workload("Deployment", pod("web", affinity=away_from("web", HOSTNAME)), replicas=2))
+
+    text = why.text(refused_pod(shop, "web"))
+
+    assert (text.count("Add a node"), text.count("InterPodAffinity")) == (1, 1)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,10 @@ pub(super) fn judge<'a>(
     if let Some(node) = &pod.node {
         return of_bound(inputs, pod, node, fits);
     }
+    if pod.deadline.is_some() || !pod.is_active() {
+        let text = format!("{pod} has ended or is being deleted, so the scheduler will not place it.");
+        return conclude(Verdict::NotChecked, text, Vec::new());
+    }
     let failure = of_dead_scheduler(inputs, pod, fits).or_else(|| of_scheduler_error(pod));
     failure.unwrap_or_else(|| match pod.refusal() {
         Some(_) => of_refused(inputs, placements, pod, fits),
@@ -40,6 +44,14 @@ fn of_bound(inputs: Inputs<'_>, pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conc
     let finding = bound::worst_harm(inputs.audit, pod);
     if let Some(finding) = finding.filter(|_| !problems.first().is_some_and(|problem| problem.is_cause)) {
         return bound(format!("but {}", finding.summary), Vec::new());
+    }
+    // A finding about the pod's sandbox has looked at the node, so its fix is better than general advice.
+    if let Some((problem, finding)) = problems.first().filter(|problem| problem.is_of_sandbox()).zip(finding) {
+        let advice = format!(
+            "Follow the fix of the finding {} ({}), which `portdrift check` lists too.",
+            finding.kind, finding.id
+        );
+        return bound(format!("but {}", problem.text), vec![advice]);
     }
     let traps = fit.map(|fit| ineffective_exclusions(pod, fit.node)).unwrap_or_default();
     match (problems.split_first(), fit) {

@@ -31,7 +31,7 @@ pub fn pods_that_wait<'a>(cluster: &'a Cluster, query: &PodQuery, now: Timestamp
         is_recent && newest_ready.get(&*pod.workload).is_none_or(|ready| *ready < pod.since)
     };
     let counts = |pod: &&Pod| match pod.deadline {
-        Some(deadline) => now.duration_since(deadline) > CLEANUP_TIME,
+        Some(deadline) => pod.node.is_some() && now.duration_since(deadline) > CLEANUP_TIME,
         None => pod.is_active() || (is_rejected(pod) && is_unreplaced(pod)),
     };
     let mut pods: Vec<_> = all.iter().copied().filter(counts).collect();

@@ -76,7 +76,14 @@ pub(super) fn of_dead_scheduler(inputs: Inputs<'_>, pod: &Pod, fits: &Placement<
     let expiry = cluster.scheduler_lease_expiry.filter(|_| cluster.scheduler_is_down(inputs.now))?;
     // A scheduler that now runs without leader election leaves its old lease behind.
     let has_worked_since = cluster.scheduler_trail.newest_tried(i32::MAX).is_some_and(|tried| tried > expiry);
-    if has_worked_since || cluster.other_scheduler(pod).is_some() || !pod.requirements.gates.is_empty() {
+    // While the API server is away, the lease is not read, and the scheduler cannot renew it.
+    let follows_outage = cluster.last_outage.is_some_and(|outage| inputs.now.duration_since(outage) < USUAL_WAIT);
+    if has_worked_since
+        || cluster.outage.is_some()
+        || follows_outage
+        || cluster.other_scheduler(pod).is_some()
+        || !pod.requirements.gates.is_empty()
+    {
         return None;
     }
     let text = format!("{pod} has no node, because the scheduler is not running: its lease has expired.");

@@ -137,3 +137,14 @@ fn mutual_anti_affinity_is_one_cause() {
     let waiting = portdrift_audit::why::waiting_pods(world.inputs(&world.look_at(NOW)), &Default::default());
     assert_eq!(waiting.causes[0].cause.matches("anti-affinity").count(), 1);
 }
+
+#[test]
+fn the_scheduler_is_not_blamed_for_an_outage_of_the_api_server_or_for_a_deleted_pod() {
+    let mut world = World::of([untried("web")]);
+    world.cluster.scheduler_lease_expiry = Some(at(NOW - 60));
+    world.cluster.last_outage = Some(at(NOW - 5));
+    assert_ne!(world.why("web").verdict, Verdict::SchedulerDown);
+
+    let deleted = untried("web").with(json!({"metadata": {"deletionTimestamp": at(5)}}));
+    assert!(World::of([deleted]).why("web").conclusion.contains("is being deleted"));
+}

@@ -163,6 +163,21 @@ fn a_crash_says_how_the_container_ended() {
 }
 
 #[test]
+fn a_sandbox_that_fails_after_a_reboot_is_the_cause_and_not_the_containers_last_end() {
+    let said = |second| {
+        text(
+            &with_events(World::of([ended("Unknown", 255)]), &[sandbox_failure("web", "bridge", NO_ADDRESS, second)]),
+            "web",
+        )
+    };
+    assert!(said(NOW - 9).contains(NO_ADDRESS) && !said(NOW - 9).contains("exit code"));
+    assert!(!said(5).contains(NO_ADDRESS) && said(5).contains("exit code 255"));
+
+    let refresh = event("web", "FailedMount", "configmap \"settings\" not found", NOW - 9);
+    assert!(with_events(World::of([ended("Error", 3)]), &[refresh]).why("web").conclusion.contains("exit code 3"));
+}
+
+#[test]
 fn the_holder_of_the_port_in_a_crashed_containers_log_is_named() {
     let said = |listeners: Option<Value>, logged: u16| {
         let scan = |listeners| report(json!({"listeners": listeners, "sandboxes": [sandbox("web")]}), &[]);

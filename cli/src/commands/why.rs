@@ -65,6 +65,9 @@ pub async fn run(global: &Global, args: Why) -> Result<()> {
     let question = ask(&*live.cluster.read().await)?;
     let (audit, settings) = match live.limit() {
         Some(limit) if args.probe => bail!("--probe compares the scheduler with all nodes and pods, but {limit}"),
+        Some(limit) if !args.filename.is_empty() => {
+            bail!("-f compares a manifest with all nodes and pods, but {limit}")
+        }
         // No finding can rest on a part of the cluster.
         Some(_) => (AuditResult::default(), Settings::new(Mode::Command, SignedDuration::ZERO)),
         None => audit(&live, &args, &question).await?,

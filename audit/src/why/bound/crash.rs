@@ -56,7 +56,7 @@ fn of_exit(inputs: Inputs<'_>, pod: &Pod, exit: &ContainerExit) -> Problem {
             .advise(format!("Raise the memory limit of {container}, or find out why it uses more than before."));
     }
     if let Some(event) = failed_probe(inputs, pod, exit) {
-        let problem = Problem::cause(format!("{subject}, and a probe failed just before its last end"));
+        let problem = Problem::cause(format!("{subject}, and its probe fails"));
         let advice =
             "The kubelet stops a container whose probe keeps failing. Correct the probe, or give it more time.";
         return problem.quote(&event.message, pod).shown_by(event).advise(advice);

@@ -53,6 +53,10 @@ impl Problem {
         Self { event: Some(event.clone()), ..self }
     }
 
+    pub fn is_of_sandbox(&self) -> bool {
+        self.event.as_ref().is_some_and(|event| event.reason == "FailedCreatePodSandBox")
+    }
+
     pub fn advise(mut self, advice: impl Into<String>) -> Self {
         self.advice.push(advice.into());
         self

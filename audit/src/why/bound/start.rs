@@ -18,7 +18,9 @@ pub(super) fn container_problems(inputs: Inputs<'_>, pod: &Pod) -> impl Iterator
     problems.into_iter()
 }
 
-fn of_stall(inputs: Inputs<'_>, pod: &Pod, Stall { reason, message, .. }: &Stall) -> Problem {
+fn of_stall(inputs: Inputs<'_>, pod: &Pod, Stall { container, reason, message }: &Stall) -> Problem {
+    let of_pod = pod.trouble().and_then(|trouble| trouble.message.as_ref()).filter(|_| container.is_none());
+    let message = of_pod.unwrap_or(message);
     let problem = Problem::cause(format!("it does not run: the kubelet says {reason}"));
     if reason.contains("Image") {
         // While the kubelet backs off, only an Event has the registry's answer.
@@ -54,6 +56,17 @@ pub(super) fn problem(inputs: Inputs<'_>, pod: &Pod) -> Option<Problem> {
         return None;
     }
     Some(from_events(inputs, pod).unwrap_or_else(|| unexplained(inputs, pod)))
+}
+
+/// What keeps the kubelet from starting a pod again whose containers have all ended, as they do when a node reboots.
+pub(super) fn failed_restart(inputs: Inputs<'_>, pod: &Pod) -> Option<Problem> {
+    let exits = &pod.trouble()?.exits;
+    let last_exit = exits.iter().map(|exit| exit.at).max().filter(|_| !exits.iter().any(|exit| exit.runs_again))?;
+    // A volume that is mounted already can fail to refresh, while the kubelet goes on restarting the containers.
+    let still_restarts = pod.stalls().iter().any(|stall| stall.reason == "CrashLoopBackOff");
+    let blocks =
+        |event: &Event| Some(event.at) > last_exit && !(still_restarts && VOLUME_FAILURES.contains(&&*event.reason));
+    from_events(inputs, pod).filter(|problem| problem.event.as_ref().is_some_and(blocks))
 }
 
 /// The kubelet takes its steps in order, so its latest Event shows where it stands. Earlier failures are over.

@@ -34,7 +34,10 @@ pub(in crate::why) fn problems(inputs: Inputs<'_>, pod: &Pod) -> Vec<Problem> {
     if pod.ready {
         return Vec::new();
     }
-    let mut problems: Vec<_> = start::container_problems(inputs, pod).chain(crash::problems(inputs, pod)).collect();
+    let mut problems = match start::failed_restart(inputs, pod) {
+        Some(problem) => vec![problem],
+        None => start::container_problems(inputs, pod).chain(crash::problems(inputs, pod)).collect(),
+    };
     if problems.is_empty() {
         problems.push(start::problem(inputs, pod).unwrap_or_else(|| readiness::problem(inputs, pod)));
     }
