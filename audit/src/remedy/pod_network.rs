@@ -48,8 +48,16 @@ fn undo(node: &Node, block: &Block) -> Remedy {
             line,
         ),
         _ if block.cause == Cause::NoRoute => Remedy::default().on_node(node, "Correct the routes", line),
-        _ => Remedy::default().on_node(node, "Repair the link", line),
+        _ => Remedy::default().on_node(node, "Repair the link", line.into_iter().chain(restore_hairpin(&block.undo))),
     }
+}
+
+/// A link that joins a bridge starts with hairpin mode off. It gets that mode if the bridge's other ports have it.
+fn restore_hairpin(undo: &[String]) -> Option<String> {
+    let [.., link, option, bridge] = undo else { return None };
+    let others = command(["ip", "-details", "link", "show", "master", bridge]);
+    let turn_on = command(["bridge", "link", "set", "dev", link, "hairpin", "on"]);
+    (option == "master").then(|| format!("if {others} | grep -q 'hairpin on'; then {turn_on}; fi"))
 }
 
 /// New rules at the very end of the chain skip no rule that is there, such as one of a NetworkPolicy.
