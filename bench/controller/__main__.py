@@ -1,11 +1,11 @@
 """Measure the controller. Needs root and the lab's tools.
 
-    PORTDRIFT_BIN=target/lab/portdrift python3 bench/controller [node] [real] [replay] [proxy]
+    PORTDRIFT_BIN=target/lab/portdrift python3 bench/controller [node] [real] [replay] [stale]
 
 node     on one real node: the time from a fault to /drift, and what a report costs etcd
 real     peak memory on 1,000 nodes in a real API server, beside kube-scheduler
 replay   memory, CPU and /drift on each shape of cluster beside a tenth of it, against a stand-in API server
-proxy    the time until a frozen kube-proxy is found, against the same stand-in
+stale    the time until a frozen kube-proxy, a lost route and a broken pod network are found, against the same stand-in
 """
 
 import argparse
@@ -17,16 +17,16 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path[:1] = [str(ROOT), str(ROOT / "tests")]
 
-from bench.controller import frozen_proxy, one_node, real, replay  # noqa: E402
+from bench.controller import one_node, real, replay, stale_nodes  # noqa: E402
 from bench.controller.shapes import SHAPES  # noqa: E402
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["node", "real", "replay", "proxy"], help="by default, all")
+    parser.add_argument("parts", nargs="*", default=["node", "real", "replay", "stale"], help="by default, all")
     parser.add_argument("--real-nodes", type=int, default=1000)
-    parser.add_argument("--proxy-nodes", type=int, default=5000)
-    parser.add_argument("--proxy-services", type=int, default=10_000)
+    parser.add_argument("--stale-nodes", type=int, default=5000)
+    parser.add_argument("--stale-services", type=int, default=10_000)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
     parser.add_argument("--sizes", nargs="+", choices=["tenth", "full"], default=["tenth", "full"])
     parser.add_argument("--seconds", type=int, default=15, help="the length of each phase of the replay")
@@ -35,7 +35,7 @@ def main() -> None:
         "node": one_node.measure,
         "real": lambda: real.measure(args.real_nodes),
         "replay": lambda: replay.measure(args.shapes, args.sizes, args.seconds),
-        "proxy": lambda: frozen_proxy.measure(args.proxy_nodes, args.proxy_services),
+        "stale": lambda: stale_nodes.measure(args.stale_nodes, args.stale_services),
     }
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from bench.controller import fleet, policies
+from bench.controller.routes import Routes
 from bench.controller.services import Rules, Services
 from bench.controller.shapes import Shape
 
@@ -46,6 +47,7 @@ class Cluster:
         self.services = Services(nodes, shape.services, shape.node_ports)
         self.waiting = [shape.waiting_pod(number, nodes) for number in range(shape.waiting)]
         self.first_reading = self.services.rules.reported({})
+        self.routes = Routes(nodes)
         self.readings: dict[int, Object] = {}
         self.frozen_proxies: dict[int, Rules] = {}
         self.read_bytes = 0
@@ -87,6 +89,8 @@ class Cluster:
         pods = [fleet.identity(index, slot, self.serials[index, slot]) for slot in range(self.layout.pods)]
         report = fleet.report(index, pods, index % DRIFTING_EVERY == 0, self.layout)
         report["status"]["proxy"] |= self.readings.get(index, self.first_reading)
+        report["status"]["peerRoutes"] = self.routes.peer_routes(index)
+        report["status"]["paths"]["podNetwork"] = self.routes.pod_network(index)
         if self.services.node_ports:
             report["status"] |= {"format": 2, "nodePorts": self.services.packed_node_ports()}
         report["metadata"]["generation"] = report["status"]["observedGeneration"] = 1 + self.requests[index]
@@ -94,6 +98,7 @@ class Cluster:
 
     def read_proxy(self, index: int, request: Object) -> None:
         """As an agent does for a scan request and for its heartbeat."""
+        self.routes.take_reading(index)
         rules = self.frozen_proxies.get(index, self.services.rules)
         self.readings[index] = rules.reported(request) | {"readAt": now()}
         self.next_heartbeats[index] = time.monotonic() + self.random.uniform(*HEARTBEAT_SECONDS)

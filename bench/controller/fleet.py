@@ -53,6 +53,14 @@ def node_address(index: int) -> str:
     return f"10.200.{index // 250}.{1 + index % 250}"
 
 
+def pod_range(index: int) -> str:
+    return f"10.{100 + index // 250}.{index % 250}.0/24"
+
+
+def tunnel_mac(index: int) -> str:
+    return f"02:00:00:00:{index >> 8:02x}:{index & 255:02x}"
+
+
 def namespace(index: int) -> Object:
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"team-{index}"}}
 
@@ -73,7 +81,14 @@ def node(index: int) -> Object:
         "addresses": [{"type": "InternalIP", "address": node_address(index)}],
         "conditions": [{"type": "Ready", "status": "True"}],
     }
-    return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status}
+    annotations = {
+        "flannel.alpha.coreos.com/backend-type": "vxlan",
+        "flannel.alpha.coreos.com/backend-data": f'{{"VNI":1,"VtepMAC":"{tunnel_mac(index)}"}}',
+        "flannel.alpha.coreos.com/public-ip": node_address(index),
+    }
+    metadata = {"name": name, "labels": labels, "annotations": annotations}
+    spec = {"podCIDR": pod_range(index), "podCIDRs": [pod_range(index)]}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec, "status": status}
 
 
 def app_of(index: int, slot: int) -> tuple[str, str]:

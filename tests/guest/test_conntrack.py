@@ -38,9 +38,7 @@ def test_the_table_fills_up(lab, guest, shop, port, portdrift):
         throughout(10, keeps_its_level_while_connections_come)
 
         guest.run("sysctl", "-w", f"{LIMIT}={CONNECTIONS}")
-        until(
-            lambda: guest.who_answers(port) is None and reported()["level"] == "dropping", "a dropped connection"
-        )
+        until(lambda: guest.who_answers(port) is None and reported()["level"] == "dropping", "a dropped connection")
 
         critical = portdrift.finds("ConntrackFull", node="vm", severity="critical")
         assert critical["id"] == warning["id"]

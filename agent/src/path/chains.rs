@@ -200,6 +200,12 @@ impl<'a> ChainWalker<'a> {
                 }
                 Ending::Stopped(Cause::Dropped, Stop::Rule(here))
             }
+            // kube-proxy rightly drops what is invalid. The cause is the rule that has made it so.
+            (Action::Drop, Tracking::Invalid)
+                if let ("KUBE-FORWARD", Some(by)) = (&*here.chain, &way.packet.earlier_exemption) =>
+            {
+                Ending::Stopped(Cause::Untracked, Stop::Rule(by.clone()))
+            }
             (Action::Drop, _) => Ending::Stopped(Cause::Dropped, Stop::Rule(here)),
             (Action::Reject(_), _) => Ending::Stopped(Cause::Rejected, Stop::Rule(here)),
             (Action::Opaque(what), _) => Ending::Lost(Stop::Rule(here), what.clone()),

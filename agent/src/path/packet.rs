@@ -98,6 +98,8 @@ pub struct Packet {
     pub connection_mark: Option<u32>,
     pub tracking: Tracking,
     pub missed_tracking: bool,
+    /// The rule that has kept an earlier packet of the handshake from being tracked.
+    pub earlier_exemption: Option<RuleRef>,
     /// For the outer packet of a tunnel: the packet inside it.
     pub carried: Option<Rc<(Packet, Tunnel)>>,
 }
@@ -129,6 +131,7 @@ impl Packet {
             connection_mark: Some(0),
             tracking: Tracking::NotYet,
             missed_tracking: false,
+            earlier_exemption: None,
         }
     }
 
@@ -142,7 +145,9 @@ impl Packet {
         (self.in_port, self.bridging) = (None, Bridging::None);
         self.mark = Some(0);
         self.missed_tracking = self.tracking != Tracking::Tracked;
-        self.tracking = Tracking::NotYet;
+        if let Tracking::ExemptedBy(rule) = std::mem::replace(&mut self.tracking, Tracking::NotYet) {
+            self.earlier_exemption = Some(rule);
+        }
     }
 
     pub fn leave_by(&mut self, link: LinkId, gateway: Option<IpAddr>, destination: IpAddr) {

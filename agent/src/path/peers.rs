@@ -13,7 +13,7 @@ use portdrift_model::{
 
 use super::{
     namespaces::Namespaces,
-    network::Network,
+    network::{LOOPBACK_INDEX, Network},
     question::Question,
     route_table::{self, ListedRoute, Purpose},
     routes::{Lookup, Route, Routes},
@@ -117,7 +117,10 @@ impl<'a> HopReader<'a> {
             let subnet = link.routable_addresses().find(|held| held.contains(&next_hop));
             let is_other_tunnel = matches!(link.kind, Kind::OtherTunnel(_) | Kind::Tun);
             let hop = NextHop { receiver: next_hop, mac: None, subnet, is_other_tunnel };
-            return Ok(self.is_plain_neighbour(next_hop)?.then_some(hop));
+            // Replies to the peer's own address must take the same way as the packets for its pods.
+            let to_peer = self.routes.route(Lookup::toward(SocketAddr::new(next_hop, 0)))?;
+            let is_detour = subnet.is_some() && to_peer != Route::Forward { link: link.index, gateway: None };
+            return Ok((!is_detour && self.is_plain_neighbour(next_hop)?).then_some(hop));
         }
         let Some((mac, receiver)) = self.link_reader.tunnel_peer(link.index, next_hop)? else { return Ok(None) };
         let hop = NextHop { receiver, mac: Some(mac.to_string()), subnet: None, is_other_tunnel: false };
@@ -138,10 +141,15 @@ impl<'a> HopReader<'a> {
         }
     }
 
-    /// False if a route refuses `host`, or an entry fixes its MAC address. Such a way is left out of the summary, so
+    /// False if no route leads to `host`, or an entry fixes its MAC address. Such a way is left out of the summary, so
     /// that the controller asks about it.
     fn is_plain_neighbour(&mut self, host: IpAddr) -> io::Result<bool> {
         match self.routes.route(Lookup::toward(SocketAddr::new(host, 0)))? {
+            Route::Forward { link, .. }
+                if link == LOOPBACK_INDEX || self.network.links.leads_only_to_containers(link) =>
+            {
+                Ok(false)
+            }
             Route::Forward { link, gateway } => Ok(!self.link_reader.is_fixed(link, gateway.unwrap_or(host))?),
             Route::Local | Route::Refused(_) => Ok(false),
         }

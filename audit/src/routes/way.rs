@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use portdrift_model::{Block, Cause, Crossing, Extent, FollowedRange, trace::HopState, typical_address};
+use portdrift_model::{Block, Cause, Crossing, Exit, Extent, FollowedRange, trace::HopState, typical_address};
 
 use super::{holdings::Holder, ranges::PodRange};
 use crate::{
@@ -39,7 +39,8 @@ pub(crate) fn judge<'a>(view: &NodeView<'_>, holder: &Holder<'a>, range: &PodRan
         );
         return Some(WayFault { is_dead: false, text, block: None });
     };
-    let of_address = || judge_followed(view, holder, range, to_node?).filter(|fault| fault.is_dead);
+    let is_detour = || to_node?.crossing.as_ref().filter(|it| it.frame.exit == Exit::Detour);
+    let of_address = || judge_followed(view, holder, range, to_node?).filter(|it| it.is_dead || is_detour().is_some());
     judge_followed(view, holder, range, to_pods).or_else(of_address)
 }
 

@@ -140,7 +140,7 @@ pub(crate) fn rules_of(kind: Kind) -> &'static [Rule] {
         Kind::MirrorPodMissing => &[Rule::Scan(mirror_pod_missing::check)],
         Kind::UnexpectedListener => &[Rule::Baseline(unexpected_listener::check)],
         Kind::RouteStale => &[Rule::Cluster(route_stale::check)],
-        Kind::PodNetworkBroken => &[Rule::Scan(pod_network_broken::check), Rule::Node(no_sandbox_starts::check)],
+        Kind::PodNetworkBroken => &[Rule::ScanWith(pod_network_broken::check), Rule::Node(no_sandbox_starts::check)],
         Kind::LeakedAddress => &[Rule::Scan(leaked_address::check)],
         Kind::EndpointsStale => &[Rule::Cluster(endpoints_stale::check)],
         Kind::ConntrackFull => &[Rule::Scan(conntrack_full::check)],

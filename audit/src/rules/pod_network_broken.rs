@@ -19,6 +19,7 @@ use crate::{
         pod_network::{self, Obstacle},
     },
     routes::ranges::{is_in_pod_network, networked_pods},
+    rules::knowledge::Knowledge,
     words::{count, some_of},
 };
 
@@ -41,7 +42,7 @@ struct Harm<'a> {
     remedy: Remedy,
 }
 
-pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
+pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) -> Checked {
     let network = view.pod_network()?;
     if out.if_read(view.pods_followed()).is_some() && network.not_judged.is_none() {
         out.coverage.checked.push(Topic::PodConnections);
@@ -50,7 +51,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
     let faults = network.faults.iter().filter_map(|fault| harm_of_fault(view, fault));
     let mut harms: Vec<_> = faults.collect();
     // A fault that cuts pods off inside the cluster is most likely what keeps them from leaving it too.
-    if !harms.iter().any(|harm| harm.severity == Severity::Critical) {
+    if !known.has_stale_routes && !harms.iter().any(|harm| harm.severity == Severity::Critical) {
         let is_new = |egress: &&Egress| {
             egress.block.as_ref().is_none_or(|own| network.faults.iter().all(|it| it.block.text != own.text))
         };

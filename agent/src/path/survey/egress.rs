@@ -2,12 +2,12 @@
 
 use portdrift_model::{Block, Cause, Crossing, Egress, EgressWay, Exit, Extent, Family};
 
-use crate::path::outcomes::Outcomes;
+use crate::{links::default_route::far_away, path::outcomes::Outcomes};
 
 /// `block` is the verdict of `outcomes`. `None` if the packet does not even leave its pod.
 pub fn of(outcomes: &Outcomes, block: Option<Block>, family: Family) -> Option<Egress> {
     let (way, _) = outcomes.ends.iter().find(|(way, _)| way.has_come_to_routes())?;
-    let block = block.or_else(|| dead_end(way.onward.as_deref()?));
+    let block = block.map(|block| in_general_words(block, family)).or_else(|| dead_end(way.onward.as_deref()?));
     let is_masqueraded = outcomes.ends.iter().any(|(way, _)| way.packet.innermost().masquerade.is_some());
     let way = match &block {
         None if is_masqueraded => EgressWay::Masqueraded,
@@ -19,6 +19,14 @@ pub fn of(outcomes: &Outcomes, block: Option<Block>, family: Family) -> Option<E
         Some(_) => EgressWay::Stopped,
     };
     Some(Egress { family, way, block: block.filter(|_| way == EgressWay::Stopped) })
+}
+
+/// The address that was followed means nothing to the reader.
+fn in_general_words(block: Block, family: Family) -> Block {
+    match block.rule.is_none() && block.text.contains(&format!("route get {}", far_away(family))) {
+        true => Block { text: format!("ip route: the node has no {family} default route"), ..block },
+        false => block,
+    }
 }
 
 fn stops_only_reply(block: &Block) -> bool {
