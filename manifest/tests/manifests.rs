@@ -106,6 +106,7 @@ fn a_mistake_gets_its_place_and_its_cause() {
         ("    ports: [{containerPort: 80, hostPort: 81}]\n  hostNetwork: yes", "must equal the containerPort"),
         ("    resources: {requests: {cpu: 2}, limits: {cpu: 500m}}", "requests.cpu: the request is larger"),
         ("    volumeMounts: [{name: data, mountPath: /data}]", "volumeMounts[0].name: the pod has no volume"),
+        ("  hostNetwork: true\n  securityContext: {sysctls: [{name: net.core.somaxconn}]}", "cannot set this sysctl"),
         ("  - {name: a, image: b}", "document 1 (Pod a): spec.containers[1]: an earlier entry has the same name"),
     ] {
         assert_refused(&format!("{POD}{rest}"), cause);

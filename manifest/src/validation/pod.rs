@@ -32,6 +32,7 @@ fn validate(spec: Field<'_>, claims: &[&str]) -> Checked {
     volume::validate_all(spec.get("volumes"))?;
     placement::validate(spec)?;
     security::validate(spec.get("securityContext"))?;
+    security::shared_sysctls(spec)?;
     name_resolution(spec)?;
 
     spec.get("ephemeralContainers").forbidden("in a new pod")?;

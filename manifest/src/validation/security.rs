@@ -29,6 +29,19 @@ pub(super) fn validate(context: Field<'_>) -> Checked {
     )
 }
 
+/// A pod cannot set a sysctl of a namespace that it shares with its node.
+pub(super) fn shared_sysctls(spec: Field<'_>) -> Checked {
+    let namespaces: [(&str, &[&str]); 2] =
+        [("hostNetwork", &["net."]), ("hostIPC", &["kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue."])];
+    for (flag, prefixes) in namespaces.into_iter().filter(|(flag, _)| spec.get(flag).is_true()) {
+        for name in spec.get("securityContext.sysctls").items().map(|sysctl| sysctl.get("name")) {
+            let is_shared = prefixes.iter().any(|prefix| name.text().replace('/', ".").starts_with(prefix));
+            name.ensure(!is_shared, format_args!("a pod with `{flag}: true` cannot set this sysctl"))?;
+        }
+    }
+    Ok(())
+}
+
 fn profile(profile: Field<'_>) -> Checked {
     let (kind, file) = (profile.get("type"), profile.get("localhostProfile"));
     kind.required()?;
