@@ -15,7 +15,7 @@ from bench.controller.shapes import Shape
 from harness.api import Object
 
 DRIFTING_EVERY = 10
-HEARTBEAT_SECONDS, NODE_STATUS_SECONDS = (240, 300), 300
+HEARTBEAT_RANGE, HEARTBEAT_SECONDS, NODE_STATUS_SECONDS = (240, 300), 270, 300
 CHANGES_PER_REPLACEMENT = 5
 
 
@@ -60,7 +60,7 @@ class Cluster:
         self.requests: Counter[int] = Counter()
         self.own_objects: dict[str, Object] = {}
         self.random = random.Random(0)
-        self.next_heartbeats = [time.monotonic() + self.random.uniform(0, HEARTBEAT_SECONDS[0]) for _ in range(nodes)]
+        self.next_heartbeats = [time.monotonic() + self.random.uniform(0, HEARTBEAT_RANGE[0]) for _ in range(nodes)]
         self.deployments = [] if shape.layout.has_game_servers else list(fleet.deployments(nodes))
         self.bound = nodes * self.layout.pods
         self.collections: dict[str, tuple[int, Callable[[int], Object]]] = {
@@ -101,7 +101,7 @@ class Cluster:
         self.routes.take_reading(index)
         rules = self.frozen_proxies.get(index, self.services.rules)
         self.readings[index] = rules.reported(request) | {"readAt": now()}
-        self.next_heartbeats[index] = time.monotonic() + self.random.uniform(*HEARTBEAT_SECONDS)
+        self.next_heartbeats[index] = time.monotonic() + self.random.uniform(*HEARTBEAT_RANGE)
 
     def send_heartbeats(self) -> None:
         time_now = time.monotonic()

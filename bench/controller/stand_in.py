@@ -55,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
             self.answer({"items": []})
         elif "watch" in query:
             self.watch(last, int(query["resourceVersion"]), int(query["timeoutSeconds"]))
-        elif query.get("fieldSelector", "").startswith("metadata.name="):
+        elif last == "events" or query.get("fieldSelector", "").startswith("metadata.name="):
             self.answer_list([])
         elif "fieldSelector" in query:
             self.answer_list(cluster.pods_on(number_in(query["fieldSelector"])))
@@ -118,6 +118,7 @@ class Handler(BaseHTTPRequestHandler):
             for version, line in fresh:
                 if version > after:
                     self.wfile.write(line)
+                    after = version
         self.wfile.write(b'{"type": "ERROR", "object": {"code": 410}}\n')
 
     def answer(self, document: Object, status: int = 200) -> None:
