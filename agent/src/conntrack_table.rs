@@ -56,8 +56,9 @@ impl ConntrackTable {
     }
 
     fn update(&mut self, reading: Reading, now: Instant) -> Option<ConntrackPressure> {
-        let before = self.last.replace(reading).filter(|before| before.limit == reading.limit);
-        let was_nearly_full = self.is_nearly_full && before.is_some();
+        let before = self.last.replace(reading);
+        let has_same_limit = before.is_some_and(|before| before.limit == reading.limit);
+        let was_nearly_full = self.is_nearly_full && has_same_limit;
         self.is_nearly_full = reading.reaches(if was_nearly_full { LOW_MARK } else { HIGH_MARK });
         if !was_nearly_full {
             (self.last_full, self.last_drop) = (None, None);
@@ -65,7 +66,8 @@ impl ConntrackTable {
         if reading.reaches(100) {
             self.last_full = Some(now);
         }
-        if reading.reaches(HIGH_MARK) && reading.has_dropped_since(before) {
+        // The drops before a limit was raised say nothing about the new limit.
+        if reading.reaches(if has_same_limit { HIGH_MARK } else { 100 }) && reading.has_dropped_since(before) {
             self.last_drop = Some(now);
         }
         let is_recent = |sign: Option<Instant>| sign.is_some_and(|at| now.duration_since(at) < HOLD_TIME);
@@ -80,9 +82,10 @@ impl ConntrackTable {
 
 impl Reading {
     fn take() -> io::Result<Self> {
+        // These are read first, so that no drop is put down to a limit that has since been changed.
+        let statistics = fs::read_to_string("/proc/thread-self/net/stat/nf_conntrack");
         let number = |name| sysctl::setting(name)?.parse().map_err(|_| malformed("number"));
         let (entries, limit) = (number("netfilter/nf_conntrack_count")?, number("netfilter/nf_conntrack_max")?);
-        let statistics = fs::read_to_string("/proc/thread-self/net/stat/nf_conntrack");
         Ok(Self { entries, limit, counters: statistics.ok().and_then(|text| Counters::parse(&text)) })
     }
 
@@ -153,8 +156,8 @@ mod tests {
 
     #[test]
     fn a_new_limit_counts_at_once() {
-        let raised_to = |limit| levels([reading(1000, 0), reading(1000, 5), Reading { limit, ..reading(1000, 9) }])[2];
-        assert_eq!([1100, 1200, 0].map(raised_to), [Some(NearlyFull), None, None]);
+        let changed_to = |limit| levels([reading(1000, 0), reading(1000, 5), Reading { limit, ..reading(1000, 9) }])[2];
+        assert_eq!([900, 1100, 1200, 0].map(changed_to), [Some(Dropping), Some(NearlyFull), None, None]);
     }
 
     #[test]
