@@ -13,7 +13,18 @@ PODS_PER_NODE, HOST_PORTS, REPLICAS, NAMESPACES = 30, 3, 30, 50
 FIRST_PORT = 9000
 LONG_AGO = "2024-01-01T00:00:00Z"
 SOURCES = {
-    "ok": ["sockets", "owners", "links", "iptables-nft", "runtime", "cni", "conntrack", "sysctl"],
+    "ok": [
+        "sockets",
+        "owners",
+        "links",
+        "iptables-nft",
+        "runtime",
+        "cni",
+        "conntrack",
+        "sysctl",
+        "ipam",
+        "conntrack-table",
+    ],
     "absent": ["iptables-legacy", "nftables", "cilium"],
 }
 DAEMONS = {22: "sshd", 10248: "kubelet", 10249: "kube-proxy", 10250: "kubelet", 10256: "kube-proxy"}
@@ -97,6 +108,11 @@ def app_of(index: int, slot: int) -> tuple[str, str]:
     return f"team-{(group + slot) % NAMESPACES}", f"app-{slot}-{group}"
 
 
+def half_of(index: int) -> str:
+    """Which half of its Deployment a node's pod is in. A Service selects one half."""
+    return "first" if index % REPLICAS < REPLICAS // 2 else "second"
+
+
 def identity(index: int, slot: int, serial: int) -> Object:
     """`serial` counts how often the pod in this slot has been replaced."""
     team, app = app_of(index, slot)
@@ -130,6 +146,7 @@ def pod(index: int, slot: int, serial: int = 0, layout: Layout = UNIFORM) -> Obj
         "labels": {
             "app": app,
             "team": team,
+            "half": half_of(index),
             "controller-revision-hash" if is_daemon else "pod-template-hash": revision,
         },
         "ownerReferences": [owner | {"uid": uid(app)}],

@@ -101,7 +101,8 @@ class Services:
 
     def service(self, number: int) -> Object:
         port, address = {"port": 80, "targetPort": TARGET_PORT}, _cluster_ip(number)
-        spec = {"selector": {"app": fleet.app_of(*self._places(number)[0])[1]}, "ports": [port]}
+        index, slot = self._places(number)[0]
+        spec = {"selector": {"app": fleet.app_of(index, slot)[1], "half": fleet.half_of(index)}, "ports": [port]}
         if number < self.node_ports:
             spec |= {"type": "NodePort", "ports": [port | {"nodePort": FIRST_NODE_PORT + number}]}
         return {"metadata": self._metadata(number), "spec": spec | {"clusterIP": address, "clusterIPs": [address]}}
@@ -116,7 +117,10 @@ class Services:
             }
             for place in self._places(number)
         ]
-        metadata = self._metadata(number) | {"labels": {"kubernetes.io/service-name": f"service-{number}"}}
+        # A slice that changes while its pods do not is not the work of kube-controller-manager.
+        manager = "replay" if self.changes[number] else "endpointslice-controller.k8s.io"
+        labels = {"kubernetes.io/service-name": f"service-{number}", "endpointslice.kubernetes.io/managed-by": manager}
+        metadata = self._metadata(number) | {"labels": labels}
         return {"metadata": metadata, "addressType": "IPv4", "ports": [{"port": TARGET_PORT}], "endpoints": endpoints}
 
     def change(self, number: int) -> Object:

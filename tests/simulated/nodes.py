@@ -15,7 +15,18 @@ from scheduler import paper
 AGENT_LABELS = {"app.kubernetes.io/name": "portdrift", "app.kubernetes.io/component": "agent"}
 LONG_AGO = "2020-01-01T00:00:00Z"
 ADDRESS, POD_ADDRESS = "10.77.0.11", "10.78.1.2"
-READ = ("sockets", "owners", "links", "iptables-nft", "runtime", "cni", "conntrack", "sysctl")
+READ = (
+    "sockets",
+    "owners",
+    "links",
+    "iptables-nft",
+    "runtime",
+    "cni",
+    "conntrack",
+    "sysctl",
+    "ipam",
+    "conntrack-table",
+)
 ABSENT = ("iptables-legacy", "nftables", "cilium")
 SOURCES = [{"name": name, "state": "ok"} for name in READ] + [{"name": name, "state": "absent"} for name in ABSENT]
 HEALTHY_REPORT: Object = {

@@ -155,3 +155,14 @@ fn only_what_a_report_holds_is_claimed_as_checked() {
     assert!(checked == [false, true] && not_judged.contains("leases of the network plugin bridge"), "{not_judged}");
     assert_eq!(World::of([]).look_at(NOW).checked, [], "a dump with no reports");
 }
+
+#[test]
+fn kube_proxys_rules_are_not_claimed_for_an_agent_that_reads_no_cluster_ips() {
+    let is_claimed = |scan| {
+        let look = World::of([report(scan, &[])]).look_at(NOW);
+        look.checked.iter().any(|topic| topic.what == Topic::ServiceRules)
+    };
+    let current = proxy_sending("iptables", Some(&[5]));
+    assert!(is_claimed(current.clone()));
+    assert!(!is_claimed(current.with(json!({"proxy": {"datapath": null}}))));
+}
