@@ -101,8 +101,10 @@ fn a_file_accuses_only_where_a_pod_shows_that_the_difference_is_old() {
 
 #[test]
 fn one_stopped_controller_is_one_cause_with_a_bounded_list() {
-    let services =
-        (0..150).map(|number| cluster_ip_service().with(json!({"metadata": {"name": format!("s{number}")}})));
+    let services = (0..150).map(|number| {
+        let own_address = json!({"clusterIPs": [format!("10.96.1.{number}")]});
+        service(own_address).with(json!({"metadata": {"name": format!("s{number}")}}))
+    });
     let look = World::of(services.chain([pod("web", 0), controllers_slice(json!([]))])).look_at(NOW);
     assert_eq!((look.findings.len(), look.causes().count()), (100, 1));
     assert!(look.gaps.iter().any(|gap| gap.reason.contains("over 100 Services")));
