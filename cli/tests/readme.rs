@@ -32,4 +32,5 @@ fn the_example_snapshot_is_read_in_full() {
     let drift: Value = serde_json::from_str(&run("check -o json --from examples/lab-snapshot.json")).unwrap();
     let (coverage, advice) = (&drift["coverage"], "record it again with `sudo tests/record`");
     assert_eq!((&coverage["readInFull"], &coverage["totalGaps"]), (&2.into(), &0.into()), "{advice}: {coverage}");
+    assert!(!coverage["notJudged"].to_string().contains("older agent"), "{advice}: {coverage}");
 }
