@@ -22,13 +22,20 @@ def mistype_a_selector(shop: Namespace) -> None:
     shop.create(service("api", "apii", 80))
 
 
+def let_bridged_traffic_skip_nat(lab: Lab, shop: Namespace) -> None:
+    shop.create(service("web", "web", 80))
+    lab.node("n1").run("sysctl", "-w", "net.bridge.bridge-nf-call-iptables=0")
+
+
 def record(lab: Lab) -> None:
     portdrift, shop = Portdrift(lab, DEFAULT_GRACE).install(), Namespace(lab, "shop")
     mistype_a_selector(shop)
     plant(lab, shop, shadowed="nginx")
     leave_a_ghost_port(lab, shop)
     await_planted(portdrift)
-    portdrift.finds("SchedulerStalePorts")
+    let_bridged_traffic_skip_nat(lab, shop)
+    for kind in "SchedulerStalePorts", "PodNetworkBroken":
+        portdrift.finds(kind, within=180)
 
     snapshot = cli(lab.hub, "snapshot")
     snapshot.check_returncode()
