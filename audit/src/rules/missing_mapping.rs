@@ -3,7 +3,7 @@
 //! Traffic comes from outside through PREROUTING, or for a loopback `hostIP` through OUTPUT. Where another pod's or
 //! a Service's rule takes it, that rule is the cause, and another finding reports it.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use portdrift_cluster::{HostPort, Pod};
 use portdrift_model::{Family, Hook, Kind, Mapping, Port, Sandbox, Severity, View};
@@ -134,6 +134,15 @@ fn check_address(
         remedy.say("A pod's rules are written only when it starts, so recreate the pod:").recreate(pod)
     };
     let (cause, kernel, remedy) = match (takers.first(), own) {
+        (Some(taker), Some(own))
+            if taker == own
+                && let Some(cause) = wrong_target(view, pod, own) =>
+        {
+            let candidate = candidate(view, pod, declared, &lost_traffic(pod, port, address, rules), &cause);
+            let candidate = candidate.port(port, address).conflict(View::Kernel, describe_mapping(own));
+            out.present(candidate.remedy(recreate(Remedy::default())));
+            return Ok(());
+        }
         (_, Some(own)) if is_taken_by_kubernetes && own.place(hook).is_some() => return Ok(()),
         (Some(taker), _) if !is_taken_by_kubernetes => (
             format!("a rule from outside Kubernetes, in {}, takes the port first", taker.location),
@@ -164,6 +173,16 @@ fn check_address(
         .remedy(remedy);
     out.present_unless(is_taken_by_kubernetes, candidate);
     Ok(())
+}
+
+/// Where the pod's own rule sends its traffic, if that is not what the runtime has asked for.
+fn wrong_target(view: &NodeView<'_>, pod: &Pod, rule: &Mapping) -> Option<String> {
+    let (sandbox, target) = (sandbox_with(view, pod, rule.port)?, rule.target?);
+    let address = sandbox.addresses.iter().find(|address| Family::of(**address) == Family::of(target.ip()))?;
+    let asked: Vec<_> = sandbox.ports.iter().filter(|it| it.port == rule.port).map(|it| it.container_port).collect();
+    let is_right = sandbox.addresses.contains(&target.ip()) && asked.contains(&target.port());
+    let expected = SocketAddr::new(*address, *asked.first()?);
+    (!is_right).then(|| format!("its rule sends the traffic to {target}, and not to {expected}"))
 }
 
 /// What the pod does not get. That is not everything where it has the port on another address too.

@@ -208,3 +208,17 @@ fn a_file_that_may_lack_pods_shows_no_orphan() {
     world.cluster.set_unread(ObjectKind::Pod, Some(Unread::Missing("made without -A".into())));
     assert_eq!((world.kinds(), world.gap_sources()), (vec![], vec!["api".to_owned()]));
 }
+
+#[test]
+fn a_pods_own_rule_that_leads_elsewhere_is_a_missing_mapping() {
+    let started = json!({"addresses": ["10.1.0.5"], "ports": [{"port": tcp(9000), "containerPort": 80}]});
+    let world = |target: &str| {
+        let mapping = rule("web", 9000, "10.1.0.5", 1).with(json!({"target": target}));
+        let scan = json!({"sandboxes": [sandbox("web").with(started.clone())], "mappings": [mapping]});
+        World::of([pod("web", 9000), report(scan, &[])])
+    };
+    assert_eq!(world("10.1.0.5:80").kinds(), []);
+    for wrong in ["10.1.0.5:81", "10.1.0.250:80"] {
+        assert!(world(wrong).only(MissingMapping).summary.contains(&format!("{wrong}, and not to 10.1.0.5:80")));
+    }
+}
