@@ -35,6 +35,7 @@ mod socket;
 mod source;
 mod text;
 mod time;
+mod udp_flow;
 mod victim;
 
 pub use block::{Block, Cause, Extent, RuleOwner, RulePlace};
@@ -54,12 +55,13 @@ pub use proxy::{
 };
 pub use report::{MAX_INFLATED_BYTES, PortReport, PortReportSpec, PortReportStatus, REPORT_FORMAT, ScanRequest};
 pub use sandbox::{CniNetwork, PortMapping, Runtime, Sandbox};
-pub use scan::{EphemeralPorts, Inspection, Link, Scan, UdpFlow};
+pub use scan::{EphemeralPorts, Inspection, Link, Scan};
 pub use severity::Severity;
 pub use sketch::{Difference, Sketch, SketchKey};
 pub use socket::{Process, Socket, SocketState};
 pub use source::{Source, SourceName, SourceState, UnreadPart};
 pub use text::printable;
+pub use udp_flow::UdpFlow;
 pub use victim::{MoreVictims, PodRef, ServiceRef, Victim, VictimFilter};
 
 /// The `apiVersion` of every document that portdrift writes.

@@ -1,16 +1,13 @@
 //! Everything that an agent read from its node at one time.
 
-use std::{
-    borrow::Cow,
-    net::{IpAddr, SocketAddr},
-};
+use std::{borrow::Cow, net::IpAddr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     BlockedPorts, CniNetwork, ConntrackPressure, LeakedLeases, Mapping, NodePorts, Paths, PeerRoutes, Port, PortRange,
-    Proxy, Runtime, Sandbox, Socket, Source, SourceName, SourceState, Undecoded, UnreadPart,
+    Proxy, Runtime, Sandbox, Socket, Source, SourceName, SourceState, UdpFlow, Undecoded, UnreadPart,
 };
 
 /// One node's ports. Lists are sorted, so an unchanged node gives an equal scan.
@@ -105,29 +102,6 @@ pub struct Inspection {
     /// Tracked UDP flows to it on an address of the node.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flows: Vec<UdpFlow>,
-}
-
-/// Tracked UDP flows that share a destination and a receiver.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct UdpFlow {
-    /// The address that the senders write to.
-    pub destination: IpAddr,
-    /// Where their packets really go: `destination` itself when they are not translated.
-    pub receiver: SocketAddr,
-    /// The sender that was heard last.
-    pub sender: SocketAddr,
-    /// How many senders there are.
-    pub senders: u32,
-    /// Seconds since `sender`'s last packet. A flow that nobody uses hurts nobody.
-    pub idle_seconds: u32,
-}
-
-impl UdpFlow {
-    /// A flow that has been quiet for longer is about to expire, and hurts nobody.
-    pub fn is_active(&self) -> bool {
-        self.idle_seconds <= 20
-    }
 }
 
 impl EphemeralPorts {

@@ -9,13 +9,15 @@ use std::{
 
 use portdrift_model::{Frontend, ProxyRequest};
 
-use super::summary::FEW_FRONTENDS;
 use crate::nat::{
     dialect::{self, Table},
     nftables::consistent::{self, Attempt},
     ports::PortRanges,
     rule::{Action, Chains, Field, Match, Rule, number_address},
 };
+
+/// So few frontends take no more room when they are all listed, and then need no second request.
+pub const FEW_FRONTENDS: usize = 4;
 
 /// kube-proxy writes only a few rules there that are for no one frontend.
 const MOST_GENERAL_RULES: usize = 2000;

@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 
 use portdrift_model::{Frontend, ProxyEntry, ProxyRequest, ProxyRules};
 
-use super::routes::Route;
+use super::{dispatch::FEW_FRONTENDS, routes::Route};
 
-/// So few frontends take no more room when they are all listed, and then need no second request.
-pub const FEW_FRONTENDS: usize = 4;
 const FEW_ENDPOINTS: usize = 12;
 const MOST_GROUPS: usize = 8;
 const MOST_NAMED: usize = 512;

@@ -7,7 +7,6 @@ use portdrift_cluster::{Query, Service, object::ObjectKind};
 use portdrift_model::{Frontend, Kind, Proxy, ProxyFault, ProxyFaultEffect, ProxyRules, Severity, Victim, View};
 
 use super::{
-    Compared,
     mismatch::{depends_on_node, describe_mismatch, harm},
     remedies::{correct_name, remove_foreign_rule, remove_rules, restart_proxy, start_proxy},
 };
@@ -17,6 +16,12 @@ use crate::{
     services::proxy_diff::{Mismatch, ProxyDiff},
     words::{count, some_of},
 };
+
+/// The rules of one back end, beside the API.
+pub(super) struct Compared<'a> {
+    pub rules: &'a ProxyRules,
+    pub diff: ProxyDiff<'a>,
+}
 
 const MOST_TOLD: usize = 5;
 /// On a node that has just come up, kube-proxy's image may have to be pulled first.

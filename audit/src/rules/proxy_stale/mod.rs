@@ -6,8 +6,9 @@ mod remedies;
 
 use std::collections::BTreeSet;
 
-use portdrift_model::{Proxy, ProxyRules, Severity};
+use portdrift_model::{Proxy, Severity};
 
+use self::causes::Compared;
 pub(crate) use self::{mismatch::describe_mismatch, remedies::restart_proxy};
 use crate::{
     coverage::unknown::{Checked, Subjects, Unknown},
@@ -19,12 +20,6 @@ use crate::{
 };
 
 const ASK_AGAIN: &str = "Only a fresh scan can tell: run `portdrift check` with the right to patch portreports";
-
-/// The rules of one back end, beside the API.
-struct Compared<'a> {
-    rules: &'a ProxyRules,
-    diff: ProxyDiff<'a>,
-}
 
 pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) -> Checked {
     let cluster = view.cluster;
