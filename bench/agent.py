@@ -51,6 +51,7 @@ class Usage:
     peak_mib: float
     writes: int
     report_bytes: int
+    request_ms: float
 
     @property
     def round_ms(self) -> float:
@@ -58,6 +59,7 @@ class Usage:
 
     def __str__(self) -> str:
         cpu = f"{self.round_ms:.1f} ms of CPU a round, {self.core_percent:.3f}% of a core"
+        cpu += f", {self.request_ms:,.0f} ms for a scan request"
         return f"{cpu}, peak {self.peak_mib:.1f} MiB, {self.writes} writes, report {self.report_bytes:,} bytes"
 
 
@@ -97,11 +99,16 @@ def measure_agent(lab: Lab, seconds: int) -> Usage:
         start, cpu_before, writes_before = sample()
         time.sleep(seconds)
         end, cpu_after, writes_after = sample()
+        writes_unasked = writes_after - writes_before
+        request = json.dumps({"spec": {"scanRequest": {"nonce": str(end)}}})
+        lab.kubectl("patch", "portreport", "n1", "--type=merge", "--patch", request)
+        until(lambda: writes() > writes_after, "the answer to a scan request")
+        request_ms = (sample()[1] - cpu_after) / 1e6
         peak_kib = int(node.shell(f"grep VmHWM /proc/{agent.pid}/status").split()[1])
     report = json.loads(lab.kubectl("get", "portreport", "n1", "-o", "json").stdout)
     assert not report["status"]["unread"], report["status"]["sources"]
     size = len(json.dumps(report, separators=(",", ":")))
-    return Usage((cpu_after - cpu_before) / (end - start) / 1e7, peak_kib / 1024, writes_after - writes_before, size)
+    return Usage((cpu_after - cpu_before) / (end - start) / 1e7, peak_kib / 1024, writes_unasked, size, request_ms)
 
 
 def idle_node(lab: Lab, seconds: int) -> None:

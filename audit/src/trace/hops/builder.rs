@@ -31,7 +31,7 @@ pub(crate) struct End {
 
 impl End {
     pub fn of(hop: &Hop, remedy: Remedy) -> Self {
-        let words = if hop.state == HopState::Broken { "does not answer" } else { "may or may not answer" };
+        let words = if hop.state == HopState::Broken { "does not answer" } else { "cannot be checked" };
         let (state, detail) = (hop.state, hop.detail.clone());
         Self { state, words: format!("{words}: {detail}"), detail, remedy: remedy.text(), is_partial: false }
     }

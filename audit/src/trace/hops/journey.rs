@@ -163,7 +163,7 @@ impl<'a> Journey<'_, 'a> {
         };
         self.passage(view, between::to_node(view, far, crossing, visit.leg.target.ip()))?;
         if let Some((far_view, address)) = far.view.zip(far.lost_address(crossing)) {
-            let advice = say(format!("Have the network manager of {name} apply the address again."));
+            let advice = say(format!("Apply the address again with the network manager of {name}."));
             let detail = format!("no link of {name} has the address {address}");
             return self.end(far_view, HopStep::Address, HopState::Broken, detail, advice);
         }
@@ -205,7 +205,7 @@ impl<'a> Journey<'_, 'a> {
         let detail = if state == HopState::Ok { format!("for the reply, {detail}") } else { detail };
         self.passage(far, Passage { step, state, detail })?;
         if let Some(address) = host.lost_address(reply) {
-            let advice = say(format!("Have the network manager of {} apply the address again.", view.name()));
+            let advice = say(format!("Apply the address again with the network manager of {}.", view.name()));
             let detail = format!("no link of {} has the address {address}", view.name());
             return self.end(view, HopStep::Address, HopState::Broken, detail, advice);
         }

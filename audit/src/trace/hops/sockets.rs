@@ -210,7 +210,7 @@ fn on_host(view: &NodeView<'_>, address: IpAddr, port: Port) -> Read<Arrival> {
         ),
         (None, Some(pod)) => (
             format!("{pod} declares {port}, and does not listen on it"),
-            say(format!("Have {} listen on {port}, or take the port out of its manifest.", pod.workload)),
+            say(format!("Make {} listen on {port}, or take the port out of its manifest.", pod.workload)),
         ),
         (None, None) => mapped_elsewhere(view, address, port).unwrap_or_else(|| {
             let remedy = say("See where the port is in use:").run(format!("portdrift ports {port}"));

@@ -80,12 +80,12 @@ impl HopBuilder<'_, '_> {
                 self.path.itineraries.iter().flatten().find_map(|visit| visit.leg.depends_on.as_ref()) =>
             {
                 let words = format!(
-                    "may or may not answer: it goes to one of {receivers}, which depends on {what}, and {detail}"
+                    "cannot be checked: it goes to one of {receivers}, which depends on {what}, and {detail}"
                 );
                 End { state: HopState::Unknown, words, ..worst.end.clone() }
             }
             _ if !has_shares => {
-                let words = format!("may or may not answer: it goes to one of {receivers}, and {detail}");
+                let words = format!("cannot be checked: it goes to one of {receivers}, and {detail}");
                 End { state: HopState::Unknown, words, ..worst.end.clone() }
             }
             _ => {
