@@ -47,6 +47,9 @@ pub struct FollowedRange {
     /// How it leaves the node, if it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub crossing: Option<Crossing>,
+    /// A policy rule or a narrower route that takes it before the main table's route for the range can.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diverted: Option<String>,
     /// What stops it, or may.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub block: Option<Block>,

@@ -28,6 +28,13 @@ REPORTED_FAULTS = {
         ("n2", "ip route replace blackhole 10.78.1.0/24", "RouteStale", "blackhole 10.78.1.0/24"),
     ],
 }
+FAULTS_WITHOUT_A_COMMAND = [
+    ("ip route add default via 10.77.0.1 table 52; ip rule add pref 100 to 10.78.0.0/16 lookup 52", "the table 52"),
+    ("ip route add 10.78.2.0/25 via 10.77.0.1", "the narrower route 10.78.2.0/25"),
+    ("ip route add 10.78.2.3 via 10.77.0.1", "some pods on n2"),
+    ("iptables -I INPUT -s 10.77.0.12 -p udp --dport 8472 -j DROP", "--dport 8472"),
+    ("iptables -t raw -I PREROUTING -d 10.96.0.0/12 -j DROP", "10.96.0.0/12"),
+]
 # Firewalls that do what they say.
 INTENDED_RULES = [
     "iptables -I FORWARD -s 10.78.0.0/16 ! -d 10.78.0.0/16 -m conntrack --ctstate NEW -j REJECT",
@@ -86,6 +93,19 @@ def test_each_reported_fault_is_one_finding_and_its_fix_repairs_it(check, restor
         until(lambda: not restored.dead_connections(SECOND_LOOK_SECONDS, of_pods=True), f"the fix of {fault} to work")
         assert kind not in [each["kind"] for each in check.alarms([node])]
         restored.restore(restored.stacks)
+
+
+@pytest.mark.parametrize(("fault", "words"), FAULTS_WITHOUT_A_COMMAND)
+def test_a_rule_or_route_of_another_program_is_named(check, restored, fault, words):
+    if restored.network != "vxlan":
+        pytest.skip("one network shows it")
+    restored.nodes["n1"].output("sh", "-ec", fault)
+    assert restored.dead_connections(SECOND_LOOK_SECONDS)
+
+    findings = [each for each in check.alarms(["n1"]) if each["kind"] != "PortBlocked"]
+
+    assert findings and all(words in each["summary"] for each in findings), findings
+    assert not any("ip route replace" in each["remedy"] for each in findings), "that route is right, and is hidden"
 
 
 def test_check_finds_the_changes_that_kill_a_connection(request, check, cluster, choose, log_of):

@@ -54,18 +54,40 @@ pub fn read(scan: &Scan, links: &Links, namespaces: &mut Namespaces, asked: &[Ip
     let mut tracer = Tracer::new(&[], &no_servers, &network, Routes::read()?, LinkReader::open(namespaces)?);
     let asked = asked.iter().copied().take(MOST_FOLLOWED_RANGES);
     let in_question: BTreeSet<_> = asked.chain(hiding_routes(&table).take(MOST_FOLLOWED_RANGES)).collect();
+    let mut routes = Routes::read()?;
     for range in in_question {
-        summary.followed.push(follow(&mut tracer, &network, range)?);
+        let lookup = lookup_from_pod(&mut routes, &network, typical_address(range))?;
+        let diverted = routes.diversion(lookup, range);
+        summary.followed.push(FollowedRange { diverted, ..follow(&mut tracer, &network, range)? });
     }
     Ok(summary)
 }
 
-/// The ranges of routes that refuse a part of what another route sends on.
+/// The ranges of routes that lie inside what may be one node's range. `table` is in order, so the wider one comes first.
 fn hiding_routes(table: &[ListedRoute]) -> impl Iterator<Item = IpNet> {
-    let is_hidden =
-        |range: &IpNet| table.iter().any(|wider| wider.purpose == Purpose::Onward && wider.range.contains(range));
-    let refusals = table.iter().filter(|route| route.purpose == Purpose::Refusal);
-    refusals.take(BATCH).map(|route| route.range).filter(is_hidden)
+    let may_be_of_one_node = |range: IpNet| range.prefix_len() >= if range.addr().is_ipv4() { 20 } else { 56 };
+    let mut wider = None::<IpNet>;
+    table.iter().filter_map(move |route| {
+        if wider.is_some_and(|wider| wider.contains(&route.range)) {
+            return Some(route.range);
+        }
+        wider = (route.purpose == Purpose::Onward && may_be_of_one_node(route.range)).then_some(route.range);
+        None
+    })
+}
+
+/// A policy rule may route a pod's packets in another way than the node's own.
+fn lookup_from_pod(routes: &mut Routes, network: &Network<'_>, address: IpAddr) -> io::Result<Lookup> {
+    let own = Lookup::toward(SocketAddr::new(address, 0));
+    let Some(pod) = network.pods_in(Family::of(address)).next() else { return Ok(own) };
+    let Some(link) = routes.link_toward(pod)? else { return Ok(own) };
+    let forwarded = Lookup { source: Some(SocketAddr::new(pod, 0)), in_link: Some(link), ..own };
+    let anywhere = Lookup { destination: SocketAddr::new(far_away(Family::of(address)), 0), ..forwarded };
+    Ok(match (routes.route(forwarded)?, routes.route(anywhere)?) {
+        // That the node forwards nothing at all is no fault of this route.
+        (Route::Refused(_), Route::Refused(_)) => own,
+        _ => forwarded,
+    })
 }
 
 /// A pod with a fault of its own would hide the route, so the first pod whose packet comes to a route counts.
@@ -81,10 +103,10 @@ fn follow(tracer: &mut Tracer<'_>, network: &Network<'_>, range: IpNet) -> io::R
         if outcomes.ends.iter().any(|(way, _)| way.has_come_to_routes()) {
             let crossing = outcomes.ends.iter().find_map(|(way, _)| way.onward.as_deref().cloned());
             let block = outcomes.verdict().map(|verdict| tracer.describe(verdict));
-            return Ok(FollowedRange { range, crossing, block });
+            return Ok(FollowedRange { range, crossing, diverted: None, block });
         }
     }
-    Ok(FollowedRange { range, crossing: None, block: None })
+    Ok(FollowedRange { range, crossing: None, diverted: None, block: None })
 }
 
 /// Where the packets for a range go.
@@ -109,7 +131,8 @@ impl<'a> HopReader<'a> {
 
     /// `None` if the packets do not get to another host.
     fn next_hop(&mut self, address: IpAddr) -> io::Result<Option<NextHop>> {
-        let Route::Forward { link, gateway } = self.route_from_pod(address)? else { return Ok(None) };
+        let lookup = lookup_from_pod(&mut self.routes, self.network, address)?;
+        let Route::Forward { link, gateway } = self.routes.route(lookup)? else { return Ok(None) };
         let (Some(link), next_hop) = (self.network.links.device(link), gateway.unwrap_or(address)) else {
             return Ok(None);
         };
@@ -125,20 +148,6 @@ impl<'a> HopReader<'a> {
         let Some((mac, receiver)) = self.link_reader.tunnel_peer(link.index, next_hop)? else { return Ok(None) };
         let hop = NextHop { receiver, mac: Some(mac.to_string()), subnet: None, is_other_tunnel: false };
         Ok(self.is_plain_neighbour(receiver)?.then_some(hop))
-    }
-
-    /// A policy rule may route a pod's packets in another way than the node's own.
-    fn route_from_pod(&mut self, address: IpAddr) -> io::Result<Route> {
-        let own = Lookup::toward(SocketAddr::new(address, 0));
-        let Some(pod) = self.network.pods_in(Family::of(address)).next() else { return self.routes.route(own) };
-        let Some(link) = self.routes.link_toward(pod)? else { return self.routes.route(own) };
-        let forwarded = Lookup { source: Some(SocketAddr::new(pod, 0)), in_link: Some(link), ..own };
-        let anywhere = Lookup { destination: SocketAddr::new(far_away(Family::of(address)), 0), ..forwarded };
-        match (self.routes.route(forwarded)?, self.routes.route(anywhere)?) {
-            // That the node forwards nothing at all is no fault of this route.
-            (Route::Refused(_), Route::Refused(_)) => self.routes.route(own),
-            (route, _) => Ok(route),
-        }
     }
 
     /// False if no route leads to `host`, or an entry fixes its MAC address. Such a way is left out of the summary, so

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::{
     AddressFamily,
-    route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol, RouteType, RouteVia},
+    route::{RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteType, RouteVia},
     rule::RuleMessage,
 };
 use nix::{
@@ -112,6 +112,22 @@ impl Routes {
         };
         self.answers.insert(lookup, route);
         Ok(route)
+    }
+
+    /// What takes the packet of `lookup` before a route of the main table for all of `range` can, if anything does.
+    pub fn diversion(&mut self, lookup: Lookup, range: IpNet) -> Option<String> {
+        let mut message = request(lookup);
+        message.header.flags = RouteFlags::LookupTable | RouteFlags::FibMatch;
+        let answer = self.netlink.get(RTM_GETROUTE, &encode(&message)).ok()?;
+        let RouteMessage { header, attributes, .. } = RouteMessage::parse(&answer[..]).ok()?;
+        let table = attributes.iter().find_map(|it| if let RouteAttribute::Table(it) = it { Some(*it) } else { None });
+        let matched = IpNet::new(lookup.destination.ip(), header.destination_prefix_length).ok()?.trunc();
+        match table.unwrap_or(header.table.into()) {
+            table if table != u32::from(RT_TABLE_MAIN) => Some(format!("a policy rule chooses the table {table}")),
+            _ => {
+                (matched.prefix_len() > range.prefix_len()).then(|| format!("the narrower route {matched} comes first"))
+            }
+        }
     }
 
     /// A number under `/proc/sys/net`. One that is missing counts as 0.

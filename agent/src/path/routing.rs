@@ -134,7 +134,7 @@ impl Handshake<'_, '_, '_> {
             }
             Phase::Reply if !self.is_from_pod => self.reply_route_faults(&way, route),
             _ if way.packet.carried.is_some() => Vec::new(),
-            _ => self.pod_route_faults(lookup.destination.ip(), route)?,
+            _ => self.pod_route_faults(lookup, route)?,
         };
         let Some(mut way) = self.meet(way, faults) else { return Ok(None) };
         match route {

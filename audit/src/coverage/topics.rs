@@ -30,6 +30,11 @@ pub(crate) fn note_node_topics(view: &NodeView<'_>, coverage: &mut Coverage) {
 
 pub(crate) fn note_cluster_topics(cluster: &Cluster, coverage: &mut Coverage) {
     coverage.not_judged.extend(cluster.other_policies.iter().map(|kind| format!("policies of the kind {kind}")));
+    if cluster.all_services().any(|service| service.has_affinity || !service.source_ranges.is_empty()) {
+        coverage
+            .not_judged
+            .insert("whether kube-proxy follows Services' session affinity and source ranges".to_owned());
+    }
     if cluster.all_services().any(|service| service.has_other_proxy) {
         coverage.not_judged.insert("the rules of Services that are labelled for another proxy".to_owned());
     }

@@ -19,9 +19,6 @@ pub fn waiting_pods(waiting: &WaitingPods) -> Vec<u8> {
         ]);
     }
     for shortfall in &waiting.shortfalls {
-        table.add_note(None, shortfall.conclusion.clone());
-    }
-    for shortfall in &waiting.shortfalls {
         table.add([
             text(&shortfall.conclusion),
             Cell::default(),

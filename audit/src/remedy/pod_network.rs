@@ -33,9 +33,11 @@ pub(crate) fn repair(cluster: &Cluster, node: &Node, obstacle: &Obstacle<'_>) ->
         None if let ([pod], Some(_)) = (obstacle.pods, networked_pods(cluster, node).nth(1)) => {
             say("A pod that is made again gets a new link, with new addresses and routes.").recreate(pod)
         }
-        None => say(format!("Restart the network plugin's pod on {name}, or correct that by hand."))
-            .say("If the fault is inside a pod, make that pod again.")
-            .say("If nothing else helps, drain the node and reboot it. That makes its links and routes again."),
+        None => say(format!(
+            "Correct that by hand, or restart the network plugin's pod on {name} if it belongs to the plugin."
+        ))
+        .say("If the fault is inside a pod, make that pod again.")
+        .say("If nothing else helps, drain the node and reboot it. That makes its links and routes again."),
     }
 }
 

@@ -20,7 +20,11 @@ pub(crate) fn restore(
     comparison: &Comparison<'_, '_>,
     wrong: &[(&PodRange<'_>, WayFault<'_>)],
 ) -> Remedy {
-    let remedy = restart_plugin(holder.node, "so that it writes its routes again");
+    let remedy = match wrong.iter().all(|(_, fault)| fault.is_diverted) {
+        true => say("Remove the route or policy rule that the evidence names, or stop the program that has made it.")
+            .look_on_node(&holder.node.name, "List them", ["ip rule; ip route show table all".to_owned()]),
+        false => restart_plugin(holder.node, "so that it writes its routes again"),
+    };
     let mut lines = Vec::new();
     for (range, fault) in wrong {
         let undo = fault.block.map(|block| &block.undo).filter(|undo| !undo.is_empty());
@@ -28,7 +32,7 @@ pub(crate) fn restore(
         // Taking a refusal away may leave no route at all.
         let is_whole_range =
             fault.block.is_none_or(|block| block.undo.is_empty() || block.undo.contains(&range.range.to_string()));
-        if is_whole_range {
+        if is_whole_range && !fault.is_diverted {
             lines.extend(entries_for(holder, comparison, range).unwrap_or_default());
         }
     }

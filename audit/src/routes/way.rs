@@ -18,6 +18,16 @@ pub(crate) struct WayFault<'a> {
     pub text: String,
     /// What stops them on the node itself, if anything does.
     pub block: Option<&'a Block>,
+    /// Another route or table takes the packets, so writing the range's own route again would not help.
+    pub is_diverted: bool,
+    /// The part of the range that it concerns, if not all of it.
+    pub part: Option<IpNet>,
+}
+
+impl WayFault<'_> {
+    fn new(is_dead: bool, text: String) -> Self {
+        Self { is_dead, text, block: None, is_diverted: false, part: None }
+    }
 }
 
 /// What a node is asked to follow a packet to: the range, and the address that its replies and tunnels use.
@@ -37,14 +47,14 @@ pub(crate) fn judge<'a>(view: &NodeView<'_>, holder: &Holder<'a>, range: &PodRan
             range.receiver.value,
             range.mac.as_ref().map(|mac| format!(" with the MAC address {}", mac.value)).unwrap_or_default()
         );
-        return Some(WayFault { is_dead: false, text, block: None });
+        return Some(WayFault::new(false, text));
     };
     let is_detour = || to_node?.crossing.as_ref().filter(|it| it.frame.exit == Exit::Detour);
     let of_address = || judge_followed(view, holder, range, to_node?).filter(|it| it.is_dead || is_detour().is_some());
     judge_followed(view, holder, range, to_pods).or_else(of_address)
 }
 
-fn judge_followed<'a>(
+pub(crate) fn judge_followed<'a>(
     view: &NodeView<'_>,
     holder: &Holder<'_>,
     range: &PodRange<'_>,
@@ -63,16 +73,19 @@ fn judge_followed<'a>(
         HopState::Ok => misaddressed(host, range, crossing, destination)?,
         state => (state == HopState::Broken, detail),
     };
-    Some(WayFault { is_dead, text, block: None })
+    Some(match &followed.diverted {
+        Some(why) => WayFault { is_diverted: true, ..WayFault::new(is_dead, format!("{text} ({why})")) },
+        None => WayFault::new(is_dead, text),
+    })
 }
 
 /// `None` for what stops the node's pods on other ways too. That is a fault of its own pod network.
-pub(crate) fn blocked<'a>(holder: &Holder<'_>, block: &'a Block) -> Option<WayFault<'a>> {
+fn blocked<'a>(holder: &Holder<'_>, block: &'a Block) -> Option<WayFault<'a>> {
     let network = holder.report.network;
     let of_egress = network.egress.iter().filter_map(|egress| egress.block.as_ref());
     let mut known = network.faults.iter().map(|fault| &fault.block).chain(of_egress);
     let is_told = block.cause == Cause::ForwardingOff || known.any(|known| known.text == block.text);
-    (!is_told).then(|| WayFault { is_dead: true, text: block.text.clone(), block: Some(block) })
+    (!is_told).then(|| WayFault { block: Some(block), ..WayFault::new(true, block.text.clone()) })
 }
 
 /// For a packet that a trace would let pass: whether it is dead after all, and what is odd about it.

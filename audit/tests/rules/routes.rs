@@ -184,8 +184,11 @@ fn an_entry_with_a_peers_old_mac_address_is_that_nodes_fault() {
 
 #[test]
 fn a_tunnel_with_another_port_or_a_twins_address_is_named() {
-    for (patch, words) in [(json!({"port": 4789}), "UDP port 4789"), (json!({"mac": mac_of(1)}), "tunnel MAC address")]
-    {
+    for (patch, words) in [
+        (json!({"port": 4789}), "UDP port 4789"),
+        (json!({"mac": mac_of(1)}), "tunnel MAC address"),
+        (json!({"address": "10.64.9.0"}), "outside 10.64.3.0/24"),
+    ] {
         let [_, report] = tunnelled(3, 3, mac_of);
         let world = with(3, flannel(3).chain([report.with(json!({"status": tunnel(3, patch)}))]));
         let findings = world.findings_at(NOW);

@@ -163,6 +163,16 @@ fn a_crash_says_how_the_container_ended() {
 }
 
 #[test]
+fn a_failed_hook_is_the_cause_and_an_older_failed_probe_is_a_hint() {
+    let said = |reason, message| {
+        text(&with_events(World::of([ended("Error", 137)]), &[event("web", reason, message, 5)]), "web")
+    };
+    assert!(said("FailedPostStartHook", "PostStartHook failed").contains("because its postStart hook fails"));
+    assert!(said("Unhealthy", "Liveness probe failed: refused").contains("Check its probe first"));
+    assert!(!said("Unhealthy", "Readiness probe failed: refused").contains("Check its probe first"));
+}
+
+#[test]
 fn a_sandbox_that_fails_after_a_reboot_is_the_cause_and_not_the_containers_last_end() {
     let said = |second| {
         text(

@@ -9,7 +9,10 @@ pub fn of(outcomes: &Outcomes, block: Option<Block>, family: Family) -> Option<E
     let (way, _) = outcomes.ends.iter().find(|(way, _)| way.has_come_to_routes())?;
     let block = block.map(|block| in_general_words(block, family)).or_else(|| dead_end(way.onward.as_deref()?));
     let is_masqueraded = outcomes.ends.iter().any(|(way, _)| way.packet.innermost().masquerade.is_some());
+    let is_untracked = way.packet.earlier_exemption.is_some();
     let way = match &block {
+        // A rule keeps this connection from NAT, which says nothing of others.
+        None if is_untracked => EgressWay::Filtered,
         None if is_masqueraded => EgressWay::Masqueraded,
         None => EgressWay::Unchanged,
         // An egress firewall stops the request, and not only its reply.

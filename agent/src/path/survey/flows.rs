@@ -1,19 +1,25 @@
 //! Follows each typical connection of each pod, and tells a fault from a firewall that does what it says.
 
 use std::{
+    collections::BTreeSet,
     io,
     net::{IpAddr, SocketAddr},
 };
 
 use portdrift_model::{
     Block, Cause, Crossing, Egress, Extent, Family, Flow, Frame, Frontend, PodFault, PodFlow, PodNetwork, Port,
-    Protocol, Tunnel,
+    Protocol, Step, Tunnel,
 };
 
 use super::egress;
 use crate::{
     links::default_route::far_away,
-    nat::rule::{Field, Match, Rule},
+    nat::{
+        dialect,
+        ports::PortRanges,
+        rule::{Action, Field, Match, Rule},
+        ruleset::TableRules,
+    },
     path::{
         network::Network,
         outcomes::{Outcomes, Stop, Verdict},
@@ -27,6 +33,7 @@ use crate::{
 /// The ports of HTTP, HTTPS and DNS. A rule that stops only some of them chooses by port.
 const PORTS: [Port; 3] = [Port::tcp(80), Port::tcp(443), Port::udp(53)];
 const USUAL_PORT: Port = PORTS[0];
+const MOST_CLOSED_PORTS: usize = 8;
 const MOST_FAULTS: usize = 16;
 
 /// One typical connection.
@@ -46,12 +53,15 @@ pub struct Surveyor<'a> {
     tracer: Tracer<'a>,
     network: &'a Network<'a>,
     first_pod: Option<IpAddr>,
+    /// Further ports to try, because some rule closes them by their number.
+    closed_ports: Vec<Port>,
     pub found: PodNetwork,
 }
 
 impl<'a> Surveyor<'a> {
     pub fn new(tracer: Tracer<'a>, network: &'a Network<'a>) -> Self {
-        Self { tracer, network, first_pod: None, found: PodNetwork::default() }
+        let closed_ports = closed_ports(tracer.tables);
+        Self { tracer, network, first_pod: None, closed_ports, found: PodNetwork::default() }
     }
 
     /// `pods` are of one family, and `peer` stands for the pods of other nodes.
@@ -125,13 +135,15 @@ impl<'a> Surveyor<'a> {
             return Ok(Checked { fault, crossing });
         }
         let mut stopped = Vec::from_iter(fault.clone().map(|block| (USUAL_PORT, block)));
-        for port in PORTS.into_iter().skip(1) {
+        for port in PORTS.into_iter().skip(1).chain(self.closed_ports.clone()) {
             let Some(outcomes) = self.walk(typical, port)? else { continue };
             let block = outcomes.verdict().and_then(|verdict| self.fault(typical, verdict));
             stopped.extend(block.filter(|block| block.rule.is_some()).map(|block| (port, block)));
         }
         match &fault {
-            Some(block) if stopped.len() == PORTS.len() => self.record(typical, block.clone(), None),
+            Some(block) if PORTS.iter().all(|port| stopped.iter().any(|(it, _)| it == port)) => {
+                self.record(typical, block.clone(), None)
+            }
             _ => stopped.into_iter().for_each(|(port, block)| self.record(typical, block, Some(port))),
         }
         Ok(Checked { fault, crossing })
@@ -140,7 +152,9 @@ impl<'a> Surveyor<'a> {
     /// `None` for what somebody means, what cannot be judged, and what belongs to another finding.
     fn fault(&mut self, typical: Typical<'_>, verdict: Verdict<'_>) -> Option<Block> {
         let is_latent = verdict.stop.is_none() && verdict.way.unread.as_ref().is_some_and(|unread| unread.is_latent);
-        let is_meant = matches!(verdict.stop, Some(Stop::Rule(at)) if at.rule.as_deref().is_some_and(names_hosts));
+        // The hosts of a tunnel's outer packet are nodes, and no rule is meant to part them.
+        let is_meant = verdict.way.packet.carried.is_none()
+            && matches!(verdict.stop, Some(Stop::Rule(at)) if at.rule.as_deref().is_some_and(names_hosts));
         let is_told_elsewhere = typical.is_fault_of_another_finding(&verdict);
         let block = self.tracer.describe(verdict);
         if is_latent {
@@ -242,7 +256,7 @@ impl Typical<'_> {
             }
             // kube-proxy's rules translate the address, and masquerade a pod that is the real endpoint.
             PodFlow::ToService | PodFlow::ToItself => {
-                let is_untranslated = packet.translation.is_none() && way.has_come_to_routes();
+                let is_untranslated = packet.translation.is_none() && way.steps().contains(&Step::Translate {});
                 verdict.cause == Cause::NotMasqueraded || (is_untranslated && verdict.cause != Cause::Untracked)
             }
             _ => false,
@@ -257,6 +271,20 @@ fn mirrored(outgoing: &Crossing, client: IpAddr, server: SocketAddr, protocol: P
         tunnel: outgoing.tunnel.as_ref().map(Tunnel::reversed),
         frame: Frame { gateway: outgoing.frame.sender, sender: outgoing.frame.gateway, ..outgoing.frame.clone() },
     }
+}
+
+/// The lowest few ports that a rule drops or refuses by their number, other than kube-proxy's rules.
+fn closed_ports(tables: &[&TableRules]) -> Vec<Port> {
+    let chains = tables
+        .iter()
+        .flat_map(|rules| rules.chains.iter().filter(|(name, _)| !dialect::is_kube_proxys(&rules.table, name)));
+    let rules = chains.flat_map(|(_, chain)| chain.iter());
+    let closing = rules.filter(|rule| matches!(rule.action, Action::Drop | Action::Reject(_)) && !names_hosts(rule));
+    let ranges =
+        closing.map(|rule| PortRanges::passing(&rule.matches)).filter(|ports| ports.len() <= MOST_CLOSED_PORTS);
+    let ports: BTreeSet<_> =
+        ranges.flat_map(|ports| Vec::from_iter(ports.iter())).filter(|it| !PORTS.contains(it)).collect();
+    ports.into_iter().take(MOST_CLOSED_PORTS).collect()
 }
 
 /// Whether the rule was written for particular hosts, as one that isolates a pod is.

@@ -22,7 +22,7 @@ use crate::{
         handshake::{Handshake, Ways},
         outcomes::Way,
         packet::Bridging,
-        routes::Route,
+        routes::{Lookup, Route},
     },
 };
 
@@ -83,10 +83,14 @@ pub fn misroute_fault(pod: &PodNetwork, pair: Pair<'_>, link: &Device, links: &L
         true => format!("ip route: the node's own pods are routed to the gateway on {}", link.name),
         false => format!("ip route: {address} is routed to {}, but its pod is behind {own}", link.name),
     };
-    let bridge = pair.node.master.and_then(|master| links.device(master));
-    let subnet = bridge.and_then(|bridge| bridge.addresses.iter().find(|held| held.contains(&address)));
-    let restore = |held: &IpNet| ["ip", "route", "replace", &held.trunc().to_string(), "dev", &own].map(str::to_owned);
-    Fault::Broken(Cause::NoRoute, (text, subnet.map(restore).map(Vec::from).unwrap_or_default()))
+    let restore =
+        |subnet: IpNet| ["ip", "route", "replace", &subnet.to_string(), "dev", &own].map(str::to_owned).into();
+    Fault::Broken(Cause::NoRoute, (text, bridge_subnet(pair, links, address).map(restore).unwrap_or_default()))
+}
+
+fn bridge_subnet(pair: Pair<'_>, links: &Links, address: IpAddr) -> Option<IpNet> {
+    let bridge = links.device(pair.node.master?)?;
+    bridge.addresses.iter().find(|held| held.contains(&address)).map(IpNet::trunc)
 }
 
 pub fn missing_address(pod: &PodNetwork) -> Option<Fault> {
@@ -111,8 +115,8 @@ impl Handshake<'_, '_, '_> {
     }
 
     /// A route is proof only if it leads to the link that the pod is on.
-    pub fn pod_route_faults(&mut self, address: IpAddr, route: Route) -> io::Result<Vec<Fault>> {
-        let (network, links) = (self.network, self.network.links);
+    pub fn pod_route_faults(&mut self, lookup: Lookup, route: Route) -> io::Result<Vec<Fault>> {
+        let (network, links, address) = (self.network, self.network.links, lookup.destination.ip());
         let (link, gateway) = match route {
             Route::Forward { link, gateway } => (links.device(link), gateway.filter(|gateway| *gateway != address)),
             Route::Local if network.is_pod(address) => {
@@ -134,7 +138,16 @@ impl Handshake<'_, '_, '_> {
             return Ok(vec![missing_address(&pod).unwrap_or(Fault::Program(text))]);
         };
         let route_fault = match (link, routed, gateway) {
-            (Some(link), None, _) => Some(misroute_fault(&pod, pair, link, links)),
+            (Some(link), None, _) => {
+                let diversion = bridge_subnet(pair, links, address).and_then(|own| self.routes.diversion(lookup, own));
+                Some(match (misroute_fault(&pod, pair, link, links), diversion) {
+                    // Writing the bridge's route again would not help.
+                    (Fault::Broken(Cause::NoRoute, (text, _)), Some(why)) => {
+                        Fault::broken(Cause::NoRoute, format!("{text}, because {why}"))
+                    }
+                    (fault, _) => fault,
+                })
+            }
             (_, Some(_), Some(gateway)) => {
                 let text = format!("ip route: {address} is routed via {gateway}, and not straight to its pod");
                 Some(if network.is_pod(gateway) {

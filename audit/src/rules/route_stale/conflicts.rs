@@ -40,7 +40,10 @@ pub(super) fn check(cluster: &Cluster, comparison: &Comparison<'_, '_>, out: &mu
     }
     for (position, range) in ranges.iter().enumerate() {
         if comparison.counts[position] > 0 && !contested.contains(&position) {
-            stray_pods(cluster, range).into_iter().for_each(|candidate| out.present(candidate));
+            stray_pods(cluster, range)
+                .into_iter()
+                .chain(stray_tunnel(range))
+                .for_each(|candidate| out.present(candidate));
         }
     }
     contested
@@ -133,4 +136,19 @@ fn stray_pods(cluster: &Cluster, PodRange { node, range, .. }: &PodRange<'_>) ->
         .confirmed_by(Confirmation::Reread)
         .remedy(routes::renumber(node));
     Some(Candidate { is_inferred: true, related_nodes: vec![node.name.clone()], ..candidate })
+}
+
+/// The node sends its own packets from the tunnel's address, and other nodes route only its range back to it.
+fn stray_tunnel(PodRange { node, range, tunnel, mac, .. }: &PodRange<'_>) -> Option<Candidate> {
+    let tunnel = tunnel.filter(|_| mac.as_ref().is_some_and(|mac| mac.annotation.is_some()))?;
+    let (name, link, address) = (&node.name, &tunnel.link, tunnel.address.filter(|address| !range.contains(address))?);
+    let summary = format!(
+        "{name} itself may get no replies from other nodes' pods: {link} has {address}, which is outside {range}"
+    );
+    let candidate = Candidate::new(Kind::RouteStale, Severity::Warning, &[name, &"tunnel address"], summary)
+        .node(name)
+        .evidence(View::Kernel, format!("other nodes route {range} to {name}"))
+        .conflict(View::Kernel, format!("{link} has the address {address}"))
+        .remedy(routes::remake_tunnel(node));
+    Some(Candidate { is_inferred: true, related_nodes: vec![name.clone()], ..candidate })
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node, Query, object::ObjectKind};
-use portdrift_model::{Extent, Kind, MOST_FOLLOWED_RANGES, Severity, View};
+use portdrift_model::{Kind, MOST_FOLLOWED_RANGES, Severity, View};
 
 use crate::{
     coverage::unknown::{Unknown, gap},
@@ -77,14 +77,15 @@ impl<'c, 'a> Judge<'c, 'a> {
         wrong
     }
 
-    /// The routes that refuse the address of a pod, though the route to its node is right.
+    /// The narrower routes that take some pods' packets elsewhere, though the route to its node is right.
     fn hidden_pods(&self, holder: &Holder<'a>) -> Vec<Wrong<'c, 'a>> {
         let hidden = holder.report.routes.followed.iter().filter_map(|followed| {
-            let block = followed.block.as_ref().filter(|block| block.extent == Extent::Everyone)?;
             let mut around = self.comparison.ranges.iter().filter(|it| it.range != followed.range);
             let range = around.find(|it| it.range.contains(&followed.range) && it.node.name != holder.node.name)?;
             pods_in(self.cluster, range.node, followed.range).next()?;
-            Some((range, way::blocked(holder, block)?))
+            let view = NodeView::of_last_report(self.cluster, holder.node, self.now).ok()?;
+            let fault = way::judge_followed(&view, holder, range, followed)?;
+            Some((range, WayFault { is_diverted: true, part: Some(followed.range), ..fault }))
         });
         hidden.collect()
     }
@@ -105,9 +106,10 @@ impl<'c, 'a> Judge<'c, 'a> {
         }
         peers.sort();
         peers.dedup();
+        let whom = if wrong.iter().all(|(_, fault)| fault.part.is_some()) { "some pods" } else { "the pods" };
         let summary = match is_dead {
-            true => format!("{} cannot reach the pods on {}: {}", node.name, some_of(peers), fault.text),
-            false => format!("{} may not reach the pods on {}: {}", node.name, some_of(peers), fault.text),
+            true => format!("{} cannot reach {whom} on {}: {}", node.name, some_of(peers), fault.text),
+            false => format!("{} may not reach {whom} on {}: {}", node.name, some_of(peers), fault.text),
         };
         let severity = if is_dead { Severity::Critical } else { Severity::Warning };
         let mut candidate = Candidate::new(Kind::RouteStale, severity, &[&node.name], summary)
@@ -119,7 +121,7 @@ impl<'c, 'a> Judge<'c, 'a> {
                 .evidence(View::Api, describe(range))
                 .conflict(View::Kernel, fault.text.clone())
                 .rests_on([node_query(range.node)])
-                .hurts_pods(pods_in(self.cluster, range.node, range.range));
+                .hurts_pods(pods_in(self.cluster, range.node, fault.part.unwrap_or(range.range)));
         }
         Some(Candidate { is_inferred: !fault.is_dead, related_nodes: vec![node.name.clone()], ..candidate })
     }

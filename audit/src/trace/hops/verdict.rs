@@ -79,9 +79,8 @@ impl HopBuilder<'_, '_> {
             _ if let Some(what) =
                 self.path.itineraries.iter().flatten().find_map(|visit| visit.leg.depends_on.as_ref()) =>
             {
-                let words = format!(
-                    "cannot be checked: it goes to one of {receivers}, which depends on {what}, and {detail}"
-                );
+                let words =
+                    format!("cannot be checked: it goes to one of {receivers}, which depends on {what}, and {detail}");
                 End { state: HopState::Unknown, words, ..worst.end.clone() }
             }
             _ if !has_shares => {

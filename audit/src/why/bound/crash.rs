@@ -70,13 +70,25 @@ fn of_exit(inputs: Inputs<'_>, pod: &Pod, exit: &ContainerExit) -> Problem {
             .quote(&event.message, pod)
             .shown_by(event);
     }
+    if let Some(event) = stopping_event(inputs, pod, exit, |event| event.reason == "FailedPostStartHook") {
+        let problem = Problem::cause(format!("{subject}, because its postStart hook fails"));
+        let advice = "The kubelet stops a container whose postStart hook fails. Correct the hook.";
+        return problem.quote(&event.message, pod).shown_by(event).advise(advice);
+    }
     let code = exit.code.map(|code| format!(" with exit code {code}")).unwrap_or_default();
     let restarts =
         if exit.restarts > 0 { format!(", after {}", count(exit.restarts as usize, "restart")) } else { String::new() };
     let mut logs = vec!["logs", &pod.name, "-c", container];
     logs.extend(log.is_previous.then_some("--previous"));
     let problem = Problem::state(format!("{subject}{code}")).detail(format!(" ({}){restarts}", exit.reason));
-    let problem = problem.advise(format!("See why it ends: {}", kubectl(pod, &logs)));
+    let mut problem = problem.advise(format!("See why it ends: {}", kubectl(pod, &logs)));
+    if let Some(event) = stopping_event(inputs, pod, exit, is_fatal_probe) {
+        problem = problem.shown_by(event).advise(format!(
+            "Check its probe first. The kubelet stops writing an Event that keeps repeating, and {} ago it wrote: {}",
+            inputs.since(event.at),
+            event.message
+        ));
+    }
     let is_unread = pod.requirements.host_network && !inputs.symptoms.ports_in_logs.contains_key(&log.key());
     match inputs.symptoms.unread_logs.as_ref().filter(|_| is_unread && exit.reason == "Error") {
         Some(reason) => problem.advise(format!("Its log may name a port that is in use, and was not read: {reason}.")),
@@ -84,11 +96,25 @@ fn of_exit(inputs: Inputs<'_>, pod: &Pod, exit: &ContainerExit) -> Problem {
     }
 }
 
-/// Only a container that ended on a signal, or that obeyed one, can have been stopped by the kubelet.
-fn failed_probe<'a>(inputs: Inputs<'a>, pod: &'a Pod, exit: &ContainerExit) -> Option<&'a Event> {
+fn is_fatal_probe(event: &Event) -> bool {
+    event.reason == "Unhealthy" && !event.message.starts_with("Readiness")
+}
+
+/// The latest `wanted` Event. Only a container that ended on a signal, or that obeyed one, can have been stopped by
+/// the kubelet.
+fn stopping_event<'a>(
+    inputs: Inputs<'a>,
+    pod: &'a Pod,
+    exit: &ContainerExit,
+    wanted: fn(&Event) -> bool,
+) -> Option<&'a Event> {
     let ended = exit.at.filter(|_| matches!(exit.code, Some(0 | 137 | 143)))?;
-    let is_fatal = |event: &&Event| event.reason == "Unhealthy" && !event.message.starts_with("Readiness");
-    inputs.symptoms.events.of_pod(pod).filter(is_fatal).find(|event| ended.duration_since(event.at) < STOP_TIME)
+    inputs.symptoms.events.of_pod(pod).find(|event| wanted(event) && ended.duration_since(event.at) < STABLE_RUN)
+}
+
+fn failed_probe<'a>(inputs: Inputs<'a>, pod: &'a Pod, exit: &ContainerExit) -> Option<&'a Event> {
+    let event = stopping_event(inputs, pod, exit, is_fatal_probe)?;
+    (exit.at?.duration_since(event.at) < STOP_TIME).then_some(event)
 }
 
 fn of_taken_port(inputs: Inputs<'_>, pod: &Pod, subject: &str, ports: &[Port]) -> Problem {
