@@ -3437,6 +3437,11 @@ spec:
                           - flow
                           - frame
                           type: object
+                        diverted:
+                          description: A policy rule or a narrower route that takes
+                            it before the main table's route for the range can.
+                          nullable: true
+                          type: string
                         range:
                           type: string
                       required:

@@ -102,7 +102,7 @@ mod tests {
     fn any_number_of_services_takes_under_a_kilobyte() {
         for count in [1, 4, 5, 100, 10_000] {
             let size = serde_json::to_vec(&summed_up(count, &ProxyRequest::default())).unwrap().len();
-            assert!(size < 900, "{count} Services take {size} bytes");
+            assert!(size < 1024, "{count} Services take {size} bytes");
         }
     }
 

@@ -115,7 +115,7 @@ fn a_bare_node_lists_every_source_and_is_left_without_tables() {
     let scan = Node::new().scan();
     let absent = scan.sources.iter().filter(|source| source.state == SourceState::Absent && source.reason.is_some());
     let absent: Vec<_> = absent.map(|source| source.name.to_string()).collect();
-    assert_eq!(absent, ["iptables-nft", "iptables-legacy", "nftables", "cilium", "runtime", "cni"]);
+    assert_eq!(absent, ["iptables-nft", "iptables-legacy", "nftables", "cilium", "runtime", "cni", "ipam"]);
     for name in [SourceName::Sockets, SourceName::Owners, SourceName::Links, SourceName::Conntrack, SourceName::Sysctl]
     {
         assert!(scan.read(name), "{:?}", scan.sources);

@@ -10,10 +10,15 @@ pub(crate) fn note_node_topics(view: &NodeView<'_>, coverage: &mut Coverage) {
     coverage.not_judged = view.not_judged();
     match view.proxy() {
         Ok(Some(proxy)) if proxy.cluster_ips_unread.is_none() => coverage.checked.push(Topic::ServiceRules),
+        Ok(Some(_)) => {
+            coverage
+                .not_judged
+                .insert("kube-proxy's rules for cluster IPs, which an older agent does not read".to_owned());
+        }
         Ok(None) if view.has_replacement() => {
             coverage.not_judged.insert("the Service rules of the proxy that replaces kube-proxy".to_owned());
         }
-        Ok(_) | Err(_) => {}
+        Ok(None) | Err(_) => {}
     }
     coverage.checked.extend(view.has_read_leases().then_some(Topic::AddressLeases));
     coverage.checked.extend(view.conntrack_pressure().is_ok().then_some(Topic::ConntrackTable));

@@ -184,13 +184,13 @@ fn a_fault_on_the_way_through_the_rules_is_as_severe_as_its_effect() {
 }
 
 #[test]
-fn an_old_agents_node_ports_are_compared_and_its_cluster_ips_are_a_gap() {
+fn an_old_agents_node_ports_are_compared_and_its_cluster_ips_are_not_judged() {
     let old =
         |host| with_scan(proxy_with("iptables", Some(&[host]), &[]).with(json!({"proxy": {"datapath": null}})), []);
     let mut healthy = old(5);
     healthy.stays_quiet(IN_TIME);
-    let gaps = healthy.result().gaps;
-    assert!(gaps.len() == 1 && gaps[0].reason.contains("rules for cluster IPs"), "{gaps:?}");
+    let not_judged = healthy.result().not_judged;
+    assert!(not_judged.iter().any(|it| it.what.contains("rules for cluster IPs")), "{not_judged:?}");
     found(old(4));
 }
 

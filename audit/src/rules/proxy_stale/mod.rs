@@ -28,9 +28,6 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
     }
     let has_work = cluster.frontends.count() > 0 || view.proxy_mode_seen().is_some();
     let Some(proxy) = view.proxy().map_err(|gap| Unknown::listed_if(has_work, gap))? else { return Ok(()) };
-    if let Some(reason) = &proxy.cluster_ips_unread {
-        out.gap(view.gap(KUBE_PROXY, reason));
-    }
     let compare = |rules| {
         let diff = ProxyDiff::of(cluster, view.node, (proxy, rules), view.proxy_read_at(), known.proxy_lag);
         Compared { rules, diff }
