@@ -87,6 +87,13 @@ fn with_no_known_cause_it_quotes_kubernetes_and_does_not_guess() {
 }
 
 #[test]
+fn a_sidecars_startup_probe_that_fails_is_the_cause() {
+    let failure = event("web", "Unhealthy", "Startup probe failed: connection refused", NOW - 9);
+    let said = text(&with_events(World::of([waiting("web", "PodInitializing", "")]), &[failure]), "web");
+    assert!(said.contains("the startup probe of a sidecar fails") && !said.contains("No Event"), "{said}");
+}
+
+#[test]
 fn an_image_that_backs_off_has_the_registrys_answer() {
     let events = [
         event("web", "Failed", "Failed to pull image \"shop:2\": not found", NOW - 60),

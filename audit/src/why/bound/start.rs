@@ -55,7 +55,20 @@ pub(super) fn problem(inputs: Inputs<'_>, pod: &Pod) -> Option<Problem> {
     if pod.phase != Phase::Pending && pod.stalls().is_empty() {
         return None;
     }
-    Some(from_events(inputs, pod).unwrap_or_else(|| unexplained(inputs, pod)))
+    Some(from_events(inputs, pod).or_else(|| of_sidecar(inputs, pod)).unwrap_or_else(|| unexplained(inputs, pod)))
+}
+
+/// Only a sidecar is probed while its pod is Pending.
+fn of_sidecar(inputs: Inputs<'_>, pod: &Pod) -> Option<Problem> {
+    let mut events = inputs.symptoms.events.of_pod(pod).filter(|_| pod.phase == Phase::Pending);
+    let event = events.find(|event| event.reason == "Unhealthy" && event.message.starts_with("Startup"))?;
+    let advice = "The pod's other containers start only after that probe has passed. Correct the probe or the sidecar.";
+    Some(
+        Problem::cause("the startup probe of a sidecar fails")
+            .quote(&event.message, pod)
+            .shown_by(event)
+            .advise(advice),
+    )
 }
 
 /// What keeps the kubelet from starting a pod again whose containers have all ended, as they do when a node reboots.
