@@ -152,5 +152,8 @@ def test_an_upgrade_loses_no_finding_alert_or_history(portdrift):
         )
     await_all(portdrift)
     for kept in portdrift.document("/history"), cli_json(lab.hub, "history"):
-        assert entries(history) - entries(kept) == set()
+        # The last release took a pod that could not bind its port for a holder. That entry stays, and ends.
+        [(*squatted, _)] = entries(history) - entries(kept)
+        assert squatted[:3] == ["n2", 9100, "shop/metrics"]
+        assert any(list(each[:-1]) == squatted and each[-1] for each in entries(kept))
         assert kept["recordedSince"] == history["recordedSince"]

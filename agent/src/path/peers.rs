@@ -13,17 +13,21 @@ use portdrift_model::{
 
 use super::{
     namespaces::Namespaces,
-    network::{LOOPBACK_INDEX, Network},
+    network::Network,
     question::Question,
     route_table::{self, ListedRoute, Purpose},
     routes::{Lookup, Route, Routes},
     tracer::{Tracer, Unfollowed},
     trial::Trial,
-    wire::LinkReader,
+    wire::{LinkReader, Neighbour},
 };
 use crate::{
     ipvs::Servers,
-    links::{Links, default_route::far_away, device::Kind},
+    links::{
+        Links,
+        default_route::far_away,
+        device::{Device, Kind},
+    },
 };
 
 /// The kernel's answers are kept while they are in use, so thousands of routes are looked up in batches.
@@ -150,17 +154,23 @@ impl<'a> HopReader<'a> {
         Ok(self.is_plain_neighbour(receiver)?.then_some(hop))
     }
 
-    /// False if no route leads to `host`, or an entry fixes its MAC address. Such a way is left out of the summary, so
-    /// that the controller asks about it.
+    /// False if no route leads to `host`, its gateway does not answer, or an entry fixes a MAC address. Such a way is
+    /// left out of the summary, so that the controller asks about it.
     fn is_plain_neighbour(&mut self, host: IpAddr) -> io::Result<bool> {
-        match self.routes.route(Lookup::toward(SocketAddr::new(host, 0)))? {
-            Route::Forward { link, .. }
-                if link == LOOPBACK_INDEX || self.network.links.leads_only_to_containers(link) =>
-            {
-                Ok(false)
-            }
-            Route::Forward { link, gateway } => Ok(!self.link_reader.is_fixed(link, gateway.unwrap_or(host))?),
-            Route::Local | Route::Refused(_) => Ok(false),
+        let Route::Forward { link, gateway } = self.routes.route(Lookup::toward(SocketAddr::new(host, 0)))? else {
+            return Ok(false);
+        };
+        let links = self.network.links;
+        let is_dead_end = |link: &Device| {
+            matches!(link.kind, Kind::Loopback) || matches!(link.kind, Kind::Vxlan(_) if !links.is_uplink(link.index))
+        };
+        if links.leads_only_to_containers(link) || links.device(link).is_some_and(is_dead_end) {
+            return Ok(false);
         }
+        Ok(match self.link_reader.neighbour(link, gateway.unwrap_or(host))? {
+            Neighbour::Fixed(_) => false,
+            Neighbour::Unanswered => gateway.is_none(),
+            Neighbour::Unseen | Neighbour::Learnt(_) => true,
+        })
     }
 }

@@ -17,8 +17,8 @@ use std::{net::IpAddr, rc::Rc};
 
 use portdrift_model::{Cause, Crossing, Exit, Flow, Frame, Step};
 
-use self::{direction::Direction, neighbour::Neighbour};
-pub use self::{faults::Fault, reader::LinkReader};
+use self::direction::Direction;
+pub use self::{faults::Fault, neighbour::Neighbour, reader::LinkReader};
 use super::{
     handshake::{Failure, Handshake, Ways},
     outcomes::Way,

@@ -66,7 +66,7 @@ impl<'a> LinkReader<'a> {
         self.reads_entries
     }
 
-    pub(super) fn neighbour(&mut self, link: u32, address: IpAddr) -> io::Result<Neighbour> {
+    pub fn neighbour(&mut self, link: u32, address: IpAddr) -> io::Result<Neighbour> {
         let family = bytes::family_number(Family::of(address));
         let entry = self.entry([header(family, link, 0), attribute(NDA_DST, &bytes::octets(address))].concat())?;
         Ok(entry.and_then(|entry| decode_neighbour(&entry)).unwrap_or(Neighbour::Unseen))
@@ -83,11 +83,6 @@ impl<'a> LinkReader<'a> {
             return Ok(None);
         };
         Ok(self.forwarding(tunnel, mac)?.map(|remote| (mac, remote.address)))
-    }
-
-    /// Whether a permanent entry gives the MAC address of `address`.
-    pub fn is_fixed(&mut self, link: u32, address: IpAddr) -> io::Result<bool> {
-        Ok(self.neighbour(link, address)?.fixed_mac().is_some())
     }
 
     /// The port that a static entry of `bridge` gives for `mac`. Learnt entries correct themselves.
