@@ -58,6 +58,11 @@ impl FirstLook {
         }
     }
 
+    /// Whether its last answer has just come.
+    pub fn is_about_to_end(&self, queue: &Queue) -> bool {
+        self.ended.is_none() && self.outstanding(queue).next().is_none()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.ended.is_some()
     }

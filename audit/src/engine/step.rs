@@ -49,9 +49,9 @@ impl Engine {
             return Vec::new();
         }
         let scanned = self.queue.collect_scans(cluster, now);
-        // A command waits only for what its first scans show, and the routes between nodes rest on all of them.
-        if self.settings.mode == Mode::Command && !self.first_look.has_ended() && !scanned.is_empty() {
-            self.dirty.insert(Scope::Cluster);
+        // A command waits only for what its first scans show, and some rules compare one node with the others.
+        if self.settings.mode == Mode::Command && self.first_look.is_about_to_end(&self.queue) {
+            self.dirty.extend(self.turns.all(cluster, &self.tracker));
         }
         self.dirty.extend(changed_nodes.into_iter().chain(scanned).map(Scope::Node));
 
