@@ -21,6 +21,7 @@ const FAMILY: u16 = 5;
 const HEADER: u16 = 7;
 const ELEMENTS: u16 = 8;
 const INDEX: u16 = 11;
+const HEADER_COUNT: u16 = 24;
 const HEADER_NETMASK: u16 = 20;
 /// Of an element: each of its two addresses with its prefix length, its port, protocol and flags.
 const ADDRESSES: [(u16, u16); 2] = [(1, 3), (20, 21)];
@@ -98,7 +99,9 @@ fn request(subject: Vec<u8>) -> Vec<u8> {
 fn list(netlink: &mut Netlink, set: &mut IpSet, room: usize) -> io::Result<Vec<Element>> {
     let (mut elements, name) = (Vec::new(), [set.name.as_bytes(), &[0]].concat());
     netlink.dump(LIST, &request(attribute(NAME, &name)), |message| {
-        decode(message, set, &mut elements).filter(|()| elements.len() <= room).ok_or(io::ErrorKind::Unsupported.into())
+        let announced = Attributes::after(4, message).nested(HEADER).be32(HEADER_COUNT).unwrap_or(0) as usize;
+        let decoded = decode(message, set, &mut elements).filter(|()| announced.max(elements.len()) <= room);
+        decoded.ok_or(io::ErrorKind::Unsupported.into())
     })?;
     if !elements.iter().any(|element| element.is_exception) {
         return Ok(elements);

@@ -16,6 +16,7 @@ mod ipam;
 mod ipsets;
 mod ipvs;
 mod links;
+mod memory;
 mod nat;
 mod netlink;
 mod path;

@@ -18,7 +18,10 @@ use nix::{
     },
 };
 
-use crate::bytes::{self, Fields};
+use crate::{
+    bytes::{self, Fields},
+    memory,
+};
 
 const HEADER: usize = 16;
 /// The kernel fills at most 32 KiB for one read of a dump.
@@ -86,6 +89,7 @@ impl Netlink {
                 Err(Errno::EINTR) => continue,
                 received => received?,
             };
+            memory::note_read(received)?;
             let datagram = self.buffer.get(..received).ok_or_else(|| malformed("netlink datagram"))?;
             if read_datagram(datagram, self.sequence, flags & NLM_F_DUMP != 0, &mut interrupted, &mut each)? {
                 return Ok(interrupted);

@@ -6,15 +6,17 @@ use nix::time::ClockId;
 
 /// A read is repeated after this many times its cost, which holds it to 0.1% of a core.
 pub const DELAY_FACTOR: u32 = 1000;
-/// The longest that a throttle puts off a read.
+/// The longest that a throttle puts off a read, unless that would take more than 0.4% of a core.
 pub const MAX_AGE: Duration = Duration::from_secs(60);
+const LEAST_DELAY_FACTOR: u32 = 250;
+const MAX_AGE_OF_A_HEAVY_READ: Duration = Duration::from_secs(300);
 
 /// How current a scan must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Freshness {
     /// A requested scan: read everything now.
     Exact,
-    /// A periodic scan: a costly read may be a minute old, and that of an unchanged pod five.
+    /// A periodic scan: a costly read may be a minute old. That of an unchanged pod or a huge firewall may be five.
     Routine,
 }
 
@@ -54,13 +56,19 @@ impl Throttle {
         self.record_cost(started.elapsed() / 5);
     }
 
+    /// The same, for a read that can always wait a minute.
+    pub fn record_rare_read(&mut self, started: CpuTime) {
+        self.record_cost(started.elapsed().max(MAX_AGE / DELAY_FACTOR));
+    }
+
     /// Notes that a call to another program has just ended. Only the wait tells what it cost there.
     pub fn record_call(&mut self, started: Instant) {
-        self.record_cost(started.elapsed());
+        self.record_cost(started.elapsed().min(MAX_AGE / DELAY_FACTOR));
     }
 
     fn record_cost(&mut self, cost: Duration) {
-        self.due = Some(Instant::now() + (cost * DELAY_FACTOR).min(MAX_AGE));
+        let longest = (cost * LEAST_DELAY_FACTOR).clamp(MAX_AGE, MAX_AGE_OF_A_HEAVY_READ);
+        self.due = Some(Instant::now() + (cost * DELAY_FACTOR).min(longest));
     }
 }
 

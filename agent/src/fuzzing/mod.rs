@@ -4,7 +4,7 @@
 
 mod samples;
 
-use std::{io, rc::Rc};
+use std::io;
 
 use portdrift_model::{Datapath, Family, Protocol, SocketState};
 
@@ -72,9 +72,12 @@ pub fn nftables(message: &[u8]) -> bool {
 
     impl Chains for OneRule<'_> {
         fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
-            let elements = nftables::sets::decode(Attributes::after(4, self.0).get(100).unwrap_or_default());
-            let elements: Vec<_> = elements.take(4).collect();
-            let mut sets = |name: &str| Ok(Some(Rc::from(nftables::sets::arrange(elements.clone(), name == "i"))));
+            let mut sets = |name: &str, form| {
+                let mut collector = nftables::sets::Collector::new(form);
+                let elements = nftables::sets::listed(Attributes::after(4, self.0).get(100).unwrap_or_default());
+                elements.take(4).for_each(|element| collector.add(element));
+                Ok(collector.finish(name == "i"))
+            };
             if chain == "hostports" { expressions::decode(self.0, self.1, &mut sets, each) } else { Ok(()) }
         }
     }

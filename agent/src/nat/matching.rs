@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::rule::{Field, Match, Span, Uncertainty, holds};
+use super::rule::{Field, Match, Span, Spans, Uncertainty};
 
 /// The ports that clients usually connect from.
 const CLIENT_PORTS: Span = (32_768, 60_999);
@@ -28,7 +28,7 @@ pub enum Outcome<'m> {
     Is(bool),
     /// It passes the clients in these spans, or if negated the others.
     ForClients {
-        spans: &'m [Span],
+        spans: &'m Spans,
         negated: bool,
     },
     /// As in [`Match::IpSet`].
@@ -57,17 +57,17 @@ pub fn evaluate(test: &Match, value_of: impl Fn(Field) -> Value) -> Outcome<'_> 
     }
 }
 
-fn lies_in(value: Value, spans: &[Span], negated: bool) -> Outcome<'_> {
+fn lies_in(value: Value, spans: &Spans, negated: bool) -> Outcome<'_> {
     let is_inside = match value {
-        Value::Known(known) => holds(spans, known),
-        Value::OneOf(values, what) => match values.iter().filter(|value| holds(spans, **value)).count() {
+        Value::Known(known) => spans.holds(known),
+        Value::OneOf(values, what) => match values.iter().filter(|value| spans.holds(**value)).count() {
             0 => false,
             count if count == values.len() => true,
             _ => return Outcome::Unknown(Uncertainty::Client, what),
         },
         Value::ClientPort => match client_ports_in(spans) {
             ..=FEW_PORTS => false,
-            count if count >= client_ports_in(&[CLIENT_PORTS]) => true,
+            count if count >= client_ports_in(&Spans::one(CLIENT_PORTS)) => true,
             _ => return Outcome::Unknown(Uncertainty::Client, "the client's port"),
         },
         Value::ClientAddress => return Outcome::ForClients { spans, negated },
@@ -78,7 +78,7 @@ fn lies_in(value: Value, spans: &[Span], negated: bool) -> Outcome<'_> {
     Outcome::Is(is_inside != negated)
 }
 
-fn client_ports_in(spans: &[Span]) -> u128 {
-    let overlap = |&(first, last): &Span| (last.min(CLIENT_PORTS.1) + 1).saturating_sub(first.max(CLIENT_PORTS.0));
+fn client_ports_in(spans: &Spans) -> u128 {
+    let overlap = |(first, last): Span| (last.min(CLIENT_PORTS.1) + 1).saturating_sub(first.max(CLIENT_PORTS.0));
     spans.iter().map(overlap).sum()
 }

@@ -15,6 +15,7 @@ pub mod quote;
 mod removal;
 pub mod rule;
 pub mod ruleset;
+pub mod spans;
 pub mod walk;
 mod xt_matches;
 pub mod xtables;

@@ -9,7 +9,7 @@ use portdrift_model::{Family, Hook};
 
 use super::{
     matching::{Outcome, Value, evaluate},
-    rule::{self, Field, Match, RTN_LOCAL, RTN_UNICAST, STATE_NEW, Span, TCP_SYN, link_number},
+    rule::{self, Field, Match, RTN_LOCAL, RTN_UNICAST, STATE_NEW, Span, Spans, TCP_SYN, link_number},
 };
 use crate::links::Links;
 
@@ -100,11 +100,15 @@ fn known(field: Field) -> Result<u32, &'static str> {
 }
 
 /// Whether `spans` hold every client from outside or none. `None` if they may hold some.
-fn holds_clients(spans: &[Span], family: Family) -> Option<bool> {
+fn holds_clients(spans: &Spans, family: Family) -> Option<bool> {
     let (everyone, loopback) = match family {
         Family::IPv4 => ((0, u32::MAX.into()), 0x7f00_0000..=0x7fff_ffff),
         Family::IPv6 => ((0, u128::MAX), 1..=1),
     };
-    let is_loopback = |(first, last): &Span| loopback.contains(first) && loopback.contains(last);
-    if spans.contains(&everyone) { Some(true) } else { spans.iter().all(is_loopback).then_some(false) }
+    let is_loopback = |(first, last): Span| loopback.contains(&first) && loopback.contains(&last);
+    if spans.overlapping((0, 0)).any(|span| span == everyone) {
+        Some(true)
+    } else {
+        spans.iter().all(is_loopback).then_some(false)
+    }
 }

@@ -5,7 +5,7 @@ use std::iter;
 use portdrift_model::{Port, Protocol};
 use rangemap::RangeSet;
 
-use super::rule::{Field, Match, Span, holds};
+use super::rule::{Field, Match, Spans};
 use crate::bytes::protocol_number;
 
 const PROTOCOLS: [Protocol; 3] = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp];
@@ -34,15 +34,15 @@ impl PortRanges {
         })
     }
 
-    fn of_protocols(spans: &[Span]) -> Self {
-        let named = starts().filter(|&(protocol, _)| holds(spans, protocol_number(protocol).into()));
+    fn of_protocols(spans: &Spans) -> Self {
+        let named = starts().filter(|&(protocol, _)| spans.holds(protocol_number(protocol).into()));
         Self(named.map(|(_, start)| start..start + PER_PROTOCOL).collect())
     }
 
-    fn of_numbers(spans: &[Span]) -> Self {
+    fn of_numbers(spans: &Spans) -> Self {
         let clamp = |number: u128| number.min(PER_PROTOCOL.into()) as u32;
         let shifted = |(_, start)| {
-            spans.iter().map(move |&(first, last)| start + clamp(first)..start + clamp(last.saturating_add(1)))
+            spans.iter().map(move |(first, last)| start + clamp(first)..start + clamp(last.saturating_add(1)))
         };
         Self(starts().flat_map(shifted).filter(|range| !range.is_empty()).collect())
     }
@@ -98,7 +98,8 @@ mod tests {
     use super::*;
 
     fn ports() -> impl Strategy<Value = PortRanges> {
-        prop::collection::vec((0..40u128, 0..40u128), 0..5).prop_map(|spans| PortRanges::of_numbers(&spans))
+        prop::collection::vec((0..40u128, 0..40u128), 0..5)
+            .prop_map(|spans| PortRanges::of_numbers(&spans.into_iter().collect()))
     }
 
     proptest! {

@@ -8,6 +8,8 @@ use std::{
 
 use portdrift_model::{Family, Hook};
 
+pub use super::spans::{Span, Spans};
+
 /// A rule: if a packet passes every match, the action is taken.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Rule {
@@ -21,11 +23,11 @@ pub struct Rule {
     /// Its number in its chain, from 1. It is 0 until the chain is kept.
     pub position: u32,
     /// The map that it is an element of. A rule that looks a packet up is decoded into one for each element.
-    pub map: Option<String>,
+    pub map: Option<Box<str>>,
     /// It is one of the rules that a lookup was decoded into, so its handle is that of the others too.
     pub is_element: bool,
     /// The named sets that matches were made from, by the match's position.
-    pub sets: Vec<(usize, String)>,
+    pub sets: Box<[(usize, String)]>,
 }
 
 /// One condition of a rule.
@@ -34,7 +36,7 @@ pub enum Match {
     /// The field lies in one of the spans, or if negated in none.
     In {
         field: Field,
-        spans: Vec<Span>,
+        spans: Spans,
         negated: bool,
     },
     /// `field & mask == value`.
@@ -83,9 +85,6 @@ pub enum Change {
     /// Exempts it from connection tracking, with the words for that.
     NoTrack(&'static str),
 }
-
-/// The values from the first to the second, both included. Addresses and link names count as big-endian numbers.
-pub type Span = (u128, u128);
 
 /// A property of a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -214,10 +213,20 @@ pub struct Step {
     pub rule: Rc<Rule>,
 }
 
+pub type Chain = Rc<[Rc<Rule>]>;
+
 /// Decodes the chains of one table on demand.
 pub trait Chains {
     /// Hands the rules of `chain` to `each` in order. A chain that does not exist has none.
     fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()>;
+
+    /// What was made of `chain` before, if the source has kept that and the chain is still the same.
+    fn recall(&mut self, _chain: &str) -> io::Result<Option<Chain>> {
+        Ok(None)
+    }
+
+    /// Offers what was made of `chain`, which was the last to be read, for a later [`Self::recall`].
+    fn remember(&mut self, _chain: &str, _rules: &Chain) {}
 
     /// A number that changes when the rules do, where they can change between two reads.
     fn generation(&self) -> io::Result<Option<u32>> {
@@ -237,11 +246,18 @@ impl Rule {
 
     /// The single values that it requires of `wanted`.
     pub fn exact_values(&self, wanted: Field) -> impl Iterator<Item = u128> + '_ {
-        let spans = self.matches.iter().flat_map(move |test| match test {
-            Match::In { field, spans, negated: false } if *field == wanted => &spans[..],
-            _ => &[],
+        let lists = self.matches.iter().filter_map(move |test| match test {
+            Match::In { field, spans, negated: false } if *field == wanted => Some(spans),
+            _ => None,
         });
-        spans.filter_map(|&(first, last)| (first == last).then_some(first))
+        lists.flat_map(Spans::iter).filter_map(|(first, last)| (first == last).then_some(first))
+    }
+
+    /// Readies it for being kept, with no spare room.
+    pub fn into_shared(mut self) -> Rc<Self> {
+        // A list that shrinks in place leaves a gap in the heap, which is too small for the next rule's.
+        (self.matches, self.changes) = (exact(self.matches), exact(self.changes));
+        Rc::new(self)
     }
 }
 
@@ -256,7 +272,7 @@ impl Match {
     }
 
     pub fn between(field: Field, first: impl Into<u128>, last: impl Into<u128>, negated: bool) -> Self {
-        Self::In { field, spans: vec![(first.into(), last.into())], negated }
+        Self::In { field, spans: Spans::one((first.into(), last.into())), negated }
     }
 
     /// `field & mask == value`, where `value` and `mask` are as long as the field.
@@ -269,9 +285,10 @@ impl Match {
     }
 }
 
-/// Whether one of `spans` holds `value`.
-pub fn holds(spans: &[Span], value: u128) -> bool {
-    spans.iter().any(|&(first, last)| (first..=last).contains(&value))
+fn exact<T>(mut items: Vec<T>) -> Vec<T> {
+    let mut moved = Vec::with_capacity(items.len());
+    moved.append(&mut items);
+    moved
 }
 
 /// Up to 16 bytes as a big-endian number.

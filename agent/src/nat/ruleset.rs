@@ -12,16 +12,17 @@ use super::{
     dialect::{self, Table},
     packet::Node,
     ports::PortRanges,
-    rule::{Action, BaseChain, ChainHook, Chains, Field, Match, Rule, address_number, number_address},
+    rule::{Action, BaseChain, Chain, ChainHook, Chains, Field, Match, Rule, address_number, number_address},
 };
+use crate::memory;
 
-/// The most rules that are kept of one back end: about 40 MiB.
-const MAX_RULES: usize = 100_000;
+/// About how many bytes a rule takes.
+const RULE_SIZE: usize = 400;
+/// The most rules that are kept of one back end, however much memory there is.
+const MAX_RULES: usize = 500_000;
 /// So many of a Service's endpoints stand for all, unless its port is being traced.
 pub const SAMPLED_ENDPOINTS: usize = 8;
 pub const TRACED_ENDPOINTS: usize = 256;
-
-pub type Chain = Rc<[Rc<Rule>]>;
 
 /// One table, as packets of one family see it.
 #[derive(Clone, Debug)]
@@ -73,7 +74,24 @@ impl TableRules {
         if let Some(chain) = self.chains.get(name) {
             return Ok(chain.clone());
         }
-        let (table, traced, mut rules) = (&self.table, &self.traced_addresses, Vec::new());
+        // What is kept of kube-proxy's chains depends on the question.
+        let is_kept_whole = !dialect::is_kube_proxys(&self.table, name);
+        let known = if is_kept_whole { source.recall(name)? } else { None };
+        let chain = match known {
+            Some(chain) => chain,
+            None => {
+                let chain = self.decode(name, source)?;
+                if is_kept_whole {
+                    source.remember(name, &chain);
+                }
+                chain
+            }
+        };
+        Ok(self.chains.entry(name.into()).or_insert(chain).clone())
+    }
+
+    fn decode(&mut self, name: &str, source: &mut dyn Chains) -> io::Result<Chain> {
+        let (table, traced, mut rules, mut room) = (&self.table, &self.traced_addresses, Vec::new(), Ok(()));
         let (mut position, mut last_handle, typical) = (0, None, &mut self.typical);
         source.read(name, &mut |mut rule| {
             // The elements of one lookup share its handle, and its place.
@@ -89,15 +107,16 @@ impl TableRules {
                 if is_more_typical(table, &rule, typical.is_some()) {
                     *typical = Some((name.into(), Rc::new(rule)));
                 }
-            } else if (rule.action != Action::Continue || !rule.changes.is_empty()) && rules.len() <= MAX_RULES {
-                rule.matches.shrink_to_fit();
-                rules.push(Rc::new(rule));
+            } else if (rule.action != Action::Continue || !rule.changes.is_empty()) && room.is_ok() {
+                rules.push(rule.into_shared());
+                room = if rules.len() > MAX_RULES {
+                    Err(too_many_rules())
+                } else {
+                    memory::ensure_room_for_rules(RULE_SIZE)
+                };
             }
         })?;
-        if rules.len() > MAX_RULES {
-            return Err(too_many_rules());
-        }
-        Ok(self.chains.entry(name.into()).or_insert(rules.into()).clone())
+        room.map(|()| rules.into())
     }
 
     /// Reads every chain that a base chain leads to, but not those of Services on other hosts' addresses, unless
@@ -196,5 +215,5 @@ fn may_be_for(rule: &Rule, address: u128) -> bool {
 }
 
 fn too_many_rules() -> io::Error {
-    io::Error::other(format!("packets can reach more than {MAX_RULES} rules"))
+    io::Error::new(io::ErrorKind::OutOfMemory, format!("packets can reach more than {MAX_RULES} rules"))
 }

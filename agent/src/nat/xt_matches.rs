@@ -96,7 +96,7 @@ fn multiport(data: &[u8]) -> Option<Vec<Match>> {
         let last_slot = if data.u8_at(32 + slot)? == 0 { slot } else { slots.next()? };
         spans.push((data.u16_at(2 + 2 * slot)?.into(), data.u16_at(2 + 2 * last_slot)?.into()));
     }
-    Some(vec![Match::In { field, spans, negated: data.u8_at(47)? != 0 }])
+    Some(vec![Match::In { field, spans: spans.into_iter().collect(), negated: data.u8_at(47)? != 0 }])
 }
 
 fn address_type(data: &[u8], revision: u8) -> Option<Vec<Match>> {

@@ -117,7 +117,7 @@ fn is_narrow(rule: &Rule) -> bool {
                     | Field::OriginalPort
                     | Field::Destination
                     | Field::Source
-            ) && spans.iter().all(|(first, last)| last.saturating_sub(*first) < MOST)
+            ) && spans.iter().all(|(first, last)| last.saturating_sub(first) < MOST)
         }
         _ => false,
     })

@@ -5,16 +5,16 @@ use std::{net::SocketAddr, rc::Rc};
 use portdrift_model::{Cause, Step};
 
 use super::{
+    chain_index::{Candidate, ChainIndex},
     matching::{Answer, Matcher},
     network::LinkId,
     outcomes::{Ending, Fork, Outcomes, Stop, Way},
-    packet::{Packet, Phase, RuleRef, Tracking},
-    port_index::PortIndex,
+    packet::{Packet, RuleRef, Tracking},
     trial::{END, Effect, Trial},
 };
 use crate::nat::{
     dialect,
-    rule::{Action, BaseChain, ChainHook, Change, Uncertainty, link_number},
+    rule::{Action, BaseChain, ChainHook, Change, Rule, Uncertainty, link_number},
     ruleset::TableRules,
 };
 
@@ -49,7 +49,7 @@ impl Exit {
 pub struct ChainWalker<'a> {
     pub tables: &'a [&'a TableRules],
     pub matcher: Matcher<'a>,
-    pub index: &'a mut PortIndex,
+    pub index: &'a mut ChainIndex,
     pub outcomes: Outcomes,
     /// How many more rules may be tried.
     pub budget: usize,
@@ -94,25 +94,23 @@ impl<'a> ChainWalker<'a> {
             return Ok(Vec::new());
         };
         let names_only_pods = dialect::names_only_pods(&rules.table, name);
-        // A rule that changes the port also ends the chain.
-        let port = (way.packet.phase != Phase::Reply).then(|| way.packet.server.port());
+        let candidates = self.index.candidates(table, name, chain, &way.packet);
         let (mut going, mut left) = (vec![way], Vec::new());
-        for rule in self.index.rules(table, name, chain, port).iter() {
+        for candidate in &candidates {
             self.spend(if depth > MAX_DEPTH { usize::MAX } else { going.len() })?;
             let mut next = Vec::new();
             let mut at = 0;
             while let Some(way) = going.get(at) {
+                let (rule, answer) = self.try_candidate(candidate, (table, name), &way.packet, names_only_pods);
                 let here = || RuleRef { table, chain: Rc::clone(name), rule: Some(Rc::clone(rule)) };
-                let exits = match self.trial.effect(table, name, rule.position, &way.packet) {
-                    Some(effect) => vec![(going.swap_remove(at), Exit::of(effect))],
-                    None => match self.matcher.answer(rule, &way.packet, names_only_pods) {
-                        Answer::No => {
-                            at += 1;
-                            continue;
-                        }
-                        Answer::Yes => self.act(here(), going.swap_remove(at), depth)?,
-                        either => self.act_in_doubt(here(), going.swap_remove(at), either, depth)?,
-                    },
+                let exits = match (self.trial.effect(table, name, rule.position, &way.packet), answer) {
+                    (Some(effect), _) => vec![(going.swap_remove(at), Exit::of(effect))],
+                    (None, Answer::No) => {
+                        at += 1;
+                        continue;
+                    }
+                    (None, Answer::Yes) => self.act(here(), going.swap_remove(at), depth)?,
+                    (None, either) => self.act_in_doubt(here(), going.swap_remove(at), either, depth)?,
                 };
                 for (way, exit) in exits {
                     if exit == Exit::Next { next.push(way) } else { left.push((way, exit)) }
@@ -128,6 +126,27 @@ impl<'a> ChainWalker<'a> {
             left.push((way, exit));
         }
         Ok(left)
+    }
+
+    /// The rule to act on, and whether `packet` passes. The first rule of a list that can match stands for them all.
+    fn try_candidate<'c>(
+        &mut self,
+        candidate: &'c Candidate,
+        (table, chain): (usize, &str),
+        packet: &Packet,
+        names_only_pods: bool,
+    ) -> (&'c Rc<Rule>, Answer) {
+        let answer = self.matcher.answer(candidate.rule(), packet, names_only_pods);
+        let list = match candidate {
+            Candidate::Rule(rule) => return (rule, answer),
+            Candidate::List(list) => list,
+        };
+        let can_match = |rule: &&Rc<Rule>| {
+            self.trial.effect(table, chain, rule.position, packet) != Some(Effect::Deleted)
+                && !matches!(self.matcher.answer(rule, packet, names_only_pods), Answer::No)
+        };
+        let first = if matches!(answer, Answer::No) { None } else { list.rules.iter().find(can_match) };
+        first.map_or((&list.last, Answer::No), |rule| (rule, answer))
     }
 
     /// Takes both sides of a match. If passing it changes nothing, there is no fork.

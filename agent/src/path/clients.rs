@@ -48,6 +48,11 @@ impl Clients {
         self.0.first().map(|range| (*range.start(), *range.end()))
     }
 
+    /// From the lowest client to the highest.
+    pub fn hull(&self) -> Span {
+        self.0.first().zip(self.0.last()).map_or((1, 0), |(lowest, highest)| (*lowest.start(), *highest.end()))
+    }
+
     /// Those that lie in `spans`, and the others.
     pub fn split(&self, spans: impl Iterator<Item = Span>) -> (Self, Self) {
         let overlaps = |(first, last): Span| {
@@ -71,7 +76,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::nat::rule::holds;
 
     proptest! {
         #[test]
@@ -80,7 +84,7 @@ mod tests {
             let spans = [&spans[..], &[(u128::MAX, u128::MAX)]].concat();
             let (inside, outside) = clients.split(spans.iter().copied());
             for value in (0..41).chain([u128::MAX]) {
-                let (is_client, is_named) = (clients.0.contains(&value), holds(&spans, value));
+                let (is_client, is_named) = (clients.0.contains(&value), spans.iter().any(|(first, last)| (*first..=*last).contains(&value)));
                 prop_assert_eq!(inside.0.contains(&value), is_client && is_named);
                 prop_assert_eq!(outside.0.contains(&value), is_client && !is_named);
             }

@@ -6,7 +6,7 @@ use crate::{
     ipsets::{IpSets, Part},
     nat::{
         matching::{Outcome, Value, evaluate},
-        rule::{Field, Match, Rule, Span, Uncertainty, holds},
+        rule::{Field, Match, Rule, Span, Uncertainty},
     },
 };
 
@@ -71,7 +71,9 @@ impl Matcher<'_> {
             Outcome::Unknown(doubt, what) => Test::Unknown(doubt, what.to_owned()),
             Outcome::InIpSet { index, parts, flags } => self.look_up(index, parts, flags, packet, clients),
             Outcome::ForClients { negated, .. } if names_only_pods && self.is_outside(packet) => Test::Is(negated),
-            Outcome::ForClients { spans, negated } => self.split(packet, clients, spans.iter().copied(), negated),
+            Outcome::ForClients { spans, negated } => {
+                self.split(packet, clients, spans.overlapping(clients.hull()), negated)
+            }
         }
     }
 
@@ -107,7 +109,7 @@ impl Matcher<'_> {
         }
         let mut fitting = elements.iter().filter(|element| {
             let fits = |(value, span): (&Value, &Span)| match value {
-                Value::Known(known) => holds(&[*span], *known),
+                Value::Known(known) => (span.0..=span.1).contains(known),
                 Value::ClientPort => false,
                 _ => true,
             };

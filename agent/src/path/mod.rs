@@ -7,6 +7,7 @@
 //! sums up the routes to other nodes.
 
 mod blocks;
+mod chain_index;
 mod chains;
 mod clients;
 mod exchange;
@@ -23,7 +24,6 @@ mod peers;
 mod pod_listeners;
 mod pods;
 mod policy_rules;
-mod port_index;
 mod question;
 pub mod route_table;
 mod routes;

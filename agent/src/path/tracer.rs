@@ -10,6 +10,7 @@ use portdrift_model::{Block, Capture, Cause, Extent, Family, Frontend, Leg, Port
 
 use super::{
     blocks::Describer,
+    chain_index::ChainIndex,
     chains::ChainWalker,
     clients::Clients,
     handshake::{Failure, Handshake},
@@ -18,7 +19,6 @@ use super::{
     network::{LinkId, Network},
     outcomes::{Outcomes, Verdict, Way},
     packet::{Packet, RuleRef},
-    port_index::PortIndex,
     question::Question,
     routes::Routes,
     trial::Trial,
@@ -76,7 +76,7 @@ pub struct Tracer<'a> {
     routes: Routes,
     link_reader: LinkReader<'a>,
     ipsets: IpSets,
-    index: PortIndex,
+    index: ChainIndex,
     budget: usize,
 }
 

@@ -163,7 +163,7 @@ impl FrontendRule {
 /// The NodePorts that `table` refuses for lack of endpoints, each with its Service.
 pub fn refused_node_ports(table: &Table, source: &mut dyn Chains) -> io::Result<BTreeMap<Frontend, Option<String>>> {
     let is_refusal = |rule: &Rule| match &rule.map {
-        Some(map) => map == "no-endpoint-nodeports",
+        Some(map) => &**map == "no-endpoint-nodeports",
         None => {
             rule.comment().is_some_and(|comment| comment.ends_with(" has no endpoints"))
                 && rule.exact_values(Field::Destination).next().is_none()
@@ -213,7 +213,7 @@ fn is_only_for_loopback(table: &Table, rule: &Rule) -> bool {
     let is_loopback = |number| number_address(number, table.family).is_loopback();
     rule.matches.iter().any(|test| match test {
         Match::In { field: Field::Destination, spans, negated: false } => {
-            spans.iter().all(|&(first, last)| is_loopback(first) && is_loopback(last))
+            spans.iter().all(|(first, last)| is_loopback(first) && is_loopback(last))
         }
         _ => false,
     })

@@ -176,10 +176,7 @@ impl<'a> Walker<'a> {
             return Ok(rules.clone());
         }
         let mut rules = Vec::new();
-        self.source.read(chain, &mut |mut rule| {
-            rule.matches.shrink_to_fit();
-            rules.push(Rc::new(rule));
-        })?;
+        self.source.read(chain, &mut |rule| rules.push(rule.into_shared()))?;
         let rules: Rc<[_]> = rules.into();
         if kept.len() < MOST_KEPT_CHAINS {
             kept.insert(chain.to_owned(), rules.clone());

@@ -13,18 +13,18 @@ use crate::{
     pod::Pod,
 };
 
-const HOST_PORT: Port = Port::tcp(8001);
-const DAEMON: Port = Port::tcp(10_250);
+pub const HOST_PORT: Port = Port::tcp(8001);
+pub const DAEMON: Port = Port::tcp(10_250);
 
 /// A node with a daemon, and a pod whose port 80 is a hostPort.
-struct Serving {
-    node: Node,
+pub struct Serving {
+    pub node: Node,
     pod: Pod,
     _sockets: [OwnedFd; 2],
 }
 
 impl Serving {
-    fn new(back_end: &str) -> Self {
+    pub fn new(back_end: &str) -> Self {
         let (node, pod) = (Node::new(), Pod::new());
         let target = format!("{}:80", pod.address(Family::IPv4, 2));
         load_nat(
@@ -41,12 +41,12 @@ impl Serving {
         paths
     }
 
-    fn block(&mut self, port: Port) -> Option<Block> {
+    pub fn block(&mut self, port: Port) -> Option<Block> {
         self.paths().block(ip("10.9.0.1"), port).cloned()
     }
 
     /// Runs the fix that a trace prints.
-    fn undo(&mut self, port: Port) {
+    pub fn undo(&mut self, port: Port) {
         let remedy = self.node.trace(ip("10.9.0.1"), port, None).remedy;
         sh(&remedy);
         assert_eq!(self.block(port), None, "{remedy}");

@@ -13,6 +13,7 @@ mod firewalls;
 mod fix_differential;
 mod fixes;
 mod front_ends;
+mod heavy_firewalls;
 mod inspections;
 mod iptables;
 mod links;

@@ -5,7 +5,6 @@ pub mod entries;
 use std::{
     fs, io,
     os::fd::{AsRawFd, OwnedFd},
-    rc::Rc,
 };
 
 use nix::{
@@ -26,6 +25,7 @@ use super::{
 };
 use crate::{
     bytes::{FAMILIES, Fields},
+    memory,
     netlink::{self, malformed},
     source::{Access, SourceError, SourceResult},
     throttle::{CpuTime, Freshness, Throttle},
@@ -36,6 +36,8 @@ const SO_GET_ENTRIES: i32 = 65;
 const INFO_LENGTH: usize = 84;
 const NAME_LENGTH: usize = 32;
 const ENTRIES_HEADER: usize = 40;
+/// A change to a table of more bytes than this can wait, as reading it is costly.
+const LARGE_TABLE: usize = 8 << 20;
 /// Each table and its priority.
 const TABLES: [(&str, i32); 5] = [("nat", -100), ("raw", -300), ("mangle", -150), ("filter", 0), ("security", 50)];
 /// The built-in chains, by hook number.
@@ -51,15 +53,32 @@ struct Listed {
     info: Vec<u8>,
 }
 
-/// The translations, if there is a `nat` table, and all rules.
-type Found = (Option<Translations>, Firewall);
+impl Listed {
+    fn size(&self) -> usize {
+        self.info.u32_at(INFO_LENGTH - 4).unwrap_or(0) as usize
+    }
+
+    fn is_same_table(&self, other: &Self) -> bool {
+        (self.family, self.name) == (other.family, other.name)
+    }
+}
+
+/// One table as it was last read.
+struct Kept {
+    listed: Listed,
+    node: Node,
+    /// Only a `nat` table has any.
+    translations: Option<SourceResult<Translations>>,
+    rules: SourceResult<TableRules>,
+    /// The tables have no generation, so a change that keeps the size shows only in a full read.
+    full_read: Throttle,
+    read_of_a_change: Throttle,
+}
 
 /// Reads both families' tables, and remembers what they hold.
 #[derive(Default)]
 pub struct Legacy {
-    /// The tables have no generation, so a change that keeps their sizes shows only in a full read.
-    throttle: Throttle,
-    last: Option<(Vec<Listed>, Node, Found)>,
+    tables: Vec<Kept>,
 }
 
 impl Legacy {
@@ -70,41 +89,63 @@ impl Legacy {
         freshness: Freshness,
         traced: &[Frontend],
     ) -> (SourceResult<Translations>, Firewall) {
-        match netlink::consistently(|| self.read_once(node, freshness, traced)) {
-            Ok((translations, firewall)) => {
-                (translations.ok_or_else(|| SourceError::Absent("legacy iptables has no nat table".into())), firewall)
-            }
-            Err(error) => (Err(failure(&error)), Err(failure(&error))),
+        if let Err(error) = netlink::consistently(|| self.refresh(node, freshness, traced)) {
+            return (Err(failure(&error)), Err(failure(&error)));
         }
+        let translations = self.tables.iter().filter_map(|kept| kept.translations.clone()).reduce(|all, more| {
+            let mut all = all?;
+            all.extend(more?);
+            Ok(all)
+        });
+        let absent = || Err(SourceError::Absent("legacy iptables has no nat table".into()));
+        (translations.unwrap_or_else(absent), self.tables.iter().map(|kept| kept.rules.clone()).collect())
     }
 
-    fn read_once(&mut self, node: &Node, freshness: Freshness, traced: &[Frontend]) -> io::Result<Found> {
-        let tables = list_tables()?;
-        if let Some((last_tables, last_node, found)) = &self.last
-            && (last_tables, last_node) == (&tables, node)
-            && !self.throttle.is_due(freshness)
-        {
-            return Ok(found.clone());
-        }
-        self.last = None;
-        let (started, mut wanted) = (CpuTime::now(), Wanted::new(node, traced));
-        let (mut translations, mut firewall) = (None::<Translations>, Ok(Vec::new()));
-        for listed in &tables {
-            let (block, builtin) = read_table(listed)?;
-            let (mut rules, mut entries) = open_block(listed.family, listed.name, &block[ENTRIES_HEADER..], &builtin)?;
-            rules.bases.iter_mut().for_each(|base| base.priority = listed.priority);
-            if listed.name == "nat" {
-                translations.get_or_insert_default().extend(find_mappings(&mut rules, &mut entries, node)?);
+    fn refresh(&mut self, node: &Node, freshness: Freshness, traced: &[Frontend]) -> io::Result<()> {
+        let all = list_tables()?;
+        // What is out of date goes first, since a large table does not fit beside its old copy.
+        self.tables.retain(|kept| all.iter().any(|listed| kept.will_do_for(listed, node, freshness)));
+        for (position, listed) in all.into_iter().enumerate() {
+            if !self.tables.iter().any(|kept| kept.listed.is_same_table(&listed)) {
+                self.tables.insert(position, Kept::read(listed, node, traced)?);
             }
-            firewall = firewall.and_then(|mut all| {
-                rules.complete(&mut entries, &mut wanted).map_err(|error| failure(&error))?;
-                all.push(rules);
-                Ok(all)
-            });
         }
-        self.throttle.record_read(started);
-        Ok(self.last.insert((tables, node.clone(), (translations, firewall.map(Rc::from)))).2.clone())
+        Ok(())
     }
+}
+
+impl Kept {
+    fn read(listed: Listed, node: &Node, traced: &[Frontend]) -> io::Result<Self> {
+        let started = CpuTime::now();
+        let (translations, rules) = match decode_table(&listed, node, traced) {
+            Ok(decoded) => decoded,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Err(error),
+            Err(error) => ((listed.name == "nat").then(|| Err(failure(&error))), Err(failure(&error))),
+        };
+        let (mut full_read, mut read_of_a_change) = (Throttle::default(), Throttle::default());
+        full_read.record_read(started);
+        if listed.size() > LARGE_TABLE {
+            memory::release();
+            read_of_a_change.record_short_read(started);
+        }
+        Ok(Self { listed, node: node.clone(), translations, rules, full_read, read_of_a_change })
+    }
+
+    fn will_do_for(&self, listed: &Listed, node: &Node, freshness: Freshness) -> bool {
+        let throttle = if self.listed == *listed { &self.full_read } else { &self.read_of_a_change };
+        self.listed.is_same_table(listed) && self.node == *node && !throttle.is_due(freshness)
+    }
+}
+
+type Decoded = (Option<SourceResult<Translations>>, SourceResult<TableRules>);
+
+fn decode_table(listed: &Listed, node: &Node, traced: &[Frontend]) -> io::Result<Decoded> {
+    let (block, builtin) = read_table(listed)?;
+    let (mut rules, mut entries) = open_block(listed.family, listed.name, &block[ENTRIES_HEADER..], &builtin)?;
+    rules.bases.iter_mut().for_each(|base| base.priority = listed.priority);
+    let translations = (listed.name == "nat").then(|| find_mappings(&mut rules, &mut entries, node)).transpose()?;
+    let completed = rules.complete(&mut entries, &mut Wanted::new(node, traced));
+    Ok((translations.map(Ok), completed.map(|()| rules).map_err(|error| failure(&error))))
 }
 
 /// Hands the chains of `table` to `read`. A table that does not exist gives the default.
@@ -148,6 +189,8 @@ type Builtin = (usize, &'static str);
 fn read_table(Listed { family, name, info, .. }: &Listed) -> io::Result<(Vec<u8>, Vec<Builtin>)> {
     let word = |offset| info.u32_at(offset).ok_or_else(|| malformed("table header"));
     let (hooks, size) = (word(NAME_LENGTH)?, word(INFO_LENGTH - 4)?);
+    // The index of its chains takes up to an eighth more.
+    memory::ensure_room_for_rules(size as usize + size as usize / 8)?;
     let mut request = vec![0; ENTRIES_HEADER + size as usize];
     request[..name.len()].copy_from_slice(name.as_bytes());
     request[NAME_LENGTH..][..4].copy_from_slice(&size.to_ne_bytes());

@@ -4,20 +4,19 @@ use std::{
     collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
     io,
-    rc::Rc,
 };
 
 use nix::{errno::Errno, sys::socket::SockProtocol};
-use portdrift_model::Family;
 
 use super::{
     consistent::Attempt,
     expressions,
-    sets::{self, Element},
+    memo::Dumped,
+    sets::{self, Listed},
 };
 use crate::{
     bytes::{self, Fields},
-    nat::rule::{BaseChain, ChainHook, Chains, Rule},
+    nat::rule::{BaseChain, ChainHook},
     netlink::{self, Attributes, Netlink, malformed},
 };
 
@@ -43,12 +42,12 @@ const NFTA_CHAIN_TYPE: u16 = 7;
 const NFTA_SET_FLAGS: u16 = 3;
 const NFT_TABLE_F_DORMANT: u32 = 1;
 const NFT_SET_INTERVAL: u32 = 4;
+const NFT_SET_TIMEOUT: u32 = 0x10;
+const NFT_SET_EVAL: u32 = 0x20;
 pub const NFPROTO_INET: u8 = 1;
 pub const NFPROTO_ARP: u8 = 3;
 pub const NFPROTO_NETDEV: u8 = 5;
 pub const NFPROTO_BRIDGE: u8 = 7;
-/// A larger set is not read. A block list can have millions.
-const MAX_ELEMENTS: usize = 50_000;
 
 pub const IPTABLES_CHAINS: [&str; 5] = ["PREROUTING", "INPUT", "FORWARD", "OUTPUT", "POSTROUTING"];
 
@@ -149,64 +148,47 @@ pub fn decode_base_chain(message: &[u8]) -> Option<(TableId, BaseChain)> {
     Some(((message.u8_at(0)?, attributes.text(TABLE)?), base))
 }
 
-/// The sockets of one read. Sets have their own, since they are asked for in the middle of a dump of rules.
-pub struct Reader {
-    pub rules: Netlink,
-    sets: Netlink,
-    /// Takes each rule as decoded: with its sets' elements, and without its counters.
-    pub content: DefaultHasher,
-    /// How many rules that were.
-    pub decoded: usize,
+/// Hands the message of each rule of `chain` to `each`.
+pub fn rules(
+    netlink: &mut Netlink,
+    table: &TableId,
+    chain: &str,
+    mut each: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<Dumped> {
+    let (mut digest, mut count) = (DefaultHasher::new(), 0);
+    let was_interrupted = netlink.dump_unchecked(GET_RULE, &request(table, chain), |message| {
+        expressions::digest(message, &mut digest);
+        count += 1;
+        each(message)
+    })?;
+    Ok(Dumped { digest: digest.finish(), count, was_interrupted, is_volatile: false })
 }
 
-impl Reader {
-    pub fn open() -> io::Result<Self> {
-        Ok(Self { rules: open()?, sets: open()?, content: DefaultHasher::new(), decoded: 0 })
-    }
-
-    pub fn chains<'a>(&'a mut self, id: &'a TableId, family: Family) -> TableChains<'a> {
-        TableChains { id, family, reader: self }
-    }
-}
-
-/// One table's chains.
-pub struct TableChains<'a> {
-    id: &'a TableId,
-    family: Family,
-    reader: &'a mut Reader,
-}
-
-impl Chains for TableChains<'_> {
-    fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
-        let Reader { rules, sets, content, decoded } = &mut *self.reader;
-        let mut sets = |name: &str| read_set(sets, &request(self.id, name));
-        chain.hash(content);
-        let mut each = |rule: Rule| {
-            rule.hash(content);
-            *decoded += 1;
-            each(rule);
-        };
-        let decode = |message: &[u8]| expressions::decode(message, self.family, &mut sets, &mut each);
-        rules.dump_unchecked(GET_RULE, &request(self.id, chain), decode).map(drop)
-    }
-
-    fn generation(&self) -> io::Result<Option<u32>> {
-        generation()
-    }
-}
-
-fn read_set(netlink: &mut Netlink, request: &[u8]) -> io::Result<Option<Rc<[Element]>>> {
-    let flags = Attributes::after(4, &netlink.get(GET_SET, request)?).be32(NFTA_SET_FLAGS).unwrap_or(0);
-    let mut elements = Vec::new();
-    let dumped = netlink.dump_unchecked(GET_ELEMENTS, request, |message| {
-        elements.extend(sets::decode(message));
-        if elements.len() > MAX_ELEMENTS { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
+/// Hands up to `most` elements of `set` to `each`, and says whether they stand for intervals. The count is higher if
+/// there are more.
+pub fn elements(
+    netlink: &mut Netlink,
+    table: &TableId,
+    set: &str,
+    most: usize,
+    mut each: impl FnMut(Listed),
+) -> io::Result<(Dumped, bool)> {
+    let request = request(table, set);
+    let flags = Attributes::after(4, &netlink.get(GET_SET, &request)?).be32(NFTA_SET_FLAGS).unwrap_or(0);
+    let mut dumped = Dumped { is_volatile: flags & (NFT_SET_TIMEOUT | NFT_SET_EVAL) != 0, ..Dumped::default() };
+    let result = netlink.dump_unchecked(GET_ELEMENTS, &request, |message| {
+        for element in sets::listed(message) {
+            // The order of a dump changes when the kernel's hash table grows.
+            (dumped.digest, dumped.count) = (dumped.digest.wrapping_add(element.digest()), dumped.count + 1);
+            each(element);
+        }
+        if dumped.count > most { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(()) }
     });
-    if elements.len() > MAX_ELEMENTS {
+    if dumped.count > most {
         *netlink = open()?;
-        return Ok(None);
+        return Ok((Dumped { digest: u64::MAX, ..dumped }, false));
     }
-    dumped.map(|_| Some(sets::arrange(elements, flags & NFT_SET_INTERVAL != 0).into()))
+    Ok((Dumped { was_interrupted: result?, ..dumped }, flags & NFT_SET_INTERVAL != 0))
 }
 
 /// Asks about the chain or set `name`.

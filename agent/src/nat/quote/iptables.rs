@@ -7,7 +7,9 @@ use portdrift_model::Family;
 use super::{
     STATES, STATUSES, TCP_FLAGS, address_range, bit_names, link_name, prefix, protocol_name, range, route_type,
 };
-use crate::nat::rule::{Action, CONNTRACK_DNAT, CONNTRACK_UNTRACKED, Change, Field, Match, Rule, Span, Uncertainty};
+use crate::nat::rule::{
+    Action, CONNTRACK_DNAT, CONNTRACK_UNTRACKED, Change, Field, Match, Rule, Span, Spans, Uncertainty,
+};
 
 const CONNTRACK_STATES: [(u32, &str); 3] = [(CONNTRACK_UNTRACKED, "UNTRACKED"), (64, "SNAT"), (CONNTRACK_DNAT, "DNAT")];
 
@@ -63,7 +65,7 @@ pub fn arguments(rule: &Rule, family: Family, ipset_name: &mut dyn FnMut(u16) ->
 fn header_position(test: &Match, family: Family) -> usize {
     let Match::In { field, spans, .. } = test else { return usize::MAX };
     let is_range =
-        matches!(field, Field::Source | Field::Destination) && spans.iter().any(|it| prefix(*it, family).is_none());
+        matches!(field, Field::Source | Field::Destination) && spans.iter().any(|it| prefix(it, family).is_none());
     let header = [Field::Source, Field::Destination, Field::InLink, Field::OutLink, Field::Protocol];
     header.iter().position(|it| it == field).filter(|_| !is_range).unwrap_or(usize::MAX)
 }
@@ -125,9 +127,9 @@ impl Arguments {
         self.module.clear();
     }
 
-    fn spans(&mut self, field: Field, spans: &[Span], negated: bool, family: Family, protocol: Option<&str>) {
-        let Some(&span) = spans.first() else { return self.partly("...") };
-        let list = |word: fn(Span) -> String| spans.iter().copied().map(word).collect::<Vec<_>>().join(",");
+    fn spans(&mut self, field: Field, spans: &Spans, negated: bool, family: Family, protocol: Option<&str>) {
+        let Some(span) = spans.iter().next() else { return self.partly("...") };
+        let list = |word: fn(Span) -> String| spans.iter().map(word).collect::<Vec<_>>().join(",");
         let (ports, protocol) = (list(|span| range(span, ":")), protocol.unwrap_or_default());
         let net = prefix(span, family);
         let short =

@@ -33,7 +33,7 @@ pub fn text(rule: &Rule, family: Family, links: &Links) -> String {
         words.extend(match test {
             Match::In { field: Field::Protocol, .. } if implied.is_some() => None,
             Match::In { field, spans, negated } => {
-                let values = set.unwrap_or_else(|| list(spans.iter().map(|span| value(*field, *span, family, links))));
+                let values = set.unwrap_or_else(|| list(spans.iter().map(|span| value(*field, span, family, links))));
                 let subject = subject(*field, family, implied.as_deref());
                 Some(format!("{subject} {}{values}", if *negated { "!= " } else { "" }))
             }

@@ -148,9 +148,7 @@ impl<'a> Placer<'a> {
     fn stops_only_this_port(&self, rule: &Rule) -> bool {
         let names_one = |wanted: &[Field]| {
             rule.matches.iter().any(|test| match test {
-                Match::In { field, spans, negated: false } => {
-                    wanted.contains(field) && matches!(spans[..], [(first, last)] if first == last)
-                }
+                Match::In { field, spans, negated: false } => wanted.contains(field) && spans.only().is_some(),
                 _ => false,
             })
         };
