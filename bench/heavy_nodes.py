@@ -4,7 +4,7 @@
     PORTDRIFT_BIN=target/lab/portdrift bench/heavy_nodes.py [--seconds 360] [WORKLOAD...]
 
 Each workload has a node of one lab. The agents run in the chart's pods, under its default memory limit. On each node an
-unrelated nftables table changes once a second. No controller runs, so the only scan request is the one that is measured.
+unrelated nftables table changes once a second. No controller runs, so only the benchmark asks for scans.
 """
 
 import argparse
