@@ -11,7 +11,6 @@ use nix::{errno::Errno, sys::socket::SockProtocol};
 use super::{
     consistent::Attempt,
     expressions,
-    memo::Dumped,
     sets::{self, Listed},
 };
 use crate::{
@@ -60,6 +59,19 @@ pub struct ListedTable {
     /// A table that is deleted and added again gets a new one, and numbers its rules from the start.
     pub handle: Option<[u8; 8]>,
     pub bases: Vec<BaseChain>,
+}
+
+/// What one dump of a chain or a set showed.
+#[derive(Clone, Copy, Default)]
+pub struct Dumped {
+    /// A hash of its messages, without their counters.
+    pub digest: u64,
+    /// How many rules or elements it has.
+    pub count: usize,
+    /// A commit came during the dump, so parts may be missing or doubled.
+    pub was_interrupted: bool,
+    /// Packets or timeouts change it, with no commit.
+    pub is_volatile: bool,
 }
 
 pub fn open() -> io::Result<Netlink> {

@@ -12,7 +12,10 @@ use std::{
 
 use portdrift_model::Family;
 
-use super::{dumps::TableId, sets::Form};
+use super::{
+    dumps::{Dumped, TableId},
+    sets::Form,
+};
 use crate::nat::{rule::Chain, spans::Spans};
 
 /// Up to so many rules are all dumped again after each commit. Eight elements of a set cost as much as one rule.
@@ -35,19 +38,6 @@ pub struct Key {
 pub enum Part {
     Chain(Family),
     Set(Form),
-}
-
-/// What one dump of a chain or a set showed.
-#[derive(Clone, Copy, Default)]
-pub struct Dumped {
-    /// A hash of its messages, without their counters.
-    pub digest: u64,
-    /// How many rules or elements it has.
-    pub count: usize,
-    /// A commit came during the dump, so parts may be missing or doubled.
-    pub was_interrupted: bool,
-    /// Packets or timeouts change it, with no commit.
-    pub is_volatile: bool,
 }
 
 #[derive(Clone)]

@@ -8,9 +8,9 @@ use std::{
 use portdrift_model::Family;
 
 use super::{
-    dumps::{self, TableId},
+    dumps::{self, Dumped, TableId},
     expressions,
-    memo::{Decoded, Dumped, Key, KnownChain, Memo, Part},
+    memo::{Decoded, Key, KnownChain, Memo, Part},
     sets::{Collector, Form, Set},
 };
 use crate::{
