@@ -4,7 +4,7 @@ use portdrift_model::{Family, Port};
 
 use crate::{
     nftables::nft,
-    node::{BACK_ENDS, feed, sh, table_text},
+    node::{BACK_ENDS, feed, ip, sh, table_text},
     site::{Client, Destination, FAMILIES, Site, changes, has_command},
 };
 
@@ -123,4 +123,18 @@ fn a_fix_does_nothing_on_another_machine_or_once_its_rule_has_moved() {
     assert!(remedy.contains("nft delete rule"), "{remedy}");
     table("tcp dport 22 drop");
     does_nothing(sh(&remedy));
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_rule_that_closes_the_management_link_gets_no_exception() {
+    let mut site = Site::new();
+    sh("ip link add mgmt0 up type veth peer name switch0; ip link set switch0 up; ip addr add 10.76.0.1/24 dev mgmt0");
+    for (rule, is_opened) in [("-i mgmt0", false), ("! -i eth0", false), ("-p tcp --dport 9100", true)] {
+        load("nft", Family::IPv4, &format!("-A INPUT {rule} -j DROP"));
+        let remedy = site.node.trace(ip("10.76.0.1"), Port::tcp(9100), None).remedy;
+        assert_eq!((has_command(&remedy), remedy.contains("to close this link")), (is_opened, !is_opened), "{remedy}");
+    }
+    load("nft", Family::IPv4, "-A INPUT -i eth0 -p tcp --dport 9100 -j DROP");
+    assert_opens(&mut site, Family::IPv4, Port::tcp(9100), &[Client::Ordinary, Client::Stranger, Client::Banned]);
 }

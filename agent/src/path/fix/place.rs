@@ -66,6 +66,9 @@ impl<'a> Placer<'a> {
         if !self.hit.path.iter().filter_map(|at| at.rule.as_deref()).all(|rule| self.skipped.takes_everyone(rule)) {
             return Err(FOR_SOME_CLIENTS.into());
         }
+        if self.stop.rule.as_deref().is_some_and(|rule| self.skipped.spares_the_main_link(rule)) {
+            return Err("the rule was written to close this link, and it leaves the node's main link open".into());
+        }
         // firewalld may own its table, so that no other program can change it.
         if self.rules.table.name == "firewalld" {
             return self.in_zone();

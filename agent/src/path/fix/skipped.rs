@@ -48,6 +48,19 @@ impl<'a> Skipped<'a> {
         matches!(self.matcher.answer(rule, self.stopped, false), Answer::Yes)
     }
 
+    /// Whether `rule` takes the stopped packet only because it has not come by the link of a default route. That is
+    /// how a management network is kept apart.
+    pub fn spares_the_main_link(&mut self, rule: &Rule) -> bool {
+        let network = self.matcher.network;
+        let is_from_client = self.stopped.phase != Phase::Reply;
+        let mut main_links = network.links.default_links().iter().map(|index| network.link(*index)).peekable();
+        is_from_client
+            && main_links.peek().is_some()
+            && main_links.all(|in_link| {
+                matches!(self.matcher.answer(rule, &Packet { in_link, ..self.stopped.clone() }, false), Answer::No)
+            })
+    }
+
     /// Checks the rules of `chain` from `position` on, and the chains that they lead to.
     pub fn check(&mut self, chain: &str, position: u32) -> Result<(), Objection> {
         self.check_chain(chain, position, false, 0)
