@@ -21,6 +21,7 @@ mod network;
 mod outcomes;
 mod packet;
 mod peers;
+mod pod_descriptors;
 mod pod_listeners;
 mod pods;
 mod policy_rules;

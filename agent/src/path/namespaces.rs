@@ -11,7 +11,7 @@ use std::{
 use crate::throttle::{CpuTime, Freshness, Throttle};
 
 /// A network namespace, as one of its processes shows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Namespace {
     pub pid: u32,
     id: u64,
@@ -23,10 +23,18 @@ pub struct Namespaces {
     by_address: HashMap<IpAddr, Option<Namespace>>,
     /// Every namespace's addresses, if they were searched in this scan.
     searched: Option<HashMap<IpAddr, Option<Namespace>>>,
+    /// The processes of each namespace when they were last listed, and whether that was in this scan.
+    processes: HashMap<u64, Vec<u32>>,
+    has_listed_processes: bool,
     throttle: Throttle,
 }
 
 impl Namespace {
+    #[cfg(test)]
+    pub fn of(pid: u32) -> Option<Self> {
+        Some(Self { pid, id: identity(&pid.to_string())? })
+    }
+
     pub fn file(self, name: &str) -> PathBuf {
         format!("/proc/{}/net/{name}", self.pid).into()
     }
@@ -36,7 +44,17 @@ impl Namespace {
     }
 
     pub fn is_alive(self) -> bool {
-        identity(&self.pid.to_string()) == Some(self.id)
+        self.has_process(self.pid)
+    }
+
+    pub fn has_process(self, pid: u32) -> bool {
+        identity(&pid.to_string()) == Some(self.id)
+    }
+
+    /// The number by which the kernel names it, as in `net:[4026531840]`.
+    pub fn inode(self) -> Option<u64> {
+        let inode = fs::metadata(format!("/proc/{}/ns/net", self.pid)).ok()?.ino();
+        self.is_alive().then_some(inode)
     }
 
     pub fn has_address(self, address: IpAddr) -> bool {
@@ -64,7 +82,7 @@ impl Namespaces {
     pub fn begin_scan(&mut self, freshness: Freshness) {
         let is_due = self.throttle.is_due(freshness);
         self.by_address.retain(|_, found| found.map_or(!is_due, Namespace::is_alive));
-        self.searched = None;
+        (self.searched, self.has_listed_processes) = (None, false);
     }
 
     pub fn find(&mut self, address: IpAddr) -> Option<Namespace> {
@@ -84,31 +102,50 @@ impl Namespaces {
         Some(current)
     }
 
-    fn search(&mut self, address: IpAddr) -> Option<Namespace> {
-        let searched = self.searched.get_or_insert_with(|| {
-            let started = CpuTime::now();
-            let holders = holders();
-            self.throttle.record_read(started);
-            holders
-        });
-        searched.get(&address).copied().flatten()
+    /// The processes that it had when they were last listed. Some may have ended since, and their ids be in use again.
+    pub fn known_processes(&self, namespace: Namespace) -> Vec<u32> {
+        self.processes.get(&namespace.id).cloned().unwrap_or_default()
     }
-}
 
-/// By address, the one namespace that has it, or `None` if several do.
-fn holders() -> HashMap<IpAddr, Option<Namespace>> {
-    let (own, mut namespaces) = (identity("thread-self"), HashMap::new());
-    for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let Some(pid) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) else { continue };
-        if let Some(id) = identity(&pid.to_string()).filter(|id| Some(*id) != own) {
-            namespaces.entry(id).or_insert(Namespace { pid, id });
+    /// The processes that it has in this scan.
+    pub fn current_processes(&mut self, namespace: Namespace) -> Vec<u32> {
+        self.list_processes();
+        self.known_processes(namespace)
+    }
+
+    fn list_processes(&mut self) {
+        if std::mem::replace(&mut self.has_listed_processes, true) {
+            return;
+        }
+        self.processes.clear();
+        for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let Some(pid) = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok()) else { continue };
+            if let Some(id) = identity(&pid.to_string()) {
+                self.processes.entry(id).or_default().push(pid);
+            }
         }
     }
-    let mut holders = HashMap::new();
-    for namespace in namespaces.into_values() {
-        for address in namespace.addresses() {
-            holders.entry(address).and_modify(|holder| *holder = None).or_insert(Some(namespace));
+
+    fn search(&mut self, address: IpAddr) -> Option<Namespace> {
+        if self.searched.is_none() {
+            let started = CpuTime::now();
+            self.list_processes();
+            self.searched = Some(self.holders());
+            self.throttle.record_read(started);
         }
+        self.searched.as_ref()?.get(&address).copied().flatten()
     }
-    holders
+
+    /// By address, the one namespace that has it, or `None` if several do.
+    fn holders(&self) -> HashMap<IpAddr, Option<Namespace>> {
+        let own = identity("thread-self");
+        let others = self.processes.iter().filter(|(id, _)| Some(**id) != own);
+        let mut holders = HashMap::new();
+        for namespace in others.filter_map(|(&id, pids)| Some(Namespace { pid: *pids.first()?, id })) {
+            for address in namespace.addresses() {
+                holders.entry(address).and_modify(|holder| *holder = None).or_insert(Some(namespace));
+            }
+        }
+        holders
+    }
 }

@@ -13,6 +13,7 @@ use portdrift_model::{PodListener, PodSockets, Port, Protocol};
 
 use super::{
     namespaces::{Namespace, Namespaces},
+    pod_descriptors::{Obstacle, PodDescriptors},
     pod_listeners::{self, Counts, Listeners, counts},
 };
 use crate::throttle::{CpuTime, DELAY_FACTOR, Freshness, MAX_AGE, Throttle};
@@ -38,6 +39,7 @@ pub struct Pods {
     throttle: Throttle,
     /// What it takes to read every pod, going by the last that were read.
     cost_of_all: Duration,
+    descriptors: PodDescriptors,
 }
 
 impl Pods {
@@ -50,6 +52,8 @@ impl Pods {
     ) -> Vec<PodSockets> {
         let (mut earlier, is_due) = (std::mem::take(&mut self.readings), self.throttle.is_due(freshness));
         let (started, mut read) = (CpuTime::now(), 0);
+        let mut obstacles = BTreeMap::<Obstacle, u32>::new();
+        self.descriptors.begin_scan();
         let kept_for = (self.cost_of_all * DELAY_FACTOR).clamp(MAX_AGE, LONGEST_KEPT);
         for (&address, ports) in wanted {
             let Some(namespace) = namespaces.find(address) else { continue };
@@ -64,7 +68,9 @@ impl Pods {
                 Some(last) if is_current(&last) => Some(last),
                 last => {
                     read += 1;
-                    read_pod(namespace, address, ports, last.as_ref())
+                    let counts = counts(namespace);
+                    let listeners = self.listeners(namespaces, namespace, ports, &counts, &mut obstacles);
+                    listeners.and_then(|all| describe_pod(namespace, address, ports, counts, &all, last.as_ref()))
                 }
             };
             self.readings.extend(reading.map(|reading| (address, reading)));
@@ -72,16 +78,45 @@ impl Pods {
         if read > 0 {
             self.cost_of_all = started.elapsed().mul_f64(wanted.len() as f64 / f64::from(read));
             self.throttle.record_read(started);
+            tracing::debug!(pods = read, tcp_tables_read_because = ?obstacles, "read the sockets of pods");
         }
         self.readings.values().map(|reading| reading.sockets.clone()).collect()
     }
+
+    /// All listeners of the protocols of `ports`, by the quicker way where it is open.
+    fn listeners(
+        &mut self,
+        namespaces: &mut Namespaces,
+        namespace: Namespace,
+        ports: &BTreeSet<Port>,
+        counts: &Counts,
+        obstacles: &mut BTreeMap<Obstacle, u32>,
+    ) -> Option<Listeners> {
+        let mut all = Listeners::new();
+        for protocol in ports.iter().map(|port| port.protocol).collect::<BTreeSet<_>>() {
+            if protocol == Protocol::Tcp {
+                match self.descriptors.tcp_listeners(namespaces, namespace, counts) {
+                    Ok(listeners) => {
+                        all.extend(listeners);
+                        continue;
+                    }
+                    Err(obstacle) => *obstacles.entry(obstacle).or_default() += 1,
+                }
+            }
+            all.extend(pod_listeners::read(namespace, protocol, counts)?);
+        }
+        Some(all)
+    }
 }
 
-fn read_pod(namespace: Namespace, address: IpAddr, ports: &BTreeSet<Port>, last: Option<&Reading>) -> Option<Reading> {
-    let (counts, mut all) = (counts(namespace), Listeners::new());
-    for protocol in ports.iter().map(|port| port.protocol).collect::<BTreeSet<_>>() {
-        all.extend(pod_listeners::read(namespace, protocol, &counts)?);
-    }
+fn describe_pod(
+    namespace: Namespace,
+    address: IpAddr,
+    ports: &BTreeSet<Port>,
+    counts: Counts,
+    all: &Listeners,
+    last: Option<&Reading>,
+) -> Option<Reading> {
     let queues: Listeners = all
         .iter()
         .filter(|(key, queue)| **queue > 0 && ports.contains(&key.0))

@@ -20,7 +20,12 @@ use std::{
 
 use portdrift_model::{EphemeralPorts, Family, Port, Process, Protocol, Socket, SocketState};
 
-pub use self::{diag::RawSocket, gaps::Gaps, owners::Owners, services::HostServices};
+pub use self::{
+    diag::RawSocket,
+    gaps::Gaps,
+    owners::{Owners, socket_behind},
+    services::HostServices,
+};
 use crate::{
     links::Links,
     throttle::{CpuTime, Freshness, Throttle},

@@ -119,7 +119,7 @@ fn is_running(pid: u32) -> bool {
 }
 
 /// The inode of the socket that `descriptor` is open on, if it is one and still open.
-fn socket_behind(descriptor: &Path) -> io::Result<Option<u32>> {
+pub fn socket_behind(descriptor: &Path) -> io::Result<Option<u32>> {
     match fs::read_link(descriptor) {
         Ok(target) => {
             Ok(target.to_str().and_then(|text| text.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()))

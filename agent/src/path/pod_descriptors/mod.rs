@@ -1,0 +1,197 @@
+//! Lists a pod's TCP listeners by asking its sockets themselves, which spares the kernel a walk through every
+//! connection of the machine.
+//!
+//! The answer counts only if the sockets that were found are as many as the kernel has for the pod. Wherever there is an
+//! [`Obstacle`], the caller reads the pod's tables instead.
+
+mod socket;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    path::Path,
+};
+
+use portdrift_model::Port;
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
+};
+
+use self::socket::TcpState;
+use super::{
+    namespaces::{Namespace, Namespaces},
+    pod_listeners::{self, Counts, Listeners},
+};
+use crate::sockets::socket_behind;
+
+/// The table of a pod with more sockets is quick to read, as the kernel soon meets one of its connections.
+const MOST_SOCKETS: usize = 128;
+/// Looking at so many descriptors costs about as much as the kernel's walk on a machine with no connections.
+const DESCRIPTORS_ON_IDLE_MACHINE: usize = 64;
+/// The kernel walks past about so many connections in the time that it takes to look at one descriptor.
+const CONNECTIONS_PER_DESCRIPTOR: usize = 64;
+const MOST_DESCRIPTORS: usize = 1024;
+
+/// Why a pod's sockets cannot be read through its descriptors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle {
+    /// Copying a socket's descriptor could change its traffic class or its priority.
+    TrafficClasses,
+    /// The pod has so many sockets or descriptors that its tables are quicker.
+    TooMany,
+    /// The kernel is older than 5.6, or a seccomp profile or a security module forbids it.
+    Refused,
+    /// Some socket has no descriptor in the pod, such as a connection that waits to be accepted, or sockets have
+    /// come or gone meanwhile.
+    Miscounted,
+}
+
+/// A process's descriptors of TCP sockets, each with the socket's inode.
+type Held = Vec<(i32, u32)>;
+
+#[derive(Default)]
+pub struct PodDescriptors {
+    /// `None` until it is needed in this scan.
+    has_traffic_classes: Option<bool>,
+    /// These are not asked again, as each refusal may add a line to the node's audit log.
+    refusing: HashSet<Namespace>,
+}
+
+impl PodDescriptors {
+    pub fn begin_scan(&mut self) {
+        self.has_traffic_classes = None;
+        self.refusing.retain(|namespace| namespace.is_alive());
+    }
+
+    /// `counts` are the pod's counts of sockets, and have just been read.
+    pub fn tcp_listeners(
+        &mut self,
+        namespaces: &mut Namespaces,
+        namespace: Namespace,
+        counts: &Counts,
+    ) -> Result<Listeners, Obstacle> {
+        let expected = tcp_sockets(counts).ok_or(Obstacle::Miscounted)?;
+        if expected == 0 {
+            return Ok(Listeners::new());
+        }
+        if expected > MOST_SOCKETS {
+            return Err(Obstacle::TooMany);
+        }
+        if self.refusing.contains(&namespace) {
+            return Err(Obstacle::Refused);
+        }
+        if *self.has_traffic_classes.get_or_insert_with(machine_has_traffic_classes) {
+            return Err(Obstacle::TrafficClasses);
+        }
+        let known = namespaces.known_processes(namespace);
+        let mut listeners = read(namespace, &known, expected);
+        if listeners == Err(Obstacle::Miscounted) {
+            let current = namespaces.current_processes(namespace);
+            if current != known {
+                listeners = read(namespace, &current, expected);
+            }
+        }
+        if listeners == Err(Obstacle::Refused) {
+            self.refusing.insert(namespace);
+        }
+        listeners
+    }
+}
+
+fn tcp_sockets(counts: &Counts) -> Option<usize> {
+    Some(counts.get("tcp")?.saturating_add(counts.get("tcp6").copied().unwrap_or(0)))
+}
+
+/// The kernel gives a socket the `net_cls` class and the `net_prio` priority of whoever copies its descriptor. All
+/// processes have the same ones, unless a hierarchy of cgroup v1 has one of these controllers.
+fn machine_has_traffic_classes() -> bool {
+    fs::read_to_string("/proc/thread-self/cgroup").map_or(true, |cgroups| names_traffic_controller(&cgroups))
+}
+
+/// From lines such as `5:net_cls,net_prio:/kubepods`.
+pub fn names_traffic_controller(cgroups: &str) -> bool {
+    let mut controllers = cgroups.lines().filter_map(|line| line.split(':').nth(1)).flat_map(|list| list.split(','));
+    controllers.any(|controller| ["net_cls", "net_prio"].contains(&controller))
+}
+
+/// The sockets are listed first, then counted, and then asked. So one that is opened meanwhile cannot make up for one
+/// that was missed.
+fn read(namespace: Namespace, processes: &[u32], expected: usize) -> Result<Listeners, Obstacle> {
+    let sockstat = namespace.read("sockstat").ok_or(Obstacle::Miscounted)?;
+    let mut descriptors_left = most_descriptors(&sockstat);
+    let (mut seen, mut held) = (HashSet::new(), HashMap::new());
+    for &pid in processes.iter().filter(|&&pid| namespace.has_process(pid)) {
+        held.insert(pid, list_tcp_sockets(pid, &mut seen, &mut descriptors_left)?);
+    }
+    held.retain(|_, sockets| !sockets.is_empty());
+    let listed: usize = held.values().map(Vec::len).sum();
+    if listed < expected || tcp_sockets(&pod_listeners::counts(namespace)) != Some(expected) {
+        return Err(Obstacle::Miscounted);
+    }
+
+    let network = namespace.inode().ok_or(Obstacle::Miscounted)?;
+    let mut states = Vec::new();
+    for (pid, sockets) in held {
+        states.extend(ask_sockets(pid, &sockets, network).map_err(obstacle_of)?);
+    }
+    if states.len() != expected {
+        return Err(Obstacle::Miscounted);
+    }
+    let mut listeners = Listeners::new();
+    for state in states {
+        if let TcpState::Listening { address, queue } = state {
+            let known = listeners.entry((Port::tcp(address.port()), address.ip().to_canonical())).or_default();
+            *known = queue.max(*known);
+        }
+    }
+    Ok(listeners)
+}
+
+/// `alloc` in a line such as `TCP: inuse 1 orphan 0 tw 0 alloc 9 mem 0` counts the sockets of the whole machine.
+pub fn most_descriptors(sockstat: &str) -> usize {
+    let on_machine = sockstat.split_whitespace().skip_while(|word| *word != "alloc").nth(1);
+    let on_machine: usize = on_machine.and_then(|count| count.parse().ok()).unwrap_or(0);
+    (DESCRIPTORS_ON_IDLE_MACHINE + on_machine / CONNECTIONS_PER_DESCRIPTOR).min(MOST_DESCRIPTORS)
+}
+
+/// Leaves out the sockets in `seen`, which other descriptors lead to. What cannot be listed is missing from the count.
+fn list_tcp_sockets(pid: u32, seen: &mut HashSet<u32>, descriptors_left: &mut usize) -> Result<Held, Obstacle> {
+    let mut held = Held::new();
+    for entry in fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().map_while(Result::ok) {
+        *descriptors_left = descriptors_left.checked_sub(1).ok_or(Obstacle::TooMany)?;
+        let (path, name) = (entry.path(), entry.file_name());
+        let Some(number) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
+        let Ok(Some(inode)) = socket_behind(&path) else { continue };
+        if seen.insert(inode) && is_tcp(&path) {
+            held.push((number, inode));
+        }
+    }
+    Ok(held)
+}
+
+/// Go's listeners use Multipath TCP. The kernel counts the TCP socket inside each.
+fn is_tcp(descriptor: &Path) -> bool {
+    let mut name = [0; 32];
+    let length = rustix::fs::getxattr(descriptor, "system.sockprotoname", &mut name).unwrap_or(0);
+    name[..length].starts_with(b"TCP") || name[..length].starts_with(b"MPTCP")
+}
+
+/// The states of those sockets that the kernel counts for the namespace with the inode `network`.
+fn ask_sockets(pid: u32, sockets: &Held, network: u64) -> Result<Vec<TcpState>, Errno> {
+    let process = pidfd_open(Pid::from_raw(pid.cast_signed()).ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
+    let mut states = Vec::new();
+    for &(number, inode) in sockets {
+        // A socket stays open for as long as its copy does, so each copy is closed before the next is made.
+        let copy = pidfd_getfd(&process, number, PidfdGetfdFlags::empty())?;
+        states.extend(socket::state(&copy, inode, network)?);
+    }
+    Ok(states)
+}
+
+/// Any other error comes from a process that has ended, or that has closed the socket.
+fn obstacle_of(error: Errno) -> Obstacle {
+    if [Errno::PERM, Errno::ACCESS, Errno::NOSYS].contains(&error) { Obstacle::Refused } else { Obstacle::Miscounted }
+}
