@@ -60,7 +60,7 @@ pub fn read(host: &Host, loaded: Option<&str>) -> SourceResult<Cni> {
     }
 }
 
-fn from_containerd(loaded: &str) -> Option<Cni> {
+pub fn from_containerd(loaded: &str) -> Option<Cni> {
     let loaded: serde_json::Value = serde_json::from_str(loaded).ok()?;
     let network = loaded["Networks"].as_array()?.iter().find(|network| network["IFName"] != "lo")?;
     parse(network["Config"]["Source"].as_str()?.as_bytes()).ok()
@@ -85,7 +85,7 @@ fn from_files(host: &Host) -> io::Result<Option<Cni>> {
     Ok(None)
 }
 
-fn parse(json: &[u8]) -> serde_json::Result<Cni> {
+pub fn parse(json: &[u8]) -> serde_json::Result<Cni> {
     let Configuration { name, plugins, only } = serde_json::from_slice(json)?;
     let plugins = plugins.unwrap_or_else(|| vec![only]);
     let port_mappings = plugins.iter().any(|plugin| plugin.capabilities.as_ref().is_some_and(|can| can.port_mappings));

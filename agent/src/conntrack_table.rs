@@ -28,7 +28,7 @@ struct Reading {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct Counters {
+pub struct Counters {
     dropped: u32,
     /// A packet that loses a race for its entry is counted here and as dropped, however much room there is.
     failed_inserts: u32,
@@ -105,7 +105,7 @@ impl Reading {
 
 impl Counters {
     /// The file has a line of column names, and then a line of hexadecimal numbers for each CPU.
-    fn parse(statistics: &str) -> Option<Self> {
+    pub fn parse(statistics: &str) -> Option<Self> {
         let (names, rows) = statistics.split_once('\n')?;
         let total = |name: &str| {
             let column = names.split_whitespace().position(|it| it == name)?;

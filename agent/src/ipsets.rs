@@ -114,7 +114,7 @@ fn list(netlink: &mut Netlink, set: &mut IpSet, room: usize) -> io::Result<Vec<E
 
 /// The ranges that a set of networks matches, or `None` if they are more than `room`. The longest prefix decides, so
 /// each network loses the exceptions inside it. kube-router writes an ipBlock's `except` in this way.
-fn without_exceptions(elements: Vec<Element>, room: usize) -> Option<Vec<Element>> {
+pub fn without_exceptions(elements: Vec<Element>, room: usize) -> Option<Vec<Element>> {
     let (exceptions, networks): (Vec<_>, Vec<_>) = elements.into_iter().partition(|element| element.is_exception);
     let mut holes: Vec<Span> = exceptions.iter().map(|exception| exception.parts[0]).collect();
     holes.sort_unstable();

@@ -169,7 +169,7 @@ fn listed_frontends(address_sets: &[&str]) -> io::Result<BTreeSet<Frontend>> {
 }
 
 /// Each virtual server has a line `TCP ADDRESS scheduler`, and then one `-> ADDRESS method weight` for each real one.
-fn parse(
+pub fn parse(
     lines: impl Iterator<Item = io::Result<String>>,
     mut each: impl FnMut(Frontend, BTreeSet<SocketAddr>) -> io::Result<()>,
 ) -> io::Result<()> {

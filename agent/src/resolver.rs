@@ -30,7 +30,7 @@ pub fn read(host: &Host, pod: &str, name: &str) -> Option<Resolver> {
 }
 
 /// Each line of `hosts` has an address, and then its names.
-fn addresses_of(name: &str, hosts: &str) -> Vec<IpAddr> {
+pub fn addresses_of(name: &str, hosts: &str) -> Vec<IpAddr> {
     let address = |line: &str| {
         let mut words = line.split('#').next()?.split_whitespace();
         let address = words.next()?.parse().ok();
@@ -62,7 +62,7 @@ fn read_file(path: &Path) -> Option<Vec<u8>> {
 }
 
 /// A line that is not understood is passed over, as resolvers do.
-fn parse(pod: &str, text: &[u8]) -> Resolver {
+pub fn parse(pod: &str, text: &[u8]) -> Resolver {
     let (config, _) = resolv_conf::Config::parse_with_errors(text);
     let domains = config.get_last_search_or_domain().map(|domain| domain.trim_end_matches('.').to_ascii_lowercase());
     Resolver {

@@ -1,6 +1,6 @@
 //! The hostPorts and Services that Cilium implements in BPF, from its agent's `GET /v1/service`.
 
-mod array;
+pub mod array;
 #[cfg(test)]
 mod tests;
 
@@ -132,8 +132,7 @@ async fn fetch(socket: &Path, links: &[Link]) -> io::Result<Vec<Mapping>> {
         let piece = frame.into_data().unwrap_or_default();
         length += piece.len();
         splitter.feed(&piece, |object| {
-            let spec = serde_json::from_slice::<Service>(object)?.spec;
-            all.extend(spec.and_then(|spec| translate(&spec, is_local)).into_iter().flatten());
+            all.extend(decode_service(object, is_local)?);
             Ok(())
         })?;
         if waited > MAX_WAIT {
@@ -157,7 +156,7 @@ async fn request_services(socket: &Path) -> io::Result<Incoming> {
     Ok(response.into_body())
 }
 
-fn without_repeats(mut all: Vec<Mapping>) -> Vec<Mapping> {
+pub fn without_repeats(mut all: Vec<Mapping>) -> Vec<Mapping> {
     all.sort();
     // Cilium repeats a wildcard frontend for each address of the node.
     let same_port = all.chunk_by(|a, b| a.port == b.port);
@@ -170,6 +169,11 @@ fn without_repeats(mut all: Vec<Mapping>) -> Vec<Mapping> {
         .flat_map(|group| group.iter().filter(|one| !group.iter().any(|other| repeats(one, other))))
         .cloned()
         .collect()
+}
+
+pub fn decode_service(object: &[u8], is_local: impl Fn(IpAddr) -> bool) -> io::Result<Vec<Mapping>> {
+    let spec = serde_json::from_slice::<Service>(object)?.spec;
+    Ok(spec.and_then(|spec| translate(&spec, is_local)).unwrap_or_default())
 }
 
 fn translate(spec: &Spec, is_local: impl Fn(IpAddr) -> bool) -> Option<Vec<Mapping>> {

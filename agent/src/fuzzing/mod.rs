@@ -1,118 +1,60 @@
-//! One entry for each decoder of kernel bytes, shared by the fuzz targets and the property tests below.
+//! One entry for each of the agent's decoders, shared by `tests/fuzz` and the property tests below.
 //!
 //! Each takes any bytes, and says whether they decoded to something.
 
+mod daemons;
+mod kernel;
+mod routing;
 mod samples;
+mod text;
+mod text_samples;
 
-use std::io;
-
-use portdrift_model::{Datapath, Family, Protocol, SocketState};
-
-use crate::{
-    bytes::FAMILIES,
-    nat::{
-        self, Node,
-        nftables::{self, expressions},
-        rule::{BaseChain, ChainHook, Chains, Rule},
-        ruleset::TableRules,
-        xtables::Extension,
-    },
-    netlink::{Attributes, read_datagram},
-};
-
-/// A datagram of netlink messages and their attributes.
-pub fn netlink(bytes: &[u8]) -> bool {
-    let mut attributes = 0;
-    let mut count = |payload: &[u8]| {
-        attributes += Attributes(payload).count();
-        Ok(())
-    };
-    read_datagram(bytes, 1, true, &mut false, &mut count).is_ok() && attributes > 0
-}
-
-/// A sock_diag message.
-pub fn socket(bytes: &[u8]) -> bool {
-    crate::sockets::diag::decode(bytes, Protocol::Tcp, SocketState::Listening).is_some()
-}
-
-/// A link or an address.
-pub fn link(bytes: &[u8]) -> bool {
-    crate::links::device::decode_link(bytes).is_some() | crate::links::device::decode_address(bytes).is_some()
-}
-
-/// A tracked connection.
-pub fn conntrack(bytes: &[u8]) -> bool {
-    crate::conntrack::decode(bytes, portdrift_model::Protocol::Udp).is_some()
-}
-
-/// The struct of an iptables match or target, read as each that the agent knows.
-pub fn xtables(data: &[u8]) -> bool {
-    let names = "comment tcp udp sctp multiport addrtype iprange state conntrack mark connmark set pkttype rpfilter \
-                 physdev policy statistic recent DNAT REJECT MARK CONNMARK CT";
-    let names = names.split(' ').map(str::as_bytes);
-    let extensions = names.flat_map(|name| (0..4).map(move |revision| Extension { name, revision, data }));
-    let actions =
-        extensions.flat_map(|it| FAMILIES.map(|family| (it.to_matches(family), it.to_change(), it.to_action(family))));
-    actions.filter(|(.., action)| matches!(action, nat::rule::Action::Translate { .. })).count() > 0
-}
-
-/// A legacy table's entries, which are then walked.
-pub fn legacy(bytes: &[u8]) -> bool {
-    let read = |family| {
-        let (mut rules, mut entries) = nat::legacy::open_block(family, "nat", bytes, &[(0, "PREROUTING")])?;
-        nat::mappings::find_mappings(&mut rules, &mut entries, &Node::default())
-    };
-    FAMILIES.map(read).into_iter().flatten().any(|found| !found.mappings.is_empty())
-}
-
-/// An nftables message, read as a table, a chain, and a rule that is then walked. Its attribute 100 holds the
-/// elements of every set.
-pub fn nftables(message: &[u8]) -> bool {
-    struct OneRule<'a>(&'a [u8], Family);
-
-    impl Chains for OneRule<'_> {
-        fn read(&mut self, chain: &str, each: &mut dyn FnMut(Rule)) -> io::Result<()> {
-            let mut sets = |name: &str, form| {
-                let mut collector = nftables::sets::Collector::new(form);
-                let elements = nftables::sets::listed(Attributes::after(4, self.0).get(100).unwrap_or_default());
-                elements.take(4).for_each(|element| collector.add(element));
-                Ok(collector.finish(name == "i"))
-            };
-            if chain == "hostports" { expressions::decode(self.0, self.1, &mut sets, each) } else { Ok(()) }
-        }
-    }
-
-    let _ = (nftables::dumps::decode_table(message), nftables::dumps::decode_base_chain(message));
-    let base =
-        |hook| BaseChain { name: "hostports".into(), hook, priority: 0, is_nat: true, drops: false, links: vec![] };
-    let bases = [ChainHook::Prerouting, ChainHook::Output].map(base);
-    let read = |family| {
-        let table = nat::dialect::Table { datapath: Datapath::Nftables, family, name: "crio-hostports".into() };
-        let mut rules = TableRules::new(table, "ip", bases.to_vec());
-        nat::mappings::find_mappings(&mut rules, &mut OneRule(message, family), &Node::default())
-    };
-    FAMILIES.map(read).into_iter().flatten().any(|found| !found.mappings.is_empty())
-}
-
-/// One of the functions above.
+/// One of the entries.
 pub type Decoder = fn(&[u8]) -> bool;
 
-/// Each decoder's name, the decoder, and bytes that it accepts, from which mutations reach its depths.
-pub fn samples() -> [(&'static str, Decoder, Vec<u8>); 7] {
-    [
-        ("netlink", netlink, samples::netlink()),
-        ("socket", socket, samples::socket()),
-        ("link", link, samples::link()),
-        ("conntrack", conntrack, samples::conntrack()),
-        ("xtables", xtables, samples::translation()),
-        ("legacy", legacy, samples::legacy()),
-        ("nftables", nftables, samples::nftables()),
-    ]
+/// A decoder's name, the decoder, and bytes that it accepts, from which mutations reach its depths.
+pub type Sample = (&'static str, Decoder, Vec<u8>);
+
+/// One or more for each decoder.
+pub fn samples() -> Vec<Sample> {
+    let mut all: Vec<Sample> = vec![
+        ("netlink", kernel::netlink, samples::netlink()),
+        ("socket", kernel::socket, samples::socket()),
+        ("link", kernel::link, samples::link()),
+        ("conntrack", kernel::conntrack, samples::conntrack()),
+        ("xtables", kernel::xtables, samples::translation()),
+        ("legacy", kernel::legacy, samples::legacy()),
+        ("nftables", kernel::nftables, samples::nftables()),
+        ("ipset", routing::ipset, samples::ipset()),
+        ("route", routing::route, samples::route()),
+        ("policy-rule", routing::policy_rule, samples::policy_rule()),
+        ("neighbour", routing::neighbour, samples::neighbour()),
+        ("queue", routing::queue, samples::queue()),
+        ("ipsec-policy", routing::ipsec_policy, samples::ipsec_policy()),
+    ];
+    for info in text_samples::SANDBOX_INFO {
+        all.push(("cri", daemons::cri, samples::sandbox_status(info)));
+    }
+    let of_text: [(&str, Decoder, &[&str]); _] = [
+        ("cilium", daemons::cilium, &[text_samples::CILIUM]),
+        ("socket-table", text::socket_table, &text_samples::SOCKET_ROWS),
+        ("pod-tables", text::pod_tables, &text_samples::POD_TABLES),
+        ("counters", text::counters, &text_samples::COUNTERS),
+        ("cgroups", text::cgroups, &text_samples::CGROUPS),
+        ("ipvs", text::ipvs, &[text_samples::IPVS]),
+        ("cni", text::cni, &text_samples::CNI),
+        ("resolver", text::resolver, &[text_samples::RESOLVER]),
+        ("proxy-settings", text::proxy_settings, &text_samples::PROXY_SETTINGS),
+    ];
+    for (name, decoder, texts) in of_text {
+        all.extend(texts.iter().map(|text| (name, decoder, text.as_bytes().to_vec())));
+    }
+    all
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::{collection::vec, prelude::*, sample::Index};
+    use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
     use super::samples;
 
@@ -128,10 +70,17 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 2000, failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 500,
+            failure_persistence: None,
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
 
         #[test]
-        fn no_decoder_panics_on_damaged_bytes(damage in vec((any::<Index>(), prop_oneof![0..32u8, any::<u8>()]), 1..6)) {
+        fn no_decoder_panics_on_damaged_bytes(
+            damage in vec((any::<Index>(), prop_oneof![0..32u8, b'0'..=b'9', any::<u8>()]), 1..6),
+        ) {
             for (_, decode, mut sample) in samples() {
                 for (at, byte) in &damage {
                     *at.get_mut(&mut sample) = *byte;

@@ -1,6 +1,10 @@
 //! Small, valid inputs for each decoder.
 
-use crate::{nat::rule::padded, netlink::attribute};
+use crate::{
+    nat::rule::padded,
+    netlink::attribute,
+    runtime::{grpc::encode_frame, messages::PodSandboxStatusResponse},
+};
 
 fn nested(kind: u16, parts: &[Vec<u8>]) -> Vec<u8> {
     attribute(kind, &parts.concat())
@@ -75,4 +79,50 @@ pub fn nftables() -> Vec<u8> {
         [value(1, &[6, 0, 0, 0, 0, 80, 0, 0]), value(2, &[10, 1, 0, 2, 0, 80, 0, 0]), attribute(6, b"\0\x02a\0")];
     let elements = nested(100, &[vec![0; 4], nested(3, &[nested(1, &element)])]);
     [vec![2, 0, 0, 0], nested(4, &expressions), elements].concat()
+}
+
+/// A blackhole route with a link and a gateway.
+pub fn route() -> Vec<u8> {
+    let attributes = [attribute(1, &[10, 1, 0, 0]), attribute(4, &2u32.to_ne_bytes()), attribute(5, &[10, 0, 0, 1])];
+    [padded(&[2, 24, 0, 0, 254, 12, 0, 6], 12, 0), attributes.concat(), attribute(15, &254u32.to_ne_bytes())].concat()
+}
+
+/// `from 10.1.0.0/24 fwmark 0x1 iif eth0 dport 80-90 prohibit`
+pub fn policy_rule() -> Vec<u8> {
+    let ports = attribute(24, &[80u16, 90].map(u16::to_ne_bytes).concat());
+    let attributes = [attribute(2, &[10, 1, 0, 0]), attribute(10, &1u32.to_ne_bytes()), attribute(3, b"eth0\0"), ports];
+    [padded(&[2, 0, 24, 0, 0, 0, 0, 8], 12, 0), attributes.concat()].concat()
+}
+
+pub fn neighbour() -> Vec<u8> {
+    let attributes = [attribute(1, &[10, 0, 0, 2]), attribute(2, &[2; 6]), attribute(6, &[33, 24]), be32(7, 1)];
+    [padded(&[7], 12, 0), attributes.concat()].concat()
+}
+
+/// A `tbf` with no room.
+pub fn queue() -> Vec<u8> {
+    [vec![0; 20], attribute(1, b"tbf\0"), nested(2, &[attribute(1, &[0; 36])])].concat()
+}
+
+pub fn ipsec_policy() -> Vec<u8> {
+    let selector = [&padded(&[10, 1, 0, 0], 40, 0)[..], &2u16.to_ne_bytes(), &[16, 0]].concat();
+    [padded(&selector, 168, 0), attribute(5, &[0; 64])].concat()
+}
+
+/// 10.0.0.0/8 without 10.1.0.0/16.
+pub fn ipset() -> Vec<u8> {
+    let element = |address: [u8; 4], length, flags| {
+        nested(7, &[nested(1, &[attribute(1, &address)]), attribute(3, &[length]), be32(8, flags)])
+    };
+    let elements = nested(8, &[element([10, 0, 0, 0], 8, 0), element([10, 1, 0, 0], 16, 4)]);
+    [vec![2, 0, 0, 0], attribute(3, b"hash:net\0"), attribute(5, &[2]), elements].concat()
+}
+
+/// The framed status of a sandbox, with `info` as its runtime's own document.
+pub fn sandbox_status(info: &str) -> Vec<u8> {
+    let mut response = PodSandboxStatusResponse::default();
+    response.status.network.ip = "10.1.0.2".into();
+    response.status.annotations.insert("kubernetes.io/config.source".into(), "api".into());
+    response.info.insert("info".into(), info.into());
+    encode_frame(&response)
 }

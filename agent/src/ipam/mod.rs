@@ -32,7 +32,7 @@ const MOST_EXAMPLES: usize = 3;
 type Leaks = Option<Box<LeakedLeases>>;
 
 #[derive(Debug)]
-struct Lease {
+pub struct Lease {
     address: IpAddr,
     /// Empty if the plugin died before it wrote the id.
     sandbox: String,
@@ -103,8 +103,12 @@ impl Lease {
         let (file, mut start) = (File::open(path)?, Vec::new());
         let written = Timestamp::try_from(file.metadata()?.modified()?).map_err(io::Error::other)?;
         file.take(2 * SANDBOX_ID_LENGTH as u64).read_to_end(&mut start)?;
-        let sandbox = String::from_utf8_lossy(&start).lines().next().unwrap_or_default().to_owned();
-        Ok(Self { address, sandbox, written })
+        Ok(Self::parse(address, &start, written))
+    }
+
+    pub fn parse(address: IpAddr, content: &[u8], written: Timestamp) -> Self {
+        let sandbox = String::from_utf8_lossy(content).lines().next().unwrap_or_default().to_owned();
+        Self { address, sandbox, written }
     }
 
     /// nerdctl, and people who reserve an address by hand, write ids of other forms.
@@ -114,7 +118,7 @@ impl Lease {
     }
 }
 
-fn summarise(config: &HostLocal, mut leaked: Vec<Lease>) -> Leaks {
+pub fn summarise(config: &HostLocal, mut leaked: Vec<Lease>) -> Leaks {
     let newest = leaked.iter().map(|lease| lease.written).max()?;
     leaked.sort_by_key(|lease| lease.address);
     let size = |set: &[Range]| {

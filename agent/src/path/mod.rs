@@ -16,23 +16,23 @@ mod handshake;
 mod hooks;
 mod legs;
 mod matching;
-mod namespaces;
+pub mod namespaces;
 mod network;
 mod outcomes;
 mod packet;
 mod peers;
-mod pod_descriptors;
-mod pod_listeners;
-mod pods;
-mod policy_rules;
+pub mod pod_descriptors;
+pub mod pod_listeners;
+pub mod pods;
+pub mod policy_rules;
 mod question;
 pub mod route_table;
-mod routes;
+pub mod routes;
 mod routing;
 mod survey;
 mod tracer;
 mod trial;
-mod wire;
+pub mod wire;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -62,14 +62,17 @@ impl Namespace {
     }
 
     fn addresses(self) -> BTreeSet<IpAddr> {
-        // Each of its own addresses stands in the line before `/32 host LOCAL`.
-        let trie = self.read("fib_trie").unwrap_or_default();
-        let pairs = trie.lines().zip(trie.lines().skip(1)).filter(|(_, next)| next.trim() == "/32 host LOCAL");
-        let v4 = pairs.filter_map(|(line, _)| line.rsplit(' ').next()?.parse().ok());
-        let list = self.read("if_inet6").unwrap_or_default();
-        let v6 = list.lines().filter_map(|line| u128::from_str_radix(line.get(..32)?, 16).ok());
-        v4.chain(v6.map(|bits| Ipv6Addr::from_bits(bits).into())).collect()
+        parse_addresses(&self.read("fib_trie").unwrap_or_default(), &self.read("if_inet6").unwrap_or_default())
     }
+}
+
+/// From a namespace's `fib_trie` and its list of IPv6 addresses.
+pub fn parse_addresses(trie: &str, list: &str) -> BTreeSet<IpAddr> {
+    // Each of its own addresses stands in the line before `/32 host LOCAL`.
+    let pairs = trie.lines().zip(trie.lines().skip(1)).filter(|(_, next)| next.trim() == "/32 host LOCAL");
+    let v4 = pairs.filter_map(|(line, _)| line.rsplit(' ').next()?.parse().ok());
+    let v6 = list.lines().filter_map(|line| u128::from_str_radix(line.get(..32)?, 16).ok());
+    v4.chain(v6.map(|bits| Ipv6Addr::from_bits(bits).into())).collect()
 }
 
 /// Each namespace has files of its own there. Unlike `ns/net`, they need no right to trace the process.

@@ -30,9 +30,12 @@ pub fn is_of_mesh(port: Port, address: IpAddr) -> bool {
     address.is_unspecified() && MESH_PORTS.map(Port::tcp).contains(&port)
 }
 
-/// From lines such as `TCP6: inuse 2`.
 pub fn counts(namespace: Namespace) -> Counts {
-    let text = ["sockstat", "sockstat6"].map(|name| namespace.read(name).unwrap_or_default()).concat();
+    parse_counts(&["sockstat", "sockstat6"].map(|name| namespace.read(name).unwrap_or_default()).concat())
+}
+
+/// From lines such as `TCP6: inuse 2`.
+pub fn parse_counts(text: &str) -> Counts {
     let count = |line: &str| {
         let (table, rest) = line.split_once(": inuse ")?;
         Some((table.to_lowercase(), rest.split(' ').next()?.parse().ok()?))

@@ -147,9 +147,12 @@ fn describe_pod(
     namespace.is_alive().then(|| Reading { namespace, counts, at: Instant::now(), queues, overflows, sockets })
 }
 
-/// A value from a file with one line of names and one of numbers for each `group`.
 fn counter(namespace: Namespace, file: &str, group: &str, name: &str) -> Option<u64> {
-    let text = namespace.read(file)?;
+    parse_counter(&namespace.read(file)?, group, name)
+}
+
+/// A value from a file with one line of names and one of numbers for each `group`.
+pub fn parse_counter(text: &str, group: &str, name: &str) -> Option<u64> {
     let mut lines = text.lines().filter(|line| line.starts_with(group)).map(str::split_whitespace);
     lines.next()?.zip(lines.next()?).find(|(key, _)| *key == name)?.1.parse().ok()
 }

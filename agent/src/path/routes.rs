@@ -42,7 +42,7 @@ pub enum Route {
 /// A route or setting that stops a packet: as its tool prints it, and the command that undoes it.
 pub type Obstacle = (String, Vec<String>);
 
-struct RefusingRoute {
+pub struct RefusingRoute {
     net: IpNet,
     word: &'static str,
     table: u32,
@@ -240,27 +240,27 @@ pub fn decode_route(message: &[u8]) -> Option<Route> {
     })
 }
 
-fn refusing_routes() -> io::Result<Vec<RefusingRoute>> {
-    let decode = |message: &[u8]| {
-        let Route::Refused(errno) = decode_route(message)? else { return None };
-        let RouteMessage { header, attributes, .. } = RouteMessage::parse(message).ok()?;
-        let (mut address, mut table) =
-            (bytes::family_of(header.address_family.into())?.wildcard(), header.table.into());
-        for attribute in attributes {
-            match attribute {
-                RouteAttribute::Destination(RouteAddress::Inet(v4)) => address = v4.into(),
-                RouteAttribute::Destination(RouteAddress::Inet6(v6)) => address = v6.into(),
-                RouteAttribute::Table(number) => table = number,
-                _ => {}
-            }
+pub fn decode_refusing_route(message: &[u8]) -> Option<RefusingRoute> {
+    let Route::Refused(errno) = decode_route(message)? else { return None };
+    let RouteMessage { header, attributes, .. } = RouteMessage::parse(message).ok()?;
+    let (mut address, mut table) = (bytes::family_of(header.address_family.into())?.wildcard(), header.table.into());
+    for attribute in attributes {
+        match attribute {
+            RouteAttribute::Destination(RouteAddress::Inet(v4)) => address = v4.into(),
+            RouteAttribute::Destination(RouteAddress::Inet6(v6)) => address = v6.into(),
+            RouteAttribute::Table(number) => table = number,
+            _ => {}
         }
-        let net = IpNet::new(address, header.destination_prefix_length).ok()?;
-        let is_of_daemon = !matches!(header.protocol, RouteProtocol::Boot | RouteProtocol::Static);
-        Some(RefusingRoute { net, word: refusal_word(errno)?, table, is_of_daemon })
-    };
+    }
+    let net = IpNet::new(address, header.destination_prefix_length).ok()?;
+    let is_of_daemon = !matches!(header.protocol, RouteProtocol::Boot | RouteProtocol::Static);
+    Some(RefusingRoute { net, word: refusal_word(errno)?, table, is_of_daemon })
+}
+
+fn refusing_routes() -> io::Result<Vec<RefusingRoute>> {
     let mut routes = Vec::new();
     Netlink::open(SockProtocol::NetlinkRoute)?.dump(RTM_GETROUTE, &encode(&RouteMessage::default()), |message| {
-        routes.extend(decode(message));
+        routes.extend(decode_refusing_route(message));
         Ok(())
     })?;
     Ok(routes)

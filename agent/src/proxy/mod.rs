@@ -8,7 +8,7 @@
 mod dispatch;
 mod faults;
 mod flows;
-mod node_name;
+pub mod node_name;
 mod routes;
 mod summary;
 mod walk;

@@ -26,7 +26,7 @@ pub fn read(scan: &Scan) -> Option<String> {
 }
 
 /// The flag goes before the configuration file, and that before the machine's name.
-fn choose(
+pub fn choose(
     arguments: &[&str],
     read_config: impl FnOnce(&str) -> Option<String>,
     host_name: impl FnOnce() -> Option<String>,

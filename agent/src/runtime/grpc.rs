@@ -33,11 +33,10 @@ impl Channel {
 
     /// gRPC's `NOT_FOUND` and `UNIMPLEMENTED` fail with the error kinds `NotFound` and `Unsupported`.
     pub async fn call<T: Message + Default>(&mut self, method: &str, message: &impl Message) -> io::Result<T> {
-        let body = [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()].concat();
         let request = Request::post(format!("http://localhost/runtime.v1.RuntimeService/{method}"))
             .header("content-type", "application/grpc")
             .header("te", "trailers")
-            .body(Full::from(body))
+            .body(Full::from(encode_frame(message)))
             .map_err(io::Error::other)?;
         let (head, (body, trailers)) = unix_http::in_time(async {
             let (head, body) = self.0.send_request(request).await.map_err(io::Error::other)?.into_parts();
@@ -46,12 +45,39 @@ impl Channel {
         .await?;
         // A call that fails at once has its status among the headers.
         let field = |name| trailers.get(name).or(head.headers.get(name)).and_then(|value| value.to_str().ok());
-        let kind = match (field("grpc-status"), body.get(FRAME_HEADER..)) {
-            (Some("0"), Some(answer)) => return T::decode(answer).map_err(io::Error::other),
-            (Some("5"), _) => io::ErrorKind::NotFound,
-            (Some("12"), _) => io::ErrorKind::Unsupported,
+        let kind = match field("grpc-status") {
+            Some("0") => return decode_frame(&body),
+            Some("5") => io::ErrorKind::NotFound,
+            Some("12") => io::ErrorKind::Unsupported,
             _ => io::ErrorKind::Other,
         };
         Err(io::Error::new(kind, format!("{method}: {:.200}", field("grpc-message").unwrap_or("not a gRPC answer"))))
+    }
+}
+
+pub fn encode_frame(message: &impl Message) -> Vec<u8> {
+    [&[0][..], &(message.encoded_len() as u32).to_be_bytes(), &message.encode_to_vec()].concat()
+}
+
+/// A list that is cut between two entries is still a valid message, so the length in the header must be right.
+pub fn decode_frame<T: Message + Default>(frame: &[u8]) -> io::Result<T> {
+    match frame.split_first_chunk::<FRAME_HEADER>() {
+        Some((&[0, a, b, c, d], message)) if u32::from_be_bytes([a, b, c, d]) as usize == message.len() => {
+            T::decode(message).map_err(io::Error::other)
+        }
+        _ => Err(io::Error::other("the answer is not one whole, uncompressed gRPC message")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::messages::{ListPodSandboxResponse, PodSandbox};
+
+    #[test]
+    fn a_list_that_is_cut_short_is_not_taken_for_a_shorter_one() {
+        let frame = encode_frame(&ListPodSandboxResponse { items: vec![PodSandbox::default(), PodSandbox::default()] });
+        assert_eq!(decode_frame::<ListPodSandboxResponse>(&frame).unwrap().items.len(), 2);
+        assert!((0..frame.len()).all(|length| decode_frame::<ListPodSandboxResponse>(&frame[..length]).is_err()));
     }
 }

@@ -1,9 +1,9 @@
 //! The container runtime's ready sandboxes, over CRI. It calls only methods that read.
 
-mod grace;
-mod grpc;
-mod messages;
-mod sandbox;
+pub mod grace;
+pub mod grpc;
+pub mod messages;
+pub mod sandbox;
 
 use std::{
     collections::{BTreeMap, HashSet},

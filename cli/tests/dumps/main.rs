@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bombs;
+mod damaged;
 mod events;
 mod forms;
 mod gaps;

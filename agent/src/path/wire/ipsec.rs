@@ -60,7 +60,7 @@ fn is_available() -> bool {
     sockets.lines().any(|line| line.split_whitespace().nth(1) == Some("6"))
 }
 
-fn decode(message: &[u8]) -> Option<Policy> {
+pub fn decode(message: &[u8]) -> Option<Policy> {
     let family = bytes::family_of(message.u16_at(40)?.try_into().ok()?)?;
     let net = |address, length| IpNet::new(message.address_at(address, family)?, message.u8_at(length)?).ok();
     let [direction, blocks] = message.array_at(160)?;

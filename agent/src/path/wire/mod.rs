@@ -5,12 +5,12 @@ mod bridge;
 mod direction;
 mod faults;
 mod from_pod;
-mod ipsec;
+pub mod ipsec;
 mod neighbour;
 mod pod;
-mod pod_network;
+pub mod pod_network;
 pub mod queues;
-mod reader;
+pub mod reader;
 mod tunnel;
 
 use std::{net::IpAddr, rc::Rc};

@@ -120,7 +120,7 @@ fn hex(word: &str) -> Option<u32> {
     u32::from_str_radix(word.trim_start_matches("0x"), 16).ok()
 }
 
-fn parse_ipv4_route(line: &str) -> Option<PodRoute> {
+pub fn parse_ipv4_route(line: &str) -> Option<PodRoute> {
     let [link, destination, gateway, flags, _, _, metric, mask, ..] = line.split_whitespace().collect::<Vec<_>>()[..]
     else {
         return None;
@@ -135,7 +135,7 @@ fn parse_ipv4_route(line: &str) -> Option<PodRoute> {
     })
 }
 
-fn parse_ipv6_route(line: &str) -> Option<PodRoute> {
+pub fn parse_ipv6_route(line: &str) -> Option<PodRoute> {
     let [destination, length, _, _, gateway, metric, _, _, flags, ref link @ ..] =
         line.split_whitespace().collect::<Vec<_>>()[..]
     else {
@@ -154,7 +154,7 @@ fn parse_ipv6_route(line: &str) -> Option<PodRoute> {
     (metric != u32::MAX).then_some(route)
 }
 
-fn parse_arp_entry(line: &str) -> Option<(IpAddr, Neighbour)> {
+pub fn parse_arp_entry(line: &str) -> Option<(IpAddr, Neighbour)> {
     let [address, _, flags, mac, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
     let (flags, mac) = (hex(flags)?.cast_signed(), Mac::parse(mac)?);
     let neighbour = match (flags & ATF_PERM != 0, flags & ATF_COM != 0) {

@@ -159,7 +159,7 @@ fn header(family: u8, link: u32, flags: u8) -> Vec<u8> {
     [[family, 0, 0, 0], link.to_ne_bytes(), [0, 0, flags, 0]].concat()
 }
 
-fn decode_neighbour(message: &[u8]) -> Option<Neighbour> {
+pub fn decode_neighbour(message: &[u8]) -> Option<Neighbour> {
     let state = message.u16_at(8)?;
     if state & (NUD_FAILED | NUD_INCOMPLETE) != 0 {
         return Some(Neighbour::Unanswered);
@@ -168,7 +168,7 @@ fn decode_neighbour(message: &[u8]) -> Option<Neighbour> {
     Some(if state == NUD_PERMANENT { Neighbour::Fixed(mac) } else { Neighbour::Learnt(mac) })
 }
 
-fn decode_forwarding(message: &[u8]) -> Option<Forwarding> {
+pub fn decode_forwarding(message: &[u8]) -> Option<Forwarding> {
     let attributes = Attributes::after(NEIGHBOUR_HEADER, message);
     let octets = attributes.get(NDA_DST)?;
     let address = octets.address_at(0, if octets.len() == 4 { Family::IPv4 } else { Family::IPv6 })?;
