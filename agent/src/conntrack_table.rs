@@ -1,7 +1,7 @@
 //! How full the conntrack table is. Only a level is reported, and it is slow to fall, so no counter causes a write.
 
 use std::{
-    fs, io,
+    io,
     time::{Duration, Instant},
 };
 
@@ -9,6 +9,7 @@ use portdrift_model::{ConntrackLevel, ConntrackPressure};
 
 use crate::{
     netlink::malformed,
+    proc_file,
     source::{Access, SourceError, SourceResult},
     sysctl,
 };
@@ -83,7 +84,7 @@ impl ConntrackTable {
 impl Reading {
     fn take() -> io::Result<Self> {
         // These are read first, so that no drop is put down to a limit that has since been changed.
-        let statistics = fs::read_to_string("/proc/thread-self/net/stat/nf_conntrack");
+        let statistics = proc_file::read("/proc/thread-self/net/stat/nf_conntrack");
         let number = |name| sysctl::setting(name)?.parse().map_err(|_| malformed("number"));
         let (entries, limit) = (number("netfilter/nf_conntrack_count")?, number("netfilter/nf_conntrack_max")?);
         Ok(Self { entries, limit, counters: statistics.ok().and_then(|text| Counters::parse(&text)) })

@@ -20,6 +20,7 @@ mod memory;
 mod nat;
 mod netlink;
 mod path;
+mod proc_file;
 mod proxy;
 mod publish;
 mod resolver;

@@ -56,6 +56,13 @@ impl Throttle {
         self.record_cost(started.elapsed() / 5);
     }
 
+    /// The same, for a read that seldom shows anything new. It gets a fifth of the usual share, as long as that keeps
+    /// it within a minute.
+    pub fn record_background_read(&mut self, started: CpuTime) {
+        let cost = started.elapsed();
+        self.record_cost((cost * 5).min(MAX_AGE / DELAY_FACTOR).max(cost));
+    }
+
     /// The same, for a read that can always wait a minute.
     pub fn record_rare_read(&mut self, started: CpuTime) {
         self.record_cost(started.elapsed().max(MAX_AGE / DELAY_FACTOR));

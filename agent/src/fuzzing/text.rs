@@ -3,6 +3,7 @@
 use portdrift_model::{Protocol, SocketState};
 
 use crate::{
+    bytes::FAMILIES,
     cni, conntrack_table,
     ipam::Lease,
     ipvs,
@@ -28,7 +29,7 @@ pub fn pod_tables(bytes: &[u8]) -> bool {
     pod_network::parse_ipv4_route(&text).is_some()
         | pod_network::parse_ipv6_route(&text).is_some()
         | pod_network::parse_arp_entry(&text).is_some()
-        | !namespaces::parse_addresses(&text, &text).is_empty()
+        | FAMILIES.into_iter().any(|family| !namespaces::parse_addresses(&text, family).is_empty())
 }
 
 /// The kernel's counts of sockets, packets and tracked connections, or its range of ports.

@@ -47,14 +47,13 @@ use portdrift_model::{
 };
 
 use self::{
-    namespaces::Namespaces,
     network::Network,
     pods::Pods,
     question::Question,
     routes::Routes,
     survey::{Inputs, Survey},
     tracer::{Followed, Tracer},
-    wire::LinkReader,
+    wire::{LinkReader, PodNetworks},
 };
 use crate::{
     ipvs::{self, Servers},
@@ -91,7 +90,7 @@ struct Walked {
 pub struct PathReader {
     last: Option<(Mapped, Walked)>,
     throttle: Throttle,
-    namespaces: Namespaces,
+    pod_networks: PodNetworks,
     pods: Pods,
     survey: Survey,
 }
@@ -106,7 +105,8 @@ impl PathReader {
         freshness: Freshness,
         request: Option<&TraceRequest>,
     ) -> Paths {
-        self.namespaces.begin_scan(freshness);
+        self.pod_networks.namespaces.begin_scan(freshness);
+        self.pod_networks.forget_readings();
         let is_pod = |target: SocketAddr| scan.sandboxes.iter().any(|it| it.addresses.contains(&target.ip()));
         let mapped: Mapped = scan.mappings.iter().map(|it| (it.port, it.target.is_some_and(is_pod))).collect();
         let last = self.last.take().filter(|(ports, ..)| *ports == mapped && !self.throttle.is_due(freshness));
@@ -114,7 +114,7 @@ impl PathReader {
             Some((_, walked)) => walked,
             None => {
                 let started = CpuTime::now();
-                let walked = walk(scan, links, rules, &mut self.namespaces, request);
+                let walked = walk(scan, links, rules, &mut self.pod_networks, request);
                 self.throttle.record_read(started);
                 match walked {
                     Ok(walked) => walked,
@@ -127,7 +127,7 @@ impl PathReader {
                 (mapping.prerouting, mapping.output) = (Some(ipvs::BEFORE_NAT), Some(ipvs::BEFORE_NAT));
             }
         }
-        let pods = self.pods.read(&mut self.namespaces, &walked.pod_ports, freshness);
+        let pods = self.pods.read(&mut self.pod_networks.namespaces, &walked.pod_ports, freshness);
         let mut traced = walked.paths.traced.take();
         if let Some(TracedPath { legs, pods: of_trace, .. }) = traced.as_deref_mut() {
             let is_target = |pod: &&PodSockets| legs.iter().any(|leg| leg.target.ip() == pod.address);
@@ -145,15 +145,16 @@ impl PathReader {
         let surveyed = rules.tables().and_then(|tables| {
             let network = &Network::new(links, scan);
             let inputs = Inputs { network, tables: &tables, virtual_servers: rules.virtual_servers };
-            self.survey.read(&inputs, &mut self.namespaces, freshness).map_err(unread_routes)
+            self.survey.read(&inputs, &mut self.pod_networks, freshness).map_err(unread_routes)
         });
         surveyed.unwrap_or_else(|error| PodNetwork { unread: Some(reason(error)), ..PodNetwork::default() })
     }
 
     /// `scan` has the node's sandboxes. A packet is followed to each of the `ranges`.
     pub fn peer_routes(&mut self, scan: &Scan, ranges: &[IpNet]) -> PeerRoutes {
+        self.pod_networks.forget_readings();
         let read = Links::read()
-            .and_then(|links| peers::read(scan, &links, &mut self.namespaces, ranges).map_err(unread_routes));
+            .and_then(|links| peers::read(scan, &links, &mut self.pod_networks, ranges).map_err(unread_routes));
         read.unwrap_or_else(|error| PeerRoutes { unread: Some(reason(error)), ..PeerRoutes::default() })
     }
 }
@@ -181,10 +182,10 @@ fn walk(
     scan: &Scan,
     links: &Links,
     rules: Rules,
-    namespaces: &mut Namespaces,
+    pod_networks: &mut PodNetworks,
     request: Option<&TraceRequest>,
 ) -> Result<Walked, SourceError> {
-    walk_tables(scan, links, &rules.tables()?, rules.virtual_servers, namespaces, request).map_err(unread_routes)
+    walk_tables(scan, links, &rules.tables()?, rules.virtual_servers, pod_networks, request).map_err(unread_routes)
 }
 
 fn walk_tables(
@@ -192,11 +193,11 @@ fn walk_tables(
     links: &Links,
     tables: &[&TableRules],
     virtual_servers: &Servers,
-    namespaces: &mut Namespaces,
+    pod_networks: &mut PodNetworks,
     request: Option<&TraceRequest>,
 ) -> io::Result<Walked> {
     let network = Network::new(links, scan);
-    let mut tracer = Tracer::new(tables, virtual_servers, &network, Routes::read()?, LinkReader::open(namespaces)?);
+    let mut tracer = Tracer::new(tables, virtual_servers, &network, Routes::read()?, LinkReader::open(pod_networks)?);
     // A link alone must not change a report. The first pod's sandbox does so anyway.
     let has_pods = scan.sandboxes.iter().any(|sandbox| !sandbox.addresses.is_empty() && !sandbox.host_network);
     let pod_gateways = if has_pods { links.pod_gateways().into_iter().collect() } else { Vec::new() };

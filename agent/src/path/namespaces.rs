@@ -8,13 +8,26 @@ use std::{
     path::PathBuf,
 };
 
-use crate::throttle::{CpuTime, Freshness, Throttle};
+use portdrift_model::Family;
+
+use crate::{
+    bytes::FAMILIES,
+    proc_file,
+    throttle::{CpuTime, Freshness, Throttle},
+};
 
 /// A network namespace, as one of its processes shows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Namespace {
     pub pid: u32,
     id: u64,
+}
+
+/// The namespace that has an address, or that had it last.
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub namespace: Namespace,
+    pub has_address: bool,
 }
 
 #[derive(Default)]
@@ -40,7 +53,7 @@ impl Namespace {
     }
 
     pub fn read(self, name: &str) -> Option<String> {
-        fs::read_to_string(self.file(name)).ok()
+        proc_file::read(self.file(name)).ok()
     }
 
     pub fn is_alive(self) -> bool {
@@ -57,22 +70,25 @@ impl Namespace {
         self.is_alive().then_some(inode)
     }
 
-    pub fn has_address(self, address: IpAddr) -> bool {
-        self.addresses().contains(&address)
+    fn has_address(self, address: IpAddr) -> bool {
+        self.addresses(Family::of(address)).contains(&address)
     }
 
-    fn addresses(self) -> BTreeSet<IpAddr> {
-        parse_addresses(&self.read("fib_trie").unwrap_or_default(), &self.read("if_inet6").unwrap_or_default())
+    fn addresses(self, family: Family) -> BTreeSet<IpAddr> {
+        let table = if family == Family::IPv4 { "fib_trie" } else { "if_inet6" };
+        parse_addresses(&self.read(table).unwrap_or_default(), family)
     }
 }
 
-/// From a namespace's `fib_trie` and its list of IPv6 addresses.
-pub fn parse_addresses(trie: &str, list: &str) -> BTreeSet<IpAddr> {
+/// From a namespace's `fib_trie`, or from its list of IPv6 addresses.
+pub fn parse_addresses(table: &str, family: Family) -> BTreeSet<IpAddr> {
+    if family == Family::IPv6 {
+        let numbers = table.lines().filter_map(|line| u128::from_str_radix(line.get(..32)?, 16).ok());
+        return numbers.map(|bits| Ipv6Addr::from_bits(bits).into()).collect();
+    }
     // Each of its own addresses stands in the line before `/32 host LOCAL`.
-    let pairs = trie.lines().zip(trie.lines().skip(1)).filter(|(_, next)| next.trim() == "/32 host LOCAL");
-    let v4 = pairs.filter_map(|(line, _)| line.rsplit(' ').next()?.parse().ok());
-    let v6 = list.lines().filter_map(|line| u128::from_str_radix(line.get(..32)?, 16).ok());
-    v4.chain(v6.map(|bits| Ipv6Addr::from_bits(bits).into())).collect()
+    let pairs = table.lines().zip(table.lines().skip(1)).filter(|(_, next)| next.trim() == "/32 host LOCAL");
+    pairs.filter_map(|(line, _)| line.rsplit(' ').next()?.parse().ok()).collect()
 }
 
 /// Each namespace has files of its own there. Unlike `ns/net`, they need no right to trace the process.
@@ -98,11 +114,14 @@ impl Namespaces {
     }
 
     /// The same, after checking that the address has not moved. A namespace that has only lost it is kept.
-    pub fn find_current(&mut self, address: IpAddr) -> Option<Namespace> {
+    pub fn find_current(&mut self, address: IpAddr) -> Option<Found> {
         let known = self.find(address)?;
-        let current = if known.has_address(address) { known } else { self.search(address).unwrap_or(known) };
-        self.by_address.insert(address, Some(current));
-        Some(current)
+        if known.has_address(address) {
+            return Some(Found { namespace: known, has_address: true });
+        }
+        let namespace = self.search(address).unwrap_or(known);
+        self.by_address.insert(address, Some(namespace));
+        Some(Found { namespace, has_address: namespace.has_address(address) })
     }
 
     /// The processes that it had when they were last listed. Some may have ended since, and their ids be in use again.
@@ -145,7 +164,7 @@ impl Namespaces {
         let others = self.processes.iter().filter(|(id, _)| Some(**id) != own);
         let mut holders = HashMap::new();
         for namespace in others.filter_map(|(&id, pids)| Some(Namespace { pid: *pids.first()?, id })) {
-            for address in namespace.addresses() {
+            for address in FAMILIES.into_iter().flat_map(|family| namespace.addresses(family)) {
                 holders.entry(address).and_modify(|holder| *holder = None).or_insert(Some(namespace));
             }
         }

@@ -12,14 +12,13 @@ use portdrift_model::{
 };
 
 use super::{
-    namespaces::Namespaces,
     network::Network,
     question::Question,
     route_table::{self, ListedRoute, Purpose},
     routes::{Lookup, Route, Routes},
     tracer::{Tracer, Unfollowed},
     trial::Trial,
-    wire::{LinkReader, Neighbour},
+    wire::{LinkReader, Neighbour, PodNetworks},
 };
 use crate::{
     ipvs::Servers,
@@ -35,13 +34,13 @@ const BATCH: usize = 256;
 const MOST_SUBNETS: usize = 4;
 const ANY_PORT: Port = Port::udp(9);
 
-pub fn read(scan: &Scan, links: &Links, namespaces: &mut Namespaces, asked: &[IpNet]) -> io::Result<PeerRoutes> {
+pub fn read(scan: &Scan, links: &Links, pod_networks: &mut PodNetworks, asked: &[IpNet]) -> io::Result<PeerRoutes> {
     let (network, table) = (Network::new(links, scan), route_table::read(links)?);
     let (mut summary, mut subnets) = (PeerRoutes::default(), BTreeSet::new());
     let onward = table.iter().filter(|route| route.purpose == Purpose::Onward);
     let ranges: Vec<_> = onward.map(|route| route.range).collect();
     for batch in ranges.chunks(BATCH) {
-        let mut reader = HopReader::open(&network, namespaces)?;
+        let mut reader = HopReader::open(&network, pod_networks)?;
         for &range in batch {
             let Some(hop) = reader.next_hop(typical_address(range))? else { continue };
             summary.receivers.toggle(SketchKey::of(range, hop.receiver));
@@ -55,7 +54,7 @@ pub fn read(scan: &Scan, links: &Links, namespaces: &mut Namespaces, asked: &[Ip
     summary.subnets = subnets.into_iter().chain(more).take(MOST_SUBNETS).collect();
 
     let no_servers = Servers::default();
-    let mut tracer = Tracer::new(&[], &no_servers, &network, Routes::read()?, LinkReader::open(namespaces)?);
+    let mut tracer = Tracer::new(&[], &no_servers, &network, Routes::read()?, LinkReader::open(pod_networks)?);
     let asked = asked.iter().copied().take(MOST_FOLLOWED_RANGES);
     let in_question: BTreeSet<_> = asked.chain(hiding_routes(&table).take(MOST_FOLLOWED_RANGES)).collect();
     let mut routes = Routes::read()?;
@@ -129,8 +128,8 @@ struct HopReader<'a> {
 }
 
 impl<'a> HopReader<'a> {
-    fn open(network: &'a Network<'a>, namespaces: &'a mut Namespaces) -> io::Result<Self> {
-        Ok(Self { network, routes: Routes::read()?, link_reader: LinkReader::open(namespaces)? })
+    fn open(network: &'a Network<'a>, pod_networks: &'a mut PodNetworks) -> io::Result<Self> {
+        Ok(Self { network, routes: Routes::read()?, link_reader: LinkReader::open(pod_networks)? })
     }
 
     /// `None` if the packets do not get to another host.

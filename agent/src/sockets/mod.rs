@@ -95,7 +95,7 @@ impl Listeners {
                 Err(_) if dump(Protocol::Tcp, SocketState::Listening, None).is_err() => Vec::new(),
                 bound => bound?,
             };
-            throttle.record_read(started);
+            throttle.record_background_read(started);
             Ok((bound, throttle))
         };
         // A new thread is in the network namespace of this one, which one from a pool need not be.

@@ -16,12 +16,11 @@ use portdrift_model::{Family, PodNetwork, TunnelEnd, typical_address};
 
 use self::flows::Surveyor;
 use super::{
-    namespaces::Namespaces,
     network::Network,
     route_table::{self, ListedRoute, Purpose},
     routes::Routes,
     tracer::Tracer,
-    wire::LinkReader,
+    wire::{LinkReader, PodNetworks},
 };
 use crate::{
     bytes::FAMILIES,
@@ -69,7 +68,7 @@ impl Survey {
     pub fn read(
         &mut self,
         inputs: &Inputs,
-        namespaces: &mut Namespaces,
+        pod_networks: &mut PodNetworks,
         freshness: Freshness,
     ) -> io::Result<PodNetwork> {
         let links = inputs.network.links;
@@ -77,32 +76,32 @@ impl Survey {
         is_due |= std::mem::replace(&mut self.link_states, link_states(links)) != self.link_states;
         if !is_due && self.watch.is_due(freshness) {
             let started = CpuTime::now();
-            let watched = self.follow(inputs, namespaces, WATCHED_PODS)?;
+            let watched = self.follow(inputs, pod_networks, WATCHED_PODS)?;
             self.watch.record_short_read(started);
             is_due = std::mem::replace(&mut self.watched, watched) != self.watched;
         }
         let last = match self.last.take().filter(|_| !is_due) {
             Some(last) => last,
-            None => self.follow_all(inputs, namespaces)?,
+            None => self.follow_all(inputs, pod_networks)?,
         };
         Ok(self.last.insert(PodNetwork { tunnels: tunnels(links), ..last }).clone())
     }
 
-    fn follow_all(&mut self, inputs: &Inputs, namespaces: &mut Namespaces) -> io::Result<PodNetwork> {
+    fn follow_all(&mut self, inputs: &Inputs, pod_networks: &mut PodNetworks) -> io::Result<PodNetwork> {
         let started = CpuTime::now();
         // A node with too many routes to list has a gap in its routes to other nodes, and can do without them here.
         let table = route_table::read(inputs.network.links).unwrap_or_default();
         let peer = |family| Some((family, nearest_peer(&table, inputs.network.pods_in(family).next()?)));
         self.peers = FAMILIES.into_iter().filter_map(peer).collect();
-        let followed = self.follow(inputs, namespaces, usize::MAX);
-        self.full.record_read(started);
+        let followed = self.follow(inputs, pod_networks, usize::MAX);
+        self.full.record_background_read(started);
         let blocks = table.iter().filter(|route| route.purpose == Purpose::OwnBlock).map(|route| route.range);
         Ok(PodNetwork { blocks: blocks.take(MOST_BLOCKS).collect(), ..followed? })
     }
 
-    fn follow(&self, inputs: &Inputs, namespaces: &mut Namespaces, most_pods: usize) -> io::Result<PodNetwork> {
+    fn follow(&self, inputs: &Inputs, pod_networks: &mut PodNetworks, most_pods: usize) -> io::Result<PodNetwork> {
         let Inputs { network, tables, virtual_servers } = *inputs;
-        let tracer = Tracer::new(tables, virtual_servers, network, Routes::read()?, LinkReader::open(namespaces)?);
+        let tracer = Tracer::new(tables, virtual_servers, network, Routes::read()?, LinkReader::open(pod_networks)?);
         let mut surveyor = Surveyor::new(tracer, network);
         for family in FAMILIES {
             let pods: Vec<_> = network.pods_in(family).take(most_pods).collect();

@@ -1,6 +1,6 @@
 //! The IPsec policies that take a packet (`linux/xfrm.h`). What they then do with it is not followed.
 
-use std::{fs, io, net::IpAddr};
+use std::{io, net::IpAddr};
 
 use ipnet::IpNet;
 use nix::sys::socket::SockProtocol;
@@ -9,6 +9,7 @@ use super::direction::Direction;
 use crate::{
     bytes::{self, Fields},
     netlink::{Attributes, Netlink},
+    proc_file,
 };
 
 /// nix has no name for it. Its number is that of TCP.
@@ -56,7 +57,7 @@ pub fn read() -> io::Result<Vec<Policy>> {
 
 /// Once the kernel has the code, it lists a socket of its own with `NETLINK_XFRM`, which is 6.
 fn is_available() -> bool {
-    let sockets = fs::read_to_string("/proc/thread-self/net/netlink").unwrap_or_default();
+    let sockets = proc_file::read("/proc/thread-self/net/netlink").unwrap_or_default();
     sockets.lines().any(|line| line.split_whitespace().nth(1) == Some("6"))
 }
 

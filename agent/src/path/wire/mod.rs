@@ -9,6 +9,7 @@ pub mod ipsec;
 mod neighbour;
 mod pod;
 pub mod pod_network;
+mod pod_networks;
 pub mod queues;
 pub mod reader;
 mod tunnel;
@@ -18,7 +19,7 @@ use std::{net::IpAddr, rc::Rc};
 use portdrift_model::{Cause, Crossing, Exit, Flow, Frame, Step};
 
 use self::direction::Direction;
-pub use self::{faults::Fault, neighbour::Neighbour, reader::LinkReader};
+pub use self::{faults::Fault, neighbour::Neighbour, pod_networks::PodNetworks, reader::LinkReader};
 use super::{
     handshake::{Failure, Handshake, Ways},
     outcomes::Way,

@@ -1,6 +1,7 @@
 //! A pod's links, routes and ARP entries, as far as they can be read from outside its network namespace.
 
 use std::{
+    cell::OnceCell,
     cmp::Reverse,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -17,7 +18,10 @@ use crate::{
         device::{self, Device, Kind, Mac},
     },
     netlink::{Attributes, Netlink, attribute},
-    path::{namespaces::Namespace, pod_listeners},
+    path::{
+        namespaces::{Found, Namespace},
+        pod_listeners,
+    },
 };
 
 const NETNSA_NSID: u16 = 1;
@@ -33,6 +37,8 @@ pub struct PodNetwork {
     /// The main table, in the family of `address`.
     pub routes: Vec<PodRoute>,
     namespace: Namespace,
+    /// Reading it makes the kernel walk the ARP entries of the whole machine.
+    arp_table: OnceCell<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -48,7 +54,7 @@ impl PodNetwork {
     /// `None` if the pod is gone.
     pub fn read(
         netlink: &mut Netlink,
-        namespace: Namespace,
+        Found { namespace, has_address }: Found,
         address: IpAddr,
         links: &Links,
     ) -> io::Result<Option<Self>> {
@@ -75,13 +81,14 @@ impl PodNetwork {
         // IPv6 lists an address even without the local route that makes it usable.
         let is_usable = address.is_ipv4()
             || routes.iter().flatten().any(|route: &PodRoute| route.net == address.into() && route.link.is_none());
-        let has_address = is_usable && namespace.has_address(address);
+        let has_address = has_address && is_usable;
         Ok(routes.filter(|_| namespace.is_alive()).map(|routes| Self {
             address,
             has_address,
             pairs,
             routes,
             namespace,
+            arp_table: OnceCell::new(),
         }))
     }
 
@@ -103,7 +110,10 @@ impl PodNetwork {
 
     /// IPv6's entries do not show in `/proc`.
     pub fn neighbour(&self, address: IpAddr) -> Neighbour {
-        let table = self.namespace.read("arp").filter(|_| address.is_ipv4()).unwrap_or_default();
+        if address.is_ipv6() {
+            return Neighbour::Unseen;
+        }
+        let table = self.arp_table.get_or_init(|| self.namespace.read("arp").unwrap_or_default());
         let mut entries = table.lines().filter_map(parse_arp_entry);
         entries.find(|(known, _)| *known == address).map_or(Neighbour::Unseen, |(_, neighbour)| neighbour)
     }

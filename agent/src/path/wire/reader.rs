@@ -17,13 +17,13 @@ use super::{
     ipsec,
     neighbour::Neighbour,
     pod_network::PodNetwork,
+    pod_networks::PodNetworks,
     queues::{self, LossyQueue},
 };
 use crate::{
     bytes::{self, Fields},
     links::{Links, device::Mac},
     netlink::{Attributes, Netlink, attribute},
-    path::namespaces::Namespaces,
 };
 
 const NEIGHBOUR_HEADER: usize = 12;
@@ -43,22 +43,20 @@ pub struct Forwarding {
 /// The answers of one round of walks.
 pub struct LinkReader<'a> {
     netlink: Netlink,
-    namespaces: &'a mut Namespaces,
+    pod_networks: &'a mut PodNetworks,
     /// By the request.
     entries: HashMap<Vec<u8>, Option<Rc<[u8]>>>,
     /// Linux before 5.0 gives no single entry.
     reads_entries: bool,
     filters: HashMap<(u32, Direction), bool>,
     queues: Option<HashMap<u32, LossyQueue>>,
-    pods: HashMap<IpAddr, Option<Rc<PodNetwork>>>,
     pub(super) ipsec: Vec<ipsec::Policy>,
 }
 
 impl<'a> LinkReader<'a> {
-    pub fn open(namespaces: &'a mut Namespaces) -> io::Result<Self> {
-        let (netlink, (entries, filters, queues, pods)) =
-            (Netlink::open(SockProtocol::NetlinkRoute)?, Default::default());
-        Ok(Self { netlink, namespaces, entries, reads_entries: true, filters, queues, pods, ipsec: ipsec::read()? })
+    pub fn open(pod_networks: &'a mut PodNetworks) -> io::Result<Self> {
+        let (netlink, (entries, filters, queues)) = (Netlink::open(SockProtocol::NetlinkRoute)?, Default::default());
+        Ok(Self { netlink, pod_networks, entries, reads_entries: true, filters, queues, ipsec: ipsec::read()? })
     }
 
     /// Whether an entry that was not found is known to be missing.
@@ -142,15 +140,7 @@ impl<'a> LinkReader<'a> {
 
     /// `None` if no process with `address` was found.
     pub(super) fn pod(&mut self, address: IpAddr, links: &Links) -> io::Result<Option<Rc<PodNetwork>>> {
-        if let Some(pod) = self.pods.get(&address) {
-            return Ok(pod.clone());
-        }
-        let pod = match self.namespaces.find_current(address) {
-            Some(namespace) => PodNetwork::read(&mut self.netlink, namespace, address, links)?.map(Rc::new),
-            None => None,
-        };
-        self.pods.insert(address, pod.clone());
-        Ok(pod)
+        self.pod_networks.get(&mut self.netlink, address, links)
     }
 }
 
