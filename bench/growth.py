@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure how the CPU time of two commands grows with their input. Needs no root.
 
-    PORTDRIFT_BIN=target/release/portdrift bench/growth.py [--workloads gate waiting] [--runs 3]
+    PORTDRIFT_BIN=target/release/portdrift bench/growth.py [--workloads gate waiting crowded] [--runs 3]
 
 Each runs at its full size and at a tenth of it, which is its baseline. Linear growth gives a ratio of 10.
 """
@@ -11,6 +11,7 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -77,16 +78,26 @@ def gate(size: int, folder: Path) -> tuple[list[str | Path], int]:
     return ["--from", save(folder / "dump.json", live), "-f", folder / "manifests.yaml"], 1
 
 
-def waiting(size: int, folder: Path) -> tuple[list[str | Path], int]:
+def waiting(size: int, folder: Path, *others: Object) -> tuple[list[str | Path], int]:
     """As many waiting pods as nodes. All need the port 80, and each asks for another amount of CPU."""
     message = f"0/{size} nodes are available: {size} node(s) didn't have free ports for the requested pod ports."
     refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message}
     status = {"status": {"phase": "Pending", "conditions": [refusal]}}
     pods = [pod(f"web-{index}", "shop", 80, millicores=1 + index) | status for index in range(size)]
-    return ["--from", save(folder / "dump.json", ingress_nodes(size) + pods)], size
+    return ["--from", save(folder / "dump.json", [*ingress_nodes(size), *pods, *others])], size
 
 
-WORKLOADS = {"gate": (gate, 20_000, "Deployments"), "waiting": (waiting, 1_000, "waiting pods and nodes")}
+def crowded(size: int, folder: Path) -> tuple[list[str | Path], int]:
+    """The same, where one node is too full for any of the pods. No two of them can then share their verdicts."""
+    filler = pod("filler", "shop", 0, millicores=64_000 - 10, nodeName="n0") | {"status": {"phase": "Running"}}
+    return waiting(size, folder, filler)
+
+
+WORKLOADS: dict[str, tuple[Callable[[int, Path], tuple[list[str | Path], int]], int, str]] = {
+    "gate": (gate, 20_000, "Deployments"),
+    "waiting": (waiting, 1_000, "waiting pods and nodes"),
+    "crowded": (crowded, 1_000, "waiting pods and nodes, of which one is full"),
+}
 
 
 def cpu_seconds(workload: str, size: int, runs: int) -> float:
@@ -109,7 +120,7 @@ def main() -> None:
         _, size, unit = WORKLOADS[workload]
         small, large = (cpu_seconds(workload, each, args.runs) for each in (size // 10, size))
         print(
-            f"{size:,} {unit}: {large:.2f} s of CPU, {large / small:.1f} times the {small:.2f} s of a tenth", flush=True
+            f"{size:,} {unit}: {large:.3f} s of CPU, {large / small:.1f} times the {small:.3f} s of a tenth", flush=True
         )
     print(f"(load average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores)")
 

@@ -7,7 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
-from bench.controller import fleet, policies
+from bench.controller import encoding, fleet, policies
 from bench.controller.routes import Routes
 from bench.controller.services import Rules, Services
 from bench.controller.shapes import Shape
@@ -52,12 +52,16 @@ class Cluster:
         self.frozen_proxies: dict[int, Rules] = {}
         self.read_bytes = 0
         self.version = 1
-        self.expiries = 0
+        # A watch from an earlier version gets a 410.
+        self.oldest_version = 0
+        self.pod_reads = 0
         self.changes = 0
-        self.changed = threading.Condition()
+        self.lock = threading.RLock()
+        self.changed = defaultdict[str, threading.Condition](lambda: threading.Condition(self.lock))
         self.events: dict[str, list[tuple[int, bytes]]] = defaultdict(list)
         self.serials: Counter[tuple[int, int]] = Counter()
         self.requests: Counter[int] = Counter()
+        self.templates: dict[int, tuple[object, str]] = {}
         self.own_objects: dict[str, Object] = {}
         self.random = random.Random(0)
         self.next_heartbeats = [time.monotonic() + self.random.uniform(0, HEARTBEAT_RANGE[0]) for _ in range(nodes)]
@@ -82,6 +86,18 @@ class Cluster:
         pod["metadata"]["managedFields"] = MANAGED_FIELDS
         return pod
 
+    def encoded(self, collection: str, number: int) -> str:
+        """One item of a list. A replica is filled into the text of an earlier one, which is far quicker."""
+        if collection != "pods" or number >= self.bound:
+            return json.dumps(self.stamped(self.collections[collection][1](number)))
+        index, slot = divmod(number, self.layout.pods)
+        replica_of = (fleet.app_of(index, slot), fleet.half_of(index))
+        if slot not in self.templates or self.templates[slot][0] != replica_of:
+            self.templates[slot] = (replica_of, encoding.pod_template(self.stamped(self.pod(number))))
+        own = fleet.identity(index, slot, self.serials[index, slot])
+        place = {"node": fleet.node_name(index), "address": fleet.pod_address(index, slot)}
+        return self.templates[slot][1] % (own | place | {"version": self.version})
+
     def pods_on(self, index: int) -> list[Object]:
         return [self.pod(index * self.layout.pods + slot) for slot in range(self.layout.pods)]
 
@@ -94,6 +110,8 @@ class Cluster:
         if self.services.node_ports:
             report["status"] |= {"format": 2, "nodePorts": self.services.packed_node_ports()}
         report["metadata"]["generation"] = report["status"]["observedGeneration"] = 1 + self.requests[index]
+        if self.layout.udp_sockets:
+            report["status"] = encoding.deflated_with_udp_sockets(report["status"], self.layout.udp_sockets)
         return report
 
     def read_proxy(self, index: int, request: Object) -> None:
@@ -133,16 +151,18 @@ class Cluster:
         return subject | {"metadata": metadata | subject["metadata"] | {"resourceVersion": str(self.version)}}
 
     def emit(self, collection: str, change: str, subject: Object) -> None:
-        with self.changed:
+        with self.lock:
             self.version += 1
             line = json.dumps({"type": change, "object": self.stamped(subject)}) + "\n"
             self.events[collection].append((self.version, line.encode()))
-            self.changed.notify_all()
+            self.changed[collection].notify_all()
 
     def expire_watches(self) -> None:
-        with self.changed:
-            self.expiries += 1
-            self.changed.notify_all()
+        with self.lock:
+            self.version += 1
+            self.oldest_version = self.version
+            for condition in self.changed.values():
+                condition.notify_all()
 
     def replace_a_pod(self) -> None:
         """A pod goes, and another is created, bound, started and ready. The agent then reports it."""

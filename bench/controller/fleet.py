@@ -39,6 +39,8 @@ class Layout:
     # Each pod with a hostPort is then a workload of its own, and its port is UDP.
     has_game_servers: bool = False
     has_own_labels: bool = False
+    # Those of a relay on the host. They lie outside the ephemeral range, so the history records each.
+    udp_sockets: int = 0
 
     def port(self, number: int) -> Object:
         return {"number": number, "protocol": "UDP" if self.has_game_servers else "TCP"}

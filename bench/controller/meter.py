@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.api import Object
+from harness.lab import run
 from harness.wait import until
 
 FLAGS = ("controller", "--log-level=debug")
@@ -23,14 +24,34 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)
 
 
+def curl(*args: str) -> str:
+    return run("curl", "--silent", "--show-error", "--noproxy", "*", *args).stdout
+
+
+def latencies_ms(url: str, requests: int, rate: str) -> list[float]:
+    # curl repeats a request for each number in the fragment, and its clock is free of this process's threads.
+    times = curl("--fail", "--rate", rate, "-o", "/dev/null", "-w", "%{time_total}\n", f"{url}#[1-{requests}]")
+    return [1000 * float(line) for line in times.splitlines()]
+
+
 @dataclass
 class Controller:
     pid: int
     log: Path
     get: Callable[[str], str]
+    # Set for a controller on this machine's loopback.
+    address: str = ""
+    metrics_address: str = ""
 
     def drift(self) -> Object:
         return dict(json.loads(self.get("/drift?limit=1")))
+
+    def await_first_audit(self) -> None:
+        until(lambda: "total" in self.drift(), "the first audit", 900)
+
+    def assert_caches_stayed_live(self) -> None:
+        lapses = re.findall(r".*the cache may be out of date.*", self.log.read_text())
+        assert not lapses and self.drift()["coverage"]["totalGaps"] == 0, lapses or self.drift()["coverage"]
 
     def await_audit(self, nodes: int, findings: int) -> None:
         """A controller that skipped its work would look cheap."""
@@ -43,9 +64,10 @@ class Controller:
         until(is_right, f"{nodes} audited nodes and {findings} findings", 900)
 
     def relist(self, expire_watches: Callable[[], object]) -> None:
-        def lists() -> int:
-            return len(re.findall(r"\blisted\b", self.log.read_text()))
+        def listed_kinds() -> list[str]:
+            return re.findall(r"\blisted kind=(\w+)", self.log.read_text())
 
-        kinds = lists()
+        before = listed_kinds()
+        assert before, "the log names no list"
         expire_watches()
-        until(lambda: lists() >= 2 * kinds > 0, "every kind to be listed again", 900)
+        until(lambda: set(listed_kinds()[len(before) :]) == set(before), "every kind to be listed again", 900)

@@ -73,4 +73,5 @@ SHAPES = {
     "many-jobs": Shape(1000, waiting=5000),
     "port-waiters": Shape(1000, waiting=2000, waiting_pod=_for_a_taken_port),
     "endpoint-churn": Shape(1000, services=360, node_ports=360),
+    "udp-sockets": Shape(500, fleet.Layout(udp_sockets=2000)),
 }

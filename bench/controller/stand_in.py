@@ -8,7 +8,6 @@ from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-from bench.controller import fleet
 from bench.controller.cluster import NODE_STATUS_SECONDS, Cluster, number_in
 
 from harness.api import Object
@@ -49,6 +48,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         url, cluster = urlsplit(self.path), self.server.cluster
         query, (parent, last) = dict(parse_qsl(url.query)), url.path.split("/")[-2:]
+        cluster.pod_reads += parent == "pods" or (last == "pods" and "fieldSelector" in query)
         if last == "version":
             self.answer({"gitVersion": "v1.34.3"})
         elif last == "apis":
@@ -57,6 +57,8 @@ class Handler(BaseHTTPRequestHandler):
             self.watch(last, int(query["resourceVersion"]), int(query["timeoutSeconds"]))
         elif last == "events" or query.get("fieldSelector", "").startswith("metadata.name="):
             self.answer_list([])
+        elif query.get("fieldSelector") == "spec.nodeName=":
+            self.page(last, int(query["limit"]), query.get("continue", f"{cluster.version}-{cluster.bound}"))
         elif "fieldSelector" in query:
             self.answer_list(cluster.pods_on(number_in(query["fieldSelector"])))
         elif "labelSelector" in query:
@@ -93,27 +95,28 @@ class Handler(BaseHTTPRequestHandler):
 
     def page(self, collection: str, limit: int, token: str) -> None:
         cluster, (version, start) = self.server.cluster, map(int, token.split("-"))
-        count, make = cluster.collections.get(collection, (0, fleet.node))
-        items = [cluster.stamped(make(number)) for number in range(start, min(count, start + limit))]
+        count = cluster.collections[collection][0] if collection in cluster.collections else 0
+        items = ", ".join(cluster.encoded(collection, number) for number in range(start, min(count, start + limit)))
         more = f"{version}-{start + limit}" if start + limit < count else ""
-        self.answer({"metadata": {"resourceVersion": str(version), "continue": more}, "items": items})
+        metadata = json.dumps({"resourceVersion": str(version), "continue": more})
+        self.answer_text(f'{{"metadata": {metadata}, "items": [{items}]}}')
 
     def watch(self, collection: str, after: int, seconds: int) -> None:
         cluster, sent = self.server.cluster, 0
-        events, expiries = cluster.events[collection], cluster.expiries
+        events, start = cluster.events[collection], after
         self.send_response(200)
         self.send_header("Connection", "close")
         self.end_headers()
         end = time.monotonic() + seconds
-        while cluster.expiries == expiries:
+        while start >= cluster.oldest_version:
             if time.monotonic() >= end:
                 bookmark = {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": str(after)}}}
                 self.wfile.write(json.dumps(bookmark).encode() + b"\n")
                 self.close_connection = True
                 return
-            with cluster.changed:
+            with cluster.lock:
                 if sent == len(events):
-                    cluster.changed.wait(1)
+                    cluster.changed[collection].wait(1)
                 fresh, sent = events[sent:], len(events)
             for version, line in fresh:
                 if version > after:
@@ -122,7 +125,10 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b'{"type": "ERROR", "object": {"code": 410}}\n')
 
     def answer(self, document: Object, status: int = 200) -> None:
-        body = json.dumps(document).encode()
+        self.answer_text(json.dumps(document), status)
+
+    def answer_text(self, text: str, status: int = 200) -> None:
+        body = text.encode()
         self.server.cluster.read_bytes += len(body) * (self.command == "GET")
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))

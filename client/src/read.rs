@@ -133,6 +133,7 @@ async fn list(api: &Api, cluster: &SharedCluster, query: Query, mut visit: impl 
     let (from, selector) = match &query {
         Query::Object { namespace, name, .. } => (all.within(namespace), any.fields(&format!("metadata.name={name}"))),
         Query::PodsOn(node) => (all, any.fields(&format!("spec.nodeName={node}"))),
+        Query::UnboundPods => (all, any.fields("spec.nodeName=")),
         Query::SlicesOf(service) => {
             let (namespace, name) = service.split_once('/').unwrap_or_default();
             (all.within(namespace), any.labels(&format!("{SERVICE_NAME}={name}")))

@@ -84,7 +84,9 @@ pub struct Cluster {
     pub(crate) stamps: BTreeMap<ObjectKind, HashMap<Box<str>, Stamp>>,
     /// By kind, the highest resource version that was seen since its last relist.
     pub(crate) newest_versions: BTreeMap<ObjectKind, u64>,
-    pub(crate) changed_nodes: BTreeSet<String>,
+    changed_nodes: BTreeSet<String>,
+    /// The highest `revision` that a node has had.
+    last_revision: u64,
     /// By node, each with the time of its read.
     pub(crate) leases: HashMap<String, (Lease, Timestamp)>,
 }
@@ -113,13 +115,13 @@ impl Cluster {
         self.reports.insert(node.to_owned(), Report::of_scan(scan, now));
         self.unread.remove(&ObjectKind::PortReport);
         self.agents.clear();
-        self.changed_nodes.insert(node.to_owned());
+        self.note_change_on(node);
     }
 
     /// Takes what a read of the Events of `pod` gave.
     pub fn set_sandbox_attempt(&mut self, pod: &EventSubject, attempt: SandboxAttempt, now: Timestamp) {
         self.sandbox_attempts.insert(pod, attempt, now);
-        self.changed_nodes.insert(pod.node.clone());
+        self.note_change_on(&pod.node);
     }
 
     /// Notes why the objects of `kind` cannot be trusted, or with `None` that they can.
@@ -144,6 +146,14 @@ impl Cluster {
 
     pub(crate) fn note_version(&mut self, kind: ObjectKind, version: u64) {
         self.newest_versions.insert(kind, version.max(self.newest_version(kind)));
+    }
+
+    pub(crate) fn note_change_on(&mut self, name: &str) {
+        self.changed_nodes.insert(name.to_owned());
+        if let Some(node) = self.nodes.get_mut(name) {
+            self.last_revision += 1;
+            node.revision = self.last_revision;
+        }
     }
 
     /// The nodes on which something has changed since the last call.
@@ -211,7 +221,7 @@ impl Cluster {
 
     pub fn set_lease(&mut self, node: &str, lease: Lease, now: Timestamp) {
         self.leases.insert(node.to_owned(), (lease, now));
-        self.changed_nodes.insert(node.to_owned());
+        self.note_change_on(node);
     }
 
     /// Where kube-scheduler keeps its lease.

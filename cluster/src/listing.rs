@@ -26,6 +26,8 @@ pub enum Query {
     },
     /// The pods that are bound to a node.
     PodsOn(String),
+    /// The pods that have no node. It brings those in the cache up to date, and adds none.
+    UnboundPods,
     /// The Events of one pod, which count as a part of it. They need no `Listing`.
     EventsOf(EventSubject),
     /// The EndpointSlices of the Service `namespace/name`.
@@ -44,7 +46,7 @@ impl Query {
     pub fn kind(&self) -> ObjectKind {
         match self {
             Self::Object { kind, .. } | Self::All(kind) => *kind,
-            Self::PodsOn(_) | Self::EventsOf(_) => ObjectKind::Pod,
+            Self::PodsOn(_) | Self::UnboundPods | Self::EventsOf(_) => ObjectKind::Pod,
             Self::SlicesOf(_) => ObjectKind::EndpointSlice,
             Self::LeaseOf(_) => ObjectKind::Node,
         }
@@ -96,13 +98,19 @@ impl Listing {
             Object::Pod(pod) => self.hash((&*meta.uid, &*meta.namespace, &*meta.name, &*pod.spec.node_name)),
             _ => self.hash(&*key(&meta.namespace, &meta.name)),
         });
-        // The watch has bound or removed the pod meanwhile. Among the unbound ones, nothing would show this copy as old.
-        let is_overtaken = matches!(&object, Object::Pod(pod) if pod.spec.node_name.is_empty())
-            && self.was_unbound
-            && self.pods(cluster).next().is_none();
-        if !is_overtaken {
+        if !self.is_overtaken(cluster, &object) {
             cluster.store(object, self.outdated, now);
         }
+    }
+
+    /// Whether the watch may have bound or removed the pod meanwhile. Among the unbound ones, nothing would show this
+    /// copy as old.
+    fn is_overtaken(&self, cluster: &Cluster, object: &Object) -> bool {
+        let Object::Pod(pod) = object else { return false };
+        let reference = || PodRef { namespace: pod.metadata.namespace.clone(), name: pod.metadata.name.clone() };
+        (self.was_unbound || self.query == Query::UnboundPods)
+            && pod.spec.node_name.is_empty()
+            && cluster.pods.find_unbound(&reference()).is_none()
     }
 
     /// Removes what the answer lacked. A list has a version; one object that was not found has none.
@@ -132,7 +140,7 @@ impl Listing {
                 let slices = cluster.endpoints.of(service).iter().chain(cluster.endpoints.of_headless(service));
                 slices.filter_map(|slice| stamps.get_key_value(&*key(namespace, &slice.name))).collect()
             }
-            Query::EventsOf(_) | Query::LeaseOf(_) => Vec::new(),
+            Query::UnboundPods | Query::EventsOf(_) | Query::LeaseOf(_) => Vec::new(),
         };
         let gone = asked.into_iter().filter(|(key, stamp)| {
             (stamp.deleted.is_none() || self.is_relist)
@@ -149,6 +157,7 @@ impl Listing {
         match &self.query {
             Query::All(ObjectKind::Pod) => Box::new(cluster.pods.all()),
             Query::PodsOn(node) => Box::new(cluster.pods.on(node).iter()),
+            Query::UnboundPods => Box::new(cluster.pods.unbound()),
             Query::Object { kind: ObjectKind::Pod, namespace, name } => {
                 let pod = PodRef { namespace: namespace.clone(), name: name.clone() };
                 Box::new(cluster.pods.find_unbound(&pod).into_iter())

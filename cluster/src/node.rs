@@ -64,6 +64,8 @@ pub struct Node {
     pub network_changed: Timestamp,
     /// When each label that changed lately did so. A label matters only to the pods that name it.
     pub label_changes: BTreeMap<String, Timestamp>,
+    /// Grows whenever the node, its report or one of its pods is written to the cache.
+    pub revision: u64,
 }
 
 impl Node {
@@ -108,6 +110,7 @@ impl Node {
             changed: created,
             network_changed: created,
             label_changes: BTreeMap::new(),
+            revision: 0,
         }
     }
 

@@ -45,8 +45,9 @@ pub struct Stall {
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
-    pub name: Box<str>,
-    pub uid: Box<str>,
+    /// The cache shares these two with the pod's sandbox.
+    pub name: Arc<str>,
+    pub uid: Arc<str>,
     /// The resource version, or 0 where it is unknown.
     pub version: u64,
     pub workload: Arc<WorkloadName>,
@@ -54,7 +55,7 @@ pub struct Pod {
     pub requirements: Arc<Requirements>,
     /// Required node affinity. It stands apart from `requirements`, since each pod of a DaemonSet has its own.
     pub node_terms: Option<Box<[NodeTerm]>>,
-    pub node: Option<Box<str>>,
+    pub node: Option<Arc<str>>,
     pub phase: Phase,
     pub ready: bool,
     /// When `ready` last changed. For a finished pod that is when it ended, if it was ever ready.
@@ -139,7 +140,8 @@ impl Pod {
                 .affinity
                 .node_affinity
                 .and_then(|terms| terms.required)
-                .map(|terms| terms.node_selector_terms.into()),
+                // Each pod of a DaemonSet has its own, and a copy has no spare room in any list.
+                .map(|terms| terms.node_selector_terms.as_slice().into()),
             node: Some(spec.node_name).filter(|node| !node.is_empty()).map(Into::into),
             phase: match (status.phase.as_str(), status.reason.as_deref()) {
                 ("Failed", Some("NodePorts" | "PodFitsHostPorts")) => Phase::RejectedOverPorts,
@@ -175,8 +177,8 @@ impl Pod {
             of_sidecar: false,
         });
         Self {
-            name: sandbox.name.as_str().into(),
-            uid: sandbox.uid.as_str().into(),
+            name: Arc::clone(&sandbox.name),
+            uid: Arc::clone(&sandbox.uid),
             workload: Arc::new(WorkloadName::new("Pod", &sandbox.namespace, &sandbox.name)),
             requirements: Arc::new(Requirements {
                 host_network: sandbox.host_network,
@@ -188,6 +190,13 @@ impl Pod {
             ready: true,
             addresses: sandbox.addresses.as_slice().into(),
             ..Self::default()
+        }
+    }
+
+    /// Takes the name and UID of its own sandbox in place of its copies.
+    pub(crate) fn share_names(&mut self, sandboxes: &[Sandbox]) {
+        if let Some(sandbox) = sandboxes.iter().find(|sandbox| sandbox.uid == self.uid && sandbox.name == self.name) {
+            (self.name, self.uid) = (Arc::clone(&sandbox.name), Arc::clone(&sandbox.uid));
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use jiff::{SignedDuration, Timestamp};
-use portdrift_model::PodRef;
+use portdrift_model::{PodRef, Sandbox};
 
 use crate::{Pod, Requirements, WorkloadName, object::Labels};
 
@@ -17,14 +17,16 @@ pub(crate) const DELETION_MEMORY: SignedDuration = SignedDuration::from_mins(2);
 
 #[derive(Debug, Default)]
 pub struct Pods {
-    bound: HashMap<Box<str>, Vec<Pod>>,
+    bound: HashMap<Arc<str>, Vec<Pod>>,
     unbound: BTreeMap<PodRef, Pod>,
     /// Nodes that have had a pod with anti-affinity, which every other pod must be compared with.
-    repelling: BTreeSet<Box<str>>,
+    repelling: BTreeSet<Arc<str>>,
     /// By workload, the nodes on which it has a ready pod that uses the host's network.
     ready_on_host: HashMap<Arc<WorkloadName>, BTreeSet<Box<str>>>,
     /// Deleted pods, by UID. A forced deletion does not wait for the kubelet.
-    departed: HashMap<Box<str>, Departure>,
+    departed: HashMap<Arc<str>, Departure>,
+    /// Those of nodes and namespaces.
+    names: Shared<str>,
     workloads: Shared<WorkloadName>,
     labels: Shared<Labels>,
     requirements: Shared<Requirements>,
@@ -40,10 +42,16 @@ struct Departure {
 }
 
 /// Keeps one copy of each value.
-#[derive(Debug, Default)]
-struct Shared<T>(HashSet<Arc<T>>);
+#[derive(Debug)]
+struct Shared<T: ?Sized>(HashSet<Arc<T>>);
 
-impl<T: Eq + Hash> Shared<T> {
+impl<T: ?Sized> Default for Shared<T> {
+    fn default() -> Self {
+        Self(HashSet::new())
+    }
+}
+
+impl<T: Eq + Hash + ?Sized> Shared<T> {
     fn share(&mut self, value: &mut Arc<T>) {
         match self.0.get(value) {
             Some(known) => *value = Arc::clone(known),
@@ -123,6 +131,7 @@ impl Pods {
 
     pub(crate) fn insert(&mut self, mut pod: Pod, now: Timestamp) {
         self.workloads.share(&mut pod.workload);
+        pod.node.iter_mut().for_each(|node| self.names.share(node));
         self.labels.share(&mut pod.labels);
         self.requirements.share(&mut pod.requirements);
         self.departed.remove(&pod.uid);
@@ -156,6 +165,19 @@ impl Pods {
         workloads.iter().flatten().for_each(|workload| self.index_host_pods(workload, &node));
     }
 
+    /// Has the sandboxes of `node` share their names with its pods. Those names are a tenth of a large cluster's cache.
+    pub(crate) fn share_names(&mut self, node: &str, sandboxes: &mut [Sandbox]) {
+        let pods = self.bound.get(node).map_or(&[][..], Vec::as_slice);
+        for sandbox in sandboxes {
+            self.names.share(&mut sandbox.namespace);
+            let found =
+                pods.binary_search_by(|pod| (pod.namespace(), &pod.name).cmp(&(&*sandbox.namespace, &sandbox.name)));
+            if let Some(pod) = found.ok().map(|index| &pods[index]).filter(|pod| pod.uid == sandbox.uid) {
+                (sandbox.name, sandbox.uid) = (Arc::clone(&pod.name), Arc::clone(&pod.uid));
+            }
+        }
+    }
+
     /// Removes this very pod from `node`, or from the unbound ones, and never another of its name.
     pub(crate) fn remove(&mut self, pod: &Pod, node: Option<&str>) {
         let is_it = |known: &Pod| known.uid == pod.uid && known.is_named(pod.namespace(), &pod.name);
@@ -184,6 +206,7 @@ impl Pods {
         let repels = |pods: &Vec<Pod>| pods.iter().any(|pod| !pod.requirements.anti_affinity.is_empty());
         self.repelling.retain(|node| self.bound.get(node).is_some_and(repels));
         self.workloads.forget_unused();
+        self.names.forget_unused();
         self.labels.forget_unused();
         self.requirements.forget_unused();
     }

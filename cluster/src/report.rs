@@ -1,6 +1,6 @@
 //! What a node's agent reported. A newer agent's additions cost only what they describe.
 
-use std::io::Read;
+use std::{collections::BTreeSet, io::Read, sync::Arc};
 
 use flate2::read::DeflateDecoder;
 use jiff::Timestamp;
@@ -151,8 +151,20 @@ fn parse_scan(
             mapping.removal.clear();
         }
     }
+    share_processes(&mut scan.listeners);
     // Thousands of these are held for as long as the controller runs, and a copy has no spare room in any list.
     Ok(scan.clone())
+}
+
+/// One process can have thousands of sockets, and is larger than all else that is known of a socket.
+fn share_processes(sockets: &mut [Socket]) {
+    let mut known = BTreeSet::new();
+    for process in sockets.iter_mut().filter_map(|socket| socket.process.as_mut()) {
+        match known.get(process) {
+            Some(shared) => *process = Arc::clone(shared),
+            None => _ = known.insert(Arc::clone(process)),
+        }
+    }
 }
 
 fn is_unknown_value(error: &serde_json::Error) -> bool {

@@ -1,6 +1,9 @@
 //! What the pods' changes show of the scheduler: which pods it has tried, and which ports it should have let go.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_model::Port;
@@ -14,7 +17,7 @@ const MOST_FREED: usize = 20_000;
 /// A host port whose pod has ended or gone.
 #[derive(Clone, Debug)]
 pub struct FreedPort {
-    pub node: Box<str>,
+    pub node: Arc<str>,
     pub port: Port,
     pub at: Timestamp,
 }

@@ -92,7 +92,7 @@ impl Cluster {
         }
     }
 
-    fn insert_pod(&mut self, pod: Pod, created: Timestamp, now: Timestamp) {
+    fn insert_pod(&mut self, mut pod: Pod, created: Timestamp, now: Timestamp) {
         // A kubelet writes `PodScheduled` too, for a pod that names its node itself.
         let was_unbound = self.pods.find_unbound(&pod.reference()).is_some_and(|before| before.uid == pod.uid);
         let is_schedulers =
@@ -104,6 +104,9 @@ impl Cluster {
             self.note_freed_ports(&pod, now);
         }
         self.note_pod_change(&pod, pod.nominated(), now);
+        if let Some(scan) = pod.node.as_deref().and_then(|node| self.scan(node)) {
+            pod.share_names(&scan.sandboxes);
+        }
         self.pods.insert(pod, now);
     }
 
@@ -141,10 +144,10 @@ impl Cluster {
                 self.last_removal = now;
                 self.removed_nodes.insert(0, name.to_owned());
                 self.removed_nodes.truncate(REMEMBERED_NODES);
-                self.changed_nodes.insert(name.to_owned());
+                self.note_change_on(name);
             }
             ObjectKind::PortReport if self.reports.remove(name).is_some() => {
-                self.changed_nodes.insert(name.to_owned());
+                self.note_change_on(name);
             }
             ObjectKind::Namespace => _ = self.namespaces.remove(name),
             ObjectKind::Service => {
@@ -179,7 +182,9 @@ impl Cluster {
     }
 
     fn note_pod_change(&mut self, pod: &Pod, nominated: Option<&str>, now: Timestamp) {
-        self.changed_nodes.extend(pod.node.as_deref().map(str::to_owned));
+        if let Some(node) = &pod.node {
+            self.note_change_on(node);
+        }
         // A nomination that ends frees resources on its node, and the scheduler retries no pod for that.
         let before = self.pods.find_unbound(&pod.reference()).and_then(Pod::nominated);
         if let Some(node) = before.filter(|&node| Some(node) != nominated).and_then(|node| self.nodes.get_mut(node)) {
@@ -192,8 +197,9 @@ impl Cluster {
             node.date_changes(before, now);
         }
         self.removed_nodes.retain(|name| *name != node.name);
-        self.changed_nodes.insert(node.name.clone());
-        self.nodes.insert(node.name.clone(), node);
+        let name = node.name.clone();
+        self.nodes.insert(name.clone(), node);
+        self.note_change_on(&name);
     }
 
     fn insert_report(&mut self, node: String, mut report: Report, now: Timestamp) {
@@ -201,8 +207,11 @@ impl Cluster {
             report.date_check(before);
             report.date_request(before, now);
         }
-        self.reports.insert(node.clone(), report);
-        self.changed_nodes.insert(node);
+        if let Ok(scan) = &mut report.scan {
+            self.pods.share_names(&node, &mut scan.sandboxes);
+        }
+        self.note_change_on(&node);
+        self.reports.insert(node, report);
     }
 
     fn insert_workload(&mut self, kind: ObjectKind, workload: WorkloadObject) {

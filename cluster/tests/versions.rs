@@ -119,6 +119,18 @@ fn a_slow_reread_does_not_unbind_a_pod() {
 }
 
 #[test]
+fn a_slow_list_of_unbound_pods_unbinds_none_and_removes_those_that_are_gone() {
+    let mut cluster = cluster([pod("web", "", 5), pod("gone", "", 6), pod("waits", "", 7), pod("runs", "n1", 4)]);
+    let listing = Listing::reread(&cluster, Query::UnboundPods);
+    [pod("web", "n1", 11), pod("quick", "n1", 12), pod("late", "", 13)]
+        .into_iter()
+        .for_each(|it| cluster.apply(it, NOW));
+    answer(&mut cluster, listing, vec![pod("web", "", 5), pod("waits", "", 8), pod("quick", "", 9)], Some(10));
+    let unbound: Vec<_> = cluster.pods.unbound().map(|pod| (&*pod.name, pod.version)).collect();
+    assert_eq!((unbound, cluster.pods.on("n1").len()), (vec![("late", 13), ("waits", 8)], 3));
+}
+
+#[test]
 fn after_a_restore_a_reread_wins_over_the_higher_versions_from_before() {
     let mut cluster = cluster([object(ObjectKind::Node, 900), pod("web", "n1", 900), pod("undone", "n1", 901)]);
     cluster.delete(pod("back", "n1", 902), NOW);

@@ -1,9 +1,12 @@
 //! What the controller's tasks share.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
 
 use jiff::SignedDuration;
-use portdrift_audit::{IgnoreRules, baseline::Baseline};
+use portdrift_audit::{IgnoreRules, baseline::Baseline, ports::PortIndex};
 use portdrift_client::{Api, SharedCluster};
 use tokio::sync::watch;
 
@@ -38,6 +41,8 @@ pub(crate) struct Context {
     pub settings: Arc<Settings>,
     pub cluster: SharedCluster,
     pub history: SharedHistory,
+    /// Only the holder of the turn to read the whole cluster locks it.
+    pub port_index: Arc<Mutex<PortIndex>>,
     pub metrics: Metrics,
     pub leadership: Leadership,
     pub output: watch::Receiver<Option<Published>>,

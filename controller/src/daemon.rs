@@ -1,9 +1,12 @@
 //! Starts the controller's tasks, and stops them.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use jiff::Timestamp;
-use portdrift_audit::engine::SavedState;
+use portdrift_audit::{engine::SavedState, ports::PortIndex};
 use portdrift_client::{Api, Error as ApiError};
 use portdrift_cluster::{Cluster, object::ObjectKind};
 use strum::VariantArray;
@@ -33,6 +36,7 @@ pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()
         settings: Arc::new(settings),
         cluster: Arc::new(RwLock::new(cluster)),
         history: SharedHistory::new(),
+        port_index: Arc::new(Mutex::new(PortIndex::keeping_rows())),
         metrics: Metrics::new()?,
         leadership: Leadership::default(),
         output,
@@ -53,6 +57,7 @@ pub async fn run(api: Api, settings: Settings, shutdown: impl Future<Output = ()
         tasks.spawn(background::share_state(context.clone(), saved));
         tasks.spawn(background::follow_control_plane(context.clone()));
         tasks.spawn(background::follow_policy_kinds(context.clone()));
+        tasks.spawn(http::keep_index_fresh(context.clone()));
         tasks.spawn(events::run(context.clone()));
         tokio::select! {
             _ = tasks.join_next() => {}

@@ -1,6 +1,6 @@
 //! The document of `/ports` and `ports -o json`.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -79,7 +79,7 @@ pub struct Holding {
     /// Sockets and rules.
     pub kernel: Vec<String>,
     /// The nodes.
-    pub nodes: Vec<String>,
+    pub nodes: Vec<Arc<str>>,
     /// Whether clients from outside get through to a socket. Missing where the node was not read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reachable: Option<Reachable>,

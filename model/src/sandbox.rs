@@ -1,6 +1,6 @@
 //! What the container runtime says it runs.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,11 +37,11 @@ pub struct Sandbox {
     /// The runtime's id for it.
     pub id: String,
     /// The pod's namespace.
-    pub namespace: String,
+    pub namespace: Arc<str>,
     /// The pod's name.
-    pub name: String,
+    pub name: Arc<str>,
     /// The pod's UID as the node knows it: for a static pod, the config hash.
-    pub uid: String,
+    pub uid: Arc<str>,
     /// The kubelet started it from a file or URL, so the API server need not know it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_static: bool,

@@ -1,6 +1,6 @@
 //! Sockets in the node's network namespace, and who holds them.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,7 +26,7 @@ pub struct Socket {
     pub device: Option<String>,
     /// Missing when the owner could not be identified.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub process: Option<Process>,
+    pub process: Option<Arc<Process>>,
     /// With no `process`, the cgroup that the socket was made in, if that is a host service's and so no pod's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host_cgroup: Option<String>,

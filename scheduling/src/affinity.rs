@@ -23,14 +23,16 @@ type Domains<'a> = BTreeMap<(&'a str, &'a str), (&'a PodTerm, &'a Pod)>;
 pub(super) struct Affinity<'a> {
     cluster: &'a Cluster,
     pod: &'a Pod,
+    /// For a file, the cluster finds it by reading every node.
+    version: Version,
     attracting: Domains<'a>,
     avoided: Domains<'a>,
     repelling: Domains<'a>,
 }
 
 impl<'a> Affinity<'a> {
-    pub fn new(cluster: &'a Cluster, pod: &'a Pod) -> Self {
-        let mut affinity = Self::empty(cluster, pod);
+    pub fn new(cluster: &'a Cluster, pod: &'a Pod, version: Version) -> Self {
+        let mut affinity = Self::empty(cluster, pod, version);
         let has_terms = !pod.requirements.affinity.is_empty() || !pod.requirements.anti_affinity.is_empty();
         if has_terms {
             for node in cluster.nodes.values() {
@@ -49,12 +51,12 @@ impl<'a> Affinity<'a> {
         affinity
     }
 
-    fn empty(cluster: &'a Cluster, pod: &'a Pod) -> Self {
-        Self { cluster, pod, attracting: Domains::new(), avoided: Domains::new(), repelling: Domains::new() }
+    fn empty(cluster: &'a Cluster, pod: &'a Pod, version: Version) -> Self {
+        Self { cluster, pod, version, attracting: Domains::new(), avoided: Domains::new(), repelling: Domains::new() }
     }
 
     fn add(&mut self, other: &'a Pod, node: &'a Node) {
-        let (cluster, pod) = (self.cluster, self.pod);
+        let (cluster, pod, version) = (self.cluster, self.pod, self.version);
         if std::ptr::eq(other, pod) {
             return;
         }
@@ -64,10 +66,11 @@ impl<'a> Affinity<'a> {
             }
         };
         // One pod must meet all the affinity terms at once.
-        if pod.requirements.affinity.iter().all(|term| own_selects(cluster, term, pod, other)) {
+        if pod.requirements.affinity.iter().all(|term| own_selects(cluster, version, term, pod, other)) {
             pod.requirements.affinity.iter().for_each(|term| note(&mut self.attracting, term));
         }
-        for term in pod.requirements.anti_affinity.iter().filter(|term| own_selects(cluster, term, pod, other)) {
+        for term in pod.requirements.anti_affinity.iter().filter(|term| own_selects(cluster, version, term, pod, other))
+        {
             note(&mut self.avoided, term);
         }
         for term in other.requirements.anti_affinity.iter().filter(|term| selects(cluster, term, other, pod)) {
@@ -78,14 +81,14 @@ impl<'a> Affinity<'a> {
     /// Nominated pods repel, and do not attract: they may never arrive.
     pub fn failures(&self, node: &'a Node, nominated: &[&'a Pod]) -> Vec<FilterFailure<'a>> {
         let has_terms = !self.pod.requirements.affinity.is_empty() || !self.pod.requirements.anti_affinity.is_empty();
-        if !has_terms && self.repelling.is_empty() && SKIPS_IDLE_FILTER.contains(&self.cluster.version()) {
+        if !has_terms && self.repelling.is_empty() && SKIPS_IDLE_FILTER.contains(&self.version) {
             return Vec::new();
         }
-        let mut arriving = Self::empty(self.cluster, self.pod);
+        let mut arriving = Self::empty(self.cluster, self.pod, self.version);
         nominated.iter().for_each(|other| arriving.add(other, node));
         let terms = &self.pod.requirements.affinity;
-        let is_first_of_its_kind =
-            self.attracting.is_empty() && terms.iter().all(|term| own_selects(self.cluster, term, self.pod, self.pod));
+        let is_first_of_its_kind = self.attracting.is_empty()
+            && terms.iter().all(|term| own_selects(self.cluster, self.version, term, self.pod, self.pod));
         let lacks_partner = |term: &&PodTerm| match node.label(&term.topology_key) {
             Some(value) => !is_first_of_its_kind && !self.attracting.contains_key(&(&term.topology_key, value)),
             None => true,
@@ -130,9 +133,9 @@ fn selects(cluster: &Cluster, term: &PodTerm, owner: &Pod, other: &Pod) -> bool 
 }
 
 /// The same for a term of the pod that is being placed.
-fn own_selects(cluster: &Cluster, term: &PodTerm, pod: &Pod, other: &Pod) -> bool {
+fn own_selects(cluster: &Cluster, version: Version, term: &PodTerm, pod: &Pod, other: &Pod) -> bool {
     let reaches_everywhere = term.namespace_selector.as_ref().is_some_and(|selector| selector.matches(&Labels::new()))
-        && cluster.version() >= TRIES_EMPTY_LABELS;
+        && version >= TRIES_EMPTY_LABELS;
     if reaches_everywhere { selects_labels(term, other) } else { selects(cluster, term, pod, other) }
 }
 

@@ -94,6 +94,7 @@ impl<'a> Placer<'a> {
                 nominated.entry(other.nominated().unwrap_or_default()).or_default().push(other);
             }
         }
+        let version = cluster.version();
         Self {
             cluster,
             pod,
@@ -102,8 +103,8 @@ impl<'a> Placer<'a> {
             nominated,
             volumes: Volumes::new(cluster, pod),
             spread: Spread::new(cluster, pod),
-            affinity: Affinity::new(cluster, pod),
-            sidecars_count: cluster.version().counts_sidecar_ports(),
+            affinity: Affinity::new(cluster, pod, version),
+            sidecars_count: version.counts_sidecar_ports(),
         }
     }
 

@@ -90,7 +90,8 @@ impl<'a> Judgement<'a> {
             .min_by_key(|(cause, _)| !is_woken(cause))?;
 
         let mut changes = self.fits.changes.borrow_mut();
-        let changes = changes.entry(cause.clone()).or_insert_with(|| self.last_changes(placements, cause));
+        let key = (cause.clone(), self.pod.requirements.requests.clone());
+        let changes = changes.entry(key).or_insert_with(|| self.last_changes(placements, cause));
         if changes.len() <= excused {
             return None;
         }

@@ -1,6 +1,7 @@
 //! Where a pod fits, worked out once for all pods that have the same needs.
 
 use std::{
+    borrow::Cow,
     cell::{Cell, OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet, HashMap},
     ops::Deref,
@@ -10,19 +11,27 @@ use std::{
 
 use jiff::Timestamp;
 use portdrift_cluster::{
-    Cluster, HostPort, Node, Pod, Requirements,
+    Cluster, Node, Pod, Requirements,
     object::{LabelSelector, NodeTerm},
 };
 use portdrift_model::why::Filter;
 
 use crate::{
-    Cause, FilterFailure, Fit, Placer, Reservations,
+    Cause, FilterFailure, Fit, HeldBy, Holders, Placer, Reservations,
     fit::{expected_counts, nominated_pods},
+    headroom::Headroom,
+    holders::HolderIndex,
+    node_filters::pinned_nodes,
     volumes::waits_for_binding,
 };
 
 /// How many verdicts on nodes are kept for the next pod. One takes about 200 bytes.
 const MOST_KEPT: usize = 60_000;
+/// Finding the headroom costs about as much as placing a pod, so it pays only among many different pods.
+const PLACED_BEFORE_HEADROOM: usize = 4;
+
+/// A cause of a refusal, and the resources that the refused pod requests.
+type RefusedRequests = (Cause, BTreeMap<String, u64>);
 
 /// Each node's verdict on a pod, and the sums that would otherwise be made again for each pod like it.
 pub struct Placement<'a> {
@@ -30,13 +39,18 @@ pub struct Placement<'a> {
     /// The nodes that it fits on.
     pub open: Vec<&'a Node>,
     /// The holders of its host ports, on the nodes where they are all that is in the way.
-    pub holders: Vec<(&'a HostPort, &'a Pod)>,
+    pub holders: Holders<'a>,
+    /// The first node that it would fit on if that node were not cordoned.
+    pub only_cordoned: Option<&'a Node>,
+    /// One of the nodes is in a cloud, cordoned or not ready, so an autoscaler or a repair may add room.
+    pub may_gain_node: bool,
+    holder_index: OnceCell<HolderIndex>,
     /// The counts that a scheduler with a true cache would give.
     pub(crate) expected: BTreeMap<Cause, usize>,
     /// A pod on an open node that holds CPU or memory through a ResourceClaim.
     pub(crate) claiming_neighbour: Option<&'a Pod>,
-    /// By cause, when each open node last changed that no reservation explains, in order.
-    pub(crate) changes: RefCell<BTreeMap<Cause, Vec<Timestamp>>>,
+    /// When each open node last changed that no reservation explains, in order.
+    pub(crate) changes: RefCell<BTreeMap<RefusedRequests, Vec<Timestamp>>>,
     sets: RefCell<HashMap<NodeSet, Arc<BTreeSet<String>>>>,
 }
 
@@ -69,12 +83,23 @@ impl<'a> Placement<'a> {
         Self {
             claiming_neighbour: open.iter().flat_map(|node| cluster.pods.active_on(&node.name)).find(claims),
             holders: fits.iter().filter(|fit| fit.is_blocked_by_ports()).flat_map(Fit::holders).collect(),
+            only_cordoned: fits.iter().find(|fit| fit.is_only_cordoned()).map(|fit| fit.node),
+            may_gain_node: fits
+                .iter()
+                .any(|fit| fit.node.in_cloud || fit.node.cordoned || fit.node.ready != Some(true)),
+            holder_index: OnceCell::new(),
             expected: expected_counts(&fits),
             changes: RefCell::default(),
             sets: RefCell::default(),
             open,
             fits,
         }
+    }
+
+    /// The verdicts of the nodes on which such a pod has one of the ports, in order.
+    pub fn held_by(&self, holder: HeldBy<'_>) -> impl Iterator<Item = &Fit<'a>> {
+        let index = self.holder_index.get_or_init(|| HolderIndex::of(&self.fits));
+        index.positions(holder).iter().map(|position| &self.fits[*position])
     }
 
     pub fn names(&self, set: NodeSet) -> Arc<BTreeSet<String>> {
@@ -94,7 +119,7 @@ impl<'a> Deref for Placement<'a> {
 /// All that decides where a pod without a node fits.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Needs<'a> {
-    requirements: &'a Requirements,
+    requirements: Cow<'a, Requirements>,
     node_terms: Option<&'a [NodeTerm]>,
     /// Only where a selector or a claim reads it.
     namespace: Option<&'a str>,
@@ -111,7 +136,9 @@ pub struct Placements<'a> {
     pub cluster: &'a Cluster,
     known: RefCell<HashMap<Needs<'a>, Rc<Placement<'a>>>>,
     kept: Cell<usize>,
+    placed: Cell<usize>,
     tries: Cell<usize>,
+    headroom: Headroom<'a>,
     nominated: OnceCell<Vec<&'a Pod>>,
     /// The labels that other pods' anti-affinity reads. `None` if no pod has any.
     repelled_keys: OnceCell<Option<BTreeSet<&'a str>>>,
@@ -121,17 +148,23 @@ pub struct Placements<'a> {
 
 impl<'a> Placements<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        let (known, kept, tries, nominated, repelled_keys, reservations, last_node_added) = Default::default();
-        Self { cluster, known, kept, tries, nominated, repelled_keys, reservations, last_node_added }
+        let (known, kept, placed, tries, headroom, nominated, repelled_keys, reservations, last_node_added) =
+            Default::default();
+        Self { cluster, known, kept, placed, tries, headroom, nominated, repelled_keys, reservations, last_node_added }
     }
 
     /// For a pod without a node, on the nodes that the scheduler tries.
     pub fn of(&self, pod: &'a Pod) -> Rc<Placement<'a>> {
-        let (needs, mut known) = (self.needs(pod), self.known.borrow_mut());
+        let (mut needs, mut known) = (self.needs(pod), self.known.borrow_mut());
+        // A pinned pod is tried on few nodes, which is quicker than finding the headroom of all.
+        if self.placed.get() >= PLACED_BEFORE_HEADROOM && !known.contains_key(&needs) && pinned_nodes(pod).is_none() {
+            self.leave_out_requests_that_fit_everywhere(pod, &mut needs);
+        }
         if let Some(placement) = known.get(&needs) {
             return Rc::clone(placement);
         }
         let fits = Placer::among(self.cluster, pod, self.nominated()).candidates();
+        self.placed.set(self.placed.get() + 1);
         self.tries.set(self.tries.get() + fits.len());
         if self.kept.get() > MOST_KEPT {
             known.clear();
@@ -140,6 +173,15 @@ impl<'a> Placements<'a> {
         // The sums take as much as a few nodes do.
         self.kept.set(self.kept.get() + fits.len() + 8);
         Rc::clone(known.entry(needs).or_insert(Rc::new(Placement::new(self.cluster, fits))))
+    }
+
+    /// Such a request is in no node's verdict, so pods that differ only in such requests share one placement.
+    fn leave_out_requests_that_fit_everywhere(&self, pod: &'a Pod, needs: &mut Needs<'a>) {
+        for (resource, amount) in &pod.requirements.requests {
+            if *amount <= self.headroom.of(resource, self.cluster, self.nominated()) {
+                needs.requirements.to_mut().requests.remove(resource);
+            }
+        }
     }
 
     /// How many times a pod has been tried on a node so far.
@@ -158,7 +200,7 @@ impl<'a> Placements<'a> {
         };
         let has_scope = theirs.is_some() || selectors.clone().next().is_some() || !pod.claims().is_empty();
         Needs {
-            requirements,
+            requirements: Cow::Borrowed(requirements),
             node_terms: pod.node_terms.as_deref(),
             namespace: has_scope.then(|| pod.namespace()),
             labels: pod.labels.iter().filter(|(key, _)| is_read(key)).collect(),

@@ -101,8 +101,8 @@ pub fn narrow_to_loopback(mappings: &mut [Mapping], sandboxes: &[Sandbox]) {
         let Origin::HostPort(hint) = &mapping.origin else { continue };
         // Cilium knows a static pod by its mirror's UID, which the runtime does not have.
         let is_owner = |sandbox: &&Sandbox| {
-            hint.pod.as_ref().and_then(|pod| pod.split_once('/')) == Some((&sandbox.namespace, &sandbox.name))
-                && (sandbox.is_static || hint.pod_uid.as_ref().is_none_or(|uid| *uid == sandbox.uid))
+            hint.pod.as_ref().and_then(|pod| pod.split_once('/')) == Some((&*sandbox.namespace, &*sandbox.name))
+                && (sandbox.is_static || hint.pod_uid.as_ref().is_none_or(|uid| **uid == *sandbox.uid))
         };
         let asked = sandboxes.iter().filter(is_owner).flat_map(|sandbox| &sandbox.ports);
         let addresses: Vec<_> = asked

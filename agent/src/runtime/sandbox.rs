@@ -56,9 +56,9 @@ enum WantedProtocol {
 pub fn from_list(listed: PodSandbox) -> Sandbox {
     Sandbox {
         id: listed.id,
-        namespace: listed.metadata.namespace,
-        name: listed.metadata.name,
-        uid: listed.metadata.uid,
+        namespace: listed.metadata.namespace.into(),
+        name: listed.metadata.name.into(),
+        uid: listed.metadata.uid.into(),
         is_static: listed.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api"),
         ..Sandbox::default()
     }

@@ -169,7 +169,7 @@ pub fn describe(sockets: &[RawSocket], owners: &Owners, services: &HostServices,
         .map(|socket| {
             let device = (socket.link != 0).then(|| links.name(socket.link));
             let started = owners.start_time(socket.inode).filter(|_| socket.state == SocketState::Bound);
-            let process = owners.of(socket.inode).map(|process| Process { started, ..process.clone() });
+            let process = owners.of(socket.inode).map(|process| Process { started, ..process.clone() }.into());
             let host_cgroup = socket.cgroup.filter(|_| process.is_none()).and_then(|id| services.of(id)).cloned();
             Socket { device, process, host_cgroup, ..unowned(socket) }
         })
@@ -177,7 +177,8 @@ pub fn describe(sockets: &[RawSocket], owners: &Owners, services: &HostServices,
     described.sort();
     let mut seen = HashSet::new();
     described.retain(|socket| {
-        let owner = socket.process.clone().map(|process| (process.name, process.unit, process.container_id));
+        let owner =
+            socket.process.as_deref().cloned().map(|process| (process.name, process.unit, process.container_id));
         let owner = (owner, socket.host_cgroup.clone());
         seen.insert((socket.port, socket.address, socket.dual_stack, socket.state as u8, socket.device.clone(), owner))
     });

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use portdrift_cluster::{Query, WorkloadName};
+use portdrift_cluster::{Query, WorkloadName, object::ObjectKind};
 use portdrift_model::{Port, ProxyRequest};
 
 use crate::{
@@ -61,6 +61,13 @@ pub enum Reply {
 }
 
 impl Task {
+    /// One list that does the work of every task that `reads_waiting_pod`.
+    pub(super) const READ_WAITING_PODS: Self = Self::Reread(Query::UnboundPods);
+
+    pub(super) fn reads_waiting_pod(&self) -> bool {
+        matches!(self, Self::Reread(Query::Object { kind: ObjectKind::Pod, .. }))
+    }
+
     pub(super) fn makes_probes(&self) -> bool {
         matches!(self, Self::Probe(_) | Self::Sweep)
     }

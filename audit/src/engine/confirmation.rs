@@ -65,9 +65,14 @@ impl Confirmer<'_> {
         }
         if missing.is_empty() {
             let rereads = rereads(entry, !self.settings.can_scan);
-            missing.extend(rereads.filter(|task| self.queue.succeeded_since(task, scanned).is_none()));
+            missing.extend(rereads.filter(|task| !self.is_read_since(task, scanned)));
         }
         if missing.is_empty() { NextStep::Publish } else { NextStep::Ask(missing) }
+    }
+
+    fn is_read_since(&self, task: &Task, time: Timestamp) -> bool {
+        let has_run = |task| self.queue.succeeded_since(task, time).is_some();
+        has_run(task) || (task.reads_waiting_pod() && has_run(&Task::READ_WAITING_PODS))
     }
 
     /// When a scan that can confirm a candidate ended, or else the task that must come next.

@@ -54,7 +54,7 @@ impl FirstLook {
         if self.ended.is_none() {
             let outstanding: Vec<_> = self.outstanding(queue).collect();
             self.ended = outstanding.is_empty().then_some(now);
-            outstanding.into_iter().for_each(|task| requests.urgent(task, Severity::Critical));
+            outstanding.into_iter().for_each(|task| requests.urgent(task, Severity::Critical, 0));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Gathers what is wanted after a step, and turns what the queue serves into actions.
 
 use jiff::Timestamp;
-use portdrift_cluster::Cluster;
+use portdrift_cluster::{Cluster, object::ObjectKind};
 
 use super::{Action, Answer, Engine, Mode, Reply, Task, confirmation::NextStep, requests::Requests, routine};
 use crate::{
@@ -13,10 +13,17 @@ impl Engine {
     pub(super) fn plan(&mut self, cluster: &Cluster, is_new_second: bool, now: Timestamp) -> Vec<Action> {
         let (mode, mut requests) = (self.settings.mode, Requests::default());
         let confirmer = self.confirmer(cluster, now);
-        for entry in self.tracker.candidates() {
+        // One candidate gets all its answers before the next gets any, so that a flood gives its first findings soon.
+        let mut candidates: Vec<_> = self.tracker.candidates().collect();
+        candidates.sort_by_key(|entry| entry.due_at());
+        for (turn, entry) in candidates.into_iter().enumerate() {
             if let NextStep::Ask(tasks) = confirmer.next_step(entry) {
-                tasks.into_iter().for_each(|task| requests.urgent(task, entry.candidate.finding.severity));
+                tasks.into_iter().for_each(|task| requests.urgent(task, entry.candidate.finding.severity, turn));
             }
+        }
+        let may_list_pods = cluster.missing(ObjectKind::Pod).is_none();
+        if may_list_pods {
+            requests.merge_pod_reads();
         }
         let failures = self.queue.failures(&requests).map(|(task, reason)| {
             let node = if let Task::Scan(node) = task { Some(node.as_str()) } else { None };
@@ -46,6 +53,9 @@ impl Engine {
                     requests.routine(Task::Sweep, routine::SWEEP, 0);
                 }
             }
+        }
+        if may_list_pods {
+            requests.merge_pod_reads();
         }
         let tasks = self.queue.serve(&requests, mode, now);
         tasks.into_iter().filter_map(|task| self.action(cluster, task, now)).collect()

@@ -147,14 +147,14 @@ impl Queue {
     pub fn serve(&mut self, requests: &Requests, mode: Mode, now: Timestamp) -> Vec<Task> {
         let mut due: Vec<_> = requests.0.iter().filter(|(task, reason)| self.is_due(task, **reason, now)).collect();
         due.sort_by_cached_key(|(task, reason)| {
-            let urgency = if let Reason::Urgent(severity) = reason { Some(*severity) } else { None };
+            let urgency = reason.is_urgent().then_some(**reason);
             (urgency.is_none(), urgency, self.history.get(task).map(|history| history.asked))
         });
         let calling = || self.history.iter().filter(|(_, it)| it.progress == Progress::Calling).map(|(task, _)| task);
         let (mut calls, mut is_probing) = (calling().count(), calling().any(Task::makes_probes));
         let mut chosen = Vec::new();
         for (task, reason) in due {
-            let is_routine = matches!(reason, Reason::Routine { .. });
+            let is_routine = !reason.is_urgent();
             let (lane, (urgent_limit, routine_limit, limit)) = match (task, mode) {
                 // One round of probes at a time.
                 (Task::Probe(_) | Task::Sweep, _) if std::mem::replace(&mut is_probing, true) => continue,
@@ -182,7 +182,7 @@ impl Queue {
     fn is_due(&self, task: &Task, reason: Reason, now: Timestamp) -> bool {
         let Some(history) = self.history.get(task) else { return true };
         let pause = match reason {
-            Reason::Urgent(_) => SignedDuration::ZERO,
+            Reason::Urgent { .. } => SignedDuration::ZERO,
             Reason::Routine { pace, state } => pace.after(if state == history.state { history.repeats } else { 0 }),
         };
         let retry = history.failures.checked_sub(1).map(|repeats| RETRY.after(repeats)).unwrap_or_default();

@@ -7,6 +7,9 @@ use portdrift_model::Severity;
 
 use super::Task;
 
+/// For more waiting pods than this, one list takes less time than a call for each.
+const MOST_SINGLE_POD_READS: usize = 20;
+
 /// The pause between two runs of a task. It doubles from `first` to `longest` while nothing changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Pace {
@@ -27,10 +30,16 @@ impl Pace {
 /// Why a task is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reason {
-    /// Something waits for it. The worst goes first.
-    Urgent(Reverse<Severity>),
+    /// Something waits for it. The worst goes first, and then the lowest `turn`.
+    Urgent { severity: Reverse<Severity>, turn: usize },
     /// It may show something new. `state` sums up what was seen when it was asked for.
     Routine { pace: Pace, state: u64 },
+}
+
+impl Reason {
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::Urgent { .. })
+    }
 }
 
 /// What is wanted now. Of two reasons for one task, the more pressing stays.
@@ -38,12 +47,25 @@ pub(super) enum Reason {
 pub(super) struct Requests(pub BTreeMap<Task, Reason>);
 
 impl Requests {
-    pub fn urgent(&mut self, task: Task, severity: Severity) {
-        self.add(task, Reason::Urgent(Reverse(severity)));
+    pub fn urgent(&mut self, task: Task, severity: Severity, turn: usize) {
+        self.add(task, Reason::Urgent { severity: Reverse(severity), turn });
     }
 
     pub fn routine(&mut self, task: Task, pace: Pace, state: u64) {
         self.add(task, Reason::Routine { pace, state });
+    }
+
+    /// Replaces the reads of many waiting pods by one list. Routine reads never make an urgent one a list.
+    pub fn merge_pod_reads(&mut self) {
+        for is_urgent in [true, false] {
+            let is_merged = |task: &Task, reason: &Reason| task.reads_waiting_pod() && reason.is_urgent() == is_urgent;
+            if self.0.iter().filter(|(task, reason)| is_merged(task, reason)).count() > MOST_SINGLE_POD_READS {
+                let merged = self.0.extract_if(.., |task, reason| is_merged(task, reason));
+                if let Some(reason) = merged.map(|(_, reason)| reason).min() {
+                    self.add(Task::READ_WAITING_PODS, reason);
+                }
+            }
+        }
     }
 
     fn add(&mut self, task: Task, reason: Reason) {

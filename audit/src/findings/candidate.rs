@@ -115,7 +115,7 @@ impl Party<'_> {
         match self {
             Self::Pod(pod) => Victim { pod: Some(Arc::new(pod.reference())), service: None, ..victim },
             Self::Sandbox(Sandbox { namespace, name, .. }) => {
-                let pod = PodRef { namespace: namespace.clone(), name: name.clone() };
+                let pod = PodRef { namespace: namespace.to_string(), name: name.to_string() };
                 Victim { pod: Some(Arc::new(pod)), service: None, ..victim }
             }
             Self::Service(service) => Victim { pod: None, service: Some(service.reference.clone()), ..victim },

@@ -50,12 +50,12 @@ pub(super) fn merge(own: &mut Record, mut saved: Record, started: Timestamp) -> 
     let ends: HashMap<_, _> = ends.collect();
     let mut replaced = Vec::new();
     for (node, holders) in saved.open {
-        let open = own.open.entry(node.clone()).or_default();
-        for held in holders {
+        let mut open = own.open.remove(&node).map(Vec::from).unwrap_or_default();
+        for held in Vec::from(holders) {
             let end = ends.get(&(node.clone(), held.port, held.holder.clone())).map(|at| &mut own.ended[*at]);
             let same = match (
                 end.filter(|end| end.until >= Some(held.since) && is_same_holder(end, &held)),
-                find(open, &held),
+                find(&open, &held),
             ) {
                 (Some(end), _) => end,
                 (None, Ok(at)) if is_same_holder(&open[at], &held) => &mut open[at],
@@ -77,6 +77,7 @@ pub(super) fn merge(own: &mut Record, mut saved: Record, started: Timestamp) -> 
             };
             (same.since, same.held_before) = (held.since, held.held_before);
         }
+        own.open.insert(node, open.into());
     }
     own.ended.extend(replaced.into_iter().chain(saved.ended));
     unseen

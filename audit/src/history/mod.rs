@@ -8,6 +8,7 @@ mod diff;
 mod limits;
 mod merge;
 mod pods;
+mod present;
 mod query;
 mod record;
 mod recorder;

@@ -12,6 +12,7 @@ use portdrift_model::{
 use super::{
     blind::BlindTimes,
     limits::LIMITS,
+    present::HeldPortRef,
     record::{EVERY_NODE, Record, named},
 };
 use crate::findings::drift::allows;
@@ -80,17 +81,18 @@ impl Record {
         let unknown_nodes = self.unknown_nodes(query);
         let has_nodes = query.nodes.is_empty() || unknown_nodes.len() < query.nodes.len();
         let open = self.open.iter().flat_map(|(node, holders)| holders.iter().map(move |held| (node.as_str(), held)));
-        let ended = self.ended.iter().map(|held| (held.node.as_deref().unwrap_or(EVERY_NODE), held));
+        let ended = self.ended.iter().map(|held| (held.node.as_deref().unwrap_or(EVERY_NODE), HeldPortRef::of(held)));
         let covers_wanted_node = |node: &str| query.wants_node(node) || (node == EVERY_NODE && has_nodes);
-        let is_wanted = |(node, held): &(&str, &HeldPort)| {
+        let is_wanted = |(node, held): &(&str, HeldPortRef<'_>)| {
             covers_wanted_node(node)
-                && query.wants(held.port, held.holder.namespace())
-                && (held.until.is_none() || held.until >= since)
+                && query.wants(held.port, held.details.holder.namespace())
+                && (held.details.until.is_none() || held.details.until >= since)
         };
         let mut holders: Vec<_> = open.chain(ended).filter(is_wanted).collect();
         // What was there already when portdrift began to look is no news.
         holders.sort_by_key(|(node, held)| {
-            (Reverse(held.until.or((!held.held_before).then_some(held.since))), held.until.is_some(), held.port, *node)
+            let HeldPort { until, held_before, .. } = held.details;
+            (Reverse(until.or((!held_before).then_some(*held.since))), until.is_some(), held.port, *node)
         });
         let victims = query.victims();
         let findings = self.findings.iter().filter(|it| it.concerns(&victims) && it.resolved_at >= since);
@@ -106,7 +108,7 @@ impl Record {
         let total_blind_times = blind_times.clone().count();
         let longest_list = total_holders.max(total_findings).max(total_blind_times);
         let blindness = BlindTimes::new(all_blind_times(), self.began);
-        let placed = |(node, held): (&str, &HeldPort)| HeldPort { node: named(node), ..held.clone() };
+        let placed = |(node, held): (&str, HeldPortRef<'_>)| HeldPort { node: named(node), ..held.to_held_port() };
         let wanted_node = |node: &String| named(node).filter(|node| query.wants_node(node));
         History {
             api_version: API_VERSION.to_owned(),
@@ -131,7 +133,8 @@ impl Record {
 
     /// Whether some holder or victim was in `namespace`, which may have been deleted since.
     pub fn mentions_namespace(&self, namespace: &str) -> bool {
-        let holders = self.open.values().flatten().chain(&self.ended).map(|held| held.holder.namespace());
+        let holders = self.open.values().flat_map(|holders| holders.iter().map(|held| held.details));
+        let holders = holders.chain(&self.ended).map(|held| held.holder.namespace());
         let victims = self.findings.iter().flat_map(|finding| finding.affects.iter()).map(|victim| victim.namespace());
         holders.chain(victims).any(|it| it == Some(namespace))
     }

@@ -9,6 +9,7 @@ use portdrift_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::present::PresentHolders;
 use crate::AuditResult;
 
 /// `/drift` and `check` list only this much of what ended.
@@ -31,7 +32,7 @@ pub struct Record {
     /// The time of the last look that it holds.
     pub(super) saved_at: Timestamp,
     /// The present holders of every node, in order of port and holder. Their own `node` is not set.
-    pub(super) open: BTreeMap<String, Vec<HeldPort>>,
+    pub(super) open: BTreeMap<String, PresentHolders>,
     /// The nodes whose present holders did not fit when it was saved.
     pub(super) unsaved_nodes: BTreeSet<String>,
     /// By node, the blind times that have not ended.

@@ -1,7 +1,10 @@
 //! Follows the cache, and notes each holder that comes or goes, and each time when it cannot see. A holder
 //! that cannot be seen has not gone.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    ops::Bound,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, object::ObjectKind};
@@ -10,6 +13,7 @@ use portdrift_model::{Finding, Port, history::HeldPort, ports::HolderKind};
 use super::{
     merge::{self, is_same_finding},
     pods::{are_different_pods, drop_pods_that_could_not_bind, has_not_bound, is_starting},
+    present::PresentHolders,
     record::{EVERY_NODE, Record, named},
 };
 use crate::{
@@ -21,6 +25,8 @@ use crate::{
 
 /// Time alone can end a stopping pod's grace period, or show that an agent is silent.
 const EVERY_NODE_TIME: SignedDuration = SignedDuration::from_secs(60);
+/// That look takes in about this many holders at a time.
+const ROUND_HOLDERS_A_LOOK: usize = 20_000;
 const SERVICES_TIME: SignedDuration = SignedDuration::from_secs(3);
 /// While a pod starts or stops, its rule, socket or sandbox can briefly look like nobody's.
 const PASSING_TIME: SignedDuration = SignedDuration::from_secs(15);
@@ -46,6 +52,8 @@ pub struct Recorder {
     unwatched_since: HashMap<String, Timestamp>,
     /// Nodes that the next look must take in, though they have not changed.
     due: BTreeSet<String>,
+    /// The nodes that the regular look at all has not reached yet.
+    round: BTreeSet<String>,
     looked_at_all: Timestamp,
     looked_at_services: Timestamp,
     revision: u64,
@@ -68,6 +76,7 @@ impl Recorder {
             watched: HashSet::new(),
             unwatched_since: HashMap::new(),
             due: BTreeSet::new(),
+            round: BTreeSet::new(),
             looked_at_all: Timestamp::UNIX_EPOCH,
             looked_at_services: Timestamp::UNIX_EPOCH,
             revision: 0,
@@ -160,9 +169,11 @@ impl Recorder {
 
     fn look(&mut self, cluster: &Cluster, now: Timestamp) {
         if now.duration_since(self.looked_at_all).abs() >= EVERY_NODE_TIME {
-            self.looked_at_all = now;
-            self.due.extend(cluster.nodes.keys().chain(self.record.open.keys()).cloned());
+            let has_lost_sight = std::mem::replace(&mut self.looked_at_all, now) == Timestamp::UNIX_EPOCH;
+            let nodes = cluster.nodes.keys().chain(self.record.open.keys()).cloned();
+            if has_lost_sight { self.due.extend(nodes) } else { self.round.extend(nodes) }
         }
+        self.continue_round();
         if self.due.remove(EVERY_NODE) || now.duration_since(self.looked_at_services).abs() >= SERVICES_TIME {
             self.looked_at_services = now;
             let is_read = !cluster.unread.contains_key(&ObjectKind::Service);
@@ -174,14 +185,21 @@ impl Recorder {
         }
     }
 
+    /// A look at every node at once would keep the watches from the cache for seconds.
+    fn continue_round(&mut self) {
+        let mut holders = 0;
+        while holders < ROUND_HOLDERS_A_LOOK
+            && let Some(node) = self.round.pop_first()
+        {
+            holders += self.record.open.get(&node).map_or(0, PresentHolders::len);
+            self.due.insert(node);
+        }
+    }
+
     /// The cache only grows old, so no change that it shows next can be dated.
     fn lose_sight(&mut self, now: Timestamp) {
         if !std::mem::take(&mut self.watched).is_empty() {
-            self.record
-                .open
-                .values_mut()
-                .flatten()
-                .for_each(|held| _ = held.last_seen.get_or_insert(whole_seconds(now)));
+            self.record.open.values_mut().for_each(|holders| holders.lose_sight(whole_seconds(now)));
             self.looked_at_all = Timestamp::UNIX_EPOCH;
         }
     }
@@ -235,14 +253,14 @@ impl Recorder {
     /// `is_gone` tells whether a holder that is not among `entries` is really gone.
     fn compare(&mut self, node: &str, entries: Vec<Entry>, is_gone: impl Fn(&HeldPort) -> bool, now: Timestamp) {
         let is_watched = self.watched.contains(node);
-        let open = self.record.open.entry(node.to_owned()).or_default();
+        let open = self.record.open.remove(node).unwrap_or_default();
         let mut seen: BTreeMap<_, _> = entries.iter().map(|entry| ((entry.port, &entry.holder), entry)).collect();
         let (mut next, mut explained, mut has_changed) = (Vec::with_capacity(entries.len()), HashSet::new(), false);
         let nameless: Vec<_> = entries.iter().filter(|entry| entry.holder.kind == HolderKind::Unknown).collect();
         let (mut hidden, mut hidden_squatters) = (HashSet::new(), HashSet::new());
         // By port, when a holder that has now gone was last seen.
         let mut released = HashMap::new();
-        for mut held in open.drain(..) {
+        for mut held in Vec::from(open) {
             let entry = entries.binary_search_by(|it| (it.port, &it.holder).cmp(&(held.port, &held.holder)));
             // A holder that cannot be named now is probably the one that was there.
             let may_be_it =
@@ -292,8 +310,12 @@ impl Recorder {
             next.push(begin(entry, entry.since.filter(|_| !had_to_wait), is_watched, now));
         }
         next.sort_by(|a, b| (a.port, &a.holder).cmp(&(b.port, &b.holder)));
-        next.shrink_to_fit();
-        *open = next;
+        let mut next = PresentHolders::from(next);
+        let mut earlier_nodes = self.record.open.range::<str, _>((Bound::Unbounded, Bound::Excluded(node)));
+        if let Some((_, of_neighbour)) = earlier_nodes.next_back() {
+            next.share_with(of_neighbour);
+        }
+        self.record.open.insert(node.to_owned(), next);
         self.revision += u64::from(has_changed);
     }
 }

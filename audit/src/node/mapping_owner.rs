@@ -135,9 +135,9 @@ impl<'a> NodeView<'a> {
         let mut sandboxes = self.scan.sandboxes.iter();
         match (&hint.sandbox, &hint.pod_uid, &hint.pod) {
             (Some(id), ..) => self.index.sandboxes_by_id.get(id.as_str()).copied(),
-            (None, Some(uid), _) => sandboxes.find(|it| *uid == it.uid && reaches(it)),
+            (None, Some(uid), _) => sandboxes.find(|it| **uid == *it.uid && reaches(it)),
             (None, None, Some(pod)) => {
-                sandboxes.find(|it| pod.split_once('/') == Some((&it.namespace, &it.name)) && reaches(it))
+                sandboxes.find(|it| pod.split_once('/') == Some((&*it.namespace, &*it.name)) && reaches(it))
             }
             (None, None, None) => None,
         }

@@ -107,7 +107,10 @@ impl<'a> NodeView<'a> {
 
     /// The pod that has `address` as its own.
     pub fn pod_at(&self, address: IpAddr) -> Option<&'a Pod> {
-        self.pods().find(|pod| !pod.requirements.host_network && self.addresses_of(pod).contains(&address))
+        // Most addresses that are asked about are on other nodes, and need no search for each pod's sandbox.
+        let is_of_sandbox = self.scan.sandboxes.iter().any(|sandbox| sandbox.addresses.contains(&address));
+        let mut possible = self.pods().filter(|pod| is_of_sandbox || pod.addresses.contains(&address));
+        possible.find(|pod| !pod.requirements.host_network && self.addresses_of(pod).contains(&address))
     }
 }
 

@@ -51,7 +51,7 @@ impl<'a> Wanted<'a> {
 }
 
 /// A node's rules and its report can take this long to follow a pod.
-const SETTLING_TIME: SignedDuration = SignedDuration::from_secs(60);
+pub(super) const SETTLING_TIME: SignedDuration = SignedDuration::from_secs(60);
 
 pub(crate) struct NodeClaims<'a> {
     pub cluster: &'a Cluster,

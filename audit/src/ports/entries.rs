@@ -63,7 +63,7 @@ pub fn entries<'a>(
         let claims = NodeClaims::of(cluster, node, Wanted::ports(&is_wanted), now);
         let mut entries = entries_of(&claims);
         entries.retain_mut(|entry| {
-            entry.bindings.retain(|_, exposed| !query.exposed || *exposed != Exposed::No);
+            entry.bindings.retain(|_, exposed| query.wants_exposure(*exposed));
             !entry.bindings.is_empty() && query.wants_namespace(entry.holder.namespace())
         });
         NodeEntries { node: &node.name, is_read: claims.is_read(), entries }
@@ -102,7 +102,7 @@ fn uid_if_name_is_reused(owner: Owner<'_>) -> Option<Box<str>> {
     const NEW_NAMES: [&str; 5] = ["Deployment", "ReplicaSet", "ReplicationController", "DaemonSet", "Job"];
     let Owner::Pod(pod) = owner else { return None };
     let is_reused = !NEW_NAMES.contains(&pod.workload.kind.as_str()) && !pod.workload.is_static();
-    is_reused.then(|| pod.uid.clone())
+    is_reused.then(|| Box::from(&*pod.uid))
 }
 
 fn is_random_loopback(claim: &PortClaim<'_>) -> bool {

@@ -1,7 +1,10 @@
 //! Which part of the inventory is asked for.
 
 use portdrift_cluster::{Cluster, Node};
-use portdrift_model::{Port, ports::PortSelector};
+use portdrift_model::{
+    Port,
+    ports::{Exposed, PortSelector},
+};
 
 use crate::findings::drift::allows;
 
@@ -12,8 +15,8 @@ pub struct PortQuery {
     pub ports: Vec<PortSelector>,
     pub nodes: Vec<String>,
     pub namespaces: Vec<String>,
-    /// Leave out what is known not to be exposed.
-    pub exposed: bool,
+    /// Leave out what is known to be otherwise. A holder whose exposure is unknown always stays.
+    pub exposed: Option<bool>,
     pub offset: usize,
     pub limit: Option<usize>,
 }
@@ -21,6 +24,14 @@ pub struct PortQuery {
 impl PortQuery {
     pub(super) fn wants_port(&self, port: Port) -> bool {
         allows(&self.ports, |wanted| wanted.matches(port))
+    }
+
+    pub(super) fn wants_node(&self, node: &str) -> bool {
+        allows(&self.nodes, |wanted| wanted == node)
+    }
+
+    pub(super) fn wants_exposure(&self, exposure: Exposed) -> bool {
+        !matches!((self.exposed, exposure), (Some(true), Exposed::No) | (Some(false), Exposed::Yes))
     }
 
     pub(super) fn wants_namespace(&self, namespace: Option<&str>) -> bool {
@@ -34,7 +45,7 @@ impl PortQuery {
 
     /// The nodes that are asked for and exist.
     pub fn nodes_of<'a>(&self, cluster: &'a Cluster) -> impl Iterator<Item = &'a Node> {
-        cluster.nodes.values().filter(|node| allows(&self.nodes, |wanted| *wanted == node.name))
+        cluster.nodes.values().filter(|node| self.wants_node(&node.name))
     }
 
     /// The nodes that are asked for and do not exist.

@@ -1,163 +1,247 @@
-//! One pass over the nodes and their ports.
+//! One pass over the nodes and their ports, which can pause between two nodes.
 //!
-//! Most ports of a large cluster are NodePorts, and most of those fare alike on every node. So such a port is judged
-//! once for each [`NodePortSetup`], and the result is repeated for the other nodes.
+//! Few ports are judged in it. Most ports of a large cluster are NodePorts, and most of those fare alike on every node,
+//! so such a port is judged once for each [`NodePortSetup`]. The index has the rows of most other ports.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    net::IpAddr,
+    collections::{BTreeMap, HashMap},
+    ops::Bound,
+    sync::Arc,
 };
 
 use jiff::Timestamp;
-use portdrift_cluster::Cluster;
-use portdrift_model::{Port, ports::Exposed};
+use portdrift_cluster::{Cluster, Node};
+use portdrift_model::Port;
 
 use super::{
-    PortQuery,
-    claims::{NodeClaims, PortClaim, Wanted, most_open},
+    PortIndex, PortQuery,
+    claims::{NodeClaims, PortClaim, Wanted},
+    rows::NodeRow,
+    service_ports::ServicePorts,
+    summary::NodeSummary,
 };
 use crate::{
-    coverage::reports::read_node,
-    node::{NodePortSetup, NodeView},
+    node::NodePortSetup,
     scheduler::probe::{Ghost, Probes},
 };
 
-/// What is gathered in a survey.
+/// Nodes can each have a setup of their own, and then nothing is gained by remembering them all.
+const MOST_SETUPS: usize = 256;
+
+/// What a survey reads.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Inputs<'a> {
+    pub cluster: &'a Cluster,
+    pub probes: &'a Probes,
+    pub now: Timestamp,
+}
+
+/// Work that visits each node. The cache may change while it is paused.
+pub trait Survey {
+    /// What it finds.
+    type Result;
+
+    /// Goes on from where it paused, and asks `should_pause` after each node. Gives the result after the last.
+    fn advance(
+        &mut self,
+        inputs: Inputs<'_>,
+        index: &mut PortIndex,
+        should_pause: &mut dyn FnMut() -> bool,
+    ) -> Option<Self::Result>;
+
+    /// Runs it without a pause.
+    fn complete(&mut self, inputs: Inputs<'_>, index: &mut PortIndex) -> Self::Result {
+        loop {
+            if let Some(result) = self.advance(inputs, index, &mut || false) {
+                return result;
+            }
+        }
+    }
+}
+
+/// How far a survey has come.
+#[derive(Debug, Default)]
+pub(super) struct Progress {
+    last_node: Option<String>,
+}
+
+impl Progress {
+    /// Visits the further nodes that `query` picks. Gives whether it came to the end.
+    pub fn visit_nodes(
+        &mut self,
+        Inputs { cluster, now, .. }: Inputs<'_>,
+        query: &PortQuery,
+        index: &mut PortIndex,
+        should_pause: &mut dyn FnMut() -> bool,
+        mut visit: impl FnMut(&Node, &NodeSummary),
+    ) -> bool {
+        index.check_circumstances(cluster);
+        let start = self.last_node.take().map_or(Bound::Unbounded, Bound::Excluded);
+        for (name, node) in cluster.nodes.range((start, Bound::Unbounded)).filter(|(name, _)| query.wants_node(name)) {
+            index.with_summary(cluster, node, now, |summary| visit(node, summary));
+            if should_pause() {
+                self.last_node = Some(name.clone());
+                return false;
+            }
+        }
+        true
+    }
+}
+
+/// Gathers the ports that pass a query's filters.
 pub(super) trait Tally {
     /// All that it needs to count a port again, for another node.
     type Outcome: Copy;
 
-    /// `held` lacks the ports that are repeated.
-    fn add_node(&mut self, node: &NodeClaims<'_>, held: &BTreeMap<Port, Vec<PortClaim<'_>>>);
-
     /// Gives `None` if the result is true only of this node.
-    fn add_port(&mut self, node: &NodeClaims<'_>, port: Port, claims: &[PortClaim<'_>]) -> Option<Self::Outcome>;
+    fn add_claims(
+        &mut self,
+        summary: &NodeSummary,
+        node: &NodeClaims<'_>,
+        port: Port,
+        claims: &[PortClaim<'_>],
+    ) -> Option<Self::Outcome>;
 
-    fn repeat_port(&mut self, node: &NodeClaims<'_>, port: Port, outcome: Self::Outcome);
+    fn add_kept_row(&mut self, summary: &NodeSummary, port: Port, row: &NodeRow);
+
+    fn repeat(&mut self, summary: &NodeSummary, outcome: Self::Outcome);
 }
 
-/// The cluster, and the part of it that is asked about.
+/// What is known of a NodePort on the nodes that have one setup and nothing else to do with that port.
 #[derive(Clone, Copy)]
-pub(super) struct Survey<'a> {
-    pub cluster: &'a Cluster,
-    pub probes: &'a Probes,
-    pub query: &'a PortQuery,
-    pub now: Timestamp,
+enum Known<Outcome> {
+    Nothing,
+    /// The filters leave it out.
+    Hidden,
+    Shown(Outcome),
 }
 
-impl Survey<'_> {
-    /// Gives `tally` every node that the query picks, and those of its ports that are wanted and pass the filters.
-    pub fn run<T: Tally>(self, is_wanted: impl Fn(Port) -> bool, tally: &mut T) {
-        let mut finder = OrdinaryPorts::new(self.cluster, self.probes);
-        // By setup and port. `None` stands for a port that the filters hide.
-        let mut outcomes = HashMap::<(usize, Port), Option<T::Outcome>>::new();
-        for node in self.query.nodes_of(self.cluster) {
-            let view = read_node(self.cluster, node, self.now);
-            let ordinary = match &view {
-                // One port's rows name each rule with its address.
-                Ok(view) if self.query.single().is_none() => finder.of_node(view, &is_wanted),
-                _ => Vec::new(),
-            };
-            let (mut repeated, mut first_seen) = (Vec::with_capacity(ordinary.len()), Vec::new());
-            for (port, setup) in ordinary {
-                match outcomes.get(&(setup, port)) {
-                    Some(outcome) => repeated.push((port, *outcome)),
-                    None => first_seen.push((port, setup)),
-                }
-            }
+/// Takes the ports of one node after another to a [`Tally`], while the cache does not change.
+pub(super) struct Surveyor<'a, T: Tally> {
+    inputs: Inputs<'a>,
+    query: &'a PortQuery,
+    is_wanted: &'a dyn Fn(Port) -> bool,
+    service_ports: ServicePorts<'a>,
+    ghosts: Vec<(&'a str, Port)>,
+    /// By the address of a setup that the index shares, and then by position in `service_ports`.
+    known: HashMap<*const NodePortSetup, KnownOfSetup<T::Outcome>>,
+}
 
-            let must_judge = |port| is_wanted(port) && repeated.binary_search_by_key(&port, |it| it.0).is_err();
-            let wanted = Wanted { probes: Some(self.probes), ..Wanted::ports(&must_judge) };
-            let claims = NodeClaims::of_read(self.cluster, node, view, wanted);
-            let held = claims.by_port();
-            tally.add_node(&claims, &held);
-            for (port, mut on_port) in held {
-                let outcome = match self.filter(&claims, port, &mut on_port) {
-                    true => tally.add_port(&claims, port, &on_port).map(Some),
-                    false => Some(None),
+struct KnownOfSetup<Outcome> {
+    /// Keeps another setup from getting the same address.
+    _setup: Arc<NodePortSetup>,
+    ports: Vec<Known<Outcome>>,
+}
+
+/// How a Service's port is dealt with on one node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Handling {
+    Unpacked,
+    /// Something else on the node has to do with it.
+    Touched,
+    /// It is the first of its setup, and the next nodes can repeat the result.
+    Example(*const NodePortSetup),
+    Repeated,
+}
+
+/// The ports that the scheduler wrongly counts, each with its node.
+pub(super) fn ghost_ports(probes: &Probes) -> impl Iterator<Item = (&str, Port)> {
+    let ghosts = probes.values().flat_map(|result| &result.ghosts);
+    ghosts.filter_map(|ghost| if let Ghost::Port { node, port } = ghost { Some((&**node, *port)) } else { None })
+}
+
+impl<'a, T: Tally> Surveyor<'a, T> {
+    pub fn new(inputs: Inputs<'a>, query: &'a PortQuery, is_wanted: &'a dyn Fn(Port) -> bool) -> Self {
+        Self {
+            inputs,
+            query,
+            is_wanted,
+            service_ports: ServicePorts::new(inputs.cluster, is_wanted).with_endpoints(inputs.cluster),
+            ghosts: ghost_ports(inputs.probes).filter(|(_, port)| is_wanted(*port)).collect(),
+            known: HashMap::new(),
+        }
+    }
+
+    pub fn visit(&mut self, node: &Node, summary: &NodeSummary, tally: &mut T) {
+        let ghosts = self.ghosts.iter().filter(|(on, _)| *on == node.name);
+        let mut to_judge: Vec<_> = ghosts.map(|(_, port)| *port).collect();
+        let handlings = self.repeat_node_ports(summary, &mut to_judge, tally);
+        let of_services = self.service_ports.ports.iter().zip(&handlings);
+        to_judge.extend(of_services.filter(|(_, handling)| **handling != Handling::Repeated).map(|(port, _)| *port));
+        to_judge.sort_unstable();
+
+        let shared = to_judge.len();
+        for &port in summary.own_ports.iter().filter(|port| (self.is_wanted)(**port)) {
+            let row = summary.kept_row(port).filter(|_| to_judge[..shared].binary_search(&port).is_err());
+            match row.and_then(|row| Some((row, self.query.shows_row(row)?))) {
+                Some((row, true)) => tally.add_kept_row(summary, port, row),
+                Some((_, false)) => {}
+                None => to_judge.push(port),
+            }
+        }
+        if !to_judge.is_empty() {
+            to_judge.sort_unstable();
+            self.judge(node, summary, &to_judge, &handlings, tally);
+        }
+    }
+
+    /// Repeats each packed NodePort whose outcome is known. Packed ports of no Service are added to `to_judge`.
+    fn repeat_node_ports(&mut self, summary: &NodeSummary, to_judge: &mut Vec<Port>, tally: &mut T) -> Vec<Handling> {
+        let mut handlings = vec![Handling::Unpacked; self.service_ports.ports.len()];
+        let of_ghosts = to_judge.iter().filter_map(|port| self.service_ports.position(*port));
+        for position in self.service_ports.touched_on(summary).chain(of_ghosts) {
+            handlings[position] = Handling::Touched;
+        }
+        if self.known.len() > MOST_SETUPS {
+            self.known.clear();
+        }
+        for pack in &summary.packs {
+            let packed = self.service_ports.in_pack(&pack.ports, self.is_wanted);
+            to_judge.extend(&packed.left_over);
+            let Some(setup) = &pack.setup else { continue };
+            let nothing_known =
+                || KnownOfSetup { _setup: Arc::clone(setup), ports: vec![Known::Nothing; handlings.len()] };
+            let known = self.known.entry(Arc::as_ptr(setup)).or_insert_with(nothing_known);
+            for &position in &packed.of_services {
+                if handlings[position] != Handling::Unpacked {
+                    continue;
+                }
+                handlings[position] = match known.ports[position] {
+                    Known::Nothing => Handling::Example(Arc::as_ptr(setup)),
+                    Known::Hidden => Handling::Repeated,
+                    Known::Shown(outcome) => {
+                        tally.repeat(summary, outcome);
+                        Handling::Repeated
+                    }
                 };
-                if let (Some(outcome), Ok(at)) = (outcome, first_seen.binary_search_by_key(&port, |it| it.0)) {
-                    outcomes.insert((first_seen[at].1, port), outcome);
-                }
-            }
-            for (port, outcome) in repeated.iter().filter_map(|(port, outcome)| Some((*port, (*outcome)?))) {
-                tally.repeat_port(&claims, port, outcome);
             }
         }
+        handlings
     }
 
-    /// Gives whether the port is shown. A namespace picks whole ports, so that it never hides who is in a pod's way.
-    fn filter(self, node: &NodeClaims<'_>, port: Port, claims: &mut Vec<PortClaim<'_>>) -> bool {
-        if self.query.exposed {
-            keep_exposed(node, port, claims);
+    /// `ports` are in order.
+    fn judge(&mut self, node: &Node, summary: &NodeSummary, ports: &[Port], handlings: &[Handling], tally: &mut T) {
+        let is_judged = |port| ports.binary_search(&port).is_ok();
+        let claims = claims_on(self.inputs, node, &is_judged);
+        let held: BTreeMap<_, _> = claims.by_port();
+        for (port, mut on_port) in held {
+            let result = match self.query.filter_claims(&claims, port, &mut on_port) {
+                true => tally.add_claims(summary, &claims, port, &on_port).map_or(Known::Nothing, Known::Shown),
+                false => Known::Hidden,
+            };
+            if let Some(position) = self.service_ports.position(port)
+                && let Handling::Example(setup) = handlings[position]
+                && let Some(known) = self.known.get_mut(&setup)
+            {
+                known.ports[position] = result;
+            }
         }
-        let is_any = self.query.namespaces.is_empty();
-        claims.iter().any(|claim| is_any || self.query.wants_namespace(claim.owner().namespace()))
     }
 }
 
-/// Judges each holder and each address by itself, as two holders can share a port's number.
-fn keep_exposed(node: &NodeClaims<'_>, port: Port, claims: &mut Vec<PortClaim<'_>>) {
-    let mut by_holder = BTreeMap::<_, Vec<_>>::new();
-    for claim in claims.iter() {
-        by_holder.entry(claim.owner().holder()).or_default().push(*claim);
-    }
-    let bindings: BTreeMap<_, _> =
-        by_holder.into_iter().map(|(holder, claims)| (holder, node.bindings(port, &claims))).collect();
-    claims.retain(|claim| {
-        let of_holder = &bindings[&claim.owner().holder()];
-        let own = claim.address().filter(|_| claim.is_in_kernel()).and_then(|address| of_holder.get(&address));
-        own.copied().unwrap_or_else(|| most_open(of_holder)) != Exposed::No
-    });
-}
-
-/// Finds the packed NodePorts with which a node has nothing else to do.
-struct OrdinaryPorts<'a> {
-    cluster: &'a Cluster,
-    /// The NodePorts that lead to each address.
-    by_endpoint: HashMap<IpAddr, Vec<Port>>,
-    /// The ports that the scheduler wrongly counts on some node.
-    ghosts: BTreeSet<Port>,
-    setups: BTreeMap<NodePortSetup<'a>, usize>,
-}
-
-impl<'a> OrdinaryPorts<'a> {
-    fn new(cluster: &'a Cluster, probes: &Probes) -> Self {
-        let mut by_endpoint = HashMap::<_, Vec<_>>::new();
-        for (key, service) in &cluster.services {
-            for endpoint in cluster.endpoints.of(key).iter().flat_map(|slice| &slice.endpoints) {
-                by_endpoint.entry(endpoint.address).or_default().extend(&service.node_ports);
-            }
-        }
-        let ghosts = probes.values().flat_map(|result| &result.ghosts);
-        let ghosts = ghosts.filter_map(|ghost| if let Ghost::Port { port, .. } = ghost { Some(*port) } else { None });
-        Self { cluster, by_endpoint, ghosts: ghosts.collect(), setups: BTreeMap::new() }
-    }
-
-    /// In order of port, each with the number of its setup.
-    fn of_node(&mut self, view: &NodeView<'a>, is_wanted: impl Fn(Port) -> bool) -> Vec<(Port, usize)> {
-        let mut ports = Vec::new();
-        // Without EndpointSlices, there is no quick way to tell which nodes have a Service's pods.
-        for (setup, packed) in view.packed_node_ports().into_iter().filter(|_| self.cluster.knows_endpoints()) {
-            let next = self.setups.len();
-            let number = *self.setups.entry(setup).or_insert(next);
-            ports.extend(packed.iter().filter(|port| is_wanted(*port)).map(|port| (port, number)));
-        }
-        if !ports.is_empty() {
-            let special = self.special_ports(view);
-            ports.retain(|(port, _)| !special.contains(port) && !self.ghosts.contains(port));
-            ports.sort_unstable();
-            ports.dedup_by_key(|(port, _)| *port);
-        }
-        ports
-    }
-
-    /// Those that something else on the node uses, and those that lead to an endpoint there.
-    fn special_ports(&self, view: &NodeView<'_>) -> BTreeSet<Port> {
-        let by_address = view.local_addresses().filter_map(|address| self.by_endpoint.get(&address));
-        let services = self.cluster.frontends.services_on(view.name()).filter_map(|key| self.cluster.services.get(key));
-        let mut ports = view.unpacked_ports();
-        ports.extend(by_address.chain(services.map(|service| &service.node_ports)).flatten());
-        ports
-    }
+/// What every view says of the wanted ports of `node`.
+pub(super) fn claims_on<'a>(inputs: Inputs<'a>, node: &'a Node, is_wanted: &'a dyn Fn(Port) -> bool) -> NodeClaims<'a> {
+    let wanted = Wanted { probes: Some(inputs.probes), ..Wanted::ports(is_wanted) };
+    NodeClaims::of(inputs.cluster, node, wanted, inputs.now)
 }

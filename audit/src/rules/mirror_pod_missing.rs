@@ -26,7 +26,7 @@ pub(super) fn check(view: &NodeView<'_>, out: &mut RuleOutput) -> Checked {
 }
 
 fn check_sandbox<'a>(view: &NodeView<'a>, sandbox: &'a Sandbox, name: &str, out: &mut RuleOutput) -> Checked {
-    let (cluster, node, namespace) = (view.cluster, view.name(), &sandbox.namespace);
+    let (cluster, node, namespace) = (view.cluster, view.name(), &*sandbox.namespace);
     let asked = out.part_read(view.sandbox_ports(sandbox)?);
     let held = asked.iter().map(|asked| (asked.port, asked.address.unwrap_or(Family::IPv4.wildcard())));
     let Some((port, address)) = held.clone().next() else { return Ok(()) };

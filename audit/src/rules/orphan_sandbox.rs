@@ -33,10 +33,9 @@ fn check_orphan<'a>(view: &NodeView<'a>, sandbox: &'a Sandbox, out: &mut RuleOut
     // Its ports can make it critical, so a gap in them keeps a finding's severity.
     let asked = out.part_read(view.sandbox_ports(sandbox)?);
     out.if_read(view.owners_read());
-    let its_sockets = out
-        .part_read(view.all_sockets())
-        .iter()
-        .filter(|socket| socket.process.as_ref().is_some_and(|process| process.pod_uid.as_ref() == Some(&sandbox.uid)));
+    let its_sockets = out.part_read(view.all_sockets()).iter().filter(|socket| {
+        socket.process.as_ref().is_some_and(|process| process.pod_uid.as_deref() == Some(&*sandbox.uid))
+    });
     let is_squatter = |port| {
         let mut raised = out.candidates.iter().map(|candidate| &candidate.finding);
         raised.any(|finding| {

@@ -1,11 +1,11 @@
 //! What the two findings about a port that really is taken have in common.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use jiff::SignedDuration;
-use portdrift_cluster::{HostPort, Pod};
+use portdrift_cluster::Pod;
 use portdrift_model::{Kind, View};
-use portdrift_scheduling::{Cause, Judgement, Message, NodeSet, SWEEP, node_filters};
+use portdrift_scheduling::{Cause, Holders, Judgement, Message, NodeSet, SWEEP, node_filters};
 
 use super::waiting_victims::with_waiting_pods;
 use crate::{
@@ -60,29 +60,29 @@ pub(super) fn waiting_for_port(
     candidate: Candidate,
     waiting: &Waiting<'_>,
     judgement: &Judgement<'_>,
-    holders: &[(&HostPort, &Pod)],
+    holders: &Holders<'_>,
 ) -> Candidate {
-    let nominated = holders.iter().map(|(_, holder)| *holder).filter(|holder| holder.node.is_none());
+    let nominated = holders.nominated.iter().copied();
     let mut candidate = candidate
         .affected_pod(Some(judgement.pod))
         .declared_port(holders.first().map(|(wanted, _)| *wanted))
         .confirmed_by(Confirmation::Reread)
         .rests_on([judgement.pod].into_iter().chain(nominated.take(3)).map(pod_query))
         .evidence(View::Scheduler, judgement.refusal.first_sentence().to_owned());
-    let mut nodes: BTreeSet<_> = holders.iter().filter_map(|(_, holder)| holder.node.as_deref()).collect();
-    candidate.related_nodes = nodes.iter().take(3).map(|&node| node.to_owned()).collect();
+    candidate.related_nodes = holders.nodes.iter().take(3).map(|&node| node.to_owned()).collect();
 
     let lacks_port = |pod: &&&Pod| {
         pod.refusal().and_then(|it| Message::parse(&it.message)).is_some_and(|it| it.count(&Cause::Ports) > 0)
     };
     let refused: Vec<_> = waiting.pods.iter().filter(lacks_port).collect();
-    nodes.extend(refused.iter().filter_map(|pod| node_filters::pinned_nodes(pod)).flatten());
+    let mut nodes = Cow::Borrowed(&holders.nodes);
+    for pinned in refused.iter().filter_map(|pod| node_filters::pinned_nodes(pod)) {
+        nodes.to_mut().extend(pinned);
+    }
     candidate.reach = Reach { pods: refused.len(), nodes: nodes.len() };
     candidate.finding.node = nodes.first().filter(|_| nodes.len() == 1).map(|&node| node.to_owned());
-    let candidate = with_waiting_pods(candidate, refused.into_iter().copied(), nodes);
+    let candidate = with_waiting_pods(candidate, refused.into_iter().copied(), nodes.iter().copied());
 
     let is_pinned = node_filters::pinned_nodes(judgement.pod).is_some();
-    let may_get_a_node =
-        judgement.fits.iter().any(|fit| fit.node.in_cloud || fit.node.cordoned || fit.node.ready != Some(true));
-    if may_get_a_node && !is_pinned { candidate.min_age(NEW_NODE_TIME) } else { candidate }
+    if judgement.fits.may_gain_node && !is_pinned { candidate.min_age(NEW_NODE_TIME) } else { candidate }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use portdrift_cluster::Pod;
 use portdrift_model::{Kind, Severity, View};
-use portdrift_scheduling::Judgement;
+use portdrift_scheduling::{HeldBy, Judgement};
 
 use super::{
     port_wait::{check_port_wait, waiting_for_port},
@@ -25,23 +25,26 @@ pub(super) fn check(waiting: &Waiting<'_>, out: &mut RuleOutput) -> Checked {
 
 fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candidate> {
     let (cluster, pod, now) = (waiting.cluster, judgement.pod, waiting.now);
-    let comes_free = judgement.fits.iter().any(|fit| fit.is_freed_by(|other| other.is_leaving(now)));
-    let holders = &judgement.fits.holders;
+    let fits = &*judgement.fits;
+    let comes_free = fits.held_by(HeldBy::TerminatingPod).any(|fit| fit.is_freed_by(|other| other.is_leaving(now)));
+    let holders = &fits.holders;
     let rolls_on = || {
         let stops_old_pods = cluster
             .rollouts
             .get(&pod.workload)
             .is_some_and(|rollout| !rollout.surges_first && rollout.min_ready_seconds > 0);
-        holders.iter().any(|(_, holder)| is_predecessor(holder, pod))
-            && (stops_old_pods || is_moving(cluster, pod, &judgement.fits, now))
+        let of_own_pods = fits.held_by(HeldBy::Workload(&pod.workload)).filter(|fit| fit.is_blocked_by_ports());
+        let waits_for_old_pod =
+            of_own_pods.flat_map(|fit| fit.holders()).any(|(_, holder)| is_predecessor(holder, pod));
+        waits_for_old_pod && (stops_old_pods || is_moving(cluster, pod, fits, now))
     };
     // A Job's pod ends by itself, and then the next one gets the port.
     let is_job = |pod: &Pod| pod.workload.kind == "Job" && pod.deadline.is_none();
-    let takes_turns = is_job(pod) && judgement.fits.iter().any(|fit| fit.is_freed_by(is_job));
+    let takes_turns = is_job(pod) && fits.held_by(HeldBy::Job).any(|fit| fit.is_freed_by(is_job));
     if comes_free || takes_turns || rolls_on() {
         return None;
     }
-    let overdue = holders.iter().find(|(_, holder)| holder.deadline.is_some());
+    let overdue = holders.first_terminating.as_ref();
     let &(wanted, holder) =
         overdue.or_else(|| holders.iter().find(|(_, holder)| holder.workload != pod.workload)).or(holders.first())?;
     let node = |holder: &Pod| holder.node.as_deref().or(holder.nominated()).unwrap_or_default().to_owned();
@@ -85,10 +88,10 @@ fn exhausted(waiting: &Waiting<'_>, judgement: &Judgement<'_>) -> Option<Candida
         (format!("{} holds it", holder.workload), say(advice))
     };
     // After a drain, the node that was drained is the one that is missing.
-    let drained = judgement.fits.iter().find(|fit| fit.is_only_cordoned()).filter(|_| overdue.is_none());
-    let remedy = drained.map_or(remedy, |fit| {
-        say(format!("The port is free on {}, which is cordoned. When its maintenance is done, run:", fit.node.name))
-            .run(command(["kubectl", "uncordon", &fit.node.name]))
+    let drained = fits.only_cordoned.filter(|_| overdue.is_none());
+    let remedy = drained.map_or(remedy, |drained| {
+        say(format!("The port is free on {}, which is cordoned. When its maintenance is done, run:", drained.name))
+            .run(command(["kubectl", "uncordon", &drained.name]))
     });
     let summary = format!("{pod} is Pending because {wanted} is taken: {cause}");
     let candidate = Candidate::new(Kind::PortsExhausted, Severity::Warning, &[&pod.workload], summary);

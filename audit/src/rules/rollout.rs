@@ -1,8 +1,8 @@
 //! Where a workload's rollout stands.
 
 use jiff::Timestamp;
-use portdrift_cluster::{Cluster, HostPort, Pod, WorkloadName};
-use portdrift_scheduling::{Fit, node_filters};
+use portdrift_cluster::{Cluster, Pod, WorkloadName};
+use portdrift_scheduling::{Fit, HeldBy, Holders, Placement, node_filters};
 
 use crate::remedy::on_workload;
 
@@ -11,14 +11,15 @@ pub(crate) fn is_predecessor(old: &Pod, new: &Pod) -> bool {
 }
 
 /// The ports and old pods that `pod` waits for, where its workload will not stop them first.
-pub(crate) fn deadlocked<'a>(cluster: &Cluster, pod: &Pod, fits: &[Fit<'a>]) -> Vec<(&'a HostPort, &'a Pod)> {
+pub(crate) fn deadlocked<'a>(cluster: &Cluster, pod: &Pod, fits: &Placement<'a>) -> Holders<'a> {
     // A dump of pods alone does not give the strategy, but a surge that has stalled speaks for itself.
     let rolls = matches!(pod.workload.kind.as_str(), "Deployment" | "DaemonSet");
     if !rolls || cluster.rollouts.get(&pod.workload).is_some_and(|rollout| !rollout.surges_first) {
-        return Vec::new();
+        return Holders::default();
     }
     let is_old = |holder: &Pod| is_predecessor(holder, pod) && holder.deadline.is_none();
-    fits.iter().filter(|fit| fit.is_freed_by(is_old)).filter_map(|fit| fit.holders().next()).collect()
+    let freed = fits.held_by(HeldBy::Workload(&pod.workload)).filter(|fit| fit.is_freed_by(is_old));
+    freed.filter_map(|fit| fit.holders().next()).collect()
 }
 
 /// Whether a pod of the same workload is starting or stopping, after which its controller takes another step.

@@ -19,8 +19,8 @@ const MOST_JUDGED: usize = 100;
 /// The most verdicts on nodes that one workload's judgements hold, where its pods differ in their needs.
 const MOST_FITS: usize = 30_000;
 
-/// Reading about this many holders of a port takes as long as trying a pod on one node.
-const HOLDERS_A_TRY: usize = 32;
+/// Describing a wait for a port takes about as long as this many tries of a pod on a node.
+const TRIES_TO_DESCRIBE_A_WAIT: usize = 32;
 
 /// The refused pods of a cluster that does not change meanwhile, so that many workloads share the work.
 pub(crate) struct RefusedPods<'a> {
@@ -112,7 +112,8 @@ impl<'a> RefusedPods<'a> {
             judgements.push(judgement);
         }
         let of_rules = judgements.iter().map(|it| {
-            it.fits.holders.len() / HOLDERS_A_TRY + if it.dispute.is_some() { it.fits.open.len() } else { 0 }
+            let of_wait = if it.fits.holders.is_empty() { 0 } else { TRIES_TO_DESCRIBE_A_WAIT };
+            of_wait + if it.dispute.is_some() { it.fits.open.len() } else { 0 }
         });
         let cost = placements.tries() - tries_before + of_rules.sum::<usize>();
         Waiting { cluster, probes, now, pods, untried, all_untried, judgements, unjudged, cost }

@@ -119,15 +119,30 @@ pub(crate) fn reachable_at_all(
     }
 }
 
+/// As far as this node goes, all of a Service's endpoints on other nodes fare alike, so one stands for them all.
+fn keep_one_remote_endpoint(view: &NodeView<'_>, path: &mut Path<'_, '_>) {
+    if path.itineraries.len() <= 2 || !path.is_for_service() {
+        return;
+    }
+    let networks = view.local_networks();
+    let may_be_local = |address: IpAddr| address.is_loopback() || networks.iter().any(|it| it.contains(&address));
+    let mut has_remote = false;
+    path.itineraries.retain(|visits| {
+        visits.iter().any(|visit| may_be_local(visit.leg.target.ip())) || !std::mem::replace(&mut has_remote, true)
+    });
+}
+
 /// At one address of the node.
 pub(crate) fn reachable_at(view: &NodeView<'_>, address: IpAddr, port: Port) -> Reachability {
     let connection = Connection::from_outside(view.name(), address, port);
     let (mappings, answers) = (view.mappings_in_part(port).into_evidence(), Answers::default());
     let atlas = Atlas::new(view.cluster, &answers, view.now);
+    let mut path = Path::of(&atlas, view, &mappings, &connection);
+    keep_one_remote_endpoint(view, &mut path);
     let builder = HopBuilder {
         view,
         connection: &connection,
-        path: Path::of(&atlas, view, &mappings, &connection),
+        path,
         atlas: &atlas,
         reach: Reach::Node,
         findings: Vec::new(),

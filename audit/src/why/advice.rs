@@ -6,7 +6,7 @@ use portdrift_cluster::{
     Cluster, Node, Pod,
     object::{Operator, Quantity, Requirement},
 };
-use portdrift_scheduling::{ClaimProblem, FilterFailure, Fit};
+use portdrift_scheduling::{ClaimProblem, FilterFailure, Placement};
 
 use super::{
     describe::{placed, selector},
@@ -34,7 +34,7 @@ fn node_requirements(pod: &Pod) -> impl Iterator<Item = &Requirement> {
 }
 
 /// For a pod that fits nowhere: every change that the nearest node needs.
-pub(super) fn changes(cluster: &Cluster, pod: &Pod, fits: &[Fit<'_>]) -> Vec<String> {
+pub(super) fn changes(cluster: &Cluster, pod: &Pod, fits: &Placement<'_>) -> Vec<String> {
     if cluster.hidden_nodes().is_some() {
         return Vec::new();
     }

@@ -62,6 +62,7 @@ impl Server {
         let of_kind = self.objects.iter().filter(|((kind, ..), _)| *kind == query.kind()).map(|(_, object)| object);
         let is_asked = |object: &&Value| match query {
             Query::PodsOn(node) => object["spec"]["nodeName"] == **node,
+            Query::UnboundPods => object["spec"]["nodeName"].as_str().is_none_or(str::is_empty),
             Query::SlicesOf(key) => {
                 let metadata = &object["metadata"];
                 let service = metadata["labels"]["kubernetes.io/service-name"].as_str();

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use portdrift_audit::engine::Task;
-use portdrift_model::Kind::MissingMapping;
+use portdrift_cluster::{Query, object::ObjectKind};
+use portdrift_model::Kind::{MissingMapping, PortsExhausted};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -76,4 +77,42 @@ fn each_of_100_nodes_has_its_turn_every_minute_though_none_runs_kube_proxy() {
         let turns: Vec<_> = scans.iter().filter(|(_, node)| node == name).map(|(second, _)| *second).collect();
         assert!(turns.len() >= 3 && turns.windows(2).all(|pair| (60..=62).contains(&(pair[1] - pair[0]))), "{turns:?}");
     }
+}
+
+fn waiting_for_port_9000(count: usize) -> impl Iterator<Item = Value> {
+    let message = format!("0/1 nodes are available: 1 {NO_PORTS}.");
+    (0..count).map(|index| format!("waiting{index}")).map(move |name| refused(&name, 9000, &message))
+}
+
+#[test]
+fn hundreds_of_waiting_pods_are_confirmed_by_one_list() {
+    let waiting = waiting_for_port_9000(300);
+    let mut rig = Rig::watching(waiting.chain([pod("web", 9000), web_report(json!({}), &[])]));
+    rig.run(5);
+    // The watch misses the end of one of them, so only a fresh read keeps it from being published.
+    rig.is_watching = false;
+    rig.server.delete(&pod("waiting7", 9000));
+    rig.run(GRACE);
+    assert_eq!(rig.kinds(), [PortsExhausted; 299]);
+    let reads_of_pods = rig.asked.iter().filter_map(|(_, task)| match task {
+        Task::Reread(query @ (Query::UnboundPods | Query::Object { kind: ObjectKind::Pod, .. })) => Some(query),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(reads_of_pods), [&Query::UnboundPods]);
+}
+
+#[test]
+fn a_flood_of_confirmations_gives_its_first_findings_at_once() {
+    let names = (0..300).map(|index| format!("m{index}"));
+    let without_rule = names.zip(1..).flat_map(|(name, number)| {
+        let pod = pod(&name, 9000).with(json!({"spec": {"nodeName": name}})).with(addressed(number));
+        [
+            node(&name),
+            pod,
+            report(json!({"sandboxes": [sandbox(&name)]}), &[]).with(json!({"metadata": {"name": name}})),
+        ]
+    });
+    let mut rig = Rig::watching(without_rule);
+    rig.run(GRACE + MOMENT);
+    assert!(rig.kinds().len() >= 20, "{} findings", rig.kinds().len());
 }

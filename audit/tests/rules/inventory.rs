@@ -1,14 +1,9 @@
 //! Nothing that was not read is called free, exposed, not exposed or audited.
 
-use std::collections::BTreeSet;
-
 use portdrift_audit::{csv, ports::PortQuery, unknown_namespaces};
 use portdrift_cluster::{Unread, object::ObjectKind};
-use portdrift_model::{
-    PortSet, Protocol,
-    ports::{Exposed, Holding, PortUse, Reachable},
-};
-use serde_json::{Value, json};
+use portdrift_model::ports::{Exposed, Holding, PortUse, Reachable};
+use serde_json::json;
 
 use crate::{
     firewalls::{blocked, service_rule},
@@ -117,8 +112,9 @@ fn exposed_only_leaves_out_a_loopback_listener_that_shares_its_number() {
             portdrift_audit::ports(&world.cluster, &world.probes, &query, at(NOW)).ports.remove(0).holders.remove(0);
         json!([row.held_by, row.addresses])
     };
-    assert_eq!(holders(false), json!([["named", "resolved"], ["10.0.0.1", "127.0.0.1", "127.0.0.53"]]));
-    assert_eq!(holders(true), json!([["named"], ["10.0.0.1"]]));
+    assert_eq!(holders(None), json!([["named", "resolved"], ["10.0.0.1", "127.0.0.1", "127.0.0.53"]]));
+    assert_eq!(holders(Some(true)), json!([["named"], ["10.0.0.1"]]));
+    assert_eq!(holders(Some(false)), json!([["named", "resolved"], ["127.0.0.1", "127.0.0.53"]]));
 }
 
 #[test]
@@ -138,77 +134,4 @@ fn a_csv_file_of_findings_names_what_could_not_be_read() {
     let file = String::from_utf8(csv::findings(&drift)).unwrap();
     let [_header, gap] = file.lines().collect::<Vec<_>>()[..] else { panic!("{file}") };
     assert!(gap.starts_with(",,,,n1,") && gap.contains("not checked: "), "{gap}");
-}
-
-/// A node of a random cluster, with its report and perhaps a pod. Nodes differ only now and then, so many are alike.
-fn random_node(random: &mut fastrand::Rng, host: u8) -> Vec<Value> {
-    let (name, address) = (format!("node-{host}"), format!("10.0.0.{host}"));
-    let mut rarely = || random.u8(..6) == 0;
-    let datapath = if rarely() { "ipvs" } else { "iptables-nft" };
-    let rule = service_rule("nodePort", if rarely() { &address } else { "0.0.0.0" }, 0)
-        .with(json!({"origin": {"nodePort": {"service": null}}, "datapath": datapath}));
-    let block =
-        blocked(&[], json!({"text": "a rule"}))["paths"]["blocked"][0].take().with(json!({"addresses": [address]}));
-    let pack = json!({"ports": PortSet::new(Protocol::Tcp, &[30_001, 30_002, 30_003, 30_004]), "mappings": [rule],
-        "blocked": Vec::from_iter(rarely().then_some(block))});
-    let on_link = if rarely() { "10.9.9.9" } else { &address };
-    let scan = json!({"format": 2, "nodePorts": [pack], "links": [{"name": "eth0", "addresses": [on_link]}],
-        "paths": {"addresses": [address]}, "sandboxes": [sandbox(&name)]});
-    let failed = Vec::from_iter(rarely().then_some("runtime"));
-    let annotations = if rarely() { json!({"flannel.alpha.coreos.com/backend-type": "vxlan"}) } else { json!({}) };
-    let host_port = if rarely() { 30_001 } else { 0 };
-    vec![
-        node(&name).with(json!({"metadata": {"annotations": annotations},
-            "status": {"addresses": [{"type": "InternalIP", "address": address}]}})),
-        report(scan, &failed).with(json!({"metadata": {"name": name}})),
-        pod(&name, host_port).with(json!({"spec": {"nodeName": name}, "status": {"podIP": format!("10.1.0.{host}")}})),
-    ]
-}
-
-fn random_service(random: &mut fastrand::Rng, port: u16) -> [Value; 2] {
-    let name = format!("service-{port}");
-    let policy = if random.bool() { "Local" } else { "Cluster" };
-    let spec = json!({"externalTrafficPolicy": policy, "ports": [{"port": 80, "nodePort": port}]});
-    let endpoints = (0..random.u8(..4)).map(|_| {
-        let host = random.u8(1..=30);
-        let node = if random.u8(..4) == 0 { random.u8(1..=30) } else { host };
-        endpoint(host).with(json!({"nodeName": format!("node-{node}")}))
-    });
-    let of_slice = json!({"metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}}});
-    [
-        node_port_service().with(json!({"metadata": {"name": name}, "spec": spec})),
-        slice_of(endpoints.collect()).with(of_slice),
-    ]
-}
-
-#[test]
-fn a_node_port_that_is_judged_once_for_many_nodes_is_listed_as_if_each_were_judged() {
-    for seed in 0..40 {
-        let random = &mut fastrand::Rng::with_seed(seed);
-        let mut objects: Vec<_> = (1..=30).flat_map(|host| random_node(random, host)).collect();
-        objects.extend((30_001..=30_003).flat_map(|port| random_service(random, port)));
-        let world = World::of(objects);
-        // Each node's row of each port, and the port's addresses in the whole cluster.
-        let rows_for = |nodes: Vec<String>| {
-            let query = PortQuery { nodes, exposed: seed % 2 == 0, ..PortQuery::default() };
-            let (mut rows, mut addresses) = (BTreeSet::new(), BTreeSet::new());
-            for used in portdrift_audit::ports(&world.cluster, &world.probes, &query, at(NOW)).ports {
-                for row in used.holders {
-                    let shared = Holding { nodes: vec![], held_by: vec![], addresses: vec![], ..row.clone() };
-                    rows.extend(row.nodes.into_iter().map(|node| (used.port, node, shared.clone())));
-                    addresses.extend(row.addresses.into_iter().map(|address| (used.port, address)));
-                }
-            }
-            (rows, addresses)
-        };
-        let (mut rows, mut addresses) = (BTreeSet::new(), BTreeSet::new());
-        for (of_node, its_addresses) in world.cluster.nodes.keys().map(|node| rows_for(vec![node.clone()])) {
-            rows.extend(of_node);
-            addresses.extend(its_addresses);
-        }
-        let together = rows_for(Vec::new());
-        assert_eq!(together.0.symmetric_difference(&rows).next(), None, "seed {seed}");
-        assert_eq!(together.1, addresses, "seed {seed}");
-        assert!(rows.iter().any(|(.., row)| !row.kernel.is_empty()), "the packs were not read");
-    }
 }

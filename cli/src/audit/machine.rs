@@ -80,7 +80,7 @@ fn check_identity(cluster: &Cluster, name: &str, hostname: &str, scan: &Scan) ->
     let runs_pods_of = |node: &str| {
         let mut pods = cluster.pods.on(node).iter();
         // The mirrors of one manifest can have the same hash on every node.
-        pods.any(|pod| scan.sandboxes.iter().any(|sandbox| *pod.uid == sandbox.uid))
+        pods.any(|pod| scan.sandboxes.iter().any(|sandbox| pod.uid == sandbox.uid))
     };
     let has_address_of = |node: &Node| {
         scan.addresses().any(|it| {

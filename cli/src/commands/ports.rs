@@ -39,7 +39,7 @@ fn show(global: &Global, args: &Ports, cluster: &Cluster, now: Timestamp) -> Res
         ports: args.port.clone(),
         nodes: args.node.clone(),
         namespaces: Vec::from_iter(global.namespace.clone()),
-        exposed: args.exposed,
+        exposed: args.exposed.then_some(true),
         ..PortQuery::default()
     };
     if let unknown @ [_, ..] = &query.unknown_nodes(cluster)[..] {

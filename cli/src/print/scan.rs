@@ -66,7 +66,7 @@ fn reach(scan: &Scan, address: IpAddr, port: Port) -> Vec<String> {
 }
 
 fn home(scan: &Scan, process: &Process) -> Option<String> {
-    let sandbox = scan.sandboxes.iter().find(|sandbox| process.pod_uid.as_ref() == Some(&sandbox.uid));
+    let sandbox = scan.sandboxes.iter().find(|sandbox| process.pod_uid.as_deref() == Some(&*sandbox.uid));
     (sandbox.map(|sandbox| format!("pod {}/{}", sandbox.namespace, sandbox.name)))
         .or_else(|| process.pod_uid.as_ref().map(|uid| format!("pod {uid}")))
         .or_else(|| process.container_id.as_deref().map(|id| format!("container {}", short_id(id))))

@@ -9,6 +9,7 @@ mod ports;
 mod reading;
 mod routes;
 mod sending;
+mod surveys;
 mod why;
 
 use std::{
@@ -35,6 +36,7 @@ use tokio::{
 };
 
 use self::access::Caller;
+pub(crate) use self::surveys::keep_index_fresh;
 use crate::{Error, context::Context};
 
 const MOST_CONNECTIONS: u32 = 256;

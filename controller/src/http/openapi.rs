@@ -64,7 +64,11 @@ pub(super) fn document() -> Value {
         query("port", "Only these ports. One is shown pod by pod, and where it is free.", ranges.clone()),
         nodes.clone(),
         namespaces.clone(),
-        query("exposed", "Leave out what is known not to be exposed.", flag),
+        query(
+            "exposed",
+            "With true, leave out what is known not to be exposed. With false, what is known to be.",
+            flag,
+        ),
         query("limit", "How many ports a page has. Without it, all are given.", any_size),
         offset.clone(),
         format.clone(),

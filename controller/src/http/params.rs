@@ -129,7 +129,7 @@ pub(super) fn ports(params: &[(String, String)]) -> Result<PortQuery, String> {
             "port" => query.ports.push(param.parsed()?),
             "node" => query.nodes.push(param.value.to_owned()),
             "namespace" => query.namespaces.push(param.value.to_owned()),
-            "exposed" => query.exposed = param.flag()?,
+            "exposed" => query.exposed = Some(param.flag()?),
             "offset" => query.offset = param.offset()?,
             "limit" => query.limit = Some(param.limit()?),
             _ => return Err(param.unknown("port, node, namespace, exposed, limit, offset or format")),

@@ -1,4 +1,4 @@
-//! `/ports`, which is sent part by part. Only one part is in memory, and the cache is free between two.
+//! `/ports`, which is sent part by part. Only one part is in memory, and a slow client holds no lock.
 
 use std::sync::Arc;
 
@@ -12,15 +12,16 @@ use futures::{StreamExt, future::ready, stream};
 use jiff::Timestamp;
 use portdrift_audit::{
     csv,
-    ports::{Plan, PortQuery, entries, port_uses},
+    ports::{Census, HolderSurvey, Plan, PortQuery, entries},
 };
 use portdrift_model::Port;
 
 use super::{
     lists::csv_response,
     params::{self, Form},
-    reading::{Params, Problem, bad_request, internal, read_whole_cluster},
+    reading::{Params, Problem, bad_request, internal, read_whole_cluster, synced},
     sending::Outbox,
+    surveys,
 };
 use crate::context::Context;
 
@@ -63,13 +64,10 @@ async fn as_csv(context: Context, query: Arc<PortQuery>) -> Result<Response, Pro
 }
 
 async fn as_json(context: Context, query: Arc<PortQuery>) -> Result<Response, Problem> {
-    let (place, asked) = (ANSWERS.take_place().await?, Arc::clone(&query));
-    let Plan { head, parts } = read_whole_cluster(&context, move |cluster, audit| {
-        let mut plan = Plan::new(cluster, &audit.probes, &asked, Timestamp::now());
-        plan.mark(&asked, audit.active());
-        plan
-    })
-    .await?;
+    let place = ANSWERS.take_place().await?;
+    let mut plan = surveys::run(&context, Census::new(PortQuery::clone(&query))).await?;
+    plan.mark(&query, synced(&context).await?.result.active());
+    let Plan { head, parts } = plan;
     let mut start = serde_json::to_vec(&head).map_err(internal)?;
     start.truncate(start.len() - END.len());
 
@@ -88,13 +86,14 @@ async fn as_json(context: Context, query: Arc<PortQuery>) -> Result<Response, Pr
 
 /// Each port's entry, after a comma.
 async fn render(context: Context, query: Arc<PortQuery>, part: Vec<Port>) -> Result<Vec<u8>, Problem> {
-    let text = read_whole_cluster(&context, move |cluster, audit| {
+    let uses = surveys::run(&context, HolderSurvey::new(PortQuery::clone(&query), part)).await?;
+    let text = tokio::task::spawn_blocking(move || {
         let mut text = Vec::new();
-        for used in port_uses(cluster, &audit.probes, &query, &part, Timestamp::now()) {
+        for used in uses {
             text.push(b',');
             serde_json::to_writer(&mut text, &used).map_err(internal)?;
         }
         Ok(text)
     });
-    text.await?
+    text.await.map_err(internal)?
 }

@@ -1,6 +1,6 @@
 //! What the routes share: their errors, and their turns at reading the whole cluster.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::{
     Json,
@@ -17,6 +17,8 @@ use crate::{context::Context, published::Published};
 /// `/ports`, `/history` and `/why` read every node, so they take turns and leave the audit its share.
 static WHOLE_CLUSTER_READS: Semaphore = Semaphore::const_new(1);
 const TURN_TIME: Duration = Duration::from_secs(10);
+/// A read that is shorter than this delays no watch for long.
+const SHORT_READ: Duration = Duration::from_millis(20);
 
 pub(super) type Params = Query<Vec<(String, String)>>;
 
@@ -59,5 +61,23 @@ pub(super) async fn read_whole_cluster<T: Send + 'static>(
     let turn = take_turn(&WHOLE_CLUSTER_READS).await?;
     let cluster = context.cluster.clone().read_owned().await;
     let audit = context.published().map(|published| published.result).unwrap_or_default();
-    tokio::task::spawn_blocking(move || (answer(&cluster, &audit), turn).0).await.map_err(internal)
+    let read = tokio::task::spawn_blocking(move || {
+        let began = Instant::now();
+        let answer = answer(&cluster, &audit);
+        drop(cluster);
+        end_turn(turn, began.elapsed());
+        answer
+    });
+    read.await.map_err(internal)
+}
+
+/// A watch takes the cache for one event at a time. Reads that followed each other at once would let in one event
+/// each, and the cache would fall ever further behind. So the next turn begins only after the watches have had theirs.
+fn end_turn(turn: SemaphorePermit<'static>, held: Duration) {
+    if held >= SHORT_READ {
+        tokio::spawn(async move {
+            tokio::time::sleep((held / 2).min(TURN_TIME / 10)).await;
+            drop(turn);
+        });
+    }
 }

@@ -64,7 +64,7 @@ pub(crate) fn resolve<'s>(
     let (cluster, view) = (atlas.cluster, atlas.view(start.node).ok());
     let pod = start.client.pod.as_ref().and_then(|pod| cluster.pod(pod, Some(start.node)));
     let sandbox = pod.zip(view.as_ref()).and_then(|(pod, view)| view.sandbox_of(pod).ok().flatten());
-    let pod_uid = sandbox.map(|it| it.uid.clone()).or(pod.map(|pod| pod.uid.to_string())).unwrap_or_default();
+    let pod_uid = sandbox.map(|it| it.uid.to_string()).or(pod.map(|pod| pod.uid.to_string())).unwrap_or_default();
     let traced = view.as_ref().zip(atlas.answers.id.as_deref()).and_then(|(view, id)| view.traced(id));
     let read = traced.and_then(|traced| traced.resolvers.iter().find(|resolver| resolver.pod == pod_uid));
     let namespace = pod.map_or(namespace, Pod::namespace);
