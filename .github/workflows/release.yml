@@ -9,7 +9,7 @@ on:
 permissions: {}
 
 jobs:
-  build:
+  image:
     strategy:
       matrix:
         include:
@@ -38,66 +38,58 @@ jobs:
           test "$(built/portdrift --version)" = "portdrift $version"
           grep -Fx "version: $version" deploy/helm/portdrift/Chart.yaml
           grep -Fx "appVersion: $version" deploy/helm/portdrift/Chart.yaml
+      - run: BINARY=built/portdrift .ci/platform "linux-$ARCH" smoke-test
       - uses: actions/upload-artifact@v4
         with:
-          name: linux-${{ matrix.arch }}
-          path: built
+          name: image-${{ matrix.arch }}
+          path: built/image.tar
           retention-days: 1
 
-  type-check:
-    runs-on: ubuntu-24.04
-    timeout-minutes: 20
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - run: rustup default 1.95 && rustup component add clippy
-      - run: .ci/run --targets
-
-  workstation:
-    needs: type-check
+  binary:
     strategy:
       matrix:
         include:
-          - {platform: darwin-amd64, runner: macos-15, target: x86_64-apple-darwin}
-          - {platform: darwin-arm64, runner: macos-15, target: aarch64-apple-darwin}
-          # With the C runtime linked in, it needs no Visual C++ redistributable.
-          - platform: windows-amd64
-            runner: windows-2025
-            target: x86_64-pc-windows-msvc
-            flags: -C target-feature=+crt-static
-            suffix: .exe
+          - {platform: linux-amd64, runner: ubuntu-24.04, steps: build unit-tests smoke-test}
+          - {platform: linux-arm64, runner: ubuntu-24.04, steps: build unit-tests smoke-test}
+          - {platform: darwin-amd64, runner: macos-15, steps: build smoke-test}
+          - {platform: darwin-arm64, runner: macos-15, steps: build smoke-test}
+          # The next job runs it on Windows itself.
+          - {platform: windows-amd64, runner: ubuntu-24.04, steps: build}
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     permissions:
       contents: read
-    defaults:
-      run:
-        shell: bash
-    env:
-      TARGET: ${{ matrix.target }}
-      RUSTFLAGS: ${{ matrix.flags }}
-      PROGRAM: target/${{ matrix.target }}/release/portdrift${{ matrix.suffix }}
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: rustup default 1.95 && rustup target add "$TARGET"
-      - run: cargo build --release --locked --package portdrift --target "$TARGET"
-      - name: Check that it reads a snapshot, and says that `scan` needs Linux
-        run: |
-          "$PROGRAM" check --from examples/lab-snapshot.json --fail-on never
-          { "$PROGRAM" scan 2>&1 || true; } | grep "needs Linux"
+      - run: rustup default 1.95
+      - run: .ci/platform ${{ matrix.platform }} ${{ matrix.steps }}
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}
-          path: ${{ env.PROGRAM }}
+          path: target/platforms/${{ matrix.platform }}
           retention-days: 1
 
+  windows:
+    needs: binary
+    runs-on: windows-2025
+    timeout-minutes: 10
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v5
+        with:
+          name: windows-amd64
+          path: target/platforms/windows-amd64
+      - run: .ci/platform windows-amd64 smoke-test
+        shell: bash
+
   publish:
-    needs: [build, workstation]
+    needs: [image, binary, windows]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     permissions:
@@ -109,7 +101,7 @@ jobs:
           persist-credentials: false
       - uses: actions/download-artifact@v5
         with:
-          pattern: "{linux,darwin,windows}-*"
+          pattern: "{image,linux,darwin,windows}-*"
           path: built
       - name: Name the image
         run: |
@@ -134,7 +126,7 @@ jobs:
         run: |
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           for arch in amd64 arm64; do
-            docker load --input "built/linux-$arch/image.tar"
+            docker load --input "built/image-$arch/image.tar"
             docker tag "portdrift:$arch" "$IMAGE:$VERSION-$arch"
             docker push "$IMAGE:$VERSION-$arch"
           done
