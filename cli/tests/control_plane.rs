@@ -63,3 +63,18 @@ fn a_snapshot_names_the_kinds_of_policy_that_it_does_not_read() {
     let too_old = server::cluster(|head| head.starts_with("GET /apis ").then(|| json!({"groups": []})));
     assert!(others(too_old).to_string().contains("did not list its kinds"));
 }
+
+#[test]
+fn a_refusal_names_the_role_that_the_command_needs_and_the_way_without_one() {
+    let refusal = |args: &[&str]| {
+        let cluster = server::cluster(|head| {
+            let is_list = ["/pods?", "/nodes?"].iter().any(|path| head.contains(path));
+            is_list.then(|| json!({"kind": "Status", "status": "Failure", "reason": "Forbidden", "code": 403}))
+        });
+        server::document(cluster, json!({}), args, &[]).unwrap_err()
+    };
+    let why = refusal(&["why", "-A"]);
+    assert!(why.contains("with -n, or ask for the ClusterRole portdrift-reader"), "{why}");
+    let trace = refusal(&["trace", "svc/web"]);
+    assert!(trace.contains("portdrift-scanner") && !trace.contains("portdrift-reader"), "{trace}");
+}

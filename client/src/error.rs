@@ -13,6 +13,11 @@ use crate::roles::how_to_get;
 pub enum Error {
     #[error("permission to {action} is missing ({message}); {}", how_to_get(.action))]
     Forbidden { action: String, message: String },
+    #[error(
+        "you may not list pods in the whole cluster, or in the namespace {namespaces}. Name a namespace that you may \
+         read with -n, or ask for the ClusterRole {role}"
+    )]
+    NoPods { namespaces: String, role: &'static str },
     #[error("the API server does not accept the credentials; log in again, or check the kubeconfig")]
     Unauthorized,
     #[error("cannot {action}: the login plugin gave no new credentials; log in again, or run it by hand to see why")]
@@ -56,7 +61,7 @@ impl Error {
     /// The HTTP status, where there was an answer.
     pub fn code(&self) -> Option<u16> {
         match self {
-            Self::Forbidden { .. } => Some(403),
+            Self::Forbidden { .. } | Self::NoPods { .. } => Some(403),
             Self::Unauthorized => Some(401),
             Self::Refused { code, .. } | Self::Busy { code, .. } => Some(*code),
             Self::Login { .. } | Self::Unreachable { .. } | Self::TimedOut { .. } | Self::Garbled { .. } => None,

@@ -88,6 +88,7 @@ struct PodExtras {
     crash_loops: Box<[CrashLoop]>,
     stalls: Box<[Stall]>,
     claims: Box<[String]>,
+    finalizers: Box<[String]>,
     trouble: Option<Box<PodTrouble>>,
 }
 
@@ -118,6 +119,7 @@ impl Pod {
                 .filter_map(|status| Some(status.container_id.as_ref()?.split_once("://")?.1.to_owned()))
                 .collect(),
             claims: spec.volumes.into_iter().filter_map(|it| it.persistent_volume_claim?.claim_name).collect(),
+            finalizers: metadata.deletion_timestamp.map(|_| metadata.finalizers.as_slice().into()).unwrap_or_default(),
             crash_loops,
             trouble,
         };
@@ -254,6 +256,11 @@ impl Pod {
     /// The PersistentVolumeClaims that it names. Each replica may have its own, so they are not in `requirements`.
     pub fn claims(&self) -> &[String] {
         self.extras.as_ref().map_or(&[], |extras| &extras.claims)
+    }
+
+    /// Empty until it is being deleted.
+    pub fn finalizers(&self) -> &[String] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.finalizers)
     }
 
     pub fn declares(&self, port: Port) -> bool {

@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use portdrift_model::Port;
 
-use crate::object::{Condition, ContainerStatus, PodObject};
+use crate::{
+    TinyMemoryLimit,
+    object::{Condition, ContainerStatus, PodObject},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodTrouble {
@@ -16,6 +19,7 @@ pub struct PodTrouble {
     pub exits: Vec<ContainerExit>,
     /// The init container that runs now, and that the others wait for.
     pub running_init_container: Option<String>,
+    pub tiny_memory_limit: Option<TinyMemoryLimit>,
     pub are_containers_ready: bool,
     /// The message of the `Ready` condition, if a readiness gate is the reason.
     pub closed_gates: Option<String>,
@@ -37,7 +41,8 @@ pub struct ContainerExit {
 }
 
 impl PodTrouble {
-    pub(crate) fn of(PodObject { spec, status, .. }: &PodObject) -> Option<Box<Self>> {
+    pub(crate) fn of(pod: &PodObject) -> Option<Box<Self>> {
+        let PodObject { spec, status, .. } = pod;
         let condition = |name: &str| status.conditions.iter().find(|condition| condition.r#type == name);
         let is_true = |name: &str| condition(name).is_some_and(|condition| condition.status == "True");
         let message_if = |name: &str, has_reason: &dyn Fn(&str) -> bool| {
@@ -59,6 +64,7 @@ impl PodTrouble {
             has_failed: status.phase == "Failed",
             exits: unfinished.chain(sidecars).chain(&status.container_statuses).filter_map(ContainerExit::of).collect(),
             running_init_container: init_containers.filter(|it| is_running(it)).map(|it| it.name.clone()).next(),
+            tiny_memory_limit: TinyMemoryLimit::of(pod, |status| is_running(status) || has_succeeded(status)),
             are_containers_ready: is_true("ContainersReady"),
             closed_gates: message_if("Ready", &|reason| reason == "ReadinessGatesNotReady"),
             unready_message: message_if("Ready", &|reason| reason != "ReadinessGatesNotReady"),

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt, net::IpAddr};
 use portdrift_model::{Family, Port, PortRef};
 
 use crate::{
+    UnresolvedProbe,
     object::{Labels, Operator, PodObject, PodTerm, Required, SpreadConstraint, Toleration},
     requests::requests,
 };
@@ -23,6 +24,7 @@ pub struct Requirements {
     pub has_runtime_class: bool,
     /// A container has a readiness or startup probe.
     pub has_readiness_probe: bool,
+    pub unresolved_probes: Box<[UnresolvedProbe]>,
     pub requests: BTreeMap<String, u64>,
     pub priority: i32,
     pub node_selector: Labels,
@@ -110,6 +112,7 @@ impl Requirements {
         Self {
             main_container: main_container.map(|it| it.name.as_str().into()).unwrap_or_default(),
             has_readiness_probe: containers().any(|it| it.readiness_probe.is_some() || it.startup_probe.is_some()),
+            unresolved_probes: UnresolvedProbe::all_of(spec),
             container_ports: declared
                 .map(|it| (Port { number: it.container_port, protocol: it.protocol }, it.name.clone()))
                 .collect(),

@@ -6,6 +6,7 @@ use portdrift_model::Port;
 use serde_json::Value;
 
 use crate::{
+    UnresolvedProbe,
     crash::probed_ports,
     object::{Labels, PodObject, RollingUpdate, Strategy, WorkloadSpec},
 };
@@ -31,6 +32,7 @@ pub struct TemplateOutline {
     pub ports: Box<[Port]>,
     /// On the host's network, the ports that its probes connect to, each with the address if they name one.
     pub probed_ports: Box<[(Port, Option<IpAddr>)]>,
+    pub unresolved_probes: Box<[UnresolvedProbe]>,
 }
 
 impl TemplateOutline {
@@ -44,6 +46,7 @@ impl TemplateOutline {
             labels: metadata.labels.clone(),
             ports: declared.map(|port| Port { number: port.container_port, protocol: port.protocol }).collect(),
             probed_ports: probed.into(),
+            unresolved_probes: UnresolvedProbe::all_of(spec),
         }
     }
 }

@@ -142,7 +142,6 @@ spec:
                       description: A port number and its protocol, written `8080/TCP`.
                       properties:
                         number:
-                          format: uint16
                           maximum: 65535
                           minimum: 0
                           type: integer
@@ -167,7 +166,6 @@ spec:
                         description: The digests that the frontends of those groups
                           should have. One that has such a digest needs no entry.
                         items:
-                          format: uint32
                           minimum: 0
                           type: integer
                         type: array
@@ -181,13 +179,11 @@ spec:
                           properties:
                             address:
                               description: For a NodePort, the wildcard of its family.
-                              format: ip
                               type: string
                             port:
                               description: A NodePort, or the Service's own port.
                               properties:
                                 number:
-                                  format: uint16
                                   maximum: 65535
                                   minimum: 0
                                   type: integer
@@ -213,13 +209,11 @@ spec:
                           properties:
                             address:
                               description: For a NodePort, the wildcard of its family.
-                              format: ip
                               type: string
                             port:
                               description: A NodePort, or the Service's own port.
                               properties:
                                 number:
-                                  format: uint16
                                   maximum: 65535
                                   minimum: 0
                                   type: integer
@@ -241,7 +235,6 @@ spec:
                         description: The groups whose frontends are to be listed one
                           by one.
                         items:
-                          format: uint8
                           maximum: 255
                           minimum: 0
                           type: integer
@@ -273,7 +266,6 @@ spec:
                                   description: With none, any client from outside
                                     the cluster. In a request, a wildcard address
                                     stands for the node itself.
-                                  format: ip
                                   nullable: true
                                   type: string
                                 protocol:
@@ -301,7 +293,6 @@ spec:
                                 gateway:
                                   description: With none, it goes straight to its
                                     destination.
-                                  format: ip
                                   nullable: true
                                   type: string
                                 isUnanswered:
@@ -317,7 +308,6 @@ spec:
                                   type: string
                                 sender:
                                   description: The sender's address on that link.
-                                  format: ip
                                   nullable: true
                                   type: string
                               required:
@@ -336,13 +326,11 @@ spec:
                                   description: The sender's device.
                                   type: string
                                 source:
-                                  format: ip
                                   type: string
                                 sourceMac:
                                   description: Those of the frame inside.
                                   type: string
                                 vni:
-                                  format: uint32
                                   minimum: 0
                                   type: integer
                               required:
@@ -370,7 +358,6 @@ spec:
                               description: With none, any client from outside the
                                 cluster. In a request, a wildcard address stands for
                                 the node itself.
-                              format: ip
                               nullable: true
                               type: string
                             protocol:
@@ -407,7 +394,6 @@ spec:
                                   description: With none, any client from outside
                                     the cluster. In a request, a wildcard address
                                     stands for the node itself.
-                                  format: ip
                                   nullable: true
                                   type: string
                                 protocol:
@@ -435,7 +421,6 @@ spec:
                                 gateway:
                                   description: With none, it goes straight to its
                                     destination.
-                                  format: ip
                                   nullable: true
                                   type: string
                                 isUnanswered:
@@ -451,7 +436,6 @@ spec:
                                   type: string
                                 sender:
                                   description: The sender's address on that link.
-                                  format: ip
                                   nullable: true
                                   type: string
                               required:
@@ -470,13 +454,11 @@ spec:
                                   description: The sender's device.
                                   type: string
                                 source:
-                                  format: ip
                                   type: string
                                 sourceMac:
                                   description: Those of the frame inside.
                                   type: string
                                 vni:
-                                  format: uint32
                                   minimum: 0
                                   type: integer
                               required:
@@ -542,7 +524,6 @@ spec:
                   description: A port number and its protocol, written `8080/TCP`.
                   properties:
                     number:
-                      format: uint16
                       maximum: 65535
                       minimum: 0
                       type: integer
@@ -564,7 +545,6 @@ spec:
                     type: string
                   limit:
                     description: '`net.netfilter.nf_conntrack_max`.'
-                    format: uint32
                     minimum: 0
                     type: integer
                 required:
@@ -584,12 +564,10 @@ spec:
                     description: '`net.ipv4.ip_local_port_range`.'
                     properties:
                       first:
-                        format: uint16
                         maximum: 65535
                         minimum: 0
                         type: integer
                       last:
-                        format: uint16
                         maximum: 65535
                         minimum: 0
                         type: integer
@@ -603,12 +581,10 @@ spec:
                       description: Port numbers from `first` to `last`, both included.
                       properties:
                         first:
-                          format: uint16
                           maximum: 65535
                           minimum: 0
                           type: integer
                         last:
-                          format: uint16
                           maximum: 65535
                           minimum: 0
                           type: integer
@@ -663,7 +639,6 @@ spec:
                 default: 0
                 description: The version of this format. A reader treats a newer one
                   as a coverage gap.
-                format: uint32
                 minimum: 0
                 type: integer
               inspections:
@@ -683,7 +658,6 @@ spec:
                           address:
                             description: The local address. An IPv4-mapped one is
                               given as IPv4.
-                            format: ip
                             type: string
                           device:
                             description: The link that it is tied to with `SO_BINDTODEVICE`.
@@ -702,7 +676,6 @@ spec:
                             description: The local port.
                             properties:
                               number:
-                                format: uint16
                                 maximum: 65535
                                 minimum: 0
                                 type: integer
@@ -734,7 +707,6 @@ spec:
                                 type: string
                               pid:
                                 description: Its id on the node.
-                                format: uint32
                                 minimum: 0
                                 type: integer
                               podUid:
@@ -746,7 +718,6 @@ spec:
                                 description: When it started, in clock ticks since
                                   boot. Given only for a bound socket, which `ss`
                                   may not show.
-                                format: uint64
                                 minimum: 0
                                 nullable: true
                                 type: integer
@@ -757,7 +728,6 @@ spec:
                               userId:
                                 description: The user whose own systemd runs its unit
                                   or its container.
-                                format: uint32
                                 minimum: 0
                                 nullable: true
                                 type: integer
@@ -783,12 +753,10 @@ spec:
                         properties:
                           destination:
                             description: The address that the senders write to.
-                            format: ip
                             type: string
                           idleSeconds:
                             description: Seconds since `sender`'s last packet. A flow
                               that nobody uses hurts nobody.
-                            format: uint32
                             minimum: 0
                             type: integer
                           receiver:
@@ -800,7 +768,6 @@ spec:
                             type: string
                           senders:
                             description: How many senders there are.
-                            format: uint32
                             minimum: 0
                             type: integer
                         required:
@@ -815,7 +782,6 @@ spec:
                       description: The port in question.
                       properties:
                         number:
-                          format: uint16
                           maximum: 65535
                           minimum: 0
                           type: integer
@@ -850,18 +816,15 @@ spec:
                         examples:
                           description: The lowest few of them.
                           items:
-                            format: ip
                             type: string
                           type: array
                         leaked:
                           description: How many of its leases have leaked.
-                          format: uint32
                           minimum: 0
                           type: integer
                         size:
                           description: How many addresses it can give out. Missing
                             for leases in no range that the CNI configuration names.
-                          format: uint32
                           minimum: 0
                           nullable: true
                           type: integer
@@ -884,7 +847,6 @@ spec:
                     addresses:
                       description: Without IPv6 link-local and temporary ones.
                       items:
-                        format: ip
                         type: string
                       type: array
                     mac:
@@ -901,7 +863,6 @@ spec:
               listenerCount:
                 default: 0
                 description: How many listeners there were before truncation.
-                format: uint32
                 minimum: 0
                 type: integer
               listeners:
@@ -913,7 +874,6 @@ spec:
                     address:
                       description: The local address. An IPv4-mapped one is given
                         as IPv4.
-                      format: ip
                       type: string
                     device:
                       description: The link that it is tied to with `SO_BINDTODEVICE`.
@@ -932,7 +892,6 @@ spec:
                       description: The local port.
                       properties:
                         number:
-                          format: uint16
                           maximum: 65535
                           minimum: 0
                           type: integer
@@ -963,7 +922,6 @@ spec:
                           type: string
                         pid:
                           description: Its id on the node.
-                          format: uint32
                           minimum: 0
                           type: integer
                         podUid:
@@ -974,7 +932,6 @@ spec:
                         started:
                           description: When it started, in clock ticks since boot.
                             Given only for a bound socket, which `ss` may not show.
-                          format: uint64
                           minimum: 0
                           nullable: true
                           type: integer
@@ -985,7 +942,6 @@ spec:
                         userId:
                           description: The user whose own systemd runs its unit or
                             its container.
-                          format: uint32
                           minimum: 0
                           nullable: true
                           type: integer
@@ -1005,7 +961,6 @@ spec:
               mappingCount:
                 default: 0
                 description: How many mappings there were before truncation.
-                format: uint32
                 minimum: 0
                 type: integer
               mappings:
@@ -1019,7 +974,6 @@ spec:
                     address:
                       description: The address that it applies to. `0.0.0.0` or `::`
                         is every local address of that family.
-                      format: ip
                       type: string
                     datapath:
                       description: What implements it.
@@ -1097,7 +1051,6 @@ spec:
                         chain:
                           description: Tells base chains apart. The order of two with
                             one priority cannot be read.
-                          format: uint32
                           minimum: 0
                           type: integer
                         priority:
@@ -1108,7 +1061,6 @@ spec:
                         rank:
                           description: Its order under that base chain. Lower goes
                             first.
-                          format: uint32
                           minimum: 0
                           type: integer
                       required:
@@ -1120,7 +1072,6 @@ spec:
                       description: The port on the node.
                       properties:
                         number:
-                          format: uint16
                           maximum: 65535
                           minimum: 0
                           type: integer
@@ -1139,7 +1090,6 @@ spec:
                         chain:
                           description: Tells base chains apart. The order of two with
                             one priority cannot be read.
-                          format: uint32
                           minimum: 0
                           type: integer
                         priority:
@@ -1150,7 +1100,6 @@ spec:
                         rank:
                           description: Its order under that base chain. Lower goes
                             first.
-                          format: uint32
                           minimum: 0
                           type: integer
                       required:
@@ -1196,7 +1145,6 @@ spec:
                         properties:
                           addresses:
                             items:
-                              format: ip
                               type: string
                             type: array
                           block:
@@ -1254,7 +1202,6 @@ spec:
                                               description: Its position from 1 in
                                                 iptables, and its handle in native
                                                 nftables.
-                                              format: uint64
                                               minimum: 0
                                               type: integer
                                             pattern:
@@ -1276,7 +1223,6 @@ spec:
                                           description: In native nftables, the table's
                                             handle. A table that is loaded again has
                                             another.
-                                          format: uint64
                                           minimum: 0
                                           nullable: true
                                           type: integer
@@ -1332,7 +1278,6 @@ spec:
                                   tunnelPort:
                                     description: The packet was the outer one of a
                                       tunnel, and had this UDP port.
-                                    format: uint16
                                     maximum: 65535
                                     minimum: 0
                                     nullable: true
@@ -1365,7 +1310,6 @@ spec:
                                 `8080/TCP`.
                               properties:
                                 number:
-                                  format: uint16
                                   maximum: 65535
                                   minimum: 0
                                   type: integer
@@ -1394,7 +1338,6 @@ spec:
                           address:
                             description: The address that it applies to. `0.0.0.0`
                               or `::` is every local address of that family.
-                            format: ip
                             type: string
                           datapath:
                             description: What implements it.
@@ -1475,7 +1418,6 @@ spec:
                               chain:
                                 description: Tells base chains apart. The order of
                                   two with one priority cannot be read.
-                                format: uint32
                                 minimum: 0
                                 type: integer
                               priority:
@@ -1486,7 +1428,6 @@ spec:
                               rank:
                                 description: Its order under that base chain. Lower
                                   goes first.
-                                format: uint32
                                 minimum: 0
                                 type: integer
                             required:
@@ -1498,7 +1439,6 @@ spec:
                             description: The port on the node.
                             properties:
                               number:
-                                format: uint16
                                 maximum: 65535
                                 minimum: 0
                                 type: integer
@@ -1518,7 +1458,6 @@ spec:
                               chain:
                                 description: Tells base chains apart. The order of
                                   two with one priority cannot be read.
-                                format: uint32
                                 minimum: 0
                                 type: integer
                               priority:
@@ -1529,7 +1468,6 @@ spec:
                               rank:
                                 description: Its order under that base chain. Lower
                                   goes first.
-                                format: uint32
                                 minimum: 0
                                 type: integer
                             required:
@@ -1569,7 +1507,6 @@ spec:
                         first:
                           description: The number that the lowest bit of the first
                             byte stands for.
-                          format: uint16
                           maximum: 65535
                           minimum: 0
                           type: integer
@@ -1598,7 +1535,6 @@ spec:
                     description: The addresses at which a port on a wildcard was followed.
                       Any other port was followed at its own address.
                     items:
-                      format: ip
                       type: string
                     type: array
                   blocked:
@@ -1609,7 +1545,6 @@ spec:
                       properties:
                         addresses:
                           items:
-                            format: ip
                             type: string
                           type: array
                         block:
@@ -1665,7 +1600,6 @@ spec:
                                           number:
                                             description: Its position from 1 in iptables,
                                               and its handle in native nftables.
-                                            format: uint64
                                             minimum: 0
                                             type: integer
                                           pattern:
@@ -1687,7 +1621,6 @@ spec:
                                         description: In native nftables, the table's
                                           handle. A table that is loaded again has
                                           another.
-                                        format: uint64
                                         minimum: 0
                                         nullable: true
                                         type: integer
@@ -1742,7 +1675,6 @@ spec:
                                 tunnelPort:
                                   description: The packet was the outer one of a tunnel,
                                     and had this UDP port.
-                                  format: uint16
                                   maximum: 65535
                                   minimum: 0
                                   nullable: true
@@ -1773,7 +1705,6 @@ spec:
                             description: A port number and its protocol, written `8080/TCP`.
                             properties:
                               number:
-                                format: uint16
                                 maximum: 65535
                                 minimum: 0
                                 type: integer
@@ -1803,7 +1734,6 @@ spec:
                           description: The hostPort.
                           properties:
                             number:
-                              format: uint16
                               maximum: 65535
                               minimum: 0
                               type: integer
@@ -1819,7 +1749,6 @@ spec:
                           description: The Services' addresses that it takes, up to
                             8. With none, it takes what passes through the node.
                           items:
-                            format: ip
                             type: string
                           type: array
                         target:
@@ -1841,7 +1770,6 @@ spec:
                       description: A port number and its protocol, written `8080/TCP`.
                       properties:
                         number:
-                          format: uint16
                           maximum: 65535
                           minimum: 0
                           type: integer
@@ -1857,7 +1785,6 @@ spec:
                     description: The node's own addresses on its pods' links, which
                       the list of links leaves out.
                     items:
-                      format: ip
                       type: string
                     type: array
                   podNetwork:
@@ -1933,7 +1860,6 @@ spec:
                                                 description: Its position from 1 in
                                                   iptables, and its handle in native
                                                   nftables.
-                                                format: uint64
                                                 minimum: 0
                                                 type: integer
                                               pattern:
@@ -1955,7 +1881,6 @@ spec:
                                             description: In native nftables, the table's
                                               handle. A table that is loaded again
                                               has another.
-                                            format: uint64
                                             minimum: 0
                                             nullable: true
                                             type: integer
@@ -2011,7 +1936,6 @@ spec:
                                     tunnelPort:
                                       description: The packet was the outer one of
                                         a tunnel, and had this UDP port.
-                                      format: uint16
                                       maximum: 65535
                                       minimum: 0
                                       nullable: true
@@ -2111,7 +2035,6 @@ spec:
                                                 description: Its position from 1 in
                                                   iptables, and its handle in native
                                                   nftables.
-                                                format: uint64
                                                 minimum: 0
                                                 type: integer
                                               pattern:
@@ -2133,7 +2056,6 @@ spec:
                                             description: In native nftables, the table's
                                               handle. A table that is loaded again
                                               has another.
-                                            format: uint64
                                             minimum: 0
                                             nullable: true
                                             type: integer
@@ -2189,7 +2111,6 @@ spec:
                                     tunnelPort:
                                       description: The packet was the outer one of
                                         a tunnel, and had this UDP port.
-                                      format: uint16
                                       maximum: 65535
                                       minimum: 0
                                       nullable: true
@@ -2225,13 +2146,11 @@ spec:
                             peer:
                               description: The address that stood for a pod of another
                                 node. The agent cannot know that it is one.
-                              format: ip
                               nullable: true
                               type: string
                             pods:
                               description: The addresses of the pods that it hurts.
                               items:
-                                format: ip
                                 type: string
                               type: array
                             port:
@@ -2240,7 +2159,6 @@ spec:
                               nullable: true
                               properties:
                                 number:
-                                  format: uint16
                                   maximum: 65535
                                   minimum: 0
                                   type: integer
@@ -2271,7 +2189,6 @@ spec:
                             address:
                               description: Its own address, which peers use as a next
                                 hop.
-                              format: ip
                               nullable: true
                               type: string
                             isUp:
@@ -2281,18 +2198,15 @@ spec:
                             local:
                               description: The source of its outer packets, if it
                                 has a fixed one.
-                              format: ip
                               nullable: true
                               type: string
                             mac:
                               type: string
                             port:
-                              format: uint16
                               maximum: 65535
                               minimum: 0
                               type: integer
                             vni:
-                              format: uint32
                               minimum: 0
                               type: integer
                           required:
@@ -2315,7 +2229,6 @@ spec:
                       properties:
                         address:
                           description: The pod's address.
-                          format: ip
                           type: string
                         forwards:
                           description: It shows signs of translating or forwarding
@@ -2331,7 +2244,6 @@ spec:
                             properties:
                               address:
                                 description: '`::` counts as both families.'
-                                format: ip
                                 type: string
                               overflows:
                                 description: Connections wait in its accept queue,
@@ -2341,7 +2253,6 @@ spec:
                                 description: The port in the pod.
                                 properties:
                                   number:
-                                    format: uint16
                                     maximum: 65535
                                     minimum: 0
                                     type: integer
@@ -2365,7 +2276,6 @@ spec:
                             description: A port number and its protocol, written `8080/TCP`.
                             properties:
                               number:
-                                format: uint16
                                 maximum: 65535
                                 minimum: 0
                                 type: integer
@@ -2416,7 +2326,6 @@ spec:
                                       description: With none, any client from outside
                                         the cluster. In a request, a wildcard address
                                         stands for the node itself.
-                                      format: ip
                                       nullable: true
                                       type: string
                                     protocol:
@@ -2444,7 +2353,6 @@ spec:
                                     gateway:
                                       description: With none, it goes straight to
                                         its destination.
-                                      format: ip
                                       nullable: true
                                       type: string
                                     isUnanswered:
@@ -2461,7 +2369,6 @@ spec:
                                       type: string
                                     sender:
                                       description: The sender's address on that link.
-                                      format: ip
                                       nullable: true
                                       type: string
                                   required:
@@ -2480,13 +2387,11 @@ spec:
                                       description: The sender's device.
                                       type: string
                                     source:
-                                      format: ip
                                       type: string
                                     sourceMac:
                                       description: Those of the frame inside.
                                       type: string
                                     vni:
-                                      format: uint32
                                       minimum: 0
                                       type: integer
                                   required:
@@ -2511,13 +2416,11 @@ spec:
                                   type: string
                                 mtu:
                                   description: The link's own MTU.
-                                  format: uint32
                                   minimum: 0
                                   type: integer
                                 room:
                                   description: The link's MTU, less what a tunnel
                                     adds to each packet.
-                                  format: uint32
                                   minimum: 0
                                   type: integer
                               required:
@@ -2538,7 +2441,6 @@ spec:
                                   description: With none, any client from outside
                                     the cluster. In a request, a wildcard address
                                     stands for the node itself.
-                                  format: ip
                                   nullable: true
                                   type: string
                                 protocol:
@@ -2560,7 +2462,6 @@ spec:
                               description: The MTU of each pod that it begins or ends
                                 in.
                               items:
-                                format: uint32
                                 minimum: 0
                                 type: integer
                               type: array
@@ -2618,7 +2519,6 @@ spec:
                                               outside the cluster. In a request, a
                                               wildcard address stands for the node
                                               itself.
-                                            format: ip
                                             nullable: true
                                             type: string
                                           protocol:
@@ -2647,7 +2547,6 @@ spec:
                                           gateway:
                                             description: With none, it goes straight
                                               to its destination.
-                                            format: ip
                                             nullable: true
                                             type: string
                                           isUnanswered:
@@ -2665,7 +2564,6 @@ spec:
                                           sender:
                                             description: The sender's address on that
                                               link.
-                                            format: ip
                                             nullable: true
                                             type: string
                                         required:
@@ -2684,13 +2582,11 @@ spec:
                                             description: The sender's device.
                                             type: string
                                           source:
-                                            format: ip
                                             type: string
                                           sourceMac:
                                             description: Those of the frame inside.
                                             type: string
                                           vni:
-                                            format: uint32
                                             minimum: 0
                                             type: integer
                                         required:
@@ -2709,7 +2605,6 @@ spec:
                                     description: Its source is changed.
                                     properties:
                                       source:
-                                        format: ip
                                         type: string
                                     required:
                                     - source
@@ -2733,7 +2628,6 @@ spec:
                                                   from outside the cluster. In a request,
                                                   a wildcard address stands for the
                                                   node itself.
-                                                format: ip
                                                 nullable: true
                                                 type: string
                                               protocol:
@@ -2763,7 +2657,6 @@ spec:
                                               gateway:
                                                 description: With none, it goes straight
                                                   to its destination.
-                                                format: ip
                                                 nullable: true
                                                 type: string
                                               isUnanswered:
@@ -2783,7 +2676,6 @@ spec:
                                               sender:
                                                 description: The sender's address
                                                   on that link.
-                                                format: ip
                                                 nullable: true
                                                 type: string
                                             required:
@@ -2802,13 +2694,11 @@ spec:
                                                 description: The sender's device.
                                                 type: string
                                               source:
-                                                format: ip
                                                 type: string
                                               sourceMac:
                                                 description: Those of the frame inside.
                                                 type: string
                                               vni:
-                                                format: uint32
                                                 minimum: 0
                                                 type: integer
                                             required:
@@ -2829,7 +2719,6 @@ spec:
                                       to the node itself.
                                     properties:
                                       gateway:
-                                        format: ip
                                         nullable: true
                                         type: string
                                       link:
@@ -2841,7 +2730,6 @@ spec:
                                       address.
                                     properties:
                                       source:
-                                        format: ip
                                         type: string
                                     required:
                                     - source
@@ -2905,7 +2793,6 @@ spec:
                                                       description: Its position from
                                                         1 in iptables, and its handle
                                                         in native nftables.
-                                                      format: uint64
                                                       minimum: 0
                                                       type: integer
                                                     pattern:
@@ -2928,7 +2815,6 @@ spec:
                                                   description: In native nftables,
                                                     the table's handle. A table that
                                                     is loaded again has another.
-                                                  format: uint64
                                                   minimum: 0
                                                   nullable: true
                                                   type: integer
@@ -2985,7 +2871,6 @@ spec:
                                           tunnelPort:
                                             description: The packet was the outer
                                               one of a tunnel, and had this UDP port.
-                                            format: uint16
                                             maximum: 65535
                                             minimum: 0
                                             nullable: true
@@ -3054,7 +2939,6 @@ spec:
                           properties:
                             address:
                               description: The pod's address.
-                              format: ip
                               type: string
                             forwards:
                               description: It shows signs of translating or forwarding
@@ -3070,7 +2954,6 @@ spec:
                                 properties:
                                   address:
                                     description: '`::` counts as both families.'
-                                    format: ip
                                     type: string
                                   overflows:
                                     description: Connections wait in its accept queue,
@@ -3080,7 +2963,6 @@ spec:
                                     description: The port in the pod.
                                     properties:
                                       number:
-                                        format: uint16
                                         maximum: 65535
                                         minimum: 0
                                         type: integer
@@ -3105,7 +2987,6 @@ spec:
                                   `8080/TCP`.
                                 properties:
                                   number:
-                                    format: uint16
                                     maximum: 65535
                                     minimum: 0
                                     type: integer
@@ -3132,19 +3013,16 @@ spec:
                               description: What `/etc/hosts` gives for the name that
                                 was asked about.
                               items:
-                                format: ip
                                 type: string
                               type: array
                             nameservers:
                               description: In the order in which they are asked.
                               items:
-                                format: ip
                                 type: string
                               type: array
                             ndots:
                               description: A name with so many dots is first tried
                                 as it stands.
-                              format: uint32
                               minimum: 0
                               type: integer
                             pod:
@@ -3238,7 +3116,6 @@ spec:
                                           number:
                                             description: Its position from 1 in iptables,
                                               and its handle in native nftables.
-                                            format: uint64
                                             minimum: 0
                                             type: integer
                                           pattern:
@@ -3260,7 +3137,6 @@ spec:
                                         description: In native nftables, the table's
                                           handle. A table that is loaded again has
                                           another.
-                                        format: uint64
                                         minimum: 0
                                         nullable: true
                                         type: integer
@@ -3315,7 +3191,6 @@ spec:
                                 tunnelPort:
                                   description: The packet was the outer one of a tunnel,
                                     and had this UDP port.
-                                  format: uint16
                                   maximum: 65535
                                   minimum: 0
                                   nullable: true
@@ -3353,7 +3228,6 @@ spec:
                                   description: With none, any client from outside
                                     the cluster. In a request, a wildcard address
                                     stands for the node itself.
-                                  format: ip
                                   nullable: true
                                   type: string
                                 protocol:
@@ -3381,7 +3255,6 @@ spec:
                                 gateway:
                                   description: With none, it goes straight to its
                                     destination.
-                                  format: ip
                                   nullable: true
                                   type: string
                                 isUnanswered:
@@ -3397,7 +3270,6 @@ spec:
                                   type: string
                                 sender:
                                   description: The sender's address on that link.
-                                  format: ip
                                   nullable: true
                                   type: string
                               required:
@@ -3416,13 +3288,11 @@ spec:
                                   description: The sender's device.
                                   type: string
                                 source:
-                                  format: ip
                                   type: string
                                 sourceMac:
                                   description: Those of the frame inside.
                                   type: string
                                 vni:
-                                  format: uint32
                                   minimum: 0
                                   type: integer
                               required:
@@ -3486,7 +3356,6 @@ spec:
                     description: For each group of frontends, the sum of their digests.
                       With none, `entries` has every frontend.
                     items:
-                      format: uint32
                       minimum: 0
                       type: integer
                     type: array
@@ -3498,12 +3367,10 @@ spec:
                       properties:
                         digest:
                           description: Of the frontend and all its endpoints.
-                          format: uint32
                           minimum: 0
                           type: integer
                         endpointCount:
                           description: How many endpoints it has.
-                          format: uint32
                           minimum: 0
                           type: integer
                         endpoints:
@@ -3516,13 +3383,11 @@ spec:
                           properties:
                             address:
                               description: For a NodePort, the wildcard of its family.
-                              format: ip
                               type: string
                             port:
                               description: A NodePort, or the Service's own port.
                               properties:
                                 number:
-                                  format: uint16
                                   maximum: 65535
                                   minimum: 0
                                   type: integer
@@ -3562,7 +3427,6 @@ spec:
                       properties:
                         count:
                           description: How many frontends it hurts.
-                          format: uint32
                           minimum: 0
                           type: integer
                         detail:
@@ -3580,13 +3444,11 @@ spec:
                             properties:
                               address:
                                 description: For a NodePort, the wildcard of its family.
-                                format: ip
                                 type: string
                               port:
                                 description: A NodePort, or the Service's own port.
                                 properties:
                                   number:
-                                    format: uint16
                                     maximum: 65535
                                     minimum: 0
                                     type: integer
@@ -3626,13 +3488,11 @@ spec:
                       properties:
                         address:
                           description: For a NodePort, the wildcard of its family.
-                          format: ip
                           type: string
                         port:
                           description: A NodePort, or the Service's own port.
                           properties:
                             number:
-                              format: uint16
                               maximum: 65535
                               minimum: 0
                               type: integer
@@ -3658,13 +3518,11 @@ spec:
                       properties:
                         address:
                           description: For a NodePort, the wildcard of its family.
-                          format: ip
                           type: string
                         port:
                           description: A NodePort, or the Service's own port.
                           properties:
                             number:
-                              format: uint16
                               maximum: 65535
                               minimum: 0
                               type: integer
@@ -3685,7 +3543,6 @@ spec:
                     description: The groups whose frontends are all in `entries` or
                       `matching`.
                     items:
-                      format: uint8
                       maximum: 255
                       minimum: 0
                       type: integer
@@ -3694,7 +3551,6 @@ spec:
                     description: The digests of the listed frontends that are as the
                       request expected, in order. They have no entry.
                     items:
-                      format: uint32
                       minimum: 0
                       type: integer
                     type: array
@@ -3722,7 +3578,6 @@ spec:
                           description: For each group of frontends, the sum of their
                             digests. With none, `entries` has every frontend.
                           items:
-                            format: uint32
                             minimum: 0
                             type: integer
                           type: array
@@ -3735,12 +3590,10 @@ spec:
                             properties:
                               digest:
                                 description: Of the frontend and all its endpoints.
-                                format: uint32
                                 minimum: 0
                                 type: integer
                               endpointCount:
                                 description: How many endpoints it has.
-                                format: uint32
                                 minimum: 0
                                 type: integer
                               endpoints:
@@ -3754,14 +3607,12 @@ spec:
                                   address:
                                     description: For a NodePort, the wildcard of its
                                       family.
-                                    format: ip
                                     type: string
                                   port:
                                     description: A NodePort, or the Service's own
                                       port.
                                     properties:
                                       number:
-                                        format: uint16
                                         maximum: 65535
                                         minimum: 0
                                         type: integer
@@ -3803,7 +3654,6 @@ spec:
                             properties:
                               count:
                                 description: How many frontends it hurts.
-                                format: uint32
                                 minimum: 0
                                 type: integer
                               detail:
@@ -3822,14 +3672,12 @@ spec:
                                     address:
                                       description: For a NodePort, the wildcard of
                                         its family.
-                                      format: ip
                                       type: string
                                     port:
                                       description: A NodePort, or the Service's own
                                         port.
                                       properties:
                                         number:
-                                          format: uint16
                                           maximum: 65535
                                           minimum: 0
                                           type: integer
@@ -3865,13 +3713,11 @@ spec:
                             properties:
                               address:
                                 description: For a NodePort, the wildcard of its family.
-                                format: ip
                                 type: string
                               port:
                                 description: A NodePort, or the Service's own port.
                                 properties:
                                   number:
-                                    format: uint16
                                     maximum: 65535
                                     minimum: 0
                                     type: integer
@@ -3897,13 +3743,11 @@ spec:
                             properties:
                               address:
                                 description: For a NodePort, the wildcard of its family.
-                                format: ip
                                 type: string
                               port:
                                 description: A NodePort, or the Service's own port.
                                 properties:
                                   number:
-                                    format: uint16
                                     maximum: 65535
                                     minimum: 0
                                     type: integer
@@ -3924,7 +3768,6 @@ spec:
                           description: The groups whose frontends are all in `entries`
                             or `matching`.
                           items:
-                            format: uint8
                             maximum: 255
                             minimum: 0
                             type: integer
@@ -3933,7 +3776,6 @@ spec:
                           description: The digests of the listed frontends that are
                             as the request expected, in order. They have no entry.
                           items:
-                            format: uint32
                             minimum: 0
                             type: integer
                           type: array
@@ -3961,12 +3803,10 @@ spec:
                           properties:
                             destination:
                               description: The address that the senders write to.
-                              format: ip
                               type: string
                             idleSeconds:
                               description: Seconds since `sender`'s last packet. A
                                 flow that nobody uses hurts nobody.
-                              format: uint32
                               minimum: 0
                               type: integer
                             receiver:
@@ -3978,7 +3818,6 @@ spec:
                               type: string
                             senders:
                               description: How many senders there are.
-                              format: uint32
                               minimum: 0
                               type: integer
                           required:
@@ -3994,13 +3833,11 @@ spec:
                           properties:
                             address:
                               description: For a NodePort, the wildcard of its family.
-                              format: ip
                               type: string
                             port:
                               description: A NodePort, or the Service's own port.
                               properties:
                                 number:
-                                  format: uint16
                                   maximum: 65535
                                   minimum: 0
                                   type: integer
@@ -4054,7 +3891,6 @@ spec:
                     addresses:
                       description: Its own addresses.
                       items:
-                        format: ip
                         type: string
                       type: array
                     hostNetwork:
@@ -4082,12 +3918,10 @@ spec:
                         properties:
                           address:
                             description: The `hostIP`, where one was given.
-                            format: ip
                             nullable: true
                             type: string
                           containerPort:
                             description: The port in the pod.
-                            format: uint16
                             maximum: 65535
                             minimum: 0
                             type: integer
@@ -4095,7 +3929,6 @@ spec:
                             description: The port on the node.
                             properties:
                               number:
-                                format: uint16
                                 maximum: 65535
                                 minimum: 0
                                 type: integer
@@ -4115,7 +3948,6 @@ spec:
                     terminationGraceSeconds:
                       description: The pod's `terminationGracePeriodSeconds`, if it
                         is above 30 and the agent has seen one of its containers.
-                      format: uint32
                       minimum: 0
                       nullable: true
                       type: integer
@@ -4159,7 +3991,6 @@ spec:
                             description: A port number and its protocol, written `8080/TCP`.
                             properties:
                               number:
-                                format: uint16
                                 maximum: 65535
                                 minimum: 0
                                 type: integer
@@ -4214,7 +4045,6 @@ spec:
                       nullable: true
                       properties:
                         number:
-                          format: uint16
                           maximum: 65535
                           minimum: 0
                           type: integer

@@ -129,6 +129,36 @@ fn a_stateful_set_can_mount_its_claim_templates() {
 }
 
 #[test]
+fn the_kinds_that_come_with_a_workload_are_checked_too() {
+    let ingress = "networking.k8s.io/v1, kind: Ingress, spec: {rules: [{host: '*.example.com', http: {paths: \
+        [{path: /a, pathType: Prefix, backend: {service: {name: web, port: {number: 80}}}}]}}]}";
+    let policy = "networking.k8s.io/v1, kind: NetworkPolicy, spec: {ingress: [{ports: [{port: 80, endPort: 90}], \
+        from: [{ipBlock: {cidr: 10.0.0.0/8, except: [10.1.0.0/16]}}]}]}";
+    let autoscaler = "autoscaling/v2, kind: HorizontalPodAutoscaler, spec: {minReplicas: 2, maxReplicas: 5, \
+        scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}";
+    let budget = "policy/v1, kind: PodDisruptionBudget, spec: {minAvailable: 50%}";
+    let role = "rbac.authorization.k8s.io/v1, kind: Role, rules: [{apiGroups: [''], resources: [pods], verbs: [get]}]";
+    let binding = "rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, roleRef: {kind: ClusterRole, name: view}, \
+        subjects: [{kind: ServiceAccount, name: web, namespace: shop}]";
+    for (object, right, wrong, cause) in [
+        (ingress, "pathType: Prefix, ", "", "paths[0].pathType: this field is required"),
+        (ingress, "/a", "a", "must start with `/`"),
+        (ingress, "*.example.com", "192.0.2.1", "not an IP address"),
+        (ingress, "number: 80", "number: 80, name: http", "port: it needs exactly one of"),
+        (policy, "endPort: 90", "endPort: 70", "70 is not from 80"),
+        (policy, "10.1.0.0/16", "11.1.0.0/16", "inside cidr"),
+        (autoscaler, "maxReplicas: 5", "maxReplicas: 1", "The minimum is 2"),
+        (budget, "50%", "50%, maxUnavailable: 1", "cannot have both"),
+        (role, "apiGroups: [''], ", "", "apiGroups: this field is required"),
+        (binding, ", namespace: shop", "", "namespace: this field is required"),
+    ] {
+        let valid = format!("---\n{{metadata: {{name: a}}, apiVersion: {object}}}");
+        assert_eq!(objects(&valid).unwrap().len(), 1);
+        assert_refused(&valid.replace(right, wrong), cause);
+    }
+}
+
+#[test]
 fn a_message_does_not_quote_a_secret() {
     for value in ["12345678", "hunter2!"] {
         let secret = format!("{}data: {{password: {value}}}", CONFIG_MAP.replace("ConfigMap", "Secret"));

@@ -4,11 +4,17 @@ use kube::CustomResourceExt;
 use portdrift_model::PortReport;
 use serde_json::{Value, json};
 
+/// The API server checks no other format of ours, and warns about some whenever the CRD is applied.
+const KNOWN_FORMATS: [&str; 3] = ["date-time", "int32", "int64"];
+
 /// A newer agent may name a source, a datapath or an origin that this release does not know. The API server must not
 /// refuse its whole report for that.
 fn open_up(schema: &mut Value) {
     if let Some(fields) = schema.as_object_mut() {
         fields.remove("enum");
+        if fields.get("format").and_then(Value::as_str).is_some_and(|format| !KNOWN_FORMATS.contains(&format)) {
+            fields.remove("format");
+        }
         if fields.remove("oneOf").is_some() {
             fields.insert("x-kubernetes-preserve-unknown-fields".to_owned(), true.into());
         }

@@ -51,7 +51,7 @@ def apply_twice(lab, text):
     def versions():
         return lab.kubectl("get", "-f", "-", "-o", "jsonpath={.items[*].metadata.resourceVersion}", stdin=text).stdout
 
-    lab.kubectl("apply", "-f", "-", stdin=text)
+    assert "unrecognized format" not in lab.kubectl("apply", "-f", "-", stdin=text).stderr
     lab.kubectl("wait", "--for=condition=Established", "crd", "--all")
     before = versions()
     outcomes = lab.kubectl("apply", "-f", "-", stdin=text).stdout.splitlines()

@@ -133,3 +133,51 @@ objects:
   - {apiVersion: v1, kind: Service, spec: {type: ExternalName, externalName: db.example.com}}
   - {apiVersion: v1, kind: ConfigMap, data: {mode: live, app.conf: "listen 80\nworkers 2\n"}}
   - {apiVersion: v1, kind: Secret, type: Opaque, data: {token: c2VjcmV0}, stringData: {user: admin}}
+  - apiVersion: networking.k8s.io/v1
+    kind: Ingress
+    spec:
+      ingressClassName: public
+      defaultBackend: {resource: {apiGroup: example.com, kind: Bucket, name: assets}}
+      tls: [{hosts: ["*.example.com"], secretName: web}]
+      rules:
+        - host: shop.example.com
+          http:
+            paths:
+              - {path: /api, pathType: Prefix, backend: {service: {name: api, port: {number: 80}}}}
+              - {path: /, pathType: ImplementationSpecific, backend: {service: {name: web, port: {name: http}}}}
+  - apiVersion: networking.k8s.io/v1
+    kind: IngressClass
+    spec: {controller: example.com/ingress, parameters: {apiGroup: example.com, kind: Settings, name: public}}
+  - apiVersion: networking.k8s.io/v1
+    kind: NetworkPolicy
+    spec:
+      podSelector: *selector
+      policyTypes: [Ingress, Egress]
+      ingress: [{from: [{podSelector: *selector, namespaceSelector: {}}], ports: [{port: http}]}]
+      egress:
+        - to: [{ipBlock: {cidr: 192.0.2.0/24, except: [192.0.2.128/25]}}]
+          ports: [{protocol: UDP, port: 5000, endPort: 5100}]
+  - apiVersion: autoscaling/v2
+    kind: HorizontalPodAutoscaler
+    spec:
+      scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}
+      minReplicas: 2
+      maxReplicas: 10
+      metrics: [{type: Resource, resource: {name: cpu, target: {type: Utilization, averageUtilization: 80}}}]
+      behavior:
+        scaleDown:
+          stabilizationWindowSeconds: 300
+          selectPolicy: Min
+          policies: [{type: Pods, value: 1, periodSeconds: 60}]
+  - apiVersion: policy/v1
+    kind: PodDisruptionBudget
+    spec: {minAvailable: 1, selector: *selector, unhealthyPodEvictionPolicy: AlwaysAllow}
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: Role
+    rules: [{apiGroups: [apps], resources: [deployments], resourceNames: [web], verbs: [get]}]
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: RoleBinding
+    roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: web}
+    subjects:
+      - {kind: ServiceAccount, name: web, namespace: shop}
+      - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: on-call}

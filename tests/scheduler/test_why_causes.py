@@ -154,7 +154,7 @@ def test_a_developer_with_edit_in_one_namespace(lab, shop, why):
 
     assert "selector app=wbe, which matches no pod" in broken_hop(follow("svc/lost"))["detail"]
     working = follow("svc/web")
-    assert working["verdict"] == "Unknown" and "portdrift-reader" in working["conclusion"]
+    assert working["verdict"] == "Unknown" and "portdrift-scanner" in working["conclusion"]
     assert shop.pods("web")[0]["status"]["podIP"] in working["hops"][1]["detail"]
 
     metadata, spec = {"name": "closed"}, {"podSelector": {}, "policyTypes": ["Egress"]}
@@ -164,7 +164,7 @@ def test_a_developer_with_edit_in_one_namespace(lab, shop, why):
     assert "forbidden" not in follow("10.78.1.250:80")["conclusion"], "a pod of another namespace may have the address"
     for target in "n1:80", "svc/default/kubernetes":
         refusal = cli(lab.hub, "trace", target, "-n", shop.name, developer)
-        assert refusal.returncode == 2 and "portdrift-reader" in refusal.stderr, refusal
+        assert refusal.returncode == 2 and "portdrift-scanner" in refusal.stderr, refusal
 
 
 def test_the_charts_roles_give_people_what_a_refusal_promises(lab, shop):

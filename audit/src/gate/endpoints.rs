@@ -1,6 +1,6 @@
 //! Live Services that a change would leave without endpoints, by changing either the Service or its pods.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use portdrift_cluster::{
     Cluster, Pod, Service,
@@ -101,9 +101,32 @@ fn is_declared(port: &ServicePort, pods: &[&Pod]) -> bool {
     pods.iter().any(declares)
 }
 
+/// A workload that the Service did not select before, and that does not declare the target. With a `targetPort` that is
+/// a number, its pods become endpoints all the same.
+fn newcomer(port: &ServicePort, has: &[&Pod], had: &[&Pod]) -> Option<Loss> {
+    let known: HashSet<_> = had.iter().map(|pod| &pod.workload).collect();
+    // A Job that runs at each upgrade has no pod now, so it cannot be told from a new one.
+    let is_new = |pod: &Pod| !known.contains(&pod.workload) && !pod.workload.kind.ends_with("Job");
+    let pod = has.iter().find(|pod| is_new(pod) && !is_declared(port, &[pod]))?;
+    let (target, name) = (Service::port_in_pod(port, pod)?, &pod.workload);
+    Some(Loss {
+        severity: Severity::Warning,
+        harm: format!("may stop answering on {}", port.numbered(port.port)),
+        cause: format!("it would begin to send traffic to {name}, which does not declare {target}"),
+        fix: format!(
+            "Check the Service's selector and the pod labels of {name}. If those pods do listen on {target}, declare it."
+        ),
+        node_port: port.node_port.map(|number| port.numbered(number)),
+    })
+}
+
 fn wrong_target(port: &ServicePort, has: &[&Pod], old: &Service, had: &[&Pod]) -> Option<Loss> {
     let earlier = old.ports.iter().find(|it| it.name == port.name);
     let earlier = earlier.or_else(|| old.ports.iter().find(|it| it.numbered(it.port) == port.numbered(port.port)));
+    let worked = earlier.is_some_and(|earlier| is_declared(earlier, had));
+    if let Some(loss) = newcomer(port, has, had).filter(|_| worked) {
+        return Some(loss);
+    }
     if is_declared(port, has) {
         return None;
     }
@@ -119,7 +142,7 @@ fn wrong_target(port: &ServicePort, has: &[&Pod], old: &Service, had: &[&Pod]) -
         }
         // A pod may listen on a port that it does not declare. Only the loss of a declared one is a sign.
         _ => {
-            let was = Service::port_in_pod(earlier.filter(|earlier| is_declared(earlier, had))?, had.first()?);
+            let was = Service::port_in_pod(earlier.filter(|_| worked)?, had.first()?);
             let target = Service::port_in_pod(port, has.first()?)?;
             if declared.is_empty() && was == Some(target) {
                 return None;

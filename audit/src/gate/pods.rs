@@ -28,6 +28,7 @@ pub(super) fn check(
     out: &mut RuleOutput,
 ) {
     let pod = workload.pod();
+    probes::check_port_names(workload, out);
     if !rollout::check(workload, placing, out) {
         check_shortage(workload, placing, out);
     }

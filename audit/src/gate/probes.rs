@@ -1,19 +1,47 @@
-//! A port that a hostNetwork pod names only in a probe. The scheduler does not know it, but the pod will bind it.
+//! The ports of a pod's probes.
 
 use std::net::IpAddr;
 
 use portdrift_cluster::Node;
-use portdrift_model::{Kind, Port, Socket, SocketState, View};
+use portdrift_model::{Kind, Port, Severity, Socket, SocketState, View};
 
 use super::{
     change::Workload,
     clash::{Clash, holder_name},
 };
 use crate::{
-    findings::output::RuleOutput,
+    findings::{candidate::Candidate, output::RuleOutput},
     node::{NodeView, SocketOwner},
+    remedy::say,
 };
 
+/// A probe that names a port which does not exist. One that the workload has already is left out.
+pub(super) fn check_port_names(workload: &Workload<'_>, out: &mut RuleOutput) {
+    let pod = workload.pod();
+    let of_live_template = workload.live.iter().flat_map(|live| &live.template.unresolved_probes);
+    let known = of_live_template.chain(workload.old.iter().flat_map(|old| &old.requirements.unresolved_probes));
+    for probe in pod.requirements.unresolved_probes.iter().filter(|probe| !known.clone().any(|it| it == *probe)) {
+        let (severity, harm) = match probe.blocks_readiness() {
+            true => (Severity::Critical, "would never become ready"),
+            false => (Severity::Warning, "would never be restarted when they hang"),
+        };
+        let summary = format!("the pods of {} {harm}, because {probe}", pod.workload);
+        out.present(
+            Candidate::new(
+                Kind::NothingListening,
+                severity,
+                &[&pod.workload, &probe.container, &probe.purpose],
+                summary,
+            )
+            .affected_pod(Some(pod))
+            .conflict(View::Api, format!("in the manifest, {probe}"))
+            .remedy(say(probe.fix())),
+        );
+    }
+}
+
+/// A port that a hostNetwork pod names only in a probe. The scheduler does not know it, but the pod will bind it.
+///
 /// `would` is "would" if the pod must run on `node`, and otherwise "may".
 pub(super) fn check(workload: &Workload<'_>, node: &Node, view: &NodeView<'_>, would: &str, out: &mut RuleOutput) {
     let pod = workload.pod();

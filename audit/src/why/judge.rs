@@ -25,7 +25,7 @@ pub(super) fn judge<'a>(
     }
     if pod.deadline.is_some() || !pod.is_active() {
         let text = format!("{pod} has ended or is being deleted, so the scheduler will not place it.");
-        return conclude(Verdict::NotChecked, text, Vec::new());
+        return conclude(Verdict::NotChecked, text, also(bound::finalizer_problem(pod).as_slice()).collect());
     }
     let failure = of_dead_scheduler(inputs, pod, fits).or_else(|| of_scheduler_error(pod));
     failure.unwrap_or_else(|| match pod.refusal() {
@@ -34,11 +34,16 @@ pub(super) fn judge<'a>(
     })
 }
 
+/// Further problems, as lines of advice.
+fn also(problems: &[Problem]) -> impl Iterator<Item = String> {
+    problems.iter().flat_map(|it| [format!("Also, {}.", it.text)].into_iter().chain(it.advice.clone()))
+}
+
 fn of_bound(inputs: Inputs<'_>, pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conclusion {
     let bound = |rest: String, advice| conclude(Verdict::Bound, format!("{pod} is bound to {node}, {rest}."), advice);
     let fit = fits.iter().find(|fit| fit.node.name == node);
     if fit.is_none() && inputs.cluster.missing(ObjectKind::Node).is_none() {
-        return bound("which no longer exists".to_owned(), Vec::new());
+        return bound("which no longer exists".to_owned(), also(bound::finalizer_problem(pod).as_slice()).collect());
     }
     let problems = bound::problems(inputs, pod);
     let finding = bound::worst_harm(inputs.audit, pod);
@@ -56,9 +61,7 @@ fn of_bound(inputs: Inputs<'_>, pod: &Pod, node: &str, fits: &[Fit<'_>]) -> Conc
     let traps = fit.map(|fit| ineffective_exclusions(pod, fit.node)).unwrap_or_default();
     match (problems.split_first(), fit) {
         (Some((first, others)), _) => {
-            let also =
-                |problem: &Problem| [format!("Also, {}.", problem.text)].into_iter().chain(problem.advice.clone());
-            let advice = first.advice.iter().cloned().chain(others.iter().flat_map(also)).chain(traps);
+            let advice = first.advice.iter().cloned().chain(also(others)).chain(traps);
             bound(format!("but {}", first.text), advice.collect())
         }
         (None, None) => bound("and is ready".to_owned(), traps),

@@ -45,9 +45,11 @@ pub fn pods_that_wait<'a>(cluster: &'a Cluster, query: &PodQuery, now: Timestamp
 pub fn symptom_query(cluster: &Cluster, query: &PodQuery, now: Timestamp) -> SymptomQuery {
     let (pods, _) = pods_that_wait(cluster, query, now);
     let short = short_in_cache(cluster, query).into_keys().cloned();
+    // Their later pods do not exist yet, so only their status says how many are missing.
+    let stateful_sets = pods.iter().map(|pod| &*pod.workload).filter(|it| it.kind == "StatefulSet").cloned();
     let only_permitted = || Some(cluster.listed_in.get(&ObjectKind::Pod)?.first()?.as_str());
     SymptomQuery {
-        workloads: query.workload.iter().cloned().chain(short).collect(),
+        workloads: query.workload.iter().cloned().chain(short).chain(stateful_sets).collect(),
         search_in: Some(query.only_namespace().or_else(only_permitted).unwrap_or_default().to_owned()),
         ..of_pods(&pods, now)
     }

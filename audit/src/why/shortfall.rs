@@ -55,21 +55,51 @@ pub(super) fn shortfalls(inputs: Inputs<'_>, query: &PodQuery, waiting: &[&Pod])
                 .or_insert(event);
         }
     }
+    let mut waiting_by_workload = HashMap::<&WorkloadName, Vec<&Pod>>::new();
+    waiting.iter().for_each(|pod| waiting_by_workload.entry(&pod.workload).or_default().push(pod));
     let explain = |status: &WorkloadStatus| {
         let is_named = query.workload.as_ref() == Some(&status.name);
-        let (text, advice) = match refusal(inputs, status, refusals.get(&status.name).copied()) {
+        let own_waiting = waiting_by_workload.get(&status.name).map_or(&[][..], Vec::as_slice);
+        // A StatefulSet that has created its next pod since then is no longer refused.
+        let is_over = |event: &Event| status.is_ordered && own_waiting.iter().any(|pod| pod.since > event.at);
+        let event = refusals.get(&status.name).copied().filter(|event| !is_over(event));
+        let refusal = refusal(inputs, status, event);
+        let (text, advice) = match refusal {
             Some((message, at)) => of_refusal(inputs, status, message, at),
-            None => without_refusal(inputs, status, is_named, waiting)?,
+            None => without_refusal(inputs, status, is_named, own_waiting)?,
         };
-        Some(Shortfall {
+        let cause = refusal.map_or(&*text, |(message, _)| message).replace(&status.name.name, "");
+        let shortfall = Shortfall {
             workload: printable(&status.name.to_string()),
             wanted: status.wanted,
             existing: status.existing,
             conclusion: printable(&text),
             advice: advice.iter().map(|line| printable(line)).collect(),
-        })
+        };
+        Some((cause, shortfall))
     };
-    statuses.values().filter_map(explain).collect()
+
+    // The Jobs of one CronJob that have the same cause are told once.
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for status in statuses.values() {
+        let Some((cause, shortfall)) = explain(status) else { continue };
+        let cron_job = status.cron_job.as_ref().map(|name| WorkloadName::new("CronJob", &status.name.namespace, name));
+        alike.entry((cron_job.unwrap_or_else(|| status.name.clone()), cause)).or_default().push(shortfall);
+    }
+    alike.into_iter().filter_map(|((owner, _), shortfalls)| merge(&owner, shortfalls)).collect()
+}
+
+/// `runs` are in the order of their names, which end in the time of the run.
+fn merge(cron_job: &WorkloadName, mut runs: Vec<Shortfall>) -> Option<Shortfall> {
+    let (wanted, existing) = (runs.iter().map(|it| it.wanted).sum(), runs.iter().map(|it| it.existing).sum());
+    let (number, latest) = (runs.len(), runs.pop()?);
+    if number == 1 {
+        return Some(latest);
+    }
+    let workload = printable(&cron_job.to_string());
+    let conclusion =
+        format!("{workload} has {number} Jobs that lack pods for one reason. The latest: {}", latest.conclusion);
+    Some(Shortfall { workload, wanted, existing, conclusion, advice: latest.advice })
 }
 
 /// The error with which the API server refuses the workload's pods now.
@@ -127,7 +157,7 @@ fn of_refusal(inputs: Inputs<'_>, status: &WorkloadStatus, message: &str, at: Ti
     (text, advice.into_iter().chain([retry.to_owned()]).collect())
 }
 
-/// `None` if the workload has its pods, or if one of them already says why no more are created.
+/// `None` if the workload has its pods, or if one of them already says why it lacks some. `waiting` are its own.
 fn without_refusal(
     inputs: Inputs<'_>,
     status: &WorkloadStatus,
@@ -146,14 +176,23 @@ fn without_refusal(
         let field = if name.kind == "Deployment" { "paused" } else { "suspend" };
         return Some((format!("{name} creates no pods, because its spec has {field}: true."), Vec::new()));
     }
-    // A StatefulSet creates its next pod only when the one before is ready.
-    let explains = |pod: &&Pod| *pod.workload == *name && (name.kind == "StatefulSet" || is_rejected(pod));
-    if status.is_paused || waiting.iter().any(explains) {
+    if status.is_paused || waiting.iter().any(|pod| is_rejected(pod)) {
         return None;
+    }
+    if let Some(pod) = waiting.first().filter(|_| status.is_ordered && is_short) {
+        return Some((format!("{}, because it creates no more until {pod} is ready.", has(status)), Vec::new()));
     }
     if status.is_unobserved && (is_short || is_named) {
         let text = format!("{}. Its controller has not acted on its latest change yet.", has(status));
         return Some((text, vec!["If this lasts, check that kube-controller-manager runs.".to_owned()]));
+    }
+    if is_short
+        && name.kind == "Job"
+        && let Some(advice) = last_failed_pod(inputs.cluster, name)
+    {
+        let text =
+            format!("{}. A pod has failed, and the Job waits up to 10 minutes before it tries again.", has(status));
+        return Some((text, vec![advice]));
     }
     if is_short {
         let reason = match inputs.symptoms.unread_events {

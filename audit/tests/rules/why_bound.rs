@@ -1,6 +1,7 @@
 //! `why` for a pod that has a node and does not run.
 
 use portdrift_audit::why::{PodQuery, pod_symptom_query, waiting_pods};
+use portdrift_cluster::{Unread, object::ObjectKind};
 use portdrift_model::{PodRef, Port};
 use serde_json::{Value, json};
 
@@ -237,4 +238,68 @@ fn a_rejected_pod_waits_until_its_workload_has_replaced_it() {
     let rejected = || out_of_cpu("web-1").with(made_at(NOW - 60));
     assert!(causes(&World::of([rejected()]))[0].0.contains("OutOfcpu"));
     assert_eq!(causes(&World::of([rejected(), pod("web-2", 0).with(made_at(NOW - 50))])), []);
+}
+
+#[test]
+fn a_memory_limit_with_the_wrong_unit_is_the_cause_of_the_errors_that_follow() {
+    let limited = |pod: Value, limit: &str| {
+        pod.with(json!({"spec": {"containers": [{"name": "app", "resources": {"limits": {"memory": limit}}}]}}))
+    };
+    let said = |limit, reason, error| {
+        text(&with_events(World::of([limited(creating("web"), limit)]), &[event("web", reason, error, NOW - 9)]), "web")
+    };
+    let full = "MountVolume.SetUp failed for volume \"kube-api-access-rtp4w\" : write ca.crt: no space left on device";
+    let milli = said("128m", "FailedMount", full);
+    assert!(milli.contains("container app is 128m (0.128 bytes)") && !milli.contains("mounted"), "{milli}");
+    let bytes = said("512", "FailedCreatePodSandBox", "runc create failed: mkdir: cannot allocate memory");
+    assert!(bytes.contains("is 512 bytes") && !bytes.contains("sandbox"), "{bytes}");
+    for sound in ["128Mi", "0"] {
+        assert!(said(sound, "FailedMount", full).contains("but one of its volumes cannot be mounted"));
+    }
+    assert!(said("128m", "FailedMount", "secret \"tls\" not found").contains("Also, one of its volumes"));
+
+    let status = json!({"conditions": [], "containerStatuses": [{"name": "app", "state": {"running": {}}}]});
+    let unenforced = limited(pod("web", 0), "128m").with(json!({"status": status}));
+    assert!(!text(&World::of([unenforced]), "web").contains("memory"));
+}
+
+#[test]
+fn a_probe_of_a_port_that_does_not_exist_is_the_cause() {
+    let said = |probe: &str, declared: &str| {
+        let container = json!({"name": "app", "ports": [{"name": declared}], probe: {"tcpSocket": {"port": "http"}}});
+        text(&World::of([unready(json!([]), container)]), "web").contains("uses a port named \"http\"")
+    };
+    assert_eq!(
+        [said("readinessProbe", "web"), said("readinessProbe", "http"), said("livenessProbe", "web")],
+        [true, false, false]
+    );
+}
+
+#[test]
+fn a_terminating_pod_waits_for_its_kubelet_and_then_for_its_finalizers() {
+    let deleted = |phase: &str, finalizers: &[&str]| {
+        let metadata = json!({"deletionTimestamp": at(NOW - 600), "finalizers": finalizers});
+        pod("web", 0).with(json!({"metadata": metadata, "status": {"phase": phase}}))
+    };
+    let said = |ready, pod| text(&World::of([node("n1").with(readiness(ready, 5)), pod]), "web");
+    let held = ["example.com/hold"];
+
+    let silent = said("Unknown", deleted("Running", &held));
+    assert!(silent.contains("stays Terminating, because the node n1 is NotReady"), "{silent}");
+    assert!(silent.contains("Also, the finalizer example.com/hold") && !silent.contains("patch"), "{silent}");
+    assert!(!said("Unknown", deleted("Running", &[])).contains("finalizer"));
+    assert!(said("False", deleted("Running", &held)).contains("Repair that node first"));
+    for ready in ["True", "Unknown"] {
+        let stopped = said(ready, deleted("Failed", &held));
+        assert!(
+            stopped.contains("but the finalizer example.com/hold") && stopped.contains("patch pod web"),
+            "{stopped}"
+        );
+    }
+
+    let mut without_nodes = World::of([deleted("Running", &held)]);
+    without_nodes.delete(NOW, node("n1"));
+    without_nodes.cluster.set_unread(ObjectKind::Node, Some(Unread::Missing("you may not list nodes".into())));
+    let limited = text(&without_nodes, "web");
+    assert!(limited.contains("whether the node n1 is Ready") && !limited.contains("patch"), "{limited}");
 }

@@ -1,6 +1,6 @@
 //! `why` for a workload that lacks pods.
 
-use portdrift_audit::why::{PodQuery, waiting_pods};
+use portdrift_audit::why::{PodQuery, symptom_query, waiting_pods};
 use portdrift_cluster::{WorkloadName, WorkloadStatus};
 use serde_json::{Value, json};
 
@@ -98,9 +98,59 @@ fn other_kinds_have_their_refusal_only_in_events() {
 }
 
 #[test]
-fn a_stateful_set_that_waits_for_its_first_pod_has_one_cause() {
-    let first = starting("web-0", 0).with(owned_by("StatefulSet", "web", "a"));
-    assert_eq!(unasked(&[workload("StatefulSet", json!({"replicas": 3}), json!({"replicas": 1})), first]), [""; 0]);
+fn a_stateful_set_counts_the_pods_that_wait_for_an_earlier_one() {
+    let created = json!({"metadata": {"creationTimestamp": at(NOW - 30)}});
+    let first = || starting("web-0", 0).with(owned_by("StatefulSet", "web", "a")).with(created.clone());
+    let set = |spec: Value| workload("StatefulSet", spec, json!({"replicas": 1}));
+    let held_back = ["StatefulSet shop/web has 1 of 3 pods, because it creates no more until shop/web-0 is ready."];
+    assert_eq!(unasked(&[set(json!({"replicas": 3})), first()]), held_back);
+    assert_eq!(
+        unasked(&[set(json!({"replicas": 3})), first(), refusal("StatefulSet", "web", QUOTA, NOW - 60)]),
+        held_back
+    );
+    assert_eq!(unasked(&[set(json!({"replicas": 1})), first()]), [""; 0]);
+    let parallel = unasked(&[set(json!({"replicas": 3, "podManagementPolicy": "Parallel"})), first()]);
+    assert!(parallel[0].ends_with("has 1 of 3 pods. No Event or condition says why."), "{parallel:?}");
+
+    let query = symptom_query(&World::of([first()]).cluster, &PodQuery::default(), at(NOW));
+    assert!(query.workloads.contains(&WorkloadName::new("StatefulSet", "shop", "web")));
+}
+
+#[test]
+fn a_job_lacks_no_pod_once_its_outcome_is_known() {
+    let job = |status| unasked(&[workload("Job", json!({"completions": 1}), status)]);
+    for outcome in ["Complete", "SuccessCriteriaMet", "Failed", "FailureTarget"] {
+        assert_eq!(job(json!({"conditions": [{"type": outcome, "status": "True"}]})), [""; 0], "{outcome}");
+    }
+    assert_eq!(job(json!({"uncountedTerminatedPods": {"succeeded": ["uid"]}})), [""; 0]);
+    assert_eq!(job(json!({})).len(), 1);
+}
+
+#[test]
+fn a_job_between_two_attempts_points_to_the_pod_that_failed() {
+    let failed = pod("web-x", 0)
+        .with(owned_by("Job", "web", "a"))
+        .with(json!({"status": {"phase": "Failed", "conditions": []}}));
+    let said = unasked(&[workload("Job", json!({}), json!({"failed": 1})), failed]);
+    assert!(said[0].contains("A pod has failed"), "{said:?}");
+}
+
+#[test]
+fn the_jobs_of_a_cron_job_give_each_cause_once() {
+    let run = |owner: &str, minute: u32, error: &str| {
+        let name = format!("web-{minute}");
+        let metadata = json!({"name": name, "uid": name, "ownerReferences": [{"kind": owner, "name": "web"}]});
+        let error = format!("pods \"{name}-\" is forbidden: {error}");
+        let event = refusal("Job", &name, &error, NOW - i64::from(minute));
+        [workload("Job", json!({}), json!({})).with(json!({"metadata": metadata})), event]
+    };
+    let runs = |owner| {
+        unasked(&[run(owner, 1, "exceeded quota"), run(owner, 2, "exceeded quota"), run(owner, 3, WEBHOOK)].concat())
+    };
+    let said = runs("CronJob");
+    let merged = "CronJob shop/web has 2 Jobs that lack pods for one reason. The latest: Job shop/web-2 has 0 of 1 pod";
+    assert!(said.len() == 2 && said[0].contains(WEBHOOK) && said[1].starts_with(merged), "{said:?}");
+    assert_eq!(runs("Workflow").len(), 3);
 }
 
 #[test]

@@ -44,11 +44,16 @@ impl Live {
         Ok(Self::with_installation(api, cluster, info, scheduler_names).await)
     }
 
-    /// Reads what the user may read: the whole cluster, or else `namespaces`.
-    pub async fn load_permitted(api: Api, scheduler_names: &[String], namespaces: &[String]) -> Result<Self> {
+    /// Reads what the user may read: the whole cluster, or else `namespaces`. `role` would allow the rest.
+    pub async fn load_permitted(
+        api: Api,
+        scheduler_names: &[String],
+        namespaces: &[String],
+        role: &'static str,
+    ) -> Result<Self> {
         let _progress = Progress::start("Reading the cluster");
         let cluster = Arc::new(RwLock::new(Cluster::new(Timestamp::now())));
-        let info = portdrift_client::load_permitted(&api, &cluster, namespaces).await?;
+        let info = portdrift_client::load_permitted(&api, &cluster, namespaces, role).await?;
         Ok(Self::with_installation(api, cluster, info, scheduler_names).await)
     }
 

@@ -9,7 +9,10 @@ use portdrift_audit::{
     trace::{self, Answers, Plan, Question, TraceError},
 };
 use portdrift_cluster::Cluster;
-use portdrift_model::trace::{Trace, TraceVerdict};
+use portdrift_model::{
+    SCANNER_ROLE,
+    trace::{Trace, TraceVerdict},
+};
 
 use crate::{
     args::{self, Global},
@@ -34,7 +37,7 @@ pub async fn run(global: &Global, args: args::Trace) -> Result<TraceVerdict> {
         handshake::check(trace, &args.connect, TraceOrigin::File).await?
     } else if let Some(api) = connect::configured(global).await? {
         let question = question(api.default_namespace());
-        let live = Live::load_permitted(api, &global.scheduler_names, &namespaces(&question)).await?;
+        let live = Live::load_permitted(api, &global.scheduler_names, &namespaces(&question), SCANNER_ROLE).await?;
         let trace = in_cluster(&live, &question).await?;
         let typed = if let Some(trace::Name::Address(address)) = args.target.name { Some(address) } else { None };
         handshake::check(trace, &args.connect, TraceOrigin::Cluster(&live, typed)).await?

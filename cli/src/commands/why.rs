@@ -12,6 +12,7 @@ use portdrift_audit::{
 };
 use portdrift_client::{Api, prober};
 use portdrift_cluster::{Cluster, Symptoms};
+use portdrift_model::READER_ROLE;
 
 use super::question::{Question, check_workload};
 use crate::{
@@ -61,10 +62,14 @@ pub async fn run(global: &Global, args: Why) -> Result<()> {
         return answer(global, &question, &mut file.cluster, &audit, &file.symptoms, &settings, file.at);
     };
 
-    let live = Live::load_permitted(api, &global.scheduler_names, &Question::namespaces(&args, &namespace)).await?;
+    let live =
+        Live::load_permitted(api, &global.scheduler_names, &Question::namespaces(&args, &namespace), READER_ROLE)
+            .await?;
     let question = ask(&*live.cluster.read().await)?;
     let (audit, settings) = match live.limit() {
-        Some(limit) if args.probe => bail!("--probe compares the scheduler with all nodes and pods, but {limit}"),
+        Some(limit) if args.probe => bail!(
+            "--probe compares the scheduler with all nodes and pods, but {limit}. It also needs the right to create Jobs, which that role does not give"
+        ),
         Some(limit) if !args.filename.is_empty() => {
             bail!("-f compares a manifest with all nodes and pods, but {limit}")
         }

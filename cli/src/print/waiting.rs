@@ -50,10 +50,12 @@ fn render_cause(cause: &WaitingCause, page: &mut Page) {
 }
 
 fn total(waiting: &WaitingPods) -> String {
-    let of_workloads =
-        (!waiting.shortfalls.is_empty()).then(|| format!("Workloads that lack pods: {}.", waiting.shortfalls.len()));
+    // A workload that has finished or is scaled to 0 is explained too, and lacks nothing.
+    let lacking = waiting.shortfalls.iter().filter(|shortfall| shortfall.wanted > 0).count();
+    let of_workloads = (lacking > 0).then(|| format!("Workloads that lack pods: {lacking}."));
     let of_pods = match (waiting.matched, waiting.waiting) {
         (_, 0) if of_workloads.is_some() => None,
+        (0, _) if !waiting.shortfalls.is_empty() => Some("No pod waits.".to_owned()),
         (0, _) => Some("No pod matches.".to_owned()),
         (matched, 0) => Some(format!("No pod waits: {} checked.", count(matched, "pod"))),
         (matched, number) => Some(format!(

@@ -38,3 +38,17 @@ fn a_job_that_has_no_pod_is_found_with_its_refusal() {
     let answer = why("-n shop job/report", &[job, event]);
     assert!(answer["shortfalls"][0]["conclusion"].to_string().contains("has 0 of 1 pod, because"), "{answer}");
 }
+
+#[test]
+fn a_job_that_has_completed_is_not_counted_as_one_that_lacks_pods() {
+    let said = |status: Value| {
+        let job = json!({"kind": "Job", "metadata": {"namespace": "shop", "name": "report"}, "status": status});
+        let node = json!({"kind": "Node", "metadata": {"name": "n1"}});
+        let pod = json!({"kind": "Pod", "metadata": {"namespace": "kube-system", "name": "dns", "uid": "1"}});
+        let dump = json!({"kind": "List", "items": [node, pod, job]}).to_string();
+        run("why --from dump -n shop job/report", &[file("dump", dump)]).stdout
+    };
+    let completed = said(json!({"conditions": [{"type": "Complete", "status": "True"}]}));
+    assert!(completed.contains("needs no more pods") && !completed.contains("lack"), "{completed}");
+    assert!(said(json!({})).contains("Workloads that lack pods: 1."));
+}

@@ -56,6 +56,43 @@ fn a_typo_in_the_selector() {
 }
 
 #[test]
+fn a_selector_that_takes_in_pods_without_the_port() {
+    let live = web_service(json!({"app": "web"}), 8080.into());
+    let moved = web_service(json!({"app": "worker"}), 8080.into());
+    let worker = |container| workload("Deployment", "worker", container);
+    let harm =
+        ["warning: Service default/web may stop answering on 80/TCP, because it would begin to send traffic to \
+                 Deployment default/worker, which does not declare 8080/TCP"];
+    assert_eq!(predict(&live, &[&moved, &worker(json!({}))]), harm);
+    assert_eq!(predict(&live, &[&moved, &worker(json!({"ports": [{"containerPort": 8080}]}))]), NONE);
+
+    let mut lookalike = worker(json!({}));
+    lookalike["spec"]["template"]["metadata"]["labels"]["tier"] = "front".into();
+    let of_tier = |target: Value| web_service(json!({"tier": "front"}), target);
+    assert_eq!(predict(&live, &[&of_tier(8080.into()), &lookalike]), harm);
+    assert_eq!(predict(&live, &[&of_tier("http".into()), &lookalike]), NONE, "it is no endpoint of a named port");
+    assert_eq!(predict(&of_tier(9090.into()), &[&lookalike]), NONE, "no pod declares that port now either");
+}
+
+#[test]
+fn a_probe_names_a_port_that_its_container_lacks() {
+    let live = web_service(json!({"app": "web"}), "http".into());
+    let probing = |probe: &str, port: &str| {
+        let mut web = web();
+        web["spec"]["template"]["spec"]["containers"][0][probe] = json!({"httpGet": {"port": port}});
+        predict(&live, &[&web]).concat()
+    };
+    for probe in ["readinessProbe", "startupProbe"] {
+        assert!(
+            probing(probe, "htpp").starts_with("critical: the pods of Deployment default/web would never become ready")
+        );
+        assert_eq!(probing(probe, "http"), "");
+    }
+    assert!(probing("livenessProbe", "htpp").starts_with("warning"));
+    assert!(probing("readinessProbe", "proxy").starts_with("critical"), "that port is of another container");
+}
+
+#[test]
 fn a_wrong_target_port() {
     let to = |target: Value| web_service(json!({"app": "web"}), target);
     let live = to("http".into());

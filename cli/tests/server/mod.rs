@@ -16,12 +16,14 @@ pub fn listen(handle: impl Fn(std::net::TcpStream) + Send + 'static) -> u16 {
     port
 }
 
-/// Answers one request. `reply` gets its head, and where it has no answer the cluster is empty.
+/// Answers one request. `reply` gets its head, and where it has no answer the cluster is empty. A Status sets the
+/// HTTP status.
 pub fn answer(mut stream: impl Read + Write, reply: impl Fn(&str) -> Option<Value>) {
     let lines = BufReader::new(&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let head = lines.collect::<Vec<_>>().join("\n");
-    let body = reply(&head).unwrap_or(json!({"gitVersion": "v1.34.0", "metadata": {}, "items": []})).to_string();
-    _ = write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let body = reply(&head).unwrap_or(json!({"gitVersion": "v1.34.0", "metadata": {}, "items": []}));
+    let (code, body) = (body["code"].as_u64().unwrap_or(200), body.to_string());
+    _ = write!(stream, "HTTP/1.1 {code} \r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len());
 }
 
 /// Runs `portdrift snapshot` with this kubeconfig. Gives the snapshot, or the error.

@@ -58,6 +58,8 @@ pub struct Meta {
     pub generation: Option<i64>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub finalizers: Vec<String>,
     pub labels: Labels,
     #[serde(deserialize_with = "kept_annotations")]
     pub annotations: Labels,

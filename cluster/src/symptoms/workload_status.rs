@@ -24,6 +24,12 @@ pub struct WorkloadStatus {
     pub is_paused: bool,
     /// It is a ReplicaSet of a Deployment.
     pub is_revision: bool,
+    /// It is a StatefulSet that creates a pod only when the one before is ready.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_ordered: bool,
+    /// For a Job, the name of the CronJob that made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cron_job: Option<String>,
     pub failure: Option<WorkloadFailure>,
 }
 
@@ -54,6 +60,7 @@ impl WorkloadStatus {
         };
         let template = if kind == "CronJob" { &spec["jobTemplate"]["spec"]["template"] } else { &spec["template"] };
         let has_generations = !matches!(kind, "Job" | "CronJob");
+        let owner = &metadata["ownerReferences"][0];
         Some(Self {
             name: WorkloadName::new(kind, text(&metadata["namespace"]), text(&metadata["name"])),
             uid: text(&metadata["uid"]).to_owned(),
@@ -62,7 +69,9 @@ impl WorkloadStatus {
             existing,
             is_unobserved: has_generations && number(&status["observedGeneration"]) < number(&metadata["generation"]),
             is_paused: spec["paused"] == true || spec["suspend"] == true,
-            is_revision: kind == "ReplicaSet" && metadata["ownerReferences"][0]["kind"] == "Deployment",
+            is_revision: kind == "ReplicaSet" && owner["kind"] == "Deployment",
+            is_ordered: kind == "StatefulSet" && spec["podManagementPolicy"] != "Parallel",
+            cron_job: (owner["kind"] == "CronJob").then(|| text(&owner["name"]).to_owned()),
             failure: failure(status),
         })
     }
@@ -79,10 +88,12 @@ fn conditions(status: &Value) -> impl Iterator<Item = &Value> {
 fn wanted_by_job(spec: &Value, status: &Value) -> u64 {
     let ends_it = |condition: &Value| {
         condition["status"] == "True"
-            && matches!(text(&condition["type"]), "Complete" | "SuccessCriteriaMet" | "Failed")
+            && matches!(text(&condition["type"]), "Complete" | "SuccessCriteriaMet" | "Failed" | "FailureTarget")
     };
-    let (parallelism, succeeded) =
-        (spec["parallelism"].as_u64().unwrap_or(1), status["succeeded"].as_u64().unwrap_or(0));
+    let parallelism = spec["parallelism"].as_u64().unwrap_or(1);
+    // The controller lists a pod that has just ended, and counts it a moment later.
+    let uncounted = status["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len) as u64;
+    let succeeded = status["succeeded"].as_u64().unwrap_or(0).saturating_add(uncounted);
     match spec["completions"].as_u64() {
         _ if conditions(status).any(ends_it) => 0,
         Some(completions) => parallelism.min(completions.saturating_sub(succeeded)),
@@ -94,7 +105,7 @@ fn wanted_by_job(spec: &Value, status: &Value) -> u64 {
 
 fn failure(status: &Value) -> Option<WorkloadFailure> {
     let is_failure = |condition: &&Value| match text(&condition["type"]) {
-        "ReplicaFailure" | "Failed" => condition["status"] == "True",
+        "ReplicaFailure" | "Failed" | "FailureTarget" => condition["status"] == "True",
         _ => condition["reason"] == "ReplicaSetCreateError",
     };
     let condition = conditions(status).find(is_failure)?;

@@ -5,13 +5,17 @@
 mod container;
 mod data;
 mod environment;
+mod ingress;
 mod labels;
 mod names;
+mod network_policy;
 mod placement;
 mod pod;
 mod probe;
 pub(crate) mod quantity;
+mod rbac;
 mod resources;
+mod scaling;
 mod schedule;
 mod security;
 mod service;
@@ -40,6 +44,13 @@ pub(crate) fn validate(kind: &str, object: &Value) -> Checked {
         "ConfigMap" => data::config_map(object),
         "PersistentVolumeClaim" => volume::claim(object),
         "Secret" => data::secret(object),
+        "Ingress" => ingress::ingress(object.get("spec")),
+        "IngressClass" => ingress::class(object.get("spec")),
+        "NetworkPolicy" => network_policy::validate(object.get("spec")),
+        "HorizontalPodAutoscaler" => scaling::autoscaler(object.get("spec")),
+        "PodDisruptionBudget" => scaling::disruption_budget(object.get("spec")),
+        "Role" | "ClusterRole" => rbac::role(kind, object),
+        "RoleBinding" | "ClusterRoleBinding" => rbac::binding(kind, object),
         _ => workload::validate(kind, object),
     }
 }

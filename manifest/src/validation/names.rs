@@ -137,6 +137,12 @@ pub(super) fn address(text: &str) -> Option<IpAddr> {
     text.parse().ok().or_else(with_zeros)
 }
 
+/// A reference to an object of any kind.
+pub(super) fn reference(reference: Field<'_>) -> Checked {
+    DNS_SUBDOMAIN.check_if_present(reference.get("apiGroup"))?;
+    ["kind", "name"].into_iter().try_for_each(|key| PATH_SEGMENT.check(reference.get(key)))
+}
+
 /// For a field that is required.
 pub(super) fn port_number(field: Field<'_>) -> Checked {
     field.required()?;

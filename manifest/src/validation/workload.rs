@@ -57,7 +57,7 @@ fn replication_controller(spec: Field<'_>) -> Checked {
 }
 
 /// A number of pods, or a percentage. It gives the number, or `default` if the field is missing.
-fn count_or_percent(field: Field<'_>, default: i64, may_exceed_all: bool) -> Result<i64, Fault> {
+pub(super) fn count_or_percent(field: Field<'_>, default: i64, may_exceed_all: bool) -> Result<i64, Fault> {
     let Some(text) = field.value().as_str() else {
         return field.at_least(0).map(|()| field.value().as_i64().unwrap_or(default));
     };

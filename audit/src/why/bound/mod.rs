@@ -5,8 +5,10 @@ mod findings;
 mod problem;
 mod readiness;
 mod rejection;
+mod spec;
 mod start;
 mod summary;
+mod termination;
 
 pub(super) use self::{
     crash::log_queries,
@@ -14,4 +16,5 @@ pub(super) use self::{
     problem::Problem,
     rejection::is_rejected,
     summary::{kubelet_reasons, other_events, problems},
+    termination::finalizer_problem,
 };

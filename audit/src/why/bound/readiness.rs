@@ -2,10 +2,16 @@
 
 use portdrift_cluster::{Event, Pod};
 
-use super::problem::{Problem, describe_pod};
+use super::{
+    problem::{Problem, describe_pod},
+    spec,
+};
 use crate::why::inputs::Inputs;
 
 pub(super) fn problem(inputs: Inputs<'_>, pod: &Pod) -> Problem {
+    if let Some(problem) = spec::unresolved_probe(pod) {
+        return problem;
+    }
     let trouble = pod.trouble().cloned().unwrap_or_default();
     if let Some(gates) = &trouble.closed_gates {
         let advice = "A controller, such as that of a load balancer, must set this condition. Check that it runs.";

@@ -2,7 +2,10 @@
 
 use portdrift_cluster::{Event, Phase, Pod, Stall};
 
-use super::problem::{Problem, describe_pod, kubectl};
+use super::{
+    problem::{Problem, describe_pod, kubectl},
+    spec,
+};
 use crate::{remedy::command, why::inputs::Inputs};
 
 /// With these reasons, the container only waits for an earlier step.
@@ -62,6 +65,9 @@ pub(super) fn problem(inputs: Inputs<'_>, pod: &Pod) -> Option<Problem> {
 fn of_sidecar(inputs: Inputs<'_>, pod: &Pod) -> Option<Problem> {
     let mut events = inputs.symptoms.events.of_pod(pod).filter(|_| pod.phase == Phase::Pending);
     let event = events.find(|event| event.reason == "Unhealthy" && event.message.starts_with("Startup"))?;
+    if event.message.contains("strconv.Atoi") {
+        return spec::unresolved_probe(pod);
+    }
     let advice = "The pod's other containers start only after that probe has passed. Correct the probe or the sidecar.";
     Some(
         Problem::cause("the startup probe of a sidecar fails")

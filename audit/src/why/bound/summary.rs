@@ -7,7 +7,7 @@ use portdrift_model::printable;
 use super::{
     crash,
     problem::{Problem, describe_pod},
-    readiness, rejection, start,
+    readiness, rejection, spec, start, termination,
 };
 use crate::{remedy::command, why::inputs::Inputs};
 
@@ -19,17 +19,22 @@ const MOST_EVENTS: usize = 5;
 
 /// Empty for a pod that is ready, on a node that reports.
 pub(in crate::why) fn problems(inputs: Inputs<'_>, pod: &Pod) -> Vec<Problem> {
-    if !pod.is_active() {
-        return vec![of_ended(inputs, pod)];
-    }
     let node = pod.node.as_ref().and_then(|name| inputs.cluster.nodes.get(&**name));
+    if pod.deadline.is_some() {
+        return termination::problems(inputs, pod, node);
+    }
+    if let Some(rejection) = rejection::problem(inputs, pod).filter(|_| !pod.is_active()) {
+        return vec![rejection];
+    }
+    if !pod.is_active() {
+        let mut problems = vec![of_ended(inputs, pod)];
+        spec::blame_memory_limit(pod, &mut problems);
+        return problems;
+    }
     let not_ready = node.and_then(node_problem);
     // What the pod's status says is as old as the kubelet's last report.
     if node.is_some_and(|node| node.ready.is_none()) {
         return Vec::from_iter(not_ready);
-    }
-    if pod.deadline.is_some() {
-        return vec![of_terminating(inputs, pod)];
     }
     if pod.ready {
         return Vec::new();
@@ -41,6 +46,7 @@ pub(in crate::why) fn problems(inputs: Inputs<'_>, pod: &Pod) -> Vec<Problem> {
     if problems.is_empty() {
         problems.push(start::problem(inputs, pod).unwrap_or_else(|| readiness::problem(inputs, pod)));
     }
+    spec::blame_memory_limit(pod, &mut problems);
     // A node that is NotReady still runs its pods, so it is the cause only where nothing more exact is known.
     let place = problems.iter().take_while(|problem| problem.is_cause).count();
     problems.splice(place..place, not_ready);
@@ -54,25 +60,12 @@ fn node_problem(node: &Node) -> Option<Problem> {
 }
 
 fn of_ended(inputs: Inputs<'_>, pod: &Pod) -> Problem {
-    if let Some(problem) = rejection::problem(inputs, pod).or_else(|| crash::problems(inputs, pod).next()) {
+    if let Some(problem) = crash::problems(inputs, pod).next() {
         return problem;
     }
     match pod.trouble().filter(|trouble| trouble.has_failed) {
         Some(_) => Problem::state("it has failed").advise(format!("See its status: {}", describe_pod(pod))),
         None => Problem::cause("it has completed, so it does not run any more"),
-    }
-}
-
-fn of_terminating(inputs: Inputs<'_>, pod: &Pod) -> Problem {
-    let Some(deadline) = pod.deadline.filter(|deadline| *deadline < inputs.now) else {
-        return Problem::cause("it is being deleted");
-    };
-    let overdue = format!(", {} after its grace period ended", inputs.since(deadline));
-    match inputs.symptoms.events.of_pod(pod).find(|event| event.reason == "FailedKillPod") {
-        Some(event) => Problem::cause("the kubelet cannot stop it").quote(&event.message, pod).shown_by(event),
-        None => Problem::state("it is still Terminating")
-            .detail(overdue)
-            .advise(format!("Look for a finalizer in its metadata, and at its Events: {}", describe_pod(pod))),
     }
 }
 
