@@ -3,11 +3,17 @@
 use std::{
     collections::{HashMap, HashSet},
     fs, io,
+    mem::MaybeUninit,
     ops::Range,
+    os::fd::AsFd,
     path::{Path, PathBuf},
 };
 
 use portdrift_model::Process;
+use rustix::{
+    fs::{CWD, RawDir, readlinkat},
+    io::Errno,
+};
 
 use super::cgroup;
 use crate::source::{Access, SourceError, SourceResult};
@@ -15,6 +21,9 @@ use crate::source::{Access, SourceError, SourceResult};
 /// Servers open their listeners early. Looking at every process's first descriptors before anyone's later ones
 /// usually ends the search without reading those of 100,000 connections.
 const EARLY_DESCRIPTORS: usize = 128;
+/// Room for little more than those. The kernel makes an inode for each descriptor that it lists, and `fs::read_dir`
+/// asks for over a thousand at once.
+const LISTING_BYTES: usize = 4096;
 /// The kernel's own sockets, such as VXLAN's, have no process, and each search for one reads all of `/proc`.
 const SEARCHES: u8 = 2;
 
@@ -94,18 +103,21 @@ impl Owners {
     /// Looks at some of the descriptors of `pid`, and says whether it has more. They go by number, in which order
     /// the kernel lists them: their positions shift whenever the process closes one.
     fn search_process(&mut self, pid: u32, numbers: Range<usize>, wanted: &HashSet<u32>) -> io::Result<bool> {
-        let mut identity = None;
-        for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
+        let (folder, mut identity) = (fs::File::open(format!("/proc/{pid}/fd"))?, None);
+        let mut buffer = [MaybeUninit::uninit(); LISTING_BYTES];
+        let mut entries = RawDir::new(&folder, &mut buffer);
+        while let Some(entry) = entries.next() {
             let entry = entry?;
-            let descriptor = match entry.file_name().to_str().and_then(|name| name.parse::<usize>().ok()) {
-                Some(number) if numbers.contains(&number) => entry.path(),
+            let number = match entry.file_name().to_str().ok().and_then(|name| name.parse::<usize>().ok()) {
+                Some(number) if numbers.contains(&number) => number,
                 Some(number) if number >= numbers.end => return Ok(true),
                 _ => continue,
             };
-            let Some(inode) = socket_behind(&descriptor)?.filter(|inode| wanted.contains(inode)) else { continue };
+            let Some(inode) = socket_at(&folder, entry.file_name())?.filter(|it| wanted.contains(it)) else { continue };
             let Some((process, started)) = identity.get_or_insert_with(|| identify(pid)) else { return Ok(false) };
             let precedence = (pid == 1, *started, pid);
             if self.found.get(&inode).is_none_or(|holder| precedence < holder.precedence) {
+                let descriptor = format!("/proc/{pid}/fd/{number}").into();
                 self.found.insert(inode, Holder { descriptor, process: process.clone(), precedence });
             }
         }
@@ -120,12 +132,15 @@ fn is_running(pid: u32) -> bool {
 
 /// The inode of the socket that `descriptor` is open on, if it is one and still open.
 pub fn socket_behind(descriptor: &Path) -> io::Result<Option<u32>> {
-    match fs::read_link(descriptor) {
-        Ok(target) => {
-            Ok(target.to_str().and_then(|text| text.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()))
-        }
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error),
+    socket_at(CWD, descriptor)
+}
+
+fn socket_at(folder: impl AsFd, descriptor: impl rustix::path::Arg) -> io::Result<Option<u32>> {
+    let inode_in = |target: &str| target.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok();
+    match readlinkat(folder, descriptor, Vec::new()) {
+        Ok(target) => Ok(target.to_str().ok().and_then(inode_in)),
+        Err(Errno::NOENT) => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }
 

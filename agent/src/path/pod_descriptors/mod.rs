@@ -30,7 +30,7 @@ use crate::sockets::socket_behind;
 /// The table of a pod with more sockets is quick to read, as the kernel soon meets one of its connections.
 const MOST_SOCKETS: usize = 128;
 /// Looking at so many descriptors costs about as much as the kernel's walk on a machine with no connections.
-const DESCRIPTORS_ON_IDLE_MACHINE: usize = 64;
+const DESCRIPTORS_ON_IDLE_MACHINE: usize = 128;
 /// The kernel walks past about so many connections in the time that it takes to look at one descriptor.
 const CONNECTIONS_PER_DESCRIPTOR: usize = 64;
 const MOST_DESCRIPTORS: usize = 1024;
