@@ -68,8 +68,7 @@ class Agent:
         return dict(until(answer, "the answer to a scan request", 120)["status"])
 
 
-def gaps(status: Object) -> set[str]:
-    scan = status["scan"]
+def gaps(scan: Object) -> set[str]:
     paths = scan["paths"]
     reasons = {source["reason"] for source in scan["sources"] if source["state"] == "failed"}
     reasons |= {entry["block"]["text"] for entry in paths.get("blocked", []) if entry["block"]["extent"] == "unknown"}

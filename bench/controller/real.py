@@ -16,7 +16,7 @@ def fill(lab: Lab, nodes: int) -> None:
     """The objects have no kubelet behind them, so this stops the controller manager, which would evict them."""
     lab.command("stop", "controllers")
     lab.kubectl("apply", "--server-side", "-f", REPOSITORY / "deploy/helm/portdrift/files/crd.json")
-    lab.kubectl("wait", "--for=condition=Established", "crd/portreports.portdrift.dev")
+    lab.await_crds()
     for index in range(fleet.NAMESPACES):
         name = lab.api.create(fleet.namespace(index))["metadata"]["name"]
         lab.api.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}, name)

@@ -9,6 +9,7 @@ from harness.wait import until
 
 pytestmark = pytest.mark.full
 PLANTED_SERIES = 'portdrift_findings{kind="ListenerShadowed",severity="critical"}'
+PLANTED_EVENTS = 2
 
 
 def leader(portdrift):
@@ -21,7 +22,7 @@ def times_announced(planted):
 
 
 def test_a_restart_neither_resolves_nor_refires_the_alert(lab, portdrift, planted):
-    announced = until(lambda: times_announced(planted), "an Event")
+    until(lambda: times_announced(planted) == PLANTED_EVENTS, "an Event on the node and one on the pod")
     until(lambda: planted.finding["id"] in str(lab.api.items("configmaps", NAMESPACE)), "the finding to be saved")
     [old] = portdrift.pods("controller")
     scraped = set()
@@ -41,7 +42,7 @@ def test_a_restart_neither_resolves_nor_refires_the_alert(lab, portdrift, plante
     assert {value for _, value in scraped} == {"1"}
     assert portdrift.finds("ListenerShadowed")["since"] == planted.finding["since"]
     planted.recovers()
-    assert times_announced(planted) == announced
+    assert times_announced(planted) == PLANTED_EVENTS
 
 
 def test_the_leader_is_killed(lab, portdrift, planted):

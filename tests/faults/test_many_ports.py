@@ -89,14 +89,16 @@ def test_all_node_ports(lab, n2, portdrift):
         shop.create(service(f"web-{first}", "web", 80, type="NodePort", ports=ports))
     until(lambda: n2.who_answers(last) == "web", "the last NodePort to work", 300)
 
-    def is_packed():
-        status = report(lab)["status"]
-        return status["mappingCount"] >= len(NODE_PORTS) and not status["proxy"].get("leftOut")
+    def settled_report():
+        """While kube-proxy is behind, the controller asks for lists of its rules, and the answers have them."""
+        stored = report(lab)
+        is_listing = stored["spec"].get("scanRequest", {}).get("proxy") or stored["status"]["proxy"].get("listedGroups")
+        return stored["status"]["mappingCount"] >= len(NODE_PORTS) and not is_listing and stored
 
-    until(is_packed, "a report of the settled NodePorts", 200)
-    added = len(json.dumps(report(lab), separators=(",", ":"))) - before
+    settled = until(settled_report, "a report of the settled NodePorts", 200)
+    added = len(json.dumps(settled, separators=(",", ":"))) - before
     print(f"{len(NODE_PORTS)} NodePorts add {added} bytes")
-    assert added <= 2048
+    assert added <= 2048, json.dumps(settled)
     assert_writes_only_answers(lab)
 
     with n2.serve("nginx", last):

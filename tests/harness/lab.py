@@ -163,6 +163,10 @@ class Lab:
     def kubectl(self, *args: str | Path, stdin: str = "", check: bool = True) -> Result:
         return self.command("kubectl", *args, stdin=stdin, check=check)
 
+    def await_crds(self) -> None:
+        """`kubectl wait` fails at once on a CRD that has no conditions yet."""
+        until(lambda: self.kubectl("wait", "--for=condition=Established", "crd", "--all"), "the CRDs to be established")
+
     def start_lossy_watch(self) -> None:
         """Start tests/lab/lossy_watch.py. The lossy-*.conf files in `state` go through it."""
         if not (self.state / "lossy-watch.pid").exists():

@@ -36,7 +36,8 @@ def check_cluster_ips(shop: Namespace, node: Host, server_node: str) -> None:
     assert "Connect to 8080" in traced("svc/api:80")["remedy"]
 
     dead, *_ = servers
-    with rule(node, f"FORWARD -d {servers[dead]} -j DROP"), rule(node, f"OUTPUT -d {servers[dead]} -j DROP"):
+    drop = f"-d {servers[dead]} -p tcp --dport 80 -j DROP"
+    with rule(node, f"FORWARD {drop}"), rule(node, f"OUTPUT {drop}"):
         assert shop.who_answers("web", servers[dead], 80) is None
         document = traced("svc/api")
         assert "1 of 3 endpoints is dead" in document["conclusion"]

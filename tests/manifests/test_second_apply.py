@@ -52,7 +52,7 @@ def apply_twice(lab, text):
         return lab.kubectl("get", "-f", "-", "-o", "jsonpath={.items[*].metadata.resourceVersion}", stdin=text).stdout
 
     assert "unrecognized format" not in lab.kubectl("apply", "-f", "-", stdin=text).stderr
-    lab.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    lab.await_crds()
     before = versions()
     outcomes = lab.kubectl("apply", "-f", "-", stdin=text).stdout.splitlines()
     assert len(outcomes) == len(before.split()) > 10
@@ -72,7 +72,7 @@ def test_with_the_options(lab):
         open_definition("security.openshift.io", "SecurityContextConstraints", "securitycontextconstraints", "Cluster"),
     ]
     lab.kubectl("apply", "-f", "-", stdin="\n".join(map(json.dumps, needed)))
-    lab.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    lab.await_crds()
     rendered = template(OPTIONS)
     assert rendered.returncode == 0, rendered.stderr
 

@@ -1,6 +1,8 @@
 """Scenarios run side by side on one dual-stack cluster, each with its own namespace and port.
 
 n1 and n2 are shared. A scenario that breaks a whole node borrows a `spare` one, and repairs it.
+A rule on a shared node must name a port. One that names only an address also matches the replies of other scenarios'
+traces, as their client may have any address.
 """
 
 import fcntl

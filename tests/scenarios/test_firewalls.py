@@ -124,7 +124,7 @@ def test_the_kubelets_port_is_rejected(lab, shop, spare, portdrift):
 
 
 def test_an_allow_list_and_a_rate_limit_are_meant(lab, shop, n2, port, portdrift):
-    to_pod = f"FORWARD -d {shop.start(pod('web', 'n2', port))['status']['podIP']} -p tcp"
+    to_pod = f"FORWARD -d {shop.start(pod('web', 'n2', port))['status']['podIP']} -p tcp --dport 80"
     with (
         rule(n2, f"{to_pod} -j DROP"),
         rule(n2, f"{to_pod} -s {lab.hub.address} -j ACCEPT"),

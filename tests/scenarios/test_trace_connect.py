@@ -85,7 +85,7 @@ def test_a_drop_that_no_node_can_see_is_found_from_outside(lab, shop, n1, n2, no
         assert document["connect"]["lostBetween"] == points, document
         assert broken_hop(document)["step"] == "conntrack"
 
-    with rule(n2, f"FORWARD -d {address} -p tcp -j REJECT --reject-with tcp-reset"):
+    with rule(n2, f"FORWARD -d {address} -p tcp --dport 80 -j REJECT --reject-with tcp-reset"):
         document = trace(lab.hub, f"n1:{node_port}", "--connect")
     assert outcome(document) == ("Blocked", "Refused", "Agrees")
     assert broken_hop(document)["step"] == "firewall"

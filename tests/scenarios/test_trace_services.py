@@ -28,7 +28,7 @@ def test_it_fails_only_from_one_node(lab, shop, n1, n2):
     address = start_both(shop, "n1", "n2")
     shop.create(workload("Deployment", pod("cart", "n2")))
     cart = shop.ready_pod("cart")
-    with rule(n1, f"PREROUTING -d {address} -j DROP", "raw"):
+    with rule(n1, f"PREROUTING -d {address} -p tcp --dport 80 -j DROP", "raw"):
         assert shop.who_answers("web", address, 80) is None
         assert shop.who_answers(cart["metadata"]["name"], address, 80) == "api"
 

@@ -209,7 +209,8 @@ class TestWithProbes:
         finding = portdrift.finds("SchedulerStalePorts", namespace=shop.name)
         assert (finding["confidence"], finding["node"], finding["port"]["number"]) == ("confirmed", "haunted", 8443)
         assert portdrift.document(f"/why/{shop.name}/web")["verdict"] == "SchedulerWrong"
-        assert lab.api.items("pods", "portdrift-probes") == lab.api.items("jobs", "portdrift-probes") == []
+        # The controller may have begun its next probe.
+        until(lambda: not any(lab.api.items(kind, "portdrift-probes") for kind in ("pods", "jobs")), "the probes to go")
 
         lab.restart_scheduler()
         assert node_of(shop, "web") == "haunted"

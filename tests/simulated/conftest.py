@@ -15,7 +15,7 @@ def bare_control_plane():
     with running_lab("simulated", nodes=0) as lab:
         Namespace(lab, NAMESPACE)
         lab.kubectl("create", "-f", CHART / "files/crd.json")
-        lab.kubectl("wait", "--for=condition=Established", "crd/portreports.portdrift.dev")
+        lab.await_crds()
         lab.command("stop", "controllers")
         lab.start_lossy_watch()
         yield lab

@@ -1,7 +1,8 @@
 //! How soon a frozen kube-proxy is found among many nodes and 10,000 Services that keep changing, and at what cost.
 //!
 //! In the largest clusters a node's turn hardly ever comes before its heartbeat. So the worst case is that of a controller
-//! which gives no turns, and that needs few nodes. `PORTDRIFT_NODES=5000` runs it with that many nodes, and with turns.
+//! which gives no turns. That case is about time, and needs few nodes and Services. `PORTDRIFT_NODES=5000` runs it with
+//! that many nodes, all the Services, and turns.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,6 +13,9 @@ use crate::rig::*;
 
 const SERVICES: usize = 10_000;
 const CHANGES_A_SECOND: usize = 2;
+const LONGEST_RUN: i64 = 900;
+/// Just enough that each change of the longest run is that of another Service.
+const FEW_SERVICES: usize = CHANGES_A_SECOND * LONGEST_RUN as usize;
 /// The longest that an agent waits, with one round of its loop.
 const HEARTBEAT: i64 = 305;
 /// How far a healthy kube-proxy is behind, in changes.
@@ -47,8 +51,8 @@ struct Proxies {
 }
 
 impl Proxies {
-    fn new() -> Self {
-        let groups: Vec<_> = (0..SERVICES).map(|number| frontend(number).group()).collect();
+    fn new(services: usize) -> Self {
+        let groups: Vec<_> = (0..services).map(|number| frontend(number).group()).collect();
         let mut sums = vec![0; Frontend::GROUPS];
         for (number, group) in groups.iter().enumerate() {
             sums[usize::from(*group)] = Frontend::add_digests(sums[usize::from(*group)], digest(number, 5));
@@ -71,7 +75,7 @@ impl Proxies {
     fn report(&self, node: &str, request: &ProxyRequest) -> Value {
         let made = self.frozen.get(node).copied().unwrap_or(self.changes().saturating_sub(HEALTHY_LAG));
         let (mut entries, mut matching) = (Vec::new(), Vec::new());
-        let listed = (0..SERVICES).take_while(|_| !request.listed_groups.is_empty());
+        let listed = (0..self.groups.len()).take_while(|_| !request.listed_groups.is_empty());
         for number in listed.filter(|number| request.listed_groups.contains(&self.groups[*number])) {
             match digest(number, if number < made { 6 } else { 5 }) {
                 digest if request.expected.contains(&digest) => matching.push(digest),
@@ -86,11 +90,11 @@ impl Proxies {
 
 /// Gives the longest time from a freeze to its finding. Nodes freeze just after a reading, and so shortly before one
 /// that it cannot tell yet.
-fn slowest_finding(nodes: usize, has_turns: bool) -> i64 {
+fn slowest_finding(nodes: usize, services: usize, has_turns: bool) -> i64 {
     let pause_between_readings = if has_turns && nodes <= 120 { 61 } else { HEARTBEAT };
-    let (names, mut proxies) = (Vec::from_iter((1..=nodes).map(|index| format!("n{index}"))), Proxies::new());
+    let (names, mut proxies) = (Vec::from_iter((1..=nodes).map(|index| format!("n{index}"))), Proxies::new(services));
     let of_nodes = names.iter().flat_map(|name| [node(name), proxies.report(name, &ProxyRequest::default())]);
-    let mut rig = Rig::watching(of_nodes.chain((0..SERVICES).flat_map(|number| [service(number), slice(number, 5)])));
+    let mut rig = Rig::watching(of_nodes.chain((0..services).flat_map(|number| [service(number), slice(number, 5)])));
     rig.engine.set_leader(has_turns);
     // Heartbeats are spread evenly.
     proxies
@@ -100,7 +104,7 @@ fn slowest_finding(nodes: usize, has_turns: bool) -> i64 {
     let (mut frozen_at, mut found_after) = (BTreeMap::new(), BTreeMap::new());
 
     while !leads.is_empty() || found_after.len() < frozen_at.len() {
-        assert!(rig.second < NOW + 900, "frozen at {frozen_at:?}, found after {found_after:?}");
+        assert!(rig.second < NOW + LONGEST_RUN, "frozen at {frozen_at:?}, found after {found_after:?}");
         let is_next = |lead: i64, (name, read): (&String, &i64)| {
             read + pause_between_readings - rig.second == lead
                 && !frozen_at.contains_key(name)
@@ -142,11 +146,14 @@ fn slowest_finding(nodes: usize, has_turns: bool) -> i64 {
 
 #[test]
 fn among_100_nodes_a_frozen_proxy_is_found_within_2_minutes() {
-    assert!(slowest_finding(100, true) <= 120);
+    assert!(slowest_finding(100, SERVICES, true) <= 120);
 }
 
 #[test]
 fn where_only_heartbeats_come_round_a_frozen_proxy_is_found_within_6_minutes() {
-    let nodes = std::env::var("PORTDRIFT_NODES").ok().map(|nodes| nodes.parse().unwrap());
-    assert!(slowest_finding(nodes.unwrap_or(50), nodes.is_some()) <= 360);
+    let slowest = match std::env::var("PORTDRIFT_NODES") {
+        Ok(nodes) => slowest_finding(nodes.parse().unwrap(), SERVICES, true),
+        Err(_) => slowest_finding(50, FEW_SERVICES, false),
+    };
+    assert!(slowest <= 360);
 }

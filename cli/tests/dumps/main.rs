@@ -9,6 +9,7 @@ mod forms;
 mod gaps;
 mod gate;
 mod gate_endpoints;
+mod gate_holders;
 mod hand_written;
 mod layouts;
 mod pack;

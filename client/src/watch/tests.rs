@@ -30,6 +30,8 @@ enum Fault {
     Down,
     RefusesWatches,
     EndsWatchesAtOnce,
+    /// Each watch opens, and ends after this one line.
+    SendsOnly(&'static str),
 }
 
 /// It has one node, whose UID tells its states apart.
@@ -73,6 +75,7 @@ impl Server {
         match self.fault {
             Fault::RefusesWatches => whole(&format!("429 Busy\r\nRetry-After: {}", RETRY_AFTER.as_secs()), "wait"),
             Fault::EndsWatchesAtOnce => whole("200 OK", ""),
+            Fault::SendsOnly(line) => whole("200 OK", &format!("{line}\n")),
             _ => (self.open_watch(request), TIMING.watch),
         }
     }
@@ -207,6 +210,31 @@ async fn watches_that_end_at_once_prove_nothing() {
     rig.has_gap("keeps ending early").await;
     rig.server().fault = Fault::None;
     rig.is_live_with("first").await;
+}
+
+/// Gives how many lists were made while every watch had only `line`.
+async fn lists_while_watches_send(line: &'static str, words_of_gap: &str) -> usize {
+    let rig = Rig::start().await;
+    rig.server().fault = Fault::SendsOnly(line);
+    rig.server().watches.clear();
+    rig.has_gap(words_of_gap).await;
+    rig.until("more tries", |_, server| server.watches.len() > 2).await;
+    rig.server().put_node("second", 101);
+    rig.server().fault = Fault::None;
+    rig.is_live_with("second").await;
+    rig.server().lists - 1
+}
+
+#[tokio::test]
+async fn a_watch_that_fails_midway_is_a_gap_and_brings_a_new_list_unless_the_server_is_busy() {
+    let (expired, failed, garbled, busy) = tokio::join!(
+        lists_while_watches_send(r#"{"type": "ERROR", "object": {"code": 410, "message": "too old"}}"#, "too old"),
+        lists_while_watches_send(r#"{"type": "ERROR", "object": {"code": 500, "message": "no etcd"}}"#, "no etcd"),
+        lists_while_watches_send("<html>", "may be out of date"),
+        lists_while_watches_send(r#"{"type": "ERROR", "object": {"code": 429, "message": "busy"}}"#, "busy"),
+    );
+    assert!(expired >= 2 && failed >= 2 && garbled >= 2, "{expired}, {failed} and {garbled} lists");
+    assert_eq!(busy, 0);
 }
 
 #[tokio::test]

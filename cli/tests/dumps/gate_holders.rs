@@ -1,0 +1,69 @@
+//! `check -f` against what holds a port already, each beside its near miss. The scenarios of
+//! `tests/scenarios/test_gate.py` that apply the same manifests are too slow for every change.
+
+use serde_json::{Value, json};
+
+use crate::gate::{host_port, judge, node_with_listener, service, workload};
+
+const PORT: u16 = 30080;
+const NOTHING: [&str; 0] = [];
+
+fn beside_nginx(manifest: Value) -> Vec<String> {
+    judge(&node_with_listener("nginx", "0.0.0.0", PORT), manifest).findings("kind")
+}
+
+fn daemon_set(port: Value) -> Value {
+    workload("DaemonSet", "agent", json!({"ports": [port]}))
+}
+
+#[test]
+fn a_host_network_pod_cannot_bind_the_port_of_a_daemon() {
+    let on_the_host = |port: u16| {
+        let mut agent = daemon_set(json!({"containerPort": port}));
+        agent["spec"]["template"]["spec"]["hostNetwork"] = true.into();
+        beside_nginx(agent)
+    };
+    assert_eq!(on_the_host(PORT), ["PortSquatted"]);
+    assert_eq!(on_the_host(81), NOTHING);
+}
+
+#[test]
+fn a_host_port_takes_only_the_traffic_of_its_own_protocol() {
+    let with =
+        |protocol| beside_nginx(daemon_set(json!({"containerPort": 80, "hostPort": PORT, "protocol": protocol})));
+    assert_eq!(with("TCP"), ["ListenerShadowed"]);
+    assert_eq!(with("UDP"), NOTHING);
+}
+
+#[test]
+fn a_node_port_takes_the_traffic_of_a_daemon() {
+    assert_eq!(beside_nginx(service("web", PORT)), ["ListenerShadowed"]);
+    assert_eq!(beside_nginx(service("web", PORT + 1)), NOTHING);
+}
+
+#[test]
+fn a_node_port_and_the_host_port_of_a_running_pod_claim_the_port_twice() {
+    let mut cluster = node_with_listener("sshd", "0.0.0.0", 22);
+    cluster.push(json!({"kind": "Pod", "metadata": {"name": "game", "namespace": "default", "uid": "a"},
+        "spec": {"nodeName": "n1", "containers": [host_port(PORT)]}, "status": {"phase": "Running"}}));
+    assert_eq!(judge(&cluster, service("web", PORT)).findings("kind"), ["PortClaimedTwice"]);
+    assert_eq!(judge(&cluster, service("web", PORT + 1)).findings("kind"), NOTHING);
+}
+
+#[test]
+fn a_host_ip_must_be_an_address_of_the_node() {
+    let at = |address| beside_nginx(daemon_set(json!({"containerPort": 80, "hostPort": 81, "hostIP": address})));
+    assert_eq!(at("10.0.0.250"), ["MissingMapping"]);
+    assert_eq!(at("10.0.0.1"), NOTHING);
+}
+
+#[test]
+fn each_replica_needs_a_node_of_its_own() {
+    let with_replicas = |replicas: u32| {
+        let mut web = workload("Deployment", "web", host_port(81));
+        (web["spec"]["replicas"], web["spec"]["strategy"]) = (replicas.into(), json!({"type": "Recreate"}));
+        beside_nginx(web)
+    };
+    assert_eq!(with_replicas(2), ["PortsExhausted"]);
+    assert_eq!(with_replicas(1), NOTHING);
+}
