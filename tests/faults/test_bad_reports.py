@@ -59,6 +59,6 @@ def test_a_node_with_60000_listeners(lab, n2, portdrift, planted):
 
     assert len(json.dumps(until(truncated_report, "a truncated report"))) < 256 * 1024
     planted.stays_alone()
-    planted.recovers()
+    planted.recovers(despite="report")
     [agent] = portdrift.pods("agent", "n2")
     assert agent["status"]["containerStatuses"][0]["restartCount"] == 0, "it keeps within its memory limit"

@@ -92,8 +92,9 @@ def test_all_node_ports(lab, n2, portdrift):
     def settled_report():
         """While kube-proxy is behind, the controller asks for lists of its rules, and the answers have them."""
         stored = report(lab)
-        is_listing = stored["spec"].get("scanRequest", {}).get("proxy") or stored["status"]["proxy"].get("listedGroups")
-        return stored["status"]["mappingCount"] >= len(NODE_PORTS) and not is_listing and stored
+        asked, answered = stored["spec"].get("scanRequest", {}).get("proxy") or {}, stored["status"]["proxy"]
+        assert not asked.get("listedGroups") and not answered.get("listedGroups"), (asked, answered)
+        return stored["status"]["mappingCount"] >= len(NODE_PORTS) and stored
 
     settled = until(settled_report, "a report of the settled NodePorts", 200)
     added = len(json.dumps(settled, separators=(",", ":"))) - before

@@ -39,8 +39,8 @@ class PlantedFault:
 
         throughout(seconds or self.portdrift.grace + 2 * SCAN_INTERVAL, check)
 
-    def recovers(self, *allowed_kinds: str, within: float = 120) -> None:
-        """The planted finding is there alone, under its id, and a new fault is still found."""
+    def recovers(self, *allowed_kinds: str, within: float = 120, despite: str = "") -> None:
+        """The planted finding is there alone, under its id, and a new fault is still found. `despite` may be a gap."""
 
         def is_as_before() -> bool:
             self.has_no_false_alarm(*allowed_kinds)
@@ -54,7 +54,7 @@ class PlantedFault:
         # A controller whose watches had stopped would pass so far.
         with self.portdrift.lab.node(self.finding["node"]).serve("latecomer", HEALTHY_PORT):
             fresh = self.portdrift.finds("ListenerShadowed", within, port=HEALTHY_PORT)
-        self.portdrift.clears(fresh)
+        self.portdrift.clears(fresh, despite=despite)
         until(is_as_before, "the planted finding alone", within)
 
 
