@@ -2243,11 +2243,20 @@ spec:
                             description: A listener in a pod's own network.
                             properties:
                               address:
-                                description: '`::` counts as both families.'
+                                description: '`::` counts as both families, unless
+                                  `ipv6Only` is set.'
                                 type: string
+                              ipv6Only:
+                                description: It is known to have `IPV6_V6ONLY`.
+                                type: boolean
+                              loopbackOnly:
+                                description: It is known to be bound to the link `lo`,
+                                  so only the pod itself can connect.
+                                type: boolean
                               overflows:
-                                description: Connections wait in its accept queue,
-                                  and the pod has turned others away.
+                                description: 'Its accept queue is full. Where the
+                                  limit is unknown: connections wait in it, and the
+                                  pod has turned some away.'
                                 type: boolean
                               port:
                                 description: The port in the pod.
@@ -2953,11 +2962,20 @@ spec:
                                 description: A listener in a pod's own network.
                                 properties:
                                   address:
-                                    description: '`::` counts as both families.'
+                                    description: '`::` counts as both families, unless
+                                      `ipv6Only` is set.'
                                     type: string
+                                  ipv6Only:
+                                    description: It is known to have `IPV6_V6ONLY`.
+                                    type: boolean
+                                  loopbackOnly:
+                                    description: It is known to be bound to the link
+                                      `lo`, so only the pod itself can connect.
+                                    type: boolean
                                   overflows:
-                                    description: Connections wait in its accept queue,
-                                      and the pod has turned others away.
+                                    description: 'Its accept queue is full. Where
+                                      the limit is unknown: connections wait in it,
+                                      and the pod has turned some away.'
                                     type: boolean
                                   port:
                                     description: The port in the pod.

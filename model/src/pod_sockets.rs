@@ -28,12 +28,19 @@ pub struct PodSockets {
 
 /// A listener in a pod's own network.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct PodListener {
     /// The port in the pod.
     pub port: Port,
-    /// `::` counts as both families.
+    /// `::` counts as both families, unless `ipv6Only` is set.
     pub address: IpAddr,
-    /// Connections wait in its accept queue, and the pod has turned others away.
+    /// It is known to have `IPV6_V6ONLY`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ipv6_only: bool,
+    /// It is known to be bound to the link `lo`, so only the pod itself can connect.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub loopback_only: bool,
+    /// Its accept queue is full. Where the limit is unknown: connections wait in it, and the pod has turned some away.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub overflows: bool,
 }
@@ -41,7 +48,13 @@ pub struct PodListener {
 impl PodSockets {
     /// The listener that takes traffic for the pod's address.
     pub fn listener(&self, port: Port) -> Option<&PodListener> {
-        let reached = [self.address, Family::of(self.address).wildcard(), Family::IPv6.wildcard()];
-        self.listeners.iter().find(|listener| listener.port == port && reached.contains(&listener.address))
+        self.listeners.iter().find(|it| it.port == port && !it.loopback_only && it.has_address(self.address))
+    }
+}
+
+impl PodListener {
+    fn has_address(&self, address: IpAddr) -> bool {
+        let is_dual_stack = self.address == Family::IPv6.wildcard() && !self.ipv6_only;
+        is_dual_stack || [address, Family::of(address).wildcard()].contains(&self.address)
     }
 }

@@ -102,7 +102,11 @@ impl Matcher<'_> {
         let of_client = values.iter().position(|value| matches!(value, Value::ClientAddress));
         let unknown = |doubt| Test::Unknown(doubt, format!("the ipset {}", set.name));
         let Some(elements) = &set.elements else {
-            return unknown(if of_client.is_some() { Uncertainty::Client } else { Uncertainty::NotModelled });
+            let doubt = if of_client.is_some() { Uncertainty::Client } else { Uncertainty::NotModelled };
+            return Test::Unknown(
+                doubt,
+                format!("the ipset {}, which is too large or of a type that is not read", set.name),
+            );
         };
         if usize::from(parts) < values.len() || set.family.is_some_and(|family| family != packet.family()) {
             return Test::Is(negated);

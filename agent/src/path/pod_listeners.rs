@@ -21,10 +21,36 @@ use crate::sockets::{diag, proc_net};
 const MESH_PORTS: [u16; 4] = [15_006, 15_008, 15_003, 4_143];
 const MOST_ROWS: usize = 10_000;
 
-/// Each listener, and how many connections wait in its accept queue.
-pub type Listeners = BTreeMap<(Port, IpAddr), u32>;
+pub type Listeners = BTreeMap<(Port, IpAddr), Listener>;
 /// How many sockets each table has.
 pub type Counts = BTreeMap<String, usize>;
+
+/// All sockets that listen on one address and port.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Listener {
+    /// How many connections wait to be accepted.
+    pub queue: u32,
+    /// The tables lack these. Only the sockets themselves can tell.
+    pub details: Option<Details>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Details {
+    pub is_full: bool,
+    pub is_ipv6_only: bool,
+    pub is_on_loopback_link: bool,
+}
+
+impl Details {
+    /// Of two sockets that share an address and port.
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            is_full: self.is_full || other.is_full,
+            is_ipv6_only: self.is_ipv6_only && other.is_ipv6_only,
+            is_on_loopback_link: self.is_on_loopback_link && other.is_on_loopback_link,
+        }
+    }
+}
 
 pub fn is_of_mesh(port: Port, address: IpAddr) -> bool {
     address.is_unspecified() && MESH_PORTS.map(Port::tcp).contains(&port)
@@ -58,7 +84,7 @@ pub fn read(namespace: Namespace, protocol: Protocol, counts: &Counts) -> Option
                 let queue = if protocol == Protocol::Tcp { proc_net::receive_queue(&line)? } else { 0 };
                 for address in addresses {
                     let known = found.entry((Port { number, protocol }, address.to_canonical())).or_default();
-                    *known = queue.max(*known);
+                    known.queue = queue.max(known.queue);
                 }
             } else if protocol == Protocol::Tcp {
                 break;

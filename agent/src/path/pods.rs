@@ -14,7 +14,7 @@ use portdrift_model::{PodListener, PodSockets, Port, Protocol};
 use super::{
     namespaces::{Namespace, Namespaces},
     pod_descriptors::{Obstacle, PodDescriptors},
-    pod_listeners::{self, Counts, Listeners, counts},
+    pod_listeners::{self, Counts, Listener, Listeners, counts},
 };
 use crate::throttle::{CpuTime, DELAY_FACTOR, Freshness, MAX_AGE, Throttle};
 
@@ -28,7 +28,7 @@ struct Reading {
     counts: Counts,
     at: Instant,
     /// The listeners at which connections waited, and how often the pod had turned one away by then.
-    queues: Listeners,
+    queues: BTreeMap<(Port, IpAddr), u32>,
     overflows: u64,
     sockets: PodSockets,
 }
@@ -94,16 +94,19 @@ impl Pods {
     ) -> Option<Listeners> {
         let mut all = Listeners::new();
         for protocol in ports.iter().map(|port| port.protocol).collect::<BTreeSet<_>>() {
-            if protocol == Protocol::Tcp {
-                match self.descriptors.tcp_listeners(namespaces, namespace, counts) {
-                    Ok(listeners) => {
-                        all.extend(listeners);
-                        continue;
-                    }
-                    Err(obstacle) => *obstacles.entry(obstacle).or_default() += 1,
+            let by_tables = || pod_listeners::read(namespace, protocol, counts);
+            if protocol != Protocol::Tcp {
+                all.extend(by_tables()?);
+                continue;
+            }
+            match self.descriptors.tcp_listeners(namespaces, namespace, counts) {
+                Ok(listeners) => all.extend(listeners),
+                Err(obstacle) => {
+                    *obstacles.entry(obstacle).or_default() += 1;
+                    all.extend(by_tables()?);
+                    self.descriptors.add_details(namespaces, namespace, &mut all);
                 }
             }
-            all.extend(pod_listeners::read(namespace, protocol, counts)?);
         }
         Some(all)
     }
@@ -117,10 +120,10 @@ fn describe_pod(
     all: &Listeners,
     last: Option<&Reading>,
 ) -> Option<Reading> {
-    let queues: Listeners = all
+    let queues: BTreeMap<_, _> = all
         .iter()
-        .filter(|(key, queue)| **queue > 0 && ports.contains(&key.0))
-        .map(|(key, queue)| (*key, *queue))
+        .filter(|(key, listener)| listener.queue > 0 && ports.contains(&key.0))
+        .map(|(key, listener)| (*key, listener.queue))
         .collect();
     let overflows = if queues.is_empty() { 0 } else { counter(namespace, "netstat", "TcpExt:", "ListenOverflows")? };
     // A stuck server's queue stays full, whether or not anyone still tries.
@@ -132,8 +135,14 @@ fn describe_pod(
         let was = last.sockets.listeners.iter().any(|it| (it.port, it.address) == *key && it.overflows);
         overflows > last.overflows || (was && queue >= before)
     };
-    let listener = |key: &(Port, IpAddr)| PodListener { port: key.0, address: key.1, overflows: is_overflowing(key) };
-    let (on_ports, others): (Vec<_>, Vec<_>) = all.keys().map(listener).partition(|it| ports.contains(&it.port));
+    let listener = |(key, Listener { details, .. }): (&(Port, IpAddr), &Listener)| PodListener {
+        port: key.0,
+        address: key.1,
+        ipv6_only: details.is_some_and(|it| it.is_ipv6_only),
+        loopback_only: details.is_some_and(|it| it.is_on_loopback_link),
+        overflows: details.map_or_else(|| is_overflowing(key), |it| it.is_full && ports.contains(&key.0)),
+    };
+    let (on_ports, others): (Vec<_>, Vec<_>) = all.iter().map(listener).partition(|it| ports.contains(&it.port));
     let ports: Vec<_> = ports.iter().copied().collect();
     let mut sockets = PodSockets { address, ports, listeners: on_ports, forwards: false, has_mesh: false };
     // The rest only explains why a port has no listener, and would change with the pod's every whim.

@@ -25,6 +25,8 @@ pub(crate) enum PodSocketState {
     Elsewhere(IpAddr),
     /// It listens on that port at this address, and not at all in the traffic's address family.
     OtherFamily(IpAddr),
+    /// It listens on that port at this address, but its socket is bound to the link `lo`.
+    OnLoopbackLink(IpAddr),
     /// It does not listen on that port, but on these.
     Closed(Vec<Port>),
     /// No socket shows, and for this reason none has to.
@@ -55,6 +57,7 @@ impl PodSocket {
             _ if sockets.forwards || pod.is_some_and(may_forward) => {
                 Hidden("it may forward traffic inside its own network")
             }
+            (None, Some(listener)) if listener.loopback_only => OnLoopbackLink(listener.address),
             (None, Some(listener)) if is_in_other_family(listener.address) => OtherFamily(listener.address),
             (None, Some(listener)) => Elsewhere(listener.address),
             (None, None) if has_own_stack && sockets.listeners.is_empty() => own_stack,
@@ -70,6 +73,9 @@ impl PodSocket {
     /// What the pod itself meets at `loopback`, given what others meet at its address.
     pub fn seen_from_inside(self, loopback: IpAddr) -> Self {
         let state = match self.state {
+            PodSocketState::OnLoopbackLink(_) => {
+                PodSocketState::Hidden("it has one on the link lo, whose addresses were not compared")
+            }
             PodSocketState::Elsewhere(address) if address == loopback => PodSocketState::Listening(address),
             PodSocketState::Listening(address)
             | PodSocketState::Elsewhere(address)
@@ -79,6 +85,9 @@ impl PodSocket {
                 PodSocketState::Hidden(
                     "it listens on another address, so a socket on this one may not have been listed",
                 )
+            }
+            PodSocketState::OtherFamily(address) if address.is_ipv6() && loopback.is_ipv6() => {
+                PodSocketState::Listening(address)
             }
             state => state,
         };
@@ -95,7 +104,10 @@ impl PodSocket {
 
     /// The pod means to serve the port, and this traffic cannot reach its socket.
     pub fn is_at_wrong_address(&self) -> bool {
-        matches!(self.state, PodSocketState::Elsewhere(_) | PodSocketState::OtherFamily(_))
+        matches!(
+            self.state,
+            PodSocketState::Elsewhere(_) | PodSocketState::OtherFamily(_) | PodSocketState::OnLoopbackLink(_)
+        )
     }
 
     /// To follow the pod's name.
@@ -111,6 +123,9 @@ impl PodSocket {
             PodSocketState::OtherFamily(address) => {
                 let missing = if address.is_ipv4() { Family::IPv6 } else { Family::IPv4 };
                 format!("has no {missing} listener on {port}: it listens only on {}", on(address))
+            }
+            PodSocketState::OnLoopbackLink(address) => {
+                format!("listens on {}, but only on the link lo, which this traffic cannot reach", on(address))
             }
             PodSocketState::Closed(others) if others.is_empty() => format!("does not listen on {port}"),
             PodSocketState::Closed(others) => format!("does not listen on {port}, but on {}", some_of(others)),
@@ -132,6 +147,7 @@ impl PodSocket {
                 say(format!("Change {workload} to also listen on {missing}:{}.", port.number))
             }
             PodSocketState::Elsewhere(_) => say(format!("Change {workload} to listen on 0.0.0.0 or [::], at port {}.", port.number)),
+            PodSocketState::OnLoopbackLink(_) => say(format!("Change {workload} so that it does not bind its socket to the link lo.")),
             PodSocketState::Overflowing => {
                 say("The app does not accept its connections. If it hangs, restart it. If it is busy, give it more replicas.")
                     .recreate(pod)

@@ -27,6 +27,12 @@ fn only_a_listener_that_traffic_cannot_reach_is_a_warning() {
         (on("::", 8080), vec![Severity::Info]),
         (json!([]), vec![Severity::Info]),
         (on("::", 80), vec![]),
+        (json!([{"port": tcp(80), "address": "::", "ipv6Only": true}]), vec![Severity::Warning]),
+        (json!([{"port": tcp(80), "address": "0.0.0.0", "loopbackOnly": true}]), vec![Severity::Warning]),
+        (
+            json!([{"port": tcp(80), "address": "0.0.0.0"}, {"port": tcp(80), "address": "::", "ipv6Only": true}]),
+            vec![],
+        ),
         (on("10.1.0.5", 80), vec![]),
     ] {
         assert_eq!(severities(&web(json!({}), sockets(listeners.clone()))), expected, "{listeners}");

@@ -2,7 +2,8 @@
 //! connection of the machine.
 //!
 //! The answer counts only if the sockets that were found are as many as the kernel has for the pod. Wherever there is an
-//! [`Obstacle`], the caller reads the pod's tables instead.
+//! [`Obstacle`], the caller reads the pod's tables instead, and only adds what the listeners that are found say of
+//! themselves.
 
 mod socket;
 #[cfg(test)]
@@ -34,6 +35,7 @@ const DESCRIPTORS_ON_IDLE_MACHINE: usize = 128;
 /// The kernel walks past about so many connections in the time that it takes to look at one descriptor.
 const CONNECTIONS_PER_DESCRIPTOR: usize = 64;
 const MOST_DESCRIPTORS: usize = 1024;
+const EARLY_DESCRIPTORS: usize = 64;
 
 /// Why a pod's sockets cannot be read through its descriptors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,12 +82,7 @@ impl PodDescriptors {
         if expected > MOST_SOCKETS {
             return Err(Obstacle::TooMany);
         }
-        if self.refusing.contains(&namespace) {
-            return Err(Obstacle::Refused);
-        }
-        if *self.has_traffic_classes.get_or_insert_with(machine_has_traffic_classes) {
-            return Err(Obstacle::TrafficClasses);
-        }
+        self.may_copy(namespace)?;
         let known = namespaces.known_processes(namespace);
         let mut listeners = read(namespace, &known, expected);
         if listeners == Err(Obstacle::Miscounted) {
@@ -98,6 +95,37 @@ impl PodDescriptors {
             self.refusing.insert(namespace);
         }
         listeners
+    }
+
+    /// Gives `listeners` from the pod's tables their details. Servers open their listeners early, so it looks only at
+    /// the first descriptors of each process.
+    pub fn add_details(&mut self, namespaces: &mut Namespaces, namespace: Namespace, listeners: &mut Listeners) {
+        let (Ok(()), Some(network)) = (self.may_copy(namespace), namespace.inode()) else { return };
+        let (mut seen, mut states) = (HashSet::new(), Vec::new());
+        for pid in namespaces.current_processes(namespace).into_iter().take(MOST_DESCRIPTORS / EARLY_DESCRIPTORS) {
+            let (sockets, _) = list_tcp_sockets(pid, &mut seen, &mut { EARLY_DESCRIPTORS });
+            match ask_sockets(pid, &sockets, network).map_err(obstacle_of) {
+                Ok(found) => states.extend(found),
+                Err(Obstacle::Refused) => {
+                    self.refusing.insert(namespace);
+                    return;
+                }
+                Err(_) => {}
+            }
+        }
+        for (key, asked) in listeners_among(states) {
+            listeners.entry(key).and_modify(|listener| listener.details = asked.details);
+        }
+    }
+
+    fn may_copy(&mut self, namespace: Namespace) -> Result<(), Obstacle> {
+        if self.refusing.contains(&namespace) {
+            return Err(Obstacle::Refused);
+        }
+        if *self.has_traffic_classes.get_or_insert_with(machine_has_traffic_classes) {
+            return Err(Obstacle::TrafficClasses);
+        }
+        Ok(())
     }
 }
 
@@ -124,7 +152,10 @@ fn read(namespace: Namespace, processes: &[u32], expected: usize) -> Result<List
     let mut descriptors_left = most_descriptors(&sockstat);
     let (mut seen, mut held) = (HashSet::new(), HashMap::new());
     for &pid in processes.iter().filter(|&&pid| namespace.has_process(pid)) {
-        held.insert(pid, list_tcp_sockets(pid, &mut seen, &mut descriptors_left)?);
+        let (sockets, true) = list_tcp_sockets(pid, &mut seen, &mut descriptors_left) else {
+            return Err(Obstacle::TooMany);
+        };
+        held.insert(pid, sockets);
     }
     held.retain(|_, sockets| !sockets.is_empty());
     let listed: usize = held.values().map(Vec::len).sum();
@@ -140,14 +171,19 @@ fn read(namespace: Namespace, processes: &[u32], expected: usize) -> Result<List
     if states.len() != expected {
         return Err(Obstacle::Miscounted);
     }
+    Ok(listeners_among(states))
+}
+
+fn listeners_among(states: Vec<TcpState>) -> Listeners {
     let mut listeners = Listeners::new();
     for state in states {
-        if let TcpState::Listening { address, queue } = state {
+        if let TcpState::Listening { address, queue, details } = state {
             let known = listeners.entry((Port::tcp(address.port()), address.ip().to_canonical())).or_default();
-            *known = queue.max(*known);
+            known.queue = queue.max(known.queue);
+            known.details = Some(known.details.map_or(details, |other| details.merge(other)));
         }
     }
-    Ok(listeners)
+    listeners
 }
 
 /// `alloc` in a line such as `TCP: inuse 1 orphan 0 tw 0 alloc 9 mem 0` counts the sockets of the whole machine.
@@ -158,10 +194,12 @@ pub fn most_descriptors(sockstat: &str) -> usize {
 }
 
 /// Leaves out the sockets in `seen`, which other descriptors lead to. What cannot be listed is missing from the count.
-fn list_tcp_sockets(pid: u32, seen: &mut HashSet<u32>, descriptors_left: &mut usize) -> Result<Held, Obstacle> {
+/// Also gives whether `descriptors_left` were enough.
+fn list_tcp_sockets(pid: u32, seen: &mut HashSet<u32>, descriptors_left: &mut usize) -> (Held, bool) {
     let mut held = Held::new();
     for entry in fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().map_while(Result::ok) {
-        *descriptors_left = descriptors_left.checked_sub(1).ok_or(Obstacle::TooMany)?;
+        let Some(left) = descriptors_left.checked_sub(1) else { return (held, false) };
+        *descriptors_left = left;
         let (path, name) = (entry.path(), entry.file_name());
         let Some(number) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
         let Ok(Some(inode)) = socket_behind(&path) else { continue };
@@ -169,7 +207,7 @@ fn list_tcp_sockets(pid: u32, seen: &mut HashSet<u32>, descriptors_left: &mut us
             held.push((number, inode));
         }
     }
-    Ok(held)
+    (held, true)
 }
 
 /// Go's listeners use Multipath TCP. The kernel counts the TCP socket inside each.

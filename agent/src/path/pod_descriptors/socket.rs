@@ -1,9 +1,9 @@
 //! The questions that are put to a copy of a pod's socket. None changes the socket or takes anything from it.
 
-#![allow(unsafe_code, reason = "neither nix nor rustix wraps `TCP_INFO` and `SIOCGSKNS`")]
+#![allow(unsafe_code, reason = "neither nix nor rustix wraps `TCP_INFO`, `SO_BINDTOIFINDEX` and `SIOCGSKNS`")]
 
 use std::{
-    net::SocketAddr,
+    net::{Ipv6Addr, SocketAddr},
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
 };
 
@@ -13,23 +13,26 @@ use nix::{
 };
 use rustix::{fs::fstat, io::Errno};
 
-use crate::bytes::Fields;
+use crate::{bytes::Fields, path::pod_listeners::Details};
 
 const TCP_CLOSE: u8 = 7;
 const TCP_LISTEN: u8 = 10;
-/// Where `struct tcp_info` has `tcpi_unacked`. For a listener, that is the length of its accept queue.
-const UNACKED_OFFSET: usize = 24;
-const TCP_INFO_START: usize = UNACKED_OFFSET + 4;
+/// Where `struct tcp_info` has `tcpi_unacked` and `tcpi_sacked`. For a listener, those are the length of its accept queue
+/// and its backlog.
+const QUEUE_OFFSET: usize = 24;
+const BACKLOG_OFFSET: usize = 28;
+const TCP_INFO_START: usize = BACKLOG_OFFSET + 4;
+const LOOPBACK_LINK: i32 = 1;
 
 /// A socket that `sockstat` counts as in use.
 pub enum TcpState {
-    Listening { address: SocketAddr, queue: u32 },
+    Listening { address: SocketAddr, queue: u32, details: Details },
     Connected,
 }
 
 /// `None` if the socket is not in use, is not the one with `inode`, or belongs to another namespace than `network`.
 pub fn state(socket: &OwnedFd, inode: u32, network: u64) -> Result<Option<TcpState>, Errno> {
-    let info = tcp_info(socket)?;
+    let info: [u8; TCP_INFO_START] = option(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
     if info[0] == TCP_CLOSE || fstat(socket)?.st_ino != u64::from(inode) || fstat(namespace(socket)?)?.st_ino != network
     {
         return Ok(None);
@@ -37,8 +40,19 @@ pub fn state(socket: &OwnedFd, inode: u32, network: u64) -> Result<Option<TcpSta
     if info[0] != TCP_LISTEN {
         return Ok(Some(TcpState::Connected));
     }
-    let listening = local_address(socket).zip(info.u32_at(UNACKED_OFFSET));
-    Ok(listening.map(|(address, queue)| TcpState::Listening { address, queue }))
+    let (Some(address), Some(queue), Some(backlog)) =
+        (local_address(socket), info.u32_at(QUEUE_OFFSET), info.u32_at(BACKLOG_OFFSET))
+    else {
+        return Ok(None);
+    };
+    let number = |level, name| option(socket, level, name).map(i32::from_ne_bytes);
+    let details = Details {
+        // The kernel queues one more than the backlog.
+        is_full: queue > backlog,
+        is_ipv6_only: address.ip() == Ipv6Addr::UNSPECIFIED && number(libc::IPPROTO_IPV6, libc::IPV6_V6ONLY) == Ok(1),
+        is_on_loopback_link: number(libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX) == Ok(LOOPBACK_LINK),
+    };
+    Ok(Some(TcpState::Listening { address, queue, details }))
 }
 
 fn local_address(socket: &OwnedFd) -> Option<SocketAddr> {
@@ -47,19 +61,12 @@ fn local_address(socket: &OwnedFd) -> Option<SocketAddr> {
     v4.or_else(|| address.as_sockaddr_in6().map(|&address| SocketAddr::from(address)))
 }
 
-fn tcp_info(socket: &OwnedFd) -> Result<[u8; TCP_INFO_START], Errno> {
-    let (mut info, mut length) = ([0; TCP_INFO_START], TCP_INFO_START as libc::socklen_t);
-    // SAFETY: `info` is valid for writes of `length` bytes, and the kernel writes no more than that.
-    checked(unsafe {
-        libc::getsockopt(
-            socket.as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            info.as_mut_ptr().cast(),
-            &raw mut length,
-        )
-    })?;
-    Ok(info)
+/// The first `LENGTH` bytes of an option's value.
+fn option<const LENGTH: usize>(socket: &OwnedFd, level: libc::c_int, name: libc::c_int) -> Result<[u8; LENGTH], Errno> {
+    let (mut value, mut length) = ([0; LENGTH], LENGTH as libc::socklen_t);
+    // SAFETY: `value` is valid for writes of `length` bytes, and the kernel writes no more than that.
+    checked(unsafe { libc::getsockopt(socket.as_raw_fd(), level, name, value.as_mut_ptr().cast(), &raw mut length) })?;
+    Ok(value)
 }
 
 /// The socket's network namespace. It is only compared, and never entered.

@@ -10,7 +10,10 @@ use std::{
 use nix::{
     libc,
     sched::{CloneFlags, unshare},
-    sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage, sockopt::ReusePort},
+    sys::socket::{
+        self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage,
+        sockopt::{BindToDevice, Ipv6V6Only, ReusePort},
+    },
 };
 use portdrift_model::Protocol;
 
@@ -97,7 +100,7 @@ fn pretend_cgroups(list: &str) {
 fn describe(listeners: Listeners) -> Vec<String> {
     listeners
         .iter()
-        .map(|((port, address), queue)| format!("{} {queue}", SocketAddr::new(*address, port.number)))
+        .map(|((port, address), listener)| format!("{} {}", SocketAddr::new(*address, port.number), listener.queue))
         .collect()
 }
 
@@ -274,4 +277,40 @@ fn no_copy_outlives_the_reading() {
     // A program that another test starts has this process's descriptors for a moment.
     pod.processes.push(start("for _ in {1..200}; do [ -n \"$(ss -Hltn)\" ] || break; sleep 0.05; done", Stdio::null()));
     pod.assert_both_ways(&[]);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_listener_tells_whether_a_connection_gets_through_even_if_the_tables_are_read() {
+    let mut pod = Pod::new();
+    for (port, is_ipv6_only) in [(80, false), (81, true)] {
+        let server = socket::socket(AddressFamily::Inet6, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
+        socket::setsockopt(&server, Ipv6V6Only, &is_ipv6_only).unwrap();
+        pod.hold(listening(bind(server, &format!("[::]:{port}"))));
+    }
+    let on_link = tcp_socket();
+    socket::setsockopt(&on_link, BindToDevice, &"lo".into()).unwrap();
+    pod.hold(listening(bind(on_link, "0.0.0.0:82")));
+    for (port, backlog) in [(83, 1), (84, 2)] {
+        let server = bind(tcp_socket(), &format!("0.0.0.0:{port}"));
+        socket::listen(&server, Backlog::new(backlog).unwrap()).unwrap();
+        pod.hold(server);
+    }
+    let _waiting = [83, 83, 84, 84].map(|port| TcpStream::connect(("127.0.0.1", port)).unwrap());
+
+    assert_eq!(pod.by_descriptors(), Err(Obstacle::Miscounted));
+    let mut listeners =
+        pod_listeners::read(pod.namespace, Protocol::Tcp, &pod_listeners::counts(pod.namespace)).unwrap();
+    pod.descriptors.add_details(&mut pod.namespaces, pod.namespace, &mut listeners);
+    let ports_with = |test: fn(pod_listeners::Details) -> bool| -> Vec<_> {
+        listeners.iter().filter(|(_, it)| test(it.details.unwrap())).map(|((port, _), _)| port.number).collect()
+    };
+    assert_eq!(ports_with(|it| it.is_ipv6_only), [81]);
+    assert_eq!(ports_with(|it| it.is_on_loopback_link), [82]);
+    assert_eq!(ports_with(|it| it.is_full), [83]);
+
+    let connects = |port| {
+        TcpStream::connect_timeout(&([127, 0, 0, 1], port).into(), std::time::Duration::from_millis(500)).is_ok()
+    };
+    assert_eq!([80, 81, 83, 84].map(connects), [true, false, false, true]);
 }
