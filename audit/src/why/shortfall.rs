@@ -179,6 +179,9 @@ fn without_refusal(
     if status.is_paused || waiting.iter().any(|pod| is_rejected(pod)) {
         return None;
     }
+    if let Some(explanation) = of_outdated_pod(status, waiting) {
+        return Some(explanation);
+    }
     if let Some(pod) = waiting.first().filter(|_| status.is_ordered && is_short) {
         return Some((format!("{}, because it creates no more until {pod} is ready.", has(status)), Vec::new()));
     }
@@ -208,10 +211,30 @@ fn without_refusal(
             Some("Compare its nodeSelector, affinity and tolerations with the nodes' labels and taints.".to_owned()),
         ),
         "Job" => (format!("{name} needs no more pods"), None),
-        "CronJob" => return None,
+        "CronJob" => {
+            let job = status.awaited_job.as_ref()?;
+            let why = command(["portdrift", "why", "-n", &name.namespace, &format!("job/{job}")]);
+            (
+                format!("{name} starts no new Job while {job} is active, because it has concurrencyPolicy: Forbid"),
+                Some(format!("If that Job should have ended by now, see what it waits for: {why}")),
+            )
+        }
         _ => (format!("{name} is scaled to 0 replicas"), None),
     };
     Some((format!("{text}."), Vec::from_iter(advice)))
+}
+
+/// A StatefulSet replaces no pod while one is not ready, so a corrected template never reaches the pod that needs it.
+fn of_outdated_pod(status: &WorkloadStatus, waiting: &[&Pod]) -> Option<(String, Vec<String>)> {
+    let newest = status.update_revision.as_deref().filter(|_| status.is_ordered && !status.is_unobserved)?;
+    let is_outdated = |pod: &&&Pod| pod.deadline.is_none() && pod.revision().is_some_and(|own| own != newest);
+    let pod = waiting.iter().find(is_outdated)?;
+    let text = format!(
+        "{} has a newer template than {pod}, but does not replace that pod while it is not ready.",
+        status.name
+    );
+    let delete = command(["kubectl", "-n", pod.namespace(), "delete", "pod", &pod.name]);
+    Some((text, vec![format!("If the newer template corrects what stops this pod, delete the pod: {delete}")]))
 }
 
 fn last_failed_pod(cluster: &Cluster, workload: &WorkloadName) -> Option<String> {

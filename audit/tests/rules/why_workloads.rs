@@ -177,3 +177,25 @@ fn a_workload_that_wants_no_pods_says_so_only_when_it_is_named() {
         assert!(named(object).contains(words), "{words}");
     }
 }
+
+#[test]
+fn a_stateful_set_does_not_give_its_corrected_template_to_a_pod_that_is_not_ready() {
+    let says_so = |revision: &str, spec: Value| {
+        let stuck = pod("web-0", 0).with(owned_by("StatefulSet", "web", revision)).with(readiness("False", 0));
+        let said = unasked(&[workload("StatefulSet", spec, json!({"replicas": 1, "updateRevision": "new"})), stuck]);
+        said.iter().any(|text| text.contains("has a newer template than shop/web-0"))
+    };
+    assert!(says_so("old", json!({})));
+    assert!(!says_so("new", json!({})));
+    assert!(!says_so("old", json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}})));
+}
+
+#[test]
+fn a_cron_job_names_the_job_that_holds_up_its_next_run() {
+    let cron_job =
+        |policy| workload("CronJob", json!({"concurrencyPolicy": policy}), json!({"active": [{"name": "web-1"}]}));
+    let query = PodQuery { workload: Some(WorkloadName::new("CronJob", "shop", "web")), ..PodQuery::default() };
+    assert!(named(cron_job("Forbid")).contains("starts no new Job while web-1 is active"));
+    assert_eq!(ask(&query, &[cron_job("Allow")]), [""; 0]);
+    assert_eq!(unasked(&[cron_job("Forbid")]), [""; 0]);
+}

@@ -27,6 +27,12 @@ pub struct WorkloadStatus {
     /// It is a StatefulSet that creates a pod only when the one before is ready.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_ordered: bool,
+    /// For a StatefulSet, the revision that each new pod gets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub update_revision: Option<String>,
+    /// For a CronJob that runs one Job at a time, the Job that is active.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited_job: Option<String>,
     /// For a Job, the name of the CronJob that made it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cron_job: Option<String>,
@@ -61,6 +67,8 @@ impl WorkloadStatus {
         let template = if kind == "CronJob" { &spec["jobTemplate"]["spec"]["template"] } else { &spec["template"] };
         let has_generations = !matches!(kind, "Job" | "CronJob");
         let owner = &metadata["ownerReferences"][0];
+        let has_partition = number(&spec["updateStrategy"]["rollingUpdate"]["partition"]) > 0;
+        let runs_one_job = spec["concurrencyPolicy"] == "Forbid";
         Some(Self {
             name: WorkloadName::new(kind, text(&metadata["namespace"]), text(&metadata["name"])),
             uid: text(&metadata["uid"]).to_owned(),
@@ -71,6 +79,8 @@ impl WorkloadStatus {
             is_paused: spec["paused"] == true || spec["suspend"] == true,
             is_revision: kind == "ReplicaSet" && owner["kind"] == "Deployment",
             is_ordered: kind == "StatefulSet" && spec["podManagementPolicy"] != "Parallel",
+            update_revision: status["updateRevision"].as_str().filter(|_| !has_partition).map(str::to_owned),
+            awaited_job: status["active"][0]["name"].as_str().filter(|_| runs_one_job).map(str::to_owned),
             cron_job: (owner["kind"] == "CronJob").then(|| text(&owner["name"]).to_owned()),
             failure: failure(status),
         })
