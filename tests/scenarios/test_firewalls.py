@@ -83,7 +83,8 @@ def test_the_node_stops_a_host_port(lab, shop, spare, port, portdrift, fault, un
     with planted(spare, fault.replace("PORT", str(port)).replace("POD", address), undo.replace("POD", address)):
         assert spare.who_answers(port) is None
 
-        finding = portdrift.finds("PortBlocked", node=spare.name)
+        # A route to the pod cuts off all its traffic, and its port is one of the victims.
+        finding = portdrift.finds("PodNetworkBroken" if "POD" in fault else "PortBlocked", node=spare.name, port=port)
         hop = broken_hop(trace(lab.hub, f"{spare.name}:{port}"))
         assert hop["step"] == step and quoted in hop["detail"] and quoted in text_of(finding)
 

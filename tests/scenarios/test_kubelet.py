@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from harness.manifests import pod
-from harness.portdrift import cli_json, text_of
+from harness.portdrift import cli, text_of
 from harness.wait import throughout, until
 
 
@@ -91,7 +91,7 @@ def test_why_gives_the_kubelets_reason_for_a_pod_that_does_not_run(lab, shop):
 
     def says(manifest, reason):
         name = shop.create(manifest)["metadata"]["name"]
-        until(lambda: reason in str(cli_json(lab.hub, "why", f"{shop.name}/{name}").get("kubelet")), reason)
+        until(lambda: reason in cli(lab.hub, "why", f"{shop.name}/{name}").stdout, reason)
 
     says(no_image, "ErrImageNeverPull")
     says(no_settings, 'configmap "settings" not found')

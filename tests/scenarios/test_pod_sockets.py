@@ -82,8 +82,9 @@ def test_pods_that_rightly_show_no_reachable_socket(lab, shop, n2, port, portdri
     for manifest in (balancer, meshed, etcd):
         shop.start(manifest)
 
-    socket = trace(lab.hub, f"n2:{port}")["hops"][-1]
-    assert (socket["step"], socket["state"]) == ("socket", "unknown")
+    document = trace(lab.hub, f"n2:{port}")
+    [socket] = [hop for hop in document["hops"] if hop["step"] == "socket"]
+    assert (document["verdict"], socket["state"]) == ("Unknown", "unknown")
     assert_delivered(trace(lab.hub, f"n2:{port + 1000}"))
     assert "127.0.0.1" in broken_hop(trace(lab.hub, f"n2:{port + 2000}"))["detail"]
     portdrift.stays_quiet(namespace=shop.name)
