@@ -14,4 +14,9 @@ impl Version {
     pub fn counts_sidecar_ports(self) -> bool {
         self.0 >= 33
     }
+
+    /// The feature gate `RelaxedServiceNameValidation` is on by default from 1.36.
+    pub fn allows_leading_digit_in_service_name(self) -> bool {
+        self.0 >= 36
+    }
 }

@@ -148,6 +148,8 @@ fn the_kinds_that_come_with_a_workload_are_checked_too() {
         (policy, "endPort: 90", "endPort: 70", "70 is not from 80"),
         (policy, "10.1.0.0/16", "11.1.0.0/16", "inside cidr"),
         (autoscaler, "maxReplicas: 5", "maxReplicas: 1", "The minimum is 2"),
+        (autoscaler, "apiVersion: apps/v1, ", "", "must name an API group"),
+        (autoscaler, "minReplicas: 2", "behavior: {scaleDown: {policies: []}}", "at least one policy"),
         (budget, "50%", "50%, maxUnavailable: 1", "cannot have both"),
         (role, "apiGroups: [''], ", "", "apiGroups: this field is required"),
         (binding, ", namespace: shop", "", "namespace: this field is required"),

@@ -19,11 +19,12 @@ pub async fn judge(global: &Global, args: &Check, mut settings: Settings) -> Res
         bail!("only one file can be standard input");
     }
     if let Some(paths) = args.origin.files() {
-        let change = manifest::load(files, global.namespace.as_deref().unwrap_or("default"))?.change;
+        let manifests = manifest::load(files, global.namespace.as_deref().unwrap_or("default"))?;
         let mut file = dump::load(paths, &global.scheduler_names)?;
+        manifests.check_names(file.cluster.version())?;
         settings.ignore.extend(file.ignore);
         settings.baseline = settings.baseline.or(file.baseline);
-        return Ok((gate::judge(&mut file.cluster, &change, &settings, file.at), file.at));
+        return Ok((gate::judge(&mut file.cluster, &manifests.change, &settings, file.at), file.at));
     }
     let api = connect::api(global).await?;
     let manifests = manifest::load(files, global.namespace.as_deref().unwrap_or(api.default_namespace()))?;
@@ -35,6 +36,7 @@ pub async fn judge(global: &Global, args: &Check, mut settings: Settings) -> Res
         }
     }
     let live = Live::load(api, &global.scheduler_names, |_| {}).await?;
+    manifests.check_names(live.cluster.read().await.version())?;
     live.add_installed(&mut settings).await;
     live.await_open_scans().await;
     let now = Timestamp::now();

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use portdrift_audit::gate::Change;
 use portdrift_client::KindName;
 use portdrift_cluster::{
-    Service, Template, WorkloadName,
+    Service, Template, Version, WorkloadName,
     object::{PodObject, ServiceObject},
 };
 use portdrift_manifest::Object;
@@ -32,6 +32,8 @@ pub struct Manifests {
     custom_kinds: BTreeMap<KindName, String>,
     /// The kinds that the manifests define themselves.
     defined_kinds: BTreeSet<KindName>,
+    /// The place of the first.
+    service_with_leading_digit: Option<String>,
     workload_positions: HashMap<WorkloadName, usize>,
     service_positions: HashMap<String, usize>,
     generated_names: usize,
@@ -98,6 +100,14 @@ impl Manifests {
         Ok(())
     }
 
+    /// Fails if they have a name that only later versions than the cluster's allow.
+    pub fn check_names(&self, version: Version) -> Result<()> {
+        match self.service_with_leading_digit.as_ref().filter(|_| !version.allows_leading_digit_in_service_name()) {
+            Some(place) => bail!("{place}: before Kubernetes 1.36, the name of a Service must start with a letter"),
+            None => Ok(()),
+        }
+    }
+
     /// Gives the number of objects in the file.
     fn read(&mut self, path: &Path, namespace: &str) -> Result<usize> {
         let mut bytes = Vec::new();
@@ -106,6 +116,7 @@ impl Manifests {
         let outcome = portdrift_manifest::read(&text, |object| {
             objects += 1;
             self.note_kinds(&object, path);
+            self.note_name(&object, path);
             let place = object.place.clone();
             self.add(object, namespace).context(place)
         });
@@ -126,6 +137,13 @@ impl Manifests {
                 let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
                 self.defined_kinds.insert(KindName { api_version, kind: text(&spec["names"]["kind"]) });
             }
+        }
+    }
+
+    fn note_name(&mut self, object: &Object, path: &Path) {
+        let name = object.value["metadata"]["name"].as_str().unwrap_or_default();
+        if object.is_built_in && object.kind == "Service" && name.starts_with(|first: char| first.is_ascii_digit()) {
+            self.service_with_leading_digit.get_or_insert_with(|| format!("{}: {}", label(path), object.place));
         }
     }
 

@@ -67,3 +67,14 @@ fn each_replica_needs_a_node_of_its_own() {
     assert_eq!(with_replicas(2), ["PortsExhausted"]);
     assert_eq!(with_replicas(1), NOTHING);
 }
+
+#[test]
+fn a_service_name_may_start_with_a_digit_only_where_the_cluster_allows_it() {
+    let on = |version: &str| {
+        let node =
+            json!({"kind": "Node", "metadata": {"name": "n1"}, "status": {"nodeInfo": {"kubeletVersion": version}}});
+        judge(&[node], service("3scale", PORT))
+    };
+    on("v1.35.2").assert_refused("must start with a letter");
+    assert_eq!(on("v1.36.0").findings("kind"), NOTHING);
+}

@@ -17,6 +17,7 @@ pub(super) fn template(workload: Field<'_>) -> Checked {
 /// The spec of a Pod, which has a few rules more than a template's.
 pub(super) fn standalone(spec: Field<'_>) -> Checked {
     validate(spec, &[])?;
+    host_name(spec)?;
     for image in container::all(spec).map(|container| container.get("image")) {
         image.ensure(image.text().trim() == image.text(), "the name of an image cannot start or end with a space")?;
     }
@@ -51,9 +52,12 @@ fn validate(spec: Field<'_>, claims: &[&str]) -> Checked {
     shares.ensure(!(shares.is_true() && spec.get("hostPID").is_true()), "it cannot be true together with hostPID")
 }
 
+/// It is not a part of `template`, because a StatefulSet replaces these two fields.
+pub(super) fn host_name(spec: Field<'_>) -> Checked {
+    ["hostname", "subdomain"].into_iter().try_for_each(|key| DNS_LABEL.check_if_filled(spec.get(key)))
+}
+
 fn name_resolution(spec: Field<'_>) -> Checked {
-    DNS_LABEL.check_if_filled(spec.get("hostname"))?;
-    DNS_LABEL.check_if_filled(spec.get("subdomain"))?;
     let (policy, servers) = (spec.get("dnsPolicy"), spec.get("dnsConfig.nameservers"));
     policy.one_of(&["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"])?;
     servers.ensure(servers.is_filled() || policy.text() != "None", "`dnsPolicy: None` needs a name server")?;

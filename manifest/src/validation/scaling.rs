@@ -13,7 +13,7 @@ const METRICS: [(&str, &str); 5] = [
 ];
 
 pub(super) fn autoscaler(spec: Field<'_>) -> Checked {
-    names::reference(spec.get("scaleTargetRef"))?;
+    scale_target(spec.get("scaleTargetRef"))?;
     let (least, most, metrics) = (spec.get("minReplicas"), spec.get("maxReplicas"), spec.get("metrics"));
     // With a feature gate, a metric that does not come from the pods can scale them to zero.
     let may_reach_zero = metrics.items().any(|metric| matches!(metric.get("type").text(), "Object" | "External"));
@@ -23,6 +23,16 @@ pub(super) fn autoscaler(spec: Field<'_>) -> Checked {
     spec.get("targetCPUUtilizationPercentage").at_least(1)?;
     metrics.items().try_for_each(metric)?;
     spec.get("behavior").entries().try_for_each(|(_, rules)| scaling_rules(rules))
+}
+
+fn scale_target(target: Field<'_>) -> Checked {
+    names::reference(target)?;
+    let version = target.get("apiVersion");
+    let has_group = version.text().split_once('/').is_some_and(|(group, _)| !group.is_empty());
+    version.ensure(
+        has_group || target.get("kind").text() == "ReplicationController",
+        "it must name an API group, as apps/v1 does",
+    )
 }
 
 fn metric(metric: Field<'_>) -> Checked {
@@ -55,7 +65,9 @@ fn metric_source(metric_type: &str, source: Field<'_>) -> Checked {
 fn scaling_rules(rules: Field<'_>) -> Checked {
     rules.get("stabilizationWindowSeconds").between(0..=3600)?;
     rules.get("selectPolicy").exactly_one_of(&["Max", "Min", "Disabled"])?;
-    for policy in rules.get("policies").items() {
+    let policies = rules.get("policies");
+    policies.ensure(policies.is_filled() || !policies.exists(), "give at least one policy, or leave the field out")?;
+    for policy in policies.items() {
         ["type", "value", "periodSeconds"].into_iter().try_for_each(|key| policy.get(key).required())?;
         policy.get("type").one_of(&["Pods", "Percent"])?;
         policy.get("value").at_least(1)?;

@@ -11,6 +11,9 @@ const MISMATCH: &str = "the selector does not match these labels";
 /// Other kinds pass.
 pub(super) fn validate(kind: &str, object: Field<'_>) -> Checked {
     let spec = object.get("spec");
+    if ["Deployment", "DaemonSet", "ReplicaSet", "ReplicationController"].contains(&kind) {
+        pod::host_name(spec.get("template.spec"))?;
+    }
     match kind {
         "Deployment" => replicated(spec).and_then(|()| deployment(spec)),
         "DaemonSet" => replicated(spec).and_then(|()| daemon_set(spec)),
@@ -111,6 +114,7 @@ fn stateful_set(spec: Field<'_>) -> Checked {
 
 fn job(spec: Field<'_>) -> Checked {
     pod::template(spec)?;
+    pod::host_name(spec.get("template.spec"))?;
     let restart = spec.get("template.spec.restartPolicy");
     restart.ensure(matches!(restart.text(), "OnFailure" | "Never"), "a Job needs OnFailure or Never")?;
     for count in ["parallelism", "completions", "activeDeadlineSeconds", "backoffLimit", "ttlSecondsAfterFinished"] {
