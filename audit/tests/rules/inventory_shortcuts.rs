@@ -201,3 +201,18 @@ fn many_endpoints_on_other_nodes_give_the_verdict_of_one() {
         assert_eq!(verdict(4, &listeners).0, Some(expected));
     }
 }
+
+#[test]
+fn an_endpoint_that_answers_does_not_hide_one_that_is_dead() {
+    let reachable = |second_port: u16| {
+        let listening = |address, port| json!({"address": address, "ports": [tcp(80)], "listeners": [{"port": tcp(port), "address": "::"}]});
+        let scan = json!({"mappings": [service_rule("nodePort", "0.0.0.0", 30_080)], "sandboxes": [sandbox("web")],
+            "paths": {"pods": [listening("10.1.0.5", 80), listening("10.1.0.6", second_port)]}});
+        let pods = [pod("web", 0), pod("second", 0).with(addressed(6))];
+        let objects = [node_port_service(), slice_of([5, 6].map(endpoint).into()), report(scan, &[])];
+        let world = World::of(objects.into_iter().chain(pods));
+        portdrift_audit::ports(&world.cluster, &world.probes, &PortQuery::default(), at(NOW)).ports[0].holders[0]
+            .reachable
+    };
+    assert_eq!([80, 8080].map(reachable), [Some(Reachable::Yes), Some(Reachable::Some)]);
+}

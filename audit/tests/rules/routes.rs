@@ -152,6 +152,13 @@ fn one_pod_cidr_on_two_nodes_is_one_finding_on_the_newer() {
 }
 
 #[test]
+fn a_node_that_is_down_does_not_contest_the_range_of_its_successor() {
+    let down = json!({"spec": {"podCIDRs": [range_of(1)]}, "status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    let findings = with(3, [routed_node(2).with(down)]).findings_at(NOW);
+    assert!(!findings.iter().any(|finding| finding.summary.contains("have the pod range")), "{findings:?}");
+}
+
+#[test]
 fn pods_outside_the_range_that_peers_route_are_named() {
     let stray = routed_pod(2).with(json!({"status": {"podIP": "10.99.0.5"}}));
     assert_eq!(with(3, [stray]).only(Kind::RouteStale).pod.unwrap().name, "web2");
