@@ -54,7 +54,7 @@ def test_a_rule_in_forward_stops_a_host_port(lab, shop, spare, port, portdrift, 
                 "node": document["node"],
                 "step": "firewall",
                 "state": "broken",
-                "detail": f"iptables-nft filter/FORWARD: {text}",
+                "detail": f"iptables-{lab.setting('IPTABLES')} filter/FORWARD: {text}",
             }
         assert_delivered(trace(lab.hub, f"[{spare.address6}]:{port}"))
         assert text in cli(spare, "scan").stdout
