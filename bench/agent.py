@@ -26,7 +26,7 @@ from statistics import median
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from harness import manifests
-from harness.api import Object
+from harness.api import HUB_ADDRESS, Object
 from harness.lab import REPOSITORY, Host, Lab, Process, running_lab
 from harness.namespace import is_ready
 from harness.portdrift import NAMESPACE
@@ -226,7 +226,10 @@ def all_cpu_in_use(lab: Lab) -> Iterator[None]:
 def starved_trace(lab: Lab) -> None:
     set_pods(lab, 80)
     os.environ["PORTDRIFT_BIN"] = str(BINARY)
-    lab.command("deploy", "--set=crd.install=false")
+    # The node has no kube-proxy, so the API server's ClusterIP does not work there.
+    api_server = {"KUBERNETES_SERVICE_HOST": HUB_ADDRESS, "KUBERNETES_SERVICE_PORT": "6443"}
+    variables = json.dumps([{"name": name, "value": value} for name, value in api_server.items()])
+    lab.command("deploy", "--set=crd.install=false,controller.replicas=0", f"--set-json=agent.extraEnv={variables}")
     print(f"  baseline, a trace while the node has CPU to spare: {time_traces(lab)}")
     with all_cpu_in_use(lab):
         print(f"  a trace while pods use all CPU: {time_traces(lab)}")
