@@ -28,7 +28,10 @@ def portdrift(lab):
 def test_the_nodes_run_the_programs_that_the_lab_was_asked_for(lab, n1, portdrift):
     runtime = lab.api.read("portreports", "n1")["status"]["runtime"]
     # An older kubelet leaves out a suffix such as `~ds1`.
-    assert runtime["version"].partition("~")[0] in lab.api.read("nodes", "n1")["status"]["nodeInfo"]["containerRuntimeVersion"]
+    assert (
+        runtime["version"].partition("~")[0]
+        in lab.api.read("nodes", "n1")["status"]["nodeInfo"]["containerRuntimeVersion"]
+    )
     if lab.setting("PROGRAMS") == "current":
         assert int(runtime["version"].lstrip("v").split(".")[0]) >= 2
 

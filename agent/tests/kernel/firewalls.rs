@@ -169,6 +169,8 @@ fn only_a_rule_whose_outcomes_differ_leaves_a_doubt() {
         ("-A INPUT -m length --length 9 -j log-it\n-A log-it -j MARK --or-mark 0", None),
         ("-A INPUT -m length --length 9 -j REJECT\n-A INPUT -j DROP", Some(Extent::Everyone)),
         ("-A INPUT -m length --length 9 -j DROP", Some(Extent::Unknown)),
+        ("-A INPUT -j log-it\n-A INPUT -j DROP\n-A log-it -j RETURN", Some(Extent::Everyone)),
+        ("-A INPUT -g log-it\n-A INPUT -j DROP\n-A log-it -j RETURN", None),
         ("-A INPUT -j NFQUEUE", Some(Extent::Unknown)),
         ("-A INPUT -s 192.0.2.0/24 -j ACCEPT\n-A INPUT -j DROP", Some(Extent::Some)),
         ("-A INPUT -m limit --limit 5/s -j ACCEPT\n-A INPUT -j DROP", Some(Extent::Some)),
