@@ -31,7 +31,9 @@ def _deflater_after_listeners(others: str, udp_sockets: int) -> Callable[[bytes]
     """Deflates the sockets once, for all reports that begin with them."""
     relay = {"name": "turnserver", "pid": 812, "unit": "coturn.service"}
     ports = ({"number": FIRST_UDP_PORT + offset, "protocol": "UDP"} for offset in range(udp_sockets))
-    of_relay = [{"port": port, "address": "0.0.0.0", "state": "listening", "process": relay} for port in ports]
+    of_relay: list[Object] = [
+        {"port": port, "address": "0.0.0.0", "state": "listening", "process": relay} for port in ports
+    ]
     listeners = sorted([*json.loads(others), *of_relay], key=lambda socket: socket["port"]["number"])
     deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
     start = deflater.compress(b'{"listeners": ' + json.dumps(listeners).encode()) + deflater.flush(zlib.Z_SYNC_FLUSH)

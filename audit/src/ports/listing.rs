@@ -2,17 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
-use portdrift_cluster::Cluster;
 use portdrift_model::{
     API_VERSION, Finding, Port, Severity,
     ports::{PortFinding, PortListing},
 };
 
-use super::{Census, HolderSurvey, Inputs, PortIndex, PortQuery, Survey};
-use crate::{
-    coverage::reports::cluster_gaps, findings::drift::allows, names::unknown_namespaces, scheduler::probe::Probes,
-};
+use super::{Inputs, PortQuery};
+use crate::{coverage::reports::cluster_gaps, findings::drift::allows, names::unknown_namespaces};
 
 /// About the memory that one part takes. Each slow reader holds one, and each part is one more pass over the nodes.
 const PART_BYTES: usize = 4 << 20;
@@ -24,7 +20,7 @@ const SINGLE_PART_BYTES: usize = 8 << 20;
 pub struct Plan {
     /// The document, with no `ports` yet.
     pub head: PortListing,
-    /// The ports of the page, in order. A [`HolderSurvey`] takes one part at a time.
+    /// The ports of the page, in order. A [`super::HolderSurvey`] takes one part at a time.
     pub parts: Vec<Vec<Port>>,
 }
 
@@ -81,11 +77,4 @@ impl Plan {
         let mark = |((port, kind, severity), nodes)| PortFinding { port, kind, severity, nodes: Vec::from_iter(nodes) };
         self.head.findings = marks.into_iter().map(mark).collect();
     }
-}
-
-/// Lists the ports by workload, or one port pod by pod, and where it is free.
-pub fn ports(cluster: &Cluster, probes: &Probes, query: &PortQuery, now: Timestamp) -> PortListing {
-    let (inputs, index) = (Inputs { cluster, probes, now }, &mut PortIndex::default());
-    let Plan { head, parts } = Census::new(query.clone()).complete(inputs, index);
-    PortListing { ports: HolderSurvey::new(query.clone(), parts.concat()).complete(inputs, index), ..head }
 }

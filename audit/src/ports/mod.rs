@@ -19,14 +19,16 @@ mod shared;
 mod summary;
 mod survey;
 mod table;
+mod whole;
 
 pub use self::{
     census::Census,
     entries::{Entry, NodeEntries, entries},
     index::PortIndex,
-    listing::{Plan, ports},
+    listing::Plan,
     proposal::{Proposal, ProposedGroup, ProposedPorts, propose_baseline},
     query::PortQuery,
     survey::{Inputs, Survey},
     table::HolderSurvey,
+    whole::ports,
 };
