@@ -42,8 +42,8 @@ def nodes(lab):
 def start_controller(lab):
     started = []
 
-    def start(direct=False):
-        started.append(HubController(lab, direct))
+    def start(direct=False, **settings):
+        started.append(HubController(lab, direct, **settings))
         return started[-1]
 
     yield start

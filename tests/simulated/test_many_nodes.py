@@ -15,6 +15,8 @@ from simulated.nodes import pod_status
 
 pytestmark = [pytest.mark.full, pytest.mark.xdist_group("simulated")]
 CALLS_IN_FLIGHT = 40
+# A pod that keeps failing is also a finding. The scan that confirms it goes first, and is not one of the routine ones.
+GRACE_BEYOND_THE_TEST = 600
 
 
 def crash_loop_on(nodes, names):
@@ -46,7 +48,7 @@ def test_with_300_nodes_in_doubt_each_is_asked_before_any_is_asked_twice(lab, no
 
     began = time.time()
     with nodes.answering():
-        start_controller().await_ready()
+        start_controller(grace=GRACE_BEYOND_THE_TEST).await_ready()
         until(lambda: set(map(node_asked, scan_requests(lab, began))) == set(names), "a request to each node", 120)
 
     asked = scan_requests(lab, began)
@@ -64,7 +66,7 @@ def test_a_node_whose_answers_change_nothing_is_asked_less_and_less_often(lab, n
 
     began = time.time()
     with nodes.answering():
-        start_controller().await_ready()
+        start_controller(grace=GRACE_BEYOND_THE_TEST).await_ready()
         # The first answer is news, as it has the inspection. The two after it are not.
         until(lambda: len(scan_requests(lab, began)) >= 4, "four requests", within=180)
 
