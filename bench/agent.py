@@ -30,6 +30,7 @@ from harness.api import HUB_ADDRESS, Object
 from harness.lab import REPOSITORY, Host, Lab, Process, running_lab
 from harness.namespace import is_ready
 from harness.portdrift import NAMESPACE
+from harness.usage import cpu_seconds, peak_mib
 from harness.wait import until
 
 BINARY = Path(os.environ.get("PORTDRIFT_BIN", REPOSITORY / "target/release/portdrift")).resolve()
@@ -47,8 +48,6 @@ while True:
     socket.create_connection(("127.0.0.1", 10248)).close()
     time.sleep(0.05)
 """
-# A process's CPU clock also counts its threads that have ended, which /proc/PID/task does not.
-CPU_CLOCK = "import sys, time; print(time.clock_gettime_ns(~int(sys.argv[1]) << 3 | 2))"
 # The lab's pods listen on `::`.
 POD_TABLES = """lsns -nt net -o PID | awk '$1 > 1 {print "/proc/" $1 "/net/tcp6"}'"""
 # Commits one change a second, as kube-proxy does when endpoints change.
@@ -104,10 +103,10 @@ class Agent:
         return self.process.log.read_text().count("wrote the report")
 
     def cpu_ms(self) -> float:
-        return int(self.process.host.run("python3", "-c", CPU_CLOCK, str(self.process.pid)).stdout) / 1e6
+        return 1000 * cpu_seconds(self.process.host, self.process.pid)
 
     def peak_mib(self) -> float:
-        return int(self.process.host.shell(f"grep VmHWM /proc/{self.process.pid}/status").split()[1]) / 1024
+        return peak_mib(self.process.host, self.process.pid)
 
     def report(self) -> Object:
         report = self.lab.api.read("portreports", "n1")

@@ -22,6 +22,7 @@ from harness import heavy_rules, manifests
 from harness.api import Object
 from harness.lab import Host, Lab, running_lab
 from harness.portdrift import NAMESPACE, Portdrift
+from harness.usage import cpu_seconds, peak_mib
 from harness.wait import until
 
 
@@ -41,21 +42,20 @@ WORKLOADS = {
 # `nft` would first list all chains and sets, which costs more than what is measured. Here it only starts once.
 COMMITS = """nft add table ip other; nft add set ip other changing '{ type ipv4_addr; }'
 while sleep 1; do echo "add element ip other changing { 192.0.$((++count / 250)).$((count % 250)) }"; done | nft -i"""
-# A process's CPU clock also counts its threads that have ended.
-CPU_CLOCK = "import sys, time; print(time.clock_gettime(~int(sys.argv[1]) << 3 | 2))"
 
 
 class Agent:
     def __init__(self, node: Host) -> None:
         self.node = node
-        self.pid = until(lambda: node.run("pgrep", "-f", "^/portdrift agent", check=False).stdout.strip(), "the agent")
+        find = ("pgrep", "-f", "^/portdrift agent")
+        self.pid = int(until(lambda: node.run(*find, check=False).stdout.strip(), "the agent"))
 
     def cpu_seconds(self) -> float:
         """Fails if the agent has been killed."""
-        return float(self.node.run("python3", "-c", CPU_CLOCK, self.pid).stdout)
+        return cpu_seconds(self.node, self.pid)
 
     def peak_mib(self) -> float:
-        return int(self.node.run("grep", "VmHWM", f"/proc/{self.pid}/status").stdout.split()[1]) / 1024
+        return peak_mib(self.node, self.pid)
 
     def ask_for_scan(self) -> Object:
         lab, request = self.node.lab, json.dumps({"spec": {"scanRequest": {"nonce": str(time.time())}}})
