@@ -42,6 +42,8 @@ def test_each_annotation_is_quiet_when_true_and_found_when_stale(spare, portdrif
         return {key for key in true if key in text}
 
     def all_are_reported():
+        # A kubelet without a cloud provider removes `provided-node-ip` whenever it writes the node's status.
+        annotate(spare, stale)
         assert set(stale) - reported() == set()
         return True
 
@@ -50,7 +52,6 @@ def test_each_annotation_is_quiet_when_true_and_found_when_stale(spare, portdrif
         # A node with a cilium_host link is expected to have Cilium's agent too.
         portdrift.stays_quiet(despite="cilium", node=spare.name, kind="NodeAnnotationStale")
 
-        annotate(spare, stale)
         until(all_are_reported, "every stale annotation", within=60)
 
         # Behind NAT, flannel is told to publish an address that the node does not have.
