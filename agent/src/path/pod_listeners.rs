@@ -28,6 +28,8 @@ pub type Counts = BTreeMap<String, usize>;
 /// All sockets that listen on one address and port.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Listener {
+    /// With `SO_REUSEPORT`, or when bound to different links, there can be several.
+    pub sockets: u32,
     /// How many connections wait to be accepted.
     pub queue: u32,
     /// The tables lack these. Only the sockets themselves can tell.
@@ -84,6 +86,7 @@ pub fn read(namespace: Namespace, protocol: Protocol, counts: &Counts) -> Option
                 let queue = if protocol == Protocol::Tcp { proc_net::receive_queue(&line)? } else { 0 };
                 for address in addresses {
                     let known = found.entry((Port { number, protocol }, address.to_canonical())).or_default();
+                    known.sockets += 1;
                     known.queue = queue.max(known.queue);
                 }
             } else if protocol == Protocol::Tcp {

@@ -94,19 +94,18 @@ impl Pods {
     ) -> Option<Listeners> {
         let mut all = Listeners::new();
         for protocol in ports.iter().map(|port| port.protocol).collect::<BTreeSet<_>>() {
-            let by_tables = || pod_listeners::read(namespace, protocol, counts);
-            if protocol != Protocol::Tcp {
-                all.extend(by_tables()?);
-                continue;
-            }
-            match self.descriptors.tcp_listeners(namespaces, namespace, counts) {
-                Ok(listeners) => all.extend(listeners),
-                Err(obstacle) => {
-                    *obstacles.entry(obstacle).or_default() += 1;
-                    all.extend(by_tables()?);
-                    self.descriptors.add_details(namespaces, namespace, &mut all);
+            if protocol == Protocol::Tcp {
+                match self.descriptors.tcp_listeners(namespaces, namespace, counts) {
+                    Ok(listeners) => {
+                        all.extend(listeners);
+                        continue;
+                    }
+                    Err(obstacle) => *obstacles.entry(obstacle).or_default() += 1,
                 }
             }
+            let mut listeners = pod_listeners::read(namespace, protocol, counts)?;
+            self.descriptors.add_details(namespaces, namespace, protocol, &mut listeners);
+            all.extend(listeners);
         }
         Some(all)
     }

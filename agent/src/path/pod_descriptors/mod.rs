@@ -3,7 +3,7 @@
 //!
 //! The answer counts only if the sockets that were found are as many as the kernel has for the pod. Wherever there is an
 //! [`Obstacle`], the caller reads the pod's tables instead, and only adds what the listeners that are found say of
-//! themselves.
+//! themselves. It does that for UDP too.
 
 mod socket;
 #[cfg(test)]
@@ -15,13 +15,13 @@ use std::{
     path::Path,
 };
 
-use portdrift_model::Port;
+use portdrift_model::{Port, Protocol};
 use rustix::{
     io::Errno,
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 
-use self::socket::TcpState;
+use self::socket::State;
 use super::{
     namespaces::{Namespace, Namespaces},
     pod_listeners::{self, Counts, Listeners},
@@ -51,7 +51,7 @@ pub enum Obstacle {
     Miscounted,
 }
 
-/// A process's descriptors of TCP sockets, each with the socket's inode.
+/// A process's descriptors of one protocol's sockets, each with the socket's inode.
 type Held = Vec<(i32, u32)>;
 
 #[derive(Default)]
@@ -97,14 +97,23 @@ impl PodDescriptors {
         listeners
     }
 
-    /// Gives `listeners` from the pod's tables their details. Servers open their listeners early, so it looks only at
-    /// the first descriptors of each process.
-    pub fn add_details(&mut self, namespaces: &mut Namespaces, namespace: Namespace, listeners: &mut Listeners) {
+    /// Gives `listeners`, which are from the pod's tables of `protocol`, their details. Servers open their listeners
+    /// early, so it looks only at the first descriptors of each process.
+    pub fn add_details(
+        &mut self,
+        namespaces: &mut Namespaces,
+        namespace: Namespace,
+        protocol: Protocol,
+        listeners: &mut Listeners,
+    ) {
+        if listeners.is_empty() || protocol == Protocol::Sctp {
+            return;
+        }
         let (Ok(()), Some(network)) = (self.may_copy(namespace), namespace.inode()) else { return };
         let (mut seen, mut states) = (HashSet::new(), Vec::new());
         for pid in namespaces.current_processes(namespace).into_iter().take(MOST_DESCRIPTORS / EARLY_DESCRIPTORS) {
-            let (sockets, _) = list_tcp_sockets(pid, &mut seen, &mut { EARLY_DESCRIPTORS });
-            match ask_sockets(pid, &sockets, network).map_err(obstacle_of) {
+            let (sockets, _) = list_sockets(pid, protocol, &mut seen, &mut { EARLY_DESCRIPTORS });
+            match ask_sockets(pid, protocol, &sockets, network).map_err(obstacle_of) {
                 Ok(found) => states.extend(found),
                 Err(Obstacle::Refused) => {
                     self.refusing.insert(namespace);
@@ -113,8 +122,11 @@ impl PodDescriptors {
                 Err(_) => {}
             }
         }
-        for (key, asked) in listeners_among(states) {
-            listeners.entry(key).and_modify(|listener| listener.details = asked.details);
+        for (key, asked) in listeners_among(protocol, states) {
+            // Some of the sockets that share a port say nothing of the others.
+            if let Some(listener) = listeners.get_mut(&key).filter(|listener| listener.sockets == asked.sockets) {
+                listener.details = asked.details;
+            }
         }
     }
 
@@ -152,7 +164,7 @@ fn read(namespace: Namespace, processes: &[u32], expected: usize) -> Result<List
     let mut descriptors_left = most_descriptors(&sockstat);
     let (mut seen, mut held) = (HashSet::new(), HashMap::new());
     for &pid in processes.iter().filter(|&&pid| namespace.has_process(pid)) {
-        let (sockets, true) = list_tcp_sockets(pid, &mut seen, &mut descriptors_left) else {
+        let (sockets, true) = list_sockets(pid, Protocol::Tcp, &mut seen, &mut descriptors_left) else {
             return Err(Obstacle::TooMany);
         };
         held.insert(pid, sockets);
@@ -166,19 +178,21 @@ fn read(namespace: Namespace, processes: &[u32], expected: usize) -> Result<List
     let network = namespace.inode().ok_or(Obstacle::Miscounted)?;
     let mut states = Vec::new();
     for (pid, sockets) in held {
-        states.extend(ask_sockets(pid, &sockets, network).map_err(obstacle_of)?);
+        states.extend(ask_sockets(pid, Protocol::Tcp, &sockets, network).map_err(obstacle_of)?);
     }
     if states.len() != expected {
         return Err(Obstacle::Miscounted);
     }
-    Ok(listeners_among(states))
+    Ok(listeners_among(Protocol::Tcp, states))
 }
 
-fn listeners_among(states: Vec<TcpState>) -> Listeners {
+fn listeners_among(protocol: Protocol, states: Vec<State>) -> Listeners {
     let mut listeners = Listeners::new();
     for state in states {
-        if let TcpState::Listening { address, queue, details } = state {
-            let known = listeners.entry((Port::tcp(address.port()), address.ip().to_canonical())).or_default();
+        if let State::Listening { address, queue, details } = state {
+            let port = Port { number: address.port(), protocol };
+            let known = listeners.entry((port, address.ip().to_canonical())).or_default();
+            known.sockets += 1;
             known.queue = queue.max(known.queue);
             known.details = Some(known.details.map_or(details, |other| details.merge(other)));
         }
@@ -195,7 +209,7 @@ pub fn most_descriptors(sockstat: &str) -> usize {
 
 /// Leaves out the sockets in `seen`, which other descriptors lead to. What cannot be listed is missing from the count.
 /// Also gives whether `descriptors_left` were enough.
-fn list_tcp_sockets(pid: u32, seen: &mut HashSet<u32>, descriptors_left: &mut usize) -> (Held, bool) {
+fn list_sockets(pid: u32, protocol: Protocol, seen: &mut HashSet<u32>, descriptors_left: &mut usize) -> (Held, bool) {
     let mut held = Held::new();
     for entry in fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().map_while(Result::ok) {
         let Some(left) = descriptors_left.checked_sub(1) else { return (held, false) };
@@ -203,7 +217,7 @@ fn list_tcp_sockets(pid: u32, seen: &mut HashSet<u32>, descriptors_left: &mut us
         let (path, name) = (entry.path(), entry.file_name());
         let Some(number) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
         let Ok(Some(inode)) = socket_behind(&path) else { continue };
-        if seen.insert(inode) && is_tcp(&path) {
+        if seen.insert(inode) && protocol_of(&path) == Some(protocol) {
             held.push((number, inode));
         }
     }
@@ -211,20 +225,24 @@ fn list_tcp_sockets(pid: u32, seen: &mut HashSet<u32>, descriptors_left: &mut us
 }
 
 /// Go's listeners use Multipath TCP. The kernel counts the TCP socket inside each.
-fn is_tcp(descriptor: &Path) -> bool {
+fn protocol_of(descriptor: &Path) -> Option<Protocol> {
     let mut name = [0; 32];
-    let length = rustix::fs::getxattr(descriptor, "system.sockprotoname", &mut name).unwrap_or(0);
-    name[..length].starts_with(b"TCP") || name[..length].starts_with(b"MPTCP")
+    let length = rustix::fs::getxattr(descriptor, "system.sockprotoname", &mut name).ok()?;
+    match &name[..length] {
+        b"TCP\0" | b"TCPv6\0" | b"MPTCP\0" | b"MPTCPv6\0" => Some(Protocol::Tcp),
+        b"UDP\0" | b"UDPv6\0" => Some(Protocol::Udp),
+        _ => None,
+    }
 }
 
 /// The states of those sockets that the kernel counts for the namespace with the inode `network`.
-fn ask_sockets(pid: u32, sockets: &Held, network: u64) -> Result<Vec<TcpState>, Errno> {
+fn ask_sockets(pid: u32, protocol: Protocol, sockets: &Held, network: u64) -> Result<Vec<State>, Errno> {
     let process = pidfd_open(Pid::from_raw(pid.cast_signed()).ok_or(Errno::SRCH)?, PidfdFlags::empty())?;
     let mut states = Vec::new();
     for &(number, inode) in sockets {
         // A socket stays open for as long as its copy does, so each copy is closed before the next is made.
         let copy = pidfd_getfd(&process, number, PidfdGetfdFlags::empty())?;
-        states.extend(socket::state(&copy, inode, network)?);
+        states.extend(socket::state(&copy, protocol, inode, network)?);
     }
     Ok(states)
 }

@@ -9,8 +9,9 @@ use std::{
 
 use nix::{
     libc,
-    sys::socket::{SockaddrStorage, getsockname},
+    sys::socket::{SockaddrStorage, getpeername, getsockname},
 };
+use portdrift_model::Protocol;
 use rustix::{fs::fstat, io::Errno};
 
 use crate::{bytes::Fields, path::pod_listeners::Details};
@@ -25,34 +26,45 @@ const TCP_INFO_START: usize = BACKLOG_OFFSET + 4;
 const LOOPBACK_LINK: i32 = 1;
 
 /// A socket that `sockstat` counts as in use.
-pub enum TcpState {
+pub enum State {
     Listening { address: SocketAddr, queue: u32, details: Details },
     Connected,
 }
 
 /// `None` if the socket is not in use, is not the one with `inode`, or belongs to another namespace than `network`.
-pub fn state(socket: &OwnedFd, inode: u32, network: u64) -> Result<Option<TcpState>, Errno> {
+pub fn state(socket: &OwnedFd, protocol: Protocol, inode: u32, network: u64) -> Result<Option<State>, Errno> {
+    if fstat(socket)?.st_ino != u64::from(inode) || fstat(namespace(socket)?)?.st_ino != network {
+        return Ok(None);
+    }
+    if protocol == Protocol::Tcp { tcp_state(socket) } else { Ok(udp_state(socket)) }
+}
+
+fn tcp_state(socket: &OwnedFd) -> Result<Option<State>, Errno> {
     let info: [u8; TCP_INFO_START] = option(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
-    if info[0] == TCP_CLOSE || fstat(socket)?.st_ino != u64::from(inode) || fstat(namespace(socket)?)?.st_ino != network
-    {
-        return Ok(None);
+    Ok(match (info[0], info.u32_at(QUEUE_OFFSET).zip(info.u32_at(BACKLOG_OFFSET))) {
+        // The kernel queues one more than the backlog.
+        (TCP_LISTEN, Some((queue, backlog))) => listening(socket, queue, queue > backlog),
+        (TCP_LISTEN | TCP_CLOSE, _) => None,
+        _ => Some(State::Connected),
+    })
+}
+
+fn udp_state(socket: &OwnedFd) -> Option<State> {
+    match getpeername::<SockaddrStorage>(socket.as_raw_fd()) {
+        Ok(_) => Some(State::Connected),
+        Err(_) => listening(socket, 0, false),
     }
-    if info[0] != TCP_LISTEN {
-        return Ok(Some(TcpState::Connected));
-    }
-    let (Some(address), Some(queue), Some(backlog)) =
-        (local_address(socket), info.u32_at(QUEUE_OFFSET), info.u32_at(BACKLOG_OFFSET))
-    else {
-        return Ok(None);
-    };
+}
+
+fn listening(socket: &OwnedFd, queue: u32, is_full: bool) -> Option<State> {
+    let address = local_address(socket)?;
     let number = |level, name| option(socket, level, name).map(i32::from_ne_bytes);
     let details = Details {
-        // The kernel queues one more than the backlog.
-        is_full: queue > backlog,
+        is_full,
         is_ipv6_only: address.ip() == Ipv6Addr::UNSPECIFIED && number(libc::IPPROTO_IPV6, libc::IPV6_V6ONLY) == Ok(1),
         is_on_loopback_link: number(libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX) == Ok(LOOPBACK_LINK),
     };
-    Ok(Some(TcpState::Listening { address, queue, details }))
+    Some(State::Listening { address, queue, details })
 }
 
 fn local_address(socket: &OwnedFd) -> Option<SocketAddr> {

@@ -15,7 +15,6 @@ use nix::{
         sockopt::{BindToDevice, Ipv6V6Only, ReusePort},
     },
 };
-use portdrift_model::Protocol;
 
 use super::*;
 
@@ -53,6 +52,14 @@ impl Pod {
 
     fn by_tables(&self) -> Vec<String> {
         describe(pod_listeners::read(self.namespace, Protocol::Tcp, &pod_listeners::counts(self.namespace)).unwrap())
+    }
+
+    fn by_tables_with_details(&mut self, protocol: Protocol) -> Listeners {
+        self.namespaces.begin_scan(crate::throttle::Freshness::Exact);
+        let counts = pod_listeners::counts(self.namespace);
+        let mut listeners = pod_listeners::read(self.namespace, protocol, &counts).unwrap();
+        self.descriptors.add_details(&mut self.namespaces, self.namespace, protocol, &mut listeners);
+        listeners
     }
 
     #[track_caller]
@@ -102,6 +109,10 @@ fn describe(listeners: Listeners) -> Vec<String> {
         .iter()
         .map(|((port, address), listener)| format!("{} {}", SocketAddr::new(*address, port.number), listener.queue))
         .collect()
+}
+
+fn ports_with(listeners: &Listeners, test: fn(pod_listeners::Details) -> bool) -> Vec<u16> {
+    listeners.iter().filter(|(_, it)| test(it.details.unwrap())).map(|((port, _), _)| port.number).collect()
 }
 
 fn bind(socket: OwnedFd, address: &str) -> OwnedFd {
@@ -299,18 +310,56 @@ fn a_listener_tells_whether_a_connection_gets_through_even_if_the_tables_are_rea
     let _waiting = [83, 83, 84, 84].map(|port| TcpStream::connect(("127.0.0.1", port)).unwrap());
 
     assert_eq!(pod.by_descriptors(), Err(Obstacle::Miscounted));
-    let mut listeners =
-        pod_listeners::read(pod.namespace, Protocol::Tcp, &pod_listeners::counts(pod.namespace)).unwrap();
-    pod.descriptors.add_details(&mut pod.namespaces, pod.namespace, &mut listeners);
-    let ports_with = |test: fn(pod_listeners::Details) -> bool| -> Vec<_> {
-        listeners.iter().filter(|(_, it)| test(it.details.unwrap())).map(|((port, _), _)| port.number).collect()
-    };
-    assert_eq!(ports_with(|it| it.is_ipv6_only), [81]);
-    assert_eq!(ports_with(|it| it.is_on_loopback_link), [82]);
-    assert_eq!(ports_with(|it| it.is_full), [83]);
+    let listeners = pod.by_tables_with_details(Protocol::Tcp);
+    assert_eq!(ports_with(&listeners, |it| it.is_ipv6_only), [81]);
+    assert_eq!(ports_with(&listeners, |it| it.is_on_loopback_link), [82]);
+    assert_eq!(ports_with(&listeners, |it| it.is_full), [83]);
 
     let connects = |port| {
         TcpStream::connect_timeout(&([127, 0, 0, 1], port).into(), std::time::Duration::from_millis(500)).is_ok()
     };
     assert_eq!([80, 81, 83, 84].map(connects), [true, false, false, true]);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_listener_does_not_speak_for_another_on_its_port_that_was_not_found() {
+    let mut pod = Pod::new();
+    let [on_link, on_all] = [tcp_socket(), tcp_socket()];
+    socket::setsockopt(&on_link, BindToDevice, &"lo".into()).unwrap();
+    let [on_link, on_all] = [on_link, on_all].map(|member| {
+        socket::setsockopt(&member, ReusePort, &true).unwrap();
+        listening(bind(member, "0.0.0.0:80"))
+    });
+    let is_only_on_loopback = |pod: &mut Pod| {
+        let listeners = pod.by_tables_with_details(Protocol::Tcp);
+        listeners.values().next().unwrap().details.map(|details| details.is_on_loopback_link)
+    };
+
+    pod.hold(on_link);
+    assert_eq!(is_only_on_loopback(&mut pod), None);
+    pod.hold(on_all);
+    assert_eq!(is_only_on_loopback(&mut pod), Some(false));
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_udp_socket_tells_whether_it_takes_ipv4() {
+    let mut pod = Pod::new();
+    let servers = [(53, false), (54, true)].map(|(port, is_ipv6_only)| {
+        let server = socket::socket(AddressFamily::Inet6, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None).unwrap();
+        socket::setsockopt(&server, Ipv6V6Only, &is_ipv6_only).unwrap();
+        UdpSocket::from(bind(server, &format!("[::]:{port}")))
+    });
+    servers.iter().for_each(|server| pod.hold(server.try_clone().unwrap()));
+
+    assert_eq!(ports_with(&pod.by_tables_with_details(Protocol::Udp), |it| it.is_ipv6_only), [54]);
+
+    let gets_ipv4 = |server: UdpSocket| {
+        let client = UdpSocket::bind("127.0.0.1:0").unwrap();
+        client.send_to(b"?", ("127.0.0.1", server.local_addr().unwrap().port())).unwrap();
+        server.set_read_timeout(Some(std::time::Duration::from_millis(500))).unwrap();
+        server.recv(&mut [0]).is_ok()
+    };
+    assert_eq!(servers.map(gets_ipv4), [true, false]);
 }
