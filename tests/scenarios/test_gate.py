@@ -190,6 +190,17 @@ def test_a_port_that_only_a_probe_names(shop, n2, port, predict, apply):
     assert predict(next_version(agent)) == []
 
 
+def test_a_probe_of_the_kubelets_health_is_no_clash(shop, port, predict, apply):
+    watcher = workload("DaemonSet", host_network_pod("watcher", "n2", port))
+    watcher["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = {
+        "httpGet": {"host": "127.0.0.1", "port": 10248, "path": "/healthz"}
+    }
+
+    assert predict(watcher) == []
+    apply(watcher)
+    shop.ready_pod("watcher")
+
+
 def test_a_node_port_in_use_is_refused(node_port, predict, apply):
     first, second = (service(name, "web", 80, node_port) for name in ("first", "second"))
     apply(first)

@@ -15,6 +15,9 @@ use crate::{
     remedy::say,
 };
 
+/// The kubelet and kube-proxy answer health checks here. A probe of these is meant for them.
+const HEALTH_PORTS: [Port; 2] = [Port::tcp(10_248), Port::tcp(10_256)];
+
 /// A probe that names a port which does not exist. One that the workload has already is left out.
 pub(super) fn check_port_names(workload: &Workload<'_>, out: &mut RuleOutput) {
     let pod = workload.pod();
@@ -47,7 +50,7 @@ pub(super) fn check(workload: &Workload<'_>, node: &Node, view: &NodeView<'_>, w
     let pod = workload.pod();
     let runs_here = workload.holders().any(|old| old.node.as_deref() == Some(&node.name));
     for &(port, host) in &workload.rollout.template.probed_ports {
-        if pod.declares(port) || (runs_here && workload.probed_before(port)) {
+        if pod.declares(port) || HEALTH_PORTS.contains(&port) || (runs_here && workload.probed_before(port)) {
             continue;
         }
         let addresses = host.map_or_else(|| node.internal_addresses.clone(), |host| vec![host]);
