@@ -122,6 +122,8 @@ fn outcome<'a>(view: &NodeView<'a>, served: &Served<'_>, verdicts: &mut AccessCa
             Access::Undecided(block) if !block.is_intended() => undecided = undecided.or(Some(block)),
             Access::Stopped(block) if !block.is_intended() => stops.push((address, block)),
             Access::Diverted(block) if !block.is_intended() && served.is_mapped => stops.push((address, block)),
+            // A firewall that opens a port only on a management network stops the request elsewhere, and not its reply.
+            _ if !view.is_listed(address) && undecided.is_none() && stops_only_replies(view, &stops) => {}
             _ => return Ok(Outcome::Open),
         }
     }
@@ -130,6 +132,12 @@ fn outcome<'a>(view: &NodeView<'a>, served: &Served<'_>, verdicts: &mut AccessCa
         None if stops.is_empty() => Outcome::Open,
         None => Outcome::Stopped(stops),
     })
+}
+
+/// Whether a rule drops the replies at an address that the Node lists, and nothing stops the requests.
+fn stops_only_replies(view: &NodeView<'_>, stops: &[(IpAddr, &Block)]) -> bool {
+    let is_for_replies = |block: &Block| block.rule.as_ref().is_some_and(|rule| rule.reply);
+    stops.iter().any(|(address, _)| view.is_listed(*address)) && stops.iter().all(|(_, block)| is_for_replies(block))
 }
 
 /// Every LoadBalancer gets a NodePort, which nobody needs where clients come in by the Service's own address.
@@ -243,7 +251,8 @@ fn candidate(view: &NodeView<'_>, known: &Knowledge<'_>, block: &Block, mut all:
     }
     let worst = *hurt.first()?;
 
-    let summary = format!("all connections{} are {}", describe_ports(view, &hurt), describe_cause(block));
+    let (ports, addresses) = (describe_ports(view, &hurt), describe_addresses(&all));
+    let summary = format!("all connections{ports}{addresses} are {}", describe_cause(block));
     let harm = "the API server cannot reach the kubelet, so kubectl logs, exec and port-forward fail";
     let (pod, service) = match worst.party {
         Some(Party::Pod(pod)) => (Some(pod), None),
@@ -273,4 +282,13 @@ fn describe_ports(view: &NodeView<'_>, closed: &[&Served<'_>]) -> String {
     let has_other_family = view.node.internal_addresses.iter().any(|it| !families.contains(&Family::of(*it)));
     let over = families.first().filter(|_| has_other_family).map(|family| format!(" over {family}"));
     format!("{} to {}", over.unwrap_or_default(), some_of(&names))
+}
+
+/// Such as ` at 10.0.0.1`, unless the ports are closed at all of the node's addresses.
+fn describe_addresses(all: &[Closed<'_>]) -> String {
+    if all.iter().all(|closed| closed.stops.len() == closed.served.entrances.len()) {
+        return String::new();
+    }
+    let addresses: BTreeSet<_> = all.iter().flat_map(|closed| &closed.stops).map(|(address, _)| address).collect();
+    format!(" at {}", some_of(addresses))
 }

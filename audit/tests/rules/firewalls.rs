@@ -57,6 +57,20 @@ fn a_block_that_somebody_means_is_neither_a_finding_nor_a_gap() {
 }
 
 #[test]
+fn dropped_replies_at_the_nodes_own_address_count_though_a_management_address_is_open() {
+    let with_replies_dropped = |at: &str| {
+        let mut scan = blocked(&[8001], json!({"rule": {"reply": true}}));
+        scan["paths"]["blocked"][0]["addresses"] = json!([at]);
+        web(json!({}), scan.with(json!({"paths": {"addresses": ["192.168.0.1", "10.0.0.1"]}})))
+    };
+    assert_eq!(
+        with_replies_dropped("10.0.0.1").only(PortBlocked).summary,
+        "all connections to 8001/TCP (the hostPort of shop/web) at 10.0.0.1 are left without a reply by a firewall rule"
+    );
+    assert_eq!(with_replies_dropped("192.168.0.1").kinds(), []);
+}
+
+#[test]
 fn what_was_not_read_or_cannot_be_judged_is_a_gap() {
     let unread = |paths| web(json!({}), json!({"paths": paths}));
     for world in
