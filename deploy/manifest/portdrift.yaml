@@ -2934,6 +2934,11 @@ spec:
                             target:
                               description: Its destination after any translation.
                               type: string
+                            unmarkedBy:
+                              description: The rule that keeps it from being masqueraded,
+                                by clearing the mark that asks for that.
+                              nullable: true
+                              type: string
                           required:
                           - flow
                           - steps

@@ -81,6 +81,9 @@ pub struct Leg {
     /// The rule that translates it, unless that is kube-proxy's or a hostPort's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub foreign_rule: Option<String>,
+    /// The rule that keeps it from being masqueraded, by clearing the mark that asks for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unmarked_by: Option<String>,
     /// What decides whether any connection goes to this target, if that cannot be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub depends_on: Option<String>,
@@ -229,8 +232,8 @@ impl Flow {
 impl Leg {
     /// One that has no more than its steps.
     pub fn new(flow: Flow, target: SocketAddr, steps: Vec<Step>) -> Self {
-        let (arrival, foreign_rule, depends_on, pod_mtus, bottleneck) = Default::default();
-        Self { flow, arrival, target, steps, foreign_rule, depends_on, pod_mtus, bottleneck }
+        let (arrival, foreign_rule, unmarked_by, depends_on, pod_mtus, bottleneck) = Default::default();
+        Self { flow, arrival, target, steps, foreign_rule, unmarked_by, depends_on, pod_mtus, bottleneck }
     }
 
     /// The steps of the first packet, and those from the reply on.

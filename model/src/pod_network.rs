@@ -69,9 +69,27 @@ pub enum PodFlow {
     ToItself,
     /// To a host outside the cluster.
     ToOutside,
+    /// To its own address, which takes the same way as `localhost`.
+    InsidePod,
+    /// From the node, or a hostNetwork pod, to a pod of another node.
+    NodeToPodElsewhere,
+    /// From the node, or a hostNetwork pod, to a Service whose endpoint is a pod of the node.
+    NodeToService,
     /// A connection of a later release.
     #[serde(other)]
     Other,
+}
+
+impl PodFlow {
+    /// Whether its other end stands for the pods of other nodes.
+    pub fn has_peer(self) -> bool {
+        matches!(self, Self::ToPodElsewhere | Self::FromPodElsewhere | Self::NodeToPodElsewhere)
+    }
+
+    /// Whether it stands for the connections of hostNetwork pods, and not for those of one pod.
+    pub fn is_of_host_network(self) -> bool {
+        matches!(self, Self::NodeToPodElsewhere | Self::NodeToService)
+    }
 }
 
 /// How pods' connections of one family leave the cluster.

@@ -1,11 +1,15 @@
 """On each of the lab's networks, a change that kills a connection is found though nobody traces that connection."""
 
+import json
+
 import pytest
 
 from harness.portdrift import apply_remedy, text_of
+from harness.trace import trace
 from harness.wait import until
 from networks import alarms
 from networks.alarms import FALSE_ALARM, MISSED, RAISED, Check, Controller
+from networks.connections import LOCAL_SERVICE, REMOTE_NODE_PORT
 from networks.judge import SECOND_LOOK_SECONDS
 from simulated.controller import HubController
 
@@ -34,12 +38,17 @@ FAULTS_WITHOUT_A_COMMAND = [
     ("ip route add 10.78.2.3 via 10.77.0.1", "some pods on n2"),
     ("iptables -I INPUT -s 10.77.0.12 -p udp --dport 8472 -j DROP", "--dport 8472"),
     ("iptables -t raw -I PREROUTING -d 10.96.0.0/12 -j DROP", "10.96.0.0/12"),
+    ("iptables -t mangle -I FORWARD -j MARK --set-mark 0", "mangle/FORWARD"),
+    ("ip route del local 10.78.1.0 table local", "no local route makes 10.78.1.0"),
+    ("ip -6 rule add pref 100 from fd77::/64 prohibit", "prohibit"),
 ]
 # Firewalls that do what they say.
 INTENDED_RULES = [
     "iptables -I FORWARD -s 10.78.0.0/16 ! -d 10.78.0.0/16 -m conntrack --ctstate NEW -j REJECT",
     "iptables -I FORWARD -s 10.78.1.3 -j DROP",
     "iptables -I FORWARD -p tcp --dport 443 -j DROP",
+    "iptables -I OUTPUT -d 10.78.2.0/24 -j DROP",
+    "iptables -t mangle -I FORWARD -j MARK --set-mark 0/0xff",
 ]
 
 
@@ -106,6 +115,37 @@ def test_a_rule_or_route_of_another_program_is_named(check, restored, fault, wor
 
     assert findings and all(words in each["summary"] for each in findings), findings
     assert not any("ip route replace" in each["remedy"] for each in findings), "that route is right, and is hidden"
+
+
+def test_a_rule_that_clears_the_masquerade_mark_is_blamed_and_kube_proxy_is_not(check, restored):
+    if restored.network != "direct":
+        pytest.skip("flannel masquerades these connections by itself")
+    node = restored.nodes["n1"]
+    node.output("iptables", "-t", "mangle", "-I", "FORWARD", "-j", "MARK", "--set-mark", "0")
+    dead = [connection for connection, works in restored.connect(SECOND_LOOK_SECONDS).items() if not works]
+    assert {connection.target for connection in dead} == {LOCAL_SERVICE, REMOTE_NODE_PORT}
+
+    traces = [trace(restored.lab.hub, *connection.trace_arguments()) for connection in dead]
+    for answer in [*map(json.dumps, traces), *map(json.dumps, check.alarms(["n1"]))]:
+        assert "mangle/FORWARD" in answer and "give it a mask" in answer and "restart" not in answer, answer
+
+    node.output("iptables", "-t", "mangle", "-R", "FORWARD", "1", "-j", "MARK", "--set-mark", "0/0xff")
+    assert not restored.dead_connections(SECOND_LOOK_SECONDS)
+    assert check.alarms([]) == []
+
+
+def test_a_pod_whose_loopback_link_is_down_is_named(check, restored):
+    if restored.network != "bgp":
+        pytest.skip("one network shows it")
+    pod = restored.pods["near"]
+    pod.stack.output("ip", "link", "set", "lo", "down")
+    assert restored.dead_connections(SECOND_LOOK_SECONDS)
+
+    [finding] = check.alarms(["n1"])
+
+    assert (finding["pod"]["name"], finding["severity"]) == ("near", "warning")
+    assert "lo is down" in finding["summary"]
+    assert "lo is down" in json.dumps(trace(restored.lab.hub, "pod/near:80", "--client", "pod/near"))
 
 
 def test_check_finds_the_changes_that_kill_a_connection(request, check, cluster, choose, log_of):

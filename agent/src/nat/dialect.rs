@@ -103,6 +103,11 @@ pub fn is_rewritten_by_kube_proxy(table: &Table, chain: &str) -> bool {
     is_kube_proxys(table, chain) || ["KUBE-POSTROUTING", "KUBE-MARK-MASQ"].contains(&chain)
 }
 
+/// Whether the marks that `chain` sets ask for masquerading, and those that it clears have done so.
+pub fn marks_for_masquerade(table: &Table, chain: &str) -> bool {
+    is_rewritten_by_kube_proxy(table, chain) || chain == "CNI-HOSTPORT-SETMARK"
+}
+
 /// Whether `rule` of `chain` is the entry of a NodePort.
 pub fn is_node_port_rule(chain: &str, rule: &Rule) -> bool {
     chain == "KUBE-NODEPORTS" || rule.map.as_deref() == Some("service-nodeports")

@@ -83,6 +83,12 @@ impl Describer<'_> {
             .then(|| self.quote(at))
     }
 
+    /// The rule that keeps the packet of `way` from being masqueraded, by clearing the mark that asks for it.
+    pub fn unmarking_rule(&mut self, way: &Way) -> Option<String> {
+        let packet = way.packet.innermost();
+        packet.unmarked_by.as_ref().filter(|_| packet.masquerade.is_none()).map(|at| self.quote(at))
+    }
+
     /// Where it stands, and what it says.
     pub fn quote(&mut self, at: &RuleRef) -> String {
         let TableRules { table, family_name, .. } = self.tables[at.table];

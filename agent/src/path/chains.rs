@@ -176,9 +176,13 @@ impl<'a> ChainWalker<'a> {
         if may_stop && !self.trial.lets_stop(&here, &way.packet) {
             return Ok(vec![(way, Exit::Next)]);
         }
+        let (table, mark) = (&self.tables[here.table].table, way.packet.mark);
         for change in &rule.changes {
             way.packet.apply(change, || here.clone());
             self.changes += 1;
+        }
+        if way.packet.mark != mark {
+            way.packet.follow_masquerade_mark(mark, dialect::marks_for_masquerade(table, &here.chain), &here);
         }
         let ending = match (&rule.action, &way.packet.tracking) {
             (Action::Continue, _) => return Ok(vec![(way, Exit::Next)]),
@@ -196,17 +200,19 @@ impl<'a> ChainWalker<'a> {
                 Ending::Stopped(Cause::Untracked, Stop::Rule(by.clone()))
             }
             (&Action::Translate { address, port }, _) => {
-                let packet = &mut way.packet;
-                let address =
-                    address.unwrap_or_else(|| self.matcher.network.redirected(packet.server.ip(), packet.in_link));
-                let is_kube_proxys = || dialect::is_kube_proxys(&self.tables[here.table].table, &here.chain);
-                packet.server = match self.trial.endpoint {
-                    Some(endpoint) if is_kube_proxys() => endpoint,
-                    _ => SocketAddr::new(address, port.unwrap_or(packet.server.port())),
-                };
-                packet.translation = Some((packet.server, here));
+                let Packet { server, in_link, .. } = way.packet;
+                let address = address.unwrap_or_else(|| self.matcher.network.redirected(server.ip(), in_link));
+                let supposed = self.trial.endpoint.filter(|_| dialect::is_kube_proxys(table, &here.chain));
+                let target = supposed.unwrap_or(SocketAddr::new(address, port.unwrap_or(server.port())));
+                let is_hairpin = supposed.is_some() && way.packet.flow().client == Some(target.ip());
+                let mut exits =
+                    if is_hairpin { self.mark_hairpin(&here, way, depth)? } else { vec![(way, Exit::Accept)] };
+                for (way, exit) in &mut exits {
+                    (way.packet.server, way.packet.translation) = (target, Some((target, here.clone())));
+                    *exit = Exit::Accept;
+                }
                 self.changes += 1;
-                return Ok(vec![(way, Exit::Accept)]);
+                return Ok(exits);
             }
             (&Action::TranslateSource(address), _) => {
                 let (link, next_hop) = (way.packet.out_link.index, way.packet.gateway.unwrap_or(way.packet.routed_to));
@@ -231,6 +237,17 @@ impl<'a> ChainWalker<'a> {
         };
         self.outcomes.ends.push((way, ending));
         Ok(Vec::new())
+    }
+
+    /// kube-proxy marks a packet that comes from the endpoint itself. A supposed endpoint has no such rule of its own.
+    fn mark_hairpin(&mut self, here: &RuleRef, way: Way, depth: usize) -> Walked<Vec<(Way, Exit)>> {
+        let rules = self.tables[here.table];
+        let marking = dialect::proxy_chains(&rules.table).mark_for_masquerade;
+        if rules.chains.contains_key(marking) {
+            self.call(here, marking, way, depth)
+        } else {
+            Ok(vec![(way, Exit::Next)])
+        }
     }
 
     fn call(&mut self, jump: &RuleRef, chain: &str, way: Way, depth: usize) -> Walked<Vec<(Way, Exit)>> {

@@ -21,7 +21,7 @@ impl Handshake<'_, '_, '_> {
     pub fn follow(&mut self, first: Way, has_reply: bool) -> Result<(), Failure> {
         let has_third = first.packet.protocol != Protocol::Udp;
         let stays_in_pod = self.is_from_pod && self.client == first.packet.server.ip();
-        let mut ways = if stays_in_pod { vec![first] } else { self.first_packet(first)? };
+        let mut ways = if stays_in_pod { self.loop_back_in_pod(first)? } else { self.first_packet(first)? };
         if has_reply && !stays_in_pod {
             ways = self.each(ways, Self::reply)?;
             if has_third {

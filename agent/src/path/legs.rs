@@ -38,7 +38,15 @@ pub fn of(outcomes: &Outcomes, question: Question<'_>, describer: &mut Describer
             }
             let (pod_mtus, bottleneck) = (way.pod_mtus.clone(), way.bottleneck.as_deref().cloned());
             let (foreign_rule, depends_on) = (describer.foreign_translation(way), outcomes.doubt_of_target(way));
-            legs.push(Leg { foreign_rule, depends_on, pod_mtus, bottleneck, ..question.leg(target, steps) });
+            let unmarked_by = describer.unmarking_rule(way);
+            legs.push(Leg {
+                foreign_rule,
+                unmarked_by,
+                depends_on,
+                pod_mtus,
+                bottleneck,
+                ..question.leg(target, steps)
+            });
         }
     }
     legs

@@ -96,6 +96,10 @@ pub struct Packet {
     /// `None` for a value that is not modelled.
     pub mark: Option<u32>,
     pub connection_mark: Option<u32>,
+    /// The bits of the mark by which kube-proxy or portmap have asked for masquerading.
+    pub masquerade_mark: u32,
+    /// Another program's rule that has cleared them.
+    pub unmarked_by: Option<RuleRef>,
     pub tracking: Tracking,
     pub missed_tracking: bool,
     /// The rule that has kept an earlier packet of the handshake from being tracked.
@@ -129,6 +133,8 @@ impl Packet {
             server_link: None,
             mark: Some(0),
             connection_mark: Some(0),
+            masquerade_mark: 0,
+            unmarked_by: None,
             tracking: Tracking::NotYet,
             missed_tracking: false,
             earlier_exemption: None,
@@ -143,7 +149,7 @@ impl Packet {
         self.source = self.masquerade.filter(|_| is_reply);
         (self.in_link, self.out_link) = (in_link, LinkId::default());
         (self.in_port, self.bridging) = (None, Bridging::None);
-        self.mark = Some(0);
+        (self.mark, self.masquerade_mark) = (Some(0), 0);
         self.missed_tracking = self.tracking != Tracking::Tracked;
         if let Tracking::ExemptedBy(rule) = std::mem::replace(&mut self.tracking, Tracking::NotYet) {
             self.earlier_exemption = Some(rule);
@@ -263,6 +269,18 @@ impl Packet {
             (Field::OriginalSource, _) => Value::ClientAddress,
             (Field::OriginalDestination, _) => Value::Known(address_number(self.original.ip())),
             (Field::OriginalPort, _) => known(self.original.port().into()),
+        }
+    }
+
+    /// For a rule that has just changed the mark, which was `before`.
+    pub fn follow_masquerade_mark(&mut self, before: Option<u32>, is_masquerade_rule: bool, rule: &RuleRef) {
+        let (Some(before), Some(mark)) = (before, self.mark) else { return };
+        if is_masquerade_rule {
+            self.masquerade_mark = (self.masquerade_mark | (mark & !before)) & mark;
+        } else if self.masquerade_mark & before & !mark != 0 {
+            self.unmarked_by = Some(rule.clone());
+        } else if self.masquerade_mark & mark != 0 {
+            self.unmarked_by = None;
         }
     }
 

@@ -27,10 +27,13 @@ pub(crate) fn repair(cluster: &Cluster, node: &Node, obstacle: &Obstacle<'_>) ->
         Some(RulePlace { tunnel_port: Some(port), .. }) => say(format!(
             "On {name}, let {port}/UDP pass between the nodes' addresses. The pod network's tunnel uses it."
         )),
+        Some(_) if block.cause == Cause::NotMasqueraded => keep_masquerade_mark(node),
         Some(rule) => accept_before_policy(cluster, node, rule, obstacle).unwrap_or_else(|| change_by_hand(node, rule)),
         None if !block.undo.is_empty() => undo(node, block),
         // Where the node's other pods work, the fault is this pod's own.
-        None if let ([pod], Some(_)) = (obstacle.pods, networked_pods(cluster, node).nth(1)) => {
+        None if let ([pod], Some(_)) = (obstacle.pods, networked_pods(cluster, node).nth(1))
+            && !pod.requirements.host_network =>
+        {
             say("A pod that is made again gets a new link, with new addresses and routes.").recreate(pod)
         }
         None => say(format!(
@@ -113,4 +116,12 @@ pub(crate) fn masquerade(node: &Node) -> Remedy {
     say(format!("Restart the pod on {name} that writes the masquerade rules: the network plugin, or ip-masq-agent."))
         .say("If the CNI configuration has \"ipMasq\": true, each pod has a rule of its own, so restart the pods.")
         .say(format!("If your network routes the addresses of the pods on {name}, ignore this finding."))
+}
+
+/// For a rule that clears the mark by which kube-proxy and portmap ask for masquerading.
+pub(crate) fn keep_masquerade_mark(node: &Node) -> Remedy {
+    say("That rule clears the packet mark that asks for masquerading.")
+        .say("A pod that calls itself needs the mark, and so does a NodePort whose endpoint is on another node.")
+        .say(format!("On {}, delete the rule, or give it a mask that leaves those bits alone.", node.name))
+        .say("By default, kube-proxy uses the bit 0x4000, and hostPorts use 0x2000.")
 }

@@ -72,14 +72,17 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
 fn harm_of_fault<'a>(view: &NodeView<'a>, fault: &'a PodFault) -> Option<Harm<'a>> {
     let (block, mut flows) = (&fault.block, fault.flows.clone());
     if fault.peer.is_some_and(|peer| !is_in_pod_network(view.cluster, view.node, peer)) {
-        flows.retain(|flow| !matches!(flow, PodFlow::ToPodElsewhere | PodFlow::FromPodElsewhere));
+        flows.retain(|flow| !flow.has_peer());
     }
     // What only stops the way out is an egress firewall.
     if flows.iter().all(|flow| *flow == PodFlow::ToOutside) {
         return None;
     }
     let family = Family::of(*fault.pods.first()?);
-    let mut pods = pods_at(view, |address| fault.pods.contains(address));
+    let mut pods = match is_of_host_network(&flows) {
+        true => host_network_pods(view),
+        false => pods_at(view, |address| fault.pods.contains(address)),
+    };
     // A program that enforces NetworkPolicies may have rules whose names portdrift does not know.
     if block.rule.as_ref().is_some_and(|rule| !rule.is_policy && rule.tunnel_port.is_none()) {
         pods.retain(|pod| !is_isolated(view, pod));
@@ -87,12 +90,16 @@ fn harm_of_fault<'a>(view: &NodeView<'a>, fault: &'a PodFault) -> Option<Harm<'a
     if flows == [PodFlow::ToItself] {
         pods.retain(|pod| view.cluster.all_services().any(|service| service.selects(pod)));
     }
-    if pods.is_empty() || fault.port.is_some_and(|port| !is_port_of_a_service(view, port, &flows)) {
+    let has_victims = !pods.is_empty() || is_of_host_network(&flows);
+    if !has_victims || fault.port.is_some_and(|port| !is_port_of_a_service(view, port, &flows)) {
         return None;
     }
     let is_sure = block.extent == Extent::Everyone;
-    let is_slight =
-        fault.port.is_some() || flows == [PodFlow::ToItself] || (flows == [PodFlow::FromNode] && block.rule.is_some());
+    let is_slight = fault.port.is_some()
+        || flows == [PodFlow::ToItself]
+        || (flows == [PodFlow::FromNode] && block.rule.is_some())
+        || is_of_host_network(&flows)
+        || flows == [PodFlow::InsidePod];
     let obstacle = Obstacle { block, family, chooses_by_port: fault.port.is_some(), flows: &flows, pods: &pods };
     Some(Harm {
         text: block.text.clone(),
@@ -163,6 +170,14 @@ fn ways_of_other_nodes(view: &NodeView<'_>, family: Family) -> Vec<EgressWay> {
     ways.map(|egress| egress.way).filter(|way| *way != EgressWay::Unknown).take(COMPARED_NODES).collect()
 }
 
+fn is_of_host_network(flows: &[PodFlow]) -> bool {
+    flows.iter().all(|flow| flow.is_of_host_network())
+}
+
+fn host_network_pods<'a>(view: &NodeView<'a>) -> Vec<&'a Pod> {
+    view.cluster.pods.active_on(view.name()).filter(|pod| pod.is_serving() && pod.requirements.host_network).collect()
+}
+
 fn pods_at<'a>(view: &NodeView<'a>, is_meant: impl Fn(&IpAddr) -> bool) -> Vec<&'a Pod> {
     networked_pods(view.cluster, view.node).filter(|pod| pod.addresses.iter().any(&is_meant)).collect()
 }
@@ -188,6 +203,7 @@ fn is_isolated(view: &NodeView<'_>, pod: &Pod) -> bool {
 fn candidate(view: &NodeView<'_>, harms: &[Harm<'_>]) -> Option<Candidate> {
     let (worst, name) = (harms.first()?, view.name());
     let whom = match &worst.pods[..] {
+        _ if is_of_host_network(&worst.flows) => format!("{name} itself and its hostNetwork pods"),
         [pod] => format!("{pod} on {name}"),
         pods if pods.len() == networked_pods(view.cluster, view.node).count() => format!("the pods on {name}"),
         pods => format!("{} on {name}", count(pods.len(), "pod")),
@@ -210,7 +226,8 @@ fn candidate(view: &NodeView<'_>, harms: &[Harm<'_>]) -> Option<Candidate> {
     for harm in harms.iter().take(MOST_CAUSES) {
         if told.insert(harm.text.clone()) {
             let flows: Vec<_> = harm.flows.iter().map(|flow| describe(*flow)).collect();
-            let stopped = format!("for {}, that stops connections {}", some_of(&harm.pods), flows.join(", "));
+            let whose = if is_of_host_network(&harm.flows) { name.to_owned() } else { some_of(&harm.pods) };
+            let stopped = format!("for {whose}, that stops connections {}", flows.join(", "));
             candidate = candidate.conflict(View::Kernel, harm.text.clone()).evidence(View::Kernel, stopped);
         }
         if told.insert(harm.remedy.clone().text()) {
@@ -229,6 +246,9 @@ fn describe(flow: PodFlow) -> &'static str {
         PodFlow::ToService => "to Services with an endpoint on the node",
         PodFlow::ToItself => "from a pod to itself through its Service",
         PodFlow::ToOutside => "out of the cluster",
+        PodFlow::InsidePod => "from a pod to localhost and to its own address",
+        PodFlow::NodeToPodElsewhere => "from the node to pods on other nodes",
+        PodFlow::NodeToService => "from the node to Services",
         PodFlow::Other => "of a sort that this release does not know",
     }
 }

@@ -99,3 +99,14 @@ fn a_rule_for_one_port_is_a_warning_only_if_a_service_has_pods_there() {
     };
     assert_eq!((closed(80), closed(443)), (Some(Severity::Warning), None));
 }
+
+#[test]
+fn what_stops_only_the_nodes_own_connections_has_no_other_pod_as_its_victim() {
+    let finding = with_network(fault(link_fault(), &["nodeToPodElsewhere"]), []).only(Kind::PodNetworkBroken);
+    assert_eq!((finding.severity, finding.pod), (Severity::Warning, None));
+    assert!(finding.summary.contains("itself and its hostNetwork pods fail"), "{}", finding.summary);
+
+    let mut to_no_pod = fault(link_fault(), &["nodeToPodElsewhere"]);
+    to_no_pod["faults"][0]["peer"] = json!("10.200.0.2");
+    assert_eq!(with_network(to_no_pod, []).kinds(), []);
+}

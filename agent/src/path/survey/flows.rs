@@ -7,8 +7,8 @@ use std::{
 };
 
 use portdrift_model::{
-    Block, Cause, Crossing, Egress, Extent, Family, Flow, Frame, Frontend, PodFault, PodFlow, PodNetwork, Port,
-    Protocol, Step, Tunnel,
+    Block, Cause, Crossing, Egress, EgressWay, Extent, Family, Flow, Frame, Frontend, PodFault, PodFlow, PodNetwork,
+    Port, Protocol, Step, Tunnel,
 };
 
 use super::egress;
@@ -84,13 +84,36 @@ impl<'a> Surveyor<'a> {
             }
             ways_out.extend(self.follow_outside(pod)?);
         }
-        self.found.egress.extend(ways_out.into_iter().min_by_key(|egress| egress.way));
+        let egress = ways_out.into_iter().min_by_key(|egress| egress.way);
+        if let Some(&pod) = attached.first() {
+            self.follow_host_network(pod, peer, egress.as_ref())?;
+        }
+        self.found.egress.extend(egress);
+        Ok(())
+    }
+
+    fn typical_service(&self, family: Family) -> Option<Frontend> {
+        self.tracer.tables.iter().filter(|rules| rules.table.family == family).find_map(|rules| rules.typical_service())
+    }
+
+    fn follow_host_network(&mut self, pod: IpAddr, peer: Option<IpAddr>, egress: Option<&Egress>) -> io::Result<()> {
+        if let Some(peer) = peer {
+            self.check_routes_and_links(Typical::new(PodFlow::NodeToPodElsewhere, pod, peer))?;
+        }
+        // The node needs its default route for a Service's address too. Only other nodes show whether it should have one.
+        let has_way_out = egress.is_some_and(|egress| egress.way != EgressWay::Stopped);
+        if let Some(service) = self.typical_service(Family::of(pod)).filter(|_| has_way_out) {
+            self.check_routes_and_links(Typical {
+                service: Some(service),
+                ..Typical::new(PodFlow::NodeToService, pod, pod)
+            })?;
+        }
         Ok(())
     }
 
     fn follow_here(&mut self, pod: IpAddr, neighbour: IpAddr) -> io::Result<()> {
-        let mut tables = self.tracer.tables.iter().filter(|rules| rules.table.family == Family::of(pod));
-        let service = tables.find_map(|rules| rules.typical_service());
+        let service = self.typical_service(Family::of(pod));
+        self.check_routes_and_links(Typical::new(PodFlow::InsidePod, pod, pod))?;
         if neighbour != pod {
             self.check(Typical::new(PodFlow::ToPodHere, pod, neighbour))?;
         }
@@ -122,6 +145,16 @@ impl<'a> Surveyor<'a> {
             return Ok(None);
         }
         Ok(egress::of(&outcomes, block, Family::of(pod)))
+    }
+
+    /// It leaves out firewall rules, as those may be the egress firewall of the node itself.
+    fn check_routes_and_links(&mut self, typical: Typical<'_>) -> io::Result<()> {
+        let Some(outcomes) = self.walk(typical, USUAL_PORT)? else { return Ok(()) };
+        let verdict = outcomes.verdict().filter(|verdict| matches!(verdict.stop, Some(Stop::Route(_))));
+        if let Some(block) = verdict.and_then(|verdict| self.fault(typical, verdict)) {
+            self.record(typical, block, None);
+        }
+        Ok(())
     }
 
     /// The other ports can differ only in the firewall. They are tried for one pod, and wherever a rule stops the first.
@@ -172,15 +205,16 @@ impl<'a> Surveyor<'a> {
         let Typical { flow, pod, other, service, mirrors } = typical;
         let arrival =
             mirrors.map(|crossing| mirrored(crossing, other, SocketAddr::new(pod, port.number), port.protocol));
+        let client = if flow.is_of_host_network() { Family::of(pod).wildcard() } else { pod };
         let (question, trial) = match (flow, service) {
             (_, Some(service)) => {
                 let endpoint = SocketAddr::new(other, port.number);
-                (Question::surveyed(pod, service.address, service.port), Trial::with_endpoint(endpoint))
+                (Question::surveyed(client, service.address, service.port), Trial::with_endpoint(endpoint))
             }
             (PodFlow::FromNode | PodFlow::FromPodElsewhere, _) => {
                 (Question { arrival: arrival.as_ref(), ..Question::surveyed(other, pod, port) }, Trial::default())
             }
-            _ => (Question::surveyed(pod, other, port), Trial::default()),
+            _ => (Question::surveyed(client, other, port), Trial::default()),
         };
         match self.tracer.walk(question, trial) {
             Ok((outcomes, _)) => Ok(Some(outcomes)),
@@ -206,7 +240,7 @@ impl<'a> Surveyor<'a> {
         let fault = &mut faults[position];
         add_sorted(&mut fault.flows, flow);
         add_sorted(&mut fault.pods, pod);
-        if matches!(flow, PodFlow::ToPodElsewhere | PodFlow::FromPodElsewhere) {
+        if flow.has_peer() {
             fault.peer = Some(other);
         }
     }
@@ -249,15 +283,16 @@ impl Typical<'_> {
         let (way, packet) = (verdict.way, verdict.way.packet.innermost());
         match self.flow {
             // The way to one peer is compared with the API. Another node's change must not cause a write here.
-            PodFlow::ToPodElsewhere => {
+            PodFlow::ToPodElsewhere | PodFlow::NodeToPodElsewhere => {
                 packet.phase == Phase::First
                     && way.has_come_to_routes()
                     && matches!(verdict.cause, Cause::NoRoute | Cause::Tunnel)
             }
-            // kube-proxy's rules translate the address, and masquerade a pod that is the real endpoint.
-            PodFlow::ToService | PodFlow::ToItself => {
+            // kube-proxy's rules translate the address, and masquerade a pod that calls itself.
+            PodFlow::ToService | PodFlow::ToItself | PodFlow::NodeToService => {
                 let is_untranslated = packet.translation.is_none() && way.steps().contains(&Step::Translate {});
-                verdict.cause == Cause::NotMasqueraded || (is_untranslated && verdict.cause != Cause::Untracked)
+                let is_unmarked = verdict.cause == Cause::NotMasqueraded && packet.unmarked_by.is_none();
+                is_unmarked || (is_untranslated && verdict.cause != Cause::Untracked)
             }
             _ => false,
         }

@@ -19,7 +19,7 @@ use crate::{
     path::{
         handshake::Handshake,
         outcomes::{Ending, Stop, Unread, Way},
-        packet::Bridging,
+        packet::{Bridging, RuleRef},
         routes::{Lookup, Obstacle, Route},
     },
 };
@@ -28,6 +28,8 @@ pub const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 pub enum Fault {
     Broken(Cause, Obstacle),
+    /// A rule that the packet has passed has changed it, so that it is lost here.
+    Spoilt(Cause, RuleRef),
     /// A link that is down. No program gets a packet past it.
     Down(Cause, Obstacle),
     /// The packet may not get past. Whatever stops it later still does so.
@@ -105,11 +107,12 @@ impl Handshake<'_, '_, '_> {
     pub fn meet(&mut self, mut way: Way, faults: impl IntoIterator<Item = Fault>) -> Option<Way> {
         for fault in faults {
             let (is_latent, position) = (matches!(fault, Fault::Latent(..)), way.steps().len());
-            let (cause, obstacle) = match fault {
-                Fault::Broken(cause, obstacle) => (cause, obstacle),
+            let (cause, stop) = match fault {
+                Fault::Broken(cause, obstacle) => (cause, Stop::Route(obstacle)),
+                Fault::Spoilt(cause, rule) => (cause, Stop::Rule(rule)),
                 Fault::Down(cause, obstacle) => {
                     way.unread = None;
-                    (cause, obstacle)
+                    (cause, Stop::Route(obstacle))
                 }
                 Fault::Doubtful(cause, text) | Fault::Latent(cause, text) => {
                     let unread = Unread { cause, text, may_bypass: false, is_latent, position };
@@ -124,7 +127,7 @@ impl Handshake<'_, '_, '_> {
                     continue;
                 }
             };
-            self.chains.outcomes.ends.push((way, Ending::Stopped(cause, Stop::Route(obstacle))));
+            self.chains.outcomes.ends.push((way, Ending::Stopped(cause, stop)));
             return None;
         }
         Some(way)

@@ -83,6 +83,15 @@ impl Handshake<'_, '_, '_> {
         })
     }
 
+    /// For a packet from a pod to its own address.
+    pub fn loop_back_in_pod(&mut self, way: Way) -> Ways {
+        let pod = self.pod_behind(self.client, self.network.links.device(way.packet.in_link.index))?;
+        let fault = pod.filter(|pod| pod.is_loopback_down).map(|pod| {
+            Fault::Down(Cause::Link, (format!("ip link: lo is down in the pod at {}", pod.address), Vec::new()))
+        });
+        Ok(Vec::from_iter(self.meet(way, fault)))
+    }
+
     fn leave_pod(&mut self, way: &Way, sender: Sender<'_>) -> Result<(NextHop, Vec<Fault>), Failure> {
         let Sender { pod, pair, .. } = sender;
         let mut faults = Vec::from_iter(attachment_fault(pod, pair, self.network.links));

@@ -202,7 +202,10 @@ impl Handshake<'_, '_, '_> {
         if self.ends(way).0 == pod.address {
             let text =
                 format!("no rule masquerades it, so the pod at {} gets a packet from its own address", pod.address);
-            faults.push(Fault::broken(Cause::NotMasqueraded, text));
+            faults.push(match way.packet.unmarked_by.clone() {
+                Some(rule) => Fault::Spoilt(Cause::NotMasqueraded, rule),
+                None => Fault::broken(Cause::NotMasqueraded, text),
+            });
         }
         if !is_from_node {
             faults.extend(deafness(pod));

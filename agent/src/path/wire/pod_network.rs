@@ -32,6 +32,7 @@ const RTF_LOCAL: u32 = 1 << 31;
 pub struct PodNetwork {
     pub address: IpAddr,
     pub has_address: bool,
+    pub is_loopback_down: bool,
     /// The node's end of each of its veth pairs, and its own.
     pub pairs: Vec<(u32, Device)>,
     /// The main table, in the family of `address`.
@@ -58,10 +59,11 @@ impl PodNetwork {
         address: IpAddr,
         links: &Links,
     ) -> io::Result<Option<Self>> {
-        let mut pairs = Vec::new();
+        let (mut pairs, mut is_loopback_down) = (Vec::new(), false);
         // The pod may end at any moment, and the kernel then refuses both requests.
         if let Some(id) = namespace_id(netlink, namespace) {
             let Ok(devices) = device::dump(netlink, Some(id)) else { return Ok(None) };
+            is_loopback_down = devices.iter().any(|own| own.kind == Kind::Loopback && !own.is_up());
             for own in devices.into_iter().filter(|own| own.kind == Kind::Veth) {
                 let is_peer = |end: &&Device| end.peer_namespace == Some(id) && end.peer == Some(own.index);
                 match own.peer.and_then(|peer| links.device(peer)).filter(is_peer) {
@@ -85,6 +87,7 @@ impl PodNetwork {
         Ok(routes.filter(|_| namespace.is_alive()).map(|routes| Self {
             address,
             has_address,
+            is_loopback_down,
             pairs,
             routes,
             namespace,

@@ -11,7 +11,7 @@ use crate::{
     remedy::{
         Remedy, command,
         firewall::{self, Opening},
-        say,
+        pod_network, say,
     },
     rules::restart_proxy,
 };
@@ -35,6 +35,7 @@ pub(crate) fn for_block(
         Cause::NoLocalEndpoint => {
             say("Connect to a node that runs one of its pods, or set externalTrafficPolicy to Cluster.")
         }
+        Cause::NotMasqueraded if block.rule.is_some() => pod_network::keep_masquerade_mark(view.node),
         Cause::NotMasqueraded => restart_proxy(view),
         _ if is_plain_rule && !is_port_of_node && block.rule.as_ref().is_some_and(|rule| rule.is_policy) => {
             say(format!(

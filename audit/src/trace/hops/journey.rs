@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     node::{NodeView, describe_block, describe_cause},
-    remedy::{Remedy, say},
+    remedy::{Remedy, pod_network, say},
     trace::legs::{
         atlas::{is_own, near},
         between::{self, Host, Passage},
@@ -193,12 +193,19 @@ impl<'a> Journey<'_, 'a> {
         let handed = host.is_handed(reply).then(|| reply.flow.client.unwrap_or(home.leg.flow.server.ip()));
         let Some(destination) = at_home.or(handed) else {
             let (here, there) = (view.name(), far.name());
-            let detail = format!(
-                "no rule on {here} masquerades it, so {there} sends the reply straight to the client, which refuses it"
-            );
-            let advice = say(format!(
-                "Restore the masquerading in nat/POSTROUTING on {here}: a restart of kube-proxy does that."
-            ));
+            let harm = format!("so {there} sends the reply straight to the client, which refuses it");
+            let (detail, advice) = match &home.leg.unmarked_by {
+                Some(rule) => (
+                    format!("a rule on {here} clears the mark that asks for masquerading, {harm}: {rule}"),
+                    pod_network::keep_masquerade_mark(view.node),
+                ),
+                None => (
+                    format!("no rule on {here} masquerades it, {harm}"),
+                    say(format!(
+                        "Restore the masquerading in nat/POSTROUTING on {here}: a restart of kube-proxy does that."
+                    )),
+                ),
+            };
             return self.end(view, HopStep::Nat, HopState::Broken, detail, advice);
         };
         let Passage { step, state, detail } = between::to_node(far, host, reply, destination);
