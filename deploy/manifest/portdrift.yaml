@@ -2217,6 +2217,25 @@ spec:
                           - vni
                           type: object
                         type: array
+                      underlay:
+                        description: How a tunnel's outer packets go, for each family
+                          of pods whose nearest peer is in the node's own subnet.
+                        items:
+                          description: How a tunnel's outer packets go to a node in
+                            the same subnet.
+                          properties:
+                            detour:
+                              description: Set if they go by this gateway, and not
+                                straight to that node.
+                              nullable: true
+                              type: string
+                            family:
+                              description: That of the pods whose packets it carries.
+                              type: string
+                          required:
+                          - family
+                          type: object
+                        type: array
                       unread:
                         description: Why some of them could not be followed.
                         nullable: true

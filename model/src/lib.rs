@@ -47,7 +47,7 @@ pub use mapping::{Datapath, Mapping, Origin, Place, SandboxHint, Undecoded};
 pub use node_ports::{NodePorts, PortSet};
 pub use path::{BlockedPorts, Capture, Paths};
 pub use peer_routes::{FollowedRange, MOST_FOLLOWED_RANGES, PeerRoutes, typical_address};
-pub use pod_network::{Egress, EgressWay, PodFault, PodFlow, PodNetwork, TunnelEnd};
+pub use pod_network::{Egress, EgressWay, PodFault, PodFlow, PodNetwork, TunnelEnd, Underlay};
 pub use pod_sockets::{PodListener, PodSockets};
 pub use port::{Family, Port, PortPattern, PortRange, PortSelector, Protocol};
 pub use proxy::{

@@ -18,6 +18,9 @@ pub struct PodNetwork {
     /// How pods' connections leave the cluster, for each family in which the node has a pod.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub egress: Vec<Egress>,
+    /// How a tunnel's outer packets go, for each family of pods whose nearest peer is in the node's own subnet.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub underlay: Vec<Underlay>,
     /// The node's VXLAN devices.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tunnels: Vec<TunnelEnd>,
@@ -90,6 +93,16 @@ impl PodFlow {
     pub fn is_of_host_network(self) -> bool {
         matches!(self, Self::NodeToPodElsewhere | Self::NodeToService)
     }
+}
+
+/// How a tunnel's outer packets go to a node in the same subnet.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Underlay {
+    /// That of the pods whose packets it carries.
+    pub family: Family,
+    /// Set if they go by this gateway, and not straight to that node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detour: Option<IpAddr>,
 }
 
 /// How pods' connections of one family leave the cluster.

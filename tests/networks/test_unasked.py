@@ -40,6 +40,7 @@ FAULTS_WITHOUT_A_COMMAND = [
     ("iptables -t raw -I PREROUTING -d 10.96.0.0/12 -j DROP", "10.96.0.0/12"),
     ("iptables -t mangle -I FORWARD -j MARK --set-mark 0", "mangle/FORWARD"),
     ("ip route del local 10.78.1.0 table local", "no local route makes 10.78.1.0"),
+    ("ip route del 10.77.0.0/24 dev eth0", "other nodes send theirs directly"),
     ("ip -6 rule add pref 100 from fd77::/64 prohibit", "prohibit"),
 ]
 # Firewalls that do what they say.

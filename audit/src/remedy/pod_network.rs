@@ -1,5 +1,7 @@
 //! How to repair what stops a node's pods.
 
+use std::net::IpAddr;
+
 use portdrift_cluster::{Cluster, Node, Pod};
 use portdrift_model::{Block, Cause, Datapath, Family, PodFlow, RuleOwner, RulePlace};
 
@@ -124,4 +126,13 @@ pub(crate) fn keep_masquerade_mark(node: &Node) -> Remedy {
         .say("A pod that calls itself needs the mark, and so does a NodePort whose endpoint is on another node.")
         .say(format!("On {}, delete the rule, or give it a mask that leaves those bits alone.", node.name))
         .say("By default, kube-proxy uses the bit 0x4000, and hostPorts use 0x2000.")
+}
+
+/// For a node that sends its tunnel's packets by `gateway`, though their receiver is in its own subnet.
+pub(crate) fn end_detour(node: &Node, gateway: IpAddr) -> Remedy {
+    let (name, family) = (&node.name, if gateway.is_ipv4() { "-4" } else { "-6" });
+    let listings = [command(["ip", family, "rule"]), command(["ip", family, "route", "show", "table", "all"])];
+    say(format!("On {name}, restore the route to its own subnet, or delete the route or rule that hides it."))
+        .say(format!("If {gateway} is meant to forward these packets, ignore this finding."))
+        .look_on_node(name, "List them", listings)
 }

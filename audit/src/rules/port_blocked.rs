@@ -103,8 +103,8 @@ fn check_port<'a>(
     for mut closed in all_closed {
         let Some(&(_, block)) = closed.stops.first() else { continue };
         let family = Family::of(closed.served.address);
-        // Many close their second family on purpose.
-        let is_second_family = is_open_in_main && family != main_family;
+        // Many close their second family on purpose, and they do that by stopping its requests.
+        let is_second_family = is_open_in_main && family != main_family && !stops_only_replies(view, &closed.stops);
         let is_spare =
             matches!(closed.served.party, Some(Party::Service(it)) if has_own_way_in(view, it, port, family, block));
         if is_second_family || is_spare {

@@ -110,3 +110,19 @@ fn what_stops_only_the_nodes_own_connections_has_no_other_pod_as_its_victim() {
     to_no_pod["faults"][0]["peer"] = json!("10.200.0.2");
     assert_eq!(with_network(to_no_pod, []).kinds(), []);
 }
+
+#[test]
+fn a_tunnels_detour_is_a_fault_only_where_other_nodes_send_directly() {
+    let underlay = |detour: Option<&str>| json!({"underlay": [{"family": "IPv4", "detour": detour}]});
+    let beside = |detour| {
+        let patch = json!({"status": {"paths": {"podNetwork": underlay(detour)}}});
+        with_network(
+            underlay(Some("10.0.0.254")),
+            [2, 3].map(|index| report_without(index, 3, &[]).with(patch.clone())),
+        )
+    };
+    let finding = beside(None).only(Kind::PodNetworkBroken);
+    assert!(finding.summary.contains("may fail") && finding.summary.contains("via 10.0.0.254"), "{}", finding.summary);
+    assert_eq!(beside(Some("10.0.0.254")).kinds(), []);
+    assert_eq!(with_network(underlay(Some("10.0.0.254")), []).kinds(), [], "the others reach their peers by a router");
+}

@@ -11,7 +11,7 @@ use portdrift_model::{
     Port, Protocol, Step, Tunnel,
 };
 
-use super::egress;
+use super::{egress, underlay};
 use crate::{
     links::default_route::far_away,
     nat::{
@@ -128,6 +128,9 @@ impl<'a> Surveyor<'a> {
 
     fn follow_elsewhere(&mut self, pod: IpAddr, peer: IpAddr) -> io::Result<()> {
         if let Some(crossing) = self.check(Typical::new(PodFlow::ToPodElsewhere, pod, peer))?.crossing {
+            if Some(pod) == self.first_pod {
+                self.found.underlay.extend(underlay::of(&crossing, Family::of(pod)));
+            }
             self.check(Typical { mirrors: Some(&crossing), ..Typical::new(PodFlow::FromPodElsewhere, pod, peer) })?;
         }
         Ok(())

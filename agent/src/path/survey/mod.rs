@@ -4,6 +4,7 @@
 
 mod egress;
 mod flows;
+mod underlay;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -3,17 +3,17 @@
 //! The agent follows those connections, and leaves out what a firewall stops on purpose. This rule adds what only the
 //! cluster knows: which pods are meant to work, which are isolated by a NetworkPolicy, and what other nodes do.
 
+mod unusual;
+
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use portdrift_cluster::{Endpoint, Pod};
-use portdrift_model::{
-    Egress, EgressWay, Extent, Family, Kind, PodFault, PodFlow, Port, Severity, Victim, View, drift::Topic,
-};
+use portdrift_model::{Egress, Extent, Family, Kind, PodFault, PodFlow, Port, Severity, Victim, View, drift::Topic};
 
 use crate::{
     coverage::unknown::Checked,
     findings::{candidate::Candidate, output::RuleOutput},
-    node::{NetworkReport, NodeView},
+    node::NodeView,
     remedy::{
         Remedy,
         pod_network::{self, Obstacle},
@@ -23,8 +23,6 @@ use crate::{
     words::{count, some_of},
 };
 
-/// So many other nodes show how pods' connections usually leave this cluster.
-const COMPARED_NODES: usize = 9;
 const MOST_CAUSES: usize = 4;
 
 /// One thing that stops some pods.
@@ -55,7 +53,8 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
         let is_new = |egress: &&Egress| {
             egress.block.as_ref().is_none_or(|own| network.faults.iter().all(|it| it.block.text != own.text))
         };
-        harms.extend(network.egress.iter().filter(is_new).filter_map(|egress| harm_of_egress(view, egress)));
+        harms.extend(network.egress.iter().filter(is_new).filter_map(|egress| unusual::egress(view, egress)));
+        harms.extend(network.underlay.iter().filter_map(|underlay| unusual::underlay(view, underlay)));
     }
     // A rule that closes one port has been named already, if that is a hostPort or a NodePort.
     harms.retain(|harm| harm.port.is_none() || !out.has_alarm_about(Kind::PortBlocked, &harm.text));
@@ -111,63 +110,6 @@ fn harm_of_fault<'a>(view: &NodeView<'a>, fault: &'a PodFault) -> Option<Harm<'a
         pods,
         flows,
     })
-}
-
-/// Some clusters route their pods' addresses, and some have no way out. It is a fault only where other nodes differ.
-fn harm_of_egress<'a>(view: &NodeView<'a>, egress: &'a Egress) -> Option<Harm<'a>> {
-    let is_better = |way: EgressWay| match egress.way {
-        EgressWay::Unchanged => way == EgressWay::Masqueraded,
-        _ => way <= EgressWay::Unchanged,
-    };
-    if !matches!(egress.way, EgressWay::Unchanged | EgressWay::Stopped) {
-        return None;
-    }
-    let others = ways_of_other_nodes(view, egress.family);
-    let pods = pods_at(view, |address| Family::of(*address) == egress.family);
-    if 2 * others.iter().filter(|way| is_better(**way)).count() <= others.len() || pods.is_empty() {
-        return None;
-    }
-    let flows = vec![PodFlow::ToOutside];
-    let Some(block) = &egress.block else {
-        let text = format!(
-            "no rule masquerades their {} packets, though other nodes have such a rule, so replies do not find them",
-            egress.family
-        );
-        let remedy = pod_network::masquerade(view.node);
-        return Some(Harm {
-            text,
-            flows,
-            pods,
-            severity: Severity::Critical,
-            is_sure: false,
-            port: None,
-            is_rule: false,
-            remedy,
-        });
-    };
-    let is_sure = block.extent == Extent::Everyone;
-    let obstacle = Obstacle { block, family: egress.family, chooses_by_port: false, flows: &flows, pods: &pods };
-    let remedy = pod_network::repair(view.cluster, view.node, &obstacle);
-    let severity = if is_sure { Severity::Critical } else { Severity::Warning };
-    Some(Harm {
-        text: block.text.clone(),
-        pods,
-        flows,
-        severity,
-        is_sure,
-        port: None,
-        is_rule: block.rule.is_some(),
-        remedy,
-    })
-}
-
-/// The nodes whose names come next are most likely of the same pool.
-fn ways_of_other_nodes(view: &NodeView<'_>, family: Family) -> Vec<EgressWay> {
-    let (nodes, name) = (&view.cluster.nodes, view.name().to_owned());
-    let others = nodes.range(name.clone()..).skip(1).chain(nodes.range(..name)).take(10 * COMPARED_NODES);
-    let reports = others.filter_map(|(_, node)| NetworkReport::of(view.cluster, node).ok());
-    let ways = reports.filter_map(|report| report.network.egress.iter().find(|egress| egress.family == family));
-    ways.map(|egress| egress.way).filter(|way| *way != EgressWay::Unknown).take(COMPARED_NODES).collect()
 }
 
 fn is_of_host_network(flows: &[PodFlow]) -> bool {
