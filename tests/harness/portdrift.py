@@ -75,6 +75,8 @@ class Portdrift:
     def __init__(self, lab: Lab, grace: int = SHORT_GRACE, nodes: list[str] | None = None) -> None:
         self.lab, self.grace = lab, grace
         self.nodes = lab.node_names() if nodes is None else nodes
+        # Nodes that scenarios borrow and break. The Services of every namespace are among the victims there.
+        self.spare_nodes: list[str] = []
         self._address: str | None = None
 
     def install(self, *helm_args: str) -> "Portdrift":
@@ -136,7 +138,12 @@ class Portdrift:
         return {series: float(value) for series, value in samples}
 
     def drift(self, **filters: object) -> Object:
-        return self.document(f"/drift?{urlencode(filters)}")
+        """The findings of a namespace leave out the spare nodes that this scenario has not borrowed."""
+        drift = self.document(f"/drift?{urlencode(filters)}")
+        if "namespace" in filters and "node" not in filters:
+            of_others = set(self.spare_nodes) - set(self.nodes)
+            drift["findings"] = [finding for finding in drift["findings"] if finding["node"] not in of_others]
+        return drift
 
     def findings(self, **filters: object) -> list[Object]:
         return list(self.drift(**filters)["findings"])
@@ -192,6 +199,16 @@ class Portdrift:
 
         until(is_resolved, f"{finding} to be resolved", within)
         self._await_scans(nodes)
+
+    def clears_port(self, finding: Object, port: int) -> None:
+        """Wait for `finding` to lose `port`. It may stay, as another scenario's new NodePort meets the same rule."""
+
+        def is_open() -> bool:
+            assert finding["id"] not in [each["id"] for each in self.findings(port=port)], "it is still listed"
+            assert not (gaps := self.gaps(finding["node"])), f"not read: {gaps}"
+            return True
+
+        until(is_open, f"{finding} to lose the port {port}", 30)
 
     def stays_quiet(self, seconds: float | None = None, despite: str = "", **filters: object) -> None:
         """Nothing above `info`, for longer than a fault takes to show: a scan, the grace period, a second scan.

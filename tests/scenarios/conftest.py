@@ -33,7 +33,9 @@ def lab(shared_lab):
 
 @pytest.fixture
 def portdrift(lab):
-    return Portdrift(lab, nodes=[name for name in lab.node_names() if name not in SPARE_NODES])
+    portdrift = Portdrift(lab, nodes=[name for name in lab.node_names() if name not in SPARE_NODES])
+    portdrift.spare_nodes = SPARE_NODES
+    return portdrift
 
 
 @pytest.fixture

@@ -28,7 +28,7 @@ def repair(node, port, finding, portdrift, answer="web"):
     with fixed(node, port, finding):
         assert node.who_answers(port) == answer
         assert_delivered(trace(node.lab.hub, f"{node.name}:{port}"))
-        portdrift.clears(finding)
+        portdrift.clears_port(finding, port)
 
 
 @pytest.mark.parametrize("target", ["DROP", pytest.param("REJECT --reject-with tcp-reset", marks=full)])
@@ -60,6 +60,7 @@ def test_a_rule_in_forward_stops_a_host_port(lab, shop, spare, port, portdrift, 
         assert text in cli(spare, "scan").stdout
 
         repair(spare, port, finding, portdrift)
+    portdrift.clears(finding)
 
 
 @full
@@ -104,7 +105,7 @@ def test_the_fix_for_a_dropping_policy_opens_no_other_port(shop, spare, port, po
 
         with fixed(spare, port, finding):
             assert (spare.who_answers(port), spare.who_answers(port + 1000)) == ("web", None)
-            portdrift.clears(finding)
+            portdrift.clears_port(finding, port)
 
 
 @full
