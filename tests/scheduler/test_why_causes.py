@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from harness.manifests import IMAGE, host_network_pod, pod, service, workload
+from harness.namespace import is_ready
 from harness.portdrift import CONTROLLER_ON_N1, Portdrift, cli
 from harness.trace import broken_hop, trace
 from harness.wait import until
@@ -218,3 +219,47 @@ def test_a_quota_refuses_the_pods_of_each_kind_of_workload(lab, shop, portdrift,
     assert refused(portdrift.document(f"/why?namespace={shop.name}")) == kinds
     shop.api.delete("statefulsets", "db", shop.name), shop.api.delete("jobs", "report", shop.name)
     assert refused(why()) == ["DaemonSet", "Deployment"], "the Events of a deleted workload stay"
+
+
+def with_wrong_image(manifest):
+    manifest["spec"]["containers"][0]["image"] = f"{IMAGE}-typo"
+    return manifest
+
+
+def follow_last_advice(lab, answer, words):
+    [shortfall] = answer["shortfalls"]
+    assert words in shortfall["conclusion"], shortfall
+    advice = shortfall["advice"][-1]
+    lab.hub.shell(advice[advice.index("kubectl ") :])
+
+
+def test_a_corrected_stateful_set_does_not_reach_its_stuck_pod(lab, shop, why):
+    strategy = {"rollingUpdate": {"partition": 1}}
+    shop.create(
+        workload("StatefulSet", with_wrong_image(pod("db", **QUICK)), serviceName="db", updateStrategy=strategy)
+    )
+    until(lambda: shop.pods("db"), "its pod")
+    lab.kubectl("-n", shop.name, "set", "image", "statefulset/db", f"*={IMAGE}")
+    until(lambda: "its partition keeps that pod" in why.text("sts/db"), "the partition to be blamed")
+
+    shop.api.patch("statefulsets", "db", {"spec": {"updateStrategy": {"rollingUpdate": {"partition": 0}}}}, shop.name)
+    until(lambda: "does not replace that pod" in why.text("sts/db"), "the controller to see the change")
+    follow_last_advice(lab, why("sts/db"), "does not replace that pod")
+
+    shop.ready_pod("db")
+    shop.api.delete("statefulsets", "db", shop.name)
+
+
+@pytest.mark.full
+def test_a_corrected_cron_job_is_held_up_by_its_old_job(lab, shop, why):
+    report = with_wrong_image(pod("report", restartPolicy="Never", **QUICK))
+    job = {"spec": {"template": {"metadata": {"labels": {"app": "report"}}, "spec": report["spec"]}}}
+    spec = {"schedule": "* * * * *", "concurrencyPolicy": "Forbid", "jobTemplate": job}
+    shop.create({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "report"}, "spec": spec})
+    until(lambda: shop.pods("report"), "its first pod")
+    lab.kubectl("-n", shop.name, "set", "image", "cronjob/report", f"*={IMAGE}")
+
+    follow_last_advice(lab, why("cronjob/report"), "starts no new Job")
+
+    until(lambda: any(map(is_ready, shop.pods("report"))), "the next run to start", 120)
+    lab.kubectl("-n", shop.name, "delete", "cronjob", "report")

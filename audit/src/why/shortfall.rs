@@ -204,24 +204,33 @@ fn without_refusal(
         };
         return Some((format!("{}. {reason}.", has(status)), vec![describe]));
     }
+    if !is_named || status.existing > 0 {
+        return None;
+    }
     let (text, advice) = match name.kind.as_str() {
-        _ if !is_named || status.existing > 0 => return None,
         "DaemonSet" => (
             format!("{name} has no pods, because it selects no node"),
             Some("Compare its nodeSelector, affinity and tolerations with the nodes' labels and taints.".to_owned()),
         ),
         "Job" => (format!("{name} needs no more pods"), None),
-        "CronJob" => {
-            let job = status.awaited_job.as_ref()?;
-            let why = command(["portdrift", "why", "-n", &name.namespace, &format!("job/{job}")]);
-            (
-                format!("{name} starts no new Job while {job} is active, because it has concurrencyPolicy: Forbid"),
-                Some(format!("If that Job should have ended by now, see what it waits for: {why}")),
-            )
-        }
+        "CronJob" => return status.awaited_job.as_ref().map(|job| of_awaited_job(name, job)),
         _ => (format!("{name} is scaled to 0 replicas"), None),
     };
     Some((format!("{text}."), Vec::from_iter(advice)))
+}
+
+fn of_awaited_job(cron_job: &WorkloadName, job: &str) -> (String, Vec<String>) {
+    let text = format!("{cron_job} starts no new Job while {job} is active, because it has concurrencyPolicy: Forbid.");
+    let why = command(["portdrift", "why", "-n", &cron_job.namespace, &format!("job/{job}")]);
+    let delete = command(["kubectl", "-n", &cron_job.namespace, "delete", "job", job]);
+    let advice = vec![
+        format!("If that Job should have ended by now, read its pod's log, or see what it waits for: {why}"),
+        format!(
+            "A Job keeps the template that it began with. If it hangs, or if you have corrected the CronJob since, \
+             delete the Job. That stops its work: {delete}"
+        ),
+    ];
+    (text, advice)
 }
 
 /// A StatefulSet replaces no pod while one is not ready, so a corrected template never reaches the pod that needs it.
@@ -229,12 +238,18 @@ fn of_outdated_pod(status: &WorkloadStatus, waiting: &[&Pod]) -> Option<(String,
     let newest = status.update_revision.as_deref().filter(|_| status.is_ordered && !status.is_unobserved)?;
     let is_outdated = |pod: &&&Pod| pod.deadline.is_none() && pod.revision().is_some_and(|own| own != newest);
     let pod = waiting.iter().find(is_outdated)?;
-    let text = format!(
-        "{} has a newer template than {pod}, but does not replace that pod while it is not ready.",
-        status.name
-    );
+    let newer = format!("{} has a newer template than {pod}", status.name);
     let delete = command(["kubectl", "-n", pod.namespace(), "delete", "pod", &pod.name]);
-    Some((text, vec![format!("If the newer template corrects what stops this pod, delete the pod: {delete}")]))
+    let ordinal = pod.name.rsplit('-').next().and_then(|number| number.parse::<u64>().ok());
+    let (reason, steps) = match status.partition.is_some_and(|partition| ordinal < Some(partition)) {
+        true => (
+            "its partition keeps that pod on the old one",
+            "lower spec.updateStrategy.rollingUpdate.partition until it includes the pod. Then delete the pod",
+        ),
+        false => ("does not replace that pod while it is not ready", "delete the pod"),
+    };
+    let advice = format!("If the newer template corrects what stops this pod, {steps}: {delete}");
+    Some((format!("{newer}, but {reason}."), vec![advice]))
 }
 
 fn last_failed_pod(cluster: &Cluster, workload: &WorkloadName) -> Option<String> {

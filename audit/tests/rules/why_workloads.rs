@@ -180,14 +180,15 @@ fn a_workload_that_wants_no_pods_says_so_only_when_it_is_named() {
 
 #[test]
 fn a_stateful_set_does_not_give_its_corrected_template_to_a_pod_that_is_not_ready() {
-    let says_so = |revision: &str, spec: Value| {
+    let blames_partition = |revision: &str, spec: Value| {
         let stuck = pod("web-0", 0).with(owned_by("StatefulSet", "web", revision)).with(readiness("False", 0));
         let said = unasked(&[workload("StatefulSet", spec, json!({"replicas": 1, "updateRevision": "new"})), stuck]);
-        said.iter().any(|text| text.contains("has a newer template than shop/web-0"))
+        let said = said.iter().find_map(|text| text.split_once("has a newer template than shop/web-0, but "));
+        said.map(|(_, reason)| reason.contains("its partition"))
     };
-    assert!(says_so("old", json!({})));
-    assert!(!says_so("new", json!({})));
-    assert!(!says_so("old", json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}})));
+    assert_eq!(blames_partition("old", json!({})), Some(false));
+    assert_eq!(blames_partition("new", json!({})), None);
+    assert_eq!(blames_partition("old", json!({"updateStrategy": {"rollingUpdate": {"partition": 1}}})), Some(true));
 }
 
 #[test]

@@ -27,9 +27,12 @@ pub struct WorkloadStatus {
     /// It is a StatefulSet that creates a pod only when the one before is ready.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_ordered: bool,
-    /// For a StatefulSet, the revision that each new pod gets.
+    /// For a StatefulSet, the revision of its template.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub update_revision: Option<String>,
+    /// For a StatefulSet, the lowest ordinal that gets that revision, unless all do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<u64>,
     /// For a CronJob that runs one Job at a time, the Job that is active.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub awaited_job: Option<String>,
@@ -67,7 +70,7 @@ impl WorkloadStatus {
         let template = if kind == "CronJob" { &spec["jobTemplate"]["spec"]["template"] } else { &spec["template"] };
         let has_generations = !matches!(kind, "Job" | "CronJob");
         let owner = &metadata["ownerReferences"][0];
-        let has_partition = number(&spec["updateStrategy"]["rollingUpdate"]["partition"]) > 0;
+        let partition = number(&spec["updateStrategy"]["rollingUpdate"]["partition"]);
         let runs_one_job = spec["concurrencyPolicy"] == "Forbid";
         Some(Self {
             name: WorkloadName::new(kind, text(&metadata["namespace"]), text(&metadata["name"])),
@@ -79,7 +82,8 @@ impl WorkloadStatus {
             is_paused: spec["paused"] == true || spec["suspend"] == true,
             is_revision: kind == "ReplicaSet" && owner["kind"] == "Deployment",
             is_ordered: kind == "StatefulSet" && spec["podManagementPolicy"] != "Parallel",
-            update_revision: status["updateRevision"].as_str().filter(|_| !has_partition).map(str::to_owned),
+            update_revision: status["updateRevision"].as_str().map(str::to_owned),
+            partition: (partition > 0).then(|| partition.saturating_add(number(&spec["ordinals"]["start"]))),
             awaited_job: status["active"][0]["name"].as_str().filter(|_| runs_one_job).map(str::to_owned),
             cron_job: (owner["kind"] == "CronJob").then(|| text(&owner["name"]).to_owned()),
             failure: failure(status),
