@@ -44,12 +44,16 @@ pub struct Details {
 }
 
 impl Details {
-    /// Of two sockets that share an address and port.
+    /// Of two sockets that share an address and port. Other hosts never meet one that is bound to `lo`.
     pub fn merge(self, other: Self) -> Self {
-        Self {
-            is_full: self.is_full || other.is_full,
-            is_ipv6_only: self.is_ipv6_only && other.is_ipv6_only,
-            is_on_loopback_link: self.is_on_loopback_link && other.is_on_loopback_link,
+        match (self.is_on_loopback_link, other.is_on_loopback_link) {
+            (true, false) => other,
+            (false, true) => self,
+            _ => Self {
+                is_full: self.is_full || other.is_full,
+                is_ipv6_only: self.is_ipv6_only && other.is_ipv6_only,
+                ..self
+            },
         }
     }
 }

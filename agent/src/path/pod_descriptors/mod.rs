@@ -56,15 +56,16 @@ type Held = Vec<(i32, u32)>;
 
 #[derive(Default)]
 pub struct PodDescriptors {
-    /// `None` until it is needed in this scan.
+    /// Both are facts of the whole machine, and `None` until they are needed in this scan.
     has_traffic_classes: Option<bool>,
+    most_descriptors: Option<usize>,
     /// These are not asked again, as each refusal may add a line to the node's audit log.
     refusing: HashSet<Namespace>,
 }
 
 impl PodDescriptors {
     pub fn begin_scan(&mut self) {
-        self.has_traffic_classes = None;
+        (self.has_traffic_classes, self.most_descriptors) = (None, None);
         self.refusing.retain(|namespace| namespace.is_alive());
     }
 
@@ -83,12 +84,14 @@ impl PodDescriptors {
             return Err(Obstacle::TooMany);
         }
         self.may_copy(namespace)?;
+        let of_machine = || most_descriptors(&namespace.read("sockstat").unwrap_or_default());
+        let most = *self.most_descriptors.get_or_insert_with(of_machine);
         let known = namespaces.known_processes(namespace);
-        let mut listeners = read(namespace, &known, expected);
+        let mut listeners = read(namespace, &known, expected, most);
         if listeners == Err(Obstacle::Miscounted) {
             let current = namespaces.current_processes(namespace);
             if current != known {
-                listeners = read(namespace, &current, expected);
+                listeners = read(namespace, &current, expected, most);
             }
         }
         if listeners == Err(Obstacle::Refused) {
@@ -159,9 +162,12 @@ pub fn names_traffic_controller(cgroups: &str) -> bool {
 
 /// The sockets are listed first, then counted, and then asked. So one that is opened meanwhile cannot make up for one
 /// that was missed.
-fn read(namespace: Namespace, processes: &[u32], expected: usize) -> Result<Listeners, Obstacle> {
-    let sockstat = namespace.read("sockstat").ok_or(Obstacle::Miscounted)?;
-    let mut descriptors_left = most_descriptors(&sockstat);
+fn read(
+    namespace: Namespace,
+    processes: &[u32],
+    expected: usize,
+    mut descriptors_left: usize,
+) -> Result<Listeners, Obstacle> {
     let (mut seen, mut held) = (HashSet::new(), HashMap::new());
     for &pid in processes.iter().filter(|&&pid| namespace.has_process(pid)) {
         let (sockets, true) = list_sockets(pid, Protocol::Tcp, &mut seen, &mut descriptors_left) else {

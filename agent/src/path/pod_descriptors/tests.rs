@@ -363,3 +363,18 @@ fn a_udp_socket_tells_whether_it_takes_ipv4() {
     };
     assert_eq!(servers.map(gets_ipv4), [true, false]);
 }
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_socket_on_the_loopback_link_does_not_lend_its_ipv4_to_one_on_another_link() {
+    let mut pod = Pod::new();
+    pod.processes.push(start("ip link add eth0 type veth peer name end", Stdio::null()));
+    for (link, is_ipv6_only) in [("lo", false), ("eth0", true)] {
+        let server = socket::socket(AddressFamily::Inet6, SockType::Stream, SockFlag::SOCK_CLOEXEC, None).unwrap();
+        socket::setsockopt(&server, Ipv6V6Only, &is_ipv6_only).unwrap();
+        socket::setsockopt(&server, BindToDevice, &link.into()).unwrap();
+        pod.hold(listening(bind(server, "[::]:80")));
+    }
+    let listeners = pod.by_tables_with_details(Protocol::Tcp);
+    assert_eq!(ports_with(&listeners, |it| it.is_ipv6_only && !it.is_on_loopback_link), [80]);
+}
