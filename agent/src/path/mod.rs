@@ -133,19 +133,24 @@ impl PathReader {
             let is_target = |pod: &&PodSockets| legs.iter().any(|leg| leg.target.ip() == pod.address);
             of_trace.extend(pods.iter().filter(is_target).cloned());
         }
-        // A trace has its own question, and waits for the answer.
-        let pod_network =
-            self.survey(scan, links, rules, if request.is_some() { Freshness::Routine } else { freshness });
+        let pod_network = self.survey(scan, links, rules, freshness, request.is_some());
         let paths = Paths { traced, pods, pod_network: Some(Box::new(pod_network)), ..walked.paths.clone() };
         self.last = Some((mapped, walked));
         paths
     }
 
-    fn survey(&mut self, scan: &Scan, links: &Links, rules: Rules, freshness: Freshness) -> PodNetwork {
+    fn survey(
+        &mut self,
+        scan: &Scan,
+        links: &Links,
+        rules: Rules,
+        freshness: Freshness,
+        is_for_trace: bool,
+    ) -> PodNetwork {
         let surveyed = rules.tables().and_then(|tables| {
             let network = &Network::new(links, scan);
             let inputs = Inputs { network, tables: &tables, virtual_servers: rules.virtual_servers };
-            self.survey.read(&inputs, &mut self.pod_networks, freshness).map_err(unread_routes)
+            self.survey.read(&inputs, &mut self.pod_networks, freshness, is_for_trace).map_err(unread_routes)
         });
         surveyed.unwrap_or_else(|error| PodNetwork { unread: Some(reason(error)), ..PodNetwork::default() })
     }

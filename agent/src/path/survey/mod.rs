@@ -57,8 +57,8 @@ pub struct Survey {
     last: Option<PodNetwork>,
     full: Throttle,
     watch: Throttle,
-    /// What the watched pods last showed.
-    watched: PodNetwork,
+    /// What the watched pods last showed, unless all pods have shown a change since then.
+    watched: Option<PodNetwork>,
     link_states: Vec<LinkState>,
     /// For each family, an address that stands for the pods of other nodes.
     peers: BTreeMap<Family, IpAddr>,
@@ -71,21 +71,29 @@ impl Survey {
         inputs: &Inputs,
         pod_networks: &mut PodNetworks,
         freshness: Freshness,
+        is_for_trace: bool,
     ) -> io::Result<PodNetwork> {
         let links = inputs.network.links;
-        let mut is_due = self.full.is_due(freshness);
+        // A trace waits for its answer. But that also answers other requests, so it must not repeat a fault that is over.
+        let is_healthy = self.last.as_ref().is_some_and(|last| last.faults.is_empty());
+        let mut is_due = self.full.is_due(if is_for_trace && is_healthy { Freshness::Routine } else { freshness });
         is_due |= std::mem::replace(&mut self.link_states, link_states(links)) != self.link_states;
         if !is_due && self.watch.is_due(freshness) {
             let started = CpuTime::now();
-            let watched = self.follow(inputs, pod_networks, WATCHED_PODS)?;
+            let watched = Some(self.follow(inputs, pod_networks, WATCHED_PODS)?);
             self.watch.record_short_read(started);
             is_due = std::mem::replace(&mut self.watched, watched) != self.watched;
         }
-        let last = match self.last.take().filter(|_| !is_due) {
+        let before = self.last.take();
+        let followed = match before.clone().filter(|_| !is_due) {
             Some(last) => last,
             None => self.follow_all(inputs, pod_networks)?,
         };
-        Ok(self.last.insert(PodNetwork { tunnels: tunnels(links), ..last }).clone())
+        let last = PodNetwork { tunnels: tunnels(links), ..followed };
+        if before.as_ref() != Some(&last) {
+            self.watched = None;
+        }
+        Ok(self.last.insert(last).clone())
     }
 
     fn follow_all(&mut self, inputs: &Inputs, pod_networks: &mut PodNetworks) -> io::Result<PodNetwork> {
