@@ -290,7 +290,12 @@ impl Crossing {
             (Some(back), Some(out)) => *back == Tunnel { link: back.link.clone(), ..out.reversed() },
             (back, out) => back.is_none() && out.is_none(),
         };
-        let is_for_sender = [destination, self.frame.gateway].contains(&request.frame.sender);
+        let is_for_sender = match self.frame.gateway {
+            Some(gateway) if Some(gateway) == request.frame.sender => true,
+            // Where the request needed no router, that gateway may be another link of its sender.
+            Some(_) if request.frame.gateway.is_none() => false,
+            _ => destination == request.frame.sender,
+        };
         let is_unread_tunnel = self.frame.exit == Exit::Tunnel && request.frame.exit == Exit::Tunnel;
         is_same_tunnel && (is_for_sender || is_unread_tunnel)
     }

@@ -9,6 +9,7 @@ from harness.trace import assert_delivered, trace
 from networks.cluster import NODES
 from networks.judge import CONTRADICTION, RIGHT, UNKNOWN, WRONG_STEP, shuffled
 from networks.mutations import mutations
+from networks.state import MANAGEMENT_LINK
 
 DEFAULT_SAMPLE = 16
 MUTATIONS_FOR_EACH_PAIR = 6
@@ -27,6 +28,7 @@ REPORTED_FAULTS = {
         "n2 link: delete flannel.1",
         "n1 IPv4 route: delete 10.78.2.0/24 dev flannel.1",
         "n1 IPv4 nat: flush POSTROUTING",
+        "n2 IPv6 route: fd77::/64 dev eth0 goes to the link flannel-v6.1",
     ],
     "bgp": [
         "n2 link: veth-far is down",
@@ -85,6 +87,26 @@ def test_a_pod_reaches_a_daemon_at_each_nodes_gateway_address(judge, cluster):
         with cluster.lab.node(node).serve("exporter", 9100):
             assert near.who_answers(gateway, 9100) == "exporter"
             assert_delivered(trace(cluster.lab.hub, f"{gateway}:9100", "--client", "pod/near"))
+
+
+@pytest.mark.parametrize("detouring", NODES)
+def test_a_tunnels_packets_meet_the_rules_of_the_link_that_they_come_in_by(judge, cluster, detouring):
+    if cluster.network != "vxlan":
+        pytest.skip("it needs a tunnel")
+    [sender], [receiver] = ([cluster.nodes[it] for it in NODES if (it == detouring) == side] for side in (True, False))
+    [[second_link]] = receiver.ip(4, f"address show dev {MANAGEMENT_LINK}")
+    route = (cluster.lab.node(receiver.name).address, "via", second_link["addr_info"][0]["local"])
+    near, far = Network(cluster.pods["near"].stack.path), cluster.pods["far"].addresses[0]
+
+    sender.output("ip", "route", "add", *route, "dev", MANAGEMENT_LINK, "onlink")
+    try:
+        for link, answer, verdict in (("eth0", "far", "Delivered"), (MANAGEMENT_LINK, None, "Blocked")):
+            receiver.output("iptables", "-I", "INPUT", "-i", link, "-p", "udp", "--dport", "8472", "-j", "DROP")
+            assert near.who_answers(far, 80) == answer
+            assert trace(cluster.lab.hub, f"{far}:80", "--client", "pod/near")["verdict"] == verdict
+    finally:
+        sender.output("ip", "route", "del", *route)
+        cluster.restore(cluster.stacks)
 
 
 def test_each_reported_fault_is_blocked_at_the_change(judge, cluster):

@@ -41,6 +41,12 @@ FAULTS_WITHOUT_A_COMMAND = [
     ("iptables -t mangle -I FORWARD -j MARK --set-mark 0", "mangle/FORWARD"),
     ("ip route del local 10.78.1.0 table local", "no local route makes 10.78.1.0"),
     ("ip route del 10.77.0.0/24 dev eth0", "other nodes send theirs directly"),
+    ("iptables -I INPUT -i flannel.1 -j DROP", "-i flannel.1"),
+    (
+        "ip link add vpn arp off up type bridge; ip route add default dev vpn table 52; "
+        "ip rule add pref 100 fwmark 1 lookup 52; iptables -t mangle -I OUTPUT -p udp -j MARK --set-mark 1",
+        "because it has the mark 0x1",
+    ),
     ("ip -6 rule add pref 100 from fd77::/64 prohibit", "prohibit"),
 ]
 # Firewalls that do what they say.

@@ -42,6 +42,11 @@ impl Describer<'_> {
         let Verdict { extent, cause, subject, stop, depends_on, not_judged, way, .. } = verdict;
         let packet = way.packet.innermost();
         let (text, undo) = match &subject {
+            // The mark may be the mistake, so a repair of that way is not offered.
+            Stop::Route((text, _)) if let Some(mark) = way.packet.routed_by_mark => (
+                format!("{text}. A policy rule sends the packet that way because it has the mark {mark:#x}"),
+                Vec::new(),
+            ),
             Stop::Route(obstacle) => obstacle.clone(),
             Stop::Rule(at) => (self.quote(at), Vec::new()),
         };

@@ -89,6 +89,8 @@ pub struct Packet {
     /// The address that it was last routed to, and that route's gateway.
     pub routed_to: IpAddr,
     pub gateway: Option<IpAddr>,
+    /// The mark, if a policy rule has chosen that route because of it.
+    pub routed_by_mark: Option<u32>,
     /// The link that the first packet came in by.
     pub client_link: LinkId,
     /// The link that leads to the server, once the first packet is routed to another host or a pod.
@@ -128,6 +130,7 @@ impl Packet {
             bridging: Bridging::None,
             routed_to: address,
             gateway: None,
+            routed_by_mark: None,
             client_link: in_link,
             carried: None,
             server_link: None,
@@ -148,7 +151,7 @@ impl Packet {
         self.server = if is_reply { self.target() } else { self.original };
         self.source = self.masquerade.filter(|_| is_reply);
         (self.in_link, self.out_link) = (in_link, LinkId::default());
-        (self.in_port, self.bridging) = (None, Bridging::None);
+        (self.in_port, self.bridging, self.routed_by_mark) = (None, Bridging::None, None);
         (self.mark, self.masquerade_mark) = (Some(0), 0);
         self.missed_tracking = self.tracking != Tracking::Tracked;
         if let Tracking::ExemptedBy(rule) = std::mem::replace(&mut self.tracking, Tracking::NotYet) {

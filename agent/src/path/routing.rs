@@ -146,6 +146,8 @@ impl Handshake<'_, '_, '_> {
                     false => (link, gateway),
                 };
                 way.note(|| Step::Route { link: Some(self.network.links.name(link)), gateway });
+                let is_by_mark = lookup.mark != 0 && self.routes.route(Lookup { mark: 0, ..lookup })? != route;
+                way.packet.routed_by_mark = is_by_mark.then_some(lookup.mark);
                 way.packet.leave_by(self.network.link(link), gateway, lookup.destination.ip());
             }
         }

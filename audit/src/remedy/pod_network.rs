@@ -11,7 +11,7 @@ use super::{
     say,
     shell::Guard,
 };
-use crate::routes::ranges::{cluster_range, networked_pods};
+use crate::routes::ranges::cluster_range;
 
 /// What stops some connections of some pods.
 pub(crate) struct Obstacle<'a> {
@@ -21,6 +21,8 @@ pub(crate) struct Obstacle<'a> {
     pub chooses_by_port: bool,
     pub flows: &'a [PodFlow],
     pub pods: &'a [&'a Pod],
+    /// Some other pod of the node has no fault at all.
+    pub spares_a_pod: bool,
 }
 
 pub(crate) fn repair(cluster: &Cluster, node: &Node, obstacle: &Obstacle<'_>) -> Remedy {
@@ -33,9 +35,7 @@ pub(crate) fn repair(cluster: &Cluster, node: &Node, obstacle: &Obstacle<'_>) ->
         Some(rule) => accept_before_policy(cluster, node, rule, obstacle).unwrap_or_else(|| change_by_hand(node, rule)),
         None if !block.undo.is_empty() => undo(node, block),
         // Where the node's other pods work, the fault is this pod's own.
-        None if let ([pod], Some(_)) = (obstacle.pods, networked_pods(cluster, node).nth(1))
-            && !pod.requirements.host_network =>
-        {
+        None if let ([pod], true) = (obstacle.pods, obstacle.spares_a_pod) => {
             say("A pod that is made again gets a new link, with new addresses and routes.").recreate(pod)
         }
         None => say(format!(

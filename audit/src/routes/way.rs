@@ -97,13 +97,6 @@ fn misaddressed(
 ) -> Option<(bool, String)> {
     let (name, frame) = (&range.node.name, &crossing.frame);
     if let Some(sent) = &crossing.tunnel {
-        if sent.link == frame.link {
-            let outer = sent.destination.ip();
-            return Some((
-                true,
-                format!("ip route: {outer} is routed to {}, so the tunnel would carry itself", sent.link),
-            ));
-        }
         let real = range.tunnel.map(|tunnel| &tunnel.mac).or(range.mac.as_ref().map(|mac| &mac.value))?;
         let text =
             format!("ip neighbour: {} has {} for {name}, but {name} has {real}", sent.link, sent.destination_mac);

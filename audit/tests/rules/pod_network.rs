@@ -126,3 +126,20 @@ fn a_tunnels_detour_is_a_fault_only_where_other_nodes_send_directly() {
     assert_eq!(beside(Some("10.0.0.254")).kinds(), []);
     assert_eq!(with_network(underlay(Some("10.0.0.254")), []).kinds(), [], "the others reach their peers by a router");
 }
+
+#[test]
+fn a_pod_is_made_again_only_if_another_pod_of_its_node_works() {
+    let remedy = |hurt: &[u32]| {
+        let of_pod = |host: &u32| {
+            let block = json!({"extent": "everyone", "cause": "noRoute", "text": format!("no route to pod {host}")});
+            json!({"block": block, "flows": ["fromNode"], "pods": [pod_address(1, *host)]})
+        };
+        let addresses = json!({"podIP": pod_address(1, 6), "podIPs": [{"ip": pod_address(1, 6)}]});
+        let other = routed_pod(1).with(json!({"metadata": {"name": "other", "uid": "other"}, "status": addresses}));
+        let faults: Vec<_> = hurt.iter().map(of_pod).collect();
+        let findings = with_network(json!({"faults": faults}), [other]).findings_at(NOW);
+        findings.iter().find(|it| it.kind == Kind::PodNetworkBroken).unwrap().remedy.clone()
+    };
+    assert!(remedy(&[5]).contains("delete pod"));
+    assert!(!remedy(&[5, 6]).contains("delete pod"));
+}

@@ -98,22 +98,19 @@ impl<'a> Surveyor<'a> {
 
     fn follow_host_network(&mut self, pod: IpAddr, peer: Option<IpAddr>, egress: Option<&Egress>) -> io::Result<()> {
         if let Some(peer) = peer {
-            self.check_routes_and_links(Typical::new(PodFlow::NodeToPodElsewhere, pod, peer))?;
+            self.check(Typical::new(PodFlow::NodeToPodElsewhere, pod, peer))?;
         }
         // The node needs its default route for a Service's address too. Only other nodes show whether it should have one.
         let has_way_out = egress.is_some_and(|egress| egress.way != EgressWay::Stopped);
         if let Some(service) = self.typical_service(Family::of(pod)).filter(|_| has_way_out) {
-            self.check_routes_and_links(Typical {
-                service: Some(service),
-                ..Typical::new(PodFlow::NodeToService, pod, pod)
-            })?;
+            self.check(Typical { service: Some(service), ..Typical::new(PodFlow::NodeToService, pod, pod) })?;
         }
         Ok(())
     }
 
     fn follow_here(&mut self, pod: IpAddr, neighbour: IpAddr) -> io::Result<()> {
         let service = self.typical_service(Family::of(pod));
-        self.check_routes_and_links(Typical::new(PodFlow::InsidePod, pod, pod))?;
+        self.check(Typical::new(PodFlow::InsidePod, pod, pod))?;
         if neighbour != pod {
             self.check(Typical::new(PodFlow::ToPodHere, pod, neighbour))?;
         }
@@ -150,16 +147,6 @@ impl<'a> Surveyor<'a> {
         Ok(egress::of(&outcomes, block, Family::of(pod)))
     }
 
-    /// It leaves out firewall rules, as those may be the egress firewall of the node itself.
-    fn check_routes_and_links(&mut self, typical: Typical<'_>) -> io::Result<()> {
-        let Some(outcomes) = self.walk(typical, USUAL_PORT)? else { return Ok(()) };
-        let verdict = outcomes.verdict().filter(|verdict| matches!(verdict.stop, Some(Stop::Route(_))));
-        if let Some(block) = verdict.and_then(|verdict| self.fault(typical, verdict)) {
-            self.record(typical, block, None);
-        }
-        Ok(())
-    }
-
     /// The other ports can differ only in the firewall. They are tried for one pod, and wherever a rule stops the first.
     fn check(&mut self, typical: Typical<'_>) -> io::Result<Checked> {
         let Some(outcomes) = self.walk(typical, USUAL_PORT)? else { return Ok(Checked::default()) };
@@ -191,6 +178,7 @@ impl<'a> Surveyor<'a> {
         // The hosts of a tunnel's outer packet are nodes, and no rule is meant to part them.
         let is_meant = verdict.way.packet.carried.is_none()
             && matches!(verdict.stop, Some(Stop::Rule(at)) if at.rule.as_deref().is_some_and(names_hosts));
+        let is_meant = is_meant || typical.meets_egress_firewall_of_node(&verdict);
         let is_told_elsewhere = typical.is_fault_of_another_finding(&verdict);
         let block = self.tracer.describe(verdict);
         if is_latent {
@@ -280,6 +268,12 @@ struct Checked {
 impl Typical<'_> {
     fn new(flow: PodFlow, pod: IpAddr, other: IpAddr) -> Self {
         Self { flow, pod, other, service: None, mirrors: None }
+    }
+
+    /// Such a firewall stops the node's requests. A rule that stops only their replies is a mistake.
+    fn meets_egress_firewall_of_node(&self, verdict: &Verdict<'_>) -> bool {
+        let is_request = verdict.way.packet.innermost().phase != Phase::Reply;
+        self.flow.is_of_host_network() && is_request && matches!(verdict.stop, Some(Stop::Rule(_)))
     }
 
     fn is_fault_of_another_finding(&self, verdict: &Verdict<'_>) -> bool {

@@ -65,7 +65,7 @@ impl Handshake<'_, '_, '_> {
     pub fn receive(&mut self, mut way: Way, crossing: &Crossing) -> Ways {
         let gateway = crossing.frame.gateway.filter(|gateway| self.network.is_local(*gateway));
         if let Some(tunnel) = &crossing.tunnel {
-            return self.receive_wrapped(way, tunnel);
+            return self.receive_wrapped(way, tunnel, gateway);
         }
         let Flow { client, server, .. } = crossing.flow;
         let (source, destination) = match way.packet.phase {
@@ -92,7 +92,7 @@ impl Handshake<'_, '_, '_> {
     /// Takes in a reply that comes back the way that `request` left.
     pub fn receive_retraced(&mut self, way: Way, request: &Crossing) -> Ways {
         match &request.tunnel {
-            Some(tunnel) => self.receive_wrapped(way, &tunnel.reversed()),
+            Some(tunnel) => self.receive_wrapped(way, &tunnel.reversed(), request.frame.sender),
             None => Ok(Vec::from_iter(self.enter(way)?)),
         }
     }
@@ -104,6 +104,7 @@ impl Handshake<'_, '_, '_> {
         let may_be_for_pod = way.packet.carried.is_none() && (way.packet.phase == Phase::First || self.is_from_pod);
         let pod = if may_be_for_pod { self.pod_behind(way.packet.routed_to, Some(link))? } else { None };
         let mut faults = Vec::from_iter(pod.as_ref().and_then(|pod| pod::down_link(pod, link, self.network.links)));
+        faults.extend(tunnel::circular_route(&way, link));
         faults.extend(self.link_faults(link, Direction::Out)?);
         faults.extend(self.ipsec_fault(&way, Direction::Out));
         way.measure(link);

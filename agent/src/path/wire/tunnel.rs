@@ -18,6 +18,16 @@ fn vxlan_of(link: &Device) -> Option<Vxlan> {
     if let Kind::Vxlan(vxlan) = link.kind { Some(vxlan) } else { None }
 }
 
+/// The kernel drops an outer packet that is routed to the tunnel that has made it.
+pub(super) fn circular_route(way: &Way, link: &Device) -> Option<Fault> {
+    let (_, tunnel) = way.packet.carried.as_deref().filter(|(_, tunnel)| tunnel.link == link.name)?;
+    let (outer, name) = (tunnel.destination.ip(), &link.name);
+    Some(Fault::broken(
+        Cause::Tunnel,
+        format!("ip route: {outer} is routed to {name}, so the tunnel would carry itself"),
+    ))
+}
+
 impl<'a> Handshake<'a, '_, '_> {
     pub(super) fn send_wrapped(&mut self, mut way: Way, link: &Device, vxlan: Vxlan) -> Ways {
         let next_hop = way.packet.gateway.unwrap_or(way.packet.routed_to);
@@ -80,9 +90,9 @@ impl<'a> Handshake<'a, '_, '_> {
         }))
     }
 
-    pub(super) fn receive_wrapped(&mut self, mut way: Way, tunnel: &Tunnel) -> Ways {
-        let address = tunnel.destination.ip();
-        let link = self.network.way_in(address).unwrap_or_default();
+    /// `handed_to` is the node's address that the outer packet's frame is for, if that is not the tunnel's own.
+    pub(super) fn receive_wrapped(&mut self, mut way: Way, tunnel: &Tunnel, handed_to: Option<IpAddr>) -> Ways {
+        let link = self.network.way_in(handed_to.unwrap_or(tunnel.destination.ip())).unwrap_or_default();
         way.packet.wrap(tunnel.clone(), self.network.link(link));
         let entered = self.enter_for_node(way)?;
         let delivered = self.each(entered, Self::take_in)?;

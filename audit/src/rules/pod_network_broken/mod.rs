@@ -8,7 +8,9 @@ mod unusual;
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use portdrift_cluster::{Endpoint, Pod};
-use portdrift_model::{Egress, Extent, Family, Kind, PodFault, PodFlow, Port, Severity, Victim, View, drift::Topic};
+use portdrift_model::{
+    Egress, Extent, Family, Kind, PodFault, PodFlow, PodNetwork, Port, Severity, Victim, View, drift::Topic,
+};
 
 use crate::{
     coverage::unknown::Checked,
@@ -46,7 +48,7 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
         out.coverage.checked.push(Topic::PodConnections);
     }
     out.coverage.not_judged.extend(network.not_judged.clone());
-    let faults = network.faults.iter().filter_map(|fault| harm_of_fault(view, fault));
+    let faults = network.faults.iter().filter_map(|fault| harm_of_fault(view, network, fault));
     let mut harms: Vec<_> = faults.collect();
     // A fault that cuts pods off inside the cluster is most likely what keeps them from leaving it too.
     if !known.has_stale_routes && !harms.iter().any(|harm| harm.severity == Severity::Critical) {
@@ -68,7 +70,7 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
     Ok(())
 }
 
-fn harm_of_fault<'a>(view: &NodeView<'a>, fault: &'a PodFault) -> Option<Harm<'a>> {
+fn harm_of_fault<'a>(view: &NodeView<'a>, network: &PodNetwork, fault: &'a PodFault) -> Option<Harm<'a>> {
     let (block, mut flows) = (&fault.block, fault.flows.clone());
     if fault.peer.is_some_and(|peer| !is_in_pod_network(view.cluster, view.node, peer)) {
         flows.retain(|flow| !flow.has_peer());
@@ -99,7 +101,12 @@ fn harm_of_fault<'a>(view: &NodeView<'a>, fault: &'a PodFault) -> Option<Harm<'a
         || (flows == [PodFlow::FromNode] && block.rule.is_some())
         || is_of_host_network(&flows)
         || flows == [PodFlow::InsidePod];
-    let obstacle = Obstacle { block, family, chooses_by_port: fault.port.is_some(), flows: &flows, pods: &pods };
+    let is_spared = |address: &IpAddr| {
+        Family::of(*address) == family && network.faults.iter().all(|fault| !fault.pods.contains(address))
+    };
+    let spares_a_pod = !is_of_host_network(&flows) && !pods_at(view, is_spared).is_empty();
+    let obstacle =
+        Obstacle { block, family, chooses_by_port: fault.port.is_some(), flows: &flows, pods: &pods, spares_a_pod };
     Some(Harm {
         text: block.text.clone(),
         severity: if is_sure && !is_slight { Severity::Critical } else { Severity::Warning },
@@ -126,8 +133,9 @@ fn pods_at<'a>(view: &NodeView<'a>, is_meant: impl Fn(&IpAddr) -> bool) -> Vec<&
 
 /// A rule that closes one port is taken to be meant, unless a Service sends its clients to pods on that port.
 fn is_port_of_a_service(view: &NodeView<'_>, port: Port, flows: &[PodFlow]) -> bool {
+    let leaves_node = flows.contains(&PodFlow::ToPodElsewhere) || flows.contains(&PodFlow::NodeToPodElsewhere);
     let is_in_reach = |endpoint: &Endpoint| match endpoint.node.as_deref() {
-        Some(node) => node == view.name() || flows.contains(&PodFlow::ToPodElsewhere),
+        Some(node) => node == view.name() || leaves_node,
         None => false,
     };
     let mut slices = view.cluster.all_services().flat_map(|service| view.cluster.endpoints.of(&service.key()));

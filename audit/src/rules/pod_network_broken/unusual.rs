@@ -47,7 +47,14 @@ pub(super) fn egress<'a>(view: &NodeView<'a>, egress: &'a Egress) -> Option<Harm
         });
     };
     let is_sure = block.extent == Extent::Everyone;
-    let obstacle = Obstacle { block, family: egress.family, chooses_by_port: false, flows: &flows, pods: &pods };
+    let obstacle = Obstacle {
+        block,
+        family: egress.family,
+        chooses_by_port: false,
+        flows: &flows,
+        pods: &pods,
+        spares_a_pod: false,
+    };
     let remedy = pod_network::repair(view.cluster, view.node, &obstacle);
     let severity = if is_sure { Severity::Critical } else { Severity::Warning };
     Some(Harm {
