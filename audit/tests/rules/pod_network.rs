@@ -106,6 +106,9 @@ fn what_stops_only_the_nodes_own_connections_has_no_other_pod_as_its_victim() {
     assert_eq!((finding.severity, finding.pod), (Severity::Warning, None));
     assert!(finding.summary.contains("itself and its hostNetwork pods fail"), "{}", finding.summary);
 
+    let of_node = fault(drop_rule(false), &["fromNode", "nodeToService"]);
+    assert_eq!(with_network(of_node, []).only(Kind::PodNetworkBroken).severity, Severity::Warning);
+
     let mut to_no_pod = fault(link_fault(), &["nodeToPodElsewhere"]);
     to_no_pod["faults"][0]["peer"] = json!("10.200.0.2");
     assert_eq!(with_network(to_no_pod, []).kinds(), []);

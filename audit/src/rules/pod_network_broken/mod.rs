@@ -3,6 +3,7 @@
 //! The agent follows those connections, and leaves out what a firewall stops on purpose. This rule adds what only the
 //! cluster knows: which pods are meant to work, which are isolated by a NetworkPolicy, and what other nodes do.
 
+mod harm;
 mod unusual;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
@@ -12,6 +13,7 @@ use portdrift_model::{
     Egress, Extent, Family, Kind, PodFault, PodFlow, PodNetwork, Port, Severity, Victim, View, drift::Topic,
 };
 
+use self::harm::{Harm, pods_at};
 use crate::{
     coverage::unknown::Checked,
     findings::{candidate::Candidate, output::RuleOutput},
@@ -26,21 +28,6 @@ use crate::{
 };
 
 const MOST_CAUSES: usize = 4;
-
-/// One thing that stops some pods.
-struct Harm<'a> {
-    text: String,
-    flows: Vec<PodFlow>,
-    pods: Vec<&'a Pod>,
-    severity: Severity,
-    /// It is shown to stop them, and not only likely to.
-    is_sure: bool,
-    /// The only port that it stops, of those that were tried.
-    port: Option<Port>,
-    /// It is a firewall rule that sees the connection's own packets.
-    is_rule: bool,
-    remedy: Remedy,
-}
 
 pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOutput) -> Checked {
     let network = view.pod_network()?;
@@ -96,11 +83,12 @@ fn harm_of_fault<'a>(view: &NodeView<'a>, network: &PodNetwork, fault: &'a PodFa
         return None;
     }
     let is_sure = block.extent == Extent::Everyone;
-    let is_slight = fault.port.is_some()
-        || flows == [PodFlow::ToItself]
-        || (flows == [PodFlow::FromNode] && block.rule.is_some())
-        || is_of_host_network(&flows)
-        || flows == [PodFlow::InsidePod];
+    let of_pods: Vec<_> = flows.iter().filter(|flow| !flow.is_of_host_network()).collect();
+    let is_slight = match of_pods[..] {
+        [] | [PodFlow::ToItself | PodFlow::InsidePod] => true,
+        [PodFlow::FromNode] if block.rule.is_some() => true,
+        _ => fault.port.is_some(),
+    };
     let is_spared = |address: &IpAddr| {
         Family::of(*address) == family && network.faults.iter().all(|fault| !fault.pods.contains(address))
     };
@@ -125,10 +113,6 @@ fn is_of_host_network(flows: &[PodFlow]) -> bool {
 
 fn host_network_pods<'a>(view: &NodeView<'a>) -> Vec<&'a Pod> {
     view.cluster.pods.active_on(view.name()).filter(|pod| pod.is_serving() && pod.requirements.host_network).collect()
-}
-
-fn pods_at<'a>(view: &NodeView<'a>, is_meant: impl Fn(&IpAddr) -> bool) -> Vec<&'a Pod> {
-    networked_pods(view.cluster, view.node).filter(|pod| pod.addresses.iter().any(&is_meant)).collect()
 }
 
 /// A rule that closes one port is taken to be meant, unless a Service sends its clients to pods on that port.

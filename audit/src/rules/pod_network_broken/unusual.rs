@@ -2,7 +2,7 @@
 
 use portdrift_model::{Egress, EgressWay, Extent, Family, PodFlow, PodNetwork, Severity, Underlay};
 
-use super::{Harm, pods_at};
+use super::harm::{Harm, pods_at};
 use crate::{
     node::{NetworkReport, NodeView},
     remedy::pod_network::{self, Obstacle},
