@@ -113,8 +113,8 @@ def test_a_host_port_beside_kube_proxy_in_ipvs_mode(shop, guest, port, portdrift
         guest.set_proxy_mode("ipvs")
         until(lambda: ":30081 " in guest.shell("ipvsadm -Ln") and guest.who_answers(30081) == "web", "the NodePort")
         assert guest.who_answers(port) == "web"
-        # A reading from the moment in which kube-proxy had no rules is a gap until the node's next turn.
-        until(lambda: not portdrift.drift()["coverage"]["gaps"], "the node's next turn", within=30)
+        # A reading from the moment in which kube-proxy had no rules is a gap or a finding until the node's next turn.
+        until(lambda: not (portdrift.gaps("vm") or portdrift.alarms()), "the node's next turn", within=30)
 
         is_quiet_and_complete(portdrift)
     finally:

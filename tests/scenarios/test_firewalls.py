@@ -150,7 +150,10 @@ def test_a_rule_stops_a_node_port_on_one_node(lab, shop, n1, spare, node_port, p
 
         finding = portdrift.finds("PortBlocked", port=node_port)
         groups = trace(lab.hub, str(node_port))["groups"]
-        assert (finding["node"], groups[0]["nodes"], groups[1]["verdict"]) == (spare.name, [spare.name], "Delivered")
+        # The other spare nodes may have faults of their own.
+        verdicts = {node: group["verdict"] for group in groups for node in group["nodes"]}
+        assert (finding["node"], groups[0]["verdict"]) == (spare.name, "Blocked")
+        assert [verdicts[node] for node in (spare.name, "n1", "n2")] == ["Blocked", "Delivered", "Delivered"]
 
         repair(spare, node_port, finding, portdrift)
 
