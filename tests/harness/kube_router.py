@@ -40,7 +40,8 @@ class KubeRouter:
         policies = self.namespace.api.items("networkpolicies", self.namespace.name)
         chains = [(rules.add_policy(policy), policy) for policy in policies]
         for pod in self.namespace.api.items("pods", self.namespace.name, fields=f"spec.nodeName={self.node.name}"):
-            rules.add_pod(pod, chains)
+            if "podIP" in pod["status"]:
+                rules.add_pod(pod, chains)
         self.node.shell(_REMOVE)
         self.node.run("ipset", "restore", stdin="\n".join([*rules.sets, ""]))
         self.node.run("iptables-restore", "-w", "--noflush", stdin=rules.filter_table())
