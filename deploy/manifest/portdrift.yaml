@@ -4486,7 +4486,7 @@ spec:
             limits:
               memory: 128Mi
             requests:
-              cpu: 5m
+              cpu: 25m
               memory: 24Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

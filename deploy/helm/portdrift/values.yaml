@@ -63,7 +63,8 @@ agent:
   # Where SELinux is enforced: {type: spc_t}, or {type: super_t} on Bottlerocket.
   seLinuxOptions: {}
   resources:
-    requests: {cpu: 5m, memory: 24Mi}
+    # The agent uses less. But on a node whose CPU is in full use, this share decides whether a trace is answered in time.
+    requests: {cpu: 25m, memory: 24Mi}
     limits: {memory: 128Mi}
   # A node without an agent is not audited, so every taint is tolerated.
   tolerations:
