@@ -183,12 +183,14 @@ def defaults(values, path=""):
 
 
 @each_release
-def test_chart_values_keep_their_defaults(release):
+def test_chart_values_keep_their_defaults_or_have_an_upgrade_step(release):
     then, now = (
         defaults(recorded(release, "values.yaml")),
         defaults(yaml.safe_load((CHART / "values.yaml").read_text())),
     )
-    assert {path: now.get(path) for path in then} == then
+    changelog = (REPOSITORY / "CHANGELOG.md").read_text()
+    for path in (path for path in then if now.get(path) != then[path]):
+        assert f"| `{path[1:]}` is now `{now.get(path)}`" in changelog, f"{path} has changed with no upgrade step"
 
 
 @each_release
