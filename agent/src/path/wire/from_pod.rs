@@ -43,6 +43,10 @@ fn fault(is_sure: bool, cause: Cause, text: String) -> Fault {
     if is_sure { Fault::broken(cause, text) } else { Fault::doubtful(cause, text) }
 }
 
+fn unread_pod(address: IpAddr) -> Fault {
+    Fault::doubtful(Cause::Link, format!("the links and routes of the pod at {address} could not be read"))
+}
+
 impl Handshake<'_, '_, '_> {
     /// For a client's packets, and for a server's reply.
     pub fn take_from_pod(&mut self, mut way: Way) -> Ways {
@@ -56,8 +60,7 @@ impl Handshake<'_, '_, '_> {
         });
         let Some((pod, pair)) = pod.as_deref().zip(pair) else {
             // Of a server, the request's way has said so already.
-            let text = format!("the links and routes of the pod at {address} could not be read");
-            let doubted = self.meet(way, (!is_reply).then(|| Fault::doubtful(Cause::Link, text)));
+            let doubted = self.meet(way, (!is_reply).then(|| unread_pod(address)));
             return self.each(doubted, Self::take_in);
         };
         let bridge = pair.node.master.and_then(|master| links.device(master));
@@ -86,9 +89,13 @@ impl Handshake<'_, '_, '_> {
     /// For a packet from a pod to its own address.
     pub fn loop_back_in_pod(&mut self, way: Way) -> Ways {
         let pod = self.pod_behind(self.client, self.network.links.device(way.packet.in_link.index))?;
-        let fault = pod.filter(|pod| pod.is_loopback_down).map(|pod| {
-            Fault::Down(Cause::Link, (format!("ip link: lo is down in the pod at {}", pod.address), Vec::new()))
-        });
+        // The node can list a pod's links only if one of its own leads there.
+        let fault = match pod.filter(|pod| !pod.pairs.is_empty()) {
+            Some(pod) => pod.is_loopback_down.then(|| {
+                Fault::Down(Cause::Link, (format!("ip link: lo is down in the pod at {}", pod.address), Vec::new()))
+            }),
+            None => Some(unread_pod(self.client)),
+        };
         Ok(Vec::from_iter(self.meet(way, fault)))
     }
 
