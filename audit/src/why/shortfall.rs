@@ -227,7 +227,7 @@ fn of_awaited_job(cron_job: &WorkloadName, job: &str) -> (String, Vec<String>) {
         format!("If that Job should have ended by now, read its pod's log, or see what it waits for: {why}"),
         format!(
             "A Job keeps the template that it began with. If it hangs, or if you have corrected the CronJob since, \
-             delete the Job. That stops its work: {delete}"
+             delete the Job. That stops its work, and removes its pods and their logs: {delete}"
         ),
     ];
     (text, advice)
