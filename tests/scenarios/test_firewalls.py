@@ -90,6 +90,7 @@ def test_the_node_stops_a_host_port(lab, shop, spare, port, portdrift, fault, un
         assert hop["step"] == step and quoted in hop["detail"] and quoted in text_of(finding)
 
         repair(spare, port, finding, portdrift)
+    portdrift.clears(finding)
 
 
 def test_the_fix_for_a_dropping_policy_opens_no_other_port(shop, spare, port, portdrift):
@@ -106,6 +107,7 @@ def test_the_fix_for_a_dropping_policy_opens_no_other_port(shop, spare, port, po
         with fixed(spare, port, finding):
             assert (spare.who_answers(port), spare.who_answers(port + 1000)) == ("web", None)
             portdrift.clears_port(finding, port)
+    portdrift.clears(finding)
 
 
 @full
@@ -156,6 +158,7 @@ def test_a_rule_stops_a_node_port_on_one_node(lab, shop, n1, spare, node_port, p
         assert [verdicts[node] for node in (spare.name, "n1", "n2")] == ["Blocked", "Delivered", "Delivered"]
 
         repair(spare, node_port, finding, portdrift)
+    portdrift.clears(finding)
 
 
 def test_a_rule_takes_traffic_that_only_passes_through(lab, shop, spare, port, portdrift):
