@@ -242,7 +242,7 @@ fn a_dump_shows_a_failed_sandbox_only_with_its_events() {
         "spec": {"nodeName": "n1", "containers": [{"ports": [{"containerPort": 80, "hostPort": 9000}]}]},
         "status": {"phase": "Pending"}});
     let event = json!({"kind": "Event", "apiVersion": "events.k8s.io/v1", "reason": "FailedCreatePodSandBox",
-        "regarding": {"kind": "Pod", "namespace": "shop", "name": "web", "uid": "1"}, "eventTime": null,
+        "regarding": {"kind": "Pod", "namespace": "shop", "name": "web", "uid": "1"}, "eventTime": null, "deprecatedCount": 2,
         "deprecatedLastTimestamp": "2025-01-01T00:00:20Z", "note": "plugin type=\"portmap\" failed (add): no luck"});
     let check = |items: Value| {
         let dump = json!({"kind": "List", "items": items}).to_string();

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use kube::api::ListParams;
-use portdrift_cluster::{Cluster, EventSubject, SandboxAttempt, SandboxOutcome, object::EventObject};
+use portdrift_cluster::{Cluster, EventSubject, SandboxAttempt, object::EventObject};
 use tokio::sync::RwLock;
 
 use crate::{Api, Collection, Error};
@@ -10,7 +10,7 @@ use crate::{Api, Collection, Error};
 /// A failure goes into the cache too, where the rules make a gap of it for as long as they need these Events.
 pub(crate) async fn read_events(api: &Api, cluster: &RwLock<Cluster>, pod: &EventSubject) -> Result<(), Error> {
     let (read, now) = (last_attempt(api, pod).await, Timestamp::now());
-    let unread = |error: &Error| SandboxAttempt { at: now, outcome: SandboxOutcome::Unread(error.to_string()) };
+    let unread = |error: &Error| SandboxAttempt::unread(error.to_string(), now);
     cluster.write().await.set_sandbox_attempt(pod, read.as_ref().map_or_else(unread, Clone::clone), now);
     match read {
         // Asking again soon would not help.
@@ -28,7 +28,7 @@ async fn last_attempt(api: &Api, pod: &EventSubject) -> Result<SandboxAttempt, E
     loop {
         let parse = |raw: &serde_json::value::RawValue| serde_json::from_str::<EventObject>(raw.get());
         let page = api.list_page_with(parse, &from, &selector, token).await?;
-        (last, token) = (last.max(SandboxAttempt::last_of(&page.objects)), page.next);
+        (last, token) = (last.later_of(SandboxAttempt::last_of(&page.objects)), page.next);
         if token.is_none() {
             return Ok(last);
         }

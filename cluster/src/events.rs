@@ -1,6 +1,6 @@
 //! What the Events of a pod say about its sandbox. They are read for one pod at a time, and never watched.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, mem};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -72,23 +72,40 @@ pub enum SandboxOutcome {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SandboxAttempt {
     pub at: Timestamp,
     pub outcome: SandboxOutcome,
+    /// The attempt before it did not fail in this way, so the kubelet's next one may well succeed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_first_failure: bool,
 }
 
 impl SandboxAttempt {
+    pub fn unread(reason: String, now: Timestamp) -> Self {
+        Self { at: now, outcome: SandboxOutcome::Unread(reason), is_first_failure: false }
+    }
+
     /// The latest that `events` tell of.
     pub fn last_of<'a>(events: impl IntoIterator<Item = &'a EventObject>) -> Self {
         let attempt = |event: &EventObject| {
-            let outcome = match event.reason.as_str() {
-                "FailedCreatePodSandBox" => failure(&event.message),
-                reason if AFTER_SANDBOX.contains(&reason) => SandboxOutcome::Created,
+            let (outcome, is_first_failure) = match event.reason.as_str() {
+                "FailedCreatePodSandBox" => (failure(&event.message), !event.is_repeated()),
+                reason if AFTER_SANDBOX.contains(&reason) => (SandboxOutcome::Created, false),
                 _ => return None,
             };
-            Some(Self { at: event.time(), outcome })
+            Some(Self { at: event.time(), outcome, is_first_failure })
         };
-        events.into_iter().filter_map(attempt).max().unwrap_or_default()
+        events.into_iter().filter_map(attempt).fold(Self::default(), Self::later_of)
+    }
+
+    /// An error names its sandbox, so a repeated failure is often an Event of its own.
+    pub fn later_of(self, other: Self) -> Self {
+        let (earlier, later) = if self <= other { (self, other) } else { (other, self) };
+        let is_alike = mem::discriminant(&earlier.outcome) == mem::discriminant(&later.outcome);
+        // A dump may hold one Event twice.
+        let is_repeated = is_alike && (earlier.at < later.at || !earlier.is_first_failure);
+        Self { is_first_failure: later.is_first_failure && !is_repeated, ..later }
     }
 }
 
@@ -144,7 +161,7 @@ impl SandboxAttempts {
     pub fn recorded(attempts: BTreeMap<String, SandboxAttempt>, why_not_more: &str, now: Timestamp) -> Self {
         Self {
             by_pod: attempts.into_iter().map(|(pod, attempt)| (pod, (attempt, now))).collect(),
-            of_others: Some(SandboxAttempt { at: now, outcome: SandboxOutcome::Unread(why_not_more.to_owned()) }),
+            of_others: Some(SandboxAttempt::unread(why_not_more.to_owned(), now)),
         }
     }
 
@@ -155,7 +172,7 @@ impl SandboxAttempts {
             let pod =
                 EventSubject { node: String::new(), namespace: about.namespace, name: about.name, uid: about.uid };
             let known = attempts.entry(pod.to_string()).or_default();
-            *known = SandboxAttempt::last_of([event]).max(std::mem::take(known));
+            *known = SandboxAttempt::last_of([event]).later_of(mem::take(known));
         }
     }
 

@@ -92,7 +92,7 @@ def test_portmap_fails_the_sandbox(shop, spare, mark_chain, port, portdrift):
     shop.create(slow)
     shop.create(pod("web", spare.name, port))
 
-    finding = portdrift.finds("MissingMapping", port=port)
+    finding = portdrift.finds("MissingMapping", within=120, port=port)
     assert spare.who_answers(port) is None
     assert finding["summary"].endswith("portmap is set to use the chain LAB-MARK-MASQ, which does not exist")
     assert "externalSetMarkChain" in finding["remedy"]
@@ -110,7 +110,7 @@ def test_portmap_fails_the_sandbox(shop, spare, mark_chain, port, portdrift):
 def test_a_failed_sandbox_with_no_controller_in_files_and_without_the_right(lab, shop, spare, port, portdrift):
     """portmap takes a hostIP that is no address for an IPv6 one, and ip6tables refuses it."""
     shop.create(workload("DaemonSet", pod("web", spare.name, port, host_ip="$(HOST_IP)")))
-    finding = portdrift.finds("MissingMapping", port=port)
+    finding = portdrift.finds("MissingMapping", within=120, port=port)
     assert finding["summary"].endswith('the hostIP "$(HOST_IP)" is not an IP address')
 
     def told(*args):

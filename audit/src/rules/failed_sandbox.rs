@@ -8,7 +8,7 @@ use portdrift_model::{Kind, Severity, View};
 
 use super::{
     declared_port::{drop_host_ip, has_invalid_host_ip},
-    stuck_pods::{RECENT, USUAL_START},
+    stuck_pods::{RECENT, USUAL_START, await_retry},
 };
 use crate::{
     coverage::api_objects::kubelet_reports,
@@ -39,6 +39,7 @@ fn check_pod(cluster: &Cluster, node: &Node, pod: &Pod, is_runtime_read: bool, n
         out.on_finding(&[&node.name, &declared.port, &pod.uid], |out| {
             let Some(error) = host_port_error(cluster, node, pod, is_runtime_read, now)? else { return Ok(()) };
             let candidate = describe(cluster, node, pod, declared, error).rests_on([events.clone()]);
+            let candidate = await_retry(candidate, cluster, pod);
             out.present(match is_runtime_read {
                 true => candidate.evidence(View::Runtime, "the pod has no ready sandbox".to_owned()),
                 // The kubelet drops Events when a pod has many, so the news of a success may be missing.

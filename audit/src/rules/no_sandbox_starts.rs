@@ -9,7 +9,7 @@ use portdrift_model::{Family, Kind, Severity, View};
 
 use super::{
     leaked_address::starves_pods,
-    stuck_pods::{StuckPod, ask_for_events, has_sandbox, may_be_stuck, stuck_pods},
+    stuck_pods::{StuckPod, ask_for_events, await_retry, has_sandbox, may_be_stuck, stuck_pods},
 };
 use crate::{
     coverage::api_objects::kubelet_reports,
@@ -76,6 +76,7 @@ fn check_stuck_pods(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut Ru
         .evidence(View::Api, format!("the node has {waiting} with no sandbox, and no later pod has got one"))
         .conflict(View::Runtime, format!("FailedCreatePodSandBox for {}: {error}", witness.pod))
         .remedy(remedy(node, view, witness, error));
+    let candidate = await_retry(candidate, cluster, witness.pod);
     // The kubelet drops Events when a pod has many, so only the runtime shows for sure that the pod still waits.
     let is_runtime_read = view.is_some_and(|view| view.sandboxes().is_ok());
     out.present(if is_certain && is_runtime_read { candidate } else { candidate.inferred() });

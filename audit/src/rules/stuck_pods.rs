@@ -3,12 +3,17 @@
 use jiff::{SignedDuration, Timestamp};
 use portdrift_cluster::{Cluster, EventSubject, Node, Phase, Pod, Query, SandboxOutcome};
 
-use crate::{findings::output::RuleOutput, node::NodeView};
+use crate::{
+    findings::{candidate::Candidate, output::RuleOutput},
+    node::NodeView,
+};
 
 /// Most pods have their sandbox by then.
 pub(super) const USUAL_START: SignedDuration = SignedDuration::from_secs(10);
 /// The kubelet repeats the Event of a lasting failure at least every 5 minutes.
 pub(super) const RECENT: SignedDuration = SignedDuration::from_mins(15);
+/// The kubelet tries again 10 to 15 s after a failure, and a busy node needs time for the attempt.
+const RETRY_TIME: SignedDuration = SignedDuration::from_secs(60);
 /// Events are costly to read, so only those of this many of the oldest pods, and of the newest, are asked for.
 const SAMPLE: usize = 3;
 
@@ -75,6 +80,14 @@ pub(super) fn stuck_pods<'a>(
 /// What the API alone can tell.
 pub(super) fn may_be_stuck(pod: &Pod) -> bool {
     pod.is_acknowledged && !pod.ready && pod.deadline.is_none() && !pod.requirements.host_network
+}
+
+/// Makes `candidate` wait while the sandbox of `pod` has failed only once. Two pods that start together can fail so.
+pub(super) fn await_retry(candidate: Candidate, cluster: &Cluster, pod: &Pod) -> Candidate {
+    let attempt = cluster.sandbox_attempts.last(&EventSubject::of(pod));
+    let Some(failure) = attempt.filter(|attempt| attempt.is_first_failure) else { return candidate };
+    let min_age = candidate.timing.min_age.max(RETRY_TIME);
+    candidate.not_before(Some(failure.at)).min_age(min_age)
 }
 
 /// Has the engine read the Events of some of the `stuck` pods that are late.

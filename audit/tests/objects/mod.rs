@@ -162,7 +162,7 @@ pub fn starting(name: &str, host_port: u16) -> Value {
 
 pub fn event(pod: &str, reason: &str, message: &str, second: i64) -> Value {
     json!({"kind": "Event", "involvedObject": {"kind": "Pod", "namespace": "shop", "name": pod, "uid": pod},
-        "reason": reason, "message": message, "lastTimestamp": at(second)})
+        "reason": reason, "message": message, "lastTimestamp": at(second), "count": 3})
 }
 
 /// What the kubelet says when containerd cannot set up the network of `pod`.

@@ -1,6 +1,6 @@
 //! A pod whose sandbox fails over its hostPorts, and pods that only look like one.
 
-use portdrift_cluster::{EventSubject, SandboxAttempt, SandboxOutcome};
+use portdrift_cluster::{EventSubject, SandboxAttempt};
 use portdrift_model::{Finding, Kind::*};
 use serde_json::{Value, json};
 
@@ -77,6 +77,25 @@ fn a_slow_start_and_another_failure_are_no_fault_of_the_host_port() {
 }
 
 #[test]
+fn a_sandbox_that_has_failed_once_has_time_for_the_kubelets_next_attempt() {
+    // portmap says this when two pods race to make its chains.
+    let race = "iptables v1.8.9 (nf_tables): CHAIN_USER_ADD failed (File exists): chain CNI-HOSTPORT-DNAT";
+    for (plugin, error, kind) in [("portmap", race, MissingMapping), ("calico", "connection refused", PodNetworkBroken)]
+    {
+        let once = |age: i64| sandbox_failure("web", plugin, error, NOW - age).with(json!({"count": 1}));
+        assert_eq!(with_events(&[once(45)]).kinds(), []);
+        assert_eq!(with_events(&[once(45), once(45)]).kinds(), [], "a dump can have one Event twice");
+        assert_eq!(with_events(&[once(60)]).kinds(), [kind]);
+        assert_eq!(with_events(&[once(12), once(1)]).kinds(), [kind]);
+        assert_eq!(with_events(&[once(1), once(12), once(1)]).kinds(), [kind]);
+        assert_eq!(with_events(&[once(1).with(json!({"count": 2}))]).kinds(), [kind]);
+    }
+    let after_another_failure =
+        [sandbox_failure("web", "calico", "not ready", NOW - 12), sandbox_failure("web", "portmap", race, NOW - 1)];
+    assert_eq!(with_events(&after_another_failure.map(|it| it.with(json!({"count": 1})))).kinds(), []);
+}
+
+#[test]
 fn a_failure_is_over_once_there_is_a_sandbox() {
     let failure = |second| last_attempt(&[sandbox_failure("web", "portmap", NO_IPTABLES, second)]);
     let pulling = [starting("web", 9000), report(json!({"sandboxes": [sandbox("web")]}), &[])];
@@ -88,7 +107,7 @@ fn a_failure_is_over_once_there_is_a_sandbox() {
 #[test]
 fn unread_events_are_a_gap_only_for_a_pod_that_is_late() {
     let gaps = |pod| {
-        let forbidden = SandboxAttempt { at: at(NOW), outcome: SandboxOutcome::Unread("forbidden".into()) };
+        let forbidden = SandboxAttempt::unread("forbidden".into(), at(NOW));
         with_attempt([pod, report(json!({}), &[])], forbidden).gap_sources()
     };
     assert_eq!(gaps(starting("web", 9000)), ["events"]);
@@ -98,7 +117,7 @@ fn unread_events_are_a_gap_only_for_a_pod_that_is_late() {
 
 #[test]
 fn a_late_pod_whose_events_cannot_be_read_is_named_as_not_judged() {
-    let forbidden = SandboxAttempt { at: at(NOW), outcome: SandboxOutcome::Unread("forbidden".into()) };
+    let forbidden = SandboxAttempt::unread("forbidden".into(), at(NOW));
     let look = with_attempt([starting("web", 0), report(json!({}), &[])], forbidden).look_at(NOW);
     assert!(look.not_judged[0].what.starts_with("why pods wait for a sandbox"));
 }

@@ -16,6 +16,8 @@ pub struct EventObject {
     #[serde(alias = "deprecatedLastTimestamp")]
     pub last_timestamp: Option<Timestamp>,
     pub event_time: Option<Timestamp>,
+    #[serde(alias = "deprecatedCount")]
+    pub count: Option<i32>,
     pub series: Option<EventSeries>,
 }
 
@@ -35,6 +37,10 @@ pub struct EventSeries {
 }
 
 impl EventObject {
+    pub fn is_repeated(&self) -> bool {
+        self.count > Some(1) || self.series.is_some()
+    }
+
     pub fn is_warning(&self) -> bool {
         self.r#type != "Normal"
     }
