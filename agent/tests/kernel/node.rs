@@ -19,7 +19,7 @@ use portdrift_agent::{CriSocket, ScanOptions, Scanner};
 use portdrift_audit::trace::{Answers, Connection, trace};
 use portdrift_cluster::Cluster;
 use portdrift_model::{
-    Mapping, Origin, Port, Protocol, Proxy, ProxyRequest, Scan, Source, SourceName, TraceRequest,
+    Flow, Leg, Mapping, Origin, Port, Protocol, Proxy, ProxyRequest, Scan, Source, SourceName, TraceRequest,
     handshake::{FlowAnswer, FlowRequest},
     trace::Trace,
 };
@@ -86,6 +86,12 @@ impl Node {
 
     pub fn look_up_flow(&mut self, client: SocketAddr, server: SocketAddr) -> FlowAnswer {
         self.scanner.look_up_flow(&FlowRequest { id: "fresh".into(), client, server })
+    }
+
+    /// The agent's own answer, for a connection that `trace` takes only in a cluster.
+    pub fn follow(&mut self, flow: Flow) -> Vec<Leg> {
+        let request = TraceRequest { id: "fresh".into(), flows: vec![flow], ..TraceRequest::default() };
+        self.runtime.block_on(self.scanner.trace(&request)).paths.traced.unwrap().legs
     }
 
     /// What `portdrift trace` says on this node.

@@ -8,7 +8,7 @@ use std::{
 
 use portdrift_audit::reachable_on_machine;
 use portdrift_model::{
-    Extent, Family, Port,
+    Extent, Family, Flow, Port, Protocol,
     ports::Reachable,
     trace::{
         HopState, HopStep, Trace,
@@ -200,4 +200,20 @@ fn beside_portmap_cilium_may_still_deny_a_pods_ingress() {
     sh("ip link add cilium_host type veth peer name cilium_net; ip addr add 10.1.0.1/32 dev cilium_host");
     cilium::serve(&site.node, serde_json::json!([]));
     assert!(cause(&site.expect(Unknown)).1.contains("Cilium"));
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_pod_reaches_itself_only_if_its_links_were_read_and_lo_is_up() {
+    let mut site = Site::new();
+    let [own, of_no_pod] = [2, 9].map(|host| site.pod.address(Family::IPv4, host));
+    let mut to_itself = |address| {
+        let flow = Flow { client: Some(address), server: SocketAddr::new(address, 80), protocol: Protocol::Tcp };
+        site.node.follow(flow)[0].block().map(|block| (block.extent, block.text.clone()))
+    };
+    assert!(matches!(to_itself(of_no_pod), Some((Extent::Unknown, text)) if text.contains("could not be read")));
+    assert_eq!(to_itself(own), None);
+
+    site.pod.sh("ip link set lo down");
+    assert!(matches!(to_itself(own), Some((Extent::Everyone, text)) if text.contains("lo is down")));
 }
