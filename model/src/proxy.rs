@@ -130,6 +130,8 @@ pub enum ProxyFaultEffect {
     UntranslatedFromNode,
     /// Those of outside clients go to another node with their own source, so the replies take another way.
     Unmasqueraded,
+    /// Another program's rule sends them somewhere else, which may be meant.
+    Diverted,
     /// The node's own go to another node with a source that may have no way back.
     UnmasqueradedFromNode,
     /// A pod that is sent to itself sees its own address as the source, and drops the packet.

@@ -9,6 +9,7 @@ import pytest
 from harness.manifests import pod, service, workload
 from harness.namespace import Namespace, is_ready
 from harness.portdrift import SHORT_GRACE, apply_remedy, cli_json, text_of
+from harness.trace import rule
 from harness.wait import until
 
 full = pytest.mark.full
@@ -168,6 +169,18 @@ def test_a_jump_or_the_masquerade_is_missing(lab, shop, n2, portdrift, change, c
         finding = the_finding(lab, portdrift, words)
         assert finding["severity"] == severity and "Restart kube-proxy" in finding["remedy"]
     until(connect, "the new kube-proxy to write its rules")
+    portdrift.clears(finding, 60)
+
+
+@full
+def test_another_programs_rule_takes_a_cluster_ip(lab, shop, n2, portdrift):
+    web = Served(shop, n2)
+    with rule(n2, f"PREROUTING -d {web.address} -p tcp -j REDIRECT --to-ports 3128", "nat"):
+        assert web.from_pod() is None
+
+        finding = the_finding(lab, portdrift, "-j REDIRECT --to-ports 3128")
+        assert f"{shop.name}/web" in finding["summary"] and "a restart does not help" in finding["remedy"]
+    assert web.from_pod() == "web"
     portdrift.clears(finding, 60)
 
 

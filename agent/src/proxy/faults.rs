@@ -21,6 +21,8 @@ pub enum Cause<'a> {
     },
     /// This rule of this chain lets it leave the table first.
     Accepted(&'a str, &'a Rule),
+    /// This rule of another program, in this chain, translates it first.
+    Diverted(&'a str, &'a Rule),
     NotDispatched,
     NoEndpointForClient,
     NotMarked,
@@ -34,8 +36,7 @@ pub struct Faults(BTreeMap<(ProxyFaultEffect, String), ProxyFault>);
 
 impl Faults {
     pub fn note(&mut self, table: &Table, frontend: Frontend, effect: ProxyFaultEffect, cause: Cause) {
-        let is_foreign =
-            matches!(cause, Cause::Accepted(chain, _) if !dialect::is_rewritten_by_kube_proxy(table, chain));
+        let is_foreign = matches!(cause, Cause::Accepted(chain, _) | Cause::Diverted(chain, _) if !dialect::is_rewritten_by_kube_proxy(table, chain));
         let detail = format!("{}: {}", name_table(table), cause.describe(table));
         self.add(ProxyFault { effect, detail, is_foreign, count: 1, frontends: vec![frontend] });
     }
@@ -71,15 +72,14 @@ impl Faults {
 impl Cause<'_> {
     fn describe(&self, table: &Table) -> String {
         let names = dialect::proxy_chains(table);
+        let quote = |rule| match table.datapath {
+            Datapath::Nftables => String::new(),
+            _ => format!(": {}", iptables::arguments(rule, table.family, &mut |_| String::new()).text()),
+        };
         match self {
             Self::NoJump { from, to } => format!("no rule in {from} sends these packets to {to}"),
-            Self::Accepted(chain, _) if table.datapath == Datapath::Nftables => {
-                format!("a rule in {chain} accepts these packets first")
-            }
-            Self::Accepted(chain, rule) => {
-                let text = iptables::arguments(rule, table.family, &mut |_| String::new()).text();
-                format!("a rule in {chain} accepts these packets first: {text}")
-            }
+            Self::Accepted(chain, rule) => format!("a rule in {chain} accepts these packets first{}", quote(rule)),
+            Self::Diverted(chain, rule) => format!("a rule in {chain} takes these packets first{}", quote(rule)),
             Self::NotDispatched => {
                 format!("no rule in {} leads these packets to their Service's rules", names.services)
             }

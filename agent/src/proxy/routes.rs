@@ -160,6 +160,8 @@ impl Follower<'_> {
         if !endpoints.is_empty() {
             self.check_translation(frontend, Client::Outside, &from_outside)?;
             self.check_translation(frontend, node, &from_node)?;
+            self.check_diversion(frontend, Client::Outside, &from_outside)?;
+            self.check_diversion(frontend, node, &from_node)?;
         }
         self.check_masquerade(frontend, Client::Outside, &from_outside)?;
         self.check_masquerade(frontend, node, &from_node)?;
@@ -208,6 +210,20 @@ impl Follower<'_> {
             Client::Outside | Client::Pod(_) => ProxyFaultEffect::Untranslated,
         };
         self.faults.note(self.table, frontend, effect, cause);
+        Ok(())
+    }
+
+    /// Notes a fault if another program's rule takes the packet before kube-proxy's rules see it.
+    fn check_diversion(&mut self, frontend: Frontend, client: Client, ends: &Ends) -> io::Result<()> {
+        let [(End::TakenByOther(chain, rule), progress)] = &ends[..] else { return Ok(()) };
+        let packet = self.packet(frontend, client);
+        // At an address of the node, such a rule is a mapping, and is judged as one.
+        if packet.is_for_node || progress.entered_dispatch {
+            return Ok(());
+        }
+        if self.walker.has_jump(self.base_chain(client), self.names.services, packet)? {
+            self.faults.note(self.table, frontend, ProxyFaultEffect::Diverted, Cause::Diverted(chain, rule));
+        }
         Ok(())
     }
 

@@ -74,8 +74,8 @@ pub enum End {
     Accepted(String, Rc<Rule>),
     /// No rule has taken it.
     Passed,
-    /// A rule that is not kube-proxy's has translated or stopped it.
-    TakenByOther,
+    /// This rule of this chain, which is not kube-proxy's, has translated or stopped it.
+    TakenByOther(String, Rc<Rule>),
 }
 
 pub type Ends = Vec<(End, Progress)>;
@@ -137,7 +137,7 @@ impl<'a> Walker<'a> {
             }
             let mut next = Vec::new();
             for mut progress in going.drain(..) {
-                let answer = answer(rule, chain, is_kube_proxys, walk.packet, progress.mark);
+                let answer = answer(rule, chain, is_kube_proxys, depth, walk.packet, progress.mark);
                 progress.is_doubtful |= matches!(answer, Answer::NotUnderstood);
                 if !matches!(answer, Answer::Yes) {
                     add(&mut next, [progress]);
@@ -194,7 +194,9 @@ fn add(ways: &mut Vec<Progress>, more: impl IntoIterator<Item = Progress>) {
 }
 
 /// Another program's rule counts only if it surely matches. It may be meant for clients that are not followed.
-fn answer(rule: &Rule, chain: &str, is_kube_proxys: bool, packet: Packet, mark: u32) -> Answer {
+///
+/// One that may spare a packet from the rest of that program's chain is followed both ways.
+fn answer(rule: &Rule, chain: &str, is_kube_proxys: bool, depth: usize, packet: Packet, mark: u32) -> Answer {
     let value = |field| match field {
         Field::Mark => Value::Known(mark.into()),
         // The clients that matter are on the list.
@@ -208,6 +210,7 @@ fn answer(rule: &Rule, chain: &str, is_kube_proxys: bool, packet: Packet, mark: 
             Outcome::Is(true) | Outcome::Unknown(Uncertainty::LastChance, _) => {}
             // A new client is on no list of clients that stay with their endpoint.
             Outcome::Is(false) | Outcome::Unknown(Uncertainty::Rate, _) => return Answer::No,
+            _ if !is_kube_proxys && depth > 0 && rule.action == Action::Return => answer = Answer::ByChance,
             _ if !is_kube_proxys => return Answer::No,
             Outcome::Unknown(Uncertainty::Chance, _) => answer = Answer::ByChance,
             _ => answer = Answer::NotUnderstood,
@@ -220,7 +223,7 @@ fn end_of(rule: &Rc<Rule>, chain: &str, is_kube_proxys: bool, packet: Packet) ->
     Ok(match &rule.action {
         Action::TranslateSource(_) => End::Masqueraded,
         Action::Accept => End::Accepted(chain.to_owned(), rule.clone()),
-        _ if !is_kube_proxys => End::TakenByOther,
+        _ if !is_kube_proxys => End::TakenByOther(chain.to_owned(), rule.clone()),
         Action::Translate { address, port } => {
             End::Translated(SocketAddr::new(address.unwrap_or(packet.address), port.unwrap_or(packet.port.number)))
         }

@@ -82,6 +82,34 @@ fn a_fault_names_its_effect_and_blames_another_program_only_for_a_rule_that_stan
 
 #[test]
 #[ignore = "needs root: run tests/run"]
+fn a_rule_that_takes_a_cluster_ip_before_kube_proxy_is_quoted() {
+    for iptables in BACK_ENDS.map(|back_end| format!("iptables-{back_end}")) {
+        let mut node = Node::new();
+        let mut faults = |rules: String| with_rules(&mut node, &iptables, &rules).faults;
+        for (chain, target) in
+            [("PREROUTING", "DNAT --to-destination 10.9.0.7"), ("OUTPUT", "REDIRECT --to-ports 3128")]
+        {
+            let rule = format!("-A {chain} -d 10.96.0.7 -p tcp -j {target}\n");
+            let [fault] = &faults(format!("{rule}{RULES}"))[..] else { panic!("no single fault for {rule}") };
+            let frontends = Vec::from_iter(fault.frontends.iter().map(ToString::to_string));
+            assert_eq!((fault.effect, fault.is_foreign, frontends), (Diverted, true, vec!["10.96.0.7:80/TCP".into()]));
+            assert!(fault.detail.contains(chain) && fault.detail.contains(target), "{}", fault.detail);
+            assert_eq!(faults(format!("{RULES}{rule}")), [], "kube-proxy's rule comes first");
+        }
+        let of_node_port = "-A PREROUTING -p tcp --dport 30080 -j DNAT --to-destination 10.1.0.9\n";
+        assert_eq!(faults(format!("{of_node_port}{RULES}")), []);
+        for taking in ["-p tcp -j REDIRECT --to-ports 3128", "-j ACCEPT"] {
+            let proxy = |spared| {
+                format!("-A PREROUTING -j TCP-PROXY\n-A TCP-PROXY {spared} -j RETURN\n-A TCP-PROXY {taking}\n{RULES}")
+            };
+            assert_eq!(faults(proxy("-s 10.1.0.0/16")), [], "the pods are spared");
+            assert_eq!(faults(proxy("-s 10.1.0.0/16 -p udp")).len(), 1);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
 fn other_settings_of_kube_proxy_and_other_programs_rules_are_no_fault() {
     let mut node = Node::new();
     let healthy = with_rules(&mut node, "iptables-nft", RULES);

@@ -181,6 +181,16 @@ fn a_fault_on_the_way_through_the_rules_is_as_severe_as_its_effect() {
     assert_eq!((untranslated.severity, hairpin.severity), (Critical, Warning));
     assert!(untranslated.remedy.contains("a restart does not help") && hairpin.remedy.contains("Restart kube-proxy"));
     assert!(hairpin.summary.contains("Service shop/web") && proof(&hairpin).starts_with("nat: why"));
+    let diverted = with_fault("diverted", true);
+    assert!(diverted.severity == Warning && diverted.summary.starts_with("another program's rule on n1"));
+}
+
+#[test]
+fn the_fix_is_for_the_fault_that_does_the_most_harm() {
+    let frontend = Frontend { port: Port::tcp(80), address: [10, 96, 0, 9].into() };
+    let fault = |effect, is_foreign| json!({"effect": effect, "detail": "nat: why", "isForeign": is_foreign, "count": 1, "frontends": [frontend]});
+    let faults = json!({"proxy": {"faults": [fault("unmasqueraded", false), fault("diverted", true)]}});
+    assert!(found(with_scan(sending(&[5]).with(faults), [])).remedy.contains("Restart kube-proxy"));
 }
 
 #[test]

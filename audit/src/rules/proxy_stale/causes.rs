@@ -96,11 +96,20 @@ pub(super) fn broken(view: &NodeView<'_>, rules: &ProxyRules) -> Option<Candidat
     let hurt = rules.faults.iter().flat_map(|fault| fault.frontends.iter().map(|it| (*it, severity_of(fault))));
     let services = worst.frontends.iter().map(|it| (*it, view.cluster.frontends.get(*it).and_then(|it| it.service())));
     let more = if worst.count as usize > worst.frontends.len() { ", and for more" } else { "" };
-    let harm = describe_effect(worst.effect);
-    let summary = format!("kube-proxy's rules on {} are broken for {}{more}: {harm}", view.name(), name_all(services));
-    let foreign = rules.faults.iter().find(|fault| fault.is_foreign);
+    let (node, services, harm) = (view.name(), name_all(services), describe_effect(worst.effect));
+    let (summary, group) = match worst.effect {
+        ProxyFaultEffect::Diverted => (
+            format!("another program's rule on {node} takes connections to {services}{more} away from kube-proxy"),
+            "another program's rule takes connections away from kube-proxy".to_owned(),
+        ),
+        _ => (
+            format!("kube-proxy's rules on {node} are broken for {services}{more}: {harm}"),
+            format!("kube-proxy's rules are broken: {harm}"),
+        ),
+    };
+    let foreign = rules.faults.iter().find(|fault| fault.is_foreign && severity_of(fault) == severity_of(worst));
     let candidate = of_frontends(view, hurt.collect(), summary)?
-        .group(format!("kube-proxy's rules are broken: {harm}"))
+        .group(group)
         .made_of(rules.faults.iter().map(|fault| (fault.effect, &fault.detail)))
         .remedy(foreign.map_or_else(|| restart_proxy(view), |fault| remove_foreign_rule(view, fault)));
     Some(with_faults(candidate, &rules.faults))
@@ -195,7 +204,7 @@ fn severity_of(fault: &ProxyFault) -> Severity {
     use ProxyFaultEffect::*;
     match fault.effect {
         Untranslated | UntranslatedFromNode | Unmasqueraded => Severity::Critical,
-        UnmasqueradedFromNode | NoHairpin | Other => Severity::Warning,
+        Diverted | UnmasqueradedFromNode | NoHairpin | Other => Severity::Warning,
     }
 }
 
@@ -205,6 +214,7 @@ fn describe_effect(effect: ProxyFaultEffect) -> &'static str {
         Untranslated => "connections from pods and from outside reach no endpoint",
         UntranslatedFromNode => "connections from the node and its hostNetwork pods reach no endpoint",
         Unmasqueraded => "connections from outside are not masqueraded, and other nodes' pods cannot answer them",
+        Diverted => "connections go where that rule sends them, and kube-proxy picks no endpoint",
         UnmasqueradedFromNode => "the node's own connections are not masqueraded, and the replies may be lost",
         NoHairpin => "a pod cannot reach itself through its Service",
         Other => "connections fail in a way that this release does not know",

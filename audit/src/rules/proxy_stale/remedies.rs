@@ -1,6 +1,6 @@
 //! How to give a node the right Service rules again.
 
-use portdrift_model::{Datapath, Family, ProxyFault, ProxyRules};
+use portdrift_model::{Datapath, Family, ProxyFault, ProxyFaultEffect, ProxyRules};
 
 use crate::{
     node::NodeView,
@@ -48,9 +48,18 @@ pub(super) fn correct_name(view: &NodeView<'_>) -> Remedy {
 }
 
 pub(super) fn remove_foreign_rule(view: &NodeView<'_>, fault: &ProxyFault) -> Remedy {
-    say(format!("Another program's rule on {} comes before kube-proxy's, so a restart does not help.", view.name()))
-        .say(format!("It is in {}", fault.detail))
-        .say("Find out what added it. Then remove it, or move it below kube-proxy's rule.")
+    let remedy = say(format!(
+        "Another program's rule on {} comes before kube-proxy's, so a restart does not help.",
+        view.name()
+    ))
+    .say(format!("It is in {}", fault.detail))
+    .say("Find out what added it. Then remove it, or move it below kube-proxy's rule.");
+    match fault.effect {
+        ProxyFaultEffect::Diverted => {
+            remedy.say("If a proxy on the node is meant to take these connections, leave it.")
+        }
+        _ => remedy,
+    }
 }
 
 /// `old` are the rules that were shown not to be in use, if any were.
