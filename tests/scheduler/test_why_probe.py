@@ -83,6 +83,7 @@ def test_a_pod_that_waits_for_its_volume_elsewhere_hides_no_ghost(lab, lossy, sh
 def test_a_ghost_node_is_counted(lab, lossy, shop, why):
     add_nodes(lab.api, node("real"))
     plant_ghost_node(lab, "ghost")
+    settle()
     shop.create(pod("web", "nowhere"))
     assert shop.refusal("web").startswith("0/2 nodes")
 
