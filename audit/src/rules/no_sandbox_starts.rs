@@ -29,6 +29,8 @@ const ERRORS_OF_NODE: &[&str] =
     &["already has an IP address different from", "no IP addresses available", "failed to find plugin", "subnet.env"];
 /// An error with one of these words may come from what the pod itself asks for.
 const WORDS_OF_POD: &[&str] = &["annotation", "network-attachment-definition", "networkattachmentdefinition"];
+/// The same for an error of the runtime: the pod's sysctls, memory limit, seccomp profile or host name.
+const RUNTIME_WORDS_OF_POD: &[&str] = &["sysctl", "/proc/sys/", "memory limit", "seccomp", "sethostname", "fqdn"];
 
 pub(super) fn check(cluster: &Cluster, node: &Node, now: Timestamp, out: &mut RuleOutput) -> Checked {
     if cluster.pods.active_on(&node.name).any(may_be_stuck) {
@@ -95,14 +97,16 @@ impl<'s, 'a> Failure<'s, 'a> {
     fn of_node(stuck: &'s [StuckPod<'a>]) -> Option<Self> {
         let failures = stuck.iter().filter_map(|witness| {
             let error = witness.error()?;
-            let is_of_pod = WORDS_OF_POD.iter().any(|word| error.to_lowercase().contains(word));
+            let is_network = matches!(witness.outcome, Some(SandboxOutcome::NetworkFailed(_)));
+            let mut words_of_pod = WORDS_OF_POD.iter().chain(RUNTIME_WORDS_OF_POD.iter().filter(|_| !is_network));
+            let is_of_pod = words_of_pod.any(|word| error.to_lowercase().contains(word));
             let alike = stuck.iter().filter(|other| other.error() == Some(error));
             let workloads: BTreeSet<_> = alike.map(|other| &other.pod.workload).collect();
-            let is_network = matches!(witness.outcome, Some(SandboxOutcome::NetworkFailed(_)));
             // Several workloads may ask for one runtime that the node lacks, while all other pods start.
             let is_shared = workloads.len() > 1 && (is_network || !witness.pod.requirements.has_runtime_class);
-            let is_certain = is_shared || ERRORS_OF_NODE.iter().any(|known| error.contains(known));
-            (!is_of_pod && (is_certain || is_network)).then_some(Self { witness, error, is_certain })
+            // The runtime reads much of a pod's spec, and two workloads can have the same mistake in it.
+            let is_certain = (is_shared && is_network) || ERRORS_OF_NODE.iter().any(|known| error.contains(known));
+            (!is_of_pod && (is_certain || is_shared || is_network)).then_some(Self { witness, error, is_certain })
         });
         failures.min_by_key(|failure| !failure.is_certain)
     }

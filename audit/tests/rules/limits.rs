@@ -2,7 +2,7 @@
 
 use portdrift_cluster::EventSubject;
 use portdrift_model::{
-    Finding,
+    Confidence, Finding,
     Kind::*,
     Severity::*,
     drift::Topic,
@@ -83,7 +83,14 @@ fn a_sandbox_that_fails_for_its_own_pod_is_not_the_nodes_fault() {
     let of_runtime = |pod| event(pod, "FailedCreatePodSandBox", "rpc error: desc = failed to pull image pause", NOW);
     let pods = || [report(json!({}), &[]), starting("a", 0), starting("b", 0)];
     assert_eq!(with_events(pods(), &[of_runtime("a")]).kinds(), []);
-    assert_eq!(with_events(pods(), &[of_runtime("a"), of_runtime("b")]).kinds(), [PodNetworkBroken]);
+    let shared = with_events(pods(), &[of_runtime("a"), of_runtime("b")]).only(PodNetworkBroken);
+    assert_eq!(shared.confidence, Confidence::Suspected);
+    let bad_sysctl =
+        "rpc error: desc = runc create failed: write /proc/sys/net/ipv4/ip_local_port_range: invalid argument";
+    assert_eq!(
+        with_events(pods(), &["a", "b"].map(|pod| event(pod, "FailedCreatePodSandBox", bad_sysctl, NOW))).kinds(),
+        []
+    );
     let of_multus = sandbox_failure("a", "multus", "cannot find a network-attachment-definition (macvlan)", NOW);
     assert_eq!(with_events(pods(), &[of_multus]).kinds(), []);
 
