@@ -27,9 +27,10 @@ impl Template {
     }
 
     /// From an object of `kind` with a pod template. `namespace` is for a manifest that names none.
-    pub fn of_workload(kind: &str, WorkloadObject { metadata, spec }: WorkloadObject, namespace: &str) -> Self {
+    pub fn of_workload(kind: &str, workload: WorkloadObject, namespace: &str) -> Self {
+        let rollout = Rollout::of(&workload);
+        let WorkloadObject { metadata, spec, .. } = workload;
         let namespace = if metadata.namespace.is_empty() { namespace } else { &metadata.namespace };
-        let rollout = Rollout::of(&spec);
         let PodObject { metadata: mut meta, spec: mut pod, .. } = spec.template.pod;
         (meta.name, meta.namespace) = (metadata.name.clone(), namespace.to_owned());
 

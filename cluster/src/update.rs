@@ -216,7 +216,7 @@ impl Cluster {
 
     fn insert_workload(&mut self, kind: ObjectKind, workload: WorkloadObject) {
         let name = WorkloadName::new(&kind.to_string(), &workload.metadata.namespace, &workload.metadata.name);
-        self.rollouts.insert(name.clone(), Rollout::of(&workload.spec));
+        self.rollouts.insert(name.clone(), Rollout::of(&workload));
         if kind == ObjectKind::DaemonSet {
             let since = workload.metadata.creation_timestamp.unwrap_or_default();
             let mut pod = Template::of_workload("DaemonSet", workload, "").pod;

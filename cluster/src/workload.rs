@@ -1,6 +1,6 @@
 //! A workload, reduced to what the rules read.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use portdrift_model::Port;
 use serde_json::Value;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     UnresolvedProbe,
     crash::probed_ports,
-    object::{Labels, PodObject, RollingUpdate, Strategy, WorkloadSpec},
+    object::{AppliedFields, Labels, PodObject, RollingUpdate, Strategy, WorkloadObject},
 };
 
 /// How a Deployment or DaemonSet replaces its pods.
@@ -22,6 +22,7 @@ pub struct Rollout {
     pub checksum: Option<u16>,
     pub template: TemplateOutline,
     strategy: Strategy,
+    applied: AppliedFields,
 }
 
 /// What a pod template says itself. Its pods may have more, from a webhook or an operator.
@@ -32,6 +33,8 @@ pub struct TemplateOutline {
     pub ports: Box<[Port]>,
     /// On the host's network, the ports that its probes connect to, each with the address if they name one.
     pub probed_ports: Box<[(Port, Option<IpAddr>)]>,
+    /// The numbers that its probes connect to on the pod's own address, and that no container declares.
+    pub undeclared_probed_ports: Box<[Port]>,
     pub unresolved_probes: Box<[UnresolvedProbe]>,
 }
 
@@ -39,12 +42,18 @@ impl TemplateOutline {
     fn of(PodObject { metadata, spec, .. }: &PodObject) -> Self {
         let containers = || spec.containers.iter().chain(&spec.init_containers);
         let declared = containers().flat_map(|container| &container.ports);
+        let ports: Box<[_]> =
+            declared.map(|port| Port { number: port.container_port, protocol: port.protocol }).collect();
+        let is_undeclared = |(port, host): &(Port, Option<IpAddr>)| host.is_none() && !ports.contains(port);
+        let undeclared: BTreeSet<_> =
+            containers().flat_map(probed_ports).filter(is_undeclared).map(|it| it.0).collect();
         let mut probed: Vec<_> = containers().filter(|_| spec.host_network).flat_map(probed_ports).collect();
         probed.sort();
         probed.dedup_by_key(|(port, _)| *port);
         Self {
             labels: metadata.labels.clone(),
-            ports: declared.map(|port| Port { number: port.container_port, protocol: port.protocol }).collect(),
+            ports,
+            undeclared_probed_ports: undeclared.into_iter().collect(),
             probed_ports: probed.into(),
             unresolved_probes: UnresolvedProbe::all_of(spec),
         }
@@ -52,7 +61,7 @@ impl TemplateOutline {
 }
 
 impl Rollout {
-    pub fn of(spec: &WorkloadSpec) -> Self {
+    pub fn of(WorkloadObject { spec, applied, .. }: &WorkloadObject) -> Self {
         Self {
             surges_first: surges_first(&spec.strategy, spec.replicas),
             min_ready_seconds: spec.min_ready_seconds.unwrap_or(0),
@@ -60,16 +69,19 @@ impl Rollout {
             checksum: spec.template.checksum,
             template: TemplateOutline::of(&spec.template.pod),
             strategy: spec.strategy.clone(),
+            applied: *applied,
         }
     }
 
-    /// What a manifest's comes to once it is applied over `live`: what it leaves out stays, or gets its default.
+    /// What a manifest's comes to once it is applied over `live`: what it leaves out gets its default, unless
+    /// something other than the last manifest has set it.
     pub fn applied_over(&self, kind: &str, live: Option<&Self>) -> Self {
         let defaults = match kind {
             "Deployment" => RollingUpdate { max_unavailable: "25%".into(), max_surge: "25%".into() },
             _ => RollingUpdate { max_unavailable: 1.into(), max_surge: 0.into() },
         };
-        let layers = || [Some(self), live].into_iter().flatten().map(|it| &it.strategy);
+        let kept = live.map(Self::strategy_of_others);
+        let layers = || [Some(&self.strategy), kept.as_ref()].into_iter().flatten();
         let limit = |of: fn(&RollingUpdate) -> &Value| {
             let given = layers().filter_map(|it| it.rolling_update.as_ref()).map(of).find(|it| !it.is_null());
             given.unwrap_or(of(&defaults)).clone()
@@ -79,8 +91,20 @@ impl Rollout {
         let update =
             RollingUpdate { max_unavailable: limit(|it| &it.max_unavailable), max_surge: limit(|it| &it.max_surge) };
         let strategy = Strategy { r#type, rolling_update: rolls.then_some(update) };
-        let replicas = self.replicas.or(live.and_then(|it| it.replicas));
+        let replicas = self.replicas.or(live.and_then(|it| if it.applied.replicas { Some(1) } else { it.replicas }));
         Self { surges_first: surges_first(&strategy, replicas), replicas, strategy, ..self.clone() }
+    }
+
+    /// The part of its strategy that its last manifest did not set.
+    fn strategy_of_others(&self) -> Strategy {
+        let unless = |is_applied: bool, limit: &Value| if is_applied { Value::Null } else { limit.clone() };
+        Strategy {
+            r#type: if self.applied.strategy_type { String::new() } else { self.strategy.r#type.clone() },
+            rolling_update: self.strategy.rolling_update.as_ref().map(|update| RollingUpdate {
+                max_unavailable: unless(self.applied.max_unavailable, &update.max_unavailable),
+                max_surge: unless(self.applied.max_surge, &update.max_surge),
+            }),
+        }
     }
 }
 

@@ -124,6 +124,21 @@ def test_a_rollout_that_stops_the_old_pod_first(shop, port, apply, comes_true):
 
 
 @full
+@pytest.mark.parametrize("how", [(), ("--server-side",)], ids=["client-side", "server-side"])
+def test_a_manifest_that_drops_its_strategy_gets_the_default(lab, shop, port, predict, portdrift, how):
+    def apply(manifest):
+        lab.kubectl("-n", shop.name, "apply", *how, "-f", "-", stdin=json.dumps(manifest))
+
+    apply(workload("Deployment", pod("web", "n2", port), strategy={"rollingUpdate": {"maxUnavailable": 1}}))
+    shop.ready_pod("web")
+    plain = next_version(workload("Deployment", pod("web", "n2", port)))
+
+    assert [each["kind"] for each in predict(plain)] == ["RolloutDeadlock"]
+    apply(plain)
+    portdrift.finds("RolloutDeadlock", port=port)
+
+
+@full
 def test_a_daemon_set_that_runs_does_not_clash_with_itself(shop, port, apply, ask, comes_true):
     agent = workload("DaemonSet", pod("agent", "n2", port))
     apply(agent)
@@ -199,6 +214,22 @@ def test_a_probe_of_the_kubelets_health_is_no_clash(shop, port, predict, apply):
     assert predict(watcher) == []
     apply(watcher)
     shop.ready_pod("watcher")
+
+
+@full
+def test_a_node_port_is_handed_over_only_in_order_and_a_cluster_ip_never(shop, node_port, predict, apply):
+    apply(service("first", "web", 80, node_port))
+    gives_up, takes = service("first", "web", 80, type="ClusterIP"), service("second", "web", 80, node_port)
+
+    assert [each["kind"] for each in predict(takes, gives_up)] == ["PortClaimedTwice"]
+    assert predict(gives_up, takes) == []
+    assert "already allocated" in apply(takes, check=False).stderr
+    apply(gives_up, takes)
+
+    taken = shop.api.read("services", "first", shop.name)["spec"]["clusterIP"]
+    third = service("third", "web", 81, clusterIP=taken)
+    assert [each["kind"] for each in predict(third)] == ["PortClaimedTwice"]
+    assert "already allocated" in apply(third, check=False).stderr
 
 
 def test_a_node_port_in_use_is_refused(node_port, predict, apply):

@@ -3,16 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use portdrift_cluster::{Cluster, Service};
-use portdrift_model::Frontend;
+use portdrift_model::{Frontend, Kind, Severity, View};
 
 use super::change::Change;
-use crate::{findings::output::RuleOutput, rules::shared_address};
+use crate::{
+    findings::{candidate::Candidate, output::RuleOutput},
+    remedy::say,
+    rules::shared_address,
+};
 
 /// `cluster` does not have the manifests' Services yet.
 pub(super) fn check(cluster: &Cluster, change: &Change, out: &mut RuleOutput) {
     let (mut claims, mut added) = (BTreeMap::<Frontend, Vec<&Service>>::new(), BTreeSet::new());
-    for new in &change.services {
+    for (position, new) in change.services.iter().enumerate() {
         let old = cluster.any_service(&new.key());
+        if let Some(refusal) = taken_cluster_ip(cluster, &change.services[..position], new) {
+            out.present(refusal);
+            continue;
+        }
         let had = old.map(|old| frontends(old, None)).unwrap_or_default();
         for frontend in frontends(new, old) {
             claims.entry(frontend).or_default().push(new);
@@ -34,6 +42,24 @@ pub(super) fn check(cluster: &Cluster, change: &Change, out: &mut RuleOutput) {
             out.present(candidate);
         }
     }
+}
+
+/// The API server gives a cluster IP to one Service, whatever the ports. `earlier` are applied before `new`.
+fn taken_cluster_ip(cluster: &Cluster, earlier: &[Service], new: &Service) -> Option<Candidate> {
+    let (name, old) = (new.key(), cluster.any_service(&new.key()));
+    let mut asked =
+        new.cluster_addresses().iter().filter(|it| old.is_none_or(|old| !old.cluster_addresses().contains(it)));
+    let holder = |address| cluster.all_services().chain(earlier).find(|it| it.cluster_addresses().contains(address));
+    let (address, other) = asked.find_map(|address| Some((address, holder(address)?.key())))?;
+    let summary = format!(
+        "the API server would refuse Service {name}, because Service {other} already has the clusterIP {address}"
+    );
+    let candidate = Candidate::new(Kind::PortClaimedTwice, Severity::Critical, &[&"Service", &name, address], summary)
+        .affected_service(Some(new))
+        .conflict(View::Api, format!("Service {other} has the clusterIP {address}"))
+        .evidence(View::Api, format!("the manifest of Service {name} asks for it"))
+        .remedy(say("Leave clusterIP out, so that the API server picks a free address, or choose another one."));
+    Some(candidate)
 }
 
 /// A manifest lacks the addresses that the cluster has given to the Service that it replaces, and they stay.

@@ -29,6 +29,7 @@ pub(super) fn check(
 ) {
     let pod = workload.pod();
     probes::check_port_names(workload, out);
+    probes::check_moved_ports(workload, out);
     if !rollout::check(workload, placing, out) {
         check_shortage(workload, placing, out);
     }

@@ -43,6 +43,31 @@ pub(super) fn check_port_names(workload: &Workload<'_>, out: &mut RuleOutput) {
     }
 }
 
+/// A probe that stays on a port which the change replaces with another.
+pub(super) fn check_moved_ports(workload: &Workload<'_>, out: &mut RuleOutput) {
+    let (pod, new) = (workload.pod(), &workload.rollout.template);
+    let Some(old) = workload.live.as_ref().map(|live| &live.template) else { return };
+    let Some(added) = new.ports.iter().find(|port| !old.ports.contains(port)) else { return };
+    for port in new.undeclared_probed_ports.iter().filter(|port| old.ports.contains(port)) {
+        let summary = format!(
+            "the pods of {} may fail a probe, because it connects to {port}, which they no longer declare",
+            pod.workload
+        );
+        out.present(
+            Candidate::new(Kind::NothingListening, Severity::Warning, &[&pod.workload, port], summary)
+                .affected_pod(Some(pod))
+                .evidence(View::Api, format!("the live template declares {port}"))
+                .conflict(
+                    View::Api,
+                    format!("the manifest declares {added} and not {port}, and a probe still names {port}"),
+                )
+                .remedy(say(format!(
+                    "Move the probe to the new port. If the pods still listen on {port}, declare it."
+                ))),
+        );
+    }
+}
+
 /// A port that a hostNetwork pod names only in a probe. The scheduler does not know it, but the pod will bind it.
 ///
 /// `would` is "would" if the pod must run on `node`, and otherwise "may".

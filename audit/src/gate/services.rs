@@ -19,46 +19,44 @@ use crate::{
 /// A port that a Service does not have yet. The address is a wildcard for a NodePort.
 pub(super) type NewPort<'a> = (&'a Service, Port, IpAddr);
 
-/// Puts the Services into `cluster`, but for those that the API server would refuse.
+/// Puts the Services into `cluster`, but for those that the API server would refuse. It gets them one after another,
+/// so a Service cannot take a nodePort that a later one gives up.
 pub(super) fn apply<'a>(cluster: &mut Cluster, change: &'a Change, out: &mut RuleOutput) -> Vec<NewPort<'a>> {
     addresses::check(cluster, change, out);
-    let mut replaced: Vec<_> = change.services.iter().map(|new| (new, cluster.services.remove(&new.key()))).collect();
-    for (new, old) in &replaced {
-        // It keeps a nodePort that its manifest leaves out, and has those that it keeps before any other asks.
-        let keeps = |port: &Port| {
-            let was = old.iter().flat_map(|old| &old.ports).find(|it| it.node_port == Some(port.number));
-            let is_left_out =
-                new.ports.iter().any(|it| it.node_port.is_none() && Some(&it.name) == was.map(|was| &was.name));
-            new.node_ports.contains(port) || (is_left_out && new.allocates_node_ports)
-        };
-        let kept = old.iter().flat_map(|old| &old.node_ports).copied().filter(keeps).collect();
-        let health_check_port = old.as_ref().and_then(|old| old.health_check_port);
-        let health_check_port = health_check_port.filter(|_| new.is_load_balancer && new.is_local);
-        let kept = Service { node_ports: kept, health_check_port, external_ports: Vec::new(), ..(*new).clone() };
-        cluster.services.insert(new.key(), kept);
-    }
-
     let mut new_ports = Vec::new();
-    for (new, old) in replaced.drain(..) {
+    for new in &change.services {
         // The API server hands out a number once, whatever the protocol.
         let holder = |port: &Port| {
-            let mut others = cluster.services.values().filter(|other| other.key() != new.key());
+            let mut others = cluster.services.values().filter(|other| other.reference != new.reference);
             others.find(|other| other.allocated_ports().any(|it| it.number == port.number))
         };
         if let Some((port, holder)) = new.allocated_ports().find_map(|port| Some((port, holder(&port)?))) {
-            out.present(refused(new, port, holder));
+            out.present(refused(new, port, holder, change));
             continue;
         }
-        let had = ports_on_nodes(old.as_ref());
+        let old = cluster.services.get(&new.key());
+        let had = ports_on_nodes(old);
         let added = ports_on_nodes(Some(new)).into_iter().filter(|it| !had.contains(it));
         new_ports.extend(added.map(|(port, address)| (new, port, address)));
-        cluster.services.entry(new.key()).and_modify(|known| {
-            known.node_ports.extend(&new.node_ports);
-            known.health_check_port = new.health_check_port.or(known.health_check_port);
-            known.external_ports.clone_from(&new.external_ports);
-        });
+        cluster.services.insert(new.key(), applied_over(new, old));
     }
     new_ports
+}
+
+/// A Service keeps the nodePorts and the health check port that its manifest leaves out.
+fn applied_over(new: &Service, old: Option<&Service>) -> Service {
+    let Some(old) = old else { return new.clone() };
+    let is_left_out = |port: &&Port| {
+        let was = old.ports.iter().find(|it| it.node_port == Some(port.number));
+        new.ports.iter().any(|it| it.node_port.is_none() && Some(&it.name) == was.map(|was| &was.name))
+    };
+    let kept = old.node_ports.iter().filter(|_| new.allocates_node_ports).filter(is_left_out);
+    let kept_health_check = old.health_check_port.filter(|_| new.is_load_balancer && new.is_local);
+    Service {
+        node_ports: kept.chain(&new.node_ports).copied().collect(),
+        health_check_port: new.health_check_port.or(kept_health_check),
+        ..new.clone()
+    }
 }
 
 fn ports_on_nodes(service: Option<&Service>) -> Vec<(Port, IpAddr)> {
@@ -70,8 +68,15 @@ fn ports_on_nodes(service: Option<&Service>) -> Vec<(Port, IpAddr)> {
     on_nodes.chain(external).collect()
 }
 
-fn refused(new: &Service, port: Port, holder: &Service) -> Candidate {
+fn refused(new: &Service, port: Port, holder: &Service, change: &Change) -> Candidate {
     let (name, other) = (new.key(), holder.key());
+    let future = change.services.iter().find(|it| it.reference == holder.reference);
+    let is_given_up =
+        future.is_some_and(|it| applied_over(it, Some(holder)).allocated_ports().all(|it| it.number != port.number));
+    let advice = match is_given_up {
+        true => format!("Move Service {other} to a free nodePort first, and apply Service {name} after that."),
+        false => "Leave nodePort out, so that the API server picks a free port, or choose another number.".to_owned(),
+    };
     let summary = format!(
         "the API server would refuse Service {name}, because Service {other} already has the nodePort {}",
         port.number
@@ -81,7 +86,7 @@ fn refused(new: &Service, port: Port, holder: &Service) -> Candidate {
         .affected_service(Some(new))
         .conflict(View::Api, format!("Service {other} has the nodePort {}", port.number))
         .evidence(View::Api, format!("the manifest of Service {name} asks for {port}"))
-        .remedy(say("Leave nodePort out, so that the API server picks a free port, or choose another number."))
+        .remedy(say(advice))
 }
 
 pub(super) fn check_nodes(

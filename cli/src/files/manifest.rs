@@ -197,6 +197,10 @@ fn service(object: Value, namespace: &str) -> Result<Service> {
     if service.metadata.namespace.is_empty() {
         service.metadata.namespace = namespace.to_owned();
     }
+    // The API server fills in `clusterIPs` from `clusterIP`.
+    if service.spec.cluster_ips.is_empty() {
+        service.spec.cluster_ips.extend(object["spec"]["clusterIP"].as_str().map(str::to_owned));
+    }
     Ok(Service::of(service))
 }
 

@@ -44,6 +44,11 @@ pub fn judge(cluster: &[Value], manifests: impl ToString) -> Run {
     run("check -o json --from dump -f m", &[file("dump", dump), file("m", manifests.to_string())])
 }
 
+/// On one node, with these live objects.
+fn beside(live: Vec<Value>, manifests: impl ToString) -> Run {
+    judge(&[node_with_listener("sshd", "0.0.0.0", 22), live].concat(), manifests)
+}
+
 /// Two nodes, an ingress pod with the hostPort 80 on n1, and a Service with the nodePort 30080.
 fn gate(args: &str, mut files: Files) -> Run {
     let node = |name| json!({"kind": "Node", "metadata": {"name": name}, "status": {"allocatable": {"pods": "110"}}});
@@ -73,6 +78,70 @@ fn a_service_keeps_its_node_port_and_can_hand_it_over() {
     assert_eq!(kinds(service("web", 30080).to_string()), [""; 0]);
     assert_eq!(kinds(format!("{}\n---\n{}", service("web", 30081), service("other", 30080))), [""; 0]);
     assert_eq!(kinds(daemon_set("a", 30080)), ["PortClaimedTwice"; 2]);
+}
+
+#[test]
+fn a_node_port_is_handed_over_only_to_a_service_that_comes_later() {
+    let too_early = format!("{}\n---\n{}", service("other", 30080), service("web", 30081));
+    let remedies = gate("-f -", vec![file("stdin", too_early)]).findings("remedy");
+    assert!(matches!(&remedies[..], [only] if only.contains("Move Service default/web to a free")), "{remedies:?}");
+    let swapped = format!("{}\n---\n{}", service("a", 30002), service("b", 30001));
+    assert_eq!(
+        beside(vec![service("a", 30001), service("b", 30002)], swapped).findings("kind"),
+        ["PortClaimedTwice"; 2]
+    );
+}
+
+#[test]
+fn a_cluster_ip_belongs_to_one_service() {
+    let at = |name: &str, address: &str| {
+        let mut service = service(name, 0);
+        service["spec"] = json!({"clusterIP": address, "ports": [{"port": 80 + name.len()}]});
+        service
+    };
+    let refusals = |manifests: &[Value]| {
+        let manifests: String = manifests.iter().map(ToString::to_string).collect();
+        let live = [("dns", "10.96.0.10"), ("db", "None")].map(|(name, address)| {
+            let mut service = at(name, address);
+            service["spec"]["clusterIPs"] = json!([address]);
+            service
+        });
+        beside(live.into(), manifests).findings("summary")
+    };
+    assert!(refusals(&[at("cache", "10.96.0.10")])[0].ends_with("default/dns already has the clusterIP 10.96.0.10"));
+    assert_eq!(refusals(&[at("cache", "10.96.0.11"), at("mail", "10.96.0.11")]).len(), 1);
+    assert_eq!(refusals(&[at("dns", "10.96.0.10"), at("cache", "10.96.0.11"), at("mail", "None")]), [""; 0]);
+}
+
+#[test]
+fn a_field_that_the_manifest_drops_is_reset_unless_something_else_has_set_it() {
+    let plain = workload("Deployment", "web", host_port(81));
+    let strategy = json!({"rollingUpdate": {"maxUnavailable": 1}});
+    let last_applied = |spec: Value| {
+        let text = json!({"spec": spec}).to_string();
+        json!({"annotations": {"kubectl.kubernetes.io/last-applied-configuration": text}})
+    };
+    let managed_by = |manager: &str, operation: &str| {
+        let fields = json!({"f:spec": {"f:strategy": {"f:rollingUpdate": {"f:maxUnavailable": {}}}}});
+        json!({"managedFields": [{"manager": manager, "operation": operation, "fieldsV1": fields}]})
+    };
+    let over = |mut metadata: Value, live_spec: Value| {
+        let mut live = plain.clone();
+        (metadata["name"], metadata["namespace"]) = ("web".into(), "default".into());
+        live["metadata"] = metadata;
+        live["spec"].as_object_mut().unwrap().extend(live_spec.as_object().unwrap().clone());
+        beside(vec![live], &plain).findings("kind")
+    };
+    let stops_first = || json!({"strategy": strategy});
+    for metadata in [last_applied(stops_first()), managed_by("helm", "Update"), managed_by("flux", "Apply")] {
+        assert_eq!(over(metadata, stops_first()), ["RolloutDeadlock"]);
+    }
+    for metadata in [last_applied(json!({})), managed_by("kubectl-patch", "Update")] {
+        assert_eq!(over(metadata, stops_first()), [""; 0]);
+    }
+    let two = || json!({"replicas": 2, "strategy": strategy});
+    assert_eq!(over(last_applied(json!({})), two()), ["PortsExhausted"]);
+    assert_eq!(over(last_applied(json!({"replicas": 2})), two()), [""; 0]);
 }
 
 #[test]

@@ -93,6 +93,18 @@ fn a_probe_names_a_port_that_its_container_lacks() {
 }
 
 #[test]
+fn a_probe_stays_on_a_port_that_has_moved() {
+    let live = web_service(json!({"app": "web"}), "http".into());
+    let with = |declared: u16, probed: u16| {
+        let mut web = changed(web(), PORT, json!({"name": "http", "containerPort": declared}));
+        web["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = json!({"httpGet": {"port": probed}});
+        predict(&live, &[&web]).concat()
+    };
+    assert!(with(9090, 8080).starts_with("warning: the pods of Deployment default/web may fail a probe"));
+    assert_eq!([with(9090, 9090), with(8080, 8080), with(9090, 7070)], [""; 3]);
+}
+
+#[test]
 fn a_wrong_target_port() {
     let to = |target: Value| web_service(json!({"app": "web"}), target);
     let live = to("http".into());

@@ -3,6 +3,7 @@
 //! Everything else is skipped while parsing, so environments, commands and most annotations are never held.
 //! Written back out, these are the items of a snapshot.
 
+mod applied;
 mod endpoint_slice;
 mod event;
 mod kind;
@@ -23,6 +24,6 @@ mod volume;
 mod workload;
 
 pub use self::{
-    endpoint_slice::*, event::*, kind::*, labels::*, meta::*, node::*, pod::*, pod_template::*, policy::*, probe::*,
-    quantity::*, report::*, selector::*, service::*, termination::*, unknown::*, volume::*, workload::*,
+    applied::*, endpoint_slice::*, event::*, kind::*, labels::*, meta::*, node::*, pod::*, pod_template::*, policy::*,
+    probe::*, quantity::*, report::*, selector::*, service::*, termination::*, unknown::*, volume::*, workload::*,
 };

@@ -3,14 +3,34 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Meta, PodTemplate};
+use super::{AppliedFields, Meta, PodTemplate};
 
 /// A Deployment, DaemonSet or other object with a pod template.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(try_from = "WholeWorkload")]
 pub struct WorkloadObject {
     pub metadata: Meta,
     pub spec: WorkloadSpec,
+    #[serde(skip_serializing_if = "AppliedFields::is_empty")]
+    pub applied: AppliedFields,
+}
+
+/// With the metadata that [`Meta`] drops. Only a snapshot has `applied`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WholeWorkload {
+    metadata: Value,
+    spec: WorkloadSpec,
+    applied: Option<AppliedFields>,
+}
+
+impl TryFrom<WholeWorkload> for WorkloadObject {
+    type Error = serde_json::Error;
+
+    fn try_from(WholeWorkload { metadata, spec, applied }: WholeWorkload) -> Result<Self, Self::Error> {
+        let applied = applied.unwrap_or_else(|| AppliedFields::of(&metadata));
+        Ok(Self { metadata: Option::deserialize(metadata)?.unwrap_or_default(), spec, applied })
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
