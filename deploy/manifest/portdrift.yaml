@@ -3401,6 +3401,12 @@ spec:
                       minimum: 0
                       type: integer
                     type: array
+                  dormant:
+                    description: Those of them whose table is switched off.
+                    items:
+                      description: An address family.
+                      type: string
+                    type: array
                   entries:
                     description: In order of frontend.
                     items:
@@ -3622,6 +3628,12 @@ spec:
                           items:
                             minimum: 0
                             type: integer
+                          type: array
+                        dormant:
+                          description: Those of them whose table is switched off.
+                          items:
+                            description: An address family.
+                            type: string
                           type: array
                         entries:
                           description: In order of frontend.

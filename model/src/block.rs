@@ -59,6 +59,8 @@ pub enum Cause {
     Diverted,
     /// No rule changes its source, though it cannot arrive with its own.
     NotMasqueraded,
+    /// A NAT rule gives it a loopback address, which the kernel refuses on any other link.
+    SentToLoopback,
     /// The node does not forward.
     ForwardingOff,
     /// No route leads to its target, or back.

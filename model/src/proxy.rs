@@ -79,6 +79,9 @@ pub struct ProxyRules {
     /// The families that it has rules for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub families: Vec<Family>,
+    /// Those of them whose table is switched off.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dormant: Vec<Family>,
     /// For each group of frontends, the sum of their digests. With none, `entries` has every frontend.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub digests: Vec<u32>,

@@ -9,7 +9,7 @@ import pytest
 from harness.manifests import pod, service, workload
 from harness.namespace import Namespace, is_ready
 from harness.portdrift import SHORT_GRACE, apply_remedy, cli_json, text_of
-from harness.trace import rule
+from harness.trace import rule, trace
 from harness.wait import until
 
 full = pytest.mark.full
@@ -199,6 +199,29 @@ def test_a_node_has_no_rules_at_all(lab, shop, n2, portdrift):
         lab.command("start", "n2/proxy")
     until(web.from_pod, "kube-proxy to write its rules")
     portdrift.clears(finding, 60)
+
+
+@full
+def test_the_table_of_nftables_mode_is_switched_off_or_drops_by_default(lab, shop, n2, portdrift):
+    with proxy_with(lab, n2, "--proxy-mode=nftables"):
+        web = Served(shop, n2)
+        lab.command("freeze", "n2/proxy")
+        n2.shell("nft 'add table ip kube-proxy { flags dormant; }'")
+        assert web.from_pod() is None
+
+        finding = the_finding(lab, portdrift, "the table is dormant")
+        question = ("svc/web", "-n", shop.name, "--client", "pod/client")
+        assert "nft add table" in until(lambda: trace(lab.hub, *question)["remedy"], "the Service to be old enough")
+        apply_remedy(n2, finding)
+        assert web.from_pod() == "web"
+        portdrift.clears(finding, 60)
+
+        n2.shell("nft 'add chain ip kube-proxy filter-forward { policy drop; }'")
+        assert web.from_pod() is None
+        finding = portdrift.finds("PodNetworkBroken", IN_TIME, node="n2")
+        assert "kube-proxy/filter-forward: policy drop" in finding["summary"]
+    portdrift.clears(finding, 60)
+    until(lambda: portdrift.alarms() == [], "the ports' findings to end too")
 
 
 @full

@@ -155,6 +155,25 @@ def test_a_pod_whose_loopback_link_is_down_is_named(check, restored):
     assert "lo is down" in json.dumps(trace(restored.lab.hub, "pod/near:80", "--client", "pod/near"))
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "rule",
+    [
+        # It takes the address that the agent follows, and spares the lab's own outside host.
+        "PREROUTING -s 10.78.1.0/24 -d 192.0.0.0/3 -p tcp -j REDIRECT --to-ports 3128",
+        "POSTROUTING -o eth0 -p udp --dport 8472 -j SNAT --to-source 10.77.0.99",
+    ],
+    ids=["egress proxy", "tunnel from another address"],
+)
+def test_a_nat_rule_that_does_no_harm_in_the_cluster_raises_nothing(check, restored, rule):
+    if restored.network != "vxlan":
+        pytest.skip("one network shows it")
+    restored.nodes["n1"].output("sh", "-ec", f"iptables -t nat -I {rule}")
+    assert not restored.dead_connections(SECOND_LOOK_SECONDS, of_pods=True)
+
+    assert check.alarms([]) == []
+
+
 def test_check_finds_the_changes_that_kill_a_connection(request, check, cluster, choose, log_of):
     judge(request, cluster, check, choose(default=8), log_of)
 

@@ -144,8 +144,10 @@ pub fn owner(rules: &TableRules, at: &RuleRef) -> RuleOwner {
     let has_set_policy =
         |names: &[&str]| at.rule.is_none() && names.iter().any(|name| rules.chains.contains_key(*name));
     let is_firewalld = ["FORWARD_ZONES", "INPUT_ZONES", "FORWARD_POLICIES", "INPUT_POLICIES"];
+    // kube-proxy's own base chains accept by default, and only jump to the chains that may refuse.
+    let is_base = rules.bases.iter().any(|base| base.name == chain);
     match chain {
-        _ if table == "kube-proxy" || KUBE_PROXY_CHAINS.contains(&chain) => RuleOwner::KubeProxy,
+        _ if (table == "kube-proxy" && !is_base) || KUBE_PROXY_CHAINS.contains(&chain) => RuleOwner::KubeProxy,
         _ if POLICY_TABLES.contains(&table) || is_policy_chain(chain) => RuleOwner::NetworkPolicy,
         _ if table == "firewalld" => RuleOwner::Firewalld,
         _ if is_firewalld.iter().any(|it| rules.chains.contains_key(*it))

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use portdrift_model::{Family, Frontend, Scan, Socket, SocketState, SourceName};
+use portdrift_model::{Family, Frontend, Scan, Socket, SocketState, SourceName, Tunnel};
 
 use super::clients::Clients;
 use crate::{
@@ -131,6 +131,18 @@ impl<'a> Network<'a> {
         let mut others = others.filter(|held| fits(held) && !held.addr().is_loopback());
         let held = own().find(|held| held.contains(&next_hop)).or_else(|| own().next()).or_else(|| others.next());
         held.map(|held| held.addr())
+    }
+
+    /// The outer packet that comes back for `sent`. The peer's own entries address it, whatever NAT did to `sent`.
+    pub fn tunnel_back(&self, sent: &Tunnel) -> Tunnel {
+        let mut back = sent.reversed();
+        if !self.is_local(sent.source) {
+            let device = self.links.devices().find(|link| link.name == sent.link);
+            let vxlan = device.and_then(|link| if let Kind::Vxlan(vxlan) = link.kind { Some(vxlan) } else { None });
+            let own = vxlan.and_then(|it| it.local.or_else(|| self.source_on(it.link.unwrap_or(0), back.source)));
+            back.destination.set_ip(own.unwrap_or(sent.source));
+        }
+        back
     }
 
     /// Whether `span` is the cluster's network or a part of it: it has pods, and is no network of the node's own. A

@@ -207,6 +207,11 @@ impl Handshake<'_, '_, '_> {
     }
 
     fn refuse(&mut self, mut way: Way, lookup: Lookup, errno: Errno) -> Result<(), Failure> {
+        let is_martian = errno == Errno::EINVAL && lookup.in_link.is_some() && lookup.destination.ip().is_loopback();
+        if let Some((_, rule)) = way.packet.translation.clone().filter(|(to, _)| is_martian && to.ip().is_loopback()) {
+            self.chains.outcomes.ends.push((way, Ending::Stopped(Cause::SentToLoopback, Stop::Rule(rule))));
+            return Ok(());
+        }
         let errno = if self.fails_reverse_path(lookup)? { Errno::EXDEV } else { errno };
         let source = lookup.source.map(|source| source.ip()).filter(|_| lookup.in_link.is_some());
         let stop = Stop::Route(match source.filter(|source| self.network.is_own(*source)) {

@@ -15,6 +15,8 @@ const MOST_FRONTENDS: usize = 32;
 
 /// Why a packet is not translated, or not masqueraded.
 pub enum Cause<'a> {
+    /// The table is switched off.
+    Dormant,
     NoJump {
         from: &'a str,
         to: &'a str,
@@ -77,6 +79,7 @@ impl Cause<'_> {
             _ => format!(": {}", iptables::arguments(rule, table.family, &mut |_| String::new()).text()),
         };
         match self {
+            Self::Dormant => "the table is dormant, which means that no packet enters it".to_owned(),
             Self::NoJump { from, to } => format!("no rule in {from} sends these packets to {to}"),
             Self::Accepted(chain, rule) => format!("a rule in {chain} accepts these packets first{}", quote(rule)),
             Self::Diverted(chain, rule) => format!("a rule in {chain} takes these packets first{}", quote(rule)),

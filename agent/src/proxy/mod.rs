@@ -16,11 +16,11 @@ mod walk;
 use std::io;
 
 use jiff::Timestamp;
-use portdrift_model::{Datapath, Family, Proxy, ProxyMode, ProxyRequest, ProxyRules, Scan};
+use portdrift_model::{Datapath, Family, Proxy, ProxyFaultEffect, ProxyMode, ProxyRequest, ProxyRules, Scan};
 
 use self::{
     dispatch::{Dispatch, Presence},
-    faults::Faults,
+    faults::{Cause, Faults},
     flows::UdpRoutes,
     routes::{Addresses, Route},
     summary::Summary,
@@ -95,6 +95,7 @@ fn read_back_end(
 ) -> io::Result<Found> {
     let (mut summary, mut faults, mut udp_routes) = (Summary::new(request), Faults::default(), UdpRoutes::default());
     let (mut presence, mut families, mut is_ipvs) = (Presence::Nothing, Vec::new(), false);
+    let mut dormant = Vec::new();
     let mut add = |route: Route| {
         udp_routes.add(&route);
         summary.add(route);
@@ -104,11 +105,19 @@ fn read_back_end(
         let of_family = visit(datapath, family, nat, |table, chains| {
             let dispatch = Dispatch::read(table, chains, request)?;
             is_ipvs |= dispatch.is_of_ipvs;
+            let is_dormant = datapath != Datapath::IptablesLegacy && nftables::is_dormant(table)?;
             routes::follow(table, &dispatch, chains, addresses, &mut faults, &mut |route| {
                 refused.remove(&route.frontend);
-                add(route);
+                add(Route { reached_at: route.reached_at.filter(|_| !is_dormant), ..route });
             })?;
-            Ok(dispatch.presence)
+            if !is_dormant {
+                return Ok(dispatch.presence);
+            }
+            dormant.push(family);
+            for (frontend, _) in dispatch.frontends() {
+                faults.note(table, frontend, ProxyFaultEffect::Untranslated, Cause::Dormant);
+            }
+            Ok(dispatch.presence.min(Presence::Unused))
         })?;
         if of_family != Presence::Nothing {
             families.push(family);
@@ -127,7 +136,11 @@ fn read_back_end(
         _ => ProxyMode::Iptables,
     };
     let (mode, datapath, faults) = (Some(mode), Some(datapath), faults.into_list());
-    Ok(Found { presence, rules: ProxyRules { mode, datapath, families, faults, ..summary.finish() }, udp_routes })
+    Ok(Found {
+        presence,
+        rules: ProxyRules { mode, datapath, families, dormant, faults, ..summary.finish() },
+        udp_routes,
+    })
 }
 
 fn has_virtual_servers(links: &Links) -> io::Result<bool> {

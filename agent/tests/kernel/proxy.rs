@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use portdrift_model::{Datapath, Proxy, ProxyFaultEffect::*, ProxyRules, Scan};
+use portdrift_model::{Datapath, Family, Proxy, ProxyFaultEffect::*, ProxyRules, Scan};
 use serde_json::json;
 
 use crate::node::{BACK_ENDS, Node, load_nat, sh};
@@ -106,6 +106,18 @@ fn a_rule_that_takes_a_cluster_ip_before_kube_proxy_is_quoted() {
             assert_eq!(faults(proxy("-s 10.1.0.0/16 -p udp")).len(), 1);
         }
     }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_dormant_table_translates_nothing() {
+    let mut node = Node::new();
+    let healthy = with_rules(&mut node, "iptables-nft", RULES);
+    sh("nft 'add table ip nat { flags dormant; }'");
+    let ProxyRules { dormant, faults, .. } = read(&mut node).rules;
+    assert_eq!((dormant, faults[0].effect, faults[0].count), (vec![Family::IPv4], Untranslated, 3));
+    sh("nft add table ip nat");
+    assert_eq!(read(&mut node).rules, healthy);
 }
 
 #[test]

@@ -217,3 +217,16 @@ fn a_pod_reaches_itself_only_if_its_links_were_read_and_lo_is_up() {
     site.pod.sh("ip link set lo down");
     assert!(matches!(to_itself(own), Some((Extent::Everyone, text)) if text.contains("lo is down")));
 }
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_rule_that_sends_packets_to_loopback_is_named_unless_the_node_routes_them() {
+    let mut site = Site::new();
+    let _proxy = listen(Port::tcp(3128), ip("127.0.0.1"), false).unwrap();
+    sh("iptables-nft -t nat -I PREROUTING -p tcp --dport 8080 -j DNAT --to 127.0.0.1:3128");
+    let trace = site.expect(Blocked);
+    assert!(matches!(cause(&trace), (HopStep::Nat, detail) if detail.contains("127.0.0.1:3128")), "{trace:#?}");
+    assert!(trace.remedy.contains("delete the rule"), "{trace:#?}");
+    sh("sysctl -qw net.ipv4.conf.all.route_localnet=1");
+    site.expect(Delivered);
+}

@@ -168,6 +168,7 @@ pub(crate) fn describe_cause(block: &Block) -> &'static str {
         Cause::Rejected => "refused by a firewall rule",
         Cause::Untracked | Cause::Diverted => "kept from NAT by a rule that turns connection tracking off",
         Cause::NotMasqueraded if rule.is_some() => "lost because a rule clears the mark that asks for masquerading",
+        Cause::SentToLoopback => "lost because a rule sends it to a loopback address",
         Cause::NotMasqueraded => "lost because no rule masquerades it",
         Cause::ForwardingOff => "dropped because IP forwarding is off",
         Cause::NoRoute => "dropped for lack of a route",

@@ -32,6 +32,7 @@ pub(crate) fn repair(cluster: &Cluster, node: &Node, obstacle: &Obstacle<'_>) ->
             "On {name}, let {port}/UDP pass between the nodes' addresses. The pod network's tunnel uses it."
         )),
         Some(_) if block.cause == Cause::NotMasqueraded => keep_masquerade_mark(node),
+        Some(_) if block.cause == Cause::SentToLoopback => avoid_loopback(node),
         Some(rule) => accept_before_policy(cluster, node, rule, obstacle).unwrap_or_else(|| change_by_hand(node, rule)),
         None if !block.undo.is_empty() => undo(node, block),
         // Where the node's other pods work, the fault is this pod's own.
@@ -126,6 +127,12 @@ pub(crate) fn keep_masquerade_mark(node: &Node) -> Remedy {
         .say("A pod that calls itself needs the mark, and so does a NodePort whose endpoint is on another node.")
         .say(format!("On {}, delete the rule, or give it a mask that leaves those bits alone.", node.name))
         .say("By default, kube-proxy uses the bit 0x4000, and hostPorts use 0x2000.")
+}
+
+/// For a NAT rule that gives a loopback address to packets from pods or from other hosts.
+pub(crate) fn avoid_loopback(node: &Node) -> Remedy {
+    say("That rule sends the packets to a loopback address, and the kernel drops them because they come in by a link.")
+        .say(format!("On {}, delete the rule, or make it send them to another address of the node.", node.name))
 }
 
 /// For a node that sends its tunnel's packets by `gateway`, though their receiver is in its own subnet.

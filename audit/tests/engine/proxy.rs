@@ -186,6 +186,15 @@ fn a_fault_on_the_way_through_the_rules_is_as_severe_as_its_effect() {
 }
 
 #[test]
+fn a_dormant_table_is_switched_on_and_not_restarted() {
+    let frontend = Frontend { port: Port::tcp(80), address: [10, 96, 0, 9].into() };
+    let fault = json!({"effect": "untranslated", "detail": "dormant", "count": 1, "frontends": [frontend]});
+    let rules = json!({"proxy": {"datapath": "nftables", "dormant": ["IPv4"], "faults": [fault]}});
+    let remedy = found(with_scan(sending(&[5]).with(rules), [])).remedy;
+    assert!(remedy.contains("nft add table ip kube-proxy") && !remedy.contains("Restart"), "{remedy}");
+}
+
+#[test]
 fn the_fix_is_for_the_fault_that_does_the_most_harm() {
     let frontend = Frontend { port: Port::tcp(80), address: [10, 96, 0, 9].into() };
     let fault = |effect, is_foreign| json!({"effect": effect, "detail": "nat: why", "isForeign": is_foreign, "count": 1, "frontends": [frontend]});

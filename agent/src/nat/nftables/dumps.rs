@@ -137,6 +137,14 @@ pub fn base_chain(netlink: &mut Netlink, (family, table): &TableId, name: &str) 
     }
 }
 
+/// Whether the table exists and is switched off, so that no packet enters it.
+pub fn is_dormant(netlink: &mut Netlink, (family, table): &TableId) -> io::Result<bool> {
+    match netlink.get(GET_TABLE, &[vec![*family, 0, 0, 0], text(TABLE, table)].concat()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        answer => Ok(decode_table(&answer?).ok_or_else(|| malformed("table"))?.1),
+    }
+}
+
 /// A table, and whether it is switched off.
 pub fn decode_table(message: &[u8]) -> Option<(TableId, bool)> {
     let attributes = Attributes::after(4, message);

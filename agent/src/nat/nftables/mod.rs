@@ -58,6 +58,10 @@ pub fn visit<T>(table: &Table, read: impl FnOnce(&mut dyn Chains) -> io::Result<
     read(&mut Reader::open(&mut Memo::default())?.chains(&id, None, table.family, Near::All))
 }
 
+pub fn is_dormant(table: &Table) -> io::Result<bool> {
+    dumps::is_dormant(&mut dumps::open()?, &(bytes::family_number(table.family), table.name.clone()))
+}
+
 /// The translations, and a hash of the tables, base chains and rules that they were worked out from.
 fn read_nat(memo: &mut Memo, node: &Node) -> io::Result<(Found, u64)> {
     let (mut reader, mut found, mut tables) = (Reader::open(memo)?, Found::default(), Vec::new());

@@ -10,7 +10,7 @@ mod skipped;
 use std::{collections::BTreeSet, io, net::IpAddr};
 
 use portdrift_model::{
-    Block, Datapath, Extent, Flow, Frontend, Port,
+    Block, Cause, Datapath, Extent, Flow, Frontend, Port,
     fix::{Fix, FixStep, FixedRule},
 };
 
@@ -68,6 +68,7 @@ pub fn plan_for_trace(
 fn needs_fix(block: &Block) -> bool {
     block.rule.as_ref().is_some_and(|rule| rule.tunnel_port.is_none())
         && block.extent == Extent::Everyone
+        && block.cause != Cause::SentToLoopback
         && !block.is_intended()
 }
 

@@ -10,9 +10,12 @@ pub fn of(outcomes: &Outcomes, block: Option<Block>, family: Family) -> Option<E
     let block = block.map(|block| in_general_words(block, family)).or_else(|| dead_end(way.onward.as_deref()?));
     let is_masqueraded = outcomes.ends.iter().any(|(way, _)| way.packet.innermost().masquerade.is_some());
     let is_untracked = way.packet.earlier_exemption.is_some();
+    let is_taken = outcomes.ends.iter().any(|(way, _)| way.packet.innermost().translation.is_some());
     let way = match &block {
         // A rule keeps this connection from NAT, which says nothing of others.
         None if is_untracked => EgressWay::Filtered,
+        // A transparent proxy takes it, and then makes a connection of its own.
+        None if is_taken && !is_masqueraded => EgressWay::Filtered,
         None if is_masqueraded => EgressWay::Masqueraded,
         None => EgressWay::Unchanged,
         // An egress firewall stops the request, and not only its reply.

@@ -8,7 +8,7 @@ use std::{
 
 use portdrift_model::{
     Block, Cause, Crossing, Egress, EgressWay, Extent, Family, Flow, Frame, Frontend, PodFault, PodFlow, PodNetwork,
-    Port, Protocol, Step, Tunnel,
+    Port, Protocol, Step,
 };
 
 use super::{egress, underlay};
@@ -194,8 +194,8 @@ impl<'a> Surveyor<'a> {
     /// `None` if the connection could not be followed, which is then noted.
     fn walk(&mut self, typical: Typical<'_>, port: Port) -> io::Result<Option<Outcomes>> {
         let Typical { flow, pod, other, service, mirrors } = typical;
-        let arrival =
-            mirrors.map(|crossing| mirrored(crossing, other, SocketAddr::new(pod, port.number), port.protocol));
+        let arrival = mirrors
+            .map(|crossing| mirrored(self.network, crossing, other, SocketAddr::new(pod, port.number), port.protocol));
         let client = if flow.is_of_host_network() { Family::of(pod).wildcard() } else { pod };
         let (question, trial) = match (flow, service) {
             (_, Some(service)) => {
@@ -297,10 +297,16 @@ impl Typical<'_> {
 }
 
 /// The packet that `client`, on the node that `outgoing` went to, would send to `server`.
-fn mirrored(outgoing: &Crossing, client: IpAddr, server: SocketAddr, protocol: Protocol) -> Crossing {
+fn mirrored(
+    network: &Network,
+    outgoing: &Crossing,
+    client: IpAddr,
+    server: SocketAddr,
+    protocol: Protocol,
+) -> Crossing {
     Crossing {
         flow: Flow { client: Some(client), server, protocol },
-        tunnel: outgoing.tunnel.as_ref().map(Tunnel::reversed),
+        tunnel: outgoing.tunnel.as_ref().map(|sent| network.tunnel_back(sent)),
         frame: Frame { gateway: outgoing.frame.sender, sender: outgoing.frame.gateway, ..outgoing.frame.clone() },
     }
 }

@@ -92,7 +92,7 @@ impl Handshake<'_, '_, '_> {
     /// Takes in a reply that comes back the way that `request` left.
     pub fn receive_retraced(&mut self, way: Way, request: &Crossing) -> Ways {
         match &request.tunnel {
-            Some(tunnel) => self.receive_wrapped(way, &tunnel.reversed(), request.frame.sender),
+            Some(tunnel) => self.receive_wrapped(way, &self.network.tunnel_back(tunnel), request.frame.sender),
             None => Ok(Vec::from_iter(self.enter(way)?)),
         }
     }

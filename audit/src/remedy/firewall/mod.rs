@@ -14,7 +14,7 @@ use portdrift_model::{
 };
 
 use crate::{
-    remedy::{Remedy, command, say},
+    remedy::{Remedy, command, pod_network::avoid_loopback, say},
     words::{count, some_of},
 };
 
@@ -54,6 +54,7 @@ pub(crate) fn open(node: &Node, openings: &[Opening<'_>]) -> Remedy {
         ));
     }
     match rule.owner {
+        _ if block.cause == Cause::SentToLoopback => avoid_loopback(node),
         RuleOwner::NetworkPolicy => say("A network policy blocks this on purpose. To change it, see:").run(command([
             "kubectl",
             "get",

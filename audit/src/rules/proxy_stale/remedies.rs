@@ -7,7 +7,11 @@ use crate::{
     remedy::{Remedy, command, say},
 };
 
+/// A restart leaves a dormant table as it is, so that gets another fix.
 pub(crate) fn restart_proxy(view: &NodeView<'_>) -> Remedy {
+    if let Some(proxy) = view.proxy().ok().flatten().filter(|proxy| !proxy.rules.dormant.is_empty()) {
+        return wake_tables(view, &proxy.rules);
+    }
     let advice = "Restart kube-proxy, which then writes all its rules again. Open connections stay.";
     match view.proxy_pod() {
         Some(pod) => say("See first whether it says why:")
@@ -19,6 +23,20 @@ pub(crate) fn restart_proxy(view: &NodeView<'_>) -> Remedy {
             view.name()
         )),
     }
+}
+
+fn wake_tables(view: &NodeView<'_>, rules: &ProxyRules) -> Remedy {
+    let table = if rules.datapath == Some(Datapath::Nftables) { "kube-proxy" } else { "nat" };
+    let lines = rules.dormant.iter().map(|family| command(["nft", "add", "table", nft_family(*family), table]));
+    say(format!("Something has switched off the table {table} on {}. Find out what it was.", view.name())).on_node(
+        view.node,
+        "Switch the table on again, with the rules that it has",
+        lines,
+    )
+}
+
+fn nft_family(family: Family) -> &'static str {
+    if family == Family::IPv4 { "ip" } else { "ip6" }
 }
 
 pub(super) fn start_proxy(view: &NodeView<'_>) -> Remedy {
@@ -74,13 +92,7 @@ pub(super) fn remove_rules(view: &NodeView<'_>, old: Option<&ProxyRules>) -> Rem
     let lines = old.families.iter().flat_map(|&family| {
         let program = datapath.program(family);
         if datapath == Datapath::Nftables {
-            return vec![command([
-                program,
-                "delete",
-                "table",
-                if family == Family::IPv4 { "ip" } else { "ip6" },
-                "kube-proxy",
-            ])];
+            return vec![command([program, "delete", "table", nft_family(family), "kube-proxy"])];
         }
         // The chains of `filter` refuse the Services that had no endpoint. A back end need not have them.
         let empty_if_there = |chain| format!("{program} -w -t filter -F {chain} 2>/dev/null || true");

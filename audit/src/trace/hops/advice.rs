@@ -37,6 +37,7 @@ pub(crate) fn for_block(
         }
         Cause::NotMasqueraded if block.rule.is_some() => pod_network::keep_masquerade_mark(view.node),
         Cause::NotMasqueraded => restart_proxy(view),
+        Cause::SentToLoopback => pod_network::avoid_loopback(view.node),
         _ if is_plain_rule && !is_port_of_node && block.rule.as_ref().is_some_and(|rule| rule.is_policy) => {
             say(format!(
                 "On {}, add a rule to that chain that accepts this connection to {target} and its replies.",

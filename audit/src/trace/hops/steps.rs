@@ -10,7 +10,7 @@ use super::builder::HopBuilder;
 pub(crate) fn step_of(block: &Block) -> HopStep {
     match block.cause {
         Cause::Dropped | Cause::Rejected | Cause::Other => HopStep::Firewall,
-        Cause::Untracked | Cause::Diverted | Cause::NotMasqueraded => HopStep::Nat,
+        Cause::Untracked | Cause::Diverted | Cause::NotMasqueraded | Cause::SentToLoopback => HopStep::Nat,
         Cause::ForwardingOff | Cause::NoRoute => HopStep::Route,
         Cause::Link => HopStep::Link,
         Cause::Tunnel => HopStep::Tunnel,

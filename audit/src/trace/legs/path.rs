@@ -131,7 +131,7 @@ fn stored_steps(block: Option<&Block>, is_mapped: bool) -> Vec<Step> {
     let is_before_nat = is_mapped && block.rule.as_ref().is_some_and(|rule| !rule.after_nat);
     let passed = match block.cause {
         Cause::NotLocal | Cause::Untracked | Cause::Diverted => 0,
-        Cause::NoRoute | Cause::ForwardingOff | Cause::NoEndpoint | Cause::NoLocalEndpoint => 1,
+        Cause::NoRoute | Cause::SentToLoopback | Cause::ForwardingOff | Cause::NoEndpoint | Cause::NoLocalEndpoint => 1,
         Cause::Dropped | Cause::Rejected | Cause::Other if is_before_nat => 0,
         Cause::Dropped | Cause::Rejected | Cause::Other => 2,
         Cause::Link | Cause::Tunnel | Cause::NotMasqueraded => 3,
