@@ -5,7 +5,7 @@ import pytest
 from harness.lab import running_lab
 from harness.manifests import CONTAINER_PORT, pod, service, workload
 from harness.namespace import Namespace
-from harness.trace import broken_hop, planted, trace
+from harness.trace import broken_hop, planted, rule, trace
 from harness.wait import until
 from simulated.controller import HubController
 
@@ -30,6 +30,23 @@ def test_a_closed_target_port_is_no_fault_of_the_pod_network(lab, shop, spare, p
     with planted(spare, f"sysctl -w {BRIDGE_CALLS_NAT}=0", f"sysctl -w {BRIDGE_CALLS_NAT}=1"):
         assert shop.who_answers("client", working, port) is None
         finding = portdrift.finds("PodNetworkBroken", within=120, node=spare.name)
+    portdrift.clears(finding, within=90)
+
+
+def test_a_port_that_a_rule_closes_hurts_every_pod_of_the_node(shop, spare, port, portdrift):
+    for name in "one", "two", "three":
+        shop.start(pod(name, spare.name))
+    served = service("one", "one", port)
+    served["spec"]["ports"][0]["targetPort"] = port
+    shop.create(served)
+
+    def victims():
+        finding = portdrift.finds("PodNetworkBroken", within=120, node=spare.name)
+        assert {each["pod"]["name"] for each in finding["affects"] if "pod" in each} == {"one", "two", "three"}
+        return finding
+
+    with rule(spare, f"FORWARD -p tcp --dport {port} -j DROP"):
+        finding = until(victims, "all three pods to be named", 150)
     portdrift.clears(finding, within=90)
 
 

@@ -66,6 +66,10 @@ impl Matcher<'_> {
 
     fn test(&mut self, test: &Match, packet: &Packet, clients: &Clients, names_only_pods: bool) -> Test {
         match evaluate(test, |field| packet.value(field, self.network)) {
+            // It is no ordinary packet: it may be multicast, for one.
+            _ if packet.is_discovery && matches!(test, Match::Ordinary(..) | Match::IpSet { .. }) => {
+                Test::Unknown(Uncertainty::NotModelled, "the kind of ICMPv6 packet".to_owned())
+            }
             Outcome::Is(answer) => Test::Is(answer),
             Outcome::Unknown(Uncertainty::LastChance, _) => Test::Is(true),
             Outcome::Unknown(doubt, what) => Test::Unknown(doubt, what.to_owned()),

@@ -20,6 +20,7 @@ use crate::{
     },
 };
 
+const ICMPV6: u32 = 58;
 const STATUS_SEEN_REPLY: u32 = 2 | 8;
 const STATUS_SNAT: u32 = 16;
 const STATUS_DNAT: u32 = 32;
@@ -66,6 +67,8 @@ pub enum Tracking {
 pub struct Packet {
     pub phase: Phase,
     pub protocol: Protocol,
+    /// It stands for any packet of IPv6 neighbour discovery, so only its links and marks count.
+    pub is_discovery: bool,
     pub clients: Clients,
     /// The client is the node itself.
     pub is_from_node: bool,
@@ -116,6 +119,7 @@ impl Packet {
         Self {
             phase: Phase::First,
             protocol: port.protocol,
+            is_discovery: false,
             clients,
             is_from_node: in_link == LinkId::default(),
             original,
@@ -229,6 +233,9 @@ impl Packet {
         let route_type = |is_local| Value::Known(if is_local { RTN_LOCAL } else { RTN_UNICAST }.into());
         let (is_tracked, is_translated) = (self.tracking == Tracking::Tracked, self.translation.is_some());
         let state = |untracked| match self.tracking {
+            _ if self.is_discovery => untracked,
+            // Any datagram can begin a flow, also a reply whose request was not tracked.
+            Tracking::Invalid if self.protocol == Protocol::Udp => STATE_NEW,
             Tracking::NotYet | Tracking::Invalid => STATE_INVALID,
             Tracking::ExemptedBy(_) => untracked,
             Tracking::Tracked if self.phase == Phase::First => STATE_NEW,
@@ -236,6 +243,8 @@ impl Packet {
         };
         let flag = |is_set: bool, bit: u32| if is_set { bit } else { 0 };
         match (field, is_reply) {
+            (Field::Protocol, _) if self.is_discovery => known(ICMPV6),
+            _ if self.is_discovery && !is_known_of_discovery(field) => Value::Unknown("the kind of ICMPv6 packet"),
             (Field::Destination, false) | (Field::Source, true) => Value::Known(address_number(self.server.ip())),
             (Field::Destination | Field::Source, _) => {
                 self.source.map_or(Value::ClientAddress, |source| Value::Known(address_number(source)))
@@ -312,4 +321,9 @@ impl Packet {
             self.connection_mark = value;
         }
     }
+}
+
+fn is_known_of_discovery(field: Field) -> bool {
+    use Field::*;
+    matches!(field, InLink | OutLink | InLinkIndex | OutLinkIndex | Mark | State | StateAlias | ConntrackState)
 }

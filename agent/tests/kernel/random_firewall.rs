@@ -78,7 +78,7 @@ impl Rules {
                 }
             }
             for back_end in BACK_ENDS {
-                // Neighbour discovery is no part of a trace.
+                // Neighbour discovery has a test of its own.
                 let mut text = "-A drop-marked -m mark --mark 4 -j DROP\n".to_owned();
                 for chain in chains {
                     let drops = table == "filter" && random.u8(..25) == 0;

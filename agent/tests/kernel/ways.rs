@@ -230,3 +230,38 @@ fn a_rule_that_sends_packets_to_loopback_is_named_unless_the_node_routes_them() 
     sh("sysctl -qw net.ipv4.conf.all.route_localnet=1");
     site.expect(Delivered);
 }
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_firewall_that_stops_neighbour_discovery_is_never_delivered_over_ipv6() {
+    let closed = |program: &str, chain: &str, exception: &str| {
+        let add = format!("ip6tables-{program} -A {chain}");
+        format!("{add} -p tcp -j ACCEPT; {add} {exception} -j ACCEPT; ip6tables-{program} -P {chain} DROP")
+    };
+    let in_nft = |exception: &str| {
+        format!(
+            "nft 'table inet t {{ chain c {{ type filter hook input priority 0; policy drop; meta l4proto tcp accept; {exception} accept; }}; }}'"
+        )
+    };
+    let by_type = "-p icmpv6 -m icmp6 --icmpv6-type neighbour-solicitation -m hl --hl-eq 255";
+    for (firewall, works) in [
+        (closed("nft", "INPUT", "-m conntrack --ctstate ESTABLISHED,RELATED"), false),
+        (closed("legacy", "OUTPUT", "-p udp"), false),
+        (in_nft("ct state established,related"), false),
+        (closed("nft", "INPUT", by_type), true),
+        (closed("legacy", "INPUT", by_type), true),
+        (closed("nft", "INPUT", "-m conntrack --ctstate UNTRACKED"), true),
+        (closed("nft", "INPUT", "-m pkttype --pkt-type multicast"), true),
+        (in_nft("icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert }"), true),
+    ] {
+        let (mut node, address) = (Node::new(), ip("fd09::1"));
+        let _server = listen(HOST_PORT, address, false).unwrap();
+        sh(&firewall);
+        let patience = Duration::from_millis(if works { 20_000 } else { 300 });
+        let connect = || TcpStream::connect_timeout(&(address, HOST_PORT.number).into(), patience).is_ok();
+        assert_eq!(node.as_client(connect), works, "{firewall}");
+        let trace = node.trace(address, HOST_PORT, None);
+        assert_eq!(trace.verdict == Delivered, works, "{firewall}: {trace:#?}");
+        assert!(works || cause(&trace).1.contains("neighbour discovery fails"), "{trace:#?}");
+    }
+}

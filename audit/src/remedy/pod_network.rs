@@ -35,6 +35,10 @@ pub(crate) fn repair(cluster: &Cluster, node: &Node, obstacle: &Obstacle<'_>) ->
         Some(_) if block.cause == Cause::SentToLoopback => avoid_loopback(node),
         Some(rule) => accept_before_policy(cluster, node, rule, obstacle).unwrap_or_else(|| change_by_hand(node, rule)),
         None if !block.undo.is_empty() => undo(node, block),
+        // The firewall stops neighbour discovery, and not the connection's own packets.
+        None if block.cause == Cause::Dropped => say(format!(
+            "On {name}, accept the ICMPv6 types 135 and 136 before that rule. IPv6 cannot work without them."
+        )),
         // Where the node's other pods work, the fault is this pod's own.
         None if let ([pod], true) = (obstacle.pods, obstacle.spares_a_pod) => {
             say("A pod that is made again gets a new link, with new addresses and routes.").recreate(pod)

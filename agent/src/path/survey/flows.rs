@@ -148,17 +148,22 @@ impl<'a> Surveyor<'a> {
     }
 
     /// The other ports can differ only in the firewall. They are tried for one pod, and wherever a rule stops the first.
+    /// A port that is closed for one pod is then tried for all.
     fn check(&mut self, typical: Typical<'_>) -> io::Result<Checked> {
         let Some(outcomes) = self.walk(typical, USUAL_PORT)? else { return Ok(Checked::default()) };
         let crossing = outcomes.ends.iter().find_map(|(way, _)| way.onward.as_deref().cloned());
         let fault = outcomes.verdict().and_then(|verdict| self.fault(typical, verdict));
-        let tries_all_ports = fault.as_ref().map_or(Some(typical.pod) == self.first_pod, |block| block.rule.is_some());
-        if !tries_all_ports {
+        let other_ports: BTreeSet<_> = match &fault {
+            Some(block) if block.rule.is_none() => BTreeSet::new(),
+            None if Some(typical.pod) != self.first_pod => self.ports_closed_for(typical.flow).collect(),
+            _ => PORTS.into_iter().chain(self.closed_ports.clone()).collect(),
+        };
+        if other_ports.is_empty() {
             fault.iter().for_each(|block| self.record(typical, block.clone(), None));
             return Ok(Checked { fault, crossing });
         }
         let mut stopped = Vec::from_iter(fault.clone().map(|block| (USUAL_PORT, block)));
-        for port in PORTS.into_iter().skip(1).chain(self.closed_ports.clone()) {
+        for port in other_ports.into_iter().filter(|port| *port != USUAL_PORT) {
             let Some(outcomes) = self.walk(typical, port)? else { continue };
             let block = outcomes.verdict().and_then(|verdict| self.fault(typical, verdict));
             stopped.extend(block.filter(|block| block.rule.is_some()).map(|block| (port, block)));
@@ -170,6 +175,10 @@ impl<'a> Surveyor<'a> {
             _ => stopped.into_iter().for_each(|(port, block)| self.record(typical, block, Some(port))),
         }
         Ok(Checked { fault, crossing })
+    }
+
+    fn ports_closed_for(&self, flow: PodFlow) -> impl Iterator<Item = Port> {
+        self.found.faults.iter().filter(move |fault| fault.flows.contains(&flow)).filter_map(|fault| fault.port)
     }
 
     /// `None` for what somebody means, what cannot be judged, and what belongs to another finding.

@@ -197,9 +197,12 @@ impl Handshake<'_, '_, '_> {
 
     /// IPv6 hears its neighbours' calls by multicast. Those that know the link's MAC address already get through.
     pub(super) fn hearing_fault(&mut self, link: &Device, family: Family) -> io::Result<Option<Fault>> {
-        let is_deaf = self.discovers(link, family) && !self.takes(link, ALL_NODES.into())?;
+        if !self.discovers(link, family) {
+            return Ok(None);
+        }
+        let is_deaf = !self.takes(link, ALL_NODES.into())?;
         let text = || format!("ip route: {} has no multicast route, so neighbour discovery fails on it", link.name);
-        Ok(is_deaf.then(|| Fault::Latent(Cause::NoRoute, text())))
+        Ok(is_deaf.then(|| Fault::Latent(Cause::NoRoute, text())).or_else(|| self.discovery_fault(link)))
     }
 
     /// IPv6 calls for a neighbour from a link-local address.

@@ -3,6 +3,7 @@
 
 mod bridge;
 mod direction;
+mod discovery;
 mod faults;
 mod from_pod;
 pub mod ipsec;
