@@ -144,6 +144,35 @@ def test_bridged_traffic_skips_nat(shop, spare):
         assert_delivered(from_web(shop, "svc/api"))
 
 
+@pytest.mark.full
+def test_a_cache_on_the_node_has_the_services_address(shop, spare, port):
+    """node-local-dns does this with the cluster's name server."""
+    address = shop.create(service("api", "api", port))["spec"]["clusterIP"]
+    shop.start(pod("api", "n2"))
+    shop.start(pod("web", spare.name))
+    link = f"ip link add cache up type bridge; ip address add {address}/32 dev cache"
+    with (
+        planted(spare, link, "ip link del cache"),
+        rule(spare, f"PREROUTING -d {address} -p tcp --dport {port} -j NOTRACK", "raw"),
+        rule(spare, f"OUTPUT -s {address} -p tcp --sport {port} -j NOTRACK", "raw"),
+    ):
+        assert shop.who_answers("web", address, port) is None
+        until(lambda: "nothing listens there" in from_web(shop, "svc/api")["remedy"], "the trace to name the cache")
+        with spare.serve("cache", port, address=address):
+            assert shop.who_answers("web", address, port) == "cache"
+            assert_delivered(from_web(shop, "svc/api"))
+
+
+@pytest.mark.full
+def test_a_datagram_needs_no_tracking_on_its_servers_node(shop, n1, spare):
+    server = shop.start(pod("api", spare.name, protocol="UDP"))["status"]["podIP"]
+    with rule(spare, f"PREROUTING -d {server} -p udp -j NOTRACK", "raw"):
+        assert n1.network.who_answers(server, 80, "UDP") == "api"
+        document = from_web(shop, "pod/api", "node/n1")
+        assert_delivered(document)
+        assert "does not get back" not in document["conclusion"]
+
+
 def test_another_programs_rule_takes_a_services_traffic(shop, spare):
     address = start_both(shop, spare.name, "n2")
     with rule(spare, f"PREROUTING -d {address} -p tcp -j REDIRECT --to-ports 3128", "nat"):

@@ -66,6 +66,11 @@ fn judge(builder: &HopBuilder<'_, '_>, service: &Service, port: &ServicePort) ->
     let HopBuilder { view, connection, path, atlas, .. } = builder;
     let (cluster, name) = (view.cluster, service.key());
     let is_untranslated = path.targets.is_empty() || path.targets == [connection.server()];
+    // node-local-dns gives the node the Service's address, and serves it there.
+    if is_untranslated && path.is_fresh && path.block.is_none() && has_own_listener(builder) {
+        let (node, server) = (view.name(), connection.server());
+        return Ok((HopState::Ok, format!("{node} has that address itself, and a listener there takes {server}")));
+    }
     let is_known =
         cluster.knows_endpoints() && all_current(cluster, &[ObjectKind::Pod, ObjectKind::EndpointSlice]).is_ok();
     if is_untranslated && is_known && !service.has_other_proxy && port_lacks_endpoints(cluster, service, port) {
@@ -92,7 +97,7 @@ fn judge(builder: &HopBuilder<'_, '_>, service: &Service, port: &ServicePort) ->
         Some(Cause::NoEndpoint | Cause::NoLocalEndpoint) if !declared.is_empty() => {
             format!("kube-proxy on {} has no endpoint for it, though the API gives {}", view.name(), some_of(&declared))
         }
-        Some(Cause::NoEndpoint | Cause::NoLocalEndpoint) => return Err(None),
+        Some(Cause::NoEndpoint | Cause::NoLocalEndpoint | Cause::Untracked) => return Err(None),
         _ if refusal.is_some_and(Block::is_intended) && !service.cluster_addresses().contains(&connection.address) => {
             return Err(None);
         }
@@ -130,6 +135,11 @@ fn judge(builder: &HopBuilder<'_, '_>, service: &Service, port: &ServicePort) ->
         _ => format!("no rule on {} sends {} to an endpoint of Service {name}", view.name(), connection.server()),
     };
     Err(Some(unless_rolling(builder, service, detail)))
+}
+
+fn has_own_listener(HopBuilder { view, connection, .. }: &HopBuilder<'_, '_>) -> bool {
+    let sockets = view.sockets_in_part(connection.port).into_evidence();
+    view.has_address(connection.address) == Ok(true) && sockets.listener(connection.address).is_some()
 }
 
 fn is_kept_out(service: &Service, connection: &Connection) -> bool {
