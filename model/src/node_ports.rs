@@ -22,7 +22,7 @@ pub struct NodePorts {
 }
 
 /// Ports of one protocol, as a bitmap.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct PortSet {
     protocol: Protocol,
     /// The number that the lowest bit of the first byte stands for.

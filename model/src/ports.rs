@@ -88,7 +88,7 @@ pub struct Holding {
     pub obstacle: Option<String>,
     /// The pods, Services and processes themselves, on all these nodes.
     #[serde(default, rename = "heldBy")]
-    pub held_by: Vec<String>,
+    pub held_by: Vec<Arc<str>>,
     /// The addresses that it is bound to, on all these nodes. `0.0.0.0` and `::` are every address.
     pub addresses: Vec<IpAddr>,
     /// The processes that hold its sockets. Listed only when one port is asked for, for an entry with one node.

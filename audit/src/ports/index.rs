@@ -1,9 +1,6 @@
 //! The summaries of all nodes. Each is checked against the cache whenever it is used, so none is ever out of date.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use portdrift_cluster::{
@@ -18,7 +15,10 @@ use super::{shared::SharedParts, summary::NodeSummary};
 /// The default keeps no rows, which suits a single listing.
 #[derive(Debug, Default)]
 pub struct PortIndex {
-    nodes: HashMap<Arc<str>, NodeSummary>,
+    /// In order of name, which is the order of every pass.
+    nodes: Vec<NodeSummary>,
+    /// The position after the last node that was asked for.
+    next: usize,
     shared: SharedParts,
     circumstances: Option<Circumstances>,
 }
@@ -48,21 +48,19 @@ impl PortIndex {
     pub fn refresh(&mut self, cluster: &Cluster, now: Timestamp, mut should_pause: impl FnMut() -> bool) -> bool {
         self.check_circumstances(cluster);
         for node in cluster.nodes.values() {
-            if self.current(cluster, node, now).is_none() {
-                self.summarise(cluster, node, now);
-                if should_pause() {
-                    return false;
-                }
+            let (_, is_new) = self.update(cluster, node, now);
+            if is_new && should_pause() {
+                return false;
             }
         }
         if self.nodes.len() > cluster.nodes.len() {
-            self.nodes.retain(|name, _| cluster.nodes.contains_key(&**name));
+            self.nodes.retain(|summary| cluster.nodes.contains_key(&*summary.name));
         }
         self.shared.forget_unused();
         true
     }
 
-    /// Must come before `with_summary`, whenever the cache may have changed.
+    /// Must come before `summary`, whenever the cache may have changed.
     pub(super) fn check_circumstances(&mut self, cluster: &Cluster) {
         let present = Some(Circumstances {
             unread: cluster.unread.clone(),
@@ -78,25 +76,24 @@ impl PortIndex {
         }
     }
 
-    pub(super) fn with_summary(
-        &mut self,
-        cluster: &Cluster,
-        node: &Node,
-        now: Timestamp,
-        read: impl FnOnce(&NodeSummary),
-    ) {
-        match self.current(cluster, node, now) {
-            Some(summary) => read(summary),
-            None => read(self.summarise(cluster, node, now)),
+    pub(super) fn summary(&mut self, cluster: &Cluster, node: &Node, now: Timestamp) -> &NodeSummary {
+        let (position, _) = self.update(cluster, node, now);
+        &self.nodes[position]
+    }
+
+    /// Gives the position of the node's summary, and whether it had to be made.
+    fn update(&mut self, cluster: &Cluster, node: &Node, now: Timestamp) -> (usize, bool) {
+        let found = match self.nodes.get(self.next) {
+            Some(summary) if summary.is_surely_of(node) => Ok(self.next),
+            _ => self.nodes.binary_search_by_key(&&*node.name, |summary| &summary.name),
+        };
+        let (Ok(position) | Err(position)) = found;
+        self.next = position + 1;
+        match found {
+            Ok(_) if self.nodes[position].is_current(cluster, node, now) => return (position, false),
+            Ok(_) => self.nodes[position] = NodeSummary::new(cluster, node, &mut self.shared, now),
+            Err(_) => self.nodes.insert(position, NodeSummary::new(cluster, node, &mut self.shared, now)),
         }
-    }
-
-    fn current(&self, cluster: &Cluster, node: &Node, now: Timestamp) -> Option<&NodeSummary> {
-        self.nodes.get(node.name.as_str()).filter(|summary| summary.is_current(cluster, node, now))
-    }
-
-    fn summarise(&mut self, cluster: &Cluster, node: &Node, now: Timestamp) -> &NodeSummary {
-        let summary = NodeSummary::new(cluster, node, &mut self.shared, now);
-        self.nodes.entry(Arc::clone(&summary.name)).insert_entry(summary).into_mut()
+        (position, true)
     }
 }

@@ -24,7 +24,7 @@ use crate::{
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct NodeRow {
-    pub held_by: Box<[String]>,
+    pub held_by: Box<[Arc<str>]>,
     pub addresses: Box<[IpAddr]>,
     /// Set if the port has one holder, and all its addresses are exposed alike.
     pub uniform_exposure: Option<Exposed>,
@@ -51,7 +51,7 @@ impl NodeRow {
         let holding = Holding { exposed, addresses, ..describe(node, port, claims, &owners, is_exact) };
         let namespaces = owners.iter().filter_map(|owner| owner.namespace()).map(str::to_owned).collect();
         Self {
-            held_by: holders.into_iter().map(|holder| holder.name).collect(),
+            held_by: holders.into_iter().map(|holder| holder.name.into()).collect(),
             addresses: bindings.into_keys().collect(),
             uniform_exposure: is_uniform.then_some(exposed),
             description: Arc::new(Description { holding, namespaces }),

@@ -1,6 +1,6 @@
 //! The ports that Services have on every node, and the nodes on which each may fare differently from the rest.
 
-use std::{collections::HashMap, net::IpAddr};
+use std::{collections::HashMap, net::IpAddr, sync::Arc};
 
 use portdrift_cluster::Cluster;
 use portdrift_model::{Port, PortSet};
@@ -15,7 +15,7 @@ pub(super) struct ServicePorts<'a> {
     by_endpoint: Vec<(IpAddr, usize)>,
     by_node: HashMap<&'a str, Vec<usize>>,
     /// Most nodes have the same pack as the node before them.
-    last_pack: Option<(PortSet, PackedPorts)>,
+    last_pack: Option<(Arc<PortSet>, PackedPorts)>,
 }
 
 /// The wanted ports of one pack.
@@ -67,8 +67,8 @@ impl<'a> ServicePorts<'a> {
     }
 
     /// `is_wanted` must be the same as in `new`.
-    pub fn in_pack(&mut self, pack: &PortSet, is_wanted: impl Fn(Port) -> bool) -> &PackedPorts {
-        self.last_pack.take_if(|(last, _)| last != pack);
+    pub fn in_pack(&mut self, pack: &Arc<PortSet>, is_wanted: impl Fn(Port) -> bool) -> &PackedPorts {
+        self.last_pack.take_if(|(last, _)| !Arc::ptr_eq(last, pack));
         let sort_out = || {
             let mut packed = PackedPorts { of_services: Vec::new(), left_over: Vec::new() };
             for port in pack.iter().filter(|port| is_wanted(*port)) {
@@ -77,7 +77,7 @@ impl<'a> ServicePorts<'a> {
                     Err(_) => packed.left_over.push(port),
                 }
             }
-            (pack.clone(), packed)
+            (Arc::clone(pack), packed)
         };
         &self.last_pack.get_or_insert_with(sort_out).1
     }

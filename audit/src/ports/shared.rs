@@ -1,6 +1,8 @@
-//! One copy of each row and setup that the summaries of many nodes have.
+//! One copy of each row, set of ports and setup that the summaries of many nodes have.
 
 use std::{collections::BTreeSet, sync::Arc};
+
+use portdrift_model::PortSet;
 
 use super::rows::{Description, NodeRow};
 use crate::node::NodePortSetup;
@@ -13,6 +15,7 @@ pub(super) struct SharedParts {
     pub keeps_rows: bool,
     rows: BTreeSet<Arc<NodeRow>>,
     descriptions: BTreeSet<Arc<Description>>,
+    port_sets: BTreeSet<Arc<PortSet>>,
     setups: BTreeSet<Arc<NodePortSetup>>,
 }
 
@@ -26,6 +29,10 @@ impl SharedParts {
         share(&mut self.rows, Arc::new(NodeRow { description, ..row }))
     }
 
+    pub fn port_set(&mut self, ports: PortSet) -> Arc<PortSet> {
+        share(&mut self.port_sets, Arc::new(ports))
+    }
+
     pub fn setup(&mut self, setup: NodePortSetup) -> Arc<NodePortSetup> {
         share(&mut self.setups, Arc::new(setup))
     }
@@ -33,6 +40,7 @@ impl SharedParts {
     pub fn forget_unused(&mut self) {
         self.rows.retain(|row| Arc::strong_count(row) > 1);
         self.descriptions.retain(|description| Arc::strong_count(description) > 1);
+        self.port_sets.retain(|ports| Arc::strong_count(ports) > 1);
         self.setups.retain(|setup| Arc::strong_count(setup) > 1);
     }
 }

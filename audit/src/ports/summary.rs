@@ -44,7 +44,7 @@ pub(super) struct NodeSummary {
 /// Packed NodePorts.
 #[derive(Debug)]
 pub(super) struct Pack {
-    pub ports: PortSet,
+    pub ports: Arc<PortSet>,
     /// `None` if the node's ports cannot be compared with those of other nodes.
     pub setup: Option<Arc<NodePortSetup>>,
 }
@@ -66,7 +66,7 @@ impl NodeSummary {
         let rows = rows.collect();
 
         let pack = |(ports, setup): (&PortSet, Option<NodePortSetup>)| Pack {
-            ports: ports.clone(),
+            ports: shared.port_set(ports.clone()),
             // Without EndpointSlices, there is no quick way to tell which nodes have a Service's pods.
             setup: setup.filter(|_| cluster.knows_endpoints()).map(|setup| shared.setup(setup)),
         };
@@ -83,6 +83,11 @@ impl NodeSummary {
             has_timed_out: has_open_request.then(|| scan_timed_out(cluster, &node.name, now)),
             own_ports: own_ports.clone(),
         }
+    }
+
+    /// No two nodes get the same revision, and it is quicker to compare than a name.
+    pub fn is_surely_of(&self, node: &Node) -> bool {
+        self.revision == node.revision && self.revision > 0
     }
 
     pub fn is_current(&self, cluster: &Cluster, node: &Node, now: Timestamp) -> bool {

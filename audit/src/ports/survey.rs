@@ -3,11 +3,7 @@
 //! Few ports are judged in it. Most ports of a large cluster are NodePorts, and most of those fare alike on every node,
 //! so such a port is judged once for each [`NodePortSetup`]. The index has the rows of most other ports.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Bound,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use jiff::Timestamp;
 use portdrift_cluster::{Cluster, Node};
@@ -79,7 +75,7 @@ impl Progress {
         index.check_circumstances(cluster);
         let start = self.last_node.take().map_or(Bound::Unbounded, Bound::Excluded);
         for (name, node) in cluster.nodes.range((start, Bound::Unbounded)).filter(|(name, _)| query.wants_node(name)) {
-            index.with_summary(cluster, node, now, |summary| visit(node, summary));
+            visit(node, index.summary(cluster, node, now));
             if should_pause() {
                 self.last_node = Some(name.clone());
                 return false;
@@ -125,7 +121,7 @@ pub(super) struct Surveyor<'a, T: Tally> {
     service_ports: ServicePorts<'a>,
     ghosts: Vec<(&'a str, Port)>,
     /// By the address of a setup that the index shares, and then by position in `service_ports`.
-    known: HashMap<*const NodePortSetup, KnownOfSetup<T::Outcome>>,
+    known: BTreeMap<*const NodePortSetup, KnownOfSetup<T::Outcome>>,
 }
 
 struct KnownOfSetup<Outcome> {
@@ -159,7 +155,7 @@ impl<'a, T: Tally> Surveyor<'a, T> {
             is_wanted,
             service_ports: ServicePorts::new(inputs.cluster, is_wanted).with_endpoints(inputs.cluster),
             ghosts: ghost_ports(inputs.probes).filter(|(_, port)| is_wanted(*port)).collect(),
-            known: HashMap::new(),
+            known: BTreeMap::new(),
         }
     }
 

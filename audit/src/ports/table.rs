@@ -78,7 +78,7 @@ struct RowsOfPort {
 #[derive(Debug, Default)]
 struct Members {
     nodes: Vec<Arc<str>>,
-    held_by: Vec<String>,
+    held_by: Vec<Arc<str>>,
     addresses: BTreeSet<IpAddr>,
     pids: Vec<u32>,
 }
@@ -97,12 +97,16 @@ impl RowTable {
         let rows = self.rows.entry(port).or_default();
         let position = match &rows.last {
             Some((description, position)) if Arc::ptr_eq(description, &row.description) => *position,
-            _ => *rows.all.entry(row.description.holding.clone()).or_insert_with(|| {
-                self.members.push(Members::default());
-                self.members.len() - 1
-            }),
+            _ => {
+                let position = rows.all.get(&row.description.holding).copied().unwrap_or_else(|| {
+                    rows.all.insert(row.description.holding.clone(), self.members.len());
+                    self.members.push(Members::default());
+                    self.members.len() - 1
+                });
+                rows.last = Some((Arc::clone(&row.description), position));
+                position
+            }
         };
-        rows.last = Some((Arc::clone(&row.description), position));
         let members = &mut self.members[position];
         if !members.held_by.ends_with(&row.held_by) {
             members.held_by.extend_from_slice(&row.held_by);

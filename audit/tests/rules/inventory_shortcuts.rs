@@ -120,7 +120,7 @@ fn facts_of(listings: impl IntoIterator<Item = PortListing>) -> Facts {
         for row in used.holders {
             let shared = Holding { nodes: vec![], held_by: vec![], addresses: vec![], ..row.clone() };
             facts.rows.extend(row.nodes.iter().map(|node| (used.port, node.to_string(), shared.clone())));
-            facts.holders.extend(row.held_by.into_iter().map(|holder| (used.port, holder)));
+            facts.holders.extend(row.held_by.into_iter().map(|holder| (used.port, holder.to_string())));
             facts.addresses.extend(row.addresses.into_iter().map(|address| (used.port, address)));
         }
     }
