@@ -39,7 +39,7 @@ pub struct TemplateOutline {
 }
 
 impl TemplateOutline {
-    fn of(PodObject { metadata, spec, .. }: &PodObject) -> Self {
+    pub(crate) fn of(PodObject { metadata, spec, .. }: &PodObject) -> Self {
         let containers = || spec.containers.iter().chain(&spec.init_containers);
         let declared = containers().flat_map(|container| &container.ports);
         let ports: Box<[_]> =

@@ -205,6 +205,38 @@ def test_a_port_that_only_a_probe_names(shop, n2, port, predict, apply):
     assert predict(next_version(agent)) == []
 
 
+@full
+def test_two_workloads_need_a_port_that_one_names_only_in_a_probe(shop, n2, port, predict, apply):
+    exporter = workload("DaemonSet", host_network_pod("exporter", "n2", port))
+    agent = workload("DaemonSet", host_network_pod("agent", "n2", port, declared=False))
+    agent["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = {"tcpSocket": {"port": port}}
+    apply(exporter)
+    holder = shop.ready_pod("exporter")["metadata"]["name"]
+    assert predict(exporter) == []
+
+    assert [(each["kind"], each["node"]) for each in predict(exporter, agent)] == [("PortClaimedTwice", "n2")]
+
+    apply(exporter, agent)
+    shop.ready_pod("agent")
+    assert n2.who_answers(port) == holder, "the new pod looks ready, because the other one answers its probe"
+
+
+@full
+def test_a_stateful_set_drops_the_label_that_its_service_selects(shop, n1, node_port, predict, apply):
+    def database(**labels):
+        return workload("StatefulSet", pod("db", "n1", labels=labels), serviceName="db")
+
+    apply(database(tier="data"), service("db", "db", 80, node_port, selector={"tier": "data"}))
+    until(lambda: n1.who_answers(node_port) == "db-0", "the Service to answer")
+    assert predict(next_version(database(tier="data"))) == []
+
+    assert [(each["kind"], each["severity"]) for each in predict(database())] == [("NothingListening", "critical")]
+
+    apply(database())
+    shop.lab.kubectl("-n", shop.name, "rollout", "status", "statefulset/db", "--timeout=90s")
+    assert n1.who_answers(node_port) is None
+
+
 def test_a_probe_of_the_kubelets_health_is_no_clash(shop, port, predict, apply):
     watcher = workload("DaemonSet", host_network_pod("watcher", "n2", port))
     watcher["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = {

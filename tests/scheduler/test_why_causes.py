@@ -194,6 +194,20 @@ def test_the_charts_roles_give_people_what_a_refusal_promises(lab, shop):
         assert lab.kubectl("auth", "can-i", *right, scanner, check=False).stdout == "no\n"
 
 
+@pytest.mark.full
+def test_a_paused_rollout_keeps_its_old_pods(lab, shop, why):
+    old = shop.start(workload("Deployment", pod("web", **QUICK)))["metadata"]["name"]
+    shop.api.patch("deployments", "web", {"spec": {"paused": True}}, shop.name)
+    assert "is paused" not in why.text("deploy/web")
+
+    shop.roll("deployments", "web")
+    until(lambda: "is paused, so it keeps 1 pod" in why.text("deploy/web"), "the controller to count the old pod")
+
+    (advice,) = why("deploy/web")["shortfalls"][0]["advice"]
+    lab.hub.shell(advice.partition("run: ")[2])
+    until(lambda: not shop.api.get("pods", old, shop.name), "the rollout to replace the pod")
+
+
 def test_a_quota_refuses_the_pods_of_each_kind_of_workload(lab, shop, portdrift, why, tmp_path):
     shop.create(
         {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "small"}, "spec": {"hard": {"pods": 1}}}

@@ -1,9 +1,14 @@
 //! Manifests that are to be applied, and what each workload among them replaces.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
-use portdrift_cluster::{Cluster, HostPort, Node, Phase, Pod, Rollout, Service, Template, WorkloadName};
+use portdrift_cluster::{
+    Cluster, HostPort, Node, Phase, Pod, Rollout, Service, Template, WorkloadName, WorkloadStatus,
+};
 use portdrift_model::Port;
 use portdrift_scheduling::node_filters;
 
@@ -15,6 +20,16 @@ use crate::scheduler::pod_query::PodQuery;
 pub struct Change {
     pub templates: Vec<Template>,
     pub services: Vec<Service>,
+    /// The live StatefulSets that it replaces. The cache has no templates of that kind.
+    pub stateful_sets: Vec<WorkloadStatus>,
+}
+
+impl Change {
+    /// The names of the workloads to put into `stateful_sets`, where they exist.
+    pub fn stateful_set_names(&self) -> BTreeSet<WorkloadName> {
+        let names = self.templates.iter().map(|template| &*template.pod.workload);
+        names.filter(|name| name.kind == "StatefulSet").cloned().collect()
+    }
 }
 
 /// The active pods, by their namespace and the name of their workload.
@@ -53,6 +68,8 @@ pub(super) struct Workload<'a> {
     pub rollout: Rollout,
     /// That of the workload which it replaces, where the cluster shows it.
     pub live: Option<Rollout>,
+    /// The same for a StatefulSet.
+    live_status: Option<&'a WorkloadStatus>,
     pub replicas: usize,
     /// The pods that it has now, with or without a node.
     pub old: Vec<Pod>,
@@ -64,7 +81,11 @@ impl<'a> Workload<'a> {
     /// Ends the pods that the manifests replace. Those that have a place come first, as they keep it.
     pub fn retire_namesakes(cluster: &mut Cluster, change: &'a Change, now: Timestamp) -> Vec<Self> {
         let owned = PodsByOwner::of(cluster);
-        let workload = |template: &'a Template| Self::of(cluster, template, owned.made_by(&template.pod.workload));
+        let statuses: HashMap<_, _> = change.stateful_sets.iter().map(|status| (&status.name, status)).collect();
+        let workload = |template: &'a Template| {
+            let name = &*template.pod.workload;
+            Self { live_status: statuses.get(name).copied(), ..Self::of(cluster, template, owned.made_by(name)) }
+        };
         let mut workloads: Vec<_> = change.templates.iter().map(workload).collect();
         for pod in workloads.iter().flat_map(|workload| &workload.old) {
             let mut ended = pod.clone();
@@ -91,7 +112,7 @@ impl<'a> Workload<'a> {
         let checksums = rollout.checksum.zip(live.and_then(|live| live.checksum));
         let rolls = if staying().any(is_like) { checksums.map(|(new, old)| new != old) } else { Some(true) };
         let replicas = rollout.replicas.map_or(staying().count().max(1), |replicas| replicas as usize);
-        Self { template, rollout, live: live.cloned(), replicas, old, rolls }
+        Self { template, rollout, live: live.cloned(), live_status: None, replicas, old, rolls }
     }
 
     pub fn pod(&self) -> &'a Pod {
@@ -107,6 +128,10 @@ impl<'a> Workload<'a> {
         self.old.iter().filter(|old| old.node.is_some() && old.deadline.is_none())
     }
 
+    pub fn runs_on(&self, node: &str) -> bool {
+        self.holders().any(|old| old.node.as_deref() == Some(node))
+    }
+
     /// The pods that it would have. Each keeps the labels and ports that something other than its template gave it.
     pub fn future_pods(&self) -> Vec<Pod> {
         match self.replicas {
@@ -119,8 +144,10 @@ impl<'a> Workload<'a> {
     fn successor(&self, old: &Pod) -> Pod {
         // Without the live template, whatever the manifest does not set may have been added.
         let template = &self.live.as_ref().unwrap_or(&self.rollout).template;
-        let added_labels = old.labels.iter().filter(|(key, _)| !template.labels.contains_key(key));
-        let added_ports = old.requirements.container_ports.iter().filter(|(port, _)| !template.ports.contains(port));
+        let (labels, ports) =
+            self.live_status.map_or((&template.labels, &*template.ports), |status| (&status.labels, &status.ports));
+        let added_labels = old.labels.iter().filter(|(key, _)| !labels.contains_key(key));
+        let added_ports = old.requirements.container_ports.iter().filter(|(port, _)| !ports.contains(port));
         let mut pod = self.pod().clone();
         pod.labels = Arc::new(added_labels.chain(self.pod().labels.iter()).collect());
         Arc::make_mut(&mut pod.requirements).container_ports.extend(added_ports.cloned());

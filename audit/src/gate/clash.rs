@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use portdrift_cluster::{Cluster, HostPort, Node, Pod, Service};
+use portdrift_cluster::{Cluster, HostPort, Node, Pod, Service, WorkloadName};
 use portdrift_model::{Family, Kind, Mapping, Port, Severity, Socket, SocketState, View, drift::Gap};
 
 use crate::{
@@ -40,6 +40,11 @@ impl Clash {
     pub fn with_pod(pod: &Pod, port: Port) -> Self {
         let harm = format!("share {port} with {}, and only one of them would get the traffic", pod.workload);
         Self::new(Kind::PortClaimedTwice, harm, (View::Api, format!("{pod} declares {port}")), OTHER_PORT)
+    }
+
+    pub fn with_rival(rival: &WorkloadName, port: Port, proof: String) -> Self {
+        let harm = format!("need {port} on the same node as {rival}, and only one of them can bind it");
+        Self::new(Kind::PortClaimedTwice, harm, (View::Api, proof), OTHER_PORT)
     }
 
     pub fn candidate(self, who: &str, would: &str, node: &str, port: Port) -> Candidate {

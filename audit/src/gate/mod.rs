@@ -7,6 +7,7 @@ mod endpoints;
 mod placing;
 mod pods;
 mod probes;
+mod rivals;
 mod rollout;
 mod services;
 
@@ -17,7 +18,7 @@ use portdrift_cluster::{Cluster, Template};
 use portdrift_model::Finding;
 
 pub use self::change::Change;
-use self::{change::Workload, placing::Placing};
+use self::{change::Workload, placing::Placing, rivals::Rivals};
 use crate::{
     AuditResult, Listed, cluster_gaps,
     coverage::reports::{note_gaps, read_node},
@@ -52,9 +53,11 @@ pub(crate) fn apply(
     let workloads = Workload::retire_namesakes(cluster, change, now);
     endpoints::check(cluster, change, &workloads, &mut out);
     let new_ports = services::apply(cluster, change, &mut out);
+    let mut rivals = Rivals::among(&workloads);
     for workload in &workloads {
         let (placing, told) = (Placing::of(cluster, workload), out.candidates.len());
         pods::check(cluster, workload, &placing, settings.baseline.as_ref(), now, &mut out);
+        rivals.check(workload, &placing, &mut out);
         let findings = out.candidates[told..].iter().map(|it| Finding { since: now, ..it.finding.clone() });
         visit(cluster, workload.template, findings.collect());
         placing.pods(workload).into_iter().for_each(|pod| cluster.assume(pod, now));

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The kubelet and kube-proxy answer health checks here. A probe of these is meant for them.
-const HEALTH_PORTS: [Port; 2] = [Port::tcp(10_248), Port::tcp(10_256)];
+pub(super) const HEALTH_PORTS: [Port; 2] = [Port::tcp(10_248), Port::tcp(10_256)];
 
 /// A probe that names a port which does not exist. One that the workload has already is left out.
 pub(super) fn check_port_names(workload: &Workload<'_>, out: &mut RuleOutput) {
@@ -73,7 +73,7 @@ pub(super) fn check_moved_ports(workload: &Workload<'_>, out: &mut RuleOutput) {
 /// `would` is "would" if the pod must run on `node`, and otherwise "may".
 pub(super) fn check(workload: &Workload<'_>, node: &Node, view: &NodeView<'_>, would: &str, out: &mut RuleOutput) {
     let pod = workload.pod();
-    let runs_here = workload.holders().any(|old| old.node.as_deref() == Some(&node.name));
+    let runs_here = workload.runs_on(&node.name);
     for &(port, host) in &workload.rollout.template.probed_ports {
         if pod.declares(port) || HEALTH_PORTS.contains(&port) || (runs_here && workload.probed_before(port)) {
             continue;

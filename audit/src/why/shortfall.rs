@@ -176,6 +176,12 @@ fn without_refusal(
         let field = if name.kind == "Deployment" { "paused" } else { "suspend" };
         return Some((format!("{name} creates no pods, because its spec has {field}: true."), Vec::new()));
     }
+    if let Some(outdated) = status.outdated.filter(|outdated| *outdated > 0 && status.is_paused && is_named) {
+        let pods = count(outdated as usize, "pod");
+        let resume = command(["kubectl", "-n", &name.namespace, "rollout", "resume", "deployment", &name.name]);
+        let text = format!("The rollout of {name} is paused, so it keeps {pods} of an earlier template.");
+        return Some((text, vec![format!("Find out who paused it, and why. To let it go on, run: {resume}")]));
+    }
     if status.is_paused || waiting.iter().any(|pod| is_rejected(pod)) {
         return None;
     }

@@ -200,3 +200,13 @@ fn a_cron_job_names_the_job_that_holds_up_its_next_run() {
     assert_eq!(ask(&query, &[cron_job("Allow")]), [""; 0]);
     assert_eq!(unasked(&[cron_job("Forbid")]), [""; 0]);
 }
+
+#[test]
+fn a_paused_rollout_is_named_while_it_keeps_old_pods() {
+    let deployment = |paused: bool, updated: u32| {
+        let status = json!({"replicas": 3, "updatedReplicas": updated});
+        named(workload("Deployment", json!({"replicas": 3, "paused": paused}), status))
+    };
+    let paused = "The rollout of Deployment shop/web is paused, so it keeps 2 pods of an earlier template.";
+    assert_eq!([deployment(true, 1), deployment(true, 3), deployment(false, 1)], [paused, "", ""]);
+}

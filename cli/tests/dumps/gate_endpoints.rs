@@ -16,6 +16,11 @@ fn web_service(selector: Value, target: Value) -> Value {
     service
 }
 
+/// It shows that the dump has the pods of all namespaces.
+fn system_pod() -> Value {
+    json!({"kind": "Pod", "metadata": {"name": "dns", "namespace": "kube-system", "uid": "b"}})
+}
+
 /// Each finding's severity and summary. A webhook gave the live pod the label `mesh` and the port `proxy`.
 fn predict(live_service: &Value, manifests: &[&Value]) -> Vec<String> {
     let mut pod = web()["spec"]["template"].take();
@@ -26,8 +31,8 @@ fn predict(live_service: &Value, manifests: &[&Value]) -> Vec<String> {
     pod["spec"]["nodeName"] = "n1".into();
     let proxy = json!({"name": "proxy", "ports": [{"name": "proxy", "containerPort": 4180}]});
     pod["spec"]["containers"].as_array_mut().unwrap().push(proxy);
-    let other = json!({"kind": "Pod", "metadata": {"name": "dns", "namespace": "kube-system", "uid": "b"}});
-    let cluster = [node_with_listener("sshd", "0.0.0.0", 22), vec![pod, other, web(), live_service.clone()]].concat();
+    let cluster =
+        [node_with_listener("sshd", "0.0.0.0", 22), vec![pod, system_pod(), web(), live_service.clone()]].concat();
     let judged = judge(&cluster, manifests.iter().map(ToString::to_string).collect::<String>());
     let findings = judged.findings("severity").into_iter().zip(judged.findings("summary"));
     findings.map(|(severity, summary)| format!("{severity}: {summary}")).collect()
@@ -139,4 +144,26 @@ fn the_pods_change_under_a_service_that_is_not_in_the_manifests() {
 fn a_label_and_a_port_that_a_webhook_adds_are_expected_again() {
     let upgraded = changed(web(), "/spec/template/spec/containers/0/image", "app:2".into());
     assert_eq!(predict(&web_service(json!({"mesh": "on"}), "proxy".into()), &[&upgraded]), NONE);
+}
+
+#[test]
+fn a_stateful_set_drops_a_label_or_moves_a_port() {
+    let database = changed(web(), "/kind", "StatefulSet".into());
+    let mut pod = database["spec"]["template"].clone();
+    pod["metadata"] = json!({"name": "web-0", "namespace": "default", "uid": "a",
+        "labels": {"app": "web", "tier": "front", "role": "primary"},
+        "ownerReferences": [{"kind": "StatefulSet", "name": "web", "controller": true}]});
+    (pod["kind"], pod["spec"]["nodeName"]) = ("Pod".into(), "n1".into());
+    let mut live = database.clone();
+    live["status"] = json!({"replicas": 1});
+    let severities = |selector: Value, manifest: &Value| {
+        let objects = vec![pod.clone(), system_pod(), live.clone(), web_service(selector, 8080.into())];
+        judge(&[node_with_listener("sshd", "0.0.0.0", 22), objects].concat(), manifest).findings("severity")
+    };
+    let unlabelled = changed(database.clone(), "/spec/template/metadata/labels", json!({"app": "web"}));
+    assert_eq!(severities(json!({"tier": "front"}), &unlabelled), ["critical"]);
+    assert_eq!(severities(json!({"role": "primary"}), &unlabelled), NONE, "an operator sets that label");
+    let moved = changed(database.clone(), PORT, json!({"containerPort": 9000}));
+    assert_eq!(severities(json!({"app": "web"}), &moved), ["warning"]);
+    assert_eq!(severities(json!({"tier": "front"}), &database), NONE);
 }

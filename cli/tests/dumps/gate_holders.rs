@@ -78,3 +78,35 @@ fn a_service_name_may_start_with_a_digit_only_where_the_cluster_allows_it() {
     on("v1.35.2").assert_refused("must start with a letter");
     assert_eq!(on("v1.36.0").findings("kind"), NOTHING);
 }
+
+#[test]
+fn two_workloads_on_the_hosts_network_need_a_port_that_a_probe_names() {
+    let on_host = |name: &str, container: Value| {
+        let mut workload = workload("DaemonSet", name, container);
+        workload["spec"]["template"]["spec"]["hostNetwork"] = true.into();
+        workload
+    };
+    let declaring = || on_host("exporter", json!({"ports": [{"containerPort": 9100}]}));
+    let probing = |name, port: u16| on_host(name, json!({"livenessProbe": {"httpGet": {"port": port}}}));
+    let predict = |pods: Vec<Value>, manifests: [Value; 2]| {
+        let cluster = [node_with_listener("sshd", "0.0.0.0", 22), pods].concat();
+        judge(&cluster, manifests.map(|it| it.to_string()).concat()).findings("kind")
+    };
+    assert_eq!(predict(vec![], [declaring(), probing("agent", 9100)]), ["PortClaimedTwice"]);
+    assert_eq!(predict(vec![], [probing("agent", 9100), declaring()]), ["PortClaimedTwice"]);
+    assert_eq!(predict(vec![], [probing("agent", 9100), probing("other", 9100)]), ["PortClaimedTwice"]);
+    assert_eq!(predict(vec![], [declaring(), probing("agent", 9101)]), NOTHING);
+    assert_eq!(predict(vec![], [probing("agent", 10248), probing("other", 10248)]), NOTHING);
+
+    let running = |workload: Value| {
+        let name = &workload["metadata"]["name"];
+        let mut pod = workload["spec"]["template"].clone();
+        pod["metadata"] = json!({"name": name, "namespace": "default", "uid": name,
+            "ownerReferences": [{"kind": "DaemonSet", "name": name, "controller": true}]});
+        (pod["kind"], pod["spec"]["nodeName"]) = ("Pod".into(), "n1".into());
+        vec![pod, workload]
+    };
+    assert_eq!(predict(running(declaring()), [declaring(), probing("agent", 9100)]), ["PortClaimedTwice"]);
+    let both = [running(declaring()), running(probing("agent", 9100))].concat();
+    assert_eq!(predict(both, [declaring(), probing("agent", 9100)]), NOTHING, "nothing changes");
+}

@@ -1,10 +1,15 @@
 //! How many pods a workload should have and has, as its own controller counts them.
 
 use jiff::Timestamp;
+use portdrift_model::Port;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{WorkloadName, object::Labels};
+use crate::{
+    WorkloadName,
+    object::{Labels, PodObject},
+    workload::TemplateOutline,
+};
 
 const KINDS: &[&str] =
     &["Deployment", "DaemonSet", "StatefulSet", "ReplicaSet", "ReplicationController", "Job", "CronJob"];
@@ -16,8 +21,14 @@ pub struct WorkloadStatus {
     pub uid: String,
     /// Those of its pod template.
     pub labels: Labels,
+    /// Those that the containers of its pod template declare.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ports: Vec<Port>,
     pub wanted: u64,
     pub existing: u64,
+    /// For a Deployment, how many of its pods are of an earlier template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outdated: Option<u64>,
     /// Its controller has not written a status for its latest spec.
     pub is_unobserved: bool,
     /// It is suspended or paused.
@@ -76,8 +87,12 @@ impl WorkloadStatus {
             name: WorkloadName::new(kind, text(&metadata["namespace"]), text(&metadata["name"])),
             uid: text(&metadata["uid"]).to_owned(),
             labels: Labels::deserialize(&template["metadata"]["labels"]).unwrap_or_default(),
+            ports: PodObject::deserialize(template)
+                .map(|pod| TemplateOutline::of(&pod).ports.into())
+                .unwrap_or_default(),
             wanted,
             existing,
+            outdated: (kind == "Deployment").then(|| existing.saturating_sub(number(&status["updatedReplicas"]))),
             is_unobserved: has_generations && number(&status["observedGeneration"]) < number(&metadata["generation"]),
             is_paused: spec["paused"] == true || spec["suspend"] == true,
             is_revision: kind == "ReplicaSet" && owner["kind"] == "Deployment",
