@@ -23,7 +23,7 @@ use crate::{
     ipvs::Ipvs,
     links::Links,
     nat::{Firewall, Legacy, Nftables, Node},
-    path::{PathReader, Rules},
+    path::{PathReader, Rules, Suspects},
     proxy, resolver,
     runtime::{self, Cri, CriSocket},
     sockets::{self, Gaps, HostServices, Listeners, Owners},
@@ -111,7 +111,17 @@ impl Scanner {
 
     /// Reads kube-proxy's rules, for [`Scan::proxy`]. `scan` tells the node's pods and processes.
     pub fn read_proxy(&mut self, scan: &Scan, request: &ProxyRequest) -> Box<Proxy> {
-        Box::new(proxy::read(&mut self.host, scan, request, Timestamp::now()))
+        // The scan has a gap for a firewall that was not read.
+        let firewalls = [self.nftables.last_read(), self.legacy.last_read()];
+        let tables: Vec<_> = firewalls.iter().flatten().flat_map(|tables| tables.iter()).collect();
+        let mut suspects = Suspects::among(&tables);
+        let mut proxy = proxy::read(&mut self.host, scan, request, Timestamp::now(), &mut |it| suspects.consider(it));
+        match self.paths.untracked_services(scan, &tables, &suspects.into_frontends()) {
+            Ok(faults) => proxy.rules.faults.extend(faults),
+            Err(reason) => proxy.unread = Some(reason),
+        }
+        proxy.rules.faults.sort_by_key(|fault| fault.effect);
+        Box::new(proxy)
     }
 
     /// Reads the routes to other nodes' pods, for [`Scan::peer_routes`], and follows a packet to each of `ranges`.

@@ -37,6 +37,9 @@ pub struct PodListener {
     /// It is known to have `IPV6_V6ONLY`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ipv6_only: bool,
+    /// It is on `::`, and could not be asked about that. Only the answer to a trace says so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ipv4_unknown: bool,
     /// It is known to be bound to the link `lo`, so only the pod itself can connect.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub loopback_only: bool,

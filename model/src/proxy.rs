@@ -129,7 +129,13 @@ pub struct ProxyFault {
 pub enum ProxyFaultEffect {
     /// Those of pods and outside clients are sent to no endpoint.
     Untranslated,
-    /// The same for the node's own.
+    /// The same, because another program's rule turns their tracking off.
+    Untracked,
+    /// Such a rule keeps them for a cache on the node, which no longer listens.
+    CacheGone,
+    /// Such a cache listens, and the firewall stops them.
+    CacheClosed,
+    /// The node's own are sent to no endpoint.
     UntranslatedFromNode,
     /// Those of outside clients go to another node with their own source, so the replies take another way.
     Unmasqueraded,

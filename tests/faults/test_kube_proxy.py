@@ -9,7 +9,7 @@ import pytest
 from harness.manifests import pod, service, workload
 from harness.namespace import Namespace, is_ready
 from harness.portdrift import SHORT_GRACE, apply_remedy, cli_json, text_of
-from harness.trace import rule, trace
+from harness.trace import planted, rule, trace
 from harness.wait import until
 
 full = pytest.mark.full
@@ -313,3 +313,48 @@ def test_a_udp_flow_to_a_service_still_leads_to_a_deleted_pod(lab, shop, n2, por
         finally:
             done.set()
             sending.join()
+
+
+@full
+@pytest.mark.parametrize("port", [80, 8443], ids=["a typical port", "another port"])
+def test_a_rule_keeps_one_port_from_nat(lab, shop, n2, portdrift, port):
+    address = shop.create(service("api", "web", port))["spec"]["clusterIP"]
+    until(lambda: shop.who_answers("client", address, port), "n2 to serve api")
+    with rule(n2, f"PREROUTING -i cni0 -p tcp --dport {port} -j NOTRACK", "raw"):
+        assert shop.who_answers("client", address, port) is None
+
+        finding = the_finding(lab, portdrift, f"--dport {port} -j NOTRACK")
+        assert finding["severity"] == "critical" and f"Service {shop.name}/api" in finding["summary"]
+    with (
+        rule(n2, f"PREROUTING -p tcp --dport {port} -d 10.96.0.0/16 -j NOTRACK", "raw"),
+        rule(n2, f"PREROUTING -d {address} -j CT", "raw"),
+    ):
+        assert shop.who_answers("client", address, port) == "web", "the second rule stands first, and spares it"
+        portdrift.clears(finding, 60)
+        assert alarms_of_check(lab) == []
+
+
+@full
+def test_a_cache_on_the_node_has_died_and_left_its_rules(lab, shop, n2, portdrift):
+    """node-local-dns has such a link and such rules."""
+    address = shop.create(service("dns", "web", 53))["spec"]["clusterIP"]
+    until(lambda: shop.who_answers("client", address, 53), "n2 to serve dns")
+    link = f"ip link add cache up type bridge; ip address add {address}/32 dev cache"
+    with (
+        planted(n2, link, "ip link del cache"),
+        rule(n2, f"PREROUTING -d {address} -p tcp --dport 53 -j NOTRACK", "raw"),
+        rule(n2, f"OUTPUT -s {address} -p tcp --sport 53 -j NOTRACK", "raw"),
+    ):
+        assert shop.who_answers("client", address, 53) is None
+
+        finding = the_finding(lab, portdrift, "for a cache of its own")
+        assert finding["severity"] == "critical" and "Start the cache's pod" in finding["remedy"]
+        with n2.serve("cache", 53, address=address):
+            assert shop.who_answers("client", address, 53) == "cache"
+            portdrift.clears(finding, 60)
+            assert alarms_of_check(lab) == []
+
+            with rule(n2, "INPUT -p tcp --dport 53 -j DROP"):
+                assert shop.who_answers("client", address, 53) is None
+                closed = the_finding(lab, portdrift, "its firewall stops them")
+            portdrift.clears(closed, 60)

@@ -157,7 +157,8 @@ def test_a_cache_on_the_node_has_the_services_address(shop, spare, port):
         rule(spare, f"OUTPUT -s {address} -p tcp --sport {port} -j NOTRACK", "raw"),
     ):
         assert shop.who_answers("web", address, port) is None
-        until(lambda: "nothing listens there" in from_web(shop, "svc/api")["remedy"], "the trace to name the cache")
+        until(lambda: "nothing listens" in from_web(shop, "svc/api")["conclusion"], "the trace to name the cache")
+        assert "Start the cache's pod" in from_web(shop, "svc/api")["remedy"]
         with spare.serve("cache", port, address=address):
             assert shop.who_answers("web", address, port) == "cache"
             assert_delivered(from_web(shop, "svc/api"))

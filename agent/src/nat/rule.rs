@@ -84,6 +84,8 @@ pub enum Change {
     UnknownMark(Field),
     /// Exempts it from connection tracking, with the words for that.
     NoTrack(&'static str),
+    /// Gives it settings for connection tracking, after which no rule can exempt it.
+    Track,
 }
 
 /// A property of a packet.
@@ -235,6 +237,10 @@ pub trait Chains {
 }
 
 impl Rule {
+    pub fn turns_tracking_off(&self) -> bool {
+        self.changes.iter().any(|change| matches!(change, Change::NoTrack(_)))
+    }
+
     pub fn comment(&self) -> Option<&str> {
         self.matches.iter().find_map(|test| if let Match::Comment(text) = test { Some(text.as_str()) } else { None })
     }

@@ -81,6 +81,7 @@ impl Extension<'_> {
             (b"NOTRACK", _) => Some(Change::NoTrack("NOTRACK")),
             (b"CT", _) if self.data.u16_at(0)? & 2 != 0 => Some(Change::NoTrack("NOTRACK")),
             (b"CT", _) if self.data.u16_at(0)? & 1 != 0 => Some(Change::NoTrack("CT --notrack")),
+            (b"CT", _) => Some(Change::Track),
             _ => None,
         }
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::nat::{
     dialect,
-    rule::{Action, BaseChain, ChainHook, Change, Rule, Uncertainty, link_number},
+    rule::{Action, BaseChain, ChainHook, Rule, Uncertainty, link_number},
     ruleset::TableRules,
 };
 
@@ -171,8 +171,7 @@ impl<'a> ChainWalker<'a> {
 
     fn act(&mut self, here: RuleRef, mut way: Way, depth: usize) -> Walked<Vec<(Way, Exit)>> {
         let Some(rule) = here.rule.clone() else { return Ok(Vec::new()) };
-        let may_stop = matches!(rule.action, Action::Drop | Action::Reject(_))
-            || rule.changes.iter().any(|change| matches!(change, Change::NoTrack(_)));
+        let may_stop = matches!(rule.action, Action::Drop | Action::Reject(_)) || rule.turns_tracking_off();
         if may_stop && !self.trial.lets_stop(&here, &way.packet) {
             return Ok(vec![(way, Exit::Next)]);
         }

@@ -106,7 +106,7 @@ impl<'a> ChainWalker<'a> {
                 self.outcomes.ends.push((way, ending));
                 return None;
             }
-            Tracking::NotYet => {
+            Tracking::NotYet | Tracking::Settled => {
                 packet.tracking = if packet.missed_tracking { Tracking::Invalid } else { Tracking::Tracked };
                 self.changes += 1;
             }

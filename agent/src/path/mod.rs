@@ -43,15 +43,16 @@ use std::{
 use ipnet::IpNet;
 use portdrift_model::{
     Block, BlockedPorts, Cause, Datapath, Family, Frontend, Mapping, Origin, Paths, PeerRoutes, PodNetwork, PodSockets,
-    Port, Scan, SocketState, Step, TraceRequest, TracedPath,
+    Port, ProxyFault, Scan, SocketState, Step, TraceRequest, TracedPath,
 };
 
+pub use self::survey::untracked::Suspects;
 use self::{
     network::Network,
     pods::Pods,
     question::Question,
     routes::Routes,
-    survey::{Inputs, Survey},
+    survey::{Inputs, Survey, untracked},
     tracer::{Followed, Tracer},
     wire::{LinkReader, PodNetworks},
 };
@@ -127,12 +128,14 @@ impl PathReader {
                 (mapping.prerouting, mapping.output) = (Some(ipvs::BEFORE_NAT), Some(ipvs::BEFORE_NAT));
             }
         }
-        let pods = self.pods.read(&mut self.pod_networks.namespaces, &walked.pod_ports, freshness);
+        let mut pods = self.pods.read(&mut self.pod_networks.namespaces, &walked.pod_ports, freshness);
         let mut traced = walked.paths.traced.take();
         if let Some(TracedPath { legs, pods: of_trace, .. }) = traced.as_deref_mut() {
             let is_target = |pod: &&PodSockets| legs.iter().any(|leg| leg.target.ip() == pod.address);
             of_trace.extend(pods.iter().filter(is_target).cloned());
         }
+        // That can change with a pod's load, which must not cause a write.
+        pods.iter_mut().flat_map(|pod| &mut pod.listeners).for_each(|listener| listener.ipv4_unknown = false);
         let pod_network = self.survey(scan, links, rules, freshness, request.is_some());
         let paths = Paths { traced, pods, pod_network: Some(Box::new(pod_network)), ..walked.paths.clone() };
         self.last = Some((mapped, walked));
@@ -153,6 +156,27 @@ impl PathReader {
             self.survey.read(&inputs, &mut self.pod_networks, freshness, is_for_trace).map_err(unread_routes)
         });
         surveyed.unwrap_or_else(|error| PodNetwork { unread: Some(reason(error)), ..PodNetwork::default() })
+    }
+
+    /// Follows pods' connections to `cluster_ips`, which [`Suspects`] has picked by the rules in `tables`.
+    pub fn untracked_services(
+        &mut self,
+        scan: &Scan,
+        tables: &[&TableRules],
+        cluster_ips: &[Frontend],
+    ) -> Result<Vec<ProxyFault>, String> {
+        if cluster_ips.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (links, no_servers) = (Links::read().map_err(reason)?, Servers::default());
+        let (network, pod_networks) = (Network::new(&links, scan), &mut self.pod_networks);
+        let known = scan.paths.pod_network.as_ref().map_or(&[][..], |network| &network.faults);
+        let mut follow = || {
+            let mut tracer =
+                Tracer::new(tables, &no_servers, &network, Routes::read()?, LinkReader::open(pod_networks)?);
+            untracked::faults(&mut tracer, &network, cluster_ips, known)
+        };
+        follow().map_err(|error| reason(unread_routes(error)))
     }
 
     /// `scan` has the node's sandboxes. A packet is followed to each of the `ranges`.

@@ -40,6 +40,7 @@ pub struct Network<'a> {
     pub outer: Vec<IpAddr>,
     pub has_cilium: bool,
     listeners: &'a [Socket],
+    pub knows_listeners: bool,
 }
 
 impl<'a> Network<'a> {
@@ -48,7 +49,9 @@ impl<'a> Network<'a> {
         let local = links.addresses().iter().map(|(_, net)| net.addr()).chain(links.pod_gateways()).collect();
         let (inner, inner_networks, outer) = (pods.iter().copied().collect(), Vec::new(), Vec::new());
         let (has_cilium, listeners) = (scan.read(SourceName::Cilium), &scan.listeners);
-        let mut network = Self { links, local, inner, inner_networks, pods, outer, has_cilium, listeners };
+        let knows_listeners = scan.read(SourceName::Sockets);
+        let mut network =
+            Self { links, local, inner, inner_networks, pods, outer, has_cilium, listeners, knows_listeners };
         let mut taken = Vec::new();
         for &(index, net) in links.addresses().iter().filter(|(_, net)| !net.addr().is_loopback()) {
             let place = (index, Family::of(net.addr()));

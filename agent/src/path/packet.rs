@@ -57,6 +57,8 @@ pub struct RuleRef {
 pub enum Tracking {
     /// It has not come to connection tracking yet.
     NotYet,
+    /// The same, and a rule has settled that it will be tracked.
+    Settled,
     Tracked,
     /// An earlier packet of its handshake was not tracked.
     Invalid,
@@ -236,7 +238,7 @@ impl Packet {
             _ if self.is_discovery => untracked,
             // Any datagram can begin a flow, also a reply whose request was not tracked.
             Tracking::Invalid if self.protocol == Protocol::Udp => STATE_NEW,
-            Tracking::NotYet | Tracking::Invalid => STATE_INVALID,
+            Tracking::NotYet | Tracking::Settled | Tracking::Invalid => STATE_INVALID,
             Tracking::ExemptedBy(_) => untracked,
             Tracking::Tracked if self.phase == Phase::First => STATE_NEW,
             Tracking::Tracked => STATE_ESTABLISHED,
@@ -298,9 +300,10 @@ impl Packet {
 
     pub fn apply(&mut self, change: &Change, by: impl FnOnce() -> RuleRef) {
         let (field, value) = match *change {
-            Change::NoTrack(_) => {
+            Change::NoTrack(_) | Change::Track => {
                 if self.tracking == Tracking::NotYet {
-                    self.tracking = Tracking::ExemptedBy(by());
+                    self.tracking =
+                        if *change == Change::Track { Tracking::Settled } else { Tracking::ExemptedBy(by()) };
                 }
                 return;
             }

@@ -26,10 +26,12 @@ pub type Listeners = BTreeMap<(Port, IpAddr), Listener>;
 pub type Counts = BTreeMap<String, usize>;
 
 /// All sockets that listen on one address and port.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listener {
     /// With `SO_REUSEPORT`, or when bound to different links, there can be several.
     pub sockets: u32,
+    /// Theirs, if they are from the tables.
+    pub inodes: Vec<u32>,
     /// How many connections wait to be accepted.
     pub queue: u32,
     /// The tables lack these. Only the sockets themselves can tell.
@@ -85,12 +87,13 @@ pub fn read(namespace: Namespace, protocol: Protocol, counts: &Counts) -> Option
         // A read that ends what an earlier one began makes the kernel search again, so the buffer holds a whole page.
         for line in BufReader::new(file).lines().skip(1).take(rows.min(MOST_ROWS)) {
             let line = line.ok()?;
-            let (state, number, _, addresses) = parse(&line)?;
+            let (state, number, inode, addresses) = parse(&line)?;
             if 1u32.checked_shl(state).is_some_and(|bit| diag::states(protocol, SocketState::Listening) & bit != 0) {
                 let queue = if protocol == Protocol::Tcp { proc_net::receive_queue(&line)? } else { 0 };
                 for address in addresses {
                     let known = found.entry((Port { number, protocol }, address.to_canonical())).or_default();
                     known.sockets += 1;
+                    known.inodes.push(inode);
                     known.queue = queue.max(known.queue);
                 }
             } else if protocol == Protocol::Tcp {

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use portdrift_model::{PodListener, PodSockets, Port, Protocol};
+use portdrift_model::{Family, PodListener, PodSockets, Port, Protocol};
 
 use super::{
     namespaces::{Namespace, Namespaces},
@@ -104,7 +104,7 @@ impl Pods {
                 }
             }
             let mut listeners = pod_listeners::read(namespace, protocol, counts)?;
-            self.descriptors.add_details(namespaces, namespace, protocol, &mut listeners);
+            self.descriptors.add_details(namespaces, namespace, protocol, ports, &mut listeners);
             all.extend(listeners);
         }
         Some(all)
@@ -138,6 +138,7 @@ fn describe_pod(
         port: key.0,
         address: key.1,
         ipv6_only: details.is_some_and(|it| it.is_ipv6_only),
+        ipv4_unknown: details.is_none() && key.0.protocol != Protocol::Sctp && key.1 == Family::IPv6.wildcard(),
         loopback_only: details.is_some_and(|it| it.is_on_loopback_link),
         overflows: details.map_or_else(|| is_overflowing(key), |it| it.is_full && ports.contains(&key.0)),
     };

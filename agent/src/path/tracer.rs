@@ -110,6 +110,10 @@ impl<'a> Tracer<'a> {
         Describer { tables: self.tables, links: self.network.links, ipsets: &mut self.ipsets }.block(verdict)
     }
 
+    pub fn quote(&mut self, at: &RuleRef) -> String {
+        Describer { tables: self.tables, links: self.network.links, ipsets: &mut self.ipsets }.quote(at)
+    }
+
     fn most_endpoints(&self, port: Port) -> usize {
         if self.traced.contains(&port) { TRACED_ENDPOINTS } else { SAMPLED_ENDPOINTS }
     }
@@ -317,7 +321,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn captured(&mut self, address: IpAddr, port: Port) -> Option<Capture> {
-        let (network, (ways, outcomes)) = (self.network, self.prerouting(address, port)?);
+        let (ways, outcomes) = self.prerouting(address, port)?;
         let by_host_port = |way: &Way| {
             let taken = way.packet.translation.clone();
             taken.filter(|(_, at)| dialect::holds_host_ports(&self.tables[at.table].table, &at.chain))
@@ -327,8 +331,7 @@ impl<'a> Tracer<'a> {
         let is_sure =
             taken.iter().all(Option::is_some) || outcomes.forks.iter().all(|it| it.doubt == Uncertainty::Client);
         let (target, at) = taken.into_iter().flatten().next().filter(|_| is_sure)?;
-        let text = Describer { tables: self.tables, links: network.links, ipsets: &mut self.ipsets }.quote(&at);
-        Some(Capture { port, target, service_addresses: Vec::new(), text })
+        Some(Capture { port, target, service_addresses: Vec::new(), text: self.quote(&at) })
     }
 
     /// The addresses on `kube-ipvs0` that kube-proxy's ipsets list with `port`.

@@ -95,6 +95,11 @@ impl Dispatch {
         rules.map(|rules| (rules[0].frontend, &*rules[0].target))
     }
 
+    pub fn cluster_ips(&self) -> impl Iterator<Item = Frontend> {
+        let internal = self.frontends().filter(|(it, chain)| !it.is_node_port() && !dialect::is_external_chain(chain));
+        internal.map(|(frontend, _)| frontend)
+    }
+
     pub fn service(&self, frontend: Frontend) -> Option<String> {
         self.chains.values().find_map(|chain| chain.services.get(&frontend).cloned())
     }

@@ -16,7 +16,7 @@ mod walk;
 use std::io;
 
 use jiff::Timestamp;
-use portdrift_model::{Datapath, Family, Proxy, ProxyFaultEffect, ProxyMode, ProxyRequest, ProxyRules, Scan};
+use portdrift_model::{Datapath, Family, Frontend, Proxy, ProxyFaultEffect, ProxyMode, ProxyRequest, ProxyRules, Scan};
 
 use self::{
     dispatch::{Dispatch, Presence},
@@ -48,9 +48,16 @@ struct Found {
     udp_routes: UdpRoutes,
 }
 
-pub fn read(host: &mut Host, scan: &Scan, request: &ProxyRequest, now: Timestamp) -> Proxy {
+/// `each_cluster_ip` is told of every cluster IP whose rules are in use.
+pub fn read(
+    host: &mut Host,
+    scan: &Scan,
+    request: &ProxyRequest,
+    now: Timestamp,
+    each_cluster_ip: &mut dyn FnMut(Frontend),
+) -> Proxy {
     let proxy = Proxy { read_at: now, node_name: node_name::read(scan), ..Proxy::default() };
-    let (addresses, found) = match read_back_ends(host, scan, request) {
+    let (addresses, found) = match read_back_ends(host, scan, request, each_cluster_ip) {
         Ok(read) => read,
         Err(SourceError::Failed(reason) | SourceError::Absent(reason)) => {
             return Proxy { unread: Some(reason), ..proxy };
@@ -66,14 +73,19 @@ pub fn read(host: &mut Host, scan: &Scan, request: &ProxyRequest, now: Timestamp
 }
 
 /// The back ends whose rules take packets. With none, the one that has most of what kube-proxy writes.
-fn read_back_ends(host: &mut Host, scan: &Scan, request: &ProxyRequest) -> SourceResult<(Addresses, Vec<Found>)> {
+fn read_back_ends(
+    host: &mut Host,
+    scan: &Scan,
+    request: &ProxyRequest,
+    each_cluster_ip: &mut dyn FnMut(Frontend),
+) -> SourceResult<(Addresses, Vec<Found>)> {
     let failed = |error| SourceError::failed("kube-proxy's rules", &error, Access::NetAdmin);
     let has_nftables = !host.would_load("nf_tables") && nftables::dumps::generation().map_err(failed)?.is_some();
     let links = Links::read()?;
     let addresses = Addresses::new(&links, scan);
     let mut found = Vec::new();
     for back_end in BACK_ENDS.into_iter().filter(|(it, ..)| has_nftables || *it == Datapath::IptablesLegacy) {
-        found.push(read_back_end(back_end, &links, &addresses, request).map_err(failed)?);
+        found.push(read_back_end(back_end, &links, &addresses, request, each_cluster_ip).map_err(failed)?);
     }
     let most = found.iter().map(|it| it.presence).max().unwrap_or_default();
     if most <= Presence::Remains && has_virtual_servers(&links).map_err(failed)? {
@@ -92,6 +104,7 @@ fn read_back_end(
     links: &Links,
     addresses: &Addresses,
     request: &ProxyRequest,
+    each_cluster_ip: &mut dyn FnMut(Frontend),
 ) -> io::Result<Found> {
     let (mut summary, mut faults, mut udp_routes) = (Summary::new(request), Faults::default(), UdpRoutes::default());
     let (mut presence, mut families, mut is_ipvs) = (Presence::Nothing, Vec::new(), false);
@@ -111,6 +124,7 @@ fn read_back_end(
                 add(Route { reached_at: route.reached_at.filter(|_| !is_dormant), ..route });
             })?;
             if !is_dormant {
+                dispatch.cluster_ips().filter(|_| dispatch.presence == Presence::InUse).for_each(&mut *each_cluster_ip);
                 return Ok(dispatch.presence);
             }
             dormant.push(family);

@@ -28,4 +28,5 @@ mod runtime;
 mod site;
 mod sockets;
 mod tcp_flows;
+mod untracked;
 mod ways;

@@ -21,6 +21,8 @@ pub(crate) enum PodSocketState {
     /// A mesh's proxy takes the connection, and the app listens behind it.
     BehindMesh,
     Overflowing,
+    /// It listens on `::`, the traffic is IPv4, and the socket could not be asked whether it takes that.
+    MaybeIpv6Only,
     /// It listens on that port, at an address that traffic cannot reach.
     Elsewhere(IpAddr),
     /// It listens on that port at this address, and not at all in the traffic's address family.
@@ -51,6 +53,7 @@ impl PodSocket {
             |address: IpAddr| !address.is_loopback() && Family::of(address) != Family::of(sockets.address);
         let state = match (sockets.listener(port), elsewhere) {
             (Some(listener), _) if listener.overflows => Overflowing,
+            (Some(listener), _) if listener.ipv4_unknown && sockets.address.is_ipv4() => MaybeIpv6Only,
             (Some(listener), _) => Listening(listener.address),
             (None, Some(_)) if sockets.has_mesh => BehindMesh,
             _ if sockets.has_mesh => Hidden("a mesh's proxy takes the connection"),
@@ -117,6 +120,10 @@ impl PodSocket {
             PodSocketState::Listening(address) => format!("listens on {}", on(address)),
             PodSocketState::BehindMesh => format!("listens on {port} behind a mesh's proxy"),
             PodSocketState::Overflowing => format!("listens on {port}, but its accept queue seems to be full"),
+            PodSocketState::MaybeIpv6Only => format!(
+                "listens on {}, but the agent cannot ask that socket whether it also takes IPv4",
+                on(&Family::IPv6.wildcard())
+            ),
             PodSocketState::Elsewhere(address) => {
                 format!("listens only on {}, which this traffic cannot reach", on(address))
             }

@@ -147,3 +147,12 @@ pub(crate) fn end_detour(node: &Node, gateway: IpAddr) -> Remedy {
         .say(format!("If {gateway} is meant to forward these packets, ignore this finding."))
         .look_on_node(name, "List them", listings)
 }
+
+pub(crate) fn restart_cache(node: &Node) -> Remedy {
+    say(format!(
+        "{} has this Service's address itself, as a cache such as node-local-dns sets up, but nothing listens there.",
+        node.name
+    ))
+    .say("Start the cache's pod on that node again.")
+    .say("If the cache is gone for good, delete its link and its NOTRACK rules.")
+}

@@ -183,6 +183,10 @@ fn a_fault_on_the_way_through_the_rules_is_as_severe_as_its_effect() {
     assert!(hairpin.summary.contains("Service shop/web") && proof(&hairpin).starts_with("nat: why"));
     let diverted = with_fault("diverted", true);
     assert!(diverted.severity == Warning && diverted.summary.starts_with("another program's rule on n1"));
+    let (untracked, cache_gone) = (with_fault("untracked", true), with_fault("cacheGone", true));
+    assert!(untracked.severity == Critical && untracked.remedy.contains("match only the addresses"));
+    assert!(cache_gone.severity == Critical && cache_gone.remedy.contains("Start the cache's pod"));
+    assert!(with_fault("cacheClosed", true).summary.ends_with("and its firewall stops them"));
 }
 
 #[test]

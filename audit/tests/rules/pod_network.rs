@@ -45,6 +45,8 @@ fn a_rule_that_stops_an_isolated_pod_is_taken_for_its_network_policy() {
     assert_eq!(with_network(stopped(false), []).kinds(), [Kind::PodNetworkBroken]);
     assert_eq!(with_network(stopped(false), [isolation()]).kinds(), []);
     assert_eq!(with_network(stopped(true), [isolation()]).kinds(), [Kind::PodNetworkBroken]);
+    let untracked = fault(drop_rule(false).with(json!({"cause": "untracked"})), &["toService"]);
+    assert_eq!(with_network(untracked, [isolation()]).kinds(), [Kind::PodNetworkBroken], "no enforcer does that");
 }
 
 #[test]

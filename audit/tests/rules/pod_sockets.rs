@@ -71,6 +71,15 @@ fn a_pod_that_may_have_no_socket_is_unknown_and_no_finding() {
 }
 
 #[test]
+fn a_socket_that_may_not_take_ipv4_is_unknown_and_no_finding() {
+    let unasked = json!({"port": tcp(80), "address": "::", "ipv4Unknown": true});
+    let alone = web(json!({}), sockets(json!([unasked])));
+    assert_eq!((alone.kinds(), alone.trace(8001).verdict), (vec![], TraceVerdict::Unknown));
+    let with_twin = web(json!({}), sockets(json!([{"port": tcp(80), "address": "0.0.0.0"}, unasked])));
+    assert_eq!(with_twin.trace(8001).verdict, TraceVerdict::Delivered);
+}
+
+#[test]
 fn a_pod_that_is_starting_gets_its_time() {
     let young = |ready| readiness(ready, NOW - 60).with(json!({"metadata": {"creationTimestamp": at(NOW - 60)}}));
     assert_eq!(severities(&web(young("False"), sockets(on("127.0.0.1", 80)))), []);

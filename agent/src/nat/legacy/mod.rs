@@ -98,7 +98,12 @@ impl Legacy {
             Ok(all)
         });
         let absent = || Err(SourceError::Absent("legacy iptables has no nat table".into()));
-        (translations.unwrap_or_else(absent), self.tables.iter().map(|kept| kept.rules.clone()).collect())
+        (translations.unwrap_or_else(absent), self.last_read())
+    }
+
+    /// All rules, as the last scan had them.
+    pub fn last_read(&self) -> Firewall {
+        self.tables.iter().map(|kept| kept.rules.clone()).collect()
     }
 
     fn refresh(&mut self, node: &Node, freshness: Freshness, traced: &[Frontend]) -> io::Result<()> {

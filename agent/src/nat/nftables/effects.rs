@@ -45,6 +45,9 @@ impl State {
             b"meta" if arguments.get(1).is_none() => {
                 self.set_mark((arguments.be32(2)? == values::META_MARK).then_some(Field::Mark), arguments.be32(3)?);
             }
+            b"ct" if arguments.get(1).is_none() && arguments.be32(2) == Some(values::CT_ZONE) => {
+                self.change(Change::Track)
+            }
             b"ct" if arguments.get(1).is_none() => {
                 let mark = (arguments.be32(2)? == values::CT_MARK).then_some(Field::ConnectionMark);
                 self.set_mark(mark, arguments.be32(4)?);

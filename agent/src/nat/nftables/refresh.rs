@@ -82,6 +82,11 @@ impl Nftables {
         }
     }
 
+    /// All rules, as the last scan had them.
+    pub fn last_read(&self) -> Firewall {
+        self.firewall.as_ref().map_or_else(|| Ok(Rc::default()), |kept| kept.value.clone())
+    }
+
     fn read_generation(
         &mut self,
         generation: u32,

@@ -11,6 +11,7 @@ use crate::{
 
 pub const META_MARK: u32 = 3;
 pub const CT_MARK: u32 = 3;
+pub const CT_ZONE: u32 = 17;
 const LINK_HEADER: u32 = 0;
 const NETWORK_HEADER: u32 = 1;
 const TRANSPORT_HEADER: u32 = 2;

@@ -85,6 +85,7 @@ fn target(action: &Action, change: Option<&Change>) -> String {
         (Action::TranslateSource(None), _) => "-j MASQUERADE".into(),
         (Action::Opaque(what), _) => what.clone(),
         (_, Some(Change::NoTrack(words))) => format!("-j {words}"),
+        (_, Some(Change::Track)) => "-j CT ...".into(),
         (_, Some(Change::Mark { field: Field::Mark, keep, take: 0, xor })) => {
             format!("-j MARK --set-xmark {xor:#x}/{:#x}", !keep)
         }

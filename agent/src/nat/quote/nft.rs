@@ -51,6 +51,7 @@ pub fn text(rule: &Rule, family: Family, links: &Links) -> String {
     }
     words.extend(rule.changes.iter().map(|change| match change {
         Change::NoTrack(_) => "notrack".into(),
+        Change::Track => "ct zone set ...".into(),
         Change::Mark { field, keep: 0, take: 0, xor } => format!("{} set {xor:#010x}", subject(*field, family, None)),
         Change::Mark { field, .. } | Change::UnknownMark(field) => format!("{} set ...", subject(*field, family, None)),
     }));

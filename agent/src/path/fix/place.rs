@@ -156,7 +156,8 @@ impl<'a> Placer<'a> {
             })
         };
         let packet = &self.hit.packet;
-        let is_before_nat = self.hook == ChainHook::Prerouting && packet.tracking == Tracking::NotYet;
+        let is_before_nat =
+            self.hook == ChainHook::Prerouting && matches!(packet.tracking, Tracking::NotYet | Tracking::Settled);
         let by_packet = names_one(&[Field::Port, Field::Multiport])
             && packet.phase != Phase::Reply
             && (self.is_own_input() || (is_before_nat && names_one(&[Field::Destination])));

@@ -78,7 +78,11 @@ impl<'a> Skipped<'a> {
             }
             let takes_everyone = self.takes_everyone(rule);
             let is_blanket = takes_everyone && !is_for_others;
-            if rule.changes.iter().any(|change| !(is_blanket && matches!(change, Change::NoTrack(_)))) {
+            let may_be_skipped = |change: &Change| match change {
+                Change::NoTrack(_) => is_blanket,
+                other => *other == Change::Track,
+            };
+            if !rule.changes.iter().all(may_be_skipped) {
                 return skips("a rule that marks packets");
             }
             match &rule.action {

@@ -10,9 +10,9 @@ mod socket;
 mod tests;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     fs,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use portdrift_model::{Port, Protocol};
@@ -35,7 +35,8 @@ const DESCRIPTORS_ON_IDLE_MACHINE: usize = 128;
 /// The kernel walks past about so many connections in the time that it takes to look at one descriptor.
 const CONNECTIONS_PER_DESCRIPTOR: usize = 64;
 const MOST_DESCRIPTORS: usize = 1024;
-const EARLY_DESCRIPTORS: usize = 64;
+/// So many of all its processes are searched for the listeners that a pod's tables show.
+const SEARCHED_DESCRIPTORS: usize = 4 * MOST_DESCRIPTORS;
 
 /// Why a pod's sockets cannot be read through its descriptors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,22 +101,31 @@ impl PodDescriptors {
         listeners
     }
 
-    /// Gives `listeners`, which are from the pod's tables of `protocol`, their details. Servers open their listeners
-    /// early, so it looks only at the first descriptors of each process.
+    /// Gives the `listeners` on `ports`, which are from the pod's tables of `protocol`, their details. Servers open their
+    /// listeners early, so the search seldom goes far.
     pub fn add_details(
         &mut self,
         namespaces: &mut Namespaces,
         namespace: Namespace,
         protocol: Protocol,
+        ports: &BTreeSet<Port>,
         listeners: &mut Listeners,
     ) {
-        if listeners.is_empty() || protocol == Protocol::Sctp {
+        let on_ports = listeners.iter().filter(|((port, _), _)| ports.contains(port));
+        let mut missing: HashSet<_> = on_ports.flat_map(|(_, listener)| listener.inodes.clone()).collect();
+        if missing.is_empty() || protocol == Protocol::Sctp {
             return;
         }
         let (Ok(()), Some(network)) = (self.may_copy(namespace), namespace.inode()) else { return };
-        let (mut seen, mut states) = (HashSet::new(), Vec::new());
-        for pid in namespaces.current_processes(namespace).into_iter().take(MOST_DESCRIPTORS / EARLY_DESCRIPTORS) {
-            let (sockets, _) = list_sockets(pid, protocol, &mut seen, &mut { EARLY_DESCRIPTORS });
+        let (mut descriptors_left, mut states) = (SEARCHED_DESCRIPTORS, Vec::new());
+        for pid in namespaces.current_processes(namespace) {
+            if missing.is_empty() || descriptors_left == 0 {
+                break;
+            }
+            let sockets = find_sockets(pid, &mut missing, &mut descriptors_left);
+            if sockets.is_empty() {
+                continue;
+            }
             match ask_sockets(pid, protocol, &sockets, network).map_err(obstacle_of) {
                 Ok(found) => states.extend(found),
                 Err(Obstacle::Refused) => {
@@ -217,17 +227,34 @@ pub fn most_descriptors(sockstat: &str) -> usize {
 /// Also gives whether `descriptors_left` were enough.
 fn list_sockets(pid: u32, protocol: Protocol, seen: &mut HashSet<u32>, descriptors_left: &mut usize) -> (Held, bool) {
     let mut held = Held::new();
-    for entry in fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().map_while(Result::ok) {
+    for (number, path) in descriptors(pid) {
         let Some(left) = descriptors_left.checked_sub(1) else { return (held, false) };
         *descriptors_left = left;
-        let (path, name) = (entry.path(), entry.file_name());
-        let Some(number) = name.to_str().and_then(|name| name.parse().ok()) else { continue };
         let Ok(Some(inode)) = socket_behind(&path) else { continue };
         if seen.insert(inode) && protocol_of(&path) == Some(protocol) {
             held.push((number, inode));
         }
     }
     (held, true)
+}
+
+/// Takes those that it finds out of `missing`, and stops once that is empty.
+fn find_sockets(pid: u32, missing: &mut HashSet<u32>, descriptors_left: &mut usize) -> Held {
+    let mut held = Held::new();
+    for (number, path) in descriptors(pid).take(MOST_DESCRIPTORS.min(*descriptors_left)) {
+        *descriptors_left -= 1;
+        held.extend(socket_behind(&path).ok().flatten().filter(|inode| missing.remove(inode)).map(|it| (number, it)));
+        if missing.is_empty() {
+            break;
+        }
+    }
+    held
+}
+
+/// Each with its number, from the lowest up.
+fn descriptors(pid: u32) -> impl Iterator<Item = (i32, PathBuf)> {
+    let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().map_while(Result::ok);
+    entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))
 }
 
 /// Go's listeners use Multipath TCP. The kernel counts the TCP socket inside each.

@@ -58,7 +58,8 @@ impl Pod {
         self.namespaces.begin_scan(crate::throttle::Freshness::Exact);
         let counts = pod_listeners::counts(self.namespace);
         let mut listeners = pod_listeners::read(self.namespace, protocol, &counts).unwrap();
-        self.descriptors.add_details(&mut self.namespaces, self.namespace, protocol, &mut listeners);
+        let ports = listeners.keys().map(|(port, _)| *port).collect();
+        self.descriptors.add_details(&mut self.namespaces, self.namespace, protocol, &ports, &mut listeners);
         listeners
     }
 
@@ -319,6 +320,20 @@ fn a_listener_tells_whether_a_connection_gets_through_even_if_the_tables_are_rea
         TcpStream::connect_timeout(&([127, 0, 0, 1], port).into(), std::time::Duration::from_millis(500)).is_ok()
     };
     assert_eq!([80, 81, 83, 84].map(connects), [true, false, false, true]);
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn a_listener_is_found_behind_many_open_files_but_not_behind_any_number() {
+    for (files, is_found) in [(900, true), (1100, false)] {
+        let mut pod = Pod::new();
+        let script = format!(
+            "ulimit -n 2048; for _ in $(seq {files}); do exec {{file}}</dev/null; done; exec {{last}}>&2 2>/dev/null"
+        );
+        pod.processes.push(start(&script, OwnedFd::from(TcpListener::bind("[::]:80").unwrap()).into()));
+        let listeners = pod.by_tables_with_details(Protocol::Tcp);
+        assert_eq!(Vec::from_iter(listeners.values().map(|it| it.details.is_some())), [is_found]);
+    }
 }
 
 #[test]

@@ -335,7 +335,7 @@ fn closed_ports(tables: &[&TableRules]) -> Vec<Port> {
 }
 
 /// Whether the rule was written for particular hosts, as one that isolates a pod is.
-fn names_hosts(rule: &Rule) -> bool {
+pub fn names_hosts(rule: &Rule) -> bool {
     let names_one = |field| rule.exact_values(field).next().is_some();
     let has_set = !rule.sets.is_empty() || rule.matches.iter().any(|test| matches!(test, Match::IpSet { .. }));
     names_one(Field::Source) || names_one(Field::Destination) || has_set

@@ -5,6 +5,7 @@
 mod egress;
 mod flows;
 mod underlay;
+pub mod untracked;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

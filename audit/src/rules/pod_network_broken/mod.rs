@@ -10,7 +10,7 @@ use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use portdrift_cluster::{Endpoint, Pod};
 use portdrift_model::{
-    Egress, Extent, Family, Kind, PodFault, PodFlow, PodNetwork, Port, Severity, Victim, View, drift::Topic,
+    Cause, Egress, Extent, Family, Kind, PodFault, PodFlow, PodNetwork, Port, Severity, Victim, View, drift::Topic,
 };
 
 use self::harm::{Harm, pods_at};
@@ -45,8 +45,12 @@ pub(super) fn check(view: &NodeView<'_>, known: &Knowledge<'_>, out: &mut RuleOu
         harms.extend(network.egress.iter().filter(is_new).filter_map(|egress| unusual::egress(view, egress)));
         harms.extend(network.underlay.iter().filter_map(|underlay| unusual::underlay(view, underlay)));
     }
-    // A rule that closes one port has been named already, if that is a hostPort or a NodePort.
-    harms.retain(|harm| harm.port.is_none() || !out.has_alarm_about(Kind::PortBlocked, &harm.text));
+    // A rule that closes one port has been named already, if that is a hostPort, a NodePort or a cluster IP's.
+    let of_proxy = view.proxy().ok().flatten().filter(|_| out.has(Kind::ProxyStale)).map(|proxy| &proxy.rules.faults);
+    let is_named = |text: &str| {
+        out.has_alarm_about(Kind::PortBlocked, text) || of_proxy.into_iter().flatten().any(|it| it.detail == text)
+    };
+    harms.retain(|harm| harm.port.is_none() || !is_named(&harm.text));
     harms.sort_by_key(|harm| std::cmp::Reverse((harm.severity, harm.is_sure, harm.pods.len())));
     let Some(mut candidate) = candidate(view, &harms) else { return Ok(()) };
     // A rule needs one exception for pods and another for a port. Any other cause has one fix, and so one finding.
@@ -72,7 +76,8 @@ fn harm_of_fault<'a>(view: &NodeView<'a>, network: &PodNetwork, fault: &'a PodFa
         false => pods_at(view, |address| fault.pods.contains(address)),
     };
     // A program that enforces NetworkPolicies may have rules whose names portdrift does not know.
-    if block.rule.as_ref().is_some_and(|rule| !rule.is_policy && rule.tunnel_port.is_none()) {
+    let may_enforce = block.rule.as_ref().is_some_and(|rule| !rule.is_policy && rule.tunnel_port.is_none());
+    if may_enforce && block.cause != Cause::Untracked {
         pods.retain(|pod| !is_isolated(view, pod));
     }
     if flows == [PodFlow::ToItself] {

@@ -102,6 +102,18 @@ pub(super) fn broken(view: &NodeView<'_>, rules: &ProxyRules) -> Option<Candidat
             format!("another program's rule on {node} takes connections to {services}{more} away from kube-proxy"),
             "another program's rule takes connections away from kube-proxy".to_owned(),
         ),
+        ProxyFaultEffect::Untracked => (
+            format!("a rule on {node} keeps connections to {services}{more} from NAT, so they reach no endpoint"),
+            "a rule keeps connections to Services from NAT".to_owned(),
+        ),
+        ProxyFaultEffect::CacheGone => (
+            format!("{node} keeps connections to {services}{more} for a cache of its own, and nothing listens there"),
+            "a node's cache for a Service is gone, and has left its rules".to_owned(),
+        ),
+        ProxyFaultEffect::CacheClosed => (
+            format!("{node} keeps connections to {services}{more} for a cache of its own, and its firewall stops them"),
+            "a node's firewall stops the connections to its cache for a Service".to_owned(),
+        ),
         _ => (
             format!("kube-proxy's rules on {node} are broken for {services}{more}: {harm}"),
             format!("kube-proxy's rules are broken: {harm}"),
@@ -203,7 +215,7 @@ fn worst_harm(view: &NodeView<'_>, rules: &ProxyRules, wrong: &[Mismatch<'_>]) -
 fn severity_of(fault: &ProxyFault) -> Severity {
     use ProxyFaultEffect::*;
     match fault.effect {
-        Untranslated | UntranslatedFromNode | Unmasqueraded => Severity::Critical,
+        Untranslated | Untracked | CacheGone | CacheClosed | UntranslatedFromNode | Unmasqueraded => Severity::Critical,
         Diverted | UnmasqueradedFromNode | NoHairpin | Other => Severity::Warning,
     }
 }
@@ -212,6 +224,9 @@ fn describe_effect(effect: ProxyFaultEffect) -> &'static str {
     use ProxyFaultEffect::*;
     match effect {
         Untranslated => "connections from pods and from outside reach no endpoint",
+        Untracked => "connections from pods reach no endpoint",
+        CacheGone => "connections from pods stay on the node, where nothing listens",
+        CacheClosed => "connections from pods do not get to the cache on the node",
         UntranslatedFromNode => "connections from the node and its hostNetwork pods reach no endpoint",
         Unmasqueraded => "connections from outside are not masqueraded, and other nodes' pods cannot answer them",
         Diverted => "connections go where that rule sends them, and kube-proxy picks no endpoint",

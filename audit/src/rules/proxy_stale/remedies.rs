@@ -4,7 +4,7 @@ use portdrift_model::{Datapath, Family, ProxyFault, ProxyFaultEffect, ProxyRules
 
 use crate::{
     node::NodeView,
-    remedy::{Remedy, command, say},
+    remedy::{Remedy, command, pod_network, say},
 };
 
 /// A restart leaves a dormant table as it is, so that gets another fix.
@@ -66,17 +66,24 @@ pub(super) fn correct_name(view: &NodeView<'_>) -> Remedy {
 }
 
 pub(super) fn remove_foreign_rule(view: &NodeView<'_>, fault: &ProxyFault) -> Remedy {
-    let remedy = say(format!(
+    let place = say(format!(
         "Another program's rule on {} comes before kube-proxy's, so a restart does not help.",
         view.name()
     ))
-    .say(format!("It is in {}", fault.detail))
-    .say("Find out what added it. Then remove it, or move it below kube-proxy's rule.");
+    .say(format!("It is in {}", fault.detail));
+    let removal = "Find out what added it. Then remove it, or move it below kube-proxy's rule.";
     match fault.effect {
-        ProxyFaultEffect::Diverted => {
-            remedy.say("If a proxy on the node is meant to take these connections, leave it.")
+        ProxyFaultEffect::CacheGone => pod_network::restart_cache(view.node),
+        ProxyFaultEffect::CacheClosed => {
+            say(format!("On {}, this stops the connections: {}", view.name(), fault.detail))
+                .say("Add a rule before it that accepts the pods' packets for the cache's address and port.")
         }
-        _ => remedy,
+        ProxyFaultEffect::Untracked => place
+            .say("Find out what added it. Then remove it, or let it match only the addresses that it is meant for."),
+        ProxyFaultEffect::Diverted => {
+            place.say(removal).say("If a proxy on the node is meant to take these connections, leave it.")
+        }
+        _ => place.say(removal),
     }
 }
 

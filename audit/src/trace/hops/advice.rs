@@ -37,11 +37,7 @@ pub(crate) fn for_block(
         }
         Cause::NotMasqueraded if block.rule.is_some() => pod_network::keep_masquerade_mark(view.node),
         Cause::NotMasqueraded => restart_proxy(view),
-        Cause::Untracked if is_left_by_cache(view, connection.address) => say(format!(
-            "{} has this Service's address itself, as a cache such as node-local-dns sets up, but nothing listens there.",
-            view.name()
-        ))
-        .say("Start the cache's pod on that node again. If the cache is gone for good, delete its link and its NOTRACK rules."),
+        Cause::Untracked if is_left_by_cache(view, connection.address) => pod_network::restart_cache(view.node),
         Cause::SentToLoopback => pod_network::avoid_loopback(view.node),
         _ if is_plain_rule && !is_port_of_node && block.rule.as_ref().is_some_and(|rule| rule.is_policy) => {
             say(format!(
@@ -57,7 +53,7 @@ pub(crate) fn for_block(
 }
 
 /// IPVS too gives the node every Service's address, on a link of its own.
-fn is_left_by_cache(view: &NodeView<'_>, address: IpAddr) -> bool {
+pub(super) fn is_left_by_cache(view: &NodeView<'_>, address: IpAddr) -> bool {
     let mut links = view.links().unwrap_or_default().iter().filter(|link| link.name != "kube-ipvs0");
     links.any(|link| link.addresses.contains(&address))
         && view.cluster.all_services().any(|service| service.cluster_addresses().contains(&address))

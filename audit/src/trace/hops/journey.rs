@@ -333,6 +333,13 @@ impl<'a> Journey<'_, 'a> {
     /// Such as `is dropped by a firewall rule on n2 after it is translated to shop/web`.
     fn words(&self, view: &NodeView<'_>, block: &Block) -> String {
         let builder = self.builder;
+        if block.cause == Cause::Untracked && advice::is_left_by_cache(view, builder.connection.address) {
+            return format!(
+                "is kept on {} for a cache of its own, and nothing listens there: {}",
+                view.name(),
+                block.text
+            );
+        }
         if !builder.connection.is_to_node() {
             return format!("is {} on {}: {}", describe_cause(block), view.name(), block.text);
         }

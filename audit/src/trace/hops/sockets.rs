@@ -169,6 +169,9 @@ fn arrive<'a>(
             "Connect to {}. Nothing translates a port on the way to a pod's own address, not even a headless Service.",
             some_of(others)
         )),
+        PodSocketState::MaybeIpv6Only => {
+            say("Most such sockets take both families. To try it for real, add --connect.")
+        }
         _ => remedy,
     };
     Arrival { node, state, detail: detail + &on, receiver, remedy }
