@@ -66,6 +66,8 @@ pub enum PodFlow {
     ToPodElsewhere,
     /// From a pod of another node.
     FromPodElsewhere,
+    /// To a Service, up to where an endpoint is chosen.
+    ToAnyService,
     /// To a Service whose endpoint is another pod of its node.
     ToService,
     /// To a Service whose endpoint is the pod itself.

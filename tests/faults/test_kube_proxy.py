@@ -316,7 +316,7 @@ def test_a_udp_flow_to_a_service_still_leads_to_a_deleted_pod(lab, shop, n2, por
 
 
 @full
-@pytest.mark.parametrize("port", [80, 8443], ids=["a typical port", "another port"])
+@pytest.mark.parametrize("port", [80, 443, 8443], ids=["a typical port", "the API server's", "another port"])
 def test_a_rule_keeps_one_port_from_nat(lab, shop, n2, portdrift, port):
     address = shop.create(service("api", "web", port))["spec"]["clusterIP"]
     until(lambda: shop.who_answers("client", address, port), "n2 to serve api")
@@ -326,12 +326,24 @@ def test_a_rule_keeps_one_port_from_nat(lab, shop, n2, portdrift, port):
         finding = the_finding(lab, portdrift, f"--dport {port} -j NOTRACK")
         assert finding["severity"] == "critical" and f"Service {shop.name}/api" in finding["summary"]
     with (
-        rule(n2, f"PREROUTING -p tcp --dport {port} -d 10.96.0.0/16 -j NOTRACK", "raw"),
+        rule(n2, f"PREROUTING -p tcp --dport {port} -d {address} -j NOTRACK", "raw"),
         rule(n2, f"PREROUTING -d {address} -j CT", "raw"),
     ):
         assert shop.who_answers("client", address, port) == "web", "the second rule stands first, and spares it"
         portdrift.clears(finding, 60)
         assert alarms_of_check(lab) == []
+
+
+@full
+@pytest.mark.parametrize("target", ["NOTRACK", "DROP"])
+def test_a_rule_takes_every_service_from_a_nodes_only_pod(lab, shop, n2, portdrift, target):
+    web = Served(shop, n2, "web", type="ClusterIP")
+    with rule(n2, f"PREROUTING -d 10.96.0.0/16 -j {target}", "raw"):
+        assert web.from_pod() is None
+
+        finding = the_finding(lab, portdrift, f"-d 10.96.0.0/16 -j {target}", "PodNetworkBroken")
+        assert finding["severity"] == "critical" and "endpoint on the node" not in text_of(finding)
+    portdrift.clears(finding, 60)
 
 
 @full

@@ -152,6 +152,7 @@ impl<'a> Surveyor<'a> {
     fn check(&mut self, typical: Typical<'_>) -> io::Result<Checked> {
         let Some(outcomes) = self.walk(typical, USUAL_PORT)? else { return Ok(Checked::default()) };
         let crossing = outcomes.ends.iter().find_map(|(way, _)| way.onward.as_deref().cloned());
+        let typical = outcomes.verdict().map_or(typical, |verdict| typical.widened_by(&verdict));
         let fault = outcomes.verdict().and_then(|verdict| self.fault(typical, verdict));
         let other_ports: BTreeSet<_> = match &fault {
             Some(block) if block.rule.is_none() => BTreeSet::new(),
@@ -279,6 +280,16 @@ impl Typical<'_> {
         Self { flow, pod, other, service: None, mirrors: None }
     }
 
+    /// What stops a connection before its endpoint is chosen would stop it with any other endpoint too.
+    fn widened_by(self, verdict: &Verdict<'_>) -> Self {
+        let packet = verdict.way.packet.innermost();
+        let has_endpoint = packet.translation.is_some() || packet.balanced.is_some();
+        match self.flow {
+            PodFlow::ToService | PodFlow::ToItself if !has_endpoint => Self { flow: PodFlow::ToAnyService, ..self },
+            _ => self,
+        }
+    }
+
     /// Such a firewall stops the node's requests. A rule that stops only their replies is a mistake.
     fn meets_egress_firewall_of_node(&self, verdict: &Verdict<'_>) -> bool {
         let is_request = verdict.way.packet.innermost().phase != Phase::Reply;
@@ -295,10 +306,13 @@ impl Typical<'_> {
                     && matches!(verdict.cause, Cause::NoRoute | Cause::Tunnel)
             }
             // kube-proxy's rules translate the address, and masquerade a pod that calls itself.
-            PodFlow::ToService | PodFlow::ToItself | PodFlow::NodeToService => {
+            PodFlow::ToAnyService | PodFlow::ToService | PodFlow::ToItself | PodFlow::NodeToService => {
                 let is_untranslated = packet.translation.is_none() && way.steps().contains(&Step::Translate {});
                 let is_unmarked = verdict.cause == Cause::NotMasqueraded && packet.unmarked_by.is_none();
-                is_unmarked || (is_untranslated && verdict.cause != Cause::Untracked)
+                // Such a rule is tried on the very Services that have its port.
+                let untracks_one_port = (self.flow, verdict.cause) == (PodFlow::ToAnyService, Cause::Untracked)
+                    && matches!(verdict.stop, Some(Stop::Rule(at)) if at.rule.as_deref().is_some_and(names_ports));
+                is_unmarked || untracks_one_port || (is_untranslated && verdict.cause != Cause::Untracked)
             }
             _ => false,
         }
@@ -339,6 +353,12 @@ pub fn names_hosts(rule: &Rule) -> bool {
     let names_one = |field| rule.exact_values(field).next().is_some();
     let has_set = !rule.sets.is_empty() || rule.matches.iter().any(|test| matches!(test, Match::IpSet { .. }));
     names_one(Field::Source) || names_one(Field::Destination) || has_set
+}
+
+fn names_ports(rule: &Rule) -> bool {
+    rule.matches
+        .iter()
+        .any(|test| matches!(test, Match::In { field: Field::Port | Field::Multiport, negated: false, .. }))
 }
 
 fn add_sorted<T: Ord>(list: &mut Vec<T>, item: T) {

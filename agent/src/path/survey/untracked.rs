@@ -4,7 +4,7 @@
 
 use std::io;
 
-use portdrift_model::{Cause, Extent, Family, Frontend, PodFault, ProxyFault, ProxyFaultEffect};
+use portdrift_model::{Cause, Extent, Family, Frontend, PodFault, PodFlow, ProxyFault, ProxyFaultEffect};
 
 use super::flows::names_hosts;
 use crate::{
@@ -82,7 +82,7 @@ impl Suspect<'_> {
     }
 }
 
-/// What goes wrong for `frontends`. A rule that is `known` to stop all typical ports is left out.
+/// What goes wrong for `frontends`. A rule that is `known` to stop every Service is left out.
 pub fn faults(
     tracer: &mut Tracer,
     network: &Network,
@@ -95,7 +95,7 @@ pub fn faults(
         if let Some(fault) = faults.iter_mut().find(|fault| (fault.effect, &fault.detail) == (effect, &detail)) {
             fault.count += 1;
             fault.frontends.push(frontend);
-        } else if !known.iter().any(|fault| fault.port.is_none() && fault.block.text == detail) {
+        } else if !known.iter().any(|it| it.flows.contains(&PodFlow::ToAnyService) && it.block.text == detail) {
             faults.push(ProxyFault { effect, detail, is_foreign: true, count: 1, frontends: vec![frontend] });
         }
     }

@@ -182,6 +182,7 @@ fn describe(flow: PodFlow) -> &'static str {
         PodFlow::ToPodHere => "to other pods on the node",
         PodFlow::ToPodElsewhere => "to pods on other nodes",
         PodFlow::FromPodElsewhere => "from pods on other nodes",
+        PodFlow::ToAnyService => "to Services",
         PodFlow::ToService => "to Services with an endpoint on the node",
         PodFlow::ToItself => "from a pod to itself through its Service",
         PodFlow::ToOutside => "out of the cluster",
