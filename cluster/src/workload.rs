@@ -18,6 +18,9 @@ pub struct Rollout {
     pub surges_first: bool,
     pub min_ready_seconds: u32,
     pub replicas: Option<u32>,
+    /// The number of a StatefulSet's first pod.
+    pub first_ordinal: u32,
+    has_partition: bool,
     /// That of its pod template.
     pub checksum: Option<u16>,
     pub template: TemplateOutline,
@@ -66,6 +69,8 @@ impl Rollout {
             surges_first: surges_first(&spec.strategy, spec.replicas),
             min_ready_seconds: spec.min_ready_seconds.unwrap_or(0),
             replicas: spec.replicas,
+            first_ordinal: spec.ordinals.unwrap_or_default().start,
+            has_partition: spec.strategy.rolling_update.as_ref().is_some_and(|update| update.partition > Some(0)),
             checksum: spec.template.checksum,
             template: TemplateOutline::of(&spec.template.pod),
             strategy: spec.strategy.clone(),
@@ -77,8 +82,8 @@ impl Rollout {
     /// something other than the last manifest has set it.
     pub fn applied_over(&self, kind: &str, live: Option<&Self>) -> Self {
         let defaults = match kind {
-            "Deployment" => RollingUpdate { max_unavailable: "25%".into(), max_surge: "25%".into() },
-            _ => RollingUpdate { max_unavailable: 1.into(), max_surge: 0.into() },
+            "Deployment" => RollingUpdate { max_unavailable: "25%".into(), max_surge: "25%".into(), partition: None },
+            _ => RollingUpdate { max_unavailable: 1.into(), max_surge: 0.into(), partition: None },
         };
         let kept = live.map(Self::strategy_of_others);
         let layers = || [Some(&self.strategy), kept.as_ref()].into_iter().flatten();
@@ -88,11 +93,19 @@ impl Rollout {
         };
         let r#type = layers().map(|it| it.r#type.clone()).find(|it| !it.is_empty()).unwrap_or_default();
         let rolls = matches!(r#type.as_str(), "" | "RollingUpdate") && matches!(kind, "Deployment" | "DaemonSet");
-        let update =
-            RollingUpdate { max_unavailable: limit(|it| &it.max_unavailable), max_surge: limit(|it| &it.max_surge) };
+        let update = RollingUpdate {
+            max_unavailable: limit(|it| &it.max_unavailable),
+            max_surge: limit(|it| &it.max_surge),
+            partition: None,
+        };
         let strategy = Strategy { r#type, rolling_update: rolls.then_some(update) };
         let replicas = self.replicas.or(live.and_then(|it| if it.applied.replicas { Some(1) } else { it.replicas }));
         Self { surges_first: surges_first(&strategy, replicas), replicas, strategy, ..self.clone() }
+    }
+
+    /// Whether some pods keep their template until somebody deletes them, or lowers the partition.
+    pub fn holds_pods_back(&self) -> bool {
+        self.has_partition || self.strategy.r#type == "OnDelete"
     }
 
     /// The part of its strategy that its last manifest did not set.
@@ -103,6 +116,7 @@ impl Rollout {
             rolling_update: self.strategy.rolling_update.as_ref().map(|update| RollingUpdate {
                 max_unavailable: unless(self.applied.max_unavailable, &update.max_unavailable),
                 max_surge: unless(self.applied.max_surge, &update.max_surge),
+                partition: None,
             }),
         }
     }

@@ -237,6 +237,27 @@ def test_a_stateful_set_drops_the_label_that_its_service_selects(shop, n1, node_
     assert n1.who_answers(node_port) is None
 
 
+@full
+def test_a_stateful_set_holds_a_pod_back_and_then_loses_it(shop, n1, node_port, predict, apply):
+    def database(tier):
+        template = pod("db", "n1", labels={"tier": tier})
+        return workload("StatefulSet", template, serviceName="db", replicas=1, updateStrategy={"type": "OnDelete"})
+
+    first_pod = {"tier": "data", "statefulset.kubernetes.io/pod-name": "db-0"}
+    apply(database("data"), service("db", "db", 80, node_port, selector=first_pod))
+    until(lambda: n1.who_answers(node_port) == "db-0", "the Service to answer")
+
+    held_back = database("store")
+    assert ["once all pods of" in each["summary"] for each in predict(held_back)] == [True]
+    apply(held_back)
+    assert predict(held_back) == [] and n1.who_answers(node_port) == "db-0"
+
+    held_back["spec"]["ordinals"] = {"start": 5}
+    assert [each["kind"] for each in predict(held_back)] == ["NothingListening"]
+    apply(held_back)
+    until(lambda: n1.who_answers(node_port) is None, "the Service to stop answering")
+
+
 def test_a_probe_of_the_kubelets_health_is_no_clash(shop, port, predict, apply):
     watcher = workload("DaemonSet", host_network_pod("watcher", "n2", port))
     watcher["spec"]["template"]["spec"]["containers"][0]["readinessProbe"] = {

@@ -134,10 +134,21 @@ impl<'a> Workload<'a> {
 
     /// The pods that it would have. Each keeps the labels and ports that something other than its template gave it.
     pub fn future_pods(&self) -> Vec<Pod> {
+        let successors: Vec<_> = self.old.iter().filter(|old| self.keeps(old)).map(|old| self.successor(old)).collect();
         match self.replicas {
             0 => Vec::new(),
-            _ if self.old.is_empty() => vec![self.pod().clone()],
-            _ => self.old.iter().map(|old| self.successor(old)).collect(),
+            _ if successors.is_empty() => vec![self.pod().clone()],
+            _ => successors,
+        }
+    }
+
+    /// A StatefulSet removes the pods whose numbers it no longer has.
+    fn keeps(&self, old: &Pod) -> bool {
+        let ordinal = old.name.rsplit('-').next().and_then(|number| number.parse::<u32>().ok());
+        let first = self.rollout.first_ordinal;
+        match ordinal.zip(self.rollout.replicas).filter(|_| self.pod().workload.kind == "StatefulSet") {
+            Some((ordinal, replicas)) => (first..first.saturating_add(replicas)).contains(&ordinal),
+            None => true,
         }
     }
 
@@ -146,6 +157,11 @@ impl<'a> Workload<'a> {
         let template = &self.live.as_ref().unwrap_or(&self.rollout).template;
         let (labels, ports) =
             self.live_status.map_or((&template.labels, &*template.ports), |status| (&status.labels, &status.ports));
+        // A pod that was held back from an earlier change is no concern of this one.
+        let (new, is_live_known) = (&self.rollout.template, self.live.is_some() || self.live_status.is_some());
+        if is_live_known && self.rollout.holds_pods_back() && (labels, ports) == (&new.labels, &new.ports) {
+            return old.clone();
+        }
         let added_labels = old.labels.iter().filter(|(key, _)| !labels.contains_key(key));
         let added_ports = old.requirements.container_ports.iter().filter(|(port, _)| !ports.contains(port));
         let mut pod = self.pod().clone();

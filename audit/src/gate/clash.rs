@@ -43,7 +43,7 @@ impl Clash {
     }
 
     pub fn with_rival(rival: &WorkloadName, port: Port, proof: String) -> Self {
-        let harm = format!("need {port} on the same node as {rival}, and only one of them can bind it");
+        let harm = format!("need {port} on the same node as a pod of {rival}, and only one of them can bind it");
         Self::new(Kind::PortClaimedTwice, harm, (View::Api, proof), OTHER_PORT)
     }
 

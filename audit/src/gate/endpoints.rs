@@ -27,6 +27,9 @@ pub(super) fn check(cluster: &Cluster, change: &Change, workloads: &[Workload<'_
     let replacements: HashMap<_, _> = change.services.iter().map(|new| (&new.reference, new)).collect();
     let scaled_to_zero = PodsByLabel::of(workloads.iter().filter(|it| it.replicas == 0).map(Workload::pod));
 
+    let holding_back = workloads.iter().filter(|it| it.rollout.holds_pods_back() && it.replicas > 0);
+    let holding_back: HashSet<_> = holding_back.map(|it| &it.pod().workload).collect();
+
     for old in cluster.all_services() {
         let new = replacements.get(&old.reference).copied().unwrap_or(old);
         let had = before.selected_by(old);
@@ -35,11 +38,17 @@ pub(super) fn check(cluster: &Cluster, change: &Change, workloads: &[Workload<'_
         }
         let has = after.selected_by(new);
         let loss = if has.is_empty() {
-            no_pod(new, &had, scaled_to_zero.selected_by(new).first().copied())
+            no_pod(new, old, &had, scaled_to_zero.selected_by(new).first().copied())
         } else {
             new.ports.iter().find_map(|port| wrong_target(port, &has, old, &had))
         };
-        loss.into_iter().for_each(|loss| out.present(loss.candidate(new, &had)));
+        let Some(mut loss) = loss else { continue };
+        let is_same_service = (&new.selector, &new.ports) == (&old.selector, &old.ports);
+        if let Some(pod) = had.iter().find(|pod| is_same_service && holding_back.contains(&pod.workload)) {
+            loss.severity = Severity::Warning;
+            loss.harm += &format!(" once all pods of {} are replaced", pod.workload);
+        }
+        out.present(loss.candidate(new, &had));
     }
 }
 
@@ -70,8 +79,9 @@ struct Loss {
     node_port: Option<Port>,
 }
 
-fn no_pod(service: &Service, had: &[&Pod], scaled_to_zero: Option<&Pod>) -> Option<Loss> {
-    if service.selector.keys().any(|key| GENERATED_LABELS.iter().any(|prefix| key.starts_with(prefix))) {
+fn no_pod(service: &Service, old: &Service, had: &[&Pod], scaled_to_zero: Option<&Pod>) -> Option<Loss> {
+    let picks_pods = service.selector.keys().any(|key| GENERATED_LABELS.iter().any(|prefix| key.starts_with(prefix)));
+    if picks_pods && service.selector != old.selector {
         return None;
     }
     let selector = service.selector.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",");
@@ -81,6 +91,12 @@ fn no_pod(service: &Service, had: &[&Pod], scaled_to_zero: Option<&Pod>) -> Opti
             format!("{} would have 0 replicas", pod.workload),
             "Keep at least one replica. If the Service should stop, accept this finding with an ignore rule."
                 .to_owned(),
+        ),
+        // A chart that makes a Service for each pod also deletes it, which the manifests do not show.
+        None if picks_pods => (
+            Severity::Warning,
+            format!("{} would no longer have a pod with {selector}", had.first()?.workload),
+            "Keep that pod and its labels, or delete the Service too.".to_owned(),
         ),
         None => (
             Severity::Critical,

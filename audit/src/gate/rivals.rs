@@ -1,4 +1,4 @@
-//! Two hostNetwork workloads of one change that need the same port. The scheduler keeps them apart only if both declare it.
+//! Two hostNetwork pods of one change that need the same port. The scheduler keeps them apart only if both declare it.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,7 +16,7 @@ struct Need<'a> {
     is_declared: bool,
     /// The address that its probe names.
     host: Option<IpAddr>,
-    /// A pod of it has the port on that node already.
+    /// It has the port already, and runs on that node or need not go there.
     is_old: bool,
     is_sure: bool,
 }
@@ -45,17 +45,28 @@ impl<'a> Rivals<'a> {
             let is_declared = pod.declares(port);
             let had_port =
                 workload.holders().any(|old| old.declares(port)) || (!is_declared && workload.probed_before(port));
-            for node in &placing.open {
-                let is_old = had_port && workload.runs_on(node);
+            for (position, node) in placing.open.iter().enumerate() {
+                let is_old = had_port && (workload.runs_on(node) || (!placing.is_sure() && !workload.old.is_empty()));
                 let need = Need { workload, is_declared, host, is_old, is_sure: placing.is_sure() };
                 let earlier = self.needs.entry((node.clone(), port)).or_default();
                 if let Some(rival) = earlier.iter().find(|rival| need.collides_with(rival)) {
                     report(&need, rival, node, port, out);
                 }
-                earlier.push(need);
+                if position == 0 && !is_declared && crowds_its_nodes(workload, placing, had_port) {
+                    report(&need, &need, node, port, out);
+                }
+                // Anti-affinity closes only these nodes to the later workloads.
+                earlier.extend((position < placing.taken).then_some(need));
             }
         }
     }
+}
+
+/// Whether the change gives it more replicas than nodes, and nothing keeps two of them apart.
+fn crowds_its_nodes(workload: &Workload<'_>, placing: &Placing, had_port: bool) -> bool {
+    let needs = &workload.pod().requirements;
+    let is_new = !had_port || workload.holders().count() < workload.replicas;
+    placing.left > 0 && is_new && needs.ports.is_empty() && needs.anti_affinity.is_empty()
 }
 
 /// Each port with the address that its probe names.

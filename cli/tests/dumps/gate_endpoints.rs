@@ -127,8 +127,7 @@ fn a_wrong_target_port() {
 #[test]
 fn the_pods_change_under_a_service_that_is_not_in_the_manifests() {
     let live = web_service(json!({"tier": "front"}), "http".into());
-    let unlabelled = changed(web(), "/spec/template/metadata/labels", json!({"app": "web"}));
-    assert!(predict(&live, &[&unlabelled])[0].ends_with("its selector tier=front would match no pod"));
+    assert!(predict(&live, &[&unlabelled(web())])[0].ends_with("its selector tier=front would match no pod"));
     let renamed = changed(web(), PORT, json!({"name": "web", "containerPort": 8080}));
     assert!(predict(&live, &[&renamed])[0].ends_with("would have a TCP port named \"http\""));
     let mut stopped = web();
@@ -146,24 +145,60 @@ fn a_label_and_a_port_that_a_webhook_adds_are_expected_again() {
     assert_eq!(predict(&web_service(json!({"mesh": "on"}), "proxy".into()), &[&upgraded]), NONE);
 }
 
+fn database() -> Value {
+    let mut database = changed(web(), "/kind", "StatefulSet".into());
+    (database["spec"]["replicas"], database["spec"]["updateStrategy"]) = (2.into(), json!({}));
+    database
+}
+
+fn unlabelled(workload: Value) -> Value {
+    changed(workload, "/spec/template/metadata/labels", json!({"app": "web"}))
+}
+
+/// The live pods are those of [`database`], and an operator gave them the label `role`.
+fn severities(live: &Value, selector: Value, manifest: &Value) -> Vec<String> {
+    let pod = |index: u8| {
+        let mut pod = database()["spec"]["template"].take();
+        pod["metadata"] = json!({"name": format!("web-{index}"), "namespace": "default", "uid": index.to_string(),
+            "labels": {"app": "web", "tier": "front", "role": "main", "apps.kubernetes.io/pod-index": index.to_string()},
+            "ownerReferences": [{"kind": "StatefulSet", "name": "web", "controller": true}]});
+        (pod["kind"], pod["spec"]["nodeName"]) = ("Pod".into(), "n1".into());
+        pod
+    };
+    let mut live = live.clone();
+    live["status"] = json!({"replicas": 2});
+    let objects = vec![pod(0), pod(1), system_pod(), live, web_service(selector, 8080.into())];
+    judge(&[node_with_listener("sshd", "0.0.0.0", 22), objects].concat(), manifest).findings("severity")
+}
+
 #[test]
 fn a_stateful_set_drops_a_label_or_moves_a_port() {
-    let database = changed(web(), "/kind", "StatefulSet".into());
-    let mut pod = database["spec"]["template"].clone();
-    pod["metadata"] = json!({"name": "web-0", "namespace": "default", "uid": "a",
-        "labels": {"app": "web", "tier": "front", "role": "primary"},
-        "ownerReferences": [{"kind": "StatefulSet", "name": "web", "controller": true}]});
-    (pod["kind"], pod["spec"]["nodeName"]) = ("Pod".into(), "n1".into());
-    let mut live = database.clone();
-    live["status"] = json!({"replicas": 1});
-    let severities = |selector: Value, manifest: &Value| {
-        let objects = vec![pod.clone(), system_pod(), live.clone(), web_service(selector, 8080.into())];
-        judge(&[node_with_listener("sshd", "0.0.0.0", 22), objects].concat(), manifest).findings("severity")
+    let live = database();
+    assert_eq!(severities(&live, json!({"tier": "front"}), &unlabelled(database())), ["critical"]);
+    assert_eq!(severities(&live, json!({"role": "main"}), &unlabelled(database())), NONE);
+    let moved = changed(database(), PORT, json!({"containerPort": 9000}));
+    assert_eq!(severities(&live, json!({"app": "web"}), &moved), ["warning"]);
+    assert_eq!(severities(&live, json!({"tier": "front"}), &live), NONE);
+}
+
+#[test]
+fn a_loss_that_waits_for_pods_to_be_replaced_is_a_warning_and_only_once() {
+    for strategy in [json!({"type": "OnDelete"}), json!({"rollingUpdate": {"partition": 1}})] {
+        let relabelled = changed(database(), "/spec/template/metadata/labels/tier", "data".into());
+        let held_back = changed(relabelled, "/spec/updateStrategy", strategy);
+        assert_eq!(severities(&database(), json!({"tier": "front"}), &held_back), ["warning"]);
+        assert_eq!(severities(&held_back, json!({"tier": "front"}), &held_back), NONE);
+    }
+}
+
+#[test]
+fn a_stateful_set_no_longer_has_the_pod_that_a_service_picks() {
+    let of_pod = |index: &str, manifest: &Value| {
+        severities(&database(), json!({"apps.kubernetes.io/pod-index": index}), manifest)
     };
-    let unlabelled = changed(database.clone(), "/spec/template/metadata/labels", json!({"app": "web"}));
-    assert_eq!(severities(json!({"tier": "front"}), &unlabelled), ["critical"]);
-    assert_eq!(severities(json!({"role": "primary"}), &unlabelled), NONE, "an operator sets that label");
-    let moved = changed(database.clone(), PORT, json!({"containerPort": 9000}));
-    assert_eq!(severities(json!({"app": "web"}), &moved), ["warning"]);
-    assert_eq!(severities(json!({"tier": "front"}), &database), NONE);
+    let smaller = changed(database(), "/spec/replicas", 1.into());
+    assert_eq!([of_pod("0", &smaller), of_pod("1", &smaller)], [vec![], vec!["warning"]]);
+    let mut renumbered = database();
+    renumbered["spec"]["ordinals"] = json!({"start": 1});
+    assert_eq!([of_pod("0", &renumbered), of_pod("1", &renumbered)], [vec!["warning"], vec![]]);
 }

@@ -110,3 +110,29 @@ fn two_workloads_on_the_hosts_network_need_a_port_that_a_probe_names() {
     let both = [running(declaring()), running(probing("agent", 9100))].concat();
     assert_eq!(predict(both, [declaring(), probing("agent", 9100)]), NOTHING, "nothing changes");
 }
+
+#[test]
+fn pods_that_only_probe_a_port_clash_unless_anti_affinity_parts_them() {
+    let node = |name| json!({"kind": "Node", "metadata": {"name": name, "labels": {"host": name}}, "status": {"allocatable": {"pods": "9"}}});
+    let predict = |replicas: &[u32], are_parted: bool| {
+        let manifest = |(index, replicas): (usize, &u32)| {
+            let probe = json!({"livenessProbe": {"httpGet": {"port": 7020}}});
+            let mut app = workload("Deployment", &format!("app{index}"), probe);
+            app["spec"]["replicas"] = (*replicas).into();
+            let template = &mut app["spec"]["template"];
+            (template["metadata"]["labels"]["group"], template["spec"]["hostNetwork"]) = ("a".into(), true.into());
+            if are_parted {
+                let term = json!({"topologyKey": "host", "labelSelector": {"matchLabels": {"group": "a"}}});
+                template["spec"]["affinity"] =
+                    json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+            }
+            app.to_string()
+        };
+        judge(&[node("n1"), node("n2")], replicas.iter().enumerate().map(manifest).collect::<String>()).findings("kind")
+    };
+    for replicas in [&[1, 1][..], &[3]] {
+        assert_eq!(predict(replicas, false), ["PortClaimedTwice"], "{replicas:?}");
+        assert_eq!(predict(replicas, true), NOTHING, "{replicas:?}");
+    }
+    assert_eq!(predict(&[2], false), NOTHING);
+}

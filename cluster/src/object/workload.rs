@@ -41,6 +41,15 @@ pub struct WorkloadSpec {
     #[serde(alias = "updateStrategy")]
     pub strategy: Strategy,
     pub template: PodTemplate,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ordinals: Option<Ordinals>,
+}
+
+/// How a StatefulSet numbers its pods.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ordinals {
+    pub start: u32,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -50,10 +59,13 @@ pub struct Strategy {
     pub rolling_update: Option<RollingUpdate>,
 }
 
-/// Each is a number or a percentage.
+/// Each limit is a number or a percentage.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RollingUpdate {
     pub max_unavailable: Value,
     pub max_surge: Value,
+    /// So many of a StatefulSet's pods keep their template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<u32>,
 }
