@@ -2265,6 +2265,10 @@ spec:
                                 description: '`::` counts as both families, unless
                                   `ipv6Only` is set.'
                                 type: string
+                              ipv4Unknown:
+                                description: It is on `::`, and could not be asked
+                                  about that. Only the answer to a trace says so.
+                                type: boolean
                               ipv6Only:
                                 description: It is known to have `IPV6_V6ONLY`.
                                 type: boolean
@@ -2989,6 +2993,11 @@ spec:
                                     description: '`::` counts as both families, unless
                                       `ipv6Only` is set.'
                                     type: string
+                                  ipv4Unknown:
+                                    description: It is on `::`, and could not be asked
+                                      about that. Only the answer to a trace says
+                                      so.
+                                    type: boolean
                                   ipv6Only:
                                     description: It is known to have `IPV6_V6ONLY`.
                                     type: boolean
