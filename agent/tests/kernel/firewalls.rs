@@ -25,13 +25,13 @@ pub struct Serving {
 
 impl Serving {
     pub fn new(back_end: &str) -> Self {
-        let (node, pod) = (Node::new(), Pod::new());
+        let (node, mut pod) = (Node::new(), Pod::new());
         let target = format!("{}:80", pod.address(Family::IPv4, 2));
         load_nat(
             &format!("iptables-{back_end}"),
             &(PORTMAP_ENTRY.to_owned() + &portmap("a", "tcp", 8001, None, &target)),
         );
-        let _sockets = [pod.listen(Port::tcp(80), ip("::")), listen(DAEMON, ip("0.0.0.0"), false).unwrap()];
+        let _sockets = [pod.serve(Port::tcp(80), ip("::")), listen(DAEMON, ip("0.0.0.0"), false).unwrap()];
         Self { node, pod, _sockets }
     }
 

@@ -1,4 +1,4 @@
-//! A throwaway pod: a network namespace with one process, on the node's bridge `cni0`.
+//! A throwaway pod: a network namespace with a process, on the node's bridge `cni0`.
 
 use std::{
     fs::File,
@@ -14,6 +14,7 @@ use crate::node::{inside, ip, listen, sh};
 
 pub struct Pod {
     process: Child,
+    servers: Vec<Child>,
     namespace: File,
     subnet: [u8; 2],
 }
@@ -26,7 +27,8 @@ impl Pod {
         let mut process = command.spawn().unwrap();
         BufReader::new(process.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
         let namespace = File::open(format!("/proc/{}/ns/net", process.id())).unwrap();
-        Self { subnet: [128 + (process.id() >> 8 & 127) as u8, process.id() as u8], process, namespace }
+        let subnet = [128 + (process.id() >> 8 & 127) as u8, process.id() as u8];
+        Self { process, servers: Vec::new(), namespace, subnet }
     }
 
     pub fn new() -> Self {
@@ -68,14 +70,25 @@ impl Pod {
         })
     }
 
+    /// No process of the pod holds this socket, so the agent sees only its row in the pod's tables.
     pub fn listen(&self, port: Port, address: IpAddr) -> OwnedFd {
         inside(&self.namespace, || listen(port, address, false).unwrap())
+    }
+
+    /// A process of the pod holds this socket until the pod ends, as a real server does.
+    pub fn serve(&mut self, port: Port, address: IpAddr) -> OwnedFd {
+        let socket = self.listen(port, address);
+        let hold = || Command::new("cat").stdin(Stdio::piped()).stdout(socket.try_clone().unwrap()).spawn().unwrap();
+        self.servers.push(inside(&self.namespace, hold));
+        socket
     }
 }
 
 impl Drop for Pod {
     fn drop(&mut self) {
-        drop(self.process.stdin.take());
-        self.process.wait().unwrap();
+        for process in self.servers.iter_mut().chain([&mut self.process]) {
+            drop(process.stdin.take());
+            process.wait().unwrap();
+        }
     }
 }

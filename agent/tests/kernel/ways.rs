@@ -34,10 +34,10 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        let (node, pod) = (Node::new(), Pod::new());
+        let (node, mut pod) = (Node::new(), Pod::new());
         let target = SocketAddr::new(pod.address(Family::IPv4, 2), 80);
         load_nat("iptables-nft", &format!("-A PREROUTING -p tcp --dport 8080 -j DNAT --to {target}\n"));
-        Self { _server: pod.listen(Port::tcp(80), ip("::")), node, pod }
+        Self { _server: pod.serve(Port::tcp(80), ip("::")), node, pod }
     }
 
     fn trace(&mut self) -> Trace {
@@ -87,6 +87,18 @@ fn a_pods_link_that_is_cut_off_is_named_and_its_fix_mends_it() {
         sh("timeout 20 sh -c 'until ip link show cni0 | grep -q \"state UP\"; do sleep 0.02; done'");
         site.expect(Delivered);
     }
+}
+
+#[test]
+#[ignore = "needs root: run tests/run"]
+fn ipv4_to_a_listener_on_the_ipv6_wildcard_is_delivered_only_if_the_socket_can_be_asked() {
+    let mut site = Site::new();
+    let target = SocketAddr::new(site.pod.address(Family::IPv4, 2), 81);
+    let _server = site.pod.listen(Port::tcp(81), ip("::"));
+    sh(&format!("iptables-nft -t nat -A PREROUTING -p tcp --dport 8081 -j DNAT --to {target}"));
+    let trace = site.node.trace(ip(ADDRESS), Port::tcp(8081), None);
+    assert_eq!((trace.verdict, cause(&trace).0), (Unknown, HopStep::Socket), "{trace:#?}");
+    site.expect(Delivered);
 }
 
 #[test]
